@@ -1,0 +1,136 @@
+"""Linear layers, activations, and chains of them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tinygrad_it as ti
+from tinygrad_it.core.arrays import as_array
+from tinygrad_it.core.primitives import as_rows
+from tinygrad_it.core.table import Value, row
+
+from .module import Module, Parameter
+
+Seed = int | np.random.Generator | None
+
+# One node for the whole affine map: it is faster, and reads better in a picture.
+_linear = row(
+    "linear",
+    lambda x, weight, bias: x @ weight.T + bias,
+    lambda g, out, x, weight, bias: g @ weight,
+    lambda g, out, x, weight, bias: as_rows(g).T @ as_rows(x),
+    lambda g, out, x, weight, bias: g,
+    traceable=True,
+)
+
+
+def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
+    """`x` as an array or Tensor of `dtype`."""
+    x = as_array(x)
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(n_in)`."""
+
+    _casts_its_inputs = True
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        bias: bool = True,
+        *,
+        gain: float = 1.0,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        if not all(isinstance(n, int | np.integer) and n > 0 for n in (n_in, n_out)):
+            raise ValueError(f"Linear needs positive whole sizes, not ({n_in!r}, {n_out!r}).")
+        limit = gain * math.sqrt(3 / n_in)
+        weight = np.random.default_rng(rng).uniform(-limit, limit, (n_out, n_in))
+        self.weight = Parameter(weight, dtype=dtype)
+        self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
+
+    def forward(self, x: Any) -> ti.Tensor:
+        weight = self.weight
+        x = in_dtype(x, weight.dtype)
+        if x.shape[-1:] != weight.shape[1:]:
+            n_out, n_in = weight.shape
+            raise ValueError(
+                f"Linear({n_in}, {n_out}) needs {n_in} features in the last axis, but the input "
+                f"has shape {x.shape}. Reshape it to (examples, {n_in}), or resize the layer."
+            )
+        return x @ weight.T if self.bias is None else _linear(x, weight, self.bias)
+
+
+class Sequential(Module):
+    """Calls its layers one after another. A layer is a Module or any function."""
+
+    _casts_its_inputs = True
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for layer in layers:
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(
+                    f"Sequential takes layers, not {layer!r}. Write Sequential(*layers) for a "
+                    "list, and ReLU() rather than ReLU."
+                )
+        self.layers = list(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def _children(self) -> Mapping[Any, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "layers"}
+        return {**dict(enumerate(self.layers)), **others}  # "0.weight", as in PyTorch
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+
+# Each activation, and the gain that keeps the signal's size steady from layer to layer.
+ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], float]] = {
+    "relu": (ti.relu, math.sqrt(2)),
+    "tanh": (np.tanh, 1.0),
+    "sigmoid": (ti.sigmoid, 1.0),
+    "silu": (ti.silu, math.sqrt(2)),
+    "softplus": (ti.softplus, math.sqrt(2)),
+}
+
+
+class MLP(Sequential):
+    """Linear layers of the given `sizes`, with an activation after each but the last."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Callable[[Any], Any] = "relu",
+        *,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        if len(sizes) < 2:
+            raise ValueError(f"MLP needs an input and an output size at least, not {sizes}.")
+        if not callable(activation) and activation not in ACTIVATIONS:
+            raise ValueError(
+                f"unknown activation {activation!r}. Pass a function or one of {list(ACTIVATIONS)}."
+            )
+        function, gain = (activation, 1.0) if callable(activation) else ACTIVATIONS[activation]
+        rng = np.random.default_rng(rng)
+        layers: list[Callable[[Any], Any]] = []
+        for n_in, n_out in pairwise(sizes[:-1]):
+            layers += [Linear(n_in, n_out, gain=gain, rng=rng, dtype=dtype), function]
+        super().__init__(*layers, Linear(sizes[-2], sizes[-1], rng=rng, dtype=dtype))

@@ -1,0 +1,152 @@
+"""`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tinygrad_it import Tensor
+from tinygrad_it.core.arrays import as_array
+from tinygrad_it.core.graph import clock
+from tinygrad_it.core.table import StandIn
+
+
+class Parameter(Tensor):
+    """A tensor to be trained."""
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        data = data.detach() if isinstance(data, Tensor) else data
+        super().__init__(data, requires_grad, dtype=dtype, name=name)
+
+
+class Module:
+    """Subclass this and define `forward`. Attributes, lists and dicts are searched for weights."""
+
+    training = True
+    _casts_its_inputs = False  # layers that do are spared the search for the model's dtype
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward().")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._casts_its_inputs:
+            args = tuple(map(self._in_own_dtype, args))
+            kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
+        since = next(clock)
+        result = self.forward(*args, **kwargs)
+        for output in result if type(result) is tuple else (result,):
+            if isinstance(output, Tensor) and output._node.order > since:
+                output._node.calls += ((weakref.ref(self), since),)  # pictures draw it as a box
+        return result
+
+    def _in_own_dtype(self, x: Any) -> Any:
+        """Plain float64 data must not turn a float32 model into a float64 one."""
+        plain = isinstance(x, np.ndarray | StandIn) and not isinstance(x, Tensor)
+        if not plain or x.dtype != np.float64:
+            return x
+        narrow = None
+        for _, member in self._members():
+            if _is_parameter(member):
+                if member.dtype == np.float64:
+                    return x
+                narrow = member.dtype
+        return x if narrow is None else x.astype(narrow)
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """Every module and tensor inside, by each path that leads to it."""
+        return _search(self, "", ())
+
+    def _children(self) -> Mapping[Any, Any]:
+        return vars(self)
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each parameter with its path. One that is shared appears once."""
+        paths: dict[Tensor, str] = {}
+        for path, member in self._members():
+            if _is_parameter(member):
+                paths.setdefault(member, path)
+        return [(path, parameter) for parameter, path in paths.items()]
+
+    def parameters(self) -> list[Tensor]:
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """This module, with the path "", and each one inside it."""
+        found: dict[int, tuple[str, Module]] = {}
+        for path, member in self._members():
+            if isinstance(member, Module):
+                found.setdefault(id(member), (path, member))
+        return list(found.values())
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def train(self, mode: bool = True) -> Self:
+        for _, module in self.named_modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def _state(self) -> dict[str, Tensor]:
+        return {path: member for path, member in self._members() if _is_state(member)}
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """A copy of every parameter, and of every constant Tensor such as a running mean."""
+        return {path: tensor.numpy() for path, tensor in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set every tensor from `state`. If anything does not fit, nothing is changed."""
+        own = self._state()
+        missing, unexpected = sorted(own.keys() - state.keys()), sorted(state.keys() - own.keys())
+        if missing or unexpected:
+            raise ValueError(
+                f"the state is for a different model: missing {missing}, unexpected {unexpected}."
+            )
+        arrays = {path: as_array(state[path]) for path in own}
+        for path, array in arrays.items():
+            if array.shape != own[path].shape:
+                raise ValueError(
+                    f"{path} has shape {own[path].shape} in the model, but {array.shape} in the "
+                    "state. Build the model with the sizes that it was saved with."
+                )
+        for path, array in arrays.items():
+            own[path].data = array
+
+
+def _is_state(member: Any) -> bool:
+    """Whether it is a tensor of the model's own, and not a result kept from a forward pass."""
+    return isinstance(member, Tensor) and member._node.primitive is None
+
+
+def _is_parameter(member: Any) -> bool:
+    return isinstance(member, Parameter) or (_is_state(member) and member.requires_grad)
+
+
+def _search(item: Any, path: str, inside: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if id(item) in inside:  # a child that refers back to its parent
+        return
+    if isinstance(item, Module | Tensor):
+        yield path, item
+    if isinstance(item, Module):
+        children: Any = item._children().items()
+    elif isinstance(item, dict):
+        children = item.items()
+    elif isinstance(item, list | tuple):
+        children = enumerate(item)
+    else:
+        return
+    for key, child in children:
+        if isinstance(child, Module | Tensor | dict | list | tuple):
+            yield from _search(child, f"{path}.{key}" if path else str(key), (*inside, id(item)))

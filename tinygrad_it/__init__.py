@@ -1,0 +1,59 @@
+"""A small reverse-mode autodiff engine on NumPy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import numpy_api  # noqa: F401 (registers NumPy's functions)
+from .activations import log_softmax, logsumexp, relu, sigmoid, silu, softmax, softplus
+from .core.modes import no_grad
+from .core.tensor import Tensor
+from .custom import primitive
+from .transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+
+if TYPE_CHECKING:
+    pass
+
+__version__ = "0.1.0"
+__all__ = [
+    "Tensor",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "log_softmax",
+    "logsumexp",
+    "no_grad",
+    "primitive",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "value_and_grad",
+    "vjp",
+]
+
+# The upper floors are imported on first use.
+_UPPER_FLOORS = {
+    "draw": "pictures",
+    "explain": "explanations",
+    "diagnose": "explanations",
+    "record_lines": "explanations",
+    "jit": "compiler",
+    "scan": "compiler",
+    "vmap": "compiler",
+}
+
+if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name == "testing":
+            return importlib.import_module(".testing", __name__)
+        if name not in _UPPER_FLOORS:
+            hint = f". Call NumPy's np.{name}: it works on Tensors" * hasattr(np, name)
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
+        globals()[name] = getattr(importlib.import_module(f".{_UPPER_FLOORS[name]}", __name__), name)
+        return globals()[name]

@@ -1,0 +1,92 @@
+"""Taking in the user's data: checking it, and copying it so that later edits cannot reach a graph."""
+
+import numbers
+import reprlib
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .table import StandIn, Value
+
+_SHARE_COPIES_FROM_BYTES = 32_768
+# Entries are checked against the array's contents before use, so sharing them is safe.
+_copies: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
+
+
+def as_array(data: Any) -> Value:
+    """`data` as an array of real numbers, not copied if it already is one."""
+    if type(data) is not np.ndarray:
+        if isinstance(data, StandIn):
+            return data
+        if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+            raise TypeError("a masked array would lose its mask. Use .filled(value) and np.where.")
+        try:
+            data = np.asarray(data)
+        except ValueError as error:
+            if isinstance(error.__cause__, TypeError):  # a recording Tensor inside a list
+                raise error.__cause__ from None
+            raise ValueError(
+                f"the data is ragged: the rows of {reprlib.repr(data)} differ in length. "
+                "Pad them to one length."
+            ) from error
+    if data.dtype.kind in "fiub":
+        return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
+    if data.dtype.kind == "c":
+        raise TypeError("complex numbers are not supported. Pass the real and imaginary parts.")
+    for item in data.flat:
+        if data.dtype.kind != "O" or not isinstance(item, numbers.Real | np.bool_):
+            kind = "text" if isinstance(item, str | bytes) else type(item).__name__
+            shown = reprlib.repr(item.item() if isinstance(item, np.generic) else item)
+            raise TypeError(f"expected numbers, but got {kind}: {shown}. Convert it to float first.")
+    return data.astype(float)
+
+
+def own_copy(value: Value, dtype: DTypeLike | None = None) -> Value:
+    """A writable array that shares memory with nothing."""
+    if isinstance(value, StandIn):
+        return value._own_copy(dtype)
+    return np.array(value, dtype, order="C")
+
+
+def as_number(scalar: Value) -> Value:
+    """A Python number, which unlike a NumPy scalar never widens the float32 it meets."""
+    return scalar._as_number() if isinstance(scalar, StandIn) else scalar.item()
+
+
+def read_only(value: Value) -> Value:
+    """`value`, safe to hand to code that might write to it."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def frozen(array: Value, dtype: DTypeLike | None = None) -> Value:
+    """A copy for the graph's use. A 0-d array becomes a scalar, which computes faster."""
+    if isinstance(array, StandIn):
+        return array._own_copy(dtype)
+    copy = np.array(array, dtype)
+    return copy if copy.ndim else copy[()]
+
+
+def snapshot(array: Value) -> Value:
+    """`frozen(array)`, but a loop that uses one large unchanged array gets one copy of it."""
+    if type(array) is not np.ndarray or array.nbytes < _SHARE_COPIES_FROM_BYTES:
+        return frozen(array)
+    copy = _copies.get(id(array))
+    if copy is None or not same_contents(copy, array):
+        copy = _copies[id(array)] = frozen(array)
+    return copy
+
+
+def same_contents(a: Value, b: Value) -> bool:
+    """Whether two arrays are equal bit for bit."""
+    if isinstance(a, StandIn) or isinstance(b, StandIn) or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if a.nbytes < _SHARE_COPIES_FROM_BYTES or a.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    a, b = a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")
+    middle = len(a) // 2  # arrays that differ usually do so everywhere: look at one row first
+    return bool((a[middle] == b[middle]).all() and (a == b).all())

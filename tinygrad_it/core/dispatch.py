@@ -1,0 +1,86 @@
+"""From a `np.*` call on a Tensor to the code that handles it, or to an error that says why not."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .table import OVERLOADS, Primitive, StandIn
+
+# Functions that only look at values, so that no gradient is lost by running them on arrays.
+INSPECTING: set[Callable[..., Any]] = set()
+# Ufuncs of libraries that we do not import, such as SciPy's `expit`.
+UFUNCS_BY_NAME: dict[str, Primitive] = {}
+
+
+class UnsupportedError(TypeError):
+    """Raised by an overload that was given an option it has no derivative for."""
+
+
+def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) -> Any:
+    if method == "__call__":
+        overload = OVERLOADS.get(function) or UFUNCS_BY_NAME.get(function.__name__)
+        if type(overload) is Primitive and not kwargs:
+            return caller._apply(overload, *args)
+        if "out" in kwargs:
+            name = function.__name__
+            refusal = (
+                f"np.{name}(..., out=array), which is also what `array += tensor` and its like "
+                "call, would write a Tensor into an array and lose its gradient. Write "
+                "`array = array + tensor`, or start from np.zeros_like(tensor)."
+            )
+            return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
+        return call_function(caller, function, args, kwargs)
+    if method == "at" and isinstance(args[0], StandIn):
+        raise TypeError(f"np.{function.__name__}.at cannot write to a Tensor. Use t[index] = ....")
+    return call_function(caller, getattr(function, method), args, kwargs)
+
+
+def call_function(caller: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    overload = OVERLOADS.get(function)
+    refusal: str | None
+    if function in INSPECTING:
+        refusal = None
+    elif overload is None:
+        refusal = (
+            f"{_full_name(function)} has no derivative rule. Define one with "
+            "tinygrad_it.primitive, or pass t.numpy() if no gradient should flow through it."
+        )
+    elif isinstance(overload, Primitive):
+        refusal = _unsupported(function, f"the keyword {', '.join(kwargs)}")
+    else:
+        try:
+            return overload(*args, **kwargs)
+        except UnsupportedError as error:
+            refusal = _unsupported(function, str(error))
+        except TypeError:
+            mismatch = _signature_mismatch(overload, args, kwargs)
+            if mismatch is None:
+                raise
+            refusal = _unsupported(function, f"these arguments ({mismatch})")
+    return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
+
+
+def _leader(caller: Any, args: Any) -> Any:
+    return max([caller, *(a for a in args if isinstance(a, StandIn))], key=lambda a: a._rank)
+
+
+def _signature_mismatch(overload: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
+    try:
+        inspect.signature(overload).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _unsupported(function: Any, what: str) -> str:
+    return (
+        f"{_full_name(function)} on a Tensor does not support {what}. Write the call without "
+        "it, or define the operation with tinygrad_it.primitive."
+    )
+
+
+def _full_name(function: Any) -> str:
+    if hasattr(function, "__self__") and hasattr(function.__self__, "nin"):  # np.add.reduceat
+        return f"{_full_name(function.__self__)}.{function.__name__}"
+    module = getattr(function, "__module__", None) or ""
+    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")

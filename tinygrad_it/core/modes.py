@@ -1,0 +1,49 @@
+"""Switches that hold for one thread or asyncio task: `no_grad`, and an observer of operations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import _GeneratorContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, overload
+
+from .graph import Node
+from .table import F, Primitive, Value
+
+T = TypeVar("T")
+
+
+class Observer:
+    """Sees every operation on Tensors. Tracing and the recording of source lines build on it."""
+
+    def stand_in(self, tensor: T) -> T:
+        """The tensor to read and write in place of `tensor`."""
+        return tensor
+
+    def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
+        return primitive.forward(*inputs, **settings)
+
+    def recorded(self, node: Node) -> None:
+        """Called with each node that joins a graph."""
+
+
+recording: ContextVar[bool] = ContextVar("recording", default=True)
+observing: ContextVar[Observer | None] = ContextVar("observing", default=None)
+
+
+@contextmanager
+def switched(mode: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a mode for the length of a `with` block."""
+    token = mode.set(value)
+    try:
+        yield
+    finally:
+        mode.reset(token)
+
+
+@overload
+def no_grad() -> "_GeneratorContextManager[None]": ...
+@overload
+def no_grad(function: F) -> F: ...
+def no_grad(function: Any = None) -> Any:
+    """Record nothing inside a `with no_grad():` block, or in a function that it decorates."""
+    switch = switched(recording, False)
+    return switch if function is None else switch(function)

@@ -1,0 +1,188 @@
+"""The face of an ndarray: attributes, operators, and NumPy's hooks for `np.*` calls.
+
+Nothing is computed here. Everything leads to a primitive, and a subclass says in `_apply` what
+that means: a Tensor records it, a symbol spells it, a traced value adds it to a program.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from . import dispatch
+from . import primitives as p
+from .indexing import ARRAY, Index, getitem, split_index
+from .table import StandIn, Value
+
+numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
+
+
+
+
+class Operand(StandIn):
+    """Behaves like the array `_value`, as far as reading goes."""
+
+    _value: Value
+    # For what NumPy would make a view: the tensor it was taken from, and the index if any.
+    _taken_from: tuple[Callable[[], Any], Index | None] | None = None
+    __pandas_priority__ = 5000  # so that `series * tensor` comes to us
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no length and cannot be iterated. Use .item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Self:
+        index, arrays = ((key,), []) if type(key) is int else split_index(key)
+        return self._lend(self._apply(getitem, self, *arrays, index=index), index)
+
+    def _lend(self, part: Any, index: Index | None = None) -> Any:
+        """Mark `part` as taken from this tensor, so that a write to it cannot get lost."""
+        if self._taken_from and self._taken_from[0]() is not None:
+            part._taken_from = (self._taken_from[0], index if index and ARRAY in index else None)
+        else:
+            part._taken_from = (weakref.ref(self), index)
+        return part
+
+    # NumPy calls these instead of running a ufunc or a function on one of us.
+
+    def __array_ufunc__(self, function: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_ufunc(self, function, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call_function(self, function, args, kwargs)
+
+    @classmethod
+    def _without_rule(cls, function: Any, args: Any, kwargs: Any, refusal: str | None) -> Any:
+        """Run a call that has no derivative. `refusal` is the error if one would be lost."""
+        raise TypeError(refusal)
+
+    @classmethod
+    def _from_array(cls, array: Value) -> Self:
+        """A constant of this class, as `np.zeros_like` returns."""
+        raise NotImplementedError
+
+    def __add__(self, other: Any) -> Self:
+        return self._apply(p.add, self, other)
+
+    def __radd__(self, other: Any) -> Self:
+        return self._apply(p.add, other, self)
+
+    def __sub__(self, other: Any) -> Self:
+        return self._apply(p.subtract, self, other)
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._apply(p.subtract, other, self)
+
+    def __mul__(self, other: Any) -> Self:
+        return self._apply(p.multiply, self, other)
+
+    def __rmul__(self, other: Any) -> Self:
+        return self._apply(p.multiply, other, self)
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._apply(p.divide, self, other)
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._apply(p.divide, other, self)
+
+    def __pow__(self, other: Any) -> Self:
+        return self._apply(p.power, self, other)
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._apply(p.power, other, self)
+
+    def __matmul__(self, other: Any) -> Self:
+        return self._apply(p.matmul, self, other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._apply(p.matmul, other, self)
+
+    def __mod__(self, other: Any) -> Self:
+        return numpy.remainder(self, other)
+
+    def __rmod__(self, other: Any) -> Self:
+        return numpy.remainder(other, self)
+
+    def __floordiv__(self, other: Any) -> Self:
+        return numpy.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return numpy.floor_divide(other, self)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._apply(p.less, self, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._apply(p.less_equal, self, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._apply(p.greater, self, other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._apply(p.greater_equal, self, other)
+
+    def __and__(self, other: Any) -> Any:
+        return numpy.bitwise_and(self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return numpy.bitwise_or(self, other)
+
+    def __xor__(self, other: Any) -> Any:
+        return numpy.bitwise_xor(self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __pos__(self) -> Self:
+        return self._apply(p.identity, self)
+
+    def __neg__(self) -> Self:
+        return self._apply(p.negative, self)
+
+    def __abs__(self) -> Self:
+        return self._apply(p.absolute, self)
+
+    def __invert__(self) -> Any:
+        return numpy.invert(self)
+
+    def __eq__(self, other: object) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return self._apply(p.equal, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return self._apply(p.not_equal, self, other)
+
+    __hash__ = object.__hash__
+

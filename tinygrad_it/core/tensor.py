@@ -1,0 +1,342 @@
+"""`Tensor`: an array that records what is done with it, so that `backward()` can retrace it.
+
+A Tensor is a handle that may change: it has a current value, a `.grad`, and the `Node` that says
+where its value came from. Nodes and the arrays in them never change.
+"""
+
+import sys
+import weakref
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import selection
+from .arrays import as_array, frozen, own_copy, same_contents, snapshot
+from .conversion import Convertible
+from .graph import CONSTANT, Node, ancestors, clock
+from .modes import observing, recording
+from .release import Leaf, release_older
+from .table import Family, Primitive, Value
+
+_NUMBERS = frozenset({float, int, np.float64, np.float32})
+_new = object.__new__  # skips `__init__`, whose checks are for the user's data
+
+
+def record(primitive: Primitive, /, *operands: Any, **settings: Any) -> Any:
+    """Run a primitive, and add its result to the graph. Every operation on Tensors comes here."""
+    observer, records = observing.get(), recording.get()
+    inputs, parents = [], []
+    requires_grad = False
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            if observer or operand._live is not None:
+                operand = operand._current()
+            inputs.append(operand._value)
+            parents.append(operand._node)
+            if operand._node.requires_grad:
+                requires_grad = True
+        else:
+            if type(operand) not in _NUMBERS:
+                operand = as_array(operand)
+                if records and primitive.differentiable:
+                    operand = snapshot(operand)  # the caller may change the array later
+            inputs.append(operand)
+            parents.append(CONSTANT)
+
+    try:
+        if observer:
+            value = observer.compute(primitive, inputs, settings)
+        else:
+            value = primitive.forward(*inputs, **settings)
+    except ValueError as error:
+        raise _shape_error(primitive, inputs, error) from None
+    if not primitive.differentiable:
+        return value
+
+    result = _new(Tensor)
+    result._value = value
+    result._live = None
+    result._node = node = Node()
+    node.order = next(clock)
+    node.primitive = primitive
+    if requires_grad and records:
+        node.requires_grad = True
+        node.value = value
+        node.inputs = inputs
+        node.parents = parents
+        if settings:
+            node.settings = settings
+        node.owner = weakref.ref(result)
+        if observer:
+            observer.recorded(node)
+    else:
+        for parent in parents:
+            if parent.requires_grad or parent.cut:
+                node.cut = parent.cut or ("no_grad", weakref.ref(parent))
+    return result
+
+
+def _shape_error(primitive: Primitive, inputs: list[Value], error: ValueError) -> ValueError:
+    if type(error) is not ValueError:
+        return error
+    shapes = " and ".join(str(np.shape(x)) for x in inputs[:8])
+    if primitive.name == "matmul":
+        cause = (
+            "the left operand's last length must equal the right one's number of rows, and any "
+            "stack axes must broadcast. Transpose or reshape one; use * for a single number"
+        )
+    elif primitive.family is Family.ELEMENTWISE and "broadcast" in str(error):
+        cause = (
+            "compared from the right, lengths must be equal or 1 to broadcast. Reshape one, or "
+            "add an axis with [:, None]"
+        )
+    else:
+        cause = str(error).rstrip(". ")
+    return ValueError(f"{primitive.name} of shape{'s' * (len(inputs) > 1)} {shapes}: {cause}.")
+
+
+class Tensor(Convertible):
+    """An array of real numbers that can be differentiated.
+
+    >>> x = Tensor(3.0, requires_grad=True)
+    >>> (x * x + 2 * x).backward()
+    >>> x.grad
+    array(8.)
+    """
+
+    _rank = 100
+    _apply = staticmethod(record)
+
+    _node: Node
+    _live: Value  # the array that `.data` handed out, or None
+    _grad: Value = None
+    _grad_is_shared = False  # other tensors' gradients may be the same array
+    _grad_used_by: tuple[int, ...] = ()  # the optimizers that have stepped with it
+    _differentiated = False
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        array = as_array(data._leave_graph("Tensor(t)") if isinstance(data, Tensor) else data)
+        if dtype is None:
+            dtype = float if requires_grad and array.dtype.kind != "f" else None
+        elif np.dtype(dtype).kind not in ("f" if requires_grad else "fiub"):
+            needed = "a float dtype to have a gradient" if requires_grad else "a real dtype"
+            raise TypeError(f"a Tensor needs {needed}, not {np.dtype(dtype)}.")
+        self._value = frozen(array, dtype)
+        self._live = None
+        self._attach(Leaf(bool(requires_grad)), name)
+
+    def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
+        """Add the gradient of this tensor to the `.grad` of every tensor that it depends on.
+
+        `gradient` weighs the elements of a non-scalar. `retain_graph=True` keeps the graph even
+        after its parameters have changed and a newer graph has been differentiated.
+        """
+        self = self._current()
+        root = self._node
+        if not root.requires_grad:
+            cause = f"it came through {root.cut[0]}" if root.cut else "none of its inputs does"
+            raise RuntimeError(
+                f"backward() on a tensor that needs no gradient: {cause}. Create the inputs with "
+                "requires_grad=True, and compute the loss outside no_grad, without .detach()."
+            )
+        seeds = {root: self._seed(gradient)}
+        found = selection.gradients(ancestors([root]), seeds, lambda n: n.owner() is not None)
+        for node, g in found:  # only now that nothing can fail
+            if (owner := node.owner()) is not None:
+                owner._add_grad(g)
+        self._differentiated = True
+        release_older(root, [node for node, _ in found], retain_graph)
+
+    def _seed(self, gradient: Any) -> Value:
+        if gradient is not None:
+            return frozen(self._matching(gradient, "the gradient passed to backward()"), self.dtype)
+        if not self.shape:
+            return self.dtype.type(1)
+        if self.size != 1:
+            raise RuntimeError(
+                f"backward() needs a scalar, but this tensor has shape {self.shape}. Reduce it "
+                "with .sum() or .mean(), or pass a gradient of that shape."
+            )
+        return np.ones(self.shape, self.dtype)
+
+    def detach(self) -> "Tensor":
+        """The same value, as a constant."""
+        self = self._current()
+        node = Leaf(requires_grad=False)
+        node.cut = ("detach", weakref.ref(self._node)) if self.requires_grad else self._node.cut
+        return handle(self._value, node)
+
+    # The gradient
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
+        self = self._local()
+        if self._grad is not None and self._grad_is_shared:
+            self._grad, self._grad_is_shared = own_copy(self._grad), False
+        return self._grad
+
+    @grad.setter
+    def grad(self, new: Any) -> None:
+        self = self._local()
+        if new is None:
+            self._grad = None
+        elif new is not self._grad:  # `t.grad *= 2` assigns the array that it has just edited
+            new = np.full(self.shape, new) if np.isscalar(new) else new
+            self._grad = own_copy(self._matching(new, ".grad"), self.dtype)
+            self._grad_is_shared, self._grad_used_by = False, ()
+
+    def _add_grad(self, g: Value) -> None:
+        self._grad = g if self._grad is None or self._grad_used_by else self._grad + g
+        self._grad_is_shared, self._grad_used_by = True, ()
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._local()._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self = self._current()
+        if wanted == self.requires_grad:
+            return
+        if not wanted and self._node.primitive:
+            raise RuntimeError("a computed tensor cannot stop requiring a gradient. Use .detach().")
+        if self.dtype.kind != "f":
+            self._value, self._live = frozen(self._value, float), None
+        self._attach(Leaf(bool(wanted)), self.name)  # graphs already recorded keep the old node
+
+    @property
+    def name(self) -> str | None:
+        """What pictures and explanations call this tensor."""
+        return self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.name = None if name is None else str(name)
+
+    # The value. Graphs share `_value`, so `.data` hands out a copy and we watch it for edits.
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """The value as a live array: writing to it changes this tensor, but no recorded graph."""
+        self = self._local()
+        if self._live is None:
+            self._live = own_copy(self._value)
+        return self._live
+
+    @data.setter
+    def data(self, new: Any) -> None:
+        self = self._local()
+        if new is None or new is not self._live:  # `t.data -= 1` assigns what it has just edited
+            new = self._matching(new, ".data")
+            if self.dtype.kind != "f" and new.dtype != self.dtype:
+                self._live = None  # it could not hold the new numbers
+            self._write(frozen(new, self.dtype if self.dtype.kind == "f" else None))
+
+    def _local(self) -> Self:
+        observer = observing.get()
+        return observer.stand_in(self) if observer else self
+
+    def _current(self) -> Self:
+        """This tensor, with any edits made through `.data` taken into `_value`."""
+        self = self._local()
+        if self._live is not None:
+            still_held = sys.getrefcount(self._live) > 2  # by more than us and this call
+            live = self._live
+            if live is not None and not same_contents(live, self._value):
+                self._value = frozen(live) if still_held or not live.ndim else live
+                self._mark_changed()
+            if not still_held:
+                self._live = None
+        return self
+
+    def _write(self, value: Value) -> None:
+        """Replace the value with an array that nothing else will write to."""
+        self._value = value
+        if self._live is not None:
+            self._live[...] = value
+        self._mark_changed()
+
+    def _mark_changed(self) -> None:
+        if type(self._node) is Leaf:
+            self._node.mark_changed()
+
+    def _matching(self, new: Any, what: str) -> Value:
+        new = as_array(new._current()._value if isinstance(new, Tensor) else new)
+        if new.shape != self.shape:
+            raise ValueError(f"{what} must have the tensor's shape {self.shape}, not {new.shape}.")
+        return new
+
+    def _attach(self, node: Node, name: str | None) -> None:
+        self._node = node
+        node.owner = weakref.ref(self)
+        self.name = name
+
+    # What the base classes leave to us
+
+    def _is_recording(self) -> bool:
+        self = self._local()
+        return self._node.requires_grad and recording.get() and not self._differentiated
+
+    def _read(self) -> Value:
+        return self._current()._value
+
+    @classmethod
+    def _from_array(cls, array: Value) -> Any:
+        return Tensor(array)
+
+    def _is_immutable_scalar(self) -> bool:
+        node = self._local()._node
+        is_variable = node.primitive is None or (node.requires_grad and not recording.get())
+        return not self.shape and not is_variable
+
+    def _become(self, result: "Tensor") -> None:
+        self = self._current()
+        if result.requires_grad:
+            if self.requires_grad and self._node.primitive is None:
+                raise RuntimeError(
+                    "an in-place change to a tensor created with requires_grad=True cannot be "
+                    "recorded. To update it, use `with no_grad():` or its .data; to compute with "
+                    "it, write `t = t + other` or work on t.copy()."
+                )
+            self._node.owner = CONSTANT.owner  # `.grad` now belongs to the new value
+            self._attach(result._node, self.name)
+            self._grad, self._differentiated = None, False
+        self._write(result._value)
+
+    # Copies
+
+    def __copy__(self) -> Self:
+        if self._node.primitive and self._is_recording():
+            return self.copy()  # stays in the graph, like any other function of it
+        clone = _new(type(self))
+        clone.__setstate__(self.__getstate__())
+        return clone
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self = self._current()
+        state = {"value": self._value, "requires_grad": self.requires_grad, "name": self.name}
+        return state | {"grad": self._grad, "used": self._grad_used_by}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Tensor.__init__(self, state["value"], state["requires_grad"], name=state["name"])
+        self.grad = state["grad"]
+        self._grad_used_by = state["used"]
+
+
+def handle(value: Value, node: Node) -> Tensor:
+    """A Tensor for a value that is already in a graph."""
+    tensor = _new(Tensor)
+    tensor._value, tensor._live, tensor._node = value, None, node
+    return tensor

@@ -1,0 +1,122 @@
+"""One recorded call of a function, ready to pull gradients back to its arguments.
+
+Every transform is built on this. It uses the same walk and the same rules as `backward()`. When
+the result must itself be differentiable, the rules are given Tensors instead of arrays, so that
+the backward pass is recorded like any other computation.
+"""
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import numpy as np
+
+from .core import selection
+from .core.arrays import as_array, own_copy
+from .core.graph import CONSTANT, Node, ancestors, clock, shares_of, walk
+from .core.modes import recording
+from .core.primitives import identity
+from .core.table import Value
+from .core.tensor import Tensor, handle
+from .core.trees import flatten, unflatten
+
+
+class Linearization:
+    """Calls `function(argument)`. Both may be nested containers; `pull` works on their leaves."""
+
+    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
+        since = next(clock)
+        was_recording = recording.get()
+        leaves, self.in_structure = flatten(argument)
+        inputs = [_fresh(leaf) for leaf in leaves]
+        # The function may assign into its arguments, so note their nodes first.
+        self.inputs = [(tensor._node, tensor._value) for tensor in inputs]
+        token = recording.set(True)
+        try:
+            results, self.out_structure = flatten(function(unflatten(self.in_structure, inputs)))
+        finally:
+            recording.reset(token)
+        self.outputs = [_node_and_value(result) for result in results]
+
+        # Sort out what depends on the argument, and what on tensors recording outside.
+        self._targets = {node for node, _ in self.inputs}
+        varying = set(self._targets)
+        self._outside: set[Node] = set()
+        roots = [node for node, _ in self.outputs if node.requires_grad]
+        nodes = ancestors(roots, since)
+        for node in reversed(nodes):
+            if not node.parents and node not in varying and (node.released or node.owner() is not None):
+                self._outside.add(node)
+            for parent in node.parents:
+                if parent in varying:
+                    varying.add(node)
+                if parent in self._outside or (parent.requires_grad and parent.order < since):
+                    self._outside.update((node, parent))
+        if not was_recording:
+            self._outside.clear()
+        self._nodes = [node for node in nodes if node in varying]
+        self._varying = varying
+
+    def value(self) -> Any:
+        """What the function returned."""
+        values = [
+            handle(value, node).copy() if node in self._outside else own_copy(value)
+            for node, value in self.outputs
+        ]
+        return unflatten(self.out_structure, values)
+
+    def pull(self, cotangents: Sequence[Value], one_hot: bool = False) -> list[Value]:
+        """From a gradient for each output (or None) to one for each input.
+
+        `one_hot` says that the zeros in `cotangents` stand for outputs that were not selected.
+        """
+        seeds: dict[Node, Value] = {}
+        differentiable = bool(self._outside)
+        for (node, _), g in zip(self.outputs, cotangents, strict=True):
+            if g is not None and node in self._varying:
+                seeds[node] = seeds[node] + g if node in seeds else g
+                differentiable = differentiable or isinstance(g, Tensor)
+        if differentiable:
+            with np.errstate(all="ignore"):
+                pull = selection.masking(self._nodes, seeds, self._with_tensors, one_hot)
+                steps = walk(self._nodes, seeds, pull or self._with_tensors)
+                found = {node: g for node, g in steps if node in self._targets}
+        else:
+            wanted = self._targets.__contains__
+            found = dict(selection.gradients(self._nodes, seeds, wanted, one_hot))
+        return [
+            settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
+            for node, x in self.inputs
+        ]
+
+    def _with_tensors(self, node: Node, g: Value, wanted: Container[Node]) -> Sequence[Value]:
+        if node not in self._outside and not isinstance(g, Tensor):
+            return shares_of(node, g, wanted)
+        values = [
+            x if type(x) in (int, float) else handle(x, n if n in self._outside else CONSTANT)
+            for x, n in zip((node.value, *node.inputs), (node, *node.parents), strict=True)
+        ]
+        return shares_of(node, g, wanted, values)
+
+
+def settle(value: Value) -> Value:
+    """A Tensor if it is recording, and otherwise an array of its own."""
+    if not isinstance(value, Tensor):
+        return own_copy(value)
+    return value.copy() if value.requires_grad and recording.get() else value.numpy()
+
+
+def _fresh(leaf: Any) -> Tensor:
+    """A new node for an argument, so that nested transforms cannot confuse their variables."""
+    if isinstance(leaf, Tensor) and leaf.requires_grad and recording.get():
+        return leaf.copy()
+    tensor = Tensor(leaf, requires_grad=True)
+    # As a copy rather than a leaf, it may be assigned into, like the array it stands for.
+    tensor._node.primitive, tensor._node.value = identity, tensor._value
+    return tensor
+
+
+def _node_and_value(result: Any) -> tuple[Node, Value]:
+    if not isinstance(result, Tensor):
+        return CONSTANT, as_array(result)
+    result = result._current()
+    return result._node, result._value
