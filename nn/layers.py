@@ -11,19 +11,27 @@ from numpy.typing import DTypeLike
 import tinygrad_it as ti
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.primitives import as_rows
-from tinygrad_it.core.table import Value, row
+from tinygrad_it.core.table import NO_SETTINGS, Value, row
 
 from .module import Module, Parameter
 
 Seed = int | np.random.Generator | None
 
-# One node for the whole affine map: it is faster, and reads better in a picture.
+
+
+def _affine(x: Value, weight: Value, bias: Value) -> Value:
+    out = x.dot(weight.T)  # on small matrices `.dot` takes half the time of `@`
+    out += bias
+    return out
+
+
+# One node for the whole map of a vector or a matrix: it is faster, and reads better in a picture.
 _linear = row(
     "linear",
-    lambda x, weight, bias: x @ weight.T + bias,
-    lambda g, out, x, weight, bias: g @ weight,
-    lambda g, out, x, weight, bias: as_rows(g).T @ as_rows(x),
-    lambda g, out, x, weight, bias: g,
+    _affine,
+    lambda g, out, x, weight, bias: g.dot(weight),
+    lambda g, out, x, weight, bias: g.T.dot(x) if x.ndim == 2 else g[:, None] * x,
+    lambda g, out, x, weight, bias: np.add.reduce(g) if x.ndim == 2 else g,
     traceable=True,
 )
 
@@ -58,14 +66,21 @@ class Linear(Module):
 
     def forward(self, x: Any) -> ti.Tensor:
         weight = self.weight
-        x = in_dtype(x, weight.dtype)
-        if x.shape[-1:] != weight.shape[1:]:
-            n_out, n_in = weight.shape
+        n_out, n_in = weight._value.shape
+        array = x._value if type(x) is ti.Tensor else (x := as_array(x))
+        if array.dtype is not weight._value.dtype:
+            x = in_dtype(x, weight.dtype)
+        shape = array.shape
+        if not shape or shape[-1] != n_in:
             raise ValueError(
                 f"Linear({n_in}, {n_out}) needs {n_in} features in the last axis, but the input "
-                f"has shape {x.shape}. Reshape it to (examples, {n_in}), or resize the layer."
+                f"has shape {shape}. Reshape it to (examples, {n_in}), or resize the layer."
             )
-        return x @ weight.T if self.bias is None else _linear(x, weight, self.bias)
+        if len(shape) > 2:  # one large product is faster than a stack of them
+            return self.forward(as_rows(x)).reshape(*shape[:-1], n_out)
+        if self.bias is None:
+            return x @ weight.T
+        return weight._apply(_linear, (x, weight, self.bias), NO_SETTINGS)
 
 
 class Sequential(Module):
@@ -84,7 +99,8 @@ class Sequential(Module):
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
-            x = layer(x)
+            # A plain Linear is one node, so it needs nothing of what `Module.__call__` adds.
+            x = layer.forward(x) if type(layer) is Linear else layer(x)
         return x
 
     def _children(self) -> Mapping[Any, Any]:

@@ -1,6 +1,7 @@
 """Losses. Each takes `(prediction, target, reduction)`, with reduction "mean", "sum" or "none"."""
 
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from tinygrad_it.activations import as_floats
 from tinygrad_it.checks import within
 from tinygrad_it.core import primitives as p
 from tinygrad_it.core.arrays import as_array
-from tinygrad_it.core.table import Value, elementwise, row
+from tinygrad_it.core.graph import nobody
+from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Value, row
 
 from .layers import in_dtype
 
@@ -17,7 +19,7 @@ from .layers import in_dtype
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
     """The squared difference."""
     prediction = _as_tensor(prediction)
-    return _reduce(_squared_error(prediction, _like(prediction, target, "mse_loss")), reduction)
+    return _squared_error(prediction, _like(prediction, target, "mse_loss"), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -26,7 +28,7 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy of `sigmoid(prediction)` against targets between 0 and 1."""
     logits = _as_tensor(prediction)
     target = _probabilities(_like(logits, target, "binary_cross_entropy_with_logits"))
-    return _reduce(_binary_cross_entropy(logits, target), reduction)
+    return _binary_cross_entropy(logits, target, reduction)
 
 
 def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
@@ -38,7 +40,7 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
     shape = logits.shape
     if shape and target.shape == shape[:-1]:
         labels = _labels(target.numpy() if isinstance(target, ti.Tensor) else target, shape[-1])
-        return _reduce(_cross_entropy(logits, labels), reduction)
+        return _cross_entropy(logits, labels, reduction)
     if not shape or target.shape != shape:
         raise ValueError(
             f"cross_entropy got logits of shape {shape} and a target of shape {target.shape}. "
@@ -56,6 +58,8 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
 
 
 def _as_tensor(prediction: Any) -> ti.Tensor:
+    if isinstance(prediction, ti.Tensor) and prediction._value.dtype.kind == "f":
+        return prediction
     prediction = as_floats(prediction)
     return prediction if isinstance(prediction, ti.Tensor) else ti.Tensor(prediction)
 
@@ -85,45 +89,93 @@ def _labels(target: Value, n_classes: int) -> Value:
     return labels if labels.dtype.kind == "i" else labels.astype(int)
 
 
+class _Loss:
+    """A loss for each example, and its mean as a single operation, which is much faster."""
+
+    def __init__(self, name: str, forward: Rule, *rules: Rule, family: Family) -> None:
+        def mean(x: Value, target: Value) -> Value:
+            each = forward(x, target)
+            return np.add.reduce(each, None) / each.size
+
+        def averaged(rule: Rule) -> Rule:
+            return lambda g, out, x, target: rule(g / target.size, None, x, target)
+
+        self.each = row(name, forward, *rules, family=family, traceable=True)
+        self.mean = row(f"mean_{name}", mean, *map(averaged, rules), traceable=True)
+
+    def __call__(self, prediction: ti.Tensor, target: Value, reduction: str) -> ti.Tensor:
+        if reduction != "mean":
+            return _reduce(self.each(prediction, target), reduction)
+        if not target.size:
+            _reduce(prediction, reduction)
+        return prediction._apply(self.mean, (prediction, target), NO_SETTINGS)
+
+
 def _reduce(losses: ti.Tensor, reduction: str) -> ti.Tensor:
-    if reduction == "none":
-        return losses
-    if reduction not in ("mean", "sum"):
+    if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')
-    shape = losses.shape
-    if reduction == "mean" and 0 in shape:
-        raise ValueError(f"the mean loss of an empty batch, of shape {shape}, is undefined.")
-    reduce = p.reduce_mean if reduction == "mean" else p.reduce_sum
-    return reduce(losses, axis=tuple(range(len(shape))), keepdims=False)
+    if reduction == "mean" and not losses.size:
+        raise ValueError(f"the mean loss of an empty batch, of shape {losses.shape}, is undefined.")
+    return losses if reduction == "none" else getattr(losses, reduction)()
 
 
-def _is_label(logits: Value, labels: Value) -> Value:
-    return labels[..., None] == np.arange(logits.shape[-1])
+def _at_labels(labels: Value) -> tuple[Value, ...]:
+    """The index of each example's true class."""
+    if labels.ndim == 1:
+        return np.arange(len(labels)), labels
+    return *np.indices(labels.shape, sparse=True), labels
 
 
-def _cross_entropy_forward(logits: Value, labels: Value) -> Value:
-    logits = logits - np.maximum.reduce(logits, -1, keepdims=True)  # so that exp cannot overflow
-    chosen = np.add.reduce(p.keep(logits, _is_label(logits, labels)), -1)
-    return np.log(np.add.reduce(np.exp(logits), -1)) - chosen
+# What the last forward pass computed, so that its rule need not do it again. Arrays in a graph
+# never change, so an entry is right for as long as its logits exist, and it goes when they do.
+_last_exponentials: dict[str, tuple[Any, Value, Value]] = {}
 
 
-_squared_error = elementwise(
+def _exponentials(x: Value) -> tuple[Value, Value, Value]:
+    shifted = x - np.maximum.reduce(x, -1, None, None, True)  # so that exp cannot overflow
+    weights = np.exp(shifted)
+    return shifted, weights, np.add.reduce(weights, -1)
+
+
+def _cross_entropy_forward(x: Value, labels: Value) -> Value:
+    shifted, weights, totals = _exponentials(x)
+    if type(x) is np.ndarray:
+        _last_exponentials["of"] = ref(x, _forget), weights, totals
+    return np.log(totals) - shifted[_at_labels(labels)]
+
+
+def _forget(logits: object) -> None:
+    _last_exponentials.clear()
+
+
+def _cross_entropy_rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
+    """g times the softmax, less g at the true class."""
+    logits, weights, totals = _last_exponentials.get("of", (nobody, None, None))
+    if logits() is not x:
+        _, weights, totals = _exponentials(x)
+    share = weights * (g / totals)[..., None]
+    at_labels = _at_labels(labels)
+    share[at_labels] = share[at_labels] - g
+    return share
+
+
+_squared_error = _Loss(
     "squared_error",
     lambda x, target: (x - target) ** 2,
-    lambda g, out, x, target: g * (2 * (x - target)),
-    lambda g, out, x, target: g * (2 * (target - x)),
-    traceable=True,
+    lambda g, out, x, target: 2 * g * (x - target),
+    lambda g, out, x, target: 2 * g * (target - x),
+    family=Family.ELEMENTWISE,
 )
-_binary_cross_entropy = elementwise(
+_binary_cross_entropy = _Loss(
     "binary_cross_entropy",
     lambda x, target: np.maximum(x, 0) - x * target + np.log1p(np.exp(-abs(x))),
     lambda g, out, x, target: g * (p.sigmoid(x) - target),
     lambda g, out, x, target: -g * x,
-    traceable=True,
+    family=Family.ELEMENTWISE,
 )
-_cross_entropy = row(
+_cross_entropy = _Loss(
     "cross_entropy",
     _cross_entropy_forward,
-    lambda g, out, x, labels: g[..., None] * (ti.softmax(x) - _is_label(x, labels)),
-    traceable=True,
+    _cross_entropy_rule,
+    family=Family.OTHER,
 )

@@ -1,4 +1,4 @@
-"""Optimizers, with PyTorch's arithmetic. Their state is kept in Tensors, so `jit` can follow it."""
+"""Optimizers, with PyTorch's arithmetic."""
 
 import math
 from collections.abc import Iterable
@@ -7,12 +7,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_it import Tensor
-from tinygrad_it.core.arrays import as_number
-from tinygrad_it.core.release import Leaf
+from tinygrad_it.core.modes import Variables, observing
 from tinygrad_it.core.table import StandIn, Value
-from tinygrad_it.core.tensor import handle
-
-State = dict[str, Tensor]
 
 
 class Optimizer:
@@ -32,46 +28,53 @@ class Optimizer:
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
                 "hold weights as nn.Parameter or as Tensors with requires_grad=True."
             )
-        self._lr = Tensor(0.0)
+        self._variables = Variables(lr=0.0)
         self.lr = lr
-        self.state = [self.initial_state(parameter) for parameter in self.params]
+        for i, parameter in enumerate(self.params):
+            self._variables[i] = self.initial_state(parameter)
 
     @property
     def lr(self) -> float:
         """The learning rate. It can be changed at any time."""
-        return as_number(self._lr._read())
+        return self._variables.local()["lr"]
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self._lr.data = lr if isinstance(lr, StandIn) else in_range("lr", lr)
+        self._variables.local()["lr"] = lr if isinstance(lr, StandIn) else in_range("lr", lr)
 
-    def initial_state(self, parameter: Tensor) -> State:
-        return {}
+    def initial_state(self, parameter: Tensor) -> Any:
+        """What to remember for one parameter: an array, a float, or a tuple of those."""
+        return ()
 
-    def move(self, g: Value, state: State, lr: float) -> Value:
-        """What to add to a parameter whose gradient is `g`, as a new array."""
+    def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        """The new value of a parameter, and its new state. It must not write to its arguments."""
         raise NotImplementedError
 
     def zero_grad(self) -> None:
-        for parameter in self.params:
-            parameter.grad = None
+        for parameter in self._local_params():
+            parameter._grad = None
 
     def step(self) -> None:
         """Move every parameter that has a gradient."""
-        lr, me = self.lr, id(self)
-        ready = [
-            (current, state)
-            for parameter, state in zip(self.params, self.state, strict=True)
-            if (current := parameter._current())._grad is not None
-        ]
-        # A gradient that the latest backward() did not replace is left over from an earlier step.
-        fresh = [pair for pair in ready if me not in pair[0]._grad_used_by]
-        for parameter, state in fresh or ready:
-            moved = self.move(parameter._grad, state, lr)
-            moved += parameter._value
-            parameter._write(moved)
-            if fresh:
-                parameter._grad_used_by += (me,)
+        variables, params, me = self._variables.local(), self._local_params(), id(self)
+        lr, moved = variables["lr"], False
+        # Gradients that an earlier step used, and that backward() has not replaced since, are left
+        # over from a forgotten zero_grad(). They count only if there are no others.
+        for reuse in (False, True):
+            for i, p in enumerate(params):
+                if p._grad is not None and (reuse or me not in p._grad_used_by):
+                    if p._live is not None:
+                        p._current()
+                    value, variables[i] = self.update(p._value, p._grad, variables[i], lr)
+                    p._write(value)
+                    if not reuse:
+                        p._grad_used_by += (me,)
+                        moved = True
+            if moved:
+                break
+
+    def _local_params(self) -> list[Tensor]:
+        return [p._local() for p in self.params] if observing.get() else self.params
 
 
 class SGD(Optimizer):
@@ -81,16 +84,13 @@ class SGD(Optimizer):
         self.momentum = in_range("momentum", momentum)
         super().__init__(params, lr)
 
-    def initial_state(self, parameter: Tensor) -> State:
-        return {"velocity": zeros_like(parameter)}
+    def initial_state(self, parameter: Tensor) -> Value:
+        return zeros_like(parameter)
 
-    def move(self, g: Value, state: State, lr: float) -> Value:
-        if not self.momentum:
-            return g * -lr
-        velocity = state["velocity"].data
-        velocity *= self.momentum
-        velocity += g
-        return velocity * -lr
+    def update(self, w: Value, g: Value, velocity: Value, lr: float) -> tuple[Value, Value]:
+        if self.momentum:
+            velocity = g = velocity * self.momentum + g
+        return g * -lr + w, velocity
 
 
 class Adam(Optimizer):
@@ -107,24 +107,24 @@ class Adam(Optimizer):
         self.eps = in_range("eps", eps)
         super().__init__(params, lr)
 
-    def initial_state(self, parameter: Tensor) -> State:
-        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "steps": Tensor(0.0)}
+    def initial_state(self, parameter: Tensor) -> tuple[Value, Value, float]:
+        return zeros_like(parameter), zeros_like(parameter), 0.0
 
-    def move(self, g: Value, state: State, lr: float) -> Value:
+    def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
         beta1, beta2 = self.betas
-        mean, square, steps = state["mean"].data, state["square"].data, state["steps"].data
-        steps[()] += 1
-        t = as_number(steps)
-        mean += (g - mean) * (1 - beta1)
-        square += (g * g - square) * (1 - beta2)
+        mean, square, steps = state
+        mean = (g - mean) * (1 - beta1) + mean
+        square = (g * g - square) * (1 - beta2) + square
+        steps = steps + 1
         # Both means start at 0, so early on they are too small by these factors.
-        short1, short2 = 1 - beta1**t, (1 - beta2**t) ** 0.5
-        return mean * (-lr * short2 / short1) / (np.sqrt(square) + self.eps * short2)
+        short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5
+        change = mean * (-lr * short2 / short1) / (np.sqrt(square) + self.eps * short2)
+        return change + w, (mean, square, steps)
 
 
-def zeros_like(parameter: Tensor) -> Tensor:
-    """Zeros that take no memory until they are written to."""
-    return handle(np.broadcast_to(parameter.dtype.type(0), parameter.shape), Leaf(False))
+def zeros_like(parameter: Tensor) -> Value:
+    """Zeros that take no memory."""
+    return np.broadcast_to(parameter.dtype.type(0), parameter.shape)
 
 
 def in_range(name: str, value: Any, below: float = math.inf) -> float:

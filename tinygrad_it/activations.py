@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .core import primitives as p
 from .core.arrays import as_array
-from .core.methods import Axis
+from .core.methods import Axis, Methods
 from .core.table import Family, Value, elementwise, row
 from .numpy_api.reductions import axes_of
 
@@ -20,7 +20,7 @@ def as_floats(x: Any) -> Value:
 
 def relu(x: Any) -> Any:
     """max(x, 0). Its derivative at 0 is 0."""
-    return p.relu(as_array(x))
+    return x.relu() if isinstance(x, Methods) else p.relu(as_array(x))
 
 
 def sigmoid(x: Any) -> Any:

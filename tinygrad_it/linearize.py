@@ -12,9 +12,8 @@ import numpy as np
 
 from .core import selection
 from .core.arrays import as_array, own_copy
-from .core.graph import CONSTANT, Node, ancestors, clock, shares_of, walk
+from .core.graph import CONSTANT, Node, ancestors, clock, shares_of
 from .core.modes import recording
-from .core.primitives import identity
 from .core.table import Value
 from .core.tensor import Tensor, handle
 from .core.trees import flatten, unflatten
@@ -27,19 +26,18 @@ class Linearization:
         since = next(clock)
         was_recording = recording.get()
         leaves, self.in_structure = flatten(argument)
-        inputs = [_fresh(leaf) for leaf in leaves]
-        # The function may assign into its arguments, so note their nodes first.
-        self.inputs = [(tensor._node, tensor._value) for tensor in inputs]
+        self._variables = [_fresh(leaf) for leaf in leaves]
+        self.inputs = [(tensor._node, tensor._value) for tensor in self._variables]
         token = recording.set(True)
         try:
+            inputs = [tensor.copy() for tensor in self._variables]  # it may assign into these
             results, self.out_structure = flatten(function(unflatten(self.in_structure, inputs)))
         finally:
             recording.reset(token)
         self.outputs = [_node_and_value(result) for result in results]
 
         # Sort out what depends on the argument, and what on tensors recording outside.
-        self._targets = {node for node, _ in self.inputs}
-        varying = set(self._targets)
+        varying = {node for node, _ in self.inputs}
         self._outside: set[Node] = set()
         roots = [node for node, _ in self.outputs if node.requires_grad]
         nodes = ancestors(roots, since)
@@ -53,7 +51,6 @@ class Linearization:
                     self._outside.update((node, parent))
         if not was_recording:
             self._outside.clear()
-        self._nodes = [node for node in nodes if node in varying]
         self._varying = varying
 
     def value(self) -> Any:
@@ -75,27 +72,21 @@ class Linearization:
             if g is not None and node in self._varying:
                 seeds[node] = seeds[node] + g if node in seeds else g
                 differentiable = differentiable or isinstance(g, Tensor)
-        if differentiable:
-            with np.errstate(all="ignore"):
-                pull = selection.masking(self._nodes, seeds, self._with_tensors, one_hot)
-                steps = walk(self._nodes, seeds, pull or self._with_tensors)
-                found = {node: g for node, g in steps if node in self._targets}
-        else:
-            wanted = self._targets.__contains__
-            found = dict(selection.gradients(self._nodes, seeds, wanted, one_hot))
+        pull = self._with_tensors if differentiable else None
+        found = selection.gradients(seeds, self._varying, pull, one_hot)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
             for node, x in self.inputs
         ]
 
-    def _with_tensors(self, node: Node, g: Value, wanted: Container[Node]) -> Sequence[Value]:
+    def _with_tensors(self, node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
         if node not in self._outside and not isinstance(g, Tensor):
-            return shares_of(node, g, wanted)
+            return shares_of(node, g, within)
         values = [
             x if type(x) in (int, float) else handle(x, n if n in self._outside else CONSTANT)
             for x, n in zip((node.value, *node.inputs), (node, *node.parents), strict=True)
         ]
-        return shares_of(node, g, wanted, values)
+        return shares_of(node, g, within, values)
 
 
 def settle(value: Value) -> Value:
@@ -109,10 +100,7 @@ def _fresh(leaf: Any) -> Tensor:
     """A new node for an argument, so that nested transforms cannot confuse their variables."""
     if isinstance(leaf, Tensor) and leaf.requires_grad and recording.get():
         return leaf.copy()
-    tensor = Tensor(leaf, requires_grad=True)
-    # As a copy rather than a leaf, it may be assigned into, like the array it stands for.
-    tensor._node.primitive, tensor._node.value = identity, tensor._value
-    return tensor
+    return Tensor(leaf, requires_grad=True)
 
 
 def _node_and_value(result: Any) -> tuple[Node, Value]:

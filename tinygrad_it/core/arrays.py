@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .modes import recording
 from .table import StandIn, Value
 
+_USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 _SHARE_COPIES_FROM_BYTES = 32_768
 # Entries are checked against the array's contents before use, so sharing them is safe.
 _copies: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
@@ -17,7 +19,10 @@ _copies: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
 
 def as_array(data: Any) -> Value:
     """`data` as an array of real numbers, not copied if it already is one."""
-    if type(data) is not np.ndarray:
+    if type(data) is np.ndarray:
+        if data.dtype in _USUAL:
+            return data
+    else:
         if isinstance(data, StandIn):
             return data
         if isinstance(data, np.ndarray) and hasattr(data, "mask"):
@@ -50,11 +55,6 @@ def own_copy(value: Value, dtype: DTypeLike | None = None) -> Value:
     return np.array(value, dtype, order="C")
 
 
-def as_number(scalar: Value) -> Value:
-    """A Python number, which unlike a NumPy scalar never widens the float32 it meets."""
-    return scalar._as_number() if isinstance(scalar, StandIn) else scalar.item()
-
-
 def read_only(value: Value) -> Value:
     """`value`, safe to hand to code that might write to it."""
     if isinstance(value, np.ndarray):
@@ -71,13 +71,20 @@ def frozen(array: Value, dtype: DTypeLike | None = None) -> Value:
     return copy if copy.ndim else copy[()]
 
 
-def snapshot(array: Value) -> Value:
-    """`frozen(array)`, but a loop that uses one large unchanged array gets one copy of it."""
-    if type(array) is not np.ndarray or array.nbytes < _SHARE_COPIES_FROM_BYTES:
+def constant(data: Any) -> Value:
+    """A plain operand, copied in case the caller changes it before the backward pass reads it."""
+    array = as_array(data)
+    if type(array) is not np.ndarray or not array.ndim:
         return frozen(array)
-    copy = _copies.get(id(array))
+    if array.nbytes < _SHARE_COPIES_FROM_BYTES:
+        return array.copy()
+    if not recording.get():
+        return array
+    # A loop that uses one large array should not keep a copy of it for each turn.
+    copy = _copies.get(id(array))  # a loop over one large array should not keep a copy a turn
     if copy is None or not same_contents(copy, array):
-        copy = _copies[id(array)] = frozen(array)
+        # Times one, because memcpy is ten times slower at some addresses on AMD processors.
+        copy = _copies[id(array)] = array * True
     return copy
 
 

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from .table import OVERLOADS, Primitive, StandIn
+import numpy as np
+
+from .table import OVERLOADS, Family, Primitive, StandIn, Value
 
 # Functions that only look at values, so that no gradient is lost by running them on arrays.
 INSPECTING: set[Callable[..., Any]] = set()
@@ -20,7 +22,7 @@ def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) 
     if method == "__call__":
         overload = OVERLOADS.get(function) or UFUNCS_BY_NAME.get(function.__name__)
         if type(overload) is Primitive and not kwargs:
-            return caller._apply(overload, *args)
+            return caller._apply(overload, args, kwargs)
         if "out" in kwargs:
             name = function.__name__
             refusal = (
@@ -58,6 +60,26 @@ def call_function(caller: Any, function: Any, args: Any, kwargs: Any) -> Any:
                 raise
             refusal = _unsupported(function, f"these arguments ({mismatch})")
     return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
+
+
+def shape_error(primitive: Primitive, inputs: list[Value], error: ValueError) -> ValueError:
+    """NumPy's complaint about an operation, with its name, its shapes and the fix."""
+    if type(error) is not ValueError:
+        return error
+    shapes = " and ".join(str(np.shape(x)) for x in inputs[:8])
+    if primitive.name == "matmul":
+        cause = (
+            "the left operand's last length must equal the right one's number of rows, and any "
+            "stack axes must broadcast. Transpose or reshape one; use * for a single number"
+        )
+    elif primitive.family is Family.ELEMENTWISE and "broadcast" in str(error):
+        cause = (
+            "compared from the right, lengths must be equal or 1 to broadcast. Reshape one, or "
+            "add an axis with [:, None]"
+        )
+    else:
+        cause = str(error).rstrip(". ")
+    return ValueError(f"{primitive.name} of shape{'s' * (len(inputs) > 1)} {shapes}: {cause}.")
 
 
 def _leader(caller: Any, args: Any) -> Any:

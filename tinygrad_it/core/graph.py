@@ -6,7 +6,8 @@ the time we reach it, and the chain rule hands a share of it to each parent.
 """
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from heapq import heappop, heappush
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -14,27 +15,37 @@ import numpy as np
 
 from .indexing import Piece, assemble
 from .primitives import astype, reduce_sum
-from .table import Primitive, Value
+from .table import NO_SETTINGS, Primitive, Settings, Value, Values
 
 clock = itertools.count(1)
+
+
+def nobody() -> None:
+    """What a weak reference returns once its object is gone."""
 
 
 class Node:
     """One value in the graph. It points only to its parents, so graphs have no cycles."""
 
-    order = 0  # when it was made
-    requires_grad = False
+    __slots__ = (
+        "__dict__", "__weakref__", "inputs", "last_pass", "order", "owner", "parents", "primitive",
+        "requires_grad", "settings", "value",
+    )  # fmt: skip
 
-    # How a recorded result was made. A leaf has none of these.
-    primitive: Primitive | None = None
-    value: Value = None
-    inputs: Sequence[Value] = ()  # as they were then; nothing ever writes to these arrays
-    parents: Sequence["Node"] = ()  # where each input came from
-    settings: dict[str, Any] = {}  # noqa: RUF012 (never written)
-    released = False  # its inputs and parents were dropped to save memory
+    order: int  # when it was made
+    requires_grad: bool
+    owner: Callable[[], Any]  # a weak reference to the Tensor whose `.grad` this node fills
 
-    # A weak reference to the Tensor whose `.grad` this node's gradient goes to.
-    owner: Callable[[], Any] = staticmethod(lambda: None)
+    primitive: Primitive | None  # None for a leaf, which was created rather than computed
+    settings: Settings
+    # A node that needs no gradient keeps nothing in these three.
+    value: Value
+    inputs: Values  # as they were then; nothing ever writes to these arrays
+    parents: tuple["Node", ...]  # where each input came from
+
+    # See release.py.
+    released = False
+    last_pass: Any  # of a leaf
 
     # Notes for pictures and explanations.
     name: str | None = None
@@ -43,69 +54,90 @@ class Node:
     line: str | None = None
 
 
-CONSTANT = Node()  # the parent of every plain number or array
+def leaf(requires_grad: bool) -> Node:
+    """The node of a value that was given, not computed."""
+    node = Node()
+    node.order, node.requires_grad, node.owner = next(clock), requires_grad, nobody
+    node.primitive = node.value = node.last_pass = None
+    node.inputs = node.parents = ()
+    node.settings = NO_SETTINGS
+    return node
+
+
+CONSTANT = leaf(requires_grad=False)  # the parent of every plain number or array
 
 # Takes the place of `shares_of` in a walk, to change or to watch what flows back.
-Pull: TypeAlias = Callable[[Node, Value, Container[Node]], Sequence[Value]]
-
-
-def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
-    """`roots` and every node after `since` that their gradients can reach, newest first."""
-    found = list(dict.fromkeys(roots))
-    seen = set(found)
-    for node in found:  # the list grows as we go, so no recursion limits the depth
-        for parent in node.parents:
-            if parent.requires_grad and parent not in seen and parent.order > since:
-                seen.add(parent)
-                found.append(parent)
-    found.sort(key=attrgetter("order"), reverse=True)
-    return found
+Pull: TypeAlias = Callable[[Node, Value, Container[Node] | None], Sequence[Value]]
+_SCALAR = np.float64
 
 
 def walk(
-    nodes: Sequence[Node], seeds: dict[Node, Value], pull: Pull | None = None
-) -> Iterator[tuple[Node, Value]]:
-    """Backpropagate `seeds` through `nodes`, newest first, and yield each node's gradient."""
-    gradients: dict[Node, Value] = dict.fromkeys(nodes) | seeds
-    pieces: dict[Node, tuple[Value, list[Piece]]] = {}
-    for node in nodes:
-        g = gradients.pop(node)
-        if pieces and node in pieces:
-            x, parts = pieces.pop(node)
-            whole = assemble(parts, x.shape)
-            g = whole if g is None else g + whole
-        if g is None:
-            continue
-        yield node, g
+    seeds: dict[Node, Value], within: Container[Node] | None = None, pull: Pull | None = None
+) -> tuple[dict[Node, Value], list[Node]]:
+    """Backpropagate `seeds` to every node that needs a gradient, or only to those `within`.
 
-        primitive = node.primitive
-        if primitive is None:
-            continue
-        if node.released:
-            raise RuntimeError(RELEASED)
+    Returns the gradients of the leaves and of the results that someone still holds, and the
+    selecting operations that it passed (see selection.py).
+    """
+    gradients = seeds.copy()
+    pieces: dict[Node, list[Piece]] = {}
+    selections = []
+    waiting: list[tuple[int, Node]] = []
+    for node in seeds:
+        if node.primitive:
+            heappush(waiting, (-node.order, node))
+    while waiting:
+        node = heappop(waiting)[1]  # the newest, so everything made from it has been visited
+        if pieces and node in pieces:
+            gradients[node] = assemble(pieces.pop(node), gradients[node])
+        g = gradients.pop(node) if node.owner() is None else gradients[node]
+        primitive: Any = node.primitive
         inputs = node.inputs
-        shares = (pull or shares_of)(node, g, gradients) if pull or primitive.joint_rule else None
-        for i, parent in enumerate(node.parents):
-            if parent not in gradients:
+        if not inputs:
+            raise RuntimeError(RELEASED)
+        if primitive.selects:
+            selections.append(node)
+
+        shares = (pull or shares_of)(node, g, within) if pull or primitive.joint_rule else None
+        arguments = (g, node.value) + inputs  # noqa: RUF005 (faster than unpacking)
+        i = -1
+        for parent in node.parents:
+            i += 1
+            if not parent.requires_grad or (within is not None and parent not in within):
                 continue
-            if shares is None:  # `shares_of`, without the cost of a call
-                share = primitive.rules[i](g, node.value, *inputs, **node.settings)
-            else:
+            # The chain rule. The last two branches are `shares_of` without the cost of a call.
+            if shares:
                 share = shares[i]
+            elif node.settings:
+                share = primitive.rules[i](*arguments, **node.settings)
+            else:
+                share = primitive.rules[i](*arguments)
+
             x = inputs[i]
-            if type(share) is not np.float64 or type(x) is not np.float64:
+            if share.__class__ is _SCALAR is x.__class__:
+                pass  # nothing to check, and scalar programs have no time to spare
+            elif share.shape != x.shape or share.dtype is not x.dtype:
                 if type(share) is Piece:
-                    pieces.setdefault(parent, (x, []))[1].append(share)
-                    continue
-                if share.shape != x.shape or share.dtype != x.dtype:
+                    pieces.setdefault(parent, []).append(share)
+                    share = None
+                else:
                     share = unbroadcast(share, x)
-            # A value that was used several times gets the sum of its shares.
-            total = gradients[parent]
-            gradients[parent] = share if total is None else total + share
+
+            if parent not in gradients:
+                gradients[parent] = share
+                if parent.primitive:
+                    heappush(waiting, (-parent.order, parent))
+            elif share is not None:  # a value used several times gets the sum of its shares
+                total = gradients[parent]
+                gradients[parent] = share if total is None else total + share
+
+    for node in pieces:
+        gradients[node] = assemble(pieces[node], gradients[node])
+    return gradients, selections
 
 
 def shares_of(
-    node: Node, g: Value, wanted: Container[Node], values: Sequence[Value] = ()
+    node: Node, g: Value, within: Container[Node] | None, values: Sequence[Value] = ()
 ) -> Sequence[Value]:
     """Apply a node's rules to `g`. `values` can replace its result and inputs, in that order."""
     assert node.primitive is not None
@@ -113,7 +145,9 @@ def shares_of(
     if node.primitive.joint_rule:
         return list(node.primitive.joint_rule(g, *values, **node.settings))
     return [
-        node.primitive.rules[i](g, *values, **node.settings) if parent in wanted else None
+        node.primitive.rules[i](g, *values, **node.settings)
+        if parent.requires_grad and (within is None or parent in within)
+        else None
         for i, parent in enumerate(node.parents)
     ]
 
@@ -127,6 +161,19 @@ def unbroadcast(share: Value, x: Value) -> Value:
         stretched = tuple([i for i, n in enumerate(x.shape) if n != share.shape[i]])
         share = reduce_sum(share, axis=stretched, keepdims=True)
     return share if share.dtype == x.dtype else astype(share, dtype=x.dtype)
+
+
+def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
+    """`roots` and every node after `since` that their gradients can reach, newest first."""
+    seen = set(roots)
+    found = list(seen)
+    for node in found:  # the list grows as we go, so no recursion limits the depth
+        for parent in node.parents:
+            if parent.requires_grad and parent not in seen and parent.order > since:
+                seen.add(parent)
+                found.append(parent)
+    found.sort(key=attrgetter("order"), reverse=True)
+    return found
 
 
 RELEASED = (

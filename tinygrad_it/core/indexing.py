@@ -7,12 +7,12 @@ An index is split in two. Its arrays are passed as inputs, like any other data. 
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .primitives import keep
-from .table import StandIn, Value, row
+from .table import StandIn, Value, Values, row
 
 Index = tuple[Any, ...]
 ARRAY = "array"
@@ -57,33 +57,38 @@ def _may_repeat(arrays: Sequence[Value]) -> bool:
     return any(array.dtype.kind != "b" and array.size > 1 for array in arrays)
 
 
-class Piece(NamedTuple):
-    """A gradient that is zero outside one part of its array.
+class Piece:
+    """A gradient that is zero outside one part of the array `whole`.
 
     The walk collects these and fills the array once, so reading `x[i]` n times costs O(n).
     """
 
-    gradient: Value
-    at: Index
-    arrays: Sequence[Value]
+    shape = None  # not yet that of any array
+
+    def __init__(self, gradient: Value, index: Index, arrays: Values, whole: Value) -> None:
+        self.operands, self.index, self.whole = (gradient, *arrays), index, whole
 
 
-def assemble(pieces: Sequence[Piece], shape: tuple[int, ...]) -> Value:
-    """Add up pieces into one array."""
-    operands = [operand for piece in pieces for operand in (piece.gradient, *piece.arrays)]
-    return scatter(*operands, indices=tuple([piece.at for piece in pieces]), shape=shape)
+def assemble(pieces: Sequence[Piece], rest: Value = None) -> Value:
+    """Add up the pieces of a gradient, and the `rest` of it if there is any."""
+    operands = [operand for piece in pieces for operand in piece.operands]
+    indices = tuple([piece.index for piece in pieces])
+    total = scatter(*operands, indices=indices, shape=pieces[0].whole.shape)
+    return total if rest is None else total + rest
 
 
-def as_pieces(operands: Iterable[Value], indices: Sequence[Index]) -> Iterator[Piece]:
-    """The pieces that `scatter` was given."""
-    remaining = iter(operands)
+def scattered(operands: Values, indices: Sequence[Index]) -> Iterator[tuple[Value, Index, Values]]:
+    """What `scatter` was given, as a gradient, its index and that index's arrays for each piece."""
+    start = 0
     for index in indices:
-        yield Piece(next(remaining), index, [next(remaining) for part in index if part is ARRAY])
+        stop = start + 1 + index.count(ARRAY)
+        yield operands[start], index, operands[start + 1 : stop]
+        start = stop
 
 
 def _scatter(*operands: Value, indices: Sequence[Index], shape: tuple[int, ...]) -> Value:
     total = np.zeros(shape, operands[0].dtype)
-    for gradient, index, arrays in as_pieces(operands, indices):
+    for gradient, index, arrays in scattered(operands, indices):
         if not arrays:
             total[index] += gradient
         elif _may_repeat(arrays):
@@ -95,7 +100,7 @@ def _scatter(*operands: Value, indices: Sequence[Index], shape: tuple[int, ...])
 
 def _gather(g: Value, out: Value, *operands: Value, indices: Any, shape: Any) -> list[Value]:
     shares = []
-    for _, index, arrays in as_pieces(operands, indices):
+    for _, index, arrays in scattered(operands, indices):
         shares += [getitem(g, *arrays, index=index), *[None] * len(arrays)]
     return shares
 
@@ -119,8 +124,8 @@ def _setitem_new(g: Value, out: Value, x: Value, new: Value, *arrays: Value, ind
 getitem = row(
     "getitem",
     lambda x, *arrays, index: x[join_index(index, arrays) if arrays else index],
-    lambda g, out, x, *arrays, index: Piece(g, index, arrays),
-    routes=True,
+    lambda g, out, x, *arrays, index: Piece(g, index, arrays, x),
+    selects=True,
 )
 scatter = row("scatter", _scatter, joint_rule=_gather, routes=True)
 setitem = row(
@@ -128,5 +133,5 @@ setitem = row(
     _setitem,
     lambda g, out, x, new, *arrays, index: setitem(g, 0, *arrays, index=index),
     _setitem_new,
-    routes=True,
+    selects=True,
 )

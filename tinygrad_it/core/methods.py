@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from . import primitives as p
 from .operand import Operand, numpy
+from .table import NO_SETTINGS
 
 Axis = int | tuple[int, ...] | None
 
@@ -14,34 +15,34 @@ class Methods(Operand):
     """Spelled out one by one, so that editors and type checkers can see them."""
 
     def tanh(self) -> Self:
-        return self._apply(p.tanh, self)
+        return self._apply(p.tanh, (self,), NO_SETTINGS)
 
     def exp(self) -> Self:
-        return self._apply(p.exp, self)
+        return self._apply(p.exp, (self,), NO_SETTINGS)
 
     def log(self) -> Self:
-        return self._apply(p.log, self)
+        return self._apply(p.log, (self,), NO_SETTINGS)
 
     def sqrt(self) -> Self:
-        return self._apply(p.sqrt, self)
+        return self._apply(p.sqrt, (self,), NO_SETTINGS)
 
     def sin(self) -> Self:
-        return self._apply(p.sin, self)
+        return self._apply(p.sin, (self,), NO_SETTINGS)
 
     def cos(self) -> Self:
-        return self._apply(p.cos, self)
+        return self._apply(p.cos, (self,), NO_SETTINGS)
 
     def relu(self) -> Self:
-        return self._apply(p.relu, self)
+        return self._apply(p.relu, (self,), NO_SETTINGS)
 
     def sigmoid(self) -> Self:
-        return self._apply(p.sigmoid, self)
+        return self._apply(p.sigmoid, (self,), NO_SETTINGS)
 
     def abs(self) -> Self:
-        return self._apply(p.absolute, self)
+        return self._apply(p.absolute, (self,), NO_SETTINGS)
 
     def copy(self, order: str = "C") -> Self:
-        return self._apply(p.identity, self)
+        return self._apply(p.identity, (self,), NO_SETTINGS)
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
         return numpy.astype(self, dtype)

@@ -14,9 +14,9 @@ T = TypeVar("T")
 class Observer:
     """Sees every operation on Tensors. Tracing and the recording of source lines build on it."""
 
-    def stand_in(self, tensor: T) -> T:
-        """The tensor to read and write in place of `tensor`."""
-        return tensor
+    def stand_in(self, state: T) -> T:
+        """What to read and write in place of a Tensor or of `Variables`."""
+        return state
 
     def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
         return primitive.forward(*inputs, **settings)
@@ -27,6 +27,17 @@ class Observer:
 
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 observing: ContextVar[Observer | None] = ContextVar("observing", default=None)
+
+
+class Variables(dict[Any, Any]):
+    """Arrays and floats that last from call to call, such as an optimizer's, for `jit` to follow.
+
+    Read and write them through `local()`, and replace an array instead of writing into it.
+    """
+
+    def local(self) -> "Variables":
+        observer = observing.get()
+        return observer.stand_in(self) if observer else self
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import numpy as np
 from . import dispatch
 from . import primitives as p
 from .indexing import ARRAY, Index, getitem, split_index
-from .table import StandIn, Value
+from .table import NO_SETTINGS, StandIn, Value
 
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
 
@@ -63,7 +63,7 @@ class Operand(StandIn):
 
     def __getitem__(self, key: Any) -> Self:
         index, arrays = ((key,), []) if type(key) is int else split_index(key)
-        return self._lend(self._apply(getitem, self, *arrays, index=index), index)
+        return self._lend(self._apply(getitem, (self, *arrays), {"index": index}), index)
 
     def _lend(self, part: Any, index: Index | None = None) -> Any:
         """Mark `part` as taken from this tensor, so that a write to it cannot get lost."""
@@ -92,40 +92,40 @@ class Operand(StandIn):
         raise NotImplementedError
 
     def __add__(self, other: Any) -> Self:
-        return self._apply(p.add, self, other)
+        return self._apply(p.add, (self, other), NO_SETTINGS)
 
     def __radd__(self, other: Any) -> Self:
-        return self._apply(p.add, other, self)
+        return self._apply(p.add, (other, self), NO_SETTINGS)
 
     def __sub__(self, other: Any) -> Self:
-        return self._apply(p.subtract, self, other)
+        return self._apply(p.subtract, (self, other), NO_SETTINGS)
 
     def __rsub__(self, other: Any) -> Self:
-        return self._apply(p.subtract, other, self)
+        return self._apply(p.subtract, (other, self), NO_SETTINGS)
 
     def __mul__(self, other: Any) -> Self:
-        return self._apply(p.multiply, self, other)
+        return self._apply(p.multiply, (self, other), NO_SETTINGS)
 
     def __rmul__(self, other: Any) -> Self:
-        return self._apply(p.multiply, other, self)
+        return self._apply(p.multiply, (other, self), NO_SETTINGS)
 
     def __truediv__(self, other: Any) -> Self:
-        return self._apply(p.divide, self, other)
+        return self._apply(p.divide, (self, other), NO_SETTINGS)
 
     def __rtruediv__(self, other: Any) -> Self:
-        return self._apply(p.divide, other, self)
+        return self._apply(p.divide, (other, self), NO_SETTINGS)
 
     def __pow__(self, other: Any) -> Self:
-        return self._apply(p.power, self, other)
+        return self._apply(p.power, (self, other), NO_SETTINGS)
 
     def __rpow__(self, other: Any) -> Self:
-        return self._apply(p.power, other, self)
+        return self._apply(p.power, (other, self), NO_SETTINGS)
 
     def __matmul__(self, other: Any) -> Self:
-        return self._apply(p.matmul, self, other)
+        return self._apply(p.matmul, (self, other), NO_SETTINGS)
 
     def __rmatmul__(self, other: Any) -> Self:
-        return self._apply(p.matmul, other, self)
+        return self._apply(p.matmul, (other, self), NO_SETTINGS)
 
     def __mod__(self, other: Any) -> Self:
         return numpy.remainder(self, other)
@@ -140,16 +140,16 @@ class Operand(StandIn):
         return numpy.floor_divide(other, self)
 
     def __lt__(self, other: Any) -> Any:
-        return self._apply(p.less, self, other)
+        return self._apply(p.less, (self, other), NO_SETTINGS)
 
     def __le__(self, other: Any) -> Any:
-        return self._apply(p.less_equal, self, other)
+        return self._apply(p.less_equal, (self, other), NO_SETTINGS)
 
     def __gt__(self, other: Any) -> Any:
-        return self._apply(p.greater, self, other)
+        return self._apply(p.greater, (self, other), NO_SETTINGS)
 
     def __ge__(self, other: Any) -> Any:
-        return self._apply(p.greater_equal, self, other)
+        return self._apply(p.greater_equal, (self, other), NO_SETTINGS)
 
     def __and__(self, other: Any) -> Any:
         return numpy.bitwise_and(self, other)
@@ -163,13 +163,13 @@ class Operand(StandIn):
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __pos__(self) -> Self:
-        return self._apply(p.identity, self)
+        return self._apply(p.identity, (self,), NO_SETTINGS)
 
     def __neg__(self) -> Self:
-        return self._apply(p.negative, self)
+        return self._apply(p.negative, (self,), NO_SETTINGS)
 
     def __abs__(self) -> Self:
-        return self._apply(p.absolute, self)
+        return self._apply(p.absolute, (self,), NO_SETTINGS)
 
     def __invert__(self) -> Any:
         return numpy.invert(self)
@@ -177,12 +177,12 @@ class Operand(StandIn):
     def __eq__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return self._apply(p.equal, self, other)
+        return self._apply(p.equal, (self, other), NO_SETTINGS)
 
     def __ne__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return self._apply(p.not_equal, self, other)
+        return self._apply(p.not_equal, (self, other), NO_SETTINGS)
 
     __hash__ = object.__hash__
 

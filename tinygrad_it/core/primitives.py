@@ -59,7 +59,7 @@ sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out**2))
-sign = ufunc(np.sign, no_gradient, routes=True)
+sign = ufunc(np.sign, no_gradient, selects=True)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
 
 
@@ -91,14 +91,14 @@ def _keep(x: Value, mask: Value) -> Value:
     return np.where(mask, x, False)
 
 
-keep = elementwise("keep", _keep, lambda g, out, x, mask: keep(g, mask), routes=True)
+keep = elementwise("keep", _keep, lambda g, out, x, mask: keep(g, mask), selects=True)
 where = elementwise(
     "where",
     np.where,
     no_gradient,
     lambda g, out, mask, x, y: keep(g, mask),
     lambda g, out, mask, x, y: where(mask, 0, g),
-    routes=True,
+    selects=True,
 )
 
 
@@ -109,13 +109,13 @@ def winner_share(g: Value, out: Value, x: Value, other: Value) -> Value:
 
 
 _WINNER_RULES = (winner_share, lambda g, out, x, y: winner_share(g, out, y, x))
-maximum = ufunc(np.maximum, *_WINNER_RULES, routes=True)
-minimum = ufunc(np.minimum, *_WINNER_RULES, routes=True)
+maximum = ufunc(np.maximum, *_WINNER_RULES, selects=True)
+minimum = ufunc(np.minimum, *_WINNER_RULES, selects=True)
 relu = elementwise(
     "relu",
     lambda x: np.maximum(x, 0),
     lambda g, out, x: keep(g, out != 0),
-    routes=True,
+    selects=True,
     traceable=True,
 )
 
@@ -199,8 +199,8 @@ def reducer(function: np.ufunc) -> Any:
 
 _REDUCTION = {"family": Family.REDUCTION, "routes": True}
 reduce_sum = row("sum", reducer(np.add), spread, **_REDUCTION)
-reduce_max = row("max", reducer(np.maximum), _share_among_winners, **_REDUCTION)
-reduce_min = row("min", reducer(np.minimum), _share_among_winners, **_REDUCTION)
+reduce_max = row("max", reducer(np.maximum), _share_among_winners, selects=True, **_REDUCTION)
+reduce_min = row("min", reducer(np.minimum), _share_among_winners, selects=True, **_REDUCTION)
 reduce_mean = row(
     "mean",
     _mean,

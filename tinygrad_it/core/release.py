@@ -1,55 +1,75 @@
 """Letting go of old graphs, so that `history.append(loss)` does not keep every step's arrays.
 
-Each leaf remembers, weakly, the graphs that were differentiated through it. Once the leaf has
-changed and a graph made after the change is differentiated, the old ones are released. The last
-graph therefore survives its `optimizer.step()`, and can still be drawn.
+A differentiated graph is released once a leaf of it has changed and a newer graph, which shares a
+leaf with it, is differentiated. So the last graph survives its `optimizer.step()`, and can be drawn.
 """
 
-import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable
+from weakref import ref
 
 from .graph import Node, ancestors, clock
 
 
-class Leaf(Node):
-    """The node of a tensor that was created, not computed."""
+class Pass:
+    """One backward pass, as its leaves remember it."""
 
-    changed_at = 0  # when its value first changed since the graphs in `users` were differentiated
+    __slots__ = ("older", "results", "when")
 
-    def __init__(self, requires_grad: bool) -> None:
-        self.order = next(clock)
-        self.requires_grad = requires_grad
-        self.users: list[weakref.ref[Node]] = []
-
-    def mark_changed(self) -> None:
-        if self.users and not self.changed_at:
-            self.changed_at = next(clock)
+    def __init__(self) -> None:
+        self.when = next(clock)
+        self.results: list[ref[Node]] = []  # the nodes that the user had Tensors for
+        self.older: deque[Pass] | None = None  # earlier passes that could not be released yet
 
 
-def release_older(root: Node, held: Sequence[Node], retain_graph: bool) -> None:
-    """Run after `root` was differentiated. `held` are the nodes that the user has Tensors for."""
-    results = [weakref.ref(node) for node in held if node.primitive and not retain_graph]
-    changed: set[Node] = set()
-    old: list[weakref.ref[Node]] = []
-    for leaf in held:
-        if type(leaf) is Leaf:
-            users = leaf.users
-            while users and users[-1]() is None:
-                users.pop()
-            if 0 < leaf.changed_at < root.order:
-                changed.add(leaf)
-                old += users
-                users.clear()
-                leaf.changed_at = 0
-            users += results
-    if old:
-        _release([node for user in set(old) if (node := user())], changed)
+def release_older(root: Node, reached: Iterable[Node], retain_graph: bool) -> None:
+    """Run once `root` is differentiated, with the nodes that got a gradient."""
+    this = Pass()
+    previous = set()
+    for node in reached:
+        if node.primitive is None:
+            previous.add(node.last_pass)
+            node.last_pass = this
+        elif not retain_graph:
+            this.results.append(ref(node))
+    for old in previous:
+        if old is None:
+            continue
+        waiting, old.older = old.older, None
+        while waiting and _release(waiting[0], root):
+            waiting.popleft()
+        if not _release(old, root):
+            waiting = waiting or deque()
+            waiting.append(old)
+        if waiting and this.older:
+            this.older += waiting
+        elif waiting:
+            this.older = waiting
 
 
-def _release(roots: list[Node], outdated: set[Node]) -> None:
-    # A part that depends on no changed leaf may still be shared with a graph in use.
-    for node in reversed(ancestors(roots)):
-        if node.released or not outdated.isdisjoint(node.parents):
-            outdated.add(node)
-            node.inputs = node.parents = ()
-            node.released = True
+def _release(old: Pass, newest: Node) -> bool:
+    """Release what is outdated in an old pass's graph. False if it has to wait."""
+    held = []
+    for result in old.results:
+        if node := result():
+            held.append(node)
+    if not held:  # usually it has gone by itself
+        return True
+    if newest.order < old.when:
+        return False
+    # A part that depends on no changed leaf stays: a graph in use may share it.
+    outdated = False
+    for node in reversed(ancestors(held)):
+        for parent, seen in zip(node.parents, node.inputs, strict=True):
+            if parent.released or (parent.primitive is None and _has_changed(parent, seen)):
+                node.inputs = node.parents = ()
+                node.released = outdated = True
+                break
+    if outdated:
+        old.results = []
+    return outdated or held[0].released
+
+
+def _has_changed(leaf: Node, seen: object) -> bool:
+    tensor = leaf.owner()
+    return leaf.requires_grad and tensor is not None and tensor._value is not seen

@@ -5,35 +5,70 @@ by its NaN derivative, and spoils the result. Treating every 0 * NaN as 0 would 
 So we work out which elements the result actually reads, and drop only the others.
 """
 
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Container, Sequence
 
 import numpy as np
 
-from .graph import Node, Pull, shares_of, walk
-from .indexing import getitem, setitem
-from .primitives import keep, reduce_max, reduce_min, reduce_sum, spread
-from .table import Family, Primitive, StandIn, Value
+from .graph import Node, Pull, ancestors, shares_of, walk
+from .primitives import broadcast_to, keep, reduce_sum, spread
+from .table import Family, StandIn, Value
 
 _LOCAL_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS)
+Within = Container[Node] | None
 
 
+@np.errstate(all="ignore")  # a NaN that is about to be dropped is no cause for a warning
 def gradients(
-    nodes: Sequence[Node],
     seeds: dict[Node, Value],
-    wanted: Callable[[Node], Any],
+    within: Within = None,
+    pull: Pull | None = None,
     seeds_select: bool = False,
-) -> list[tuple[Node, Value]]:
-    """The gradients of the `wanted` nodes. `seeds_select` says a zero seed means "not selected"."""
-    with np.errstate(all="ignore"):
-        # Masks can only turn a NaN into a number, so try without them first.
-        found = [pair for pair in walk(nodes, seeds) if wanted(pair[0])]
-        for _, g in found:
-            if _may_hold_nan(g):
-                if pull := masking(nodes, seeds, seeds_select=seeds_select):
-                    return [pair for pair in walk(nodes, seeds, pull) if wanted(pair[0])]
-                break
-        return found
+) -> dict[Node, Value]:
+    """`walk`, with unselected elements dropped. `seeds_select`: a zero seed is unselected too."""
+    if pull is None:  # masks can only turn a NaN into a number, so try without them first
+        found, selections = walk(seeds, within)
+        suspect = seeds_select or (selections and _follow_arithmetic(selections))
+        if not suspect or not any(map(_may_hold_nan, found.values())):
+            return found
+    return walk(seeds, within, _masked(seeds, within, pull or shares_of, seeds_select))[0]
+
+
+def _masked(seeds: dict[Node, Value], within: Within, pull: Pull, seeds_select: bool) -> Pull:
+    at_risk = _behind_a_selection(ancestors(seeds), set(seeds) if seeds_select else set())
+    if not at_risk:
+        return pull
+    masks = {}
+
+    def pull_reach(node: Node, reach: Value, within: Within) -> Sequence[Value]:
+        assert node.primitive is not None
+        if node.primitive.routes:
+            return shares_of(node, (reach != 0).astype(reach.dtype), within)
+        read = np.True_
+        if node in at_risk:
+            read = masks[node] = _inputs_read(node, reach != 0)
+        read = read.astype(reach.dtype)
+        return [read if read.shape else broadcast_to(read, shape=np.shape(x)) for x in node.inputs]
+
+    # Walk the graph once with ones for gradients. What stays zero was never read.
+    ones = {node: np.ones(g.shape, g.dtype) for node, g in seeds.items()}
+    walk(seeds if seeds_select else ones, within, pull_reach)
+
+    def pull_masked(node: Node, g: Value, within: Within) -> Sequence[Value]:
+        shares, read = pull(node, g, within), masks.get(node)
+        if read is None or (not isinstance(read, StandIn) and read.all()):
+            return shares
+        return [None if share is None else keep(share, read) for share in shares]
+
+    return pull_masked
+
+
+def _follow_arithmetic(selections: list[Node]) -> bool:
+    """A quick test that clears most graphs, such as a ReLU of a matrix product."""
+    for node in selections:
+        for parent in node.parents:
+            if parent.parents and (parent.primitive.routes or _is_local(parent)):  # type: ignore[union-attr]
+                return True
+    return False
 
 
 def _may_hold_nan(g: Value) -> bool:
@@ -43,63 +78,24 @@ def _may_hold_nan(g: Value) -> bool:
     return isinstance(g, StandIn) or bool(g != g)
 
 
-def masking(
-    nodes: Sequence[Node],
-    seeds: dict[Node, Value],
-    pull: Pull = shares_of,
-    seeds_select: bool = False,
-) -> Pull | None:
-    """`pull`, with unselected elements dropped; or None if this graph has none to drop."""
-    at_risk = _behind_a_selection(nodes, set(seeds) if seeds_select else set())
-    if not at_risk:
-        return None
-    # Walk the graph once with ones for gradients. What stays zero was never read.
-    ones = {node: _ones(g) for node, g in seeds.items()}
-    reach = walk(nodes, seeds if seeds_select else ones, _pull_reach)
-    masks = {node: _inputs_read(node, r != 0) for node, r in reach if node in at_risk}
-
-    def masked(node: Node, g: Value, wanted: Container[Node]) -> Sequence[Value]:
-        shares = pull(node, g, wanted)
-        mask = masks.get(node)
-        if mask is None or (not isinstance(mask, StandIn) and mask.all()):
-            return shares
-        return [None if share is None else keep(share, mask) for share in shares]
-
-    return masked
-
-
 def _behind_a_selection(nodes: Sequence[Node], behind: set[Node]) -> set[Node]:
     """The nodes that do arithmetic on elements which may go unread."""
     at_risk = set()
     for node in nodes:
         primitive = node.primitive
-        if primitive is None:
-            continue
-        if primitive.routes:
-            if node in behind or _selects(primitive):
+        if primitive is not None and (primitive.selects or node in behind):
+            if primitive.routes:
                 behind.update(node.parents)
-        elif node in behind and primitive.family in _LOCAL_FAMILIES:
-            behind.update(node.parents)
-            at_risk.add(node)
+            elif _is_local(node):
+                behind.update(node.parents)
+                at_risk.add(node)
     return at_risk
 
 
-def _selects(router: Primitive) -> bool:
-    picks = router in (getitem, setitem, reduce_max, reduce_min)
-    return picks or router.family is Family.ELEMENTWISE
-
-
-def _pull_reach(node: Node, reach: Value, wanted: Container[Node]) -> Sequence[Value]:
+def _is_local(node: Node) -> bool:
+    """Whether we can tell which inputs an unread result leaves unread. A matrix product mixes."""
     assert node.primitive is not None
-    if node.primitive.routes:
-        return shares_of(node, (reach != 0).astype(reach.dtype), wanted)
-    if node.primitive.family in _LOCAL_FAMILIES:
-        return [_inputs_read(node, reach != 0).astype(reach.dtype)] * len(node.parents)
-    # A matrix product, say, mixes all its elements.
-    return [
-        _ones(x) if parent in wanted else None
-        for parent, x in zip(node.parents, node.inputs, strict=True)
-    ]
+    return node.primitive.family in _LOCAL_FAMILIES or not node.value.shape
 
 
 def _inputs_read(node: Node, read: Value) -> Value:
@@ -112,7 +108,3 @@ def _inputs_read(node: Node, read: Value) -> Value:
         axis = (node.settings["axis"],)
         return spread(reduce_sum(read, axis=axis, keepdims=True) != 0, None, x, axis, True)
     return read
-
-
-def _ones(like: Value) -> Value:
-    return np.ones(like.shape, like.dtype)

@@ -12,9 +12,12 @@ from typing import Any, TypeAlias, TypeVar
 
 # An array, a number, or anything that stands in for one.
 Value: TypeAlias = Any
+Values: TypeAlias = tuple[Value, ...]
+Settings: TypeAlias = dict[str, Any]
 Rule: TypeAlias = Callable[..., Value]
 F = TypeVar("F", bound=Callable[..., Any])
 
+NO_SETTINGS: Settings = {}
 TABLE: dict[str, "Primitive"] = {}
 # What to run when a NumPy function or ufunc meets a Tensor.
 OVERLOADS: dict[Callable[..., Any], Callable[..., Value]] = {}
@@ -33,18 +36,14 @@ class Family(Enum):
 class StandIn:
     """Something that takes an array's place and decides what a primitive does with it."""
 
+    __slots__ = ()
     _rank = 0  # among several stand-ins, the highest decides
 
-    @staticmethod
-    def _apply(primitive: "Primitive", /, *operands: Value, **settings: Any) -> Value:
+    def _apply(self, primitive: "Primitive", operands: Values, settings: Settings) -> Value:
         raise NotImplementedError
 
     def _own_copy(self, dtype: Any = None) -> Value:
         """The stand-in for `np.array(self, dtype)`."""
-        raise NotImplementedError
-
-    def _as_number(self) -> Value:
-        """The stand-in for `self.item()`."""
         raise NotImplementedError
 
 
@@ -59,6 +58,7 @@ class Primitive:
         joint_rule: Rule | None = None,
         family: Family = Family.OTHER,
         routes: bool = False,
+        selects: bool = False,
         traceable: bool = False,
     ) -> None:
         self.name = name
@@ -68,7 +68,9 @@ class Primitive:
         self.joint_rule = joint_rule
         self.family = family
         # It only moves, picks or adds elements, so a zero in its rule means "not selected".
-        self.routes = routes
+        self.routes = routes or selects
+        # It routes, and may leave some elements out.
+        self.selects = selects
         # `forward` is itself written with primitives, so it also runs on stand-ins.
         self.traceable = traceable
         # Without rules, the result is a plain array: a comparison, say.
@@ -81,7 +83,7 @@ class Primitive:
                 leader = operand
         if leader is None:
             return self.forward(*operands, **settings)
-        return leader._apply(self, *operands, **settings)
+        return leader._apply(self, operands, settings)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"

@@ -5,95 +5,23 @@ where its value came from. Nodes and the arrays in them never change.
 """
 
 import sys
-import weakref
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import selection
-from .arrays import as_array, frozen, own_copy, same_contents, snapshot
+from .arrays import as_array, constant, frozen, own_copy, same_contents
 from .conversion import Convertible
-from .graph import CONSTANT, Node, ancestors, clock
+from .dispatch import shape_error
+from .graph import CONSTANT, Node, clock, leaf, nobody
 from .modes import observing, recording
-from .release import Leaf, release_older
-from .table import Family, Primitive, Value
+from .release import release_older
+from .table import Primitive, Settings, Value, Values
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 _new = object.__new__  # skips `__init__`, whose checks are for the user's data
-
-
-def record(primitive: Primitive, /, *operands: Any, **settings: Any) -> Any:
-    """Run a primitive, and add its result to the graph. Every operation on Tensors comes here."""
-    observer, records = observing.get(), recording.get()
-    inputs, parents = [], []
-    requires_grad = False
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            if observer or operand._live is not None:
-                operand = operand._current()
-            inputs.append(operand._value)
-            parents.append(operand._node)
-            if operand._node.requires_grad:
-                requires_grad = True
-        else:
-            if type(operand) not in _NUMBERS:
-                operand = as_array(operand)
-                if records and primitive.differentiable:
-                    operand = snapshot(operand)  # the caller may change the array later
-            inputs.append(operand)
-            parents.append(CONSTANT)
-
-    try:
-        if observer:
-            value = observer.compute(primitive, inputs, settings)
-        else:
-            value = primitive.forward(*inputs, **settings)
-    except ValueError as error:
-        raise _shape_error(primitive, inputs, error) from None
-    if not primitive.differentiable:
-        return value
-
-    result = _new(Tensor)
-    result._value = value
-    result._live = None
-    result._node = node = Node()
-    node.order = next(clock)
-    node.primitive = primitive
-    if requires_grad and records:
-        node.requires_grad = True
-        node.value = value
-        node.inputs = inputs
-        node.parents = parents
-        if settings:
-            node.settings = settings
-        node.owner = weakref.ref(result)
-        if observer:
-            observer.recorded(node)
-    else:
-        for parent in parents:
-            if parent.requires_grad or parent.cut:
-                node.cut = parent.cut or ("no_grad", weakref.ref(parent))
-    return result
-
-
-def _shape_error(primitive: Primitive, inputs: list[Value], error: ValueError) -> ValueError:
-    if type(error) is not ValueError:
-        return error
-    shapes = " and ".join(str(np.shape(x)) for x in inputs[:8])
-    if primitive.name == "matmul":
-        cause = (
-            "the left operand's last length must equal the right one's number of rows, and any "
-            "stack axes must broadcast. Transpose or reshape one; use * for a single number"
-        )
-    elif primitive.family is Family.ELEMENTWISE and "broadcast" in str(error):
-        cause = (
-            "compared from the right, lengths must be equal or 1 to broadcast. Reshape one, or "
-            "add an axis with [:, None]"
-        )
-    else:
-        cause = str(error).rstrip(". ")
-    return ValueError(f"{primitive.name} of shape{'s' * (len(inputs) > 1)} {shapes}: {cause}.")
 
 
 class Tensor(Convertible):
@@ -105,14 +33,15 @@ class Tensor(Convertible):
     array(8.)
     """
 
+    __slots__ = ("_grad", "_grad_is_shared", "_grad_used_by", "_live", "_node", "_value")
     _rank = 100
-    _apply = staticmethod(record)
 
     _node: Node
     _live: Value  # the array that `.data` handed out, or None
-    _grad: Value = None
-    _grad_is_shared = False  # other tensors' gradients may be the same array
-    _grad_used_by: tuple[int, ...] = ()  # the optimizers that have stepped with it
+    _grad: Value
+    # These two are set whenever `_grad` is.
+    _grad_is_shared: bool  # other tensors' gradients may be the same array
+    _grad_used_by: tuple[int, ...]  # the optimizers that have stepped with it
     _differentiated = False
 
     def __init__(
@@ -130,8 +59,64 @@ class Tensor(Convertible):
             needed = "a float dtype to have a gradient" if requires_grad else "a real dtype"
             raise TypeError(f"a Tensor needs {needed}, not {np.dtype(dtype)}.")
         self._value = frozen(array, dtype)
-        self._live = None
-        self._attach(Leaf(bool(requires_grad)), name)
+        self._live = self._grad = None
+        self._attach(leaf(bool(requires_grad)), name)
+
+    def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
+        """Run a primitive and add its result to the graph. Every operation comes through here."""
+        observer = observing.get()
+        inputs: Values = ()
+        parents: tuple[Node, ...] = ()
+        requires_grad = False
+        for operand in operands:
+            if operand.__class__ is float:
+                node = CONSTANT
+            elif isinstance(operand, Tensor):
+                if observer or operand._live is not None:
+                    operand = operand._current()
+                node, operand = operand._node, operand._value
+                if node.requires_grad:
+                    requires_grad = True
+            else:
+                node = CONSTANT
+                if operand.__class__ not in _NUMBERS:
+                    operand = constant(operand)
+            inputs += (operand,)
+            parents += (node,)
+
+        try:
+            if observer:
+                value = observer.compute(primitive, inputs, settings)
+            elif settings:
+                value = primitive.forward(*inputs, **settings)
+            else:
+                value = primitive.forward(*inputs)
+        except ValueError as error:
+            raise shape_error(primitive, inputs, error) from None
+        if not primitive.differentiable:
+            return value
+
+        result = _new(Tensor)
+        result._value = value
+        result._live = result._grad = None
+        result._node = node = Node()
+        node.order = next(clock)
+        node.primitive = primitive
+        node.settings = settings
+        node.owner = ref(result)
+        if requires_grad and recording.get():
+            node.requires_grad = True
+            node.value = value
+            node.inputs = inputs
+            node.parents = parents
+            if observer:
+                observer.recorded(node)
+        else:
+            node.requires_grad, node.value, node.inputs, node.parents = False, None, (), ()
+            for parent in parents:
+                if parent.requires_grad or parent.cut:
+                    node.cut = parent.cut or ("no_grad", ref(parent))
+        return result
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor to the `.grad` of every tensor that it depends on.
@@ -139,7 +124,7 @@ class Tensor(Convertible):
         `gradient` weighs the elements of a non-scalar. `retain_graph=True` keeps the graph even
         after its parameters have changed and a newer graph has been differentiated.
         """
-        self = self._current()
+        self = self._local()
         root = self._node
         if not root.requires_grad:
             cause = f"it came through {root.cut[0]}" if root.cut else "none of its inputs does"
@@ -147,19 +132,22 @@ class Tensor(Convertible):
                 f"backward() on a tensor that needs no gradient: {cause}. Create the inputs with "
                 "requires_grad=True, and compute the loss outside no_grad, without .detach()."
             )
-        seeds = {root: self._seed(gradient)}
-        found = selection.gradients(ancestors([root]), seeds, lambda n: n.owner() is not None)
-        for node, g in found:  # only now that nothing can fail
-            if (owner := node.owner()) is not None:
-                owner._add_grad(g)
+        found = selection.gradients({root: self._seed(gradient)})
+        for node, g in found.items():  # only now that nothing can fail
+            tensor = node.owner()
+            if tensor is not None:
+                adds_up = tensor._grad is not None and not tensor._grad_used_by
+                tensor._grad = tensor._grad + g if adds_up else g
+                tensor._grad_is_shared = True
+                tensor._grad_used_by = ()
         self._differentiated = True
-        release_older(root, [node for node, _ in found], retain_graph)
+        release_older(root, found, retain_graph)
 
     def _seed(self, gradient: Any) -> Value:
         if gradient is not None:
             return frozen(self._matching(gradient, "the gradient passed to backward()"), self.dtype)
-        if not self.shape:
-            return self.dtype.type(1)
+        if not self._value.shape:
+            return self._value.dtype.type(1)
         if self.size != 1:
             raise RuntimeError(
                 f"backward() needs a scalar, but this tensor has shape {self.shape}. Reduce it "
@@ -170,8 +158,8 @@ class Tensor(Convertible):
     def detach(self) -> "Tensor":
         """The same value, as a constant."""
         self = self._current()
-        node = Leaf(requires_grad=False)
-        node.cut = ("detach", weakref.ref(self._node)) if self.requires_grad else self._node.cut
+        node = leaf(requires_grad=False)
+        node.cut = ("detach", ref(self._node)) if self.requires_grad else self._node.cut
         return handle(self._value, node)
 
     # The gradient
@@ -194,10 +182,6 @@ class Tensor(Convertible):
             self._grad = own_copy(self._matching(new, ".grad"), self.dtype)
             self._grad_is_shared, self._grad_used_by = False, ()
 
-    def _add_grad(self, g: Value) -> None:
-        self._grad = g if self._grad is None or self._grad_used_by else self._grad + g
-        self._grad_is_shared, self._grad_used_by = True, ()
-
     @property
     def requires_grad(self) -> bool:
         return self._local()._node.requires_grad
@@ -211,7 +195,7 @@ class Tensor(Convertible):
             raise RuntimeError("a computed tensor cannot stop requiring a gradient. Use .detach().")
         if self.dtype.kind != "f":
             self._value, self._live = frozen(self._value, float), None
-        self._attach(Leaf(bool(wanted)), self.name)  # graphs already recorded keep the old node
+        self._attach(leaf(bool(wanted)), self.name)  # graphs already recorded keep the old node
 
     @property
     def name(self) -> str | None:
@@ -247,13 +231,13 @@ class Tensor(Convertible):
 
     def _current(self) -> Self:
         """This tensor, with any edits made through `.data` taken into `_value`."""
-        self = self._local()
+        if observer := observing.get():
+            self = observer.stand_in(self)
         if self._live is not None:
             still_held = sys.getrefcount(self._live) > 2  # by more than us and this call
             live = self._live
             if live is not None and not same_contents(live, self._value):
                 self._value = frozen(live) if still_held or not live.ndim else live
-                self._mark_changed()
             if not still_held:
                 self._live = None
         return self
@@ -263,11 +247,6 @@ class Tensor(Convertible):
         self._value = value
         if self._live is not None:
             self._live[...] = value
-        self._mark_changed()
-
-    def _mark_changed(self) -> None:
-        if type(self._node) is Leaf:
-            self._node.mark_changed()
 
     def _matching(self, new: Any, what: str) -> Value:
         new = as_array(new._current()._value if isinstance(new, Tensor) else new)
@@ -277,7 +256,7 @@ class Tensor(Convertible):
 
     def _attach(self, node: Node, name: str | None) -> None:
         self._node = node
-        node.owner = weakref.ref(self)
+        node.owner = ref(self)
         self.name = name
 
     # What the base classes leave to us
@@ -307,7 +286,7 @@ class Tensor(Convertible):
                     "recorded. To update it, use `with no_grad():` or its .data; to compute with "
                     "it, write `t = t + other` or work on t.copy()."
                 )
-            self._node.owner = CONSTANT.owner  # `.grad` now belongs to the new value
+            self._node.owner = nobody  # `.grad` now belongs to the new value
             self._attach(result._node, self.name)
             self._grad, self._differentiated = None, False
         self._write(result._value)
@@ -327,7 +306,7 @@ class Tensor(Convertible):
     def __getstate__(self) -> dict[str, Any]:
         self = self._current()
         state = {"value": self._value, "requires_grad": self.requires_grad, "name": self.name}
-        return state | {"grad": self._grad, "used": self._grad_used_by}
+        return state | {"grad": self._grad, "used": () if self._grad is None else self._grad_used_by}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tensor.__init__(self, state["value"], state["requires_grad"], name=state["name"])
@@ -338,5 +317,6 @@ class Tensor(Convertible):
 def handle(value: Value, node: Node) -> Tensor:
     """A Tensor for a value that is already in a graph."""
     tensor = _new(Tensor)
-    tensor._value, tensor._live, tensor._node = value, None, node
+    tensor._value, tensor._node = value, node
+    tensor._live = tensor._grad = None
     return tensor

@@ -29,7 +29,7 @@ def _reduction(primitive: Primitive, default_axis: Axis) -> Callable[..., Value]
         keepdims: bool = False,
     ) -> Value:
         a = a if dtype is None else a.astype(dtype)
-        return a._apply(primitive, a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+        return a._apply(primitive, (a,), {"axis": axes_of(a, axis), "keepdims": bool(keepdims)})
 
     return reduce
 

@@ -31,7 +31,7 @@ def reshape(a: Value, shape: Any, order: str = "C") -> Value:
         return reshape(a.T, as_shape(shape)[::-1]).T
     if order != "C":
         raise UnsupportedError(f"order={order!r}")
-    return a._lend(a._apply(p.reshape, a, shape=as_shape(shape)))
+    return a._lend(a._apply(p.reshape, (a,), {"shape": as_shape(shape)}))
 
 
 @overloads(np.ravel)
@@ -42,7 +42,7 @@ def ravel(a: Value, order: str = "C") -> Value:
 @overloads(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return a._lend(a._apply(p.transpose, a, axes=tuple(order)))
+    return a._lend(a._apply(p.transpose, (a,), {"axes": tuple(order)}))
 
 
 @overloads(np.swapaxes)
@@ -50,7 +50,7 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     order = list(range(a.ndim))
     i, j = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     order[i], order[j] = j, i
-    return a._lend(a._apply(p.transpose, a, axes=tuple(order)))
+    return a._lend(a._apply(p.transpose, (a,), {"axes": tuple(order)}))
 
 
 @overloads(np.broadcast_to)
