@@ -47,7 +47,9 @@ def duration(seconds: float) -> str:
 
 def heading(title: str, peer: str) -> None:
     """Start a Markdown table."""
-    print(f"\n### {title}\n\n| Work | tinygrad_it | {peer} | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    print(
+        f"\n### {title}\n\n| Work | tinygrad_it | {peer} | Ratio | Target |\n|---|--:|--:|--:|--:|"
+    )
 
 
 def report(work: str, ours: float, theirs: float, target: float | None = None) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.core.arrays import as_array
-from tinygrad_it.core.primitives import as_rows
+from tinygrad_it.core.primitives import as_rows, sum_along
 from tinygrad_it.core.table import NO_SETTINGS, Value, row
 
 from .module import Module, Parameter
@@ -18,11 +18,14 @@ from .module import Module, Parameter
 Seed = int | np.random.Generator | None
 
 
-
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
-    out = x.dot(weight.T)  # on small matrices `.dot` takes half the time of `@`
-    out += bias
-    return out
+    return x.dot(weight.T) + bias  # on small matrices `.dot` takes half the time of `@`
+
+
+def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
+    if x.ndim == 1:
+        return g[:, None] * x
+    return g.T.dot(x) if weight.size < 16_384 else g.T @ x  # `.dot` clears its result first
 
 
 # One node for the whole map of a vector or a matrix: it is faster, and reads better in a picture.
@@ -30,8 +33,8 @@ _linear = row(
     "linear",
     _affine,
     lambda g, out, x, weight, bias: g.dot(weight),
-    lambda g, out, x, weight, bias: g.T.dot(x) if x.ndim == 2 else g[:, None] * x,
-    lambda g, out, x, weight, bias: np.add.reduce(g) if x.ndim == 2 else g,
+    _weight_rule,
+    lambda g, out, x, weight, bias: sum_along(g, 0) if x.ndim == 2 else g,
     traceable=True,
 )
 

@@ -1,5 +1,6 @@
 """Losses. Each takes `(prediction, target, reduction)`, with reduction "mean", "sum" or "none"."""
 
+import functools
 from typing import Any
 from weakref import ref
 
@@ -11,7 +12,7 @@ from tinygrad_it.checks import within
 from tinygrad_it.core import primitives as p
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import nobody
-from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Value, row
+from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, Value, row
 
 from .layers import in_dtype
 
@@ -39,7 +40,10 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
     logits, target = _as_tensor(prediction), as_array(target)
     shape = logits.shape
     if shape and target.shape == shape[:-1]:
-        labels = _labels(target.numpy() if isinstance(target, ti.Tensor) else target, shape[-1])
+        labels = target.numpy() if isinstance(target, ti.Tensor) else target
+        check = within.forward if type(labels) is np.ndarray else within
+        labels = check(labels, **_label_limits(shape[-1]))
+        labels = labels if labels.dtype.kind == "i" else labels.astype(int)
         return _cross_entropy(logits, labels, reduction)
     if not shape or target.shape != shape:
         raise ValueError(
@@ -80,13 +84,13 @@ def _probabilities(target: Value) -> Value:
     return within(target, low=0, high=1, whole=False, message=message)
 
 
-def _labels(target: Value, n_classes: int) -> Value:
+@functools.cache
+def _label_limits(n_classes: int) -> Settings:
     message = (
         f"cross_entropy has {n_classes} classes, so labels must be whole numbers from 0 to "
         f"{n_classes - 1}, but target{{position}} is {{value}}. Renumber them, or add outputs."
     )
-    labels = within(target, low=0, high=n_classes - 1, whole=True, message=message)
-    return labels if labels.dtype.kind == "i" else labels.astype(int)
+    return {"low": 0, "high": n_classes - 1, "whole": True, "message": message}
 
 
 class _Loss:
@@ -132,9 +136,9 @@ _last_exponentials: dict[str, tuple[Any, Value, Value]] = {}
 
 
 def _exponentials(x: Value) -> tuple[Value, Value, Value]:
-    shifted = x - np.maximum.reduce(x, -1, None, None, True)  # so that exp cannot overflow
+    shifted = x - np.maximum.reduce(x, -1, keepdims=True)  # so that exp cannot overflow
     weights = np.exp(shifted)
-    return shifted, weights, np.add.reduce(weights, -1)
+    return shifted, weights, p.sum_along(weights, -1)
 
 
 def _cross_entropy_forward(x: Value, labels: Value) -> Value:

@@ -47,7 +47,7 @@ class Optimizer:
         return ()
 
     def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
-        """The new value of a parameter, and its new state. It must not write to its arguments."""
+        """The new value of a parameter, and its new state. It may write to `state` only."""
         raise NotImplementedError
 
     def zero_grad(self) -> None:
@@ -57,7 +57,7 @@ class Optimizer:
     def step(self) -> None:
         """Move every parameter that has a gradient."""
         variables, params, me = self._variables.local(), self._local_params(), id(self)
-        lr, moved = variables["lr"], False
+        lr, update, moved = variables["lr"], self.update, False
         # Gradients that an earlier step used, and that backward() has not replaced since, are left
         # over from a forgotten zero_grad(). They count only if there are no others.
         for reuse in (False, True):
@@ -65,8 +65,9 @@ class Optimizer:
                 if p._grad is not None and (reuse or me not in p._grad_used_by):
                     if p._live is not None:
                         p._current()
-                    value, variables[i] = self.update(p._value, p._grad, variables[i], lr)
-                    p._write(value)
+                    p._value, variables[i] = update(p._value, p._grad, variables[i], lr)
+                    if p._live is not None:
+                        p._live[...] = p._value
                     if not reuse:
                         p._grad_used_by += (me,)
                         moved = True
@@ -85,12 +86,16 @@ class SGD(Optimizer):
         super().__init__(params, lr)
 
     def initial_state(self, parameter: Tensor) -> Value:
-        return zeros_like(parameter)
+        return np.zeros(parameter.shape, parameter.dtype)
 
     def update(self, w: Value, g: Value, velocity: Value, lr: float) -> tuple[Value, Value]:
         if self.momentum:
-            velocity = g = velocity * self.momentum + g
-        return g * -lr + w, velocity
+            velocity *= self.momentum
+            velocity += g
+            g = velocity
+        moved = g * -lr
+        moved += w
+        return moved, velocity
 
 
 class Adam(Optimizer):
@@ -108,23 +113,19 @@ class Adam(Optimizer):
         super().__init__(params, lr)
 
     def initial_state(self, parameter: Tensor) -> tuple[Value, Value, float]:
-        return zeros_like(parameter), zeros_like(parameter), 0.0
+        mean, square = (np.zeros(parameter.shape, parameter.dtype) for _ in range(2))
+        return mean, square, 0.0
 
     def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
         beta1, beta2 = self.betas
         mean, square, steps = state
-        mean = (g - mean) * (1 - beta1) + mean
-        square = (g * g - square) * (1 - beta2) + square
+        mean += (g - mean) * (1 - beta1)
+        square += (g * g - square) * (1 - beta2)
         steps = steps + 1
         # Both means start at 0, so early on they are too small by these factors.
         short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5
         change = mean * (-lr * short2 / short1) / (np.sqrt(square) + self.eps * short2)
         return change + w, (mean, square, steps)
-
-
-def zeros_like(parameter: Tensor) -> Value:
-    """Zeros that take no memory."""
-    return np.broadcast_to(parameter.dtype.type(0), parameter.shape)
 
 
 def in_range(name: str, value: Any, below: float = math.inf) -> float:

@@ -12,9 +12,6 @@ from .core.tensor import Tensor
 from .custom import primitive
 from .transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
-if TYPE_CHECKING:
-    pass
-
 __version__ = "0.1.0"
 __all__ = [
     "Tensor",
@@ -55,5 +52,7 @@ if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
         if name not in _UPPER_FLOORS:
             hint = f". Call NumPy's np.{name}: it works on Tensors" * hasattr(np, name)
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
-        globals()[name] = getattr(importlib.import_module(f".{_UPPER_FLOORS[name]}", __name__), name)
+        globals()[name] = getattr(
+            importlib.import_module(f".{_UPPER_FLOORS[name]}", __name__), name
+        )
         return globals()[name]

@@ -74,7 +74,7 @@ def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     peak = np.maximum.reduce(x, axis, keepdims=True)
     peak = p.keep(peak, np.isfinite(peak))
     with np.errstate(divide="ignore"):  # the sum of nothing but exp(-inf) is 0
-        total = np.log(np.add.reduce(np.exp(x - peak), axis, keepdims=keepdims))
+        total = np.log(np.exp(x - peak).sum(axis, keepdims=keepdims))
     return total + peak.reshape(total.shape)
 
 

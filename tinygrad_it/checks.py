@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .core.primitives import INTEGERS
 from .core.table import Value, elementwise
 
 
@@ -13,7 +14,9 @@ def _within(x: Value, low: float, high: float, whole: bool, message: str) -> Val
     if not x.size:
         return x
     if x.dtype.kind == "i" and low == 0 and high < 2 ** (8 * x.itemsize - 1):
-        fits = (unsigned := x.view(f"u{x.itemsize}")).item(unsigned.argmax()) <= high  # -1 wraps
+        fits = (unsigned := x.view(INTEGERS[x.itemsize])).item(
+            unsigned.argmax()
+        ) <= high  # -1 wraps
     else:
         fits = low <= np.minimum.reduce(x, None) and np.maximum.reduce(x, None) <= high
     if fits and not (whole and x.dtype.kind == "f" and (x != np.floor(x)).any()):

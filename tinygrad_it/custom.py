@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .core.arrays import as_array, frozen, read_only
+from .core.operand import Operand
 from .core.table import Family, Primitive, Rule, StandIn, Value
 from .core.trees import tree_map
 
@@ -82,7 +83,7 @@ class _CheckedRule:
         if self.function is None:
             raise TypeError(f"{culprit} is None, but that input needs a gradient. Detach it.")
         # Each of these may be shared, so the rule gets handles and views of its own.
-        arguments = [+x if isinstance(x, StandIn) else read_only(x) for x in (g, out, *inputs)]
+        arguments = [+x if isinstance(x, Operand) else read_only(x) for x in (g, out, *inputs)]
         share = self.function(*arguments, **settings)
         if share is None:
             raise TypeError(f"{culprit} returned None instead of a gradient.")

@@ -42,7 +42,11 @@ class Linearization:
         roots = [node for node, _ in self.outputs if node.requires_grad]
         nodes = ancestors(roots, since)
         for node in reversed(nodes):
-            if not node.parents and node not in varying and (node.released or node.owner() is not None):
+            if (
+                not node.parents
+                and node not in varying
+                and (node.released or node.owner() is not None)
+            ):
                 self._outside.add(node)
             for parent in node.parents:
                 if parent in varying:
@@ -79,7 +83,9 @@ class Linearization:
             for node, x in self.inputs
         ]
 
-    def _with_tensors(self, node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
+    def _with_tensors(
+        self, node: Node, g: Value, within: Container[Node] | None
+    ) -> Sequence[Value]:
         if node not in self._outside and not isinstance(g, Tensor):
             return shares_of(node, g, within)
         values = [

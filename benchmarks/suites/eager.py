@@ -57,7 +57,8 @@ def import_seconds() -> float:
 def chain_megabytes(setup: str) -> float:
     return in_new_process(
         f"import re; {setup}\n"
-        "kb = lambda key: int(re.search(key + r':\\s+(\\d+)', open('/proc/self/status').read())[1])\n"
+        "status = lambda: open('/proc/self/status').read()\n"
+        "kb = lambda key: int(re.search(key + r':\\s+(\\d+)', status())[1])\n"
         "before = kb('VmRSS'); y = x\n"
         "for _ in range(1_000_000): y = y + x\n"
         "y.backward(); print((kb('VmHWM') - before) / 1000)"

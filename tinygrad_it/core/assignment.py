@@ -1,4 +1,4 @@
-"""`t[i] = v` and `t += v`. Arrays in a graph are never written, so the handle moves to a new one."""
+"""`t[i] = v` and `t += v`. Arrays in a graph are never written, so the handle gets a new one."""
 
 from typing import Any, Self
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .table import OVERLOADS, Family, Primitive, StandIn, Value
+from .table import OVERLOADS, Family, Primitive, StandIn, Values
 
 # Functions that only look at values, so that no gradient is lost by running them on arrays.
 INSPECTING: set[Callable[..., Any]] = set()
@@ -62,7 +62,7 @@ def call_function(caller: Any, function: Any, args: Any, kwargs: Any) -> Any:
     return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
 
 
-def shape_error(primitive: Primitive, inputs: list[Value], error: ValueError) -> ValueError:
+def shape_error(primitive: Primitive, inputs: Values, error: ValueError) -> ValueError:
     """NumPy's complaint about an operation, with its name, its shapes and the fix."""
     if type(error) is not ValueError:
         return error

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .primitives import keep
-from .table import StandIn, Value, Values, row
+from .table import Primitive, StandIn, Value, Values, row
 
 Index = tuple[Any, ...]
 ARRAY = "array"
@@ -128,7 +128,7 @@ getitem = row(
     selects=True,
 )
 scatter = row("scatter", _scatter, joint_rule=_gather, routes=True)
-setitem = row(
+setitem: Primitive = row(
     "setitem",
     _setitem,
     lambda g, out, x, new, *arrays, index: setitem(g, 0, *arrays, index=index),

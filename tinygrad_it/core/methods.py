@@ -60,11 +60,11 @@ class Methods(Operand):
         return numpy.clip(self, min, max)
 
     @property
-    def T(self) -> Self:  # noqa: N802
+    def T(self) -> Self:
         return numpy.transpose(self)
 
     @property
-    def mT(self) -> Self:  # noqa: N802
+    def mT(self) -> Self:
         return numpy.swapaxes(self, -1, -2)
 
     @property
@@ -145,4 +145,3 @@ class Methods(Operand):
 
     def nonzero(self, *args: Any, **options: Any) -> Any:
         return numpy.nonzero(self, *args, **options)
-

@@ -32,7 +32,7 @@ observing: ContextVar[Observer | None] = ContextVar("observing", default=None)
 class Variables(dict[Any, Any]):
     """Arrays and floats that last from call to call, such as an optimizer's, for `jit` to follow.
 
-    Read and write them through `local()`, and replace an array instead of writing into it.
+    Read and write them through `local()`. Their arrays belong to them alone.
     """
 
     def local(self) -> "Variables":

@@ -19,8 +19,6 @@ from .table import NO_SETTINGS, StandIn, Value
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
 
 
-
-
 class Operand(StandIn):
     """Behaves like the array `_value`, as far as reading goes."""
 
@@ -185,4 +183,3 @@ class Operand(StandIn):
         return self._apply(p.not_equal, (self, other), NO_SETTINGS)
 
     __hash__ = object.__hash__
-

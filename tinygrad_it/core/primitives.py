@@ -4,6 +4,7 @@ A rule may return its share in the broadcast shape of `out`. The backward walk s
 the input's own shape, so no rule has to.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -11,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .table import OVERLOADS, Family, Value, elementwise, row, ufunc
+from .table import OVERLOADS, Family, Primitive, Value, elementwise, row, ufunc
 
 Axes = tuple[int, ...]
+INTEGERS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view bit patterns as
 
 
 def no_gradient(g: Value, out: Value, *inputs: Value, **settings: Any) -> Value:
@@ -87,12 +89,12 @@ def _keep(x: Value, mask: Value) -> Value:
     """`where(mask, x, 0)`. Unlike `x * mask`, it drops a NaN or an infinity too."""
     if type(x) is np.ndarray and x.size > 256 and x.itemsize <= 8:
         # Multiplying the bit patterns is exact, and far faster than a branch for each element.
-        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+        return (x.view(INTEGERS[x.itemsize]) * mask).view(x.dtype)
     return np.where(mask, x, False)
 
 
-keep = elementwise("keep", _keep, lambda g, out, x, mask: keep(g, mask), selects=True)
-where = elementwise(
+keep: Primitive = elementwise("keep", _keep, lambda g, out, x, mask: keep(g, mask), selects=True)
+where: Primitive = elementwise(
     "where",
     np.where,
     no_gradient,
@@ -182,7 +184,7 @@ def count(x: Value, axis: Axes) -> int:
 
 def _mean(x: Value, axis: Axes, keepdims: bool) -> Value:
     if x.dtype.char in "fd":  # the quick way; other types need a wider accumulator
-        return np.add.reduce(x, axis, keepdims=keepdims) / count(x, axis)
+        return x.sum(axis, keepdims=keepdims) / count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)
 
 
@@ -209,6 +211,19 @@ reduce_mean = row(
 )
 
 # Matrix products. For matrices the rules are g @ b.T and a.T @ g; the rest handles vectors.
+
+
+@functools.lru_cache(64)
+def _ones(n: int, dtype: np.dtype[Any]) -> Value:
+    return np.ones(n, dtype)
+
+
+def sum_along(x: Value, axis: int) -> Value:
+    """Sum the first or the last axis. For a matrix, a product with ones is three times faster."""
+    if type(x) is not np.ndarray or x.ndim != 2:
+        return np.add.reduce(x, axis)
+    ones = _ones(x.shape[axis], x.dtype)
+    return x.dot(ones) if axis else ones.dot(x)
 
 
 def as_rows(x: Value) -> Value:

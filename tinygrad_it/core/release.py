@@ -1,7 +1,8 @@
 """Letting go of old graphs, so that `history.append(loss)` does not keep every step's arrays.
 
 A differentiated graph is released once a leaf of it has changed and a newer graph, which shares a
-leaf with it, is differentiated. So the last graph survives its `optimizer.step()`, and can be drawn.
+leaf with it, is differentiated. The last graph therefore survives its `optimizer.step()`, and can
+still be drawn.
 """
 
 from collections import deque

@@ -5,23 +5,98 @@ where its value came from. Nodes and the arrays in them never change.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any, Self
 from weakref import ref
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import primitives as p
 from . import selection
 from .arrays import as_array, constant, frozen, own_copy, same_contents
 from .conversion import Convertible
 from .dispatch import shape_error
 from .graph import CONSTANT, Node, clock, leaf, nobody
-from .modes import observing, recording
+from .modes import Observer, observing, recording
 from .release import release_older
-from .table import Primitive, Settings, Value, Values
+from .table import NO_SETTINGS, Primitive, Settings, Value, Values
 
+Operator = Callable[["Tensor", Any], "Tensor"]
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 _new = object.__new__  # skips `__init__`, whose checks are for the user's data
+
+
+def record(
+    primitive: Primitive,
+    inputs: Values,
+    parents: tuple[Node, ...],
+    settings: Settings,
+    requires_grad: bool,
+    observer: Observer | None,
+) -> Any:
+    """Run a primitive and add its result to the graph. Every operation comes through here."""
+    try:
+        if observer:
+            value = observer.compute(primitive, inputs, settings)
+        elif settings:
+            value = primitive.forward(*inputs, **settings)
+        else:
+            value = primitive.forward(*inputs)
+    except ValueError as error:
+        raise shape_error(primitive, inputs, error) from None
+    if not primitive.differentiable:
+        return value
+
+    result = _new(Tensor)
+    result._value = value
+    result._live = None
+    result._grad = None
+    result._node = node = Node()
+    node.order = next(clock)
+    node.primitive = primitive
+    node.settings = settings
+    node.owner = ref(result)
+    if requires_grad and recording.get():
+        node.requires_grad = True
+        node.value = value
+        node.inputs = inputs
+        node.parents = parents
+        if observer:
+            observer.recorded(node)
+    else:
+        node.requires_grad, node.value, node.inputs, node.parents = False, None, (), ()
+        for parent in parents:
+            if parent.requires_grad or parent.cut:
+                node.cut = parent.cut or ("no_grad", ref(parent))
+    return result
+
+
+def _operators(primitive: Primitive) -> tuple[Operator, Operator]:
+    """An operator and its reflection: `_apply`, with a short cut for the commonest operands."""
+
+    def left(a: "Tensor", b: Any) -> "Tensor":
+        if a._live is None and a._node.requires_grad and not observing.get():
+            if b.__class__ is float or b.__class__ is int:
+                return record(
+                    primitive, (a._value, b), (a._node, CONSTANT), NO_SETTINGS, True, None
+                )
+            if b.__class__ is Tensor and b._live is None:
+                inputs = (a._value, b._value)
+                return record(primitive, inputs, (a._node, b._node), NO_SETTINGS, True, None)
+        return a._apply(primitive, (a, b), NO_SETTINGS)
+
+    def right(b: "Tensor", a: Any) -> "Tensor":
+        if (
+            a.__class__ is float
+            and b._live is None
+            and b._node.requires_grad
+            and not observing.get()
+        ):
+            return record(primitive, (a, b._value), (CONSTANT, b._node), NO_SETTINGS, True, None)
+        return b._apply(primitive, (a, b), NO_SETTINGS)
+
+    return left, right
 
 
 class Tensor(Convertible):
@@ -63,7 +138,7 @@ class Tensor(Convertible):
         self._attach(leaf(bool(requires_grad)), name)
 
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
-        """Run a primitive and add its result to the graph. Every operation comes through here."""
+        """`record` a primitive, on any mix of Tensors, arrays and numbers."""
         observer = observing.get()
         inputs: Values = ()
         parents: tuple[Node, ...] = ()
@@ -84,39 +159,13 @@ class Tensor(Convertible):
             inputs += (operand,)
             parents += (node,)
 
-        try:
-            if observer:
-                value = observer.compute(primitive, inputs, settings)
-            elif settings:
-                value = primitive.forward(*inputs, **settings)
-            else:
-                value = primitive.forward(*inputs)
-        except ValueError as error:
-            raise shape_error(primitive, inputs, error) from None
-        if not primitive.differentiable:
-            return value
+        return record(primitive, inputs, parents, settings, requires_grad, observer)
 
-        result = _new(Tensor)
-        result._value = value
-        result._live = result._grad = None
-        result._node = node = Node()
-        node.order = next(clock)
-        node.primitive = primitive
-        node.settings = settings
-        node.owner = ref(result)
-        if requires_grad and recording.get():
-            node.requires_grad = True
-            node.value = value
-            node.inputs = inputs
-            node.parents = parents
-            if observer:
-                observer.recorded(node)
-        else:
-            node.requires_grad, node.value, node.inputs, node.parents = False, None, (), ()
-            for parent in parents:
-                if parent.requires_grad or parent.cut:
-                    node.cut = parent.cut or ("no_grad", ref(parent))
-        return result
+    __add__, __radd__ = _operators(p.add)
+    __sub__, __rsub__ = _operators(p.subtract)
+    __mul__, __rmul__ = _operators(p.multiply)
+    __truediv__, __rtruediv__ = _operators(p.divide)
+    __pow__, __rpow__ = _operators(p.power)
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor to the `.grad` of every tensor that it depends on.
@@ -306,7 +355,10 @@ class Tensor(Convertible):
     def __getstate__(self) -> dict[str, Any]:
         self = self._current()
         state = {"value": self._value, "requires_grad": self.requires_grad, "name": self.name}
-        return state | {"grad": self._grad, "used": () if self._grad is None else self._grad_used_by}
+        return state | {
+            "grad": self._grad,
+            "used": () if self._grad is None else self._grad_used_by,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tensor.__init__(self, state["value"], state["requires_grad"], name=state["name"])

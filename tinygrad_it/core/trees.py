@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 # None for a leaf; otherwise the container's type, its keys if it is a dict, and its children.
-Structure: TypeAlias = "tuple[type, tuple[Any, ...], tuple[Structure, ...]] | None"
+Structure: TypeAlias = "tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None"
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

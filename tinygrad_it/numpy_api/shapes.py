@@ -76,6 +76,11 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Value:
     return p.concatenate(*[p.reshape(part, shape=shape) for part in parts], axis=axis)
 
 
+@overloads(np.dot)
+def dot(a: Any, b: Any) -> Value:
+    return p.matmul(as_array(a), as_array(b))
+
+
 @overloads(np.zeros_like)
 def zeros_like(a: Value, dtype: Any = None) -> Value:
     return a._from_array(np.zeros(a.shape, dtype or a.dtype))
