@@ -1,0 +1,5 @@
+"""Pictures of a computation graph."""
+
+from .picture import Picture, draw
+
+__all__ = ["Picture", "draw"]
