@@ -81,8 +81,10 @@ def frozen(array: Value, dtype: DTypeLike | None = None) -> Value:
 def constant(data: Any) -> Value:
     """A plain operand, copied in case the caller changes it before the backward pass reads it."""
     array = as_array(data)
-    if type(array) is not np.ndarray or not array.ndim:
-        return frozen(array)
+    if type(array) is not np.ndarray:
+        return array.__copy__()
+    if not array.ndim:
+        return array[()]
     if array.nbytes < _SHARE_COPIES_FROM_BYTES:
         return array.copy()
     if not recording.get():

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .indexing import Piece, assemble
+from .indexing import Piece
 from .primitives import astype, reduce_sum
 from .table import NO_SETTINGS, Primitive, Settings, Value, Values
 
@@ -89,7 +89,7 @@ def walk(
     while waiting:
         node = heappop(waiting)[1]  # the newest, so everything made from it has been visited
         if pieces and node in pieces:
-            gradients[node] = assemble(pieces.pop(node), gradients[node])
+            gradients[node] = pieces[node][0].assemble(pieces.pop(node), gradients[node])
         g = gradients.pop(node) if node.owner() is None else gradients[node]
         primitive: Any = node.primitive
         inputs = node.inputs
@@ -117,7 +117,7 @@ def walk(
             if share.__class__ is _SCALAR is x.__class__:
                 pass  # nothing to check, and scalar programs have no time to spare
             elif share.shape != x.shape or share.dtype is not x.dtype:
-                if type(share) is Piece:
+                if isinstance(share, Piece):
                     pieces.setdefault(parent, []).append(share)
                     share = None
                 else:
@@ -131,8 +131,8 @@ def walk(
                 total = gradients[parent]
                 gradients[parent] = share if total is None else total + share
 
-    for node in pieces:
-        gradients[node] = assemble(pieces[node], gradients[node])
+    for node, parts in pieces.items():
+        gradients[node] = parts[0].assemble(parts, gradients[node])
     return gradients, selections
 
 

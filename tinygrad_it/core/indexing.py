@@ -68,13 +68,13 @@ class Piece:
     def __init__(self, gradient: Value, index: Index, arrays: Values, whole: Value) -> None:
         self.operands, self.index, self.whole = (gradient, *arrays), index, whole
 
-
-def assemble(pieces: Sequence[Piece], rest: Value = None) -> Value:
-    """Add up the pieces of a gradient, and the `rest` of it if there is any."""
-    operands = [operand for piece in pieces for operand in piece.operands]
-    indices = tuple([piece.index for piece in pieces])
-    total = scatter(*operands, indices=indices, shape=pieces[0].whole.shape)
-    return total if rest is None else total + rest
+    @staticmethod
+    def assemble(pieces: Sequence["Piece"], rest: Value) -> Value:
+        """Add up the pieces of a gradient, and the `rest` of it unless that is None."""
+        operands = [operand for piece in pieces for operand in piece.operands]
+        indices = tuple([piece.index for piece in pieces])
+        total = scatter(*operands, indices=indices, shape=pieces[0].whole.shape)
+        return total if rest is None else total + rest
 
 
 def scattered(operands: Values, indices: Sequence[Index]) -> Iterator[tuple[Value, Index, Values]]:

@@ -5,7 +5,7 @@ from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
-from .graph import Node
+from .graph import Node, clock
 from .table import F, Primitive, Value
 
 T = TypeVar("T")
@@ -34,6 +34,13 @@ class Variables(dict[Any, Any]):
 
     Read and write them through `local()`. Their arrays belong to them alone.
     """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.order = next(clock)  # as for a node: a trace tells by it what was made inside
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variables, (dict(self),)
 
     def local(self) -> "Variables":
         observer = observing.get()
