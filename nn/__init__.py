@@ -1,20 +1,53 @@
 """Neural networks on the `tinygrad_it` engine."""
 
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from .activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from .layers import MLP, Linear, Sequential
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module, Parameter
-from .optimizers import SGD, Adam, Optimizer
+from .novikoff import NovikoffBound, novikoff_bound
+from .optimizers import SGD, Adam, AdamW, Inertia, Optimizer
+from .perceptron import ConvergenceWarning, Perceptron
 
 __all__ = [
+    "GELU",
     "MLP",
     "SGD",
     "Adam",
+    "AdamW",
+    "ConvergenceWarning",
+    "Inertia",
     "Linear",
     "Module",
+    "NovikoffBound",
     "Optimizer",
     "Parameter",
+    "Perceptron",
+    "ReLU",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "mse_loss",
+    "novikoff_bound",
 ]
+
+if TYPE_CHECKING:
+    from . import plots as plots
+    from .plots import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """`nn.plots`, and the names in it, are imported on first use."""
+        if not name.startswith("_") and importlib.util.find_spec(".plots", __name__):
+            plots = importlib.import_module(".plots", __name__)
+            if name == "plots":
+                return plots
+            if name in getattr(plots, "__all__", ()):
+                return getattr(plots, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

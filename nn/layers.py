@@ -1,9 +1,9 @@
-"""Linear layers, activations, and chains of them."""
+"""Linear layers, and chains of layers."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,9 +13,10 @@ from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.primitives import as_rows, sum_along
 from tinygrad_it.core.table import NO_SETTINGS, Value, row
 
+from .activations import ACTIVATIONS, as_activation
 from .module import Module, Parameter
 
-Seed = int | np.random.Generator | None
+Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is slow to import
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
@@ -45,6 +46,12 @@ def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
+def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DTypeLike) -> Parameter:
+    """Uniform, with standard deviation `gain / sqrt(n)` for the n inputs of each output."""
+    limit = gain * math.sqrt(3 / math.prod(shape[1:]))
+    return Parameter(np.random.default_rng(rng).uniform(-limit, limit, shape), dtype=dtype)
+
+
 class Linear(Module):
     """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(n_in)`."""
 
@@ -62,9 +69,7 @@ class Linear(Module):
     ) -> None:
         if not all(isinstance(n, int | np.integer) and n > 0 for n in (n_in, n_out)):
             raise ValueError(f"Linear needs positive whole sizes, not ({n_in!r}, {n_out!r}).")
-        limit = gain * math.sqrt(3 / n_in)
-        weight = np.random.default_rng(rng).uniform(-limit, limit, (n_out, n_in))
-        self.weight = Parameter(weight, dtype=dtype)
+        self.weight = starting_weight((n_out, n_in), gain, rng, dtype)
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Any) -> ti.Tensor:
@@ -85,6 +90,14 @@ class Linear(Module):
             return x @ weight.T
         return weight._apply(_linear, (x, weight, self.bias), NO_SETTINGS)
 
+    def extra_repr(self) -> str:
+        n_out, n_in = self.weight.shape
+        return f"{n_in}, {n_out}" + ", bias=False" * (self.bias is None)
+
+
+# These make one node each, so they need nothing of what `Module.__call__` adds.
+_ONE_NODE = frozenset({Linear, *ACTIVATIONS.values()})
+
 
 class Sequential(Module):
     """Calls its layers one after another. A layer is a Module or any function."""
@@ -102,8 +115,7 @@ class Sequential(Module):
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
-            # A plain Linear is one node, so it needs nothing of what `Module.__call__` adds.
-            x = layer.forward(x) if type(layer) is Linear else layer(x)
+            x = layer.forward(x) if type(layer) in _ONE_NODE else layer(x)  # type: ignore[attr-defined]
         return x
 
     def _children(self) -> Mapping[Any, Any]:
@@ -120,16 +132,6 @@ class Sequential(Module):
         return len(self.layers)
 
 
-# Each activation, and the gain that keeps the signal's size steady from layer to layer.
-ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], float]] = {
-    "relu": (ti.relu, math.sqrt(2)),
-    "tanh": (np.tanh, 1.0),
-    "sigmoid": (ti.sigmoid, 1.0),
-    "silu": (ti.silu, math.sqrt(2)),
-    "softplus": (ti.softplus, math.sqrt(2)),
-}
-
-
 class MLP(Sequential):
     """Linear layers of the given `sizes`, with an activation after each but the last."""
 
@@ -143,13 +145,11 @@ class MLP(Sequential):
     ) -> None:
         if len(sizes) < 2:
             raise ValueError(f"MLP needs an input and an output size at least, not {sizes}.")
-        if not callable(activation) and activation not in ACTIVATIONS:
-            raise ValueError(
-                f"unknown activation {activation!r}. Pass a function or one of {list(ACTIVATIONS)}."
-            )
-        function, gain = (activation, 1.0) if callable(activation) else ACTIVATIONS[activation]
         rng = np.random.default_rng(rng)
+        as_activation(activation)  # a misspelt name is refused even with no hidden layer
         layers: list[Callable[[Any], Any]] = []
         for n_in, n_out in pairwise(sizes[:-1]):
+            function = as_activation(activation)
+            gain = getattr(function, "gain", 1.0)
             layers += [Linear(n_in, n_out, gain=gain, rng=rng, dtype=dtype), function]
         super().__init__(*layers, Linear(sizes[-2], sizes[-1], rng=rng, dtype=dtype))

@@ -99,6 +99,15 @@ class Module:
     def eval(self) -> Self:
         return self.train(False)
 
+    def extra_repr(self) -> str:
+        """The settings that printing shows after the class's name."""
+        return ""
+
+    def __repr__(self) -> str:
+        from .printing import summary
+
+        return summary(self)
+
     def _state(self) -> dict[str, Tensor]:
         return {path: member for path, member in self._members() if _is_state(member)}
 

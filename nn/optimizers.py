@@ -1,6 +1,7 @@
 """Optimizers, with PyTorch's arithmetic."""
 
 import math
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,6 +29,8 @@ class Optimizer:
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
                 "hold weights as nn.Parameter or as Tensors with requires_grad=True."
             )
+        # Marks the gradients that it has used. Unlike id(self), it survives pickling.
+        self._mark = int.from_bytes(os.urandom(7))
         self._variables = Variables(lr=0.0)
         self.lr = lr
         for i, parameter in enumerate(self.params):
@@ -51,12 +54,14 @@ class Optimizer:
         raise NotImplementedError
 
     def zero_grad(self) -> None:
-        for parameter in self._local_params():
+        for parameter in self._local_params() if observing.get() else self.params:
             parameter._grad = None
 
     def step(self) -> None:
         """Move every parameter that has a gradient."""
-        variables, params, me = self._variables.local(), self._local_params(), id(self)
+        variables, params, me = self._variables, self.params, self._mark
+        if observing.get():
+            variables, params = variables.local(), self._local_params()
         lr, update, moved = variables["lr"], self.update, False
         # Gradients that an earlier step used, and that backward() has not replaced since, are left
         # over from a forgotten zero_grad(). They count only if there are no others.
@@ -75,13 +80,21 @@ class Optimizer:
                 break
 
     def _local_params(self) -> list[Tensor]:
-        return [p._local() for p in self.params] if observing.get() else self.params
+        return [p._local() for p in self.params]
 
 
 class SGD(Optimizer):
-    """Gradient descent, with classical momentum."""
+    """Gradient descent, with classical momentum: each move repeats a share of the last one."""
 
-    def __init__(self, params: Iterable[Tensor], lr: float, momentum: float = 0.0) -> None:
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.weight_decay = in_range("weight_decay", weight_decay)
         self.momentum = in_range("momentum", momentum)
         super().__init__(params, lr)
 
@@ -89,6 +102,8 @@ class SGD(Optimizer):
         return np.zeros(parameter.shape, parameter.dtype)
 
     def update(self, w: Value, g: Value, velocity: Value, lr: float) -> tuple[Value, Value]:
+        if self.weight_decay:
+            g = g + w * self.weight_decay
         if self.momentum:
             velocity *= self.momentum
             velocity += g
@@ -96,6 +111,25 @@ class SGD(Optimizer):
         moved = g * -lr
         moved += w
         return moved, velocity
+
+
+class Inertia(Optimizer):
+    """One-step inertia: w ← w + Δw + inertia · Δw′, where Δw = −lr · gradient.
+
+    Δw′ is the previous step's Δw, so this remembers one gradient, where momentum remembers the
+    whole previous move. The two differ from the third step on.
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: float, inertia: float = 0.9) -> None:
+        self.inertia = in_range("inertia", inertia)
+        super().__init__(params, lr)
+
+    def initial_state(self, parameter: Tensor) -> Value:
+        return np.zeros(parameter.shape, parameter.dtype)
+
+    def update(self, w: Value, g: Value, previous: Value, lr: float) -> tuple[Value, Value]:
+        change = g * -lr
+        return w + change + previous * self.inertia, change
 
 
 class Adam(Optimizer):
@@ -107,7 +141,9 @@ class Adam(Optimizer):
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        weight_decay: float = 0.0,
     ) -> None:
+        self.weight_decay = in_range("weight_decay", weight_decay)
         self.betas = tuple(in_range("each of betas", beta, below=1) for beta in betas)
         self.eps = in_range("eps", eps)
         super().__init__(params, lr)
@@ -117,6 +153,8 @@ class Adam(Optimizer):
         return mean, square, 0.0
 
     def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        if self.weight_decay:
+            w, g = self._decayed(w, g, lr)
         beta1, beta2 = self.betas
         mean, square, steps = state
         mean += (g - mean) * (1 - beta1)
@@ -126,6 +164,26 @@ class Adam(Optimizer):
         short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5
         change = mean * (-lr * short2 / short1) / (np.sqrt(square) + self.eps * short2)
         return change + w, (mean, square, steps)
+
+    def _decayed(self, w: Value, g: Value, lr: float) -> tuple[Value, Value]:
+        return w, g + w * self.weight_decay
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, instead of joining the gradient."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def _decayed(self, w: Value, g: Value, lr: float) -> tuple[Value, Value]:
+        return w * (1 - lr * self.weight_decay), g
 
 
 def in_range(name: str, value: Any, below: float = math.inf) -> float:
