@@ -1,0 +1,219 @@
+"""`check_grads`: compare a function's derivatives with finite differences, and name the culprit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import as_array
+from ..core.graph import Node, ancestors, shares_of
+from ..core.table import TABLE, Value
+from ..core.tensor import Tensor
+from ..core.trees import flatten, unflatten
+from .comparison import Call, Mismatch
+from .differences import Array
+
+_NO_RULE_AT_FAULT = (
+    "Each operation's own rule is right. Either part of the result bypasses the graph (through "
+    ".detach(), .item(), .numpy(), .data or no_grad), or kinks meet at this very point."
+)
+
+
+@np.errstate(all="ignore")  # steps may leave the function's domain
+def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
+    """Raise an AssertionError unless the derivatives of `f(*args)` match finite differences.
+
+    Arguments and results may be nested lists, tuples and dicts. Floats are checked, in float64.
+    Anything else is passed on as it is, but integers are checked if there are no floats at all.
+
+    >>> check_grads(lambda x, w: np.tanh(x @ w), np.ones((2, 3)), np.array([0.1, 0.2, 0.3]))
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    if not callable(f):
+        raise TypeError(f"check_grads takes a function and its arguments, not {type(f).__name__}.")
+    if not isinstance(order, int | np.integer) or order < 1:
+        raise ValueError(f"order must be a whole number from 1, not {order!r}.")
+    leaves, structure = flatten(args)
+    chosen = _positions(leaves, "f") or _positions(leaves, "iu")
+    if not chosen:
+        raise TypeError("check_grads got no numbers to vary. Write check_grads(f, x).")
+
+    def of_chosen(*tensors: Tensor) -> Any:
+        replaced = dict(zip(chosen, tensors, strict=True))
+        return f(*unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)]))
+
+    call = Call(of_chosen, [_float64(leaves[i]) for i in chosen])
+    paths = [path for i, arg in enumerate(args) for path in _paths(arg, f"argument {i}")]
+    _refuse_an_empty_check(call, leaves)
+    if fault := _first_fault(call, [paths[i] for i in chosen], order):
+        raise AssertionError(fault)
+
+
+def _first_fault(first: Call, names: list[str], order: int) -> str | None:
+    # The user's own operations are always checked alone too, where nothing can drown their error.
+    own = [node for node in first.operations if node.primitive not in TABLE.values()]
+    call = first
+    for level in range(1, order + 1):
+        if fault := _faulty_operation(own, level):
+            return fault
+        if level > 1:
+            names = [*names, *_incoming(call)]
+            call = call.derivative()
+        if fault := _not_finite(call, names, level):
+            return fault
+        if mismatch := call.find_mismatch():
+            fault = _faulty_operation(first.operations, level)
+            return fault or (
+                f"the {_ordinal(level)} of the function is wrong in "
+                f"{_details(call, mismatch, names)} {_NO_RULE_AT_FAULT}"
+            )
+        if call.unmeasured:
+            return (
+                f"the function is not finite next to {_element(call, *call.unmeasured, names)}, so "
+                "there is no finite difference. Check it at a point inside its domain."
+            )
+    return None
+
+
+def _faulty_operation(nodes: Sequence[Node], level: int) -> str | None:
+    """Check operations one at a time, each at the values that it was given."""
+    for node in nodes:
+        call, names = _alone(node)
+        try:
+            for _ in range(level - 1):
+                names = [*names, *_incoming(call)]
+                call = call.derivative()
+        except (TypeError, AttributeError) as error:
+            return (
+                f"the rule of {_name(node)} cannot be differentiated again. Write it with NumPy "
+                f"functions that take Tensors, or pass order={level - 1}. It raised: {error}"
+            )
+        if mismatch := call.find_mismatch():
+            # A rule may be right, and call another operation whose rule is not.
+            inner = _faulty_operation(call.operations, 1) if level > 1 else None
+            hint = " Does the rule take a value out of the graph, or treat it as a constant?"
+            return inner or (
+                f"the rule of {_name(node)} gives a wrong {_ordinal(level)} in "
+                f"{_details(call, mismatch, names)}{hint * (level > 1)}"
+            )
+    return None
+
+
+def _alone(node: Node) -> tuple[Call, list[str]]:
+    primitive: Any = node.primitive
+    # Inputs that come only from a closure's parameters may have no rule.
+    moving = [
+        i for i, parent in enumerate(node.parents) if parent.requires_grad and _has_rule(node, i)
+    ]
+    fixed = [
+        _float64(x) if getattr(x, "dtype", None) in (np.float16, np.float32) else x
+        for x in node.inputs
+    ]
+
+    def operation(*tensors: Tensor) -> Value:
+        replaced = dict(zip(moving, tensors, strict=True))
+        return primitive(*[replaced.get(i, x) for i, x in enumerate(fixed)], **node.settings)
+
+    return Call(operation, [_float64(fixed[i]) for i in moving]), [f"input {i}" for i in moving]
+
+
+def _has_rule(node: Node, i: int) -> bool:
+    rules: Any = node.primitive and node.primitive.rules
+    return i >= len(rules) or getattr(rules[i], "function", rules[i]) is not None
+
+
+def _not_finite(call: Call, names: list[str], level: int) -> str | None:
+    if not np.isfinite(call.value).all():
+        first = np.argmin(np.isfinite(call.value))
+        what = f"the function's {_ordinal(level - 1)} is {call.value[first]}"
+        return f"{what}{_origin(call, lambda node: [node.value], 'result')}"
+    for i, gradient in enumerate(call.gradients(call.random(call.value.size))):
+        if not np.isfinite(gradient).all():
+            k = int(np.argmin(np.isfinite(gradient)))
+            what = f"the {_ordinal(level)} is {gradient[k]} in {_element(call, i, k, names)}"
+            return what + _origin(call, lambda node: _shares(node, call), "rule")
+    return None
+
+
+def _shares(node: Node, call: Call) -> list[Value]:
+    shares = shares_of(node, np.ones_like(node.value), call.varying)
+    return [share for share in shares if isinstance(share, np.ndarray | np.generic)]
+
+
+def _origin(call: Call, arrays_of: Callable[[Node], list[Value]], part: str) -> str:
+    for node in call.operations:
+        if not all(np.isfinite(array).all() for array in arrays_of(node)):
+            return f". The first operation whose {part} is not finite is {_name(node)}."
+    return "."
+
+
+def _refuse_an_empty_check(call: Call, leaves: list[Any]) -> None:
+    """Two mistakes would let any rule pass."""
+    again = call.evaluate(call.inputs)
+    close = 1e-9 * np.abs(call.value[np.isfinite(call.value)]).max(initial=0)
+    if again.shape != call.value.shape or (abs(again - call.value) > close).any():
+        raise AssertionError(
+            "the function gave two different results for the same arguments, so finite differences "
+            "mean nothing. Seed its random numbers inside it, or call model.eval()."
+        )
+    given = {leaf._node for leaf in leaves if isinstance(leaf, Tensor)}
+    if not call.operations and given.intersection(ancestors(filter(None, call.roots))):
+        raise ValueError(
+            "the function ignores its arguments and uses the original tensors, which check_grads "
+            "never changes. Compute the result from the arguments."
+        )
+
+
+def _positions(leaves: list[Any], kinds: str) -> list[int]:
+    def is_wanted(leaf: Any) -> bool:
+        return np.asarray(leaf.numpy() if isinstance(leaf, Tensor) else leaf).dtype.kind in kinds
+
+    return [i for i, leaf in enumerate(leaves) if is_wanted(leaf)]
+
+
+def _float64(leaf: Any) -> Array:
+    return np.array(leaf.numpy() if isinstance(leaf, Tensor) else as_array(leaf), np.float64)
+
+
+def _paths(tree: Any, path: str) -> Iterator[str]:
+    if isinstance(tree, dict | list | tuple):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _paths(child, f"{path}[{key!r}]")
+    elif tree is not None:
+        yield path
+
+
+def _incoming(call: Call) -> list[str]:
+    return ["the incoming gradient g"] * len(call.outputs)
+
+
+def _name(node: Node) -> str:
+    assert node.primitive is not None
+    return node.primitive.name + (f" (the tensor {node.name!r})" if node.name else "")
+
+
+def _ordinal(level: int) -> str:
+    known = ["value", "first derivative", "second derivative"]
+    return known[level] if level < len(known) else f"derivative of order {level}"
+
+
+def _index(flat: int, shape: tuple[int, ...]) -> list[int]:
+    return [int(i) for i in np.unravel_index(flat, shape)]
+
+
+def _element(call: Call, i: int, k: int, names: list[str]) -> str:
+    x = call.inputs[i]
+    return f"{names[i]}, element {_index(k, x.shape) or '()'} (value {x.flat[k]:.9g})"
+
+
+def _details(call: Call, mismatch: Mismatch, names: list[str]) -> str:
+    i, k, output, by_rules, by_differences, error = mismatch
+    parts = call.split(np.arange(call.value.size) == output)
+    n = next(n for n, part in enumerate(parts) if part.any())
+    where = f"output {n}" if len(parts) > 1 else "the output"
+    where += f" at {_index(int(parts[n].argmax()), parts[n].shape)}" if parts[n].ndim else ""
+    ratio = f" (a ratio of {by_rules / by_differences:.6g})" if abs(by_differences) > error else ""
+    return (
+        f"{_element(call, i, k, names)}: for {where} the engine gives {by_rules:.9g}, but finite "
+        f"differences give {by_differences:.9g} ± {error:.1g}{ratio}."
+    )
