@@ -4,12 +4,17 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from .activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
+from .blocks import Dropout, Embedding, Flatten, LayerNorm
+from .checkpoints import load, save
+from .clipping import clip_grad_norm, clip_grad_value
+from .convolution import Conv2d, MaxPool2d
 from .layers import MLP, Linear, Sequential
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module, Parameter
 from .novikoff import NovikoffBound, novikoff_bound
 from .optimizers import SGD, Adam, AdamW, Inertia, Optimizer
 from .perceptron import ConvergenceWarning, Perceptron
+from .training import DivergenceError, History, fit
 
 __all__ = [
     "GELU",
@@ -17,9 +22,17 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Conv2d",
     "ConvergenceWarning",
+    "DivergenceError",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "History",
     "Inertia",
+    "LayerNorm",
     "Linear",
+    "MaxPool2d",
     "Module",
     "NovikoffBound",
     "Optimizer",
@@ -32,9 +45,14 @@ __all__ = [
     "Softplus",
     "Tanh",
     "binary_cross_entropy_with_logits",
+    "clip_grad_norm",
+    "clip_grad_value",
     "cross_entropy",
+    "fit",
+    "load",
     "mse_loss",
     "novikoff_bound",
+    "save",
 ]
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad_it import Tensor
 from tinygrad_it.core.arrays import as_array
 
 _ELEMENTS_AT_ONCE = 1 << 18  # so that a check never needs an array the size of the data
@@ -12,7 +13,9 @@ _ELEMENTS_AT_ONCE = 1 << 18  # so that a check never needs an array the size of 
 
 def finite_examples(data: Any, name: str) -> NDArray[Any]:
     """`data` as an array with one example in each row, not copied if it already is one."""
-    array = np.asarray(as_array(data))
+    array = np.asarray(
+        data._leave_graph(f"using it as {name}") if isinstance(data, Tensor) else as_array(data)
+    )
     if not array.ndim:
         raise ValueError(f"{name} must hold one entry for each example, not the number {array}.")
     if not array.size:

@@ -118,20 +118,32 @@ class Module:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set every tensor from `state`. If anything does not fit, nothing is changed."""
         own = self._state()
-        missing, unexpected = sorted(own.keys() - state.keys()), sorted(state.keys() - own.keys())
+        given = {own[path]: path for path in state if path in own}  # a shared one needs one name
+        missing = [path for path, tensor in own.items() if tensor not in given]
+        unexpected = sorted(state.keys() - own.keys())
         if missing or unexpected:
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
             )
-        arrays = {path: as_array(state[path]) for path in own}
+        arrays = {path: as_array(_plain(state[path])) for path in state}
         for path, array in arrays.items():
             if array.shape != own[path].shape:
                 raise ValueError(
                     f"{path} has shape {own[path].shape} in the model, but {array.shape} in the "
                     "state. Build the model with the sizes that it was saved with."
                 )
+            twin = given[own[path]]
+            if twin != path and not np.array_equal(array, arrays[twin], equal_nan=True):
+                raise ValueError(
+                    f"{path} and {twin} are one tensor in the model, but differ in the state. "
+                    "Build the model without sharing them."
+                )
         for path, array in arrays.items():
             own[path].data = array
+
+
+def _plain(value: Any) -> Any:
+    return value._read() if isinstance(value, Tensor) else value
 
 
 def _is_state(member: Any) -> bool:

@@ -15,15 +15,11 @@ from tinygrad_it.core.table import StandIn, Value
 class Optimizer:
     """Subclasses say what to remember for each parameter, and how to move it."""
 
+    epochs_done = 0  # counted by `fit`, so that a resumed run shuffles as the whole one would
+
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         name = type(self).__name__
-        if isinstance(params, Tensor) or hasattr(params, "parameters"):
-            raise TypeError(f"{name} takes a list of tensors: pass model.parameters() or [tensor].")
-        listed = list(params.values() if isinstance(params, dict) else params)
-        for parameter in listed:
-            if not isinstance(parameter, Tensor):
-                raise TypeError(f"{name} can only update Tensors, not {type(parameter).__name__}.")
-        self.params = list(dict.fromkeys(listed))  # a shared parameter moves once
+        self.params = distinct_tensors(name, params)
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
@@ -184,6 +180,17 @@ class AdamW(Adam):
 
     def _decayed(self, w: Value, g: Value, lr: float) -> tuple[Value, Value]:
         return w * (1 - lr * self.weight_decay), g
+
+
+def distinct_tensors(caller: str, params: Iterable[Tensor]) -> list[Tensor]:
+    """`params` as a list, in which a shared parameter appears once."""
+    if isinstance(params, Tensor) or hasattr(params, "parameters"):
+        raise TypeError(f"{caller} takes a list of tensors: pass model.parameters() or [tensor].")
+    listed = list(params.values() if isinstance(params, dict) else params)
+    for parameter in listed:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
+    return list(dict.fromkeys(listed))
 
 
 def in_range(name: str, value: Any, below: float = math.inf) -> float:

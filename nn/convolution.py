@@ -1,0 +1,119 @@
+"""Layers for images of shape (examples, channels, height, width), or for one such image."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tinygrad_it as ti
+from tinygrad_it.activations import as_floats
+from tinygrad_it.core.table import Value
+
+from .data import whole_number
+from .layers import Seed, in_dtype, starting_weight
+from .module import Module, Parameter
+
+Size = int | tuple[int, int]
+
+
+class _Windowed(Module):
+    """A layer that slides a window over an image."""
+
+    _casts_its_inputs = True
+
+    def __init__(self, kernel_size: Size, stride: Size, padding: Size) -> None:
+        self.kernel_size = _pair("kernel_size", kernel_size)
+        self.stride = _pair("stride", stride)
+        self.padding = _pair("padding", padding, least=0)
+
+    def _windows(self, x: Value, fill: float) -> Value:
+        """Shape (..., channels, places in the window, rows of windows, columns of windows)."""
+        if x.ndim not in (3, 4):
+            raise ValueError(
+                f"{self._label()} needs shape (examples, channels, height, width), not {x.shape}. "
+                "Reshape the input."
+            )
+        shape = x.shape
+        if any(self.padding):
+            margins = [(0, 0)] * (x.ndim - 2) + [(n, n) for n in self.padding]
+            x = np.pad(x, margins, constant_values=fill)
+        (height, width), (down, across) = self.kernel_size, self.stride
+        rows, columns = x.shape[-2] - height + 1, x.shape[-1] - width + 1
+        if min(rows, columns) < 1:
+            raise ValueError(
+                f"the window of {self._label()} does not fit in an input of shape {shape}. Use a "
+                "smaller kernel_size, or padding."
+            )
+        # One shifted copy of the image for each place in the window.
+        shifted = [
+            x[..., i : i + rows : down, j : j + columns : across]
+            for i, j in np.ndindex(height, width)
+        ]
+        return np.stack(shifted, axis=-3)
+
+    def _label(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+    def extra_repr(self) -> str:
+        sizes = {name: getattr(self, name) for name in ("kernel_size", "stride", "padding")}
+        return ", ".join(f"{name}={a if a == b else (a, b)}" for name, (a, b) in sizes.items())
+
+
+class Conv2d(_Windowed):
+    """The same linear map, applied to every window. `padding` adds zeros on each side."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        *,
+        bias: bool = True,
+        gain: float = 1.0,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding)
+        n_in = whole_number("in_channels", in_channels)
+        n_out = whole_number("out_channels", out_channels)
+        self.weight = starting_weight((n_out, n_in, *self.kernel_size), gain, rng, dtype)
+        self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
+
+    def forward(self, x: Any) -> ti.Tensor:
+        x, (n_out, n_in) = in_dtype(x, self.weight.dtype), self.weight.shape[:2]
+        *examples, channels, places, rows, columns = (windows := self._windows(x, 0)).shape
+        if channels != n_in:
+            raise ValueError(
+                f"{self._label()} needs shape (examples, {n_in}, height, width), not {x.shape}. "
+                "Put the channels before the height, or resize the layer."
+            )
+        inputs = windows.reshape(*examples, n_in * places, rows * columns)
+        out = self.weight.reshape(n_out, -1) @ inputs
+        if self.bias is not None:
+            out = out + self.bias.reshape(n_out, 1)
+        return out.reshape(*examples, n_out, rows, columns)
+
+    def extra_repr(self) -> str:
+        n_out, n_in = self.weight.shape[:2]
+        return f"{n_in}, {n_out}, {super().extra_repr()}" + ", bias=False" * (self.bias is None)
+
+
+class MaxPool2d(_Windowed):
+    """The largest element of each window. By default the windows lie side by side."""
+
+    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
+        super().__init__(kernel_size, kernel_size if stride is None else stride, padding)
+        if any(2 * pad > size for pad, size in zip(self.padding, self.kernel_size, strict=True)):
+            raise ValueError(
+                f"the padding of {self._label()} must be at most half its kernel_size."
+            )
+
+    def forward(self, x: Any) -> Any:
+        return self._windows(as_floats(x), -np.inf).max(-3)
+
+
+def _pair(name: str, size: Any, least: int = 1) -> tuple[int, int]:
+    height, width = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
+    return whole_number(name, height, least), whole_number(name, width, least)
