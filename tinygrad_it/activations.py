@@ -9,7 +9,7 @@ from .core import primitives as p
 from .core.arrays import as_array
 from .core.methods import Axis, Methods
 from .core.table import Family, Value, elementwise, row
-from .numpy_api.reductions import axes_of
+from .numpy_api.operands import axes_of
 
 
 def as_floats(x: Any) -> Value:

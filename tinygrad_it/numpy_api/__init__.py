@@ -1,5 +1,18 @@
-"""NumPy's functions on Tensors. Importing these modules registers them."""
+"""NumPy's functions on Tensors. Importing these modules registers them.
 
-from . import elementwise, reductions, shapes
+Everything here also runs on traced values and symbols, so nothing branches on a value, and no
+shape depends on one.
+"""
 
-__all__ = ["elementwise", "reductions", "shapes"]
+from . import einsum, elementwise, inspecting, joining, padding, products, reductions, shapes
+
+__all__ = [
+    "einsum",
+    "elementwise",
+    "inspecting",
+    "joining",
+    "padding",
+    "products",
+    "reductions",
+    "shapes",
+]

@@ -1,7 +1,6 @@
-"""Reshaping, and moving axes."""
+"""Reshaping, and moving axes: what NumPy returns as a view."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import primitives as p
 from ..core.arrays import as_array
 from ..core.dispatch import UnsupportedError
+from ..core.methods import Axis
 from ..core.table import OVERLOADS, Value, overloads
-
-OVERLOADS[np.shape] = lambda a: a.shape
-OVERLOADS[np.ndim] = lambda a: a.ndim
-OVERLOADS[np.result_type] = lambda *xs: np.result_type(*[_dtype_or_self(x) for x in xs])
-
-
-def _dtype_or_self(x: Any) -> Any:
-    return x.dtype if hasattr(x, "_apply") else x
-
-
-def as_shape(shape: Any) -> p.Axes:
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+from .operands import as_shape, view_of
 
 
 @overloads(np.reshape)
@@ -36,7 +25,41 @@ def reshape(a: Value, shape: Any, order: str = "C") -> Value:
 
 @overloads(np.ravel)
 def ravel(a: Value, order: str = "C") -> Value:
-    return reshape(a, -1, order)
+    return reshape(a, a.size, order)
+
+
+@overloads(np.expand_dims)
+def expand_dims(a: Value, axis: Any) -> Value:
+    ndim = a.ndim + len(as_shape(axis))
+    new, lengths = normalize_axis_tuple(axis, ndim), iter(a.shape)
+    return reshape(a, [1 if i in new else next(lengths) for i in range(ndim)])
+
+
+@overloads(np.squeeze)
+def squeeze(a: Value, axis: Axis = None) -> Value:
+    ones = tuple([i for i, n in enumerate(a.shape) if n == 1])
+    gone = ones if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if not set(gone) <= set(ones):
+        raise ValueError(f"cannot squeeze axis {axis} of shape {a.shape}: its length is not 1.")
+    return reshape(a, [n for i, n in enumerate(a.shape) if i not in gone])
+
+
+def _at_least(*new_axes: Any) -> Callable[..., Value]:
+    """`new_axes[n]` are those to add to an array of `n` dimensions."""
+
+    def widen(*arrays: Any) -> Value:
+        results = [
+            np.expand_dims(a, new_axes[a.ndim]) if a.ndim < len(new_axes) else a
+            for a in map(as_array, arrays)
+        ]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return widen
+
+
+OVERLOADS[np.atleast_1d] = _at_least(0)
+OVERLOADS[np.atleast_2d] = _at_least((0, 1), 0)
+OVERLOADS[np.atleast_3d] = _at_least((0, 1, 2), (0, 2), 2)
 
 
 @overloads(np.transpose)
@@ -53,34 +76,51 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     return a._lend(a._apply(p.transpose, (a,), {"axes": tuple(order)}))
 
 
+@overloads(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Value, /) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+@overloads(np.moveaxis)
+def moveaxis(a: Value, source: Any, destination: Any) -> Value:
+    source, destination = (normalize_axis_tuple(axes, a.ndim) for axes in (source, destination))
+    if len(source) != len(destination):
+        raise ValueError("np.moveaxis needs as many destinations as sources.")
+    moved = dict(zip(destination, source, strict=True))
+    others = (i for i in range(a.ndim) if i not in source)
+    return transpose(a, [moved[i] if i in moved else next(others) for i in range(a.ndim)])
+
+
+@overloads(np.rollaxis)
+def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
+    axis, start = normalize_axis_index(axis, a.ndim), start + a.ndim * (start < 0)
+    return moveaxis(a, axis, start - (axis < start))
+
+
+@overloads(np.flip)
+def flip(m: Value, axis: Axis = None) -> Value:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple([slice(None, None, -1 if i in axes else None) for i in range(m.ndim)])]
+
+
+OVERLOADS[np.flipud] = lambda m: flip(m, 0)
+OVERLOADS[np.fliplr] = lambda m: flip(m, 1)
+
+
+@overloads(np.rot90)
+def rot90(m: Value, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
+    i, j = normalize_axis_tuple(axes, m.ndim)
+    flipped = flip(m, [(), (j,), (i, j), (i,)][k % 4])
+    return swapaxes(flipped, i, j) if k % 2 else flipped
+
+
 @overloads(np.broadcast_to)
 def broadcast_to(array: Value, shape: Any) -> Value:
-    return array._lend(p.broadcast_to(array, shape=as_shape(shape)))
+    return view_of(array, p.broadcast_to(array, shape=as_shape(shape)))
 
 
-@overloads(np.concatenate)
-def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Value:
-    parts = [as_array(part) for part in arrays]
-    if axis is None:
-        parts, axis = [part.reshape(-1) for part in parts], 0
-    return p.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
-
-
-@overloads(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0) -> Value:
-    parts = [as_array(part) for part in arrays]
-    axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    if len(shapes := {part.shape for part in parts}) > 1:
-        raise ValueError(f"np.stack needs parts of one shape, not {sorted(shapes)}.")
-    return p.concatenate(*[p.reshape(part, shape=shape) for part in parts], axis=axis)
-
-
-@overloads(np.dot)
-def dot(a: Any, b: Any) -> Value:
-    return p.matmul(as_array(a), as_array(b))
-
-
-@overloads(np.zeros_like)
-def zeros_like(a: Value, dtype: Any = None) -> Value:
-    return a._from_array(np.zeros(a.shape, dtype or a.dtype))
+@overloads(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Value, ...]:
+    arrays = [as_array(a) for a in args]
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
