@@ -1,6 +1,7 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from tinygrad_it import Tensor
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
+from tinygrad_it.core.trees import tree_map
 
 
 class Parameter(Tensor):
@@ -43,27 +45,58 @@ class Module:
             kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
         since = next(clock)
         result = self.forward(*args, **kwargs)
+        if (
+            not self._casts_its_inputs
+            and any(map(_may_widen, (*args, *kwargs.values())))
+            and self._narrow_dtype()
+        ):
+            result = tree_map(self._narrowed, result)
         for output in result if type(result) is tuple else (result,):
             if isinstance(output, Tensor) and output._node.order > since:
                 output._node.calls += ((weakref.ref(self), since),)  # pictures draw it as a box
         return result
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # After `self.mean = 0.9 * self.mean + ...`, a running mean is still part of the state.
+        if isinstance(value, Tensor) and not _is_state(value) and not value.requires_grad:
+            old = vars(self).get(name)
+            if _is_state(old) and not _is_parameter(old):
+                value = value.detach()
+        super().__setattr__(name, value)
+
     def _in_own_dtype(self, x: Any) -> Any:
         """Plain float64 data must not turn a float32 model into a float64 one."""
-        plain = isinstance(x, np.ndarray | StandIn) and not isinstance(x, Tensor)
-        if not plain or x.dtype != np.float64:
-            return x
+        return self._narrowed(x) if _is_plain_array(x) else x
+
+    def _narrowed(self, x: Any) -> Any:
+        is_wide = _is_array(x) and x.dtype == np.float64
+        return x.astype(narrow) if is_wide and (narrow := self._narrow_dtype()) else x
+
+    def _narrow_dtype(self) -> Any:
+        """The dtype of the parameters, or None if any is float64."""
         narrow = None
         for _, member in self._members():
             if _is_parameter(member):
                 if member.dtype == np.float64:
-                    return x
+                    return None
                 narrow = member.dtype
-        return x if narrow is None else x.astype(narrow)
+        return narrow
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside, by each path that leads to it."""
-        return _search(self, "", ())
+        found, in_sets = set(), []
+        for path, member in _search(self, "", ()):
+            if isinstance(member, set | frozenset):
+                in_sets += [(path, item) for item in member if isinstance(item, Module | Tensor)]
+            else:
+                found.add(id(member))
+                yield path, member
+        for path, item in in_sets:
+            if id(item) not in found:
+                raise TypeError(
+                    f"{type(self).__name__}.{path} holds a {type(item).__name__} in a set. A set "
+                    "has no order to name and save its weights by: use a list or a dict."
+                )
 
     def _children(self) -> Mapping[Any, Any]:
         return vars(self)
@@ -142,6 +175,22 @@ class Module:
             own[path].data = array
 
 
+_SEARCHED = (Module, Tensor, dict, list, tuple, deque, set, frozenset)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | StandIn)
+
+
+def _is_plain_array(x: Any) -> bool:
+    return _is_array(x) and not isinstance(x, Tensor)
+
+
+def _may_widen(x: Any) -> bool:
+    """Lists and integers may be indices, so `forward` gets them as they are. Its result is cast."""
+    return isinstance(x, list | tuple) or (_is_plain_array(x) and x.dtype.kind in "iu")
+
+
 def _plain(value: Any) -> Any:
     return value._read() if isinstance(value, Tensor) else value
 
@@ -158,16 +207,16 @@ def _is_parameter(member: Any) -> bool:
 def _search(item: Any, path: str, inside: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
     if id(item) in inside:  # a child that refers back to its parent
         return
-    if isinstance(item, Module | Tensor):
+    if isinstance(item, Module | Tensor | set | frozenset):
         yield path, item
     if isinstance(item, Module):
         children: Any = item._children().items()
     elif isinstance(item, dict):
         children = item.items()
-    elif isinstance(item, list | tuple):
+    elif isinstance(item, list | tuple | deque):
         children = enumerate(item)
     else:
         return
     for key, child in children:
-        if isinstance(child, Module | Tensor | dict | list | tuple):
+        if isinstance(child, _SEARCHED):
             yield from _search(child, f"{path}.{key}" if path else str(key), (*inside, id(item)))

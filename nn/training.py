@@ -66,8 +66,7 @@ def fit(
     if validation is not None:
         validation = _validation_like(X, y, validation)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile, len(X), batch_size)
-    tensors = list(dict.fromkeys([*model._state().values(), *optimizer.params]))
-    if not _all_finite(tensors):
+    if not _all_finite(model, optimizer):
         raise ValueError(
             "the model's weights are not finite. Create it anew, or load a checkpoint."
         )
@@ -77,7 +76,7 @@ def fit(
 
     with _progress_bar(progress, epochs * math.ceil(len(X) / batch_size)) as bar:
         for epoch in range(1, epochs + 1):
-            with _undone_on_failure(tensors, [optimizer._variables, *streams], epoch, history):
+            with _undone_on_failure(model, optimizer, streams, epoch, history):
                 generator = _generator(rng, optimizer.epochs_done)
                 order = generator.permutation(len(X))
                 for stream in streams if rng is not None else ():
@@ -85,7 +84,7 @@ def fit(
                 step = steps.for_next_epoch()
                 with _in_mode(modules, training=True):
                     results = {"loss": _train(step, X, y, order, batch_size, bar)}
-                if not _all_finite(tensors):
+                if not _all_finite(model, optimizer):
                     raise FloatingPointError("the weights are not finite after its last batch")
                 if validation is not None:
                     with _in_mode(modules, training=False):
@@ -147,17 +146,20 @@ def _generator(rng: Seed, epochs_done: int) -> "np.random.Generator":
 
 @contextmanager
 def _undone_on_failure(
-    tensors: list[ti.Tensor], variables: list[Any], epoch: int, history: History
+    model: Module, optimizer: Optimizer, streams: list[Any], epoch: int, history: History
 ) -> Iterator[None]:
-    values = [tensor._read() for tensor in tensors]  # never written to, so there is no need to copy
+    # A tensor's array is never written to, so there is no need to copy it.
+    values = {name: tensor._read() for name, tensor in _tensors(model, optimizer).items()}
+    variables = [optimizer._variables, *streams]
     states = [tree_map(_copied, dict(state)) for state in variables]
     try:
         yield
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) and _all_finite(tensors):
+        if isinstance(error, KeyboardInterrupt) and _all_finite(model, optimizer):
             raise
-        for tensor, value in zip(tensors, values, strict=True):
-            tensor._write(value)
+        for name, tensor in _tensors(model, optimizer).items():
+            if name in values:
+                tensor._write(values[name])
             tensor.grad = None
         for state, saved in zip(variables, states, strict=True):
             state.update(saved)
@@ -179,8 +181,16 @@ def _copied(part: Any) -> Any:
     return part.copy() if isinstance(part, np.ndarray) else part
 
 
-def _all_finite(tensors: list[ti.Tensor]) -> bool:
+def _tensors(model: Module, optimizer: Optimizer) -> dict[Any, ti.Tensor]:
+    """Everything that training may change. By name, since `forward` may replace an attribute."""
+    state: dict[Any, ti.Tensor] = model._state()
+    inside = set(state.values())
+    return state | {i: p for i, p in enumerate(optimizer.params) if p not in inside}
+
+
+def _all_finite(model: Module, optimizer: Optimizer) -> bool:
     """A constant, such as an attention mask, may hold infinities."""
+    tensors = _tensors(model, optimizer).values()
     return all(np.isfinite(tensor._read()).all() for tensor in tensors if tensor.requires_grad)
 
 
