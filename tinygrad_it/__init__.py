@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import numpy_api  # noqa: F401 (registers NumPy's functions)
-from .activations import log_softmax, logsumexp, relu, sigmoid, silu, softmax, softplus
+from .activations import erf, gelu, log_softmax, logsumexp, relu, sigmoid, silu, softmax, softplus
 from .core.modes import no_grad
 from .core.tensor import Tensor
 from .custom import primitive
@@ -15,6 +15,8 @@ from .transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 __version__ = "0.1.0"
 __all__ = [
     "Tensor",
+    "erf",
+    "gelu",
     "grad",
     "hessian",
     "hvp",

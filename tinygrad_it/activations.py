@@ -9,13 +9,10 @@ from .core import primitives as p
 from .core.arrays import as_array
 from .core.methods import Axis, Methods
 from .core.table import Family, Value, elementwise, row
+from .numpy_api import special
+from .numpy_api.elementwise import lead
+from .numpy_api.operands import as_floats as as_floats
 from .numpy_api.operands import axes_of
-
-
-def as_floats(x: Any) -> Value:
-    """`x` as an array or Tensor of floats."""
-    x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(float)
 
 
 def relu(x: Any) -> Any:
@@ -38,6 +35,16 @@ def silu(x: Any) -> Any:
     return _silu(as_floats(x))
 
 
+def erf(x: Any) -> Any:
+    """The error function."""
+    return special.erf(as_floats(x))
+
+
+def gelu(x: Any) -> Any:
+    """x times the probability that a standard normal variable is below x. Not the tanh estimate."""
+    return special.gelu(as_floats(x))
+
+
 def softmax(x: Any, axis: int = -1) -> Any:
     """exp(x), scaled to sum to 1 along `axis`."""
     x = as_floats(x)
@@ -57,7 +64,7 @@ def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
 
 
 def _below_peak(x: Value, axis: int) -> Value:
-    return x - np.maximum.reduce(x, axis, keepdims=True)
+    return x - np.maximum.reduce(x, axis, keepdims=True) if x.size else x
 
 
 def _softmax_forward(x: Value, axis: int) -> Value:
@@ -71,15 +78,23 @@ def _log_softmax_forward(x: Value, axis: int) -> Value:
 
 
 def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    peak = np.maximum.reduce(x, axis, keepdims=True)
+    peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
     peak = p.keep(peak, np.isfinite(peak))
-    with np.errstate(divide="ignore"):  # the sum of nothing but exp(-inf) is 0
+    with np.errstate(divide="ignore", over="ignore"):  # only where the result is infinite
         total = np.log(np.exp(x - peak).sum(axis, keepdims=keepdims))
     return total + peak.reshape(total.shape)
 
 
 def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return p.keep(p.unreduce(g, x, axis) * np.exp(x - p.unreduce(out, x, axis)), x != -np.inf)
+    # The weights sum to 1 only if `out` is exact, and a large `out` has lost its last digits.
+    weights = np.exp(lead(x, p.unreduce(out, x, axis)))
+    scale = p.unreduce(g, x, axis) / np.add.reduce(weights, axis, keepdims=True)
+    return p.keep(scale * weights, x != -np.inf)
+
+
+def _silu_rule(g: Value, out: Value, x: Value) -> Value:
+    gate = p.sigmoid(x)
+    return g * (gate + out * (1 - gate))
 
 
 _softplus = elementwise(
@@ -88,12 +103,7 @@ _softplus = elementwise(
     lambda g, out, x: g * p.sigmoid(x),
     traceable=True,
 )
-_silu = elementwise(
-    "silu",
-    lambda x: x * p.sigmoid(x),
-    lambda g, out, x: g * (out + p.sigmoid(x) * (1 - out)),
-    traceable=True,
-)
+_silu = elementwise("silu", lambda x: x * p.sigmoid(x), _silu_rule, traceable=True)
 _softmax = row(
     "softmax",
     _softmax_forward,

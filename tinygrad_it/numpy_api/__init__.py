@@ -4,15 +4,17 @@ Everything here also runs on traced values and symbols, so nothing branches on a
 shape depends on one.
 """
 
-from . import einsum, elementwise, inspecting, joining, padding, products, reductions, shapes
-
-__all__ = [
-    "einsum",
-    "elementwise",
-    "inspecting",
-    "joining",
-    "padding",
-    "products",
-    "reductions",
-    "shapes",
-]
+from . import (  # noqa: F401
+    einsum,
+    elementwise,
+    inspecting,
+    joining,
+    linalg,
+    norms,
+    padding,
+    picking,
+    products,
+    reductions,
+    shapes,
+    special,
+)

@@ -35,24 +35,25 @@ ufunc(np.ldexp, lambda g, out, x, n: np.ldexp(g, n))
 _exponent = elementwise("exponent", lambda x: np.frexp(x)[1])
 
 
-def _share_of_sum(g: Value, x: Value, lead: Value) -> Value:
+def _share_of_sum(g: Value, x: Value, ahead: Value) -> Value:
     """exp(x) / (exp(x) + exp(y)), from x - y. Equal infinities tie, and exp(-inf) gets nothing."""
-    return p.keep(g * p.sigmoid(lead), x != -np.inf)
+    return p.keep(g * p.sigmoid(ahead), x != -np.inf)
 
 
-def _lead(x: Value, y: Value) -> Value:
+def lead(x: Value, y: Value) -> Value:
+    """x - y, with equal infinities level."""
     return p.where(np.isinf(x) & (x == y), 0, x - y)
 
 
 ufunc(
     np.logaddexp,
-    lambda g, out, x, y: _share_of_sum(g, x, _lead(x, y)),
-    lambda g, out, x, y: _share_of_sum(g, y, _lead(y, x)),
+    lambda g, out, x, y: _share_of_sum(g, x, lead(x, y)),
+    lambda g, out, x, y: _share_of_sum(g, y, lead(y, x)),
 )
 ufunc(
     np.logaddexp2,
-    lambda g, out, x, y: _share_of_sum(g, x, _lead(x, y) * LN2),
-    lambda g, out, x, y: _share_of_sum(g, y, _lead(y, x) * LN2),
+    lambda g, out, x, y: _share_of_sum(g, x, lead(x, y) * LN2),
+    lambda g, out, x, y: _share_of_sum(g, y, lead(y, x) * LN2),
 )
 
 

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import primitives as p
 from ..core.arrays import as_array
 from ..core.dispatch import INSPECTING
 from ..core.methods import Axis
 from ..core.table import OVERLOADS, Family, StandIn, Value, overloads, row, ufunc
-from .operands import as_shape, axes_of, cast, kept_shape, merged_last, reshaped
+from .operands import as_shape, axes_of, cast, kept_shape, merged_last, one_axis
 
 # Rows without rules. They return plain arrays, and can be traced.
 
@@ -52,9 +51,8 @@ _searchsorted = row("searchsorted", np.searchsorted)
 @overloads(np.argsort)
 def argsort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
     """Always stable, which satisfies every `kind`."""
-    if axis is None or not a.ndim:
-        a, axis = reshaped(a, [a.size]), 0
-    return _argsort(a, axis=normalize_axis_index(axis, a.ndim))
+    a, axis = one_axis(a, axis)
+    return _argsort(a, axis=axis)
 
 
 @overloads(np.searchsorted)

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import primitives as p
 from ..core.arrays import as_array
@@ -81,6 +81,13 @@ def reversed_along(x: Value, axis: int) -> Value:
 def reshaped(x: Value, shape: Any) -> Value:
     """It may be `x` itself, as may `permuted`."""
     return x if x.shape == (shape := tuple(shape)) else p.reshape(x, shape=shape)
+
+
+def one_axis(x: Value, axis: int | None) -> tuple[Value, int]:
+    """`x` and an axis of it counted from 0. None asks for `x` flattened."""
+    if axis is None or not x.ndim:
+        x, axis = reshaped(x, [x.size]), axis or 0
+    return x, normalize_axis_index(axis, x.ndim)
 
 
 def permuted(x: Value, axes: Any) -> Value:

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..core import primitives as p
 from ..core.methods import Axis
 from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
 from .elementwise import ratio
-from .operands import along, as_floats, axes_of, cast, merged_last, permuted, reshaped
+from .operands import along, as_floats, axes_of, cast, merged_last, one_axis, permuted, reshaped
 from .operands import reversed_along as backwards
 
 # Running sums and products. No rule divides by an element, so zeros are exact to every order.
@@ -134,9 +133,8 @@ def _extreme(primitive: Primitive, of_two: Primitive, default_axis: Axis) -> Cal
 
 def _running(primitive: Primitive, default_axis: int | None) -> Callable[..., Value]:
     def accumulate(a: Value, axis: int | None = default_axis, dtype: Any = None) -> Value:
-        if axis is None or not a.ndim:
-            a, axis = reshaped(a, [a.size]), axis or 0
-        return cast(primitive(cast(a, dtype), axis=normalize_axis_index(axis, a.ndim)), dtype)
+        a, axis = one_axis(a, axis)
+        return cast(primitive(cast(a, dtype), axis=axis), dtype)
 
     return accumulate
 

@@ -1,0 +1,121 @@
+"""Linear systems, determinants and Cholesky factors, of matrices or stacks of them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import primitives as p
+from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
+from .operands import as_floats, picked
+from .reductions import product_of_others
+
+_SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
+_WELL_CONDITIONED = 1e5
+
+
+def square_matrices(a: Any, function: str) -> Value:
+    a = as_floats(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"{function} needs square matrices, not shape {a.shape}.")
+    return a
+
+
+# Solving
+
+
+def _solve_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
+    share = _solve(a.mT, g)
+    return [-share @ out.mT, share]
+
+
+_solve: Primitive = row("solve", np.linalg.solve, joint_rule=_solve_rule, family=Family.MATRIX)
+_inverse = row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, family=Family.MATRIX)
+OVERLOADS[np.linalg.inv] = lambda a: _inverse(square_matrices(a, "np.linalg.inv"))
+
+
+@overloads(np.linalg.solve)
+def solve(a: Any, b: Any) -> Value:
+    a, b = square_matrices(a, "np.linalg.solve"), as_floats(b)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ValueError(
+            f"np.linalg.solve of shapes {a.shape} and {b.shape}: b must be one vector of length "
+            f"{a.shape[-1]}, or matrices with that many rows. For a stack of vectors, pass "
+            "b[..., None]."
+        )
+    return _solve(a, b) if b.ndim > 1 else picked(_solve(a, b[:, None]), (..., 0))
+
+
+# Determinants. The gradient is the matrix of cofactors, which a singular matrix has too.
+
+
+def _cofactors_forward(a: Value) -> Value:
+    wide = a.astype(float)
+    try:
+        inverse = np.linalg.inv(wide)
+    except np.linalg.LinAlgError:
+        return _cofactors_without_inverse(wide).astype(a.dtype)
+    condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inverse).sum(-1).max(-1, initial=0)
+    if (condition < _WELL_CONDITIONED).all():
+        return (np.linalg.det(wide)[..., None, None] * inverse.mT).astype(a.dtype)
+    return _cofactors_without_inverse(wide).astype(a.dtype)
+
+
+def _cofactors_without_inverse(a: Value) -> Value:
+    """The cofactors of a product are the product of the cofactors, and a diagonal's are easy."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    a, scales = np.where(finite, a, 0), np.where(finite, 1, np.nan)
+    for axis, across in ((a.ndim - 1, a.ndim - 2), (a.ndim - 2, a.ndim - 1)):
+        sizes = abs(a).max(axis, keepdims=True)  # or the SVD would round small rows away
+        a, scales = a / np.where(sizes, sizes, 1), scales * product_of_others(sizes, (across,))
+    u, s, vt = np.linalg.svd(a)
+    signs = np.sign(np.linalg.det(u @ vt))[..., None, None]
+    return signs * scales * ((u * product_of_others(s, (s.ndim - 1,))[..., None, :]) @ vt)
+
+
+def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
+    # A determinant is linear in each row, so moving `a` along `g` replaces one row at a time.
+    replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
+    variants = p.where(replaced, g[..., None, :, :], a[..., None, :, :])
+    return p.where(replaced, 0, _cofactors(variants)).sum(-3)
+
+
+_cofactors: Primitive = row("cofactors", _cofactors_forward, _cofactors_rule, family=Family.MATRIX)
+_determinant = row(
+    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a), family=Family.MATRIX
+)
+OVERLOADS[np.linalg.det] = lambda a: _determinant(square_matrices(a, "np.linalg.det"))
+
+# A primitive has one result, so the sign and the logarithm share a last axis.
+_sign_and_log = row(
+    "slogdet",
+    lambda a: np.stack(np.linalg.slogdet(a), -1),
+    lambda g, out, a: g[..., 1, None, None] * _inverse(a).mT,
+    family=Family.MATRIX,
+)
+
+
+@overloads(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    both = _sign_and_log(square_matrices(a, "np.linalg.slogdet"))
+    return _SlogdetResult(picked(both, (..., 0)), picked(both, (..., 1)))
+
+
+# Cholesky factors
+
+
+def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
+    n = a.shape[-1]
+    lower_half = np.tri(n, dtype=out.dtype) - np.eye(n, dtype=out.dtype) / 2
+    inverse = _inverse(out)
+    share = inverse.mT @ ((out.mT @ g) * lower_half) @ inverse
+    # NumPy reads only the lower triangle, where each element also stands for its mirror image.
+    return (share + share.mT) * lower_half
+
+
+_cholesky = row("cholesky", np.linalg.cholesky, _cholesky_rule, family=Family.MATRIX)
+
+
+@overloads(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Value:
+    a = square_matrices(a, "np.linalg.cholesky")
+    return _cholesky(a.mT).mT.copy() if upper else _cholesky(a)
