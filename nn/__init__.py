@@ -1,6 +1,6 @@
 """Neural networks on the `tinygrad_it` engine."""
 
-import importlib.util
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from .activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
@@ -62,10 +62,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         """`nn.plots`, and the names in it, are imported on first use."""
-        if not name.startswith("_") and importlib.util.find_spec(".plots", __name__):
+        if name == "plots" or name.startswith(("plot_", "animate_")):
             plots = importlib.import_module(".plots", __name__)
-            if name == "plots":
-                return plots
-            if name in getattr(plots, "__all__", ()):
-                return getattr(plots, name)
+            return plots if name == "plots" else getattr(plots, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -63,7 +63,7 @@ def plot_loss_surface(
     border = 0.25 * np.maximum(span, span.max() / 2) if span.any() else np.ones(2)
     us, vs = np.linspace(places.min(0) - border, places.max(0) + border, resolution).T
     heights = np.array(
-        [[_loss_at(centre + (u, v) @ plane, model, parameters, loss) for u in us] for v in vs]  # noqa: RUF005
+        [[_loss_at(centre + (u, v) @ plane, model, parameters, loss) for u in us] for v in vs]
     )
     # Quantiles put as many contours in the valley as on the steep walls around it.
     finite = heights[np.isfinite(heights)]
