@@ -49,8 +49,8 @@ def _scaled(images: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def _read_part(folder: Path, part: str) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    image_path, label_path = _find(folder, part, "images"), _find(folder, part, "labels")
-    images, labels = read_idx(image_path, ndim=3), read_idx(label_path, ndim=1)
+    image_path, images = _read_copies(_find(folder, part, "images"), ndim=3)
+    label_path, labels = _read_copies(_find(folder, part, "labels"), ndim=1)
     if len(images) != len(labels):
         raise ValueError(
             f"{image_path} has {len(images):,} images, but {label_path} has {len(labels):,} "
@@ -61,7 +61,16 @@ def _read_part(folder: Path, part: str) -> tuple[NDArray[np.float32], NDArray[np
     return _scaled(images), labels.astype(np.int64)
 
 
-def _find(folder: Path, part: str, kind: str) -> Path:
+def _read_copies(paths: list[Path], ndim: int) -> tuple[Path, NDArray[Any]]:
+    """Fashion-MNIST's files have the same names, so "name (1)" may not be a second copy."""
+    array = read_idx(paths[0], ndim)
+    for other in paths[1:]:
+        if not np.array_equal(array, read_idx(other, ndim)):
+            raise ValueError(f"{paths[0]} and {other} differ. Keep only one of them there.")
+    return paths[0], array
+
+
+def _find(folder: Path, part: str, kind: str) -> list[Path]:
     """The file may be a few folders down, as torchvision and unzipping leave it."""
     # Also train-images.idx3-ubyte, train_images.gz, "train-images-idx3-ubyte (1).gz" and so on.
     name = re.compile(rf"(mnist.)?({part}).{kind}(.idx\d?)?(.ubyte)?( ?\(\d+\))?(\.gz)?", re.I)
@@ -72,7 +81,7 @@ def _find(folder: Path, part: str, kind: str) -> Path:
                 f"{folder} holds several data sets: {', '.join(homes)}. Pass one of those folders."
             )
         if found:
-            return found[0]
+            return found
     usual = f"{part.split('|')[0]}-{kind}-idx{3 if kind == 'images' else 1}-ubyte"
     raise FileNotFoundError(f"{folder} has no {usual} or {usual}.gz. Put MNIST's four files there.")
 
@@ -80,7 +89,10 @@ def _find(folder: Path, part: str, kind: str) -> Path:
 def read_idx(path: Path, ndim: int) -> NDArray[Any]:
     """An IDX file of bytes: 0, 0, 8, the number of axes, the length of each, and the data."""
     contents = path.read_bytes()
-    if contents.startswith(b"\x1f\x8b"):  # not by name: browsers unpack a .gz and keep its name
+    # Not by name: a download may unpack a .gz and keep its name, or pack it a second time.
+    for _ in range(2):
+        if not contents.startswith(b"\x1f\x8b"):
+            break
         try:
             contents = gzip.decompress(contents)
         except (EOFError, OSError, zlib.error) as error:

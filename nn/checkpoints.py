@@ -1,8 +1,9 @@
 """Models and optimizers in safetensors files, which hold only numbers and text.
 
-Format 1. Weights are under their `state_dict` names, and the metadata has "format_version". A file
-saved with an optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata
-"training": JSON with the optimizer's class, settings and parameters, and each Dropout's state.
+Format 1. Weights are under their `state_dict` names. The metadata has "format_version", and
+"layers": JSON with what the weights' shapes cannot tell, such as each activation. A file saved with
+an optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON
+with the optimizer's class, settings and parameters, and each Dropout's state.
 """
 
 import json
@@ -14,11 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad_it.core.trees import flatten, unflatten
+from tinygrad_it.core.trees import flatten, tree_map, unflatten
 
+from .activations import ACTIVATIONS
 from .blocks import Dropout
+from .convolution import Conv2d, MaxPool2d
+from .data import whole_number
 from .module import Module
-from .optimizers import Optimizer
+from .optimizers import Optimizer, in_range
 
 FORMAT_VERSION = 1
 _PREFIX = "optimizer/"
@@ -32,8 +36,9 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     """
     import safetensors.numpy
 
-    _check_model("save", model)
-    arrays, metadata = model.state_dict(), {"format_version": str(FORMAT_VERSION)}
+    _check_arguments("save", model, optimizer)
+    arrays = model.state_dict()
+    metadata = {"format_version": str(FORMAT_VERSION), "layers": json.dumps(_layers(model))}
     if optimizer is not None:
         names = _parameter_names(model, optimizer)
         arrays |= _optimizer_arrays(optimizer, names)
@@ -51,21 +56,46 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
 def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
     """Read what `save` wrote, or weights from PyTorch. If anything is wrong, nothing changes."""
-    _check_model("load", model)
+    _check_arguments("load", model, optimizer)
     arrays, metadata = _read(Path(path))
     weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIX)}
     try:
+        matched = model._matched(weights)
+        _check_layers(model, json.loads(metadata.get("layers", "{}")))
         resume = optimizer and _prepare_resuming(model, optimizer, arrays, metadata)
-        model.load_state_dict(weights)
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise ValueError(f"{path} has damaged contents ({error!r}). Copy it again.") from None
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+    for tensor, array in matched.items():
+        tensor.data = array
     if resume:
         resume()
 
 
-def _check_model(caller: str, model: Any) -> None:
+def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"{caller}(model, path) takes a Module first, not {type(model).__name__}.")
+    if optimizer is not None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be like nn.SGD(params, lr), not {optimizer!r}.")
+        _settings(optimizer)
+
+
+def _layers(model: Module) -> dict[str, str]:
+    """The built-in layers that could be swapped for others without changing any weight's shape."""
+    kinds = (*ACTIVATIONS.values(), Conv2d, MaxPool2d)
+    return {name: layer._label() for name, layer in model.named_modules() if type(layer) in kinds}
+
+
+def _check_layers(model: Module, saved: dict[str, str]) -> None:
+    for name, ours in _layers(model).items():
+        if saved.get(name, ours) != ours:
+            raise ValueError(
+                f"layer {name!r} is {ours} in the model, but was {saved[name]} when it was saved. "
+                "Build the same again, or to take the weights anyway, call "
+                "model.load_state_dict(safetensors.numpy.load_file(path))."
+            )
 
 
 def _streams(model: Module) -> dict[str, Any]:
@@ -94,6 +124,7 @@ def _settings(optimizer: Optimizer) -> dict[str, Any]:
     settings = {"lr": optimizer.lr, "epochs_done": optimizer.epochs_done}
     for name, value in vars(optimizer).items():
         if name not in ("params", "_variables", "_mark"):
+            value = tree_map(lambda x: x.item() if isinstance(x, np.generic) else x, value)
             if not all(isinstance(part, int | float | str) for part in flatten(value)[0]):
                 raise TypeError(
                     f"{type(optimizer).__name__}.{name} cannot be saved. Keep only plain numbers "
@@ -131,16 +162,21 @@ def _prepare_resuming(
                 "with the sizes that it was saved with."
             )
 
+    settings = training["settings"]
+    in_range("its lr", settings["lr"])
+    whole_number("its count of epochs", settings["epochs_done"], least=0)
+    keys = {name: np.array([key], np.uint64) for name, key in training["dropout"].items()}
+
     def resume() -> None:
         for i, name in enumerate(names):
             parts, structure = flatten(optimizer._variables[i])
             loaded = [_like(part, arrays[f"{_PREFIX}{name}/{j}"]) for j, part in enumerate(parts)]
             optimizer._variables[i] = unflatten(structure, loaded)
-        for name, value in training["settings"].items():
+        for name, value in settings.items():
             was_tuple = isinstance(getattr(optimizer, name), tuple)  # JSON has only lists
             setattr(optimizer, name, tuple(value) if was_tuple else value)
-        for name, key in training["dropout"].items():
-            streams[name]["key"] = np.array([key], np.uint64)
+        for name, key in keys.items():
+            streams[name]["key"] = key
         optimizer.zero_grad()  # those gradients belong to the weights that were replaced
 
     return resume
@@ -179,6 +215,8 @@ def _write_atomically(path: Path, contents: bytes) -> None:
     target = path.resolve()  # a link keeps pointing at the checkpoint
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: create the folder {target.parent} first.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save {path}: it is not a file. Pass a name like model.safetensors.")
     draft = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with draft.open("xb") as file:

@@ -51,9 +51,6 @@ class _Windowed(Module):
         ]
         return np.stack(shifted, axis=-3)
 
-    def _label(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
-
     def extra_repr(self) -> str:
         sizes = {name: getattr(self, name) for name in ("kernel_size", "stride", "padding")}
         return ", ".join(f"{name}={a if a == b else (a, b)}" for name, (a, b) in sizes.items())

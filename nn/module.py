@@ -36,6 +36,11 @@ class Module:
     training = True
     _casts_its_inputs = False  # layers that do are spared the search for the model's dtype
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "forward" in vars(cls) and not cls.__module__.startswith(f"{__package__}."):
+            cls._casts_its_inputs = False  # its base class's promise was about another forward()
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
@@ -57,11 +62,19 @@ class Module:
         return result
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # After `self.mean = 0.9 * self.mean + ...`, a running mean is still part of the state.
-        if isinstance(value, Tensor) and not _is_state(value) and not value.requires_grad:
-            old = vars(self).get(name)
-            if _is_state(old) and not _is_parameter(old):
-                value = value.detach()
+        old = vars(self).get(name)
+        is_constant_result = (
+            isinstance(value, Tensor) and not _is_state(value) and not value.requires_grad
+        )
+        if _is_parameter(old):
+            if is_constant_result or isinstance(value, np.ndarray | np.generic | list | float):
+                raise TypeError(
+                    f"assigning a constant to {type(self).__name__}.{name} would drop that "
+                    f"parameter from training. Write .{name}.data = ... to change its value, or "
+                    "assign an nn.Parameter."
+                )
+        elif is_constant_result and _is_state(old):
+            value = value.detach()  # after `self.mean = 0.9 * self.mean + ...` it is still state
         super().__setattr__(name, value)
 
     def _in_own_dtype(self, x: Any) -> Any:
@@ -136,6 +149,9 @@ class Module:
         """The settings that printing shows after the class's name."""
         return ""
 
+    def _label(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
     def __repr__(self) -> str:
         from .printing import summary
 
@@ -150,6 +166,11 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set every tensor from `state`. If anything does not fit, nothing is changed."""
+        for tensor, array in self._matched(state).items():
+            tensor.data = array
+
+    def _matched(self, state: Mapping[str, Any]) -> dict[Tensor, NDArray[Any]]:
+        """Each tensor's new value, once all of them are known to fit."""
         own = self._state()
         given = {own[path]: path for path in state if path in own}  # a shared one needs one name
         missing = [path for path, tensor in own.items() if tensor not in given]
@@ -171,8 +192,12 @@ class Module:
                     f"{path} and {twin} are one tensor in the model, but differ in the state. "
                     "Build the model without sharing them."
                 )
-        for path, array in arrays.items():
-            own[path].data = array
+            if own[path].dtype.kind == "f" and _overflows(array, own[path].dtype):
+                raise ValueError(
+                    f"{path} holds numbers too large for {own[path].dtype}. Build the model with "
+                    f"dtype={array.dtype}."
+                )
+        return {own[path]: array for path, array in arrays.items()}
 
 
 _SEARCHED = (Module, Tensor, dict, list, tuple, deque, set, frozenset)
@@ -189,6 +214,12 @@ def _is_plain_array(x: Any) -> bool:
 def _may_widen(x: Any) -> bool:
     """Lists and integers may be indices, so `forward` gets them as they are. Its result is cast."""
     return isinstance(x, list | tuple) or (_is_plain_array(x) and x.dtype.kind in "iu")
+
+
+def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    if np.can_cast(array.dtype, dtype):
+        return False
+    return bool((np.isfinite(array) & (abs(array) > np.finfo(dtype).max)).any())
 
 
 def _plain(value: Any) -> Any:

@@ -66,7 +66,10 @@ class Optimizer:
                 if p._grad is not None and (reuse or me not in p._grad_used_by):
                     if p._live is not None:
                         p._current()
-                    p._value, variables[i] = update(p._value, p._grad, variables[i], lr)
+                    old = p._value
+                    new, variables[i] = update(old, p._grad, variables[i], lr)
+                    # One np.float64 among the settings would otherwise widen a float32 model.
+                    p._value = new if new.dtype is old.dtype else new.astype(old.dtype)
                     if p._live is not None:
                         p._live[...] = p._value
                     if not reuse:
@@ -140,6 +143,8 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         self.weight_decay = in_range("weight_decay", weight_decay)
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {betas!r}.")
         self.betas = tuple(in_range("each of betas", beta, below=1) for beta in betas)
         self.eps = in_range("eps", eps)
         super().__init__(params, lr)
@@ -195,7 +200,7 @@ def distinct_tensors(caller: str, params: Iterable[Tensor]) -> list[Tensor]:
 
 def in_range(name: str, value: Any, below: float = math.inf) -> float:
     """`value` as a float, checked to be at least 0 and less than `below`."""
-    if isinstance(value, str) or not 0 <= float(value) < below:
+    if not hasattr(value, "__float__") or not 0 <= float(value) < below:
         limit = "finite" if below == math.inf else f"less than {below}"
         raise ValueError(f"{name} must be a number, at least 0 and {limit}, not {value!r}.")
     return float(value)

@@ -29,8 +29,8 @@ def _rows(layer: Any, path: str, depth: int, seen: dict[int, str]) -> Iterator[t
     else:
         seen[id(layer)] = path
         inner = _inner_layers(layer)
-        settings = f"({layer.extra_repr()})" if layer.extra_repr() or not inner else ""
-        yield opening + type(layer).__name__ + settings, sum(p.size for p in layer.parameters())
+        label = layer._label() if layer.extra_repr() or not inner else type(layer).__name__
+        yield opening + label, sum(p.size for p in layer.parameters())
         for name, child in inner.items():
             yield from _rows(child, f"{path}.{name}" if path else name, depth + 1, seen)
 

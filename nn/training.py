@@ -62,6 +62,8 @@ def fit(
     """
     epochs, batch_size = whole_number("epochs", epochs, 0), whole_number("batch_size", batch_size)
     _check_parts(model, loss, optimizer, callback)
+    if isinstance(rng, int | np.integer):
+        whole_number("rng", rng, least=0)
     X, y = _examples(X, y, ("X", "y"))
     if validation is not None:
         validation = _validation_like(X, y, validation)

@@ -1,0 +1,230 @@
+"""The training loop: what it feeds the model, what it reports, and how it fails."""
+
+import copy
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(50, 4))
+y = X[:, :3].argmax(1)
+
+
+def train(model=None, X=X, y=y, **changes):
+    model = model or nn.MLP([4, 8, 3], rng=0)
+    settings = {"loss": nn.cross_entropy, "epochs": 3, "batch_size": 16, "rng": 0}
+    settings |= {"optimizer": nn.SGD(model.parameters(), 0.1, 0.9), "progress": False}
+    return model, nn.fit(model, X, y, **settings | changes)
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(4, 8, rng=0), nn.Dropout(0.3), nn.Linear(8, 3, rng=1))
+
+
+class Spy(nn.Module):
+    """Notes each batch and mode, and can raise at a given call."""
+
+    def __init__(self, error=None, at=None):
+        self.inner, self.seen, self.error, self.at = nn.MLP([4, 8, 3], rng=0), [], error, at
+
+    def forward(self, x):
+        self.seen.append((np.array(x), self.training))
+        if len(self.seen) == self.at:
+            raise self.error
+        return self.inner(x)
+
+
+def test_each_epoch_has_every_example_once_in_a_new_order():
+    batches = [batch for batch, _ in train(Spy(), epochs=2)[0].seen]
+    assert [len(batch) for batch in batches] == [16, 16, 16, 2] * 2
+    first, second = np.concatenate(batches).reshape(2, 50, 4)[..., 0]
+    assert sorted(first) == sorted(second) == sorted(X[:, 0])
+    assert (first != second).mean() > 0.8 and (first != X[:, 0]).mean() > 0.8
+
+
+@pytest.mark.parametrize("max_grad_norm", [None, 0.1])
+def test_equals_the_loop_written_by_hand(max_grad_norm):
+    spy, history = train(Spy(), epochs=1, max_grad_norm=max_grad_norm)
+    model, total = nn.MLP([4, 8, 3], rng=0), 0
+    optimizer = nn.SGD(model.parameters(), 0.1, 0.9)
+    for batch, _ in spy.seen:
+        loss = nn.cross_entropy(model(batch), batch[:, :3].argmax(1))
+        loss.backward()
+        if max_grad_norm:
+            nn.clip_grad_norm(model.parameters(), max_grad_norm)
+        optimizer.step()
+        total += loss.item() * len(batch)
+    np.testing.assert_equal(spy.inner.state_dict(), model.state_dict())
+    assert history == {"loss": [pytest.approx(total / 50, rel=1e-14)]}
+
+
+def test_one_seed_gives_one_result_even_with_unseeded_dropout():
+    a, b, c = (train(with_dropout(), rng=seed) for seed in (7, 7, 8))
+    np.testing.assert_equal(a[0].state_dict(), b[0].state_dict())
+    assert a[1] == b[1] != c[1]
+
+
+def test_validation_runs_in_eval_mode_and_modes_are_put_back():
+    spy, history = train(Spy().eval(), epochs=1, batch_size=30, validation=(X[:40], y[:40]))
+    assert [mode for _, mode in spy.seen] == [True, True, False, False]
+    assert not spy.training
+    out = spy(X[:40])
+    assert history["val_loss"] == [pytest.approx(nn.cross_entropy(out, y[:40]).item())]
+    assert history["val_accuracy"] == [pytest.approx(np.mean(out.argmax(1) == y[:40]))]
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [
+        (nn.cross_entropy, y),
+        (nn.cross_entropy, np.eye(3)[y]),
+        (nn.binary_cross_entropy_with_logits, X[:, :3] > 0),
+        (nn.mse_loss, X[:, :3]),
+        (lambda out, target: abs(out - target).mean(), X[:, :3]),
+    ],
+)
+def test_learns(loss, target):
+    _, history = train(y=target, loss=loss, epochs=40, validation=(X, target))
+    assert history["val_loss"][-1] < history["loss"][0] / 4
+    if loss in (nn.cross_entropy, nn.binary_cross_entropy_with_logits):
+        assert history["val_accuracy"][-1] > 0.95
+    else:
+        assert "val_accuracy" not in history
+
+
+def test_the_callback_can_change_the_rate_and_stop():
+    model, states = nn.MLP([4, 8, 3], rng=0), {}
+    optimizer = nn.Adam(model.parameters())
+
+    def callback(epoch, history):
+        states[epoch, len(history["loss"])] = model.state_dict()
+        optimizer.lr = 0
+        return epoch == 2
+
+    train(model, optimizer=optimizer, epochs=9, callback=callback)
+    assert list(states) == [(1, 1), (2, 2)]
+    np.testing.assert_equal(*states.values())
+
+
+def test_progress_bar(capsys):
+    train()
+    assert capsys.readouterr() == ("", "")
+    train(progress=True)
+    shown = capsys.readouterr().err
+    assert "epoch 3/3" in shown and "12/12" in shown and "loss=" in shown
+
+
+def test_lists_tensors_frames_and_mapped_files_give_the_same_result(tmp_path):
+    pd = pytest.importorskip("pandas")
+    np.save(tmp_path / "X.npy", X)
+    expected = train()[1]
+    for data in [
+        (X.tolist(), y.tolist()),
+        (ti.Tensor(X), ti.Tensor(y)),
+        (pd.DataFrame(X, index=range(50, 0, -1)), pd.Series(y, index=range(100, 150))),
+        (np.load(tmp_path / "X.npy", mmap_mode="r"), y.astype(np.uint8)),
+        (np.asfortranarray(X), y.astype(float)),
+    ]:
+        assert train(None, *data)[1] == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_makes_no_copy_of_the_data(dtype, order):
+    big = np.ones((8000, 2000 // np.dtype(dtype).itemsize), dtype, order)
+    labels, model = np.zeros(8000, int), nn.Linear(big.shape[1], 2, dtype=np.float32)
+    tracemalloc.start()
+    try:
+        train(model, big, labels, epochs=1, batch_size=64, validation=(big, labels), compile=False)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < big.nbytes / 4
+
+
+def spoiled(array, position, value):
+    array = array.astype(type(value))
+    array[position] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"X": spoiled(X, (17, 2), np.nan)}, r"X\[17, 2\] is NaN"),
+        ({"y": spoiled(y, 3, np.inf)}, r"y\[3\] is inf"),
+        ({"y": y[:-1]}, "different lengths, 50 and 49"),
+        ({"X": X[:0], "y": y[:0]}, "X is empty"),
+        ({"X": X[:, :3]}, "needs 4 features"),
+        ({"y": spoiled(y, 49, 3)}, "from 0 to 2.* is 3"),
+        ({"y": y.astype(str)}, "text"),
+        ({"loss": nn.mse_loss}, r"\(16, 3\).*\(16,\)"),
+        ({"validation": (X[:, :3], y)}, "validation X has shape"),
+        ({"validation": (spoiled(X, (1, 1), np.nan), y)}, r"validation X\[1, 1\] is NaN"),
+        ({"validation": (X, y + 1)}, "from 0 to 2.* is 3"),
+        ({"validation": X}, "a pair"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"epochs": 1.5}, "epochs"),
+        ({"loss": "cross_entropy"}, "loss must be a function"),
+        ({"loss": lambda out, target: out}, "one number for a batch"),
+        ({"optimizer": nn.SGD}, "optimizer must be"),
+        ({"optimizer": nn.SGD([nn.Parameter(1.0)], 1)}, "none of this model's parameters"),
+        ({"max_grad_norm": -1}, "max_grad_norm"),
+        ({"rng": -1}, "rng"),
+    ],
+)
+def test_bad_input_names_its_cause_and_changes_nothing(changes, message):
+    model = with_dropout()
+    optimizer = nn.Adam(model.parameters())
+    twin, twin_optimizer = copy.deepcopy((model, optimizer))
+    with pytest.raises((ValueError, TypeError), match=message):
+        train(model, **{"optimizer": optimizer} | changes)
+    np.testing.assert_equal(model.state_dict(), twin.state_dict())
+    assert train(model, optimizer=optimizer)[1] == train(twin, optimizer=twin_optimizer)[1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_divergence_says_where_and_leaves_the_last_good_epoch():
+    model, states = nn.Linear(4, 4, rng=0, dtype=np.float32), []
+    with pytest.raises(nn.DivergenceError, match=r"epoch 4: the loss of batch 1 is inf") as caught:
+        train(
+            model,
+            y=X,
+            loss=nn.mse_loss,
+            optimizer=nn.SGD(model.parameters(), lr=100),
+            callback=lambda *_: states.append(model.state_dict()),
+            epochs=9,
+        )
+    assert len(caught.value.history["loss"]) == len(states) == 3
+    np.testing.assert_equal(model.state_dict(), states[-1])
+    assert np.isfinite(model.weight.data).all()
+
+
+def test_divergence_in_the_very_last_step_is_noticed():
+    model = nn.Linear(4, 4, rng=0, dtype=np.float32)
+    before, optimizer = model.state_dict(), nn.SGD(model.parameters(), lr=1e38)
+    with pytest.raises(nn.DivergenceError, match="after its last batch"):
+        train(model, y=X * 100, loss=nn.mse_loss, optimizer=optimizer, epochs=1, batch_size=50)
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_ctrl_c_keeps_the_steps_taken_and_training_can_go_on():
+    spy = Spy(KeyboardInterrupt, at=7).eval()
+    with pytest.raises(KeyboardInterrupt):
+        train(spy)
+    assert not spy.training
+    after_one_epoch = train(Spy(), epochs=1)[0]
+    assert nn.cross_entropy(spy(X), y) < nn.cross_entropy(after_one_epoch(X), y)
+    assert train(spy, epochs=10)[1]["loss"][-1] < 0.2
+
+
+def test_frozen_parameters_stay():
+    model = nn.MLP([4, 8, 3], rng=0)
+    model[0].weight.requires_grad = False
+    before = model.state_dict()
+    train(model, optimizer=nn.AdamW(model.parameters()))
+    same = [name for name, array in model.state_dict().items() if (array == before[name]).all()]
+    assert same == ["0.weight"]
