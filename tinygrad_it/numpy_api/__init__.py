@@ -15,6 +15,8 @@ from . import (  # noqa: F401
     picking,
     products,
     reductions,
+    sampled,
     shapes,
     special,
+    statistics,
 )

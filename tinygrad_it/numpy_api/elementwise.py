@@ -188,7 +188,11 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 @overloads(np.nan_to_num)
-def nan_to_num(x: Value, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+def nan_to_num(
+    x: Value, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Value:
+    if not copy:
+        raise TypeError("np.nan_to_num cannot change a Tensor in place. Use its result.")
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max

@@ -17,7 +17,8 @@ from .operands import as_shape, axes_of, cast, kept_shape, merged_last, one_axis
 for _function in (
     *(np.isfinite, np.isinf, np.isnan, np.signbit),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+    *(np.left_shift, np.right_shift, np.gcd, np.lcm, np.bitwise_count),
 ):
     ufunc(_function)
 OVERLOADS[np.isposinf] = lambda x: x == np.inf

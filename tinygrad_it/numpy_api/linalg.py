@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import primitives as p
 from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
-from .operands import as_floats, picked
+from .operands import as_floats, picked, require_square
 from .reductions import product_of_others
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
@@ -15,8 +15,7 @@ _WELL_CONDITIONED = 1e5
 
 def square_matrices(a: Any, function: str) -> Value:
     a = as_floats(a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError(f"{function} needs square matrices, not shape {a.shape}.")
+    require_square(a, function)
     return a
 
 

@@ -38,6 +38,11 @@ def as_setting(value: Any, name: str) -> Value:
     return np.asarray(value)
 
 
+def require_square(a: Value, function: str) -> None:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"{function} needs square matrices, not shape {a.shape}.")
+
+
 def axes_of(x: Value, axis: Axis) -> p.Axes:
     """`axis` as a sorted tuple of non-negative axes."""
     ndim = len(x.shape)

@@ -1,4 +1,4 @@
-"""Products of vectors, matrices and tensors. Each sum of products is one `matmul`, so BLAS runs it."""
+"""Products of vectors, matrices and tensors. Each is one `matmul`, so that BLAS runs it."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import primitives as p
 from ..core.arrays import as_array
-from ..core.table import OVERLOADS, Primitive, Value, overloads
-from .operands import as_operand, permuted, picked, reshaped
+from ..core.table import OVERLOADS, Value, overloads
+from .operands import permuted, picked, require_square, reshaped
 
 
 def contract(
@@ -50,16 +50,16 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 
 @overloads(np.dot)
 def dot(a: Any, b: Any) -> Value:
-    a, b = as_operand(a), as_operand(b)
-    if not getattr(a, "ndim", 0) or not getattr(b, "ndim", 0):
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
         return p.multiply(a, b)
     return p.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @overloads(np.inner)
 def inner(a: Any, b: Any, /) -> Value:
-    a, b = as_operand(a), as_operand(b)
-    return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else p.multiply(a, b)
+    a, b = as_array(a), as_array(b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else p.multiply(a, b)
 
 
 def _flat(x: Any) -> Value:
@@ -77,10 +77,10 @@ def _table_of(function: Any) -> Any:
     return table
 
 
-for _function, _overload in list(OVERLOADS.items()):
-    if isinstance(_function, np.ufunc) and _function.nin == 2 and not _function.signature:
-        if isinstance(_overload, Primitive):
-            OVERLOADS[_function.outer] = _table_of(_function)
+for _function in list(OVERLOADS):
+    if isinstance(_function, np.ufunc) and (_function.nin, _function.nout) == (2, 1):
+        OVERLOADS[_function.outer] = _table_of(_function)
+del OVERLOADS[np.matmul.outer]  # NumPy refuses it
 
 OVERLOADS[np.vdot] = lambda a, b, /: p.matmul(_flat(a), _flat(b))
 OVERLOADS[np.outer] = OVERLOADS[np.linalg.outer] = lambda a, b: contract(
@@ -147,8 +147,7 @@ def multi_dot(arrays: Sequence[Any]) -> Value:
 
 @overloads(np.linalg.matrix_power)
 def matrix_power(a: Value, n: int) -> Value:
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}.")
+    require_square(a, "np.linalg.matrix_power")
     if n == 0:
         return p.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
     result = base = np.linalg.inv(a) if n < 0 else a

@@ -84,6 +84,8 @@ def _variance_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool)
 
 
 def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if p.count(x, axis) == 1:
+        return np.zeros(x.shape, x.dtype)
     # Centred twice: for equal elements, the mean's rounding error would be all there is to divide.
     scores = ratio(centred(centred(x, axis), axis), p.unreduce(out, x, axis))
     return p.unreduce(g / p.count(x, axis), x, axis) * scores

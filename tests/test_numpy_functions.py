@@ -1,0 +1,100 @@
+"""Every supported call gives NumPy's values, and derivatives that match finite differences."""
+
+import numpy as np
+import pytest
+from numpy_cases import DIFFERENTIABLE, WITHOUT_GRADIENT, function_of
+
+import tinygrad_it as ti
+from tinygrad_it.core.trees import flatten
+from tinygrad_it.testing import check_grads
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def leaves(result):
+    return flatten(result)[0]
+
+
+def assert_same(ours, numpys):
+    assert flatten(ours)[1] == flatten(numpys)[1]
+    for mine, theirs in zip(leaves(ours), leaves(numpys), strict=True):
+        mine = mine.numpy() if isinstance(mine, ti.Tensor) else mine
+        if np.asarray(theirs).dtype.kind == "f":
+            tolerance = 100 * np.finfo(theirs.dtype).eps
+            np.testing.assert_allclose(mine, theirs, tolerance, tolerance / 10, strict=True)
+        else:
+            np.testing.assert_array_equal(mine, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("case", DIFFERENTIABLE + WITHOUT_GRADIENT)
+def test_values_shapes_and_dtypes_are_numpys(case, dtype):
+    f, arrays = function_of(case)
+    arrays = [x.astype(dtype) for x in arrays]
+    assert_same(f(*[ti.Tensor(x, requires_grad=True) for x in arrays]), f(*arrays))
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
+def test_first_and_second_derivatives(case):
+    f, arrays = function_of(case)
+    if all(x.size for x in arrays) and any(np.size(y) for y in leaves(f(*arrays))):
+        check_grads(f, *arrays)
+    else:  # nothing to vary, or nothing to measure
+        gradients = ti.grad(lambda xs: sum(np.sum(y) for y in leaves(f(*xs))))(arrays)
+        for gradient, x in zip(gradients, arrays, strict=True):
+            assert gradient.shape == x.shape and np.isfinite(gradient).all()
+
+
+def total(result):
+    return sum(np.sum(np.sin(y)) for y in leaves(result))
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
+def test_float32_gradients_stay_float32_and_agree_with_float64(case):
+    f, arrays = function_of(case)
+    singles = [x.astype(np.float32) for x in arrays]
+    gradient = ti.grad(lambda xs: total(f(*xs)))
+    for single, double in zip(gradient(singles), gradient(arrays), strict=True):
+        assert single.dtype == np.float32
+        np.testing.assert_allclose(single, double, atol=1e-4 * (1 + abs(double).max(initial=0)))
+
+
+# NumPy does not offer these calls to a Tensor when it is only in the last argument.
+NOT_DISPATCHED = ("select([u", "interp(M, k, w, s", "M.dot(", "pad(u, 2, const", "full_like(M, s")
+
+
+@pytest.mark.parametrize("case", [c for c in DIFFERENTIABLE if len(function_of(c)[1]) > 1])
+def test_any_one_operand_may_be_the_only_tensor(case):
+    f, arrays = function_of(case)
+    together = ti.grad(lambda xs: total(f(*xs)))(arrays)
+    for i, expected in enumerate(together):
+        try:
+            alone = ti.grad(lambda *xs: total(f(*xs)), i)(*arrays)
+        except TypeError as error:
+            assert case.startswith(NOT_DISPATCHED) and "gradient" in str(error)
+        else:
+            np.testing.assert_allclose(alone, expected, 1e-12)
+
+
+def parts_of_results(case):
+    """Each result on Tensors that is not an operand itself, and whether NumPy's is a view."""
+    f, arrays = function_of(case)
+    tensors = [ti.Tensor(x) for x in arrays]
+    for ours, numpys in zip(leaves(f(*tensors)), leaves(f(*arrays)), strict=True):
+        is_view = any(np.shares_memory(numpys, x) for x in arrays)
+        if any(ours is t for t in tensors):
+            assert is_view or not numpys.size, "a write to this result would change its operand"
+        elif isinstance(ours, ti.Tensor) and np.size(numpys) > 1:
+            yield ours, is_view
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
+def test_a_view_refuses_writes_and_a_new_array_takes_them(case):
+    may_be_a_view = case.startswith(("reshape", "ravel", "T[", "M["))  # it depends on the layout
+    for result, is_view in parts_of_results(case):
+        if is_view:
+            with pytest.raises(TypeError, match="view"):
+                result[...] = 0
+        elif not may_be_a_view:
+            result[...] = 0
+            assert not result.numpy().any()
