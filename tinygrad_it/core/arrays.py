@@ -94,6 +94,7 @@ def constant(data: Any) -> Value:
     if copy is None or not same_contents(copy, array):
         # Times one, because memcpy is ten times slower at some addresses on AMD processors.
         copy = _copies[id(array)] = array * True
+        copy.flags.writeable = False  # or NumPy takes it for a temporary, and computes in place
     return copy
 
 

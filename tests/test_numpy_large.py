@@ -1,0 +1,27 @@
+"""Above 256 KB, NumPy's operators write their result into an operand that looks like a temporary."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import tinygrad_it as ti
+
+N = 100_000
+
+
+@pytest.mark.parametrize(
+    ("operation", "on_left", "on_right"),
+    [(operator.mul, 3, 3), (operator.truediv, -3 / 4, 1 / 3), (operator.pow, 9 * np.log(3), 12)],
+)
+def test_a_large_plain_operand_keeps_its_values(operation, on_left, on_right):
+    array, x = np.full(N, 3.0), np.full(N, 2.0)
+    np.testing.assert_allclose(ti.grad(lambda x: operation(array, x).sum())(x), on_left)
+    np.testing.assert_allclose(ti.grad(lambda x: operation(x, array).sum())(x), on_right)
+    assert (array == 3).all() and (x == 2).all()
+
+
+def test_second_derivatives_of_a_large_function():
+    x, v = np.random.default_rng(0).standard_normal((2, N))
+    product = ti.hvp(lambda x: np.sum(100 * (1 - x**2) ** 2), x, v)
+    np.testing.assert_allclose(product, (1200 * x**2 - 400) * v, atol=1e-9)
