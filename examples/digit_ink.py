@@ -15,7 +15,7 @@ def as_mnist(strokes: list[NDArray[np.float64]], pen: float) -> Floats | None:
     """Crop, scale and centre a drawing. Each stroke has shape (points, 2). None if it is blank."""
     strokes = [stroke for stroke in strokes if len(stroke)]
     longest = max(map(_extent, strokes), default=0)
-    if longest < 1:
+    if longest <= pen / 2:  # only dots
         return None
     strokes = [s for s in strokes if _extent(s) > longest / 25]  # a stray tap would spoil the crop
     points = np.concatenate(strokes)

@@ -46,12 +46,12 @@ def escaped(path: list[dict[str, Any]]) -> bool:
 
 def main() -> None:
     figure, axes = panels(2, size=(5.6, 3.8))
-    for ax, lr in zip(axes, (0.1, 0.5), strict=True):
+    for ax, lr in zip(axes, (0.1, 0.28), strict=True):
         paths = {rule: roll(rule, lr) for rule in list(RULES)[:3]}
         nn.plot_loss_surface(Marble(), Marble.height, paths, resolution=81, ax=ax)
         ax.set_title(f"rate {lr}")
         for rule, path in paths.items():
-            place = "at the bottom" if escaped(path) else "in the dent"
+            place = "past the dent" if escaped(path) else "in the dent"
             print(f"rate {lr}: {rule:17} ends {place:13} w = {path[-1]['w'].round(2) + 0}")
     save(figure, "marble.png")
 
@@ -60,8 +60,8 @@ def main() -> None:
         out = np.array([escaped(roll(rule, lr)) for lr in RATES])
         shades = np.where(out, "tab:blue", "white")
         ax.scatter(RATES, [rule] * len(RATES), c=shades, edgecolors="tab:blue")
-        print(f"{rule:21} gets past the dent at {out.sum():2} of {len(RATES)} rates")
-    ax.set(title="filled: the marble got past the dent", xlabel="rate", ylim=(3.5, -0.5))
+        print(f"{rule:21} ends past the dent at {out.sum():2} of {len(RATES)} rates")
+    ax.set(title="filled: the marble ends past the dent", xlabel="rate", ylim=(3.5, -0.5))
     save(figure, "marble-rates.png")
 
 

@@ -38,15 +38,13 @@ def trials(**settings: Any) -> Any:
 
 
 def draw_corrections(model: nn.Perceptron, X: Any, y: Any) -> Any:
-    shown = np.linspace(1, model.n_corrections_, min(8, model.n_corrections_)).round().astype(int)
-    figure, axes = panels(4, (len(shown) + 3) // 4, size=(2.7, 2.8))
+    figure, axes = panels(5, (model.n_corrections_ + 4) // 5, size=(2.3, 2.5))
     for ax in axes.flat:
         ax.set_axis_off()
-    for ax, k in zip(axes.flat, shown, strict=False):
-        w = model.path_[k]
+    for k, (ax, w) in enumerate(zip(axes.flat, model.path_[1:], strict=False), 1):
         nn.plot_decision_regions(lambda x, w=w: x @ w[:2] + w[2], X, y, threshold=0, ax=ax)
         ax.get_legend().remove()
-        ax.plot(*X[model.corrected_[k - 1]], "o", color="red", fillstyle="none", ms=13, mew=2)
+        ax.plot(*X[model.corrected_[k - 1]], "ro", fillstyle="none", ms=13, mew=2, zorder=4)
         wrong = np.sum(y * (X @ w[:2] + w[2]) <= 0)
         ax.set_title(f"correction {k}: {wrong} wrong", size="medium")
     figure.suptitle("The line after each correction, and the example that caused it")

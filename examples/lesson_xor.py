@@ -64,7 +64,8 @@ def main() -> None:
     print(f"  the gradient of its hidden weights is {abs(hand[0].weight.grad).ravel()}")
 
     figure, axes = panels(3, 2)
-    nn.plot_decision_regions(perceptron, X, Y, ax=axes[0, 0]).set_title("perceptron")
+    nn.plot_decision_regions(perceptron, X, Y, ax=axes[0, 0])
+    axes[0, 0].set_title("perceptron: each pass ends at w = 0")
     nn.plot_decision_regions(hand, X, Y, ax=axes[0, 1]).set_title("by hand: OR − AND")
     nn.plot_network(hand, X[1], ax=axes[0, 2]).set_title("by hand, on (0, 1)")
     runs = one_of_each()
@@ -72,6 +73,10 @@ def main() -> None:
         outputs = ti.sigmoid(model(X)).numpy().ravel()
         print(f"{name}: outputs {outputs.round(2)}, loss {losses[-1]:.3f}")
         nn.plot_decision_regions(model, X, Y, threshold=0, ax=ax).set_title(name)
+        for point, output in zip(X, outputs, strict=True):
+            ax.annotate(
+                f"p = {output:.2f}", point, (0, -17), textcoords="offset points", ha="center"
+            )
     nn.plot_history({name: losses for name, (_, losses) in runs.items()}, ax=axes[1, 2])
     save(figure, "xor.png")
 

@@ -52,7 +52,7 @@ def plot_decision_regions(
         for k in np.unique(winners)[scores.shape[1] == 2 :]
     ]
     label = "boundary" if threshold is None else f"output = {threshold:g}"
-    handles.append(_zeros(ax, grid, leads, color=INK, linewidth=1.6, label=label))
+    handles.append(_zeros(ax, grid, leads, color=INK, linewidth=1.6, zorder=2.5, label=label))
     if lines and len(layers) > 1:
         neurons = layers[0].z.reshape(len(scores), -1).T
         width = 1.0 if len(neurons) <= 16 else 0.4

@@ -80,8 +80,8 @@ def plot_loss_surface(
     ax.contour(*surface, colors=INK, linewidths=0.3, linestyles="solid")
     ax.figure.colorbar(filled, ax=ax, label="loss", format="%.3g")
     handles = []
-    for k, (name, move) in enumerate(moves.items()):
-        route, width = move @ project + origin, 1.5 + 1.2 * (len(moves) - 1 - k) / len(moves) * 2
+    for k, (name, move) in enumerate(moves.items()):  # ever thinner, so that none hides another
+        route, width = move @ project + origin, 1.5 + 2.4 * (1 - (k + 1) / len(moves))
         handles += ax.plot(*route.T, color=colour(k), linewidth=width, label=literal(name))
         ax.plot(*route[0], "o", color=colour(k), markerfacecolor="white")
         ax.plot(*route[-1], "o", color=colour(k), markersize=4 + 2 * width)
