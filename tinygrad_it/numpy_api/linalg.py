@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..core import primitives as p
+from ..core.indexing import getitem
 from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
-from .operands import as_floats, picked, require_square
+from .operands import as_floats, require_square, reshaped
 from .reductions import product_of_others
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
@@ -41,7 +42,9 @@ def solve(a: Any, b: Any) -> Value:
             f"{a.shape[-1]}, or matrices with that many rows. For a stack of vectors, pass "
             "b[..., None]."
         )
-    return _solve(a, b) if b.ndim > 1 else picked(_solve(a, b[:, None]), (..., 0))
+    if b.ndim > 1:
+        return _solve(a, b)
+    return reshaped(_solve(a, reshaped(b, (*b.shape, 1))), a.shape[:-1])
 
 
 # Determinants. The gradient is the matrix of cofactors, which a singular matrix has too.
@@ -84,10 +87,17 @@ _determinant = row(
 )
 OVERLOADS[np.linalg.det] = lambda a: _determinant(square_matrices(a, "np.linalg.det"))
 
-# A primitive has one result, so the sign and the logarithm share a last axis.
+
+def _slogdet_forward(a: Value) -> Value:
+    """A primitive has one result, so the sign and the logarithm share a last axis."""
+    both = np.empty((*a.shape[:-2], 2), a.dtype)
+    both[..., 0], both[..., 1] = np.linalg.slogdet(a)
+    return both
+
+
 _sign_and_log = row(
     "slogdet",
-    lambda a: np.stack(np.linalg.slogdet(a), -1),
+    _slogdet_forward,
     lambda g, out, a: g[..., 1, None, None] * _inverse(a).mT,
     family=Family.MATRIX,
 )
@@ -96,7 +106,7 @@ _sign_and_log = row(
 @overloads(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     both = _sign_and_log(square_matrices(a, "np.linalg.slogdet"))
-    return _SlogdetResult(picked(both, (..., 0)), picked(both, (..., 1)))
+    return _SlogdetResult(getitem(both, index=(..., 0)), getitem(both, index=(..., 1)))
 
 
 # Cholesky factors

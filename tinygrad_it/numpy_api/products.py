@@ -51,9 +51,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 @overloads(np.dot)
 def dot(a: Any, b: Any) -> Value:
     a, b = as_array(a), as_array(b)
-    if not a.ndim or not b.ndim:
+    if not a.shape or not b.shape:
         return p.multiply(a, b)
-    return p.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+    return p.matmul(a, b) if len(b.shape) <= 2 else tensordot(a, b, (-1, -2))
 
 
 @overloads(np.inner)

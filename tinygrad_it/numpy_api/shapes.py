@@ -20,7 +20,9 @@ def reshape(a: Value, shape: Any, order: str = "C") -> Value:
         return reshape(a.T, as_shape(shape)[::-1]).T
     if order != "C":
         raise UnsupportedError(f"order={order!r}")
-    return a._lend(a._apply(p.reshape, (a,), {"shape": as_shape(shape)}))
+    shape = as_shape(shape)
+    part = a._apply(p.reshape, (a,), {"shape": shape})
+    return a._lend(part, None, lambda x: x.reshape(shape), may_copy=True)
 
 
 @overloads(np.ravel)
@@ -62,10 +64,14 @@ OVERLOADS[np.atleast_2d] = _at_least((0, 1), 0)
 OVERLOADS[np.atleast_3d] = _at_least((0, 1, 2), (0, 2), 2)
 
 
+def _transposed(a: Value, axes: p.Axes) -> Value:
+    return a._lend(a._apply(p.transpose, (a,), {"axes": axes}), None, lambda x: x.transpose(axes))
+
+
 @overloads(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return a._lend(a._apply(p.transpose, (a,), {"axes": tuple(order)}))
+    return _transposed(a, tuple(order))
 
 
 @overloads(np.swapaxes)
@@ -73,7 +79,7 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     order = list(range(a.ndim))
     i, j = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     order[i], order[j] = j, i
-    return a._lend(a._apply(p.transpose, (a,), {"axes": tuple(order)}))
+    return _transposed(a, tuple(order))
 
 
 @overloads(np.matrix_transpose, np.linalg.matrix_transpose)
