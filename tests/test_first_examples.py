@@ -125,5 +125,5 @@ def test_copies_of_one_file_must_agree(tmp_path):
     write_set(tmp_path, "{}-{}-idx{}-ubyte.gz", gzip.compress)
     assert load_digits(tmp_path).y_test.tolist() == list(range(7))
     (tmp_path / "train-labels-idx1-ubyte (1)").write_bytes(idx(LABELS[::-1]))
-    with pytest.raises(ValueError, match="differ. Keep only one"):
+    with pytest.raises(ValueError, match="Keep only one"):
         load_digits(tmp_path)

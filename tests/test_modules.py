@@ -139,15 +139,15 @@ def test_printing_shows_layers_and_counts():
     body[2].bias.requires_grad = False
     model = Holder(body=body, after=nn.Sequential(np.tanh, nn.Dropout(0.1), body[0]))
     assert str(model).splitlines() == [
-        "Holder                   101,770 parameters (10 frozen)",
-        "  body: MLP              101,770",
-        "    0: Linear(784, 128)  100,480",
-        "    1: ReLU()",
-        "    2: Linear(128, 10)     1,290",
-        "  after: Sequential      100,480",
-        "    0: tanh",
-        "    1: Dropout(0.1)",
-        "    2: same as body.0",
+        "Holder                        101,770 parameters (10 frozen)",
+        "  body: MLP                   101,770",
+        "    body.0: Linear(784, 128)  100,480",
+        "    body.1: ReLU()",
+        "    body.2: Linear(128, 10)     1,290",
+        "  after: Sequential           100,480",
+        "    after.0: tanh",
+        "    after.1: Dropout(0.1)",
+        "    after.2: same as body.0",
     ]
 
 

@@ -12,7 +12,7 @@ from benchmarks.harness import compare, heading
 
 
 def problem(n: int, features: int, classes: int = 2, margin: float = 0, noise: float = 0) -> Any:
-    """Points labelled by a linear rule, less those within `margin`; `noise` is the share redrawn."""
+    """Points labelled by a linear rule, none within `margin`. `noise` is the share redrawn."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2 * n, features))
     scores = X @ rng.standard_normal((features, classes)) / np.sqrt(features)
