@@ -1,0 +1,240 @@
+"""Running a program on a batch. The batch axis always comes first, and the rules go by family."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import primitives as p
+from ..core.arrays import as_array
+from ..core.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
+from ..core.table import Family, Value
+from .indices import block_position, spelled_out
+from .loops import split
+from .program import Op, Program
+from .replay import only_flowing, replay, run_op
+from .scanning import scan
+
+Flags = Sequence[bool]  # which values have the batch axis
+
+
+def replay_batched(
+    program: Program, inputs: Sequence[Value], flags: Flags, size: int
+) -> tuple[list[Value], list[bool]]:
+    """The program's outputs, and which of them have the batch axis."""
+    batched = {var for var, flag in zip(program.inputs, flags, strict=True) if flag}
+
+    def step(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        flags = [var in batched for var in op.inputs]
+        if not any(flags):
+            return run_op(op, operands)
+        results, varies = _batch(op, operands, flags, size)
+        batched.update(var for var, flag in zip(op.outputs, varies, strict=True) if flag)
+        return results
+
+    return replay(program, inputs, step), [var in batched for var in program.outputs]
+
+
+def with_batch_axis(x: Value, has_it: bool, size: int) -> Value:
+    if has_it:
+        return x
+    x = as_array(x)
+    return p.broadcast_to(x, shape=(size, *x.shape))
+
+
+def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
+    primitive = op.primitive
+    if "body" in op.settings:
+        return _loop(xs, flags, size, **op.settings)
+    if rule := _BY_PRIMITIVE.get(primitive) or _BY_FAMILY.get(primitive.family):
+        return [rule(op, xs, flags, size)], [True]
+    if op.expansion:
+        return replay_batched(op.expansion, xs, flags, size)
+    # Nothing is known about it, so it runs once for each example.
+    rows = [
+        run_op(op, [x[i] if flag else x for x, flag in zip(xs, flags, strict=True)])
+        for i in range(size)
+    ]
+    stacks = [np.stack(column) for column in zip(*rows, strict=True)]
+    stacks = stacks or [np.zeros((0, *var.shape), var.dtype) for var in op.outputs]
+    return stacks, [True] * len(stacks)
+
+
+def _of_rank(x: Value, ndim: int) -> Value:
+    """A batch whose examples have `ndim` axes, so that broadcasting leaves the batch axis alone."""
+    missing = ndim + 1 - x.ndim
+    return p.reshape(x, shape=(len(x), *[1] * missing, *x.shape[1:])) if missing > 0 else x
+
+
+def _aligned(xs: Sequence[Value], flags: Flags, ndim: int) -> list[Value]:
+    return [_of_rank(x, ndim) if flag else x for x, flag in zip(xs, flags, strict=True)]
+
+
+def _moved(x: Value, source: int, target: int) -> Value:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    axes.insert(target, source)
+    return x if source == target else p.transpose(x, axes=tuple(axes))
+
+
+def _broadcasting(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    ndim = max(len(var.shape) for var in op.inputs)
+    return op.primitive(*_aligned(xs, flags, ndim), **op.settings)
+
+
+def _along_axes(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    axis = op.settings["axis"]
+    axis = tuple([i + 1 for i in axis]) if isinstance(axis, tuple) else axis + 1
+    xs = [with_batch_axis(x, flag, size) for x, flag in zip(xs, flags, strict=True)]
+    return op.primitive(*xs, **op.settings | {"axis": axis})
+
+
+def _reshape(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    return p.reshape(xs[0], shape=(size, *op.outputs[0].shape))
+
+
+def _transpose(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    return p.transpose(xs[0], axes=(0, *[axis + 1 for axis in op.settings["axes"]]))
+
+
+def _broadcast_to(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    shape = op.outputs[0].shape
+    return p.broadcast_to(_of_rank(xs[0], len(shape)), shape=(size, *shape))
+
+
+def _matmul(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    (a, b), (left, right) = xs, (var.shape for var in op.inputs)
+    if not flags[1] and len(right) <= 2:  # one large product, rather than a stack of them
+        product = p.matmul(p.as_rows(a), b)
+    elif flags[1] and not flags[0] and len(right) == 1 and len(left) <= 2:
+        product = p.matmul(b, a.T)
+    else:
+        a = p.reshape(a, shape=(*a.shape[:-1], 1, left[0])) if len(left) == 1 else a
+        b = p.reshape(b, shape=(*b.shape, 1)) if len(right) == 1 else b
+        product = p.matmul(*_aligned([a, b], flags, max(len(left), len(right), 2)))
+    shape = (size, *op.outputs[0].shape)
+    return product if product.shape == shape else p.reshape(product, shape=shape)
+
+
+class _BatchedIndex:
+    """An index that does for each example of a batch what `index` does for one."""
+
+    def __init__(
+        self, index: Index, ndim: int, arrays: Sequence[Value], flags: Flags, size: int
+    ) -> None:
+        if not any(flags):  # a last axis that is left whole stays last, however the rest move
+            self.index, self.arrays = index + (slice(None),) * (... in index), arrays
+            self.in_whole, self.in_part = ndim, -1
+            return
+        # One more index array, next to the others, picks each example's own array.
+        rank = max(x.ndim - flag for x, flag in zip(arrays, flags, strict=True))
+        at = index.index(ARRAY)
+        self.index = (*index[:at], ARRAY, *index[at:])
+        self.arrays = [_of_rank(np.arange(size), rank), *_aligned(arrays, flags, rank)]
+        whole = spelled_out(index, ndim)
+        self.in_whole = sum(part is not None for part in whole[: whole.index(ARRAY)])
+        self.in_part = block_position(index, ndim)
+
+    def whole(self, x: Value) -> Value:
+        return _moved(x, 0, self.in_whole)
+
+    def part(self, x: Value) -> Value:
+        return _moved(x, 0, self.in_part % x.ndim)
+
+
+def _getitem(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    index, ndim = op.settings["index"], len(op.inputs[0].shape)
+    if len(xs) == 1:
+        return getitem(xs[0], index=(slice(None), *index))
+    key = _BatchedIndex(index, ndim, xs[1:], flags[1:], size)
+    if flags[0]:
+        part = getitem(key.whole(xs[0]), *key.arrays, index=key.index)
+    else:
+        part = getitem(xs[0], *key.arrays[1:], index=index)
+    return _moved(part, key.in_part % part.ndim, 0)
+
+
+def _setitem(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    index, shape = op.settings["index"], op.inputs[0].shape
+    key = _BatchedIndex(index, len(shape), xs[2:], flags[2:], size)
+    part_rank = _part_rank(index, len(shape), [len(var.shape) for var in op.inputs[2:]])
+    new = xs[1] if flags[1] else as_array(xs[1])[None]
+    whole = key.whole(with_batch_axis(xs[0], flags[0], size))
+    result = setitem(whole, key.part(_of_rank(new, part_rank)), *key.arrays, index=key.index)
+    return _moved(result, key.in_whole, 0)
+
+
+def _part_rank(index: Index, ndim: int, array_ranks: Sequence[int]) -> int:
+    kept = sum(part is None or type(part) is slice for part in spelled_out(index, ndim))
+    return kept + max(array_ranks, default=0)
+
+
+def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    shape, indices = op.settings["shape"], op.settings["indices"]
+    pieces = zip(scattered(tuple(xs), indices), scattered(tuple(flags), indices), strict=True)
+    by_axis: dict[int, tuple[list[Value], list[Index]]] = {}
+    for (gradient, index, arrays), (flag, _, array_flags) in pieces:
+        key = _BatchedIndex(index, len(shape), arrays, array_flags, size)
+        operands, keys = by_axis.setdefault(key.in_whole, ([], []))
+        operands += [key.part(with_batch_axis(gradient, flag, size)), *key.arrays]
+        keys.append(key.index)
+    first, *rest = (
+        _moved(scatter(*xs, indices=tuple(keys), shape=(*shape[:at], size, *shape[at:])), at, 0)
+        for at, (xs, keys) in by_axis.items()
+    )
+    return sum(rest, first)
+
+
+def _loop(
+    operands: Sequence[Value],
+    flags: Flags,
+    size: int,
+    body: Program,
+    carries: int,
+    columns: int,
+    length: int,
+    flows: Flags,
+    **_: Any,
+) -> tuple[Sequence[Value], Flags]:
+    """A loop of batched steps. What one step makes depend on the example does so from the start."""
+    carry, xs, fixed = split(operands, carries, columns)
+    inner = list(flags)
+    while True:
+        reached = body.reached_from(var for var, f in zip(body.inputs, inner, strict=True) if f)
+        grown = [inner[i] or body.outputs[i] in reached for i in range(carries)]
+        if grown == inner[:carries]:
+            break
+        inner[:carries] = grown
+    varies = grown + [var in reached for var in body.outputs[carries:]]
+
+    def widened(values: Sequence[Value], has_axis: Flags) -> list[Value]:
+        triples = zip(values, has_axis, varies, strict=False)
+        return [with_batch_axis(x, has, size) if needs else x for x, has, needs in triples]
+
+    def step(carry: Sequence[Value], x: Sequence[Value]) -> tuple[Any, Any]:
+        values, has_axis = replay_batched(body, [*carry, *x, *fixed], inner, size)
+        values = widened(only_flowing(values, flows), has_axis)
+        return values[:carries], values[carries:]
+
+    xs = [_moved(x, 0, 1) if flag else x for x, flag in zip(xs, flags[carries:], strict=False)]
+    carry, ys = scan(step, widened(carry, flags), xs, length)
+    ys = [_moved(y, 1, 0) if flag else y for y, flag in zip(ys, varies[carries:], strict=True)]
+    return only_flowing(carry + ys, flows), varies
+
+
+Rule = Callable[[Op, Sequence[Value], Flags, int], Value]
+_BY_FAMILY: dict[Family, Rule] = {
+    Family.ELEMENTWISE: _broadcasting,
+    Family.MATRIX: _broadcasting,
+    Family.REDUCTION: _along_axes,
+    Family.ALONG_AXIS: _along_axes,
+}
+_BY_PRIMITIVE: dict[Any, Rule] = {
+    p.reshape: _reshape,
+    p.transpose: _transpose,
+    p.broadcast_to: _broadcast_to,
+    p.concatenate: _along_axes,
+    p.matmul: _matmul,
+    getitem: _getitem,
+    setitem: _setitem,
+    scatter: _scatter,
+}

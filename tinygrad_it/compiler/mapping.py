@@ -1,0 +1,112 @@
+"""`vmap`: trace a function for one example, then run its program on the whole batch at once."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..core.arrays import as_array
+from ..core.table import Value
+from ..core.trees import Structure, flatten, leaves_like, unflatten
+from ..linearize import settle
+from .batching import replay_batched, with_batch_axis
+from .errors import refusal
+from .randomness import trace_without_outside_randomness
+from .replay import only_flowing
+from .tracing import Kind, is_tracing, trace
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Map `f` over an axis of its arguments, as if by a loop whose results are stacked.
+
+    `in_axes` is an axis, None for "the same for every example", or a tuple with one of those or
+    a matching container for each argument. Keyword arguments are mapped over their first axis.
+
+    >>> vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
+    """
+    if not callable(f):
+        raise TypeError(f"vmap takes a function, not a {type(f).__name__}. Write vmap(f)(x).")
+
+    @functools.wraps(f, assigned=("__name__",), updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = _for_each_leaf((in_axes, 0), structure, "in_axes")
+        batches = {
+            i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None
+        }
+        size = _common_size(list(batches.values()))
+
+        def on_one(*example: Value) -> Any:
+            given = dict(enumerate(leaves)) | dict(zip(batches, example, strict=True))
+            args, kwargs = unflatten(structure, given.values())
+            return f(*args, **kwargs)
+
+        first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in batches.values()]
+        run = trace if is_tracing() else trace_without_outside_randomness
+        call = run(on_one, first)
+        if call.has_effects:
+            raise refusal(
+                "the function given to vmap changes an argument, a Tensor, a gradient or a random "
+                "stream, and the examples would overwrite each other. Return values instead: use "
+                "grad, not backward(), and put a model with Dropout in eval()."
+            )
+        outer = call.outer_values(call.tracer.tensors)
+        is_batched = [True] * len(batches) + [False] * len(outer)
+        values, varies = replay_batched(call.program, [*batches.values(), *outer], is_batched, size)
+        wanted = _for_each_leaf(out_axes, call.structure, "out_axes")
+        wanted = [axis for axis, k in zip(wanted, call.kinds, strict=True) if isinstance(k, Kind)]
+        results = zip(only_flowing(values, call.flows), varies, wanted, strict=True)
+        return call.result([_placed(value, varied, axis, size) for value, varied, axis in results])
+
+    return mapped
+
+
+def _for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
+    """An axis that stands for a whole container is repeated for each of its leaves."""
+    if structure is None:
+        if axes is not None and not isinstance(axes, int | np.integer):
+            raise ValueError(f"{what} has {axes!r} where one array needs an axis or None.")
+        return [None if axes is None else operator.index(axes)]
+    kind, keys, children = structure
+    if isinstance(axes, tuple | list | dict):
+        parts = leaves_like((kind, keys, (None,) * len(children)), axes, what)
+    else:
+        parts = [axes] * len(children)
+    pairs = zip(parts, children, strict=True)
+    return [axis for part, child in pairs for axis in _for_each_leaf(part, child, what)]
+
+
+def _batch_first(x: Any, axis: int) -> Value:
+    x = as_array(x)
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(
+            f"vmap cannot map axis {axis} of an argument of shape {x.shape}. Give it None in "
+            "in_axes. A list counts as a container of arrays: pass np.array(list)."
+        )
+    return np.moveaxis(x, axis, 0) if axis % x.ndim else x
+
+
+def _common_size(batches: list[Value]) -> int:
+    sizes = sorted({len(x) for x in batches})
+    if not sizes:
+        raise ValueError("vmap needs at least one argument to map.")
+    if len(sizes) > 1:
+        raise ValueError(
+            f"vmap's mapped axes have different lengths, {sizes}. Give None in in_axes for an "
+            "argument that is the same for every example."
+        )
+    return sizes[0]
+
+
+def _placed(value: Value, varies: bool, axis: int | None, size: int) -> Value:
+    if axis is None:
+        if varies:
+            raise ValueError("out_axes is None for a result that differs between examples.")
+        return settle(value)
+    value = with_batch_axis(value, varies, size)
+    axis = normalize_axis_index(axis, value.ndim)
+    return settle(np.moveaxis(value, 0, axis) if axis else value)

@@ -1,0 +1,158 @@
+"""The observer that stands between a traced function and the Tensors outside it.
+
+The engine runs as it always does, `backward()` included, but on stand-ins that hold traced
+values. That is how derivatives get into a program without the compiler knowing any calculus.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+from weakref import ref
+
+from ..core.graph import CONSTANT, Node, leaf
+from ..core.modes import Observer, Variables, observing
+from ..core.table import Primitive, Value, elementwise
+from ..core.tensor import Tensor
+from .bundles import pick
+from .places import Place, TensorGrad, TensorValue, entries, grad_state
+from .program import Op, Var
+from .tape import Tape
+from .traced import Traced
+
+# After `t.data = new`, a gradient still goes back to where the old value came from.
+_overwritten = elementwise(
+    "overwritten", lambda old, new: new, lambda g, out, old, new: g, routes=True
+)
+
+
+def _refuse(*_: Value) -> NoReturn:
+    raise RuntimeError(
+        "this gradient has to go back through a traced training step, which keeps no graph. "
+        "Cut the link with .detach(), or run the step eagerly."
+    )
+
+
+# The primitive of a result whose history is gone.
+SEALED = Primitive("jit", _refuse, joint_rule=_refuse)
+
+
+class StandInTensor(Tensor):
+    """Takes an outer Tensor's place. Its gradient becomes an input only if something reads it."""
+
+    _observer: "Tracer"
+    _number: int
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_grad", "_grad_is_shared", "_grad_used_by"):
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        self._observer.import_grad(self)
+        return object.__getattribute__(self, name)
+
+    def touched_grad(self) -> bool:
+        try:
+            object.__getattribute__(self, "_grad")
+        except AttributeError:
+            return False
+        return True
+
+
+class Tracer(Observer):
+    def __init__(self) -> None:
+        self.outer = observing.get()
+        self.tape = Tape()
+        self.tensors: list[Tensor] = []
+        self.stand_ins: list[tuple[StandInTensor, Node]] = []  # each with the node it began with
+        self.variables: list[tuple[Variables, Variables]] = []  # the outer ones, and our copies
+        self.reads: dict[Place, Var] = {}
+        self.grad_states: dict[int, tuple[int, ...] | None] = {}  # of the gradients that were read
+        self.met: dict[int, Any] = {}  # by the id of the outer object
+        # The nodes through which a gradient would reach an outer Tensor, and their variables.
+        self.connected: dict[Node, Var] = {}
+        self.sealed: set[Node] = set()
+        self._was_written = False  # whether the last operation went on our tape
+
+    def stand_in(self, state: Any) -> Any:
+        maker = state if isinstance(state, Variables) else state._node
+        if maker.order > self.tape.order or maker is CONSTANT:
+            return state
+        if self.outer:
+            state = self.outer.stand_in(state)
+        if id(state) not in self.met:
+            is_tensor = isinstance(state, Tensor)
+            self.met[id(state)] = self.follow(state) if is_tensor else self._copy_of(state)
+        return self.met[id(state)]
+
+    def follow(self, tensor: Tensor) -> StandInTensor:
+        """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
+        twin = object.__new__(StandInTensor)
+        twin._observer, twin._number, twin._live = self, len(self.tensors), None
+        self.tensors.append(tensor)
+        twin._value = self._read(TensorValue(twin._number))
+        twin._node = leaf(tensor._node.requires_grad)
+        twin._node.owner, twin._node.name = ref(twin), tensor._node.name
+        self.stand_ins.append((twin, twin._node))
+        if tensor._node.requires_grad:
+            self.connected[twin._node] = twin._value.var
+        return twin
+
+    def import_grad(self, twin: StandInTensor) -> None:
+        state = self.grad_states[twin._number] = grad_state(self.tensors[twin._number])
+        twin._grad = None if state is None else self._read(TensorGrad(twin._number))
+        twin._grad_is_shared, twin._grad_used_by = True, state or ()
+
+    def _copy_of(self, variables: Variables) -> Variables:
+        copy = Variables(variables)
+        for outer, inner in zip(entries(variables), entries(copy), strict=True):
+            inner.write((), self._read(outer))
+        self.variables.append((variables, copy))
+        return copy
+
+    def _read(self, place: Place) -> Traced:
+        token = observing.set(self.outer)
+        try:
+            value = place.read(self.tensors)
+        finally:
+            observing.reset(token)
+        traced = self.tape.new_input(value)
+        traced._made_under = self
+        self.reads[place] = traced.var
+        return traced
+
+    def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
+        written = len(self.tape.ops)
+        run = pick.forward if primitive is pick else primitive
+        result = run(*inputs, **settings)
+        self._was_written = len(self.tape.ops) > written
+        return result
+
+    def recorded(self, node: Node) -> None:
+        if any(parent in self.sealed or parent.primitive is SEALED for parent in node.parents):
+            self.sealed.add(node)
+        if not any(parent in self.connected for parent in node.parents):
+            return
+        if node.primitive is pick:
+            self.connected[node] = self.tape.var_of(node.value)
+            return
+        if not self._was_written:  # its inputs were overwritten with constants
+            assert node.primitive is not None
+            self.tape.write(node.primitive, node.inputs, node.settings)
+        op = self.tape.ops.pop()
+        # The tape may have rewritten index arrays, but the floats among the inputs line up.
+        floats = (i for i, var in enumerate(op.inputs) if var.dtype.kind == "f")
+        inputs, flows = list(op.inputs), [False] * len(op.inputs)
+        for parent, value in zip(node.parents, node.inputs, strict=True):
+            if Var(value).dtype.kind == "f":
+                i = next(floats)
+                if parent in self.connected:
+                    inputs[i], flows[i] = self.linked(parent, value), True
+        op.inputs, op.flows = tuple(inputs), tuple(flows)
+        self.tape.ops.append(op)
+        self.connected[node] = op.outputs[0]
+
+    def linked(self, node: Node, value: Value) -> Var:
+        """A variable that holds `value`, and whose gradient goes to a connected `node`."""
+        old, new = self.connected[node], self.tape.var_of(value)
+        if old is new:
+            return new
+        both = Var(value._value if isinstance(value, Traced) else value)
+        self.tape.ops.append(Op(_overwritten, (old, new), {}, (both,), (True, False)))
+        return both

@@ -1,0 +1,59 @@
+"""Running a program one primitive at a time, on arrays, Tensors or traced values."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..core.table import Value
+from ..linearize import Linearization
+from .bundles import Bundled, untracked
+from .errors import TracingError, shape_depends_on_values
+from .program import Op, Program
+
+Step = Callable[[Op, Sequence[Value]], Sequence[Value]]
+
+
+def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    """The results of one operation."""
+    if not isinstance(op.primitive, Bundled):
+        return [op.primitive(*operands, **op.settings)]
+    results = op.primitive.results(operands, **op.settings)
+    for result, var in zip(results, op.outputs, strict=True):
+        if np.shape(result) != var.shape:
+            raise TracingError(shape_depends_on_values(f"{op.primitive.name}'s result"))
+    return results
+
+
+def replay(program: Program, inputs: Sequence[Value], step: Step = run_op) -> list[Value]:
+    """The program's outputs. With Tensors as inputs, it records what the traced call recorded."""
+    values = dict(zip(program.inputs, inputs, strict=True))
+    for op, finished in zip(program.ops, program.last_uses, strict=True):
+        operands = [values.get(var, var.constant) for var in op.inputs]
+        if not op.flows:
+            operands = list(map(untracked, operands))
+        elif not all(op.flows):
+            operands = only_flowing(operands, op.flows)
+        values.update(zip(op.outputs, step(op, operands), strict=True))
+        for var in finished:
+            del values[var]
+    return [values.get(var, var.constant) for var in program.outputs]
+
+
+def pull_back(
+    program: Program, inputs: Sequence[Value], wanted: Sequence[int], gradients: Sequence[Value]
+) -> list[Value]:
+    """From `gradients` for the outputs, None where there is none, to the `wanted` inputs'."""
+    seeded = [i for i, g in enumerate(gradients) if g is not None]
+
+    def of_wanted(chosen: Sequence[Value]) -> list[Value]:
+        replaced = dict(zip(wanted, chosen, strict=True))
+        outputs = replay(program, [replaced.get(i, x) for i, x in enumerate(inputs)])
+        return [outputs[i] for i in seeded]
+
+    call = Linearization(of_wanted, [inputs[i] for i in wanted])
+    return call.pull([gradients[i] for i in seeded])
+
+
+def only_flowing(values: Sequence[Value], flows: Sequence[bool]) -> list[Value]:
+    """`values`, with the gradient cut where it does not flow."""
+    return [x if flow else untracked(x) for x, flow in zip(values, flows, strict=True)]

@@ -1,0 +1,188 @@
+"""`scan`: a loop with a carried value. It is a Python loop, except while it is being traced."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import as_array
+from ..core.table import Value
+from ..core.tensor import Tensor
+from ..core.trees import Structure, flatten, leaves_like, unflatten
+from .bundles import is_recording, untracked
+from .places import TensorGrad, grad_state
+from .program import PYTHON_NUMBERS, Program, Var
+from .traced import Traced
+from .tracing import Kind, Trace, dressed, is_tracing, trace
+
+Body = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def scan(
+    f: Body, init: Any, xs: Any = None, length: int | None = None, *, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each `x` in `xs`. Returns the last carry, and the ys stacked.
+
+    `init`, `xs` and `y` may be nested containers. Without `xs`, it runs `length` times.
+
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
+    array([0., 1., 3.])
+    """
+    loop = _Loop(f, init, xs)
+    carry, columns = list(map(_own, flatten(init)[0])), list(map(as_array, flatten(xs)[0]))
+    length = _common_length(columns, length)
+    if reverse:
+        columns = [column[::-1] for column in columns]
+    if not length:
+        ys = loop.no_ys(carry, columns)
+    elif is_tracing():
+        carry, ys = loop.traced(carry, columns, length)
+    else:
+        rows = []
+        for i in range(length):
+            carry, y = loop.step(carry, [column[i] for column in columns])
+            rows.append(y)
+        ys = list(map(np.stack, zip(*rows, strict=True)))
+    if reverse:
+        ys = [y[::-1].copy() for y in ys]
+    return unflatten(loop.carry_structure, carry), unflatten(loop.y_structure[0], ys)
+
+
+class _Loop:
+    """One call of `scan`, on flat lists of values."""
+
+    def __init__(self, f: Body, init: Any, xs: Any) -> None:
+        self.f = f
+        self.carry_structure, self.x_structure = flatten(init)[1], flatten(xs)[1]
+        self.y_structure: list[Structure] = []  # known after the first step
+
+    def step(self, carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        x = [item.copy() if type(item) is np.ndarray else item for item in x]
+        pair = self.f(unflatten(self.carry_structure, carry), unflatten(self.x_structure, x))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError("the function given to scan must return (carry, y). y can be None.")
+        self.y_structure = self.y_structure or [flatten(pair[1])[1]]
+        ys = leaves_like(self.y_structure[0], pair[1], "this step's y")
+        carry = leaves_like(self.carry_structure, pair[0], "the carry that scan's function returns")
+        return carry, list(map(_own, ys))  # the next step may write to them
+
+    def _trace_step(self, carry: Sequence[Value], x: Sequence[Value]) -> Trace:
+        def body(*given: Value) -> list[Value]:
+            copies = list(map(_own, given))
+            new_carry, ys = self.step(copies[: len(carry)], copies[len(carry) :])
+            return [x if type(x) in PYTHON_NUMBERS else as_array(x) for x in new_carry + ys]
+
+        return trace(body, [*carry, *x])
+
+    def no_ys(self, carry: Sequence[Value], columns: Sequence[Value]) -> list[Value]:
+        step = self._trace_step(carry, [np.zeros(c.shape[1:], c.dtype) for c in columns])
+        ys = step.program.outputs[len(carry) : len(step.kinds)]
+        return [np.zeros((0, *y.shape), y.dtype) for y in ys]
+
+    def traced(
+        self, carry: list[Value], columns: list[Value], length: int
+    ) -> tuple[list[Value], list[Value]]:
+        """Write the loop as one operation, after any first steps that differ from the rest."""
+        parts = []
+        for done in range(length):
+            x = [column[done] for column in columns]
+            step = self._trace_step(carry, x)
+            examples = carry
+            while (promoted := _promoted(examples, step)) is not None:
+                examples, step = promoted, self._trace_step(promoted, x)
+            if _repeats(step, len(carry)):
+                rest = [column[done:] for column in columns] if done else columns
+                carry, ys = _write_loop(step, carry, rest, length - done)
+                parts.append(ys)
+                break
+            carry, y = self.step(carry, x)
+            parts.append([as_array(item)[None] if np.ndim(item) else np.stack([item]) for item in y])
+        if len(parts) == 1:
+            return carry, parts[0]
+        return carry, list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _promoted(carry: Sequence[Value], step: Trace) -> list[Value] | None:
+    """If a step makes more of the carry need a gradient, examples of it that already do."""
+    gains = [
+        kind is Kind.FLOWING and not is_recording(x) and Var(untracked(x)).dtype.kind == "f"
+        for x, kind in zip(carry, step.kinds, strict=False)
+    ]
+    if not any(gains) or not _repeats(step, len(carry)):
+        return None
+    promoted = [
+        Tensor(untracked(x), requires_grad=True).copy() if gain else x
+        for x, gain in zip(carry, gains, strict=True)
+    ]
+    return promoted if sum(map(is_recording, promoted)) > sum(map(is_recording, carry)) else None
+
+
+def _repeats(step: Trace, carries: int) -> bool:
+    """Whether the next step would start from values of the same kinds, and so do the same."""
+    program, tracer = step.program, step.tracer
+    written = dict(zip(reversed(step.writes), reversed(program.outputs), strict=False))
+    pairs = list(zip(program.inputs[:carries], program.outputs, strict=False))
+    pairs += [(tracer.reads[place], var) for place, var in written.items() if place in tracer.reads]
+    loses_history = Kind.FLOWING in step.kinds and any(
+        kind in (Kind.LEAF, Kind.SEALED, Kind.SPENT) for kind in step.kinds[:carries]
+    )
+    return (
+        all(before.signature == after.signature for before, after in pairs)
+        and all(grad_state(tracer.stand_ins[i][0]) == s for i, s in tracer.grad_states.items())
+        and not loses_history
+    )
+
+
+def _write_loop(
+    step: Trace, carry: list[Value], columns: list[Value], length: int
+) -> tuple[list[Value], list[Value]]:
+    """Whatever state the step writes to is carried along too, and written back at the end."""
+    from .loops import run_loop  # whose derivative is a scan again
+
+    program, tensors = step.program, step.tracer.tensors
+    n, arguments, results = len(carry), len(carry) + len(columns), len(step.kinds)
+    outer = dict(zip(program.inputs[arguments:], step.outer_values(tensors), strict=True))
+    state_in, state = [], []
+    for place, var in zip(step.writes, program.outputs[results:], strict=True):
+        read = step.tracer.reads.get(place)
+        state.append(np.zeros(var.shape, var.dtype) if read is None else place.read(tensors))
+        state_in.append(read or Var(state[-1]))
+        outer.pop(state_in[-1], None)
+        assert read or type(place) is TensorGrad
+    body = Program(
+        [*program.inputs[:n], *state_in, *program.inputs[n:arguments], *outer],
+        program.ops,
+        [*program.outputs[:n], *program.outputs[results:], *program.outputs[n:results]],
+    )
+    flows = [*step.flows[:n], *[False] * len(state), *step.flows[n:results]]
+    finals, ys = run_loop(body, [*carry, *state], columns, [*outer.values()], length, flows)
+    step.write_back(tensors, finals)
+    kinds: list[Any] = step.kinds
+    return list(map(dressed, kinds, finals[:n])), list(map(dressed, kinds[n:], ys))
+
+
+def _own(x: Value) -> Value:
+    """A copy, so that a write to it reaches nothing else."""
+    if type(x) in PYTHON_NUMBERS:
+        return x
+    x = as_array(x) if not isinstance(x, np.generic) else x
+    if isinstance(x, Tensor) and x._differentiated:
+        return x
+    return x.__copy__() if isinstance(x, Traced) else x.copy()
+
+
+def _common_length(columns: Sequence[Value], length: int | None) -> int:
+    if any(not column.ndim for column in columns):
+        raise ValueError(
+            "scan runs along the first axis of each array in xs, but one is a single number. A "
+            "list counts as a container of arrays: pass np.array(xs)."
+        )
+    lengths = {len(column) for column in columns}
+    if length is not None:
+        lengths.add(operator.index(length))
+    if not lengths:
+        raise ValueError("scan needs xs or a length.")
+    if len(lengths) > 1 or min(lengths) < 0:
+        raise ValueError(f"scan needs one length of 0 or more, but got {sorted(lengths)}.")
+    return lengths.pop()

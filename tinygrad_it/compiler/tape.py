@@ -1,0 +1,102 @@
+"""The tape that traced operations are written on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import primitives as p
+from ..core.arrays import frozen
+from ..core.dispatch import shape_error
+from ..core.graph import clock
+from ..core.table import Family, Primitive, Settings, Value
+from .bundles import Bundle, Bundled
+from .errors import refusal
+from .indices import without_masks
+from .program import PYTHON_NUMBERS, Op, Program, Var
+from .traced import Traced
+
+
+class Tape:
+    """A program in the making. Tapes nest: a loop's body is written while its caller's is open."""
+
+    def __init__(self) -> None:
+        self.order = next(clock)  # an inner tape is newer than those around it
+        self.is_open = True
+        self.ops: list[Op] = []
+        # Each outer tape's variable that is used here, with the input that it becomes.
+        self.captured: dict[Var, tuple[Var, Traced]] = {}
+
+    def new_input(self, like: Value) -> Traced:
+        example = like._value if isinstance(like, Traced) else like
+        return Traced(self, Var(example), example)
+
+    def var_of(self, value: Value) -> Var:
+        """The variable that stands for a traced value or a constant on this tape."""
+        if not isinstance(value, Traced):
+            return Var(value if type(value) in PYTHON_NUMBERS else frozen(value), constant=True)
+        if value.tape is self or value.var.constant is not None:
+            return value.var
+        _check_open(value.tape)
+        if value.var not in self.captured:
+            self.captured[value.var] = Var(value._value), value.__copy__()
+        return self.captured[value.var][0]
+
+    def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
+        """Write an operation on the innermost tape that its operands belong to."""
+        tape = self
+        for operand in operands:
+            if isinstance(operand, Traced) and operand.tape.order > tape.order:
+                tape = operand.tape
+        _check_open(tape)
+        return tape.write(primitive, operands, settings)
+
+    def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
+        operands = [_as_operand(primitive, operand) for operand in operands]
+        if primitive.name in ("getitem", "setitem", "scatter"):
+            operands, settings = without_masks(primitive.name, operands, settings)
+        inputs = tuple(map(self.var_of, operands))
+        examples = [x._value if isinstance(x, Traced) else x for x in operands]
+        expansion = None
+        try:
+            with np.errstate(all="ignore"):
+                if primitive.traceable:
+                    expansion, result = self._expand(primitive, operands, settings)
+                else:
+                    forward = getattr(primitive, "sketch", None) or primitive.forward
+                    result = forward(*examples, **settings)
+        except ValueError as error:
+            raise shape_error(primitive, tuple(examples), error) from None
+        results = result if isinstance(primitive, Bundled) else (result,)
+        outputs = tuple(map(Var, results))
+        self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))
+        traced = [Traced(self, var, value) for var, value in zip(outputs, results, strict=True)]
+        return Bundle(traced) if isinstance(primitive, Bundled) else traced[0]
+
+    def _expand(
+        self, primitive: Primitive, operands: Sequence[Value], settings: Settings
+    ) -> tuple[Program, Value]:
+        inner = Tape()
+        inputs = [inner.new_input(operand) for operand in operands]
+        variables = [x.var for x in inputs]
+        result = primitive.forward(*inputs, **settings)
+        for op in inner.ops:
+            op.flows = (True,) * len(op.inputs)
+        example = result._value if isinstance(result, Traced) else result
+        return Program(variables, inner.ops, [inner.var_of(result)]), example
+
+
+def _as_operand(primitive: Primitive, x: Value) -> Value:
+    if not isinstance(x, Traced):
+        return x if type(x) in PYTHON_NUMBERS else np.asarray(x)
+    if x.var.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
+        return x if isinstance(primitive, Bundled) else p.astype(x, dtype=x.dtype)
+    return x
+
+
+def _check_open(tape: Tape) -> None:
+    if not tape.is_open:
+        raise refusal(
+            "this value was made inside jit, vmap or scan and kept by a side effect, such as "
+            "list.append, so it holds no numbers. Return it from the function instead."
+        )

@@ -1,0 +1,167 @@
+"""`Traced`: takes an array's place while a function is traced, and writes down what it meets."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ..core import primitives as p
+from ..core.arrays import read_only
+from ..core.assignment import Assignable
+from ..core.modes import observing
+from ..core.table import Primitive, Settings, Value, Values
+from ..core.trees import flatten, unflatten
+from .bundles import Bundle, Bundled
+from .errors import TracingError, line_of, refusal, shape_depends_on_values
+from .program import PYTHON_NUMBERS, Var
+
+if TYPE_CHECKING:
+    from .tape import Tape
+
+_ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
+_SHAPED_BY_VALUES = frozenset({
+    "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "nonzero", "setdiff1d",
+    "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values",
+})  # fmt: skip
+
+
+class Traced(Assignable):
+    """A variable of the program being written.
+
+    It carries an example of its value, so NumPy itself works out every shape and dtype.
+    """
+
+    _rank = 10  # below Tensors, which hold traced values as they would arrays
+
+    def __init__(self, tape: "Tape", var: Var, example: Value) -> None:
+        self.tape, self.var, self._value = tape, var, example
+        self._made_under = observing.get()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.var.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.var.dtype
+
+    def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
+        for operand in operands:
+            if getattr(operand, "_rank", 0) > self._rank:
+                return operand._apply(primitive, operands, settings)
+        return self.tape.apply(primitive, operands, settings)
+
+    def __copy__(self) -> "Traced":
+        return Traced(self.tape, self.var, self._value)
+
+    def __deepcopy__(self, memo: Any) -> "Traced":
+        return self.__copy__()
+
+    def _own_copy(self, dtype: Any = None) -> Value:
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        same = dtype == self.dtype and not self.var.weak
+        source = self if same else p.astype(self, dtype=dtype)
+        return Traced(source.tape, source.var, np.asarray(source._value))
+
+    def _from_array(self, array: Value) -> Any:  # type: ignore[override]
+        return Traced(self.tape, Var(array, constant=True), array)
+
+    def _is_immutable_scalar(self) -> bool:
+        return not self.shape
+
+    def _become(self, result: Any) -> None:
+        if not isinstance(result, Traced):  # a Tensor, which an array would not take either
+            result = result._leave_graph("writing into an array")
+        if self._made_under is not observing.get():
+            raise refusal(
+                "this writes to an array from outside the function given to scan or vmap, which "
+                "is traced only once. Return the value instead."
+            )
+        self.tape, self.var, self._value = result.tape, result.var, result._value
+
+    def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
+        """Any other NumPy call becomes one operation, which NumPy will run."""
+        name = function.__name__
+        if name in _SHAPED_BY_VALUES:
+            raise refusal(shape_depends_on_values(f"np.{name}'s result"))
+        if (out := kwargs.pop("out", None)) is not None:
+            out = out[0] if isinstance(out, tuple) else out
+            if not isinstance(out, Traced):
+                raise refusal(
+                    "this writes a traced value into a plain array. Write `a = a + x` instead of "
+                    "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor."
+                )
+            if "where" not in kwargs:
+                out[...] = function(*args, **kwargs)
+                return out
+            out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
+            return out
+        return run_by_numpy(name, function, args, kwargs)
+
+    # The ways out, none of which a program can take
+
+    def _unknown(self, use: str, fix: str) -> NoReturn:
+        raise refusal(f"{use} needs a value that is not known while tracing. {fix}.")
+
+    def __bool__(self) -> bool:
+        self._unknown("a branch", "Choose with np.where(condition, a, b), or branch outside")
+
+    def item(self) -> NoReturn:
+        self._unknown(
+            ".item(), float() or a math function",
+            "Use NumPy's functions, or return the value and convert it outside",
+        )
+
+    tolist = __float__ = __int__ = item
+
+    def __index__(self) -> int:
+        self._unknown(
+            "a size, a slice or a list index",
+            "Pass it as a Python int, or index a traced array or a Tensor: x[i + np.arange(n)]",
+        )
+
+    def __round__(self, ndigits: int | None = None) -> NoReturn:
+        self._unknown("round()", "Use np.round")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._unknown(
+            "converting to a plain array, or indexing one,",
+            "Use np.stack([a, b]) instead of np.array([a, b]), and Tensor(array)[i] instead of "
+            "array[i]",
+        )
+
+    def __hash__(self) -> int:
+        if self.var.weak:  # a dict would silently miss the number's entry
+            self._unknown("a dict or set lookup", "Look it up outside")
+        return id(self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.var}>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+
+def run_by_numpy(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    """Trace a call as one operation, without looking inside."""
+    leaves, structure = flatten((args, kwargs))
+    operands = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    fixed = [
+        None if isinstance(leaf, Traced) else leaf.copy() if type(leaf) is np.ndarray else leaf
+        for leaf in leaves
+    ]
+    line = line_of(inspect.currentframe())
+    layouts = []
+
+    def forward(*values: Value) -> Bundle:
+        given = map(read_only, values)
+        args, kwargs = unflatten(structure, [next(given) if x is None else x for x in fixed])
+        results, layout = flatten(function(*args, **kwargs))
+        if not results or not all(isinstance(result, _ARRAYS) for result in results):
+            raise TracingError(f"{name} returns no array, so it cannot be traced.{line}")
+        layouts[:] = [layout]
+        return Bundle(results)
+
+    results = Bundled(name, forward)(*operands)
+    return unflatten(layouts[0], results)

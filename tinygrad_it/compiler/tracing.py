@@ -1,0 +1,226 @@
+"""Running a function once on traced values, to get its program and its effects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import CONSTANT, leaf
+from ..core.modes import observing, switched
+from ..core.table import StandIn, Value
+from ..core.tensor import Tensor, handle
+from ..core.trees import Structure, flatten, unflatten
+from .bundles import untracked
+from .errors import TracingError, refusal
+from .observer import SEALED, StandInTensor, Tracer
+from .places import Place, TensorGrad, TensorValue, entries, grad_state
+from .program import PYTHON_NUMBERS, Program, Var
+from .traced import Traced
+
+ARRAY_LIKE = (np.ndarray, np.generic, StandIn, *PYTHON_NUMBERS)
+
+
+class Kind(Enum):
+    """What a traced function returned in one place of its result."""
+
+    PLAIN = auto()  # a number or an array
+    ARRAY = auto()  # an array, even if it has no axes
+    CONSTANT = auto()  # a Tensor that needs no gradient
+    LEAF = auto()  # a new Tensor with requires_grad=True
+    FLOWING = auto()  # a Tensor whose gradient goes back to the function's inputs
+    SEALED = auto()  # a Tensor that needs a gradient, which the program cannot give
+    SPENT = auto()  # the same, after its backward()
+
+
+@dataclass
+class Trace:
+    """What one call did. The comments give the order of the program's inputs and outputs."""
+
+    program: Program
+    tracer: Tracer
+    # Inputs: the arguments, then `reads`, then `captured`.
+    reads: list[Place]
+    captured: list[Traced]
+    # Outputs: the results, then `changed` arguments, then `writes`.
+    structure: Structure
+    kinds: list[Kind | str]  # a string is returned as it is
+    changed: list[int]
+    writes: list[Place]
+    cleared: list[int]  # tensors whose gradient ends as None
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.changed or self.writes or self.cleared)
+
+    @property
+    def flows(self) -> list[bool]:
+        """Which of the program's outputs a gradient goes back from."""
+        flows = [kind is Kind.FLOWING for kind in self.kinds if isinstance(kind, Kind)]
+        return flows + [False] * (len(self.program.outputs) - len(flows))
+
+    def outer_values(self, tensors: Sequence[Tensor]) -> list[Value]:
+        """`reads` and `captured` as they are now, with Tensors as themselves."""
+        values = [
+            tensors[place.number] if type(place) is TensorValue else place.read(tensors)
+            for place in self.reads
+        ]
+        return values + self.captured
+
+    def write_back(self, tensors: Sequence[Tensor], outputs: Sequence[Value]) -> None:
+        """Put the program's last outputs where the function would have written them."""
+        for place, value in zip(reversed(self.writes), reversed(outputs), strict=False):
+            place.write(tensors, value)
+        for number in self.cleared:
+            tensors[number]._grad = None
+
+    def result(self, values: Sequence[Value]) -> Any:
+        """The function's result, from the program's first outputs."""
+        remaining = iter(values)
+        leaves = [k if isinstance(k, str) else dressed(k, next(remaining)) for k in self.kinds]
+        return unflatten(self.structure, leaves)
+
+
+def dressed(kind: Kind, value: Value) -> Value:
+    """A program's output as the function would have returned it."""
+    if kind is Kind.PLAIN or isinstance(value, Tensor):
+        return value
+    if kind is Kind.ARRAY:
+        return np.asarray(value) if isinstance(value, np.generic) else value
+    node = leaf(requires_grad=kind is not Kind.CONSTANT and kind is not Kind.FLOWING)
+    tensor = handle(value, node)
+    if kind is Kind.LEAF:
+        tensor._attach(node, None)
+    elif node.requires_grad:
+        node.primitive, node.value, node.inputs, node.parents = SEALED, value, (0.0,), (CONSTANT,)
+        tensor._differentiated = kind is Kind.SPENT
+    else:
+        node.cut = ("jit", node.owner)
+    return tensor
+
+
+def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
+    """Trace `function(*arguments)`. Tensors among them are the first of `tracer.tensors`."""
+    tracer = Tracer()
+    tape = tracer.tape
+    tensors = [x._local() if isinstance(x, Tensor) else None for x in arguments]
+    try:
+        with switched(observing, tracer):
+            given = [
+                tape.new_input(x) if tensor is None else tracer.follow(tensor)
+                for x, tensor in zip(arguments, tensors, strict=True)
+            ]
+            inputs = [untracked(x).var for x in given]
+            plain = {i: (x, x.var) for i, x in enumerate(given) if isinstance(x, Traced)}
+            results, structure = flatten(_unwrapping_refusals(function, given))
+            changed = [i for i, (x, var) in plain.items() if x.var is not var]
+            written, cleared = _effects(tracer)
+            stepped = _changes_a_parameter(tracer)
+            described = [_describe(tracer, result, stepped) for result in results]
+            outputs = [var for _, var in described if var is not None]
+            outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
+    finally:
+        tape.is_open = False
+    program = Program(inputs, tape.ops, outputs).pruned()
+    used = {var for op in program.ops for var in op.inputs}.union(outputs)
+    # A Tensor's value stays an input even if it is unused, so that its shape is checked.
+    reads = {
+        place: var
+        for place, var in list(tracer.reads.items())[sum(t is not None for t in tensors) :]
+        if var in used or type(place) is TensorValue
+    }
+    captured = [pair for pair in tape.captured.values() if pair[0] in used]
+    inputs += [*reads.values(), *[var for var, _ in captured]]
+    kinds = [kind for kind, _ in described]
+    values = [value for _, value in captured]
+    return Trace(program, tracer, [*reads], values, structure, kinds, changed, [*written], cleared)
+
+
+def is_tracing() -> bool:
+    return isinstance(observing.get(), Tracer)
+
+
+def _unwrapping_refusals(function: Callable[..., Any], arguments: Sequence[Value]) -> Any:
+    try:
+        return function(*arguments)
+    except ValueError as error:  # what NumPy makes of a refusal in `array[i] = traced`
+        if isinstance(error.__cause__, TracingError):
+            raise error.__cause__ from None
+        raise
+
+
+def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, Var | None]:
+    if isinstance(result, str):
+        return result, None
+    if not isinstance(result, ARRAY_LIKE):
+        raise refusal(
+            f"a traced function returned a {type(result).__name__}. Return arrays, Tensors and "
+            "numbers, alone or in tuples, lists and dicts."
+        )
+    if not isinstance(result, Tensor):
+        example = result._value if isinstance(result, Traced) else result
+        kind = Kind.ARRAY if isinstance(example, np.ndarray) else Kind.PLAIN
+        return kind, tracer.tape.var_of(result)
+    result = result._current()
+    node = result._node
+    if not node.requires_grad:
+        kind = Kind.CONSTANT
+    elif result._differentiated:
+        kind = Kind.SPENT
+    elif node not in tracer.connected:
+        kind = Kind.SEALED if node.primitive else Kind.LEAF
+    elif stepped or node in tracer.sealed:
+        kind = Kind.SEALED
+    else:
+        return Kind.FLOWING, tracer.linked(node, result._value)
+    return kind, tracer.tape.var_of(result._value)
+
+
+def _changes_a_parameter(tracer: Tracer) -> bool:
+    return any(
+        node.requires_grad and tracer.tape.var_of(twin._value) is not tracer.connected[node]
+        for twin, node in tracer.stand_ins
+    )
+
+
+def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
+    """What has to be written to each place afterwards, and which gradients to clear."""
+    final: dict[Place, Value] = {}
+    cleared = []
+    for number, (twin, node) in enumerate(tracer.stand_ins):
+        if twin._node is not node:
+            raise refusal(
+                "a traced function changed the history or the requires_grad of a Tensor from "
+                "outside it. Update that Tensor under no_grad or through .data, or return a new one."
+            )
+        final[TensorValue(number)] = untracked(twin)
+        if twin.touched_grad() and twin._grad is not None:
+            _check_gradient_ends_here(tracer, twin)
+            final[TensorGrad(number, twin._grad_used_by)] = twin._grad
+        elif twin.touched_grad() and tracer.grad_states.get(number, ()) is not None:
+            cleared.append(number)
+    for outer, inner in tracer.variables:
+        places, copies = entries(outer), entries(inner)
+        if [(e.key, e.item) for e in places] != [(e.key, e.item) for e in copies]:
+            raise refusal("an optimizer's state must keep the layout that `initial_state` gave it.")
+        final |= {place: copy.read(()) for place, copy in zip(places, copies, strict=True)}
+
+    def is_new(place: Place, var: Var) -> bool:
+        used = type(place) is TensorGrad and place.used_by != tracer.grad_states.get(place.number)
+        return used or var is not tracer.reads.get(place)
+
+    variables = {place: tracer.tape.var_of(value) for place, value in final.items()}
+    return {place: var for place, var in variables.items() if is_new(place, var)}, cleared
+
+
+def _check_gradient_ends_here(tracer: Tracer, twin: StandInTensor) -> None:
+    outer = tracer.tensors[twin._number]
+    is_untouched = grad_state(twin) == tracer.grad_states.get(twin._number) and (
+        tracer.tape.var_of(twin._grad) is tracer.reads.get(TensorGrad(twin._number))
+    )
+    if outer._node.primitive and outer._node.requires_grad and not is_untouched:
+        raise refusal(
+            "backward() inside a traced function reached a Tensor that was computed outside it, "
+            "and cannot go on from there. Compute that Tensor inside, or .detach() it."
+        )
