@@ -1,6 +1,7 @@
 """The digit pad's server, on loopback only. It sends the page, and reads the drawings it posts."""
 
 import json
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -105,6 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_json(refusal.status, {"error": str(refusal)})
         # Closing with data unread resets the connection, and the client would lose the reply.
         with suppress(OSError):
+            self.connection.shutdown(socket.SHUT_WR)
             for _ in range(1000):
                 if not self.connection.recv(1 << 16):
                     break
