@@ -1,36 +1,119 @@
 """`draw`, and the picture that it returns."""
 
-from os import PathLike
+import os
+import re
+import secrets
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from ..core.graph import ancestors
 from ..core.tensor import Tensor
+from ..explanations.record import Record
+from .dot import to_dot
+from .scene import Scene
+
+MOST_NODES = 200
+_PNG_DPI = 144
+_LONGEST_PNG_SIDE = 12_000  # pixels; Cairo fails a little above twice this
+_graphviz_lock = threading.Lock()  # its layout keeps state in C globals
+
+
+def draw(
+    t: Tensor,
+    *,
+    depth: int | None = None,
+    max_nodes: int = 32,
+    direction: Literal["right", "down"] | None = None,
+) -> "Picture":
+    """Draw the graph that computed `t`, with its values, gradients and local derivatives.
+
+    It works before `backward()`, after it and after `optimizer.step()`, and changes no `.grad`.
+    A graph of more than `max_nodes` has its repeats folded and its modules closed. `depth` says
+    how many levels of modules to open: 0 shows a whole model as one card.
+
+    >>> w = Tensor(0.5, requires_grad=True)
+    >>> "tanh(w)" in draw(np.tanh(w)).source
+    True
+    """
+    if depth is not None and (not isinstance(depth, int | np.integer) or depth < 0):
+        raise ValueError(f"depth must be None or a whole number from 0, not {depth!r}.")
+    if not isinstance(max_nodes, int | np.integer) or not 1 <= max_nodes <= MOST_NODES:
+        raise ValueError(
+            f"max_nodes must be a whole number from 1 to {MOST_NODES}, not {max_nodes!r}. A larger "
+            "picture is too slow to lay out: draw an earlier result to see another part."
+        )
+    if direction not in (None, "right", "down"):
+        raise ValueError(f'direction must be "right", "down" or None, not {direction!r}.')
+    with np.errstate(all="ignore"):
+        scene = Scene(Record(t, "draw"), depth, max_nodes)
+        return Picture(scene, to_dot(scene, direction))
 
 
 class Picture:
-    """A drawing of a graph. `source` is its DOT text."""
+    """A drawing of a graph, shown inline in a notebook. `source` is its DOT text."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, scene: Scene, source: str) -> None:
+        self._scene = scene
         self.source = source
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        import pygraphviz
-
-        path = Path(path)
-        graph = pygraphviz.AGraph(string=self.source)
-        path.write_bytes(graph.draw(format=path.suffix[1:], prog="dot"))
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .svg, .png, .pdf or .dot file, or an .html page that steps through the passes."""
+        path = Path(path).expanduser()
+        writers: dict[str, Callable[[], bytes]] = {
+            ".svg": lambda: self.svg().encode(),
+            ".png": self._png,
+            ".pdf": lambda: _render(self.source, "pdf"),
+            ".dot": self.source.encode,
+        }
+        if path.suffix.lower() not in writers:
+            raise ValueError(f"cannot save {path.name!r}: end it with one of {', '.join(writers)}.")
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"cannot save {path}: create the folder {path.parent} first.")
+        _write_whole(path, writers[path.suffix.lower()]())
         return path
 
+    def svg(self) -> str:
+        """The picture as SVG text."""
+        svg = _render(self.source, "svg").decode()
+        return re.sub(r"<!--.*?-->\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
 
-def draw(t: Tensor) -> Picture:
-    """Draw the graph that computed `t`."""
-    import graphviz
+    def _png(self) -> bytes:
+        points = max(map(int, re.findall(r'(?:width|height)="(\d+)pt"', self.svg())[:2]))
+        return _render(self.source, "png", dpi=min(_PNG_DPI, 72 * _LONGEST_PNG_SIDE // points))
 
-    graph = graphviz.Digraph()
-    for node in ancestors([t._node])[:200]:
-        operation = node.primitive.name if node.primitive else node.name or "leaf"
-        graph.node(str(node.order), graphviz.escape(f"{operation} {np.shape(node.value)}"))
-        graph.edges((str(p.order), str(node.order)) for p in node.parents if p.requires_grad)
-    return Picture(graph.source)
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __repr__(self) -> str:
+        return f"<Picture of {len(self._scene.cards)} nodes: .save() it, or show it in a notebook>"
+
+
+def _render(source: str, kind: str, **attributes: object) -> bytes:
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise RuntimeError(
+            f"rendering needs pygraphviz, which failed to load ({error}). Run `pip install "
+            "pygraphviz`; a slim Debian also needs `apt install libglib2.0-0 libx11-6 libxext6 "
+            "libxrender1 libexpat1`. Saving as .dot works without it."
+        ) from error
+    with _graphviz_lock:
+        graph = pygraphviz.AGraph(string=source)
+        graph.graph_attr.update(attributes)
+        return graph.draw(format=kind, prog="dot")
+
+
+def _write_whole(path: Path, contents: bytes) -> None:
+    """If the write fails, whatever was at `path` stays."""
+    path = path.resolve()  # so that a link keeps pointing at the picture
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        draft.write_bytes(contents)
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)

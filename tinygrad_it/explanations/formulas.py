@@ -1,0 +1,174 @@
+"""The formula of a result, and of its gradient: the table's own rules, run on symbols."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from ..core.assignment import Assignable
+from ..core.graph import unbroadcast
+from ..core.indexing import Piece
+from ..core.table import TABLE, Primitive, Settings, Value, Values
+from .names import printable
+from .notation import as_text
+from .record import Entry
+from .terms import Term, constant, make, name
+
+Spell = Callable[[Entry], Term]  # how to refer to an entry: by its name, or by its own formula
+_LONGEST = 70  # characters that a rule may add before it is abbreviated
+MOST_OPERANDS = 6
+
+
+class Symbol(Assignable):
+    """Stands in for an array, and spells out what is done with it."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+        self._value = np.asarray(term.value)
+
+    def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
+        args = tuple(map(_term, operands))
+        if TABLE.get(primitive.name) is primitive:
+            return Symbol(make(primitive.name, *args, **settings))
+        value = primitive.forward(*[arg.value for arg in args], **settings)
+        return Symbol(Term("call", args, value, text=printable(primitive.name)))
+
+    def _own_copy(self, dtype: Any = None) -> Value:
+        return Symbol(self.term)
+
+    __copy__ = _own_copy
+
+    def _become(self, result: Any) -> None:
+        self.term, self._value = result.term, result._value
+
+    def _is_immutable_scalar(self) -> bool:
+        return True
+
+    @classmethod
+    def _from_array(cls, array: Value) -> Self:
+        return cls(constant(array))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a symbol has no value to give.")
+
+    __bool__ = __array__
+
+
+def _term(operand: Value) -> Term:
+    return operand.term if isinstance(operand, Symbol) else constant(operand)
+
+
+def named(entry: Entry, text: str) -> Term:
+    return constant(entry.value) if entry.is_number else name(text, entry.value)
+
+
+def operand_terms(entry: Entry, spell: Spell) -> tuple[Term, ...]:
+    return tuple(constant(x.value) if x.is_number else spell(x) for x in entry.operands)
+
+
+def definition(entry: Entry, spell: Spell) -> Term:
+    """How a result was computed, exactly as it was written."""
+    assert entry.node.primitive is not None
+    if len(entry.operands) > MOST_OPERANDS:
+        first, last = (named(x, "") if x.is_number else spell(x) for x in _ends(entry))
+        args: tuple[Term, ...] = (first, name("…", None), last)
+    else:
+        args = operand_terms(entry, spell)
+    if entry.op == "custom":
+        return Term("call", args, entry.value, text=printable(entry.node.primitive.name))
+    return Term(entry.op, args, entry.value, entry.settings)
+
+
+def _ends(entry: Entry) -> tuple[Entry, Entry]:
+    return entry.operands[0], entry.operands[-1]
+
+
+def share_formula(entry: Entry, slot: int, g: Term, spell: Spell) -> Term:
+    """What a result whose gradient is `g` sends to one of its operands."""
+    share = entry.share(slot)
+    term = _from_rule(entry, slot, g, spell)
+    if term is not None:
+        term = _term(unbroadcast(Symbol(term), np.asarray(entry.operands[slot].value)))
+        if len(as_text(term)) <= len(as_text(g)) + _LONGEST and _agree(term.value, share):
+            return term
+    if entry.is_elementwise and entry.operands[slot].shape == entry.shape:
+        return replace(make("multiply", g, _primed(entry, slot, spell)), value=share)
+    return Term("call", (g,), share, text=f"{_operation(entry)}.backward")
+
+
+def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
+    """The factor that multiplies the gradient, for an operation that has one."""
+    if not entry.is_elementwise and entry.shape:
+        return None
+    one = constant(np.ones_like(entry.value)[()])
+    term = _from_rule(entry, slot, one, spell)
+    if term is not None and len(as_text(term)) <= _LONGEST:
+        product = make("multiply", name("g", entry.gradient), term).value
+        if _agree(product, entry.raw_share(slot)):
+            return term
+    return _primed(entry, slot, spell) if entry.is_elementwise else None
+
+
+def slope(entry: Entry, slot: int, g: Value = None) -> Value:
+    """What the rule gives for a gradient of `g`, or of ones."""
+    node, g = entry.node, np.ones_like(entry.value)[()] if g is None else g
+    share = _apply_rule(entry, slot, g, node.value, *node.inputs)
+    return share.assemble([share], None) if isinstance(share, Piece) else share
+
+
+def _operation(entry: Entry) -> str:
+    assert entry.node.primitive is not None
+    return printable(entry.node.primitive.name)
+
+
+def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
+    args = operand_terms(entry, spell)
+    text = f"{_operation(entry)}′" if len(args) == 1 else f"∂{slot + 1}{_operation(entry)}"
+    return Term("call", args, slope(entry, slot), text=text)
+
+
+def _apply_rule(entry: Entry, slot: int, *arguments: Value) -> Value:
+    primitive = entry.node.primitive
+    assert primitive is not None
+    if primitive.joint_rule:
+        return list(primitive.joint_rule(*arguments, **entry.settings))[slot]
+    return primitive.rules[slot](*arguments, **entry.settings)
+
+
+def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
+    """The rule's formula, or None if it does not run on symbols."""
+    if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_compiled:
+        return None  # a joint rule spells every share to give one
+    args = operand_terms(entry, spell)
+    if entry.op.removeprefix("mean_") == "cross_entropy" and slot == 0:
+        return _softmax_less_labels(entry, g, *args)
+    out = replace(spell(entry), relu_of=args[0] if entry.op == "relu" else None)
+    inputs = [arg.value if arg.op == "number" else Symbol(arg) for arg in args]
+    try:
+        share = _apply_rule(entry, slot, Symbol(g), Symbol(out), *inputs)
+    except Exception:  # a user's rule may call anything, and has already run on the numbers
+        return None
+    if isinstance(share, Piece):
+        parts = tuple(map(_term, share.operands))
+        return make("scatter", *parts, indices=(share.index,), shape=share.whole.shape)
+    return _term(share)
+
+
+def _softmax_less_labels(entry: Entry, g: Term, logits: Term, labels: Term) -> Term:
+    """This one rule is written for speed, with index writes. Callers check that the two agree."""
+    classes = np.arange(logits.shape[-1])
+    one_hot = Term("call", (labels,), np.equal.outer(labels.value, classes), text="onehot")
+    error = make("subtract", make("softmax", logits, axis=len(logits.shape) - 1), one_hot)
+    if entry.op.startswith("mean_"):
+        return make("divide", make("multiply", g, error), constant(np.size(labels.value)))
+    return make("multiply", make("getitem", g, index=(..., None)) if g.shape else g, error)
+
+
+def _agree(formula: Value, share: Value) -> bool:
+    """Whether a formula gives the walk's numbers, apart from NaNs that the walk left unselected."""
+    formula, share = np.broadcast_arrays(np.asarray(formula, float), share)
+    both = np.isfinite(formula) & np.isfinite(share)
+    tolerance = float(np.finfo(share.dtype).eps) ** 0.4
+    scale = np.abs(share[both]).max(initial=0)
+    return bool(np.all(np.abs(formula - share)[both] <= tolerance * scale + 1e-12))

@@ -1,0 +1,184 @@
+"""One run of the real backward walk, with everything that flowed through it kept for reading."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import selection
+from ..core.graph import CONSTANT, Node, ancestors, shares_of, unbroadcast, walk
+from ..core.indexing import Piece
+from ..core.table import NO_SETTINGS, TABLE, Family, StandIn, Value
+from ..core.tensor import Tensor
+
+COMPILED = (
+    "came out of a function compiled with jit, which keeps no graph of its operations. "
+    "Run the step eagerly, without jit, to see inside it."
+)
+_RELEASED = (
+    "{} needs a graph that was released, because its parameters have changed and a newer "
+    "backward() has run. Pass the latest loss, cut the link to earlier steps with .detach(), or "
+    "keep the graph with backward(retain_graph=True)."
+)
+
+
+class Entry:
+    """One value of the computation: a result, a parameter, an input or a constant."""
+
+    __slots__ = ("gradient", "node", "operands", "raw_shares", "uses", "value")
+
+    def __init__(self, node: Node, value: Value) -> None:
+        self.node, self.value = node, value
+        self.operands: Sequence[Entry] = ()
+        self.uses: list[tuple[Entry, int]] = []  # each result made from it, and as which operand
+        self.gradient: Value = None
+        self.raw_shares: Sequence[Value] = ()  # as the rules returned them
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.value, "shape", ())
+
+    @property
+    def op(self) -> str:
+        """The row of the table that made it: "" if none did, and "custom" for a user's own."""
+        primitive = self.node.primitive
+        if primitive is None or not self.operands:
+            return ""
+        return primitive.name if TABLE.get(primitive.name) is primitive else "custom"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.node.settings if self.operands else NO_SETTINGS
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.node.primitive is not None and self.node.primitive.family is Family.ELEMENTWISE
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.node.requires_grad and not self.operands
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a plain number, which formulas show by its value."""
+        return self.node is CONSTANT and not self.shape
+
+    @property
+    def is_compiled(self) -> bool:
+        cut, primitive = self.node.cut, self.node.primitive
+        return bool((cut and cut[0] == "jit") or (primitive and primitive.name == "jit"))
+
+    def raw_share(self, slot: int) -> Value:
+        """What the rule sent to an operand, before broadcasting was undone. None if nothing."""
+        if not self.raw_shares or not self.operands[slot].node.requires_grad:
+            return None
+        share = self.raw_shares[slot]
+        return share.assemble([share], None) if isinstance(share, Piece) else share
+
+    def share(self, slot: int) -> Value:
+        """What this result adds to the gradient of one operand. None if nothing."""
+        share = self.raw_share(slot)
+        return None if share is None else unbroadcast(share, self.node.inputs[slot])
+
+    def share_peak(self, slot: int) -> float:
+        """The largest magnitude in a share, without filling in the zeros around a piece."""
+        if self.raw_shares and isinstance(piece := self.raw_shares[slot], Piece):
+            return peak(piece.operands[0])
+        return peak(self.share(slot))
+
+
+class Record:
+    """The graph of `t` and its gradients. No `.grad` is read or written."""
+
+    def __init__(self, t: Tensor, caller: str) -> None:
+        if not isinstance(t, Tensor):
+            raise TypeError(
+                f"{caller} needs a Tensor, such as a loss, not {type(t).__name__}. Pass the result "
+                "itself, without .item() or .numpy(); for a model, pass model(x)."
+            )
+        self.tensor = t = t._current()
+        if isinstance(t._value, StandIn):
+            raise TypeError(f"{caller} has no numbers inside jit, vmap or scan. Run it eagerly.")
+        nodes = ancestors([t._node])[::-1]
+        if any(node.released for node in nodes):
+            raise RuntimeError(_RELEASED.format(caller))
+        self.root = Entry(t._node, t._node.value if t._node.parents else t._value)
+        self.by_node = {t._node: self.root}
+        self.entries: list[Entry] = []  # each after its operands; plain numbers are left out
+        self._constants: dict[Any, Entry] = {}
+        for node in nodes:
+            if node.parents:
+                self._add_result(node)
+        self.entries = self.entries or [self.root]
+        self.results = [entry for entry in self.entries if entry.operands]
+        self.parameters = [entry for entry in self.entries if entry.is_parameter]
+        if t._node.requires_grad:
+            self._watch_the_walk()
+
+    def _add_result(self, node: Node) -> None:
+        entry = self.by_node.setdefault(node, Entry(node, node.value))
+        entry.operands = list(map(self._operand, node.parents, node.inputs))
+        for slot, operand in enumerate(entry.operands):
+            operand.uses.append((entry, slot))
+        self.entries.append(entry)
+
+    def _operand(self, node: Node, value: Value) -> Entry:
+        known: dict[Any, Entry] = self.by_node
+        key: Any = node
+        if node is CONSTANT:
+            if not getattr(value, "shape", ()):
+                return Entry(node, value)
+            # The graph copies a small array at each use, and shares one copy of a large one.
+            contents = value.tobytes() if value.nbytes < 65_536 else id(value)
+            known, key = self._constants, (value.shape, value.dtype, contents)
+        if key not in known:
+            known[key] = Entry(node, value)
+            self.entries.append(known[key])
+        return known[key]
+
+    def _watch_the_walk(self) -> None:
+        seeds = {self.root.node: np.ones_like(self.root.value)[()]}
+        real_pull = selection._masked(seeds, None, shares_of, False)
+
+        def pull(node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
+            entry = self.by_node[node]
+            entry.gradient, entry.raw_shares = g, real_pull(node, g, within)
+            return entry.raw_shares
+
+        for node, gradient in walk(seeds, None, pull)[0].items():
+            self.by_node[node].gradient = gradient
+
+    def caveats(self) -> list[str]:
+        """What a reader must know before trusting the gradients."""
+        root = self.root
+        if root.is_compiled:
+            return [f"This result {COMPILED}"]
+        if not root.node.requires_grad:
+            cause = "no input was created with requires_grad=True"
+            cause = f"it came through {root.node.cut[0]}" if root.node.cut else cause
+            return [f"This result has no gradient and no recorded graph: {cause}."]
+        notes = []
+        if any(entry.is_compiled for entry in self.entries):
+            notes.append(f"Part of this graph {COMPILED}")
+        if np.size(root.value) != 1:
+            notes.append("The result is not a scalar, so the gradients are those of its sum.")
+        return notes
+
+
+def peak(x: Value) -> float:
+    """The largest magnitude in `x`: NaN if it holds one, and 0 if there is nothing."""
+    if x is None:
+        return 0.0
+    return float(np.abs(x).max(initial=0)) if getattr(x, "shape", ()) else abs(float(x))
+
+
+def reachable(start: Iterable[Entry], onward: Callable[[Entry], Iterable[Entry]]) -> list[Entry]:
+    """`start`, and every entry that repeating `onward` leads to, nearest first."""
+    found = list(start)
+    seen = set(found)
+    for entry in found:
+        for other in onward(entry):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found

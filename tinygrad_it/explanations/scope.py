@@ -1,0 +1,128 @@
+"""What the user calls things: the variables of the code that asked, and the paths in its models."""
+
+import inspect
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Node
+from ..core.table import Value
+from ..core.tensor import Tensor
+from .record import Record
+
+_ENGINE = Path(__file__).parents[1]
+_LIBRARIES = tuple(
+    str(folder / "_")[:-1] for folder in (_ENGINE, _ENGINE.parent / "nn", Path(np.__file__).parent)
+)
+_ITEMS_SEARCHED = 2_000  # in one list or dict, or along one axis of an array
+_LARGEST_SLICED = 2_000_000
+
+
+def user_frame() -> FrameType:
+    """The innermost running frame that belongs to neither this project nor NumPy."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_LIBRARIES)
+        or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def is_module(thing: Any) -> bool:
+    """Whether it is a model. The engine does not import `nn`, so it goes by the methods."""
+    return hasattr(type(thing), "named_parameters") and hasattr(type(thing), "_members")
+
+
+class Scope:
+    """The tensors, arrays and models within the caller's reach."""
+
+    def __init__(self, record: Record) -> None:
+        self.variables: dict[Node, str] = {}
+        self.paths: dict[Node, str] = {}  # of parameters, within their models
+        self.module_paths: dict[int, str] = {}
+        self.tensors: list[Tensor] = []  # those held in a variable, a list or a dict
+        self.families: list[list[Tensor]] = []  # parameters that belong together
+        self.optimized: set[Tensor] = set()
+        self._arrays: dict[str, Value] = {}
+        self._spellings: dict[tuple[int, ...], dict[bytes, str]] = {}
+
+        frame = user_frame()
+        variables = dict(frame.f_locals)
+        variables |= {k: v for k, v in frame.f_globals.items() if k not in variables}
+        variables = {k: v for k, v in variables.items() if not k.startswith("_")}
+        models = [(name, thing) for name, thing in variables.items() if is_module(thing)]
+        called = (call[0]() for entry in record.results for call in entry.node.calls)
+        models += [("", model) for model in {id(m): m for m in called if m is not None}.values()]
+        self._add_models(models, record)
+        for name, thing in variables.items():
+            self._add(name, thing)
+        for name, thing in variables.items():  # second, so that `w` wins over `params[0]`
+            self._add_contents(name, thing)
+
+    def _add(self, name: str, thing: Any) -> None:
+        if isinstance(thing, Tensor):
+            self.variables.setdefault(thing._node, name)
+            self.tensors.append(thing)
+        elif type(thing) is np.ndarray and thing.dtype.kind in "fiub":
+            self._arrays[name] = thing
+
+    def _add_contents(self, name: str, thing: Any) -> None:
+        if hasattr(type(thing), "initial_state") and hasattr(thing, "params"):  # an optimizer
+            self.optimized.update(thing.params)
+            self.families.append(list(thing.params))
+        if not isinstance(thing, list | tuple | dict):
+            return
+        pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
+        items = {k: v for k, v in islice(pairs, _ITEMS_SEARCHED) if isinstance(v, Tensor)}
+        for key, item in items.items():
+            self._add(key if isinstance(key, str) else f"{name}[{key}]", item)
+        self.families.append([item for item in items.values() if item._node.primitive is None])
+
+    def _add_models(self, models: list[tuple[str, Any]], record: Record) -> None:
+        members = [(name, model, model.named_parameters()) for name, model in models]
+        members.sort(key=lambda member: -len(member[2]))  # a model before its own layers
+        outermost = []
+        for name, model, parameters in members:
+            if id(model) not in self.module_paths:
+                self.module_paths |= {id(m): path or name for path, m in model.named_modules()}
+                self.families.append([parameter for _, parameter in parameters])
+                outermost.append((name, parameters))
+        used = sum(any(p._node in record.by_node for _, p in found) for _, found in outermost)
+        for name, parameters in outermost:
+            prefix = f"{name}." if name and used > 1 else ""
+            for path, parameter in parameters:
+                self.paths.setdefault(parameter._node, prefix + path)
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        node = tensor._node
+        return node.name or self.paths.get(node) or self.variables.get(node)
+
+    def array_name(self, value: Value) -> str | None:
+        """How the caller would write a plain array. The graph holds a copy, so go by contents."""
+        if value.shape not in self._spellings:
+            self._spellings[value.shape] = known = {}
+            for name, array in self._candidates(value.shape):
+                known.setdefault(_fingerprint(array), name)
+        return self._spellings[value.shape].get(_fingerprint(value))
+
+    def _candidates(self, shape: tuple[int, ...]) -> Iterator[tuple[str, Value]]:
+        same = {name: array for name, array in self._arrays.items() if array.shape == shape}
+        yield from same.items()
+        yield from ((f"(1 − {name})", 1.0 - array) for name, array in same.items())
+        for name, array in self._arrays.items():
+            if (*array.shape, 1) == shape:
+                yield f"{name}[:, None]", array
+            for axis in range(min(array.ndim, 2) if array.size <= _LARGEST_SLICED else 0):
+                if array.shape[:axis] + array.shape[axis + 1 :] == shape:
+                    for i, part in enumerate(array.swapaxes(0, axis)[:_ITEMS_SEARCHED]):
+                        yield f"{name}[{':, ' * axis}{i}]", part
+
+
+def _fingerprint(array: Value) -> bytes:
+    return np.asarray(array, np.float32).tobytes()  # a float32 model casts what it is fed

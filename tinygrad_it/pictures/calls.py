@@ -1,0 +1,51 @@
+"""The calls of modules in a graph: which results each one computed, and how they nest."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from ..explanations.record import Record
+from .folding import Card, Items
+
+
+@dataclass(eq=False)
+class Call:
+    module: Any  # None once it has been deleted
+    start: int  # among the record's results
+    stop: int
+    level: int = 0  # how many calls are around it
+
+    @property
+    def kind(self) -> str:
+        return "module" if self.module is None else type(self.module).__name__
+
+
+def module_calls(record: Record) -> list[Call]:
+    """The calls that did more than one operation, each before those inside it."""
+    orders = [entry.node.order for entry in record.results]
+    by_time = {}
+    for stop, entry in enumerate(record.results, 1):
+        for module, since in entry.node.calls:
+            by_time[since] = Call(module(), bisect_right(orders, since), stop)
+    calls = [call for _, call in sorted(by_time.items()) if call.stop - call.start > 1]
+    around: list[Call] = []
+    for call in calls:
+        while around and around[-1].stop <= call.start:
+            around.pop()
+        call.level = len(around)
+        around.append(call)
+    return calls
+
+
+def cards_at(depth: int, record: Record, calls: list[Call]) -> Items:
+    """A card for each result, but only one for each call that lies deeper than `depth`."""
+    closed = {call.start: call for call in calls if call.level == depth}
+    cards: Items = []
+    i = 0
+    while i < len(record.results):
+        call = closed.get(i)
+        turn = record.results[i : call.stop if call else i + 1]
+        kind = call.kind if call else turn[0].node.primitive
+        cards.append(Card([turn], (kind, len(turn), turn[-1].shape), call))
+        i += len(turn)
+    return cards

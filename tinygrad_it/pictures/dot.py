@@ -1,0 +1,116 @@
+"""A scene in Graphviz's DOT language."""
+
+import math
+from typing import Any
+
+import graphviz
+import numpy as np
+
+from . import labels
+from .folding import Card
+from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
+from .scene import Box, Link, Scene
+
+_WIDEST = 1250  # points, about 1,650 pixels
+
+
+def to_dot(scene: Scene, direction: str | None) -> str:
+    graph = graphviz.Digraph()
+    across = _fits_across(scene) if direction is None else direction == "right"
+    graph.attr(rankdir="LR" if across else "TB", fontname=FONT, pad="0.25", tooltip=" ")
+    graph.attr(nodesep="0.32", ranksep="0.24", nslimit="20", mclimit="2", newrank="true")
+    graph.attr("node", shape="box", fontname=FONT, margin="0.08,0.04", width="0.6", height="0.3")
+    graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
+    _add_cards(graph, scene, scene.cards, level=0)
+
+    sizes = {link: _size(link) for link in scene.links.values()}
+    widths = _widths(sizes)
+    for link, size in sizes.items():
+        _add_link(graph, scene, link, size, widths[link])
+    cuts = _add_cuts(graph, scene)
+    graph.attr(label=f"<{labels.legend(scene, cuts or 0 in sizes.values())}>", labelloc="b")
+    return graph.source
+
+
+def _fits_across(scene: Scene) -> bool:
+    """A small graph reads best from left to right, and a long one from top to bottom."""
+    reach: dict[Card, float] = {}
+    for card in scene.cards:
+        before = [reach.get(link.source, 0) for link in scene.links.values() if link.target is card]
+        width = 330 if len(card.entry.shape) > 1 else 200 if card.entry.shape else 165
+        reach[card] = width + max(before, default=0)
+    return max(reach.values()) <= _WIDEST
+
+
+def _add_cards(graph: Any, scene: Scene, cards: list[Card], level: int) -> None:
+    boxes: dict[Box, list[Card]] = {}
+    for card in cards:
+        if len(card.boxes) > level:
+            boxes.setdefault(card.boxes[level], []).append(card)
+        else:
+            _add_card(graph, scene, card)
+    for box, inside in boxes.items():
+        with graph.subgraph(name=f"cluster{inside[0].place}_{level}") as cluster:
+            title = text(box.title, 20, INK, True) if box.is_loop else text(box.title, 13, MUTED)
+            fill, line = ("#fffaef", "#d9b96a") if box.is_loop else ("#f5f8fc", "#c2cddd")
+            cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", tooltip=" ")
+            cluster.attr(style="rounded,filled", fillcolor=fill, color=line, margin="14")
+            _add_cards(cluster, scene, inside, level + 1)
+
+
+def _add_card(graph: Any, scene: Scene, card: Card) -> None:
+    role = labels.role(card)
+    fill, outline = labels.LOOKS[role]
+    look = {"style": "filled,rounded" if role == "result" else "filled", "penwidth": "1.2"}
+    if card.is_gap:
+        look["style"] = "filled,rounded,dotted"
+    elif card.module:
+        look["peripheries"] = "2"
+    if scene.fault_in(card):
+        fill, outline, look["penwidth"] = FAULT_TINT, FAULT, "3"
+    name, label = f"card{card.place}", f"<{labels.card_label(scene, card)}>"
+    graph.node(name, label, id=name, fillcolor=fill, color=outline, tooltip=role, **look)
+
+
+def _size(link: Link) -> float | None:
+    """How large a gradient goes back along a link. None if its source needs none."""
+    if not link.entry.operands[link.slot].node.requires_grad:
+        return None
+    return link.entry.share_peak(link.slot)
+
+
+def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
+    logs = {link: math.log10(size) for link, size in sizes.items() if size and math.isfinite(size)}
+    top = max(logs.values(), default=0)
+    span = max(top - min(logs.values(), default=0), 1.5)
+    return {link: 4.2 - 3.4 * (top - logs[link]) / span if link in logs else 1.3 for link in sizes}
+
+
+def _add_link(graph: Any, scene: Scene, link: Link, size: float | None, width: float) -> None:
+    look = {"penwidth": f"{width:.2f}", "arrowsize": f"{np.interp(width, (1, 4), (0.8, 0.55)):.2f}"}
+    if size is not None:
+        look |= {"color": GRADIENT, "style": "dashed" if size == 0 else "solid"}
+        look["weight"] = "4" if link.source.entry.operands else "1"
+    if any(fault.entry is link.entry and fault.slot == link.slot for fault in scene.faults):
+        look |= {"color": FAULT, "penwidth": "3"}
+    if label := labels.link_label(scene, link):
+        look["label"] = f"<{label}>"
+    ends = [f"card{link.source.place}", f"card{link.target.place}"]
+    if link.loops_back:  # laid out as a forward link, so that it does not turn the loop over
+        ends, look["dir"], look["weight"] = ends[::-1], "back", "0"
+    graph.edge(*ends, id=f"link{link.place}", tooltip=" ", **look)
+
+
+def _add_cuts(graph: Any, scene: Scene) -> bool:
+    """Join what was detached to where it came from, if that is in the picture."""
+    found = False
+    for card in scene.cards:
+        if cut := card.entry.node.cut:
+            origin = cut[1]()
+            entry = scene.record.by_node.get(origin) if origin else None
+            if source := entry and scene.card_of.get(entry):
+                ends = f"card{source.place}", f"card{card.place}"
+                label = f"<{text(f' {cut[0]} ', 12, GRADIENT)}>"
+                graph.edge(*ends, label, style="dashed", color=GRADIENT, tooltip=" ")
+                found = True
+    return found

@@ -1,0 +1,123 @@
+"""Finding the loops that a program ran, from the list of operations that it left behind."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..explanations.record import Entry
+
+_SHORT_PERIODS = range(1, 41)
+_LIKELY_PERIODS = 24
+_PASSES = 12
+
+
+@dataclass(eq=False)
+class Card:
+    """One node of the picture. It stands for one `turn` or, in a loop, for several."""
+
+    turns: list[list[Entry]]  # a turn is one value, or all that a closed module computed
+    pattern: Hashable = None  # equal for cards that could be turns of one loop
+    module: Any = None  # the call, if this is a closed module
+    is_gap: bool = False  # whether it only marks what was left out
+    shown: int = -1  # the turn whose numbers appear
+    place: int = 0  # among the cards, each after its operands
+    boxes: list[Any] = field(default_factory=list)  # those around it, outermost first
+
+    @property
+    def entry(self) -> Entry:
+        return self.turns[self.shown][-1]
+
+
+@dataclass(eq=False)
+class Loop:
+    count: int
+    body: list["Card | Loop"]
+    pattern: Hashable
+
+
+Items = list[Card | Loop]
+
+
+def cards_in(items: Items) -> Iterator[Card]:
+    for item in items:
+        if isinstance(item, Card):
+            yield item
+        else:
+            yield from cards_in(item.body)
+
+
+def loops_in(items: Items) -> Iterator[Loop]:
+    """Outer loops first."""
+    for item in items:
+        if isinstance(item, Loop):
+            yield item
+            yield from loops_in(item.body)
+
+
+def fold(items: Items, fits: Callable[[Items], bool]) -> Items:
+    """Fold the repeats that save most, and then those inside them, until the picture fits."""
+    whole = Loop(1, items, None)
+    waiting = [whole]
+    for loop in waiting:
+        for _ in range(_PASSES):
+            if fits(whole.body):
+                return whole.body
+            folded = _fold_once(loop.body)
+            if folded is None:
+                break
+            loop.body = folded
+        inner = [item for item in loop.body if isinstance(item, Loop)]
+        waiting += sorted(inner, key=lambda loop: -len(loop.body))[:_PASSES]
+    return whole.body
+
+
+def _fold_once(items: Items) -> Items | None:
+    numbering: dict[Hashable, int] = {}
+    codes = np.array([numbering.setdefault(item.pattern, len(numbering)) for item in items])
+    choices = [(period, _repeats(codes, period)) for period in _periods(codes)]
+    savings = [period * sum(count - 1 for _, count in runs) for period, runs in choices]
+    if not any(savings):
+        return None
+    period, runs = choices[int(np.argmax(savings))]
+    folded: Items = []
+    done = 0
+    for start, count in runs:
+        stop = start + period * count
+        body = [_merge(items[start + i : stop : period]) for i in range(period)]
+        pattern = hash((count, *[item.pattern for item in body]))
+        folded += [*items[done:start], Loop(count, body, pattern)]
+        done = stop
+    return folded + items[done:]
+
+
+def _periods(codes: Any) -> list[int]:
+    """Every short period, and the commonest distances between two operations of a kind."""
+    order = np.argsort(codes, kind="stable")
+    gaps, votes = np.unique(np.diff(order)[np.diff(codes[order]) == 0], return_counts=True)
+    likely = gaps[np.argsort(-votes * gaps, kind="stable")[:_LIKELY_PERIODS]].tolist()
+    return sorted(period for period in {*_SHORT_PERIODS, *likely} if 2 * period <= len(codes))
+
+
+def _repeats(codes: Any, period: int) -> list[tuple[int, int]]:
+    """Where a stretch of `period` codes comes several times running, and how many times."""
+    same = np.concatenate([[False], codes[period:] == codes[:-period], [False]])
+    spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
+    fewest = 2 if period > 3 else 3  # `a + b + c` is not a loop
+    runs, done = [], 0
+    for start, stop in spans[spans[:, 1] - spans[:, 0] >= (fewest - 1) * period].tolist():
+        start = max(start, done)
+        count = (stop - start) // period + 1
+        if count >= fewest:
+            runs.append((start, count))
+            done = start + count * period
+    return runs
+
+
+def _merge(alike: list[Any]) -> Card | Loop:
+    last = alike[-1]
+    if isinstance(last, Card):
+        return Card([turn for card in alike for turn in card.turns], last.pattern, last.module)
+    body = [_merge(list(column)) for column in zip(*[loop.body for loop in alike], strict=True)]
+    return Loop(last.count, body, last.pattern)

@@ -1,0 +1,235 @@
+"""What goes into a picture: cards, the links between them, the boxes around them, and notes."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from ..explanations.faults import Fault, find_faults
+from ..explanations.formulas import MOST_OPERANDS, Spell, named
+from ..explanations.names import Names, printable, without_index
+from ..explanations.numbers import counted
+from ..explanations.record import Entry, Record
+from ..explanations.scope import Scope
+from .calls import Call, cards_at, module_calls
+from .folding import Card, Items, cards_in, fold, loops_in
+
+_AROUND_A_FAULT = 3
+
+
+@dataclass(eq=False)
+class Link:
+    """An operand's card, and a card that uses it: as operand `slot` of `entry`, for one."""
+
+    source: Card
+    target: Card
+    entry: Entry
+    slot: int
+    place: int
+
+    @property
+    def loops_back(self) -> bool:
+        return self.source.place >= self.target.place
+
+
+@dataclass(eq=False)
+class Box:
+    title: str
+    cards: set[Card]
+    is_loop: bool
+
+
+class Scene:
+    """A graph cut down to about `max_nodes` cards."""
+
+    def __init__(self, record: Record, depth: int | None, max_nodes: int) -> None:
+        self.record, self.scope, self.max_nodes = record, Scope(record), max_nodes
+        self.notes = record.caveats()
+        self.faults = find_faults(record)
+        self._calls = module_calls(record)
+        items = self._fit(depth)
+        self.card_of: dict[Entry, Card] = {}
+        results = self._abridge(list(cards_in(items)))
+        self.cards = self._with_leaves(results)
+        self._show_the_faulty_turn(items)
+        self.names = Names(record, self.scope, [c.entry for c in self.cards if not c.is_gap])
+        self.links: dict[tuple[Card, Card, int], Link] = {}
+        for card in results:
+            self._link(card)
+        self.carried = {link.source for link in self.links.values() if link.loops_back}
+        self._put_in_boxes(items, results)
+
+    def name(self, card: Card) -> str:
+        name = self.names.get(card.entry, "…")
+        if len(card.turns) > 1 and name.endswith("]"):
+            return without_index(name)
+        varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
+        return f"{name}[t]" if varies else name
+
+    def speller(self, user: Card) -> Spell:
+        """How the formulas on a card, and on the links into it, refer to values."""
+
+        def spell(entry: Entry) -> Any:
+            card = self.card_of.get(entry)
+            name = "…" if card is None else self.name(card)
+            if card and card.place >= user.place and entry is not user.entry:
+                name = name.removesuffix("t]") + "t−1]"
+            return named(entry, name)
+
+        return spell
+
+    def fault_in(self, card: Card) -> Fault | None:
+        return next((f for f in self.faults if self.card_of.get(f.entry) is card), None)
+
+    def link_of(self, entry: Entry, slot: int) -> Link | None:
+        return self.links.get(self._link_key(entry, slot))
+
+    def module_title(self, call: Call) -> str:
+        path = self.scope.module_paths.get(id(call.module))
+        return printable(f"{path}: {call.kind}" if path else call.kind)
+
+    # Making it fit
+
+    def _fit(self, depth: int | None) -> Items:
+        deepest = 1 + max((call.level for call in self._calls), default=-1)
+        # Closing the outermost model would leave nothing to look at.
+        for level in range(deepest, 0, -1) or [0] if depth is None else [depth]:
+            items = fold(cards_at(level, self.record, self._calls), self._fits)
+            if self._fits(items):
+                break
+        if any(card.module for card in cards_in(items)):
+            self.notes.append(f"Modules are closed below depth {level}: raise depth= to open them.")
+        return items
+
+    def _fits(self, items: Items) -> bool:
+        return len(items) <= self.max_nodes and self._size(list(cards_in(items))) <= self.max_nodes
+
+    def _size(self, cards: list[Card]) -> int:
+        turns = (turn for card in cards if not card.module for turn in card.turns[-1:])
+        operands = (x for (entry,) in turns for x in entry.operands[:MOST_OPERANDS])
+        return len(cards) + len({x for x in operands if not x.operands and not x.is_number})
+
+    def _abridge(self, cards: list[Card]) -> list[Card]:
+        """Keep the newest cards and those around a fault, and put a gap in place of the others."""
+        if self._size(cards) <= self.max_nodes:
+            return cards
+        origins = {fault.entry for fault in self.faults[:1]}
+        origins |= {use for entry in origins if not entry.operands for use, _ in entry.uses[:1]}
+        kept = {cards[-1]}
+        for i, card in enumerate(cards):
+            if origins and any(entry in origins for turn in card.turns for entry in turn):
+                kept.update(cards[max(i - _AROUND_A_FAULT, 0) : i + _AROUND_A_FAULT])
+        for card in reversed(cards):
+            if self._size([*kept, card]) >= self.max_nodes and card not in kept:
+                break
+            kept.add(card)
+        abridged: list[Card] = []
+        for card in cards:
+            if card in kept:
+                abridged.append(card)
+                continue
+            if not abridged or not abridged[-1].is_gap:
+                abridged.append(Card([[]], is_gap=True))
+            abridged[-1].turns[0] += [entry for turn in card.turns for entry in turn]
+        if missing := sum(len(card.turns[0]) for card in abridged if card.is_gap):
+            self.notes.append(
+                f"{missing:,} of {counted(len(self.record.results), 'operation')} are left out. "
+                "Raise max_nodes=, or draw an earlier result."
+            )
+        return abridged
+
+    def _with_leaves(self, results: list[Card]) -> list[Card]:
+        """Leaves that play the same part in each turn of a loop share a card."""
+        self.card_of = {entry: card for card in results for turn in card.turns for entry in turn}
+        leaves: dict[Card | None, dict[Any, Card]] = {}
+        for entry in self.record.entries:
+            if entry.operands:
+                continue
+            uses = [(self.card_of[use], use, slot) for use, slot in entry.uses]
+            in_a_model = entry.node in self.scope.paths
+            uses = [u for u in uses if not u[0].is_gap and not (u[0].module and in_a_model)]
+            if entry.uses and not uses:
+                continue
+            user, use, slot = uses[0] if uses else (None, entry, 0)
+            part = (
+                _part(use, slot),
+                entry.is_parameter,
+                use.op,
+                user and user.module and use.shape,
+            )
+            if user and user.module and len(user.turns) == 1 and len(leaves.get(user, ())) < 4:
+                part = (entry,) * 4
+            card = self.card_of[entry] = leaves.setdefault(user, {}).setdefault(part, Card([]))
+            card.turns.append([entry])
+        cards = list(leaves.get(None, {}).values())
+        for card in results:
+            cards += [*leaves.get(card, {}).values(), card]
+        for place, card in enumerate(cards):
+            card.place = place
+        return cards
+
+    def _show_the_faulty_turn(self, items: Items) -> None:
+        for fault in self.faults[:1]:
+            card = self.card_of.get(fault.entry)
+            if card and len(card.turns) > 1:
+                turn = next(i for i, turn in enumerate(card.turns) if fault.entry in turn)
+                for other in self.cards:
+                    if len(other.turns) == len(card.turns):
+                        other.shown = turn
+        if any(len(card.turns) > 1 for card in self.cards):
+            which = "the faulty" if any(card.shown >= 0 for card in self.cards) else "its last"
+            self.notes.append(
+                f"Repeats are folded ({counted(len(self.record.results), 'operation')} in all). "
+                f"A stacked card shows the numbers of {which} turn."
+            )
+
+    # Links and boxes
+
+    def _link_key(self, entry: Entry, slot: int) -> Any:
+        source, target = self.card_of.get(entry.operands[slot]), self.card_of[entry]
+        return source, target, 0 if target.module or target.is_gap else _part(entry, slot)
+
+    def _link(self, card: Card) -> None:
+        for turn in (*card.turns, card.turns[card.shown]):  # the shown turn has the last word
+            inside = set(turn)
+            for entry in turn:
+                for slot, operand in enumerate(entry.operands):
+                    if operand in self.card_of and operand not in inside:
+                        key = self._link_key(entry, slot)
+                        if link := self.links.get(key):
+                            link.entry, link.slot = entry, slot
+                        else:
+                            self.links[key] = Link(key[0], card, entry, slot, len(self.links))
+
+    def _put_in_boxes(self, items: Items, results: list[Card]) -> None:
+        drawn = {card for card in results if not card.is_gap}
+        boxes = [
+            Box(f"×{loop.count:,}", drawn.intersection(cards_in(loop.body)), is_loop=True)
+            for loop in loops_in(items)
+        ]
+        index = {entry: i for i, entry in enumerate(self.record.results)}
+        for call in self._calls:
+            cards = {card for card in drawn if call.start <= index[card.entry] < call.stop}
+            if cards and not any(c.module and c.module.level <= call.level for c in cards):
+                others = [box.cards for box in boxes if box.cards & cards]
+                if all(other <= cards or cards <= other for other in others):
+                    boxes.append(Box(self.module_title(call), cards, is_loop=False))
+        for box in sorted(boxes, key=lambda box: -len(box.cards)):
+            for card in box.cards:
+                card.boxes.append(box)
+        for card in self.cards:
+            if not card.entry.operands:
+                card.boxes = self._boxes_of_leaf(card)
+
+    def _boxes_of_leaf(self, card: Card) -> list[Box]:
+        users = [link.target for link in self.links.values() if link.source is card]
+        around = Counter(box for user in users for box in user.boxes)
+        boxes = []
+        for box in (box for box, n in around.items() if n == len(users)):
+            if not (len(card.turns) > 1 if box.is_loop else card.entry.node in self.scope.paths):
+                break
+            boxes.append(box)
+        return boxes
+
+
+def _part(entry: Entry, slot: int) -> int:
+    return slot if len(entry.operands) <= MOST_OPERANDS else 0
