@@ -44,6 +44,8 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
         check = within.forward if type(labels) is np.ndarray else within
         labels = check(labels, **_label_limits(shape[-1]))
         labels = labels if labels.dtype.kind == "i" else labels.astype(int)
+        if reduction == "none":  # in steps, so that a row which a mask then drops leaves no NaN
+            return -ti.log_softmax(logits)[_at_labels(labels)]
         return _cross_entropy(logits, labels, reduction)
     if not shape or target.shape != shape:
         raise ValueError(
@@ -99,10 +101,12 @@ class _Loss:
     def __init__(self, name: str, forward: Rule, *rules: Rule, family: Family) -> None:
         def mean(x: Value, target: Value) -> Value:
             each = forward(x, target)
+            if each.itemsize == 2:  # a sum in float16 would overflow
+                return each.mean()
             return np.add.reduce(each, None) / each.size
 
         def averaged(rule: Rule) -> Rule:
-            return lambda g, out, x, target: rule(g / target.size, None, x, target)
+            return lambda g, out, x, target: rule(p.shared_out(g, target.size), None, x, target)
 
         self.each = row(name, forward, *rules, family=family, traceable=True)
         self.mean = row(f"mean_{name}", mean, *map(averaged, rules), traceable=True)
@@ -163,6 +167,11 @@ def _cross_entropy_rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
     return share
 
 
+def _binary_cross_entropy_forward(x: Value, target: Value) -> Value:
+    size, wrong = abs(x), abs((x > 0) - target)  # the probability on the other side from x
+    return p.keep(size, wrong != 0) * wrong + np.log1p(np.exp(-size))  # an infinite x may be right
+
+
 _squared_error = _Loss(
     "squared_error",
     lambda x, target: (x - target) ** 2,
@@ -172,7 +181,7 @@ _squared_error = _Loss(
 )
 _binary_cross_entropy = _Loss(
     "binary_cross_entropy",
-    lambda x, target: np.maximum(x, 0) - x * target + np.log1p(np.exp(-abs(x))),
+    _binary_cross_entropy_forward,
     lambda g, out, x, target: g * (p.sigmoid(x) - target),
     lambda g, out, x, target: -g * x,
     family=Family.ELEMENTWISE,

@@ -8,6 +8,7 @@ import numpy as np
 from .core.arrays import as_array, frozen, read_only
 from .core.operand import Operand
 from .core.table import Family, Primitive, Rule, StandIn, Value
+from .core.tensor import Tensor
 from .core.trees import tree_map
 
 
@@ -88,6 +89,8 @@ class _CheckedRule:
         if share is None:
             raise TypeError(f"{culprit} returned None instead of a gradient.")
         share = as_array(share)
+        if isinstance(share, Tensor) and not any(isinstance(x, Tensor) for x in arguments):
+            share = share.numpy()  # it read a Tensor from outside, and only numbers are wanted
         wanted = np.shape(inputs[self.position])
         if share.shape != wanted and not share.shape == out.shape == _broadcast_shape(inputs):
             raise ValueError(f"{culprit} returned shape {share.shape}, but the input has {wanted}.")

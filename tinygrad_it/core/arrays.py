@@ -90,7 +90,7 @@ def constant(data: Any) -> Value:
     if not recording.get():
         return array
     # A loop that uses one large array should not keep a copy of it for each turn.
-    copy = _copies.get(id(array))  # a loop over one large array should not keep a copy a turn
+    copy = _copies.get(id(array))
     if copy is None or not same_contents(copy, array):
         # Times one, because memcpy is ten times slower at some addresses on AMD processors.
         copy = _copies[id(array)] = array * True

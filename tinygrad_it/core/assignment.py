@@ -1,19 +1,27 @@
 """`t[i] = v` and `t += v`. Arrays in a graph are never written, so the handle gets a new one."""
 
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
 from . import primitives as p
 from .arrays import as_array
-from .indexing import ARRAY, setitem, split_index
+from .indexing import ARRAY, Index, setitem, split_index
 from .methods import Methods
 from .operand import numpy
 from .table import StandIn, Value
+from .views import View
 
 
 class Assignable(Methods):
     """An operand that can be written to."""
+
+    _link: Any = None  # a View or a Draft. Read the value from `_link.catch_up(self)`
+    _writes = 0
+    _is_a_copied_part = False  # taken in a way that looks like a view, but is not one
 
     def _become(self, result: Any) -> None:
         """Take on the value and history of `result`."""
@@ -23,8 +31,26 @@ class Assignable(Methods):
         """Whether `+=` should only rebind the name, as it does for a NumPy scalar."""
         raise NotImplementedError
 
+    def _follow(self, result: Any) -> None:
+        """`_become`, when the write that it shows was made earlier."""
+        self._become(result)
+
+    def _local(self) -> Self:
+        """What takes this operand's place in the current trace."""
+        return self
+
+    def _version(self) -> tuple[Value, int]:
+        """One of these changes with every write."""
+        return self._value, self._writes
+
     def __setitem__(self, key: Any, new: Any) -> None:
-        self._refuse_if_taken()
+        if self._is_a_copied_part:
+            self._refuse_if_nameless()
+        if self._view():
+            raise TypeError(
+                "this writes into a slice or view of another tensor. Write A[i, j] = v instead of "
+                "A[i][j] = v, or take a .copy() first."
+            )
         index, arrays = split_index(key)
         if type(new) not in (int, float):
             new = as_array(new)
@@ -38,7 +64,11 @@ class Assignable(Methods):
         if index == (ARRAY,) and arrays[0].dtype == bool and np.ndim(new) == 0:
             self._become(self._filled_where(arrays[0], new))
         else:
-            self._become(setitem(self, new, *arrays, index=index))
+            self._assign(new, index, arrays)
+        self._writes += 1
+
+    def _assign(self, new: Value, index: Index, arrays: Sequence[Value]) -> None:
+        self._become(setitem(self, new, *arrays, index=index))
 
     def _filled_where(self, mask: Value, new: Value) -> Value:
         # As a `where`, no shape depends on the mask's values, so it can be compiled.
@@ -48,15 +78,55 @@ class Assignable(Methods):
             mask = mask.reshape(mask.shape + (1,) * (self.ndim - mask.ndim))
         return p.where(mask, _cast(new, self.dtype), self)
 
-    def _refuse_if_taken(self) -> None:
-        if self._taken_from and self._taken_from[0]() is not None:
+    def _lend(
+        self,
+        part: Any,
+        index: Index | None = None,
+        again: Callable[[Value], Value] | None = None,
+        may_copy: bool = False,
+    ) -> Any:
+        if index is not None and (ARRAY in index or not (part._value.shape or ... in index)):
+            part._is_a_copied_part = True
+            return part
+        if not self._link and not self._value.shape and self._is_immutable_scalar():
+            return part
+        earlier = self._link and self._view()
+        whole = earlier.whole if earlier else self
+        if may_copy and _was_copied(part._value, self._value):
+            if whole._value.flags.c_contiguous or not part.size:
+                return part
+            again = None  # NumPy might have laid the whole out otherwise, and not copied
+        part._link = View(whole, again if index is None else index, earlier)
+        return part
+
+    def _view(self) -> View | None:
+        """The link to the whole, if anything else could see a write to this."""
+        view = self._link
+        if type(view) is not View:
+            return None
+        if view.catch_up(self) is not self:
+            return view
+        whole = ref(view.whole)
+        view.whole = None  # let go of it, and see whether it survives
+        view.whole = whole()
+        if view.whole is None:
+            self._link = None
+        return self._link
+
+    def _refuse_if_nameless(self) -> None:
+        """A write to a copy that the statement itself made could never be read."""
+        held_once = object()
+        if sys.getrefcount(self) <= sys.getrefcount(held_once) + 2 and not any(
+            map(id(self).__eq__, map(id, sys._getframe(2).f_locals.values()))
+        ):
             raise TypeError(
-                "this writes into a slice or view of another tensor, which would not change. "
-                "Write A[i, j] = v instead of A[i][j] = v, or take a .copy() first."
+                "this writes into a temporary copy, so the write would be lost. Index once: write "
+                "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v."
             )
 
     def _update(self, result: Any) -> Self:
-        if self._is_immutable_scalar():
+        view = self._view()
+        if not view and self._is_immutable_scalar():
             return result
         if result.shape != self.shape:
             raise ValueError(
@@ -69,13 +139,18 @@ class Assignable(Methods):
                 "Write `t = t + other`, or create it with dtype=float."
             )
         result = _cast(result, self.dtype)
-        if self._taken_from and (whole := self._taken_from[0]()) is not None:
-            index = self._taken_from[1]
-            if index is None:
-                self._refuse_if_taken()
-            elif ARRAY not in index:  # in NumPy this is a view, so the write reaches the whole
-                whole[index] = result
-        self._become(result)
+        if not view:
+            self._become(result)
+            self._writes += 1
+        elif isinstance(view.step, tuple) and not view.earlier:
+            view.whole[view.step] = result
+        else:
+            places = view.take(np.arange(view.whole.size).reshape(view.whole.shape))
+            if not places.flags.writeable:
+                raise TypeError("this view of another tensor is read-only. Take a .copy() first.")
+            flat = view.whole.reshape(-1).copy()
+            flat[places] = result
+            view.whole[...] = flat.reshape(view.whole.shape)
         return self
 
     def __iadd__(self, other: Any) -> Self:
@@ -101,6 +176,10 @@ class Assignable(Methods):
 
     def __imatmul__(self, other: Any) -> Self:
         return self._update(self @ other)
+
+
+def _was_copied(part: Value, whole: Value) -> bool:
+    return type(part) is np.ndarray is type(whole) and not np.may_share_memory(part, whole)
 
 
 def _cast(value: Value, dtype: np.dtype[Any]) -> Value:

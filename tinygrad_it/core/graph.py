@@ -154,6 +154,8 @@ def shares_of(
 
 def unbroadcast(share: Value, x: Value) -> Value:
     """Give a share the shape and dtype of `x`. Broadcasting copies, so its reverse is a sum."""
+    if share.itemsize == 2:  # a running sum in float16 stops growing at 2048
+        share = astype(share, dtype=np.dtype(np.float32))
     added = share.ndim - x.ndim
     if added:
         share = reduce_sum(share, axis=tuple(range(added)), keepdims=False)

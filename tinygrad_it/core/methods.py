@@ -45,7 +45,7 @@ class Methods(Operand):
         return self._apply(p.identity, (self,), NO_SETTINGS)
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
-        return numpy.astype(self, dtype)
+        return numpy.astype(self, dtype, copy=copy)
 
     def reshape(self, *shape: Any, **options: Any) -> Self:
         return numpy.reshape(self, shape[0] if len(shape) == 1 else shape, **options)

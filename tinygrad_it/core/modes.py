@@ -1,9 +1,11 @@
 """Switches that hold for one thread or asyncio task: `no_grad`, and an observer of operations."""
 
+import functools
+import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import _GeneratorContextManager, contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar, overload
+from contextlib import closing, contextmanager
+from contextvars import ContextVar, Token
+from typing import Any, TypeVar, cast, overload
 
 from .graph import Node, clock
 from .table import F, Primitive, Value
@@ -57,11 +59,46 @@ def switched(mode: ContextVar[T], value: T) -> Iterator[None]:
         mode.reset(token)
 
 
+class _NoGrad:
+    def __init__(self) -> None:
+        self._tokens: list[Token[bool]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(recording.set(False))
+
+    def __exit__(self, *error: object) -> None:
+        recording.reset(self._tokens.pop())
+
+    def __call__(self, function: F) -> F:
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with _NoGrad():
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with _NoGrad():
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            # The caller's own code runs between the items, and has to go on recording.
+            with closing(function(*args, **kwargs)) as items:
+                resume, sent = self(items.send), None
+                try:
+                    while True:
+                        sent = yield resume(sent)
+                except StopIteration as end:
+                    return end.value
+
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("no_grad cannot decorate an async generator. Use `with` inside it.")
+        wrapper: Any = coroutine if inspect.iscoroutinefunction(function) else plain
+        wrapper = generator if inspect.isgeneratorfunction(function) else wrapper
+        return cast(F, functools.wraps(function)(wrapper))
+
+
 @overload
-def no_grad() -> "_GeneratorContextManager[None]": ...
+def no_grad() -> _NoGrad: ...
 @overload
 def no_grad(function: F) -> F: ...
 def no_grad(function: Any = None) -> Any:
     """Record nothing inside a `with no_grad():` block, or in a function that it decorates."""
-    switch = switched(recording, False)
-    return switch if function is None else switch(function)
+    return _NoGrad() if function is None else _NoGrad()(function)

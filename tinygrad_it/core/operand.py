@@ -5,15 +5,14 @@ that means: a Tensor records it, a symbol spells it, a traced value adds it to a
 """
 
 import math
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from . import dispatch
 from . import primitives as p
-from .indexing import ARRAY, Index, getitem, split_index
+from .indexing import Index, getitem, split_index
 from .table import NO_SETTINGS, StandIn, Value
 
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
@@ -23,8 +22,6 @@ class Operand(StandIn):
     """Behaves like the array `_value`, as far as reading goes."""
 
     _value: Value
-    # For what NumPy would make a view: the tensor it was taken from, and the index if any.
-    _taken_from: tuple[Callable[[], Any], Index | None] | None = None
     __pandas_priority__ = 5000  # so that `series * tensor` comes to us
 
     @property
@@ -61,14 +58,23 @@ class Operand(StandIn):
 
     def __getitem__(self, key: Any) -> Self:
         index, arrays = ((key,), []) if type(key) is int else split_index(key)
-        return self._lend(self._apply(getitem, (self, *arrays), {"index": index}), index)
+        return self._lend(self._part(index, arrays), index)
 
-    def _lend(self, part: Any, index: Index | None = None) -> Any:
-        """Mark `part` as taken from this tensor, so that a write to it cannot get lost."""
-        if self._taken_from and self._taken_from[0]() is not None:
-            part._taken_from = (self._taken_from[0], index if index and ARRAY in index else None)
-        else:
-            part._taken_from = (weakref.ref(self), index)
+    def _part(self, index: Index, arrays: Sequence[Value]) -> Any:
+        return self._apply(getitem, (self, *arrays), {"index": index})
+
+    def _lend(
+        self,
+        part: Any,
+        index: Index | None = None,
+        again: Callable[[Value], Value] | None = None,
+        may_copy: bool = False,
+    ) -> Any:
+        """Note that `part` was taken from this by `index`, or is the view that `again` takes.
+
+        `may_copy`: it is a view only if the memory layout allows, as for a reshape. All this
+        matters only to operands that can be written to.
+        """
         return part
 
     # NumPy calls these instead of running a ufunc or a function on one of us.

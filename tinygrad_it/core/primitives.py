@@ -39,14 +39,21 @@ divide = ufunc(
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 
 
+def _as_wide_as(out: Value, x: Value) -> Value:
+    """`x` in the dtype that NumPy computed `out` in. The log of a uint8 would be a float16."""
+    return x if type(x) in (int, float) or x.dtype == out.dtype else astype(x, dtype=out.dtype)
+
+
 def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     if type(y) in (int, float):
         return no_gradient(g, out) if y == 0 else g * (y * (x if y == 2 else x ** (y - 1)))
+    y = _as_wide_as(out, y)
     # x**0 is constant even at x = 0, where the formula would give 0 * inf.
     return g * (y * x ** where((x == 0) & (y == 0), 1.0, y - 1.0))
 
 
 def _power_exponent(g: Value, out: Value, x: Value, y: Value) -> Value:
+    x = _as_wide_as(out, x)
     # 0**y is constant for y > 0, where the formula would give 0 * -inf.
     return g * (out * np.log(x + (x == 0)))
 
@@ -182,6 +189,11 @@ def count(x: Value, axis: Axes) -> int:
     return math.prod([x.shape[i] for i in axis])
 
 
+def shared_out(g: Value, n: int) -> Value:
+    """`g / n`. In float16, a large `n` would itself be infinite."""
+    return g / n if n <= 2048 or g.itemsize > 2 else astype(g / np.float32(n), dtype=g.dtype)
+
+
 def _mean(x: Value, axis: Axes, keepdims: bool) -> Value:
     if x.dtype.char in "fd":  # the quick way; other types need a wider accumulator
         return x.sum(axis, keepdims=keepdims) / count(x, axis)
@@ -206,7 +218,7 @@ reduce_min = row("min", reducer(np.minimum), _share_among_winners, selects=True,
 reduce_mean = row(
     "mean",
     _mean,
-    lambda g, out, x, axis, keepdims: spread(g / count(x, axis), out, x, axis, keepdims),
+    lambda g, out, x, axis, keepdims: spread(shared_out(g, count(x, axis)), out, x, axis, keepdims),
     **_REDUCTION,
 )
 

@@ -4,21 +4,21 @@ A Tensor is a handle that may change: it has a current value, a `.grad`, and the
 where its value came from. Nodes and the arrays in them never change.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, Self
 from weakref import ref
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from . import primitives as p
 from . import selection
-from .arrays import as_array, constant, frozen, own_copy, same_contents
-from .conversion import Convertible
+from .arrays import as_array, constant, frozen, own_copy
 from .dispatch import shape_error
-from .graph import CONSTANT, Node, clock, leaf, nobody
+from .drafts import Draft
+from .graph import CONSTANT, Node, clock, leaf
 from .modes import Observer, observing, recording
+from .mutation import Mutable
 from .release import release_older
 from .table import NO_SETTINGS, Primitive, Settings, Value, Values
 
@@ -76,12 +76,12 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator]:
     """An operator and its reflection: `_apply`, with a short cut for the commonest operands."""
 
     def left(a: "Tensor", b: Any) -> "Tensor":
-        if a._live is None and a._node.requires_grad and not observing.get():
+        if a._live is None is a._link and a._node.requires_grad and not observing.get():
             if b.__class__ is float or b.__class__ is int:
                 return record(
                     primitive, (a._value, b), (a._node, CONSTANT), NO_SETTINGS, True, None
                 )
-            if b.__class__ is Tensor and b._live is None:
+            if b.__class__ is Tensor and b._live is None is b._link:
                 inputs = (a._value, b._value)
                 return record(primitive, inputs, (a._node, b._node), NO_SETTINGS, True, None)
         return a._apply(primitive, (a, b), NO_SETTINGS)
@@ -89,7 +89,7 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator]:
     def right(b: "Tensor", a: Any) -> "Tensor":
         if (
             a.__class__ is float
-            and b._live is None
+            and b._live is None is b._link
             and b._node.requires_grad
             and not observing.get()
         ):
@@ -99,7 +99,7 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator]:
     return left, right
 
 
-class Tensor(Convertible):
+class Tensor(Mutable):
     """An array of real numbers that can be differentiated.
 
     >>> x = Tensor(3.0, requires_grad=True)
@@ -111,13 +111,9 @@ class Tensor(Convertible):
     __slots__ = ("_grad", "_grad_is_shared", "_grad_used_by", "_live", "_node", "_value")
     _rank = 100
 
-    _node: Node
-    _live: Value  # the array that `.data` handed out, or None
-    _grad: Value
     # These two are set whenever `_grad` is.
     _grad_is_shared: bool  # other tensors' gradients may be the same array
     _grad_used_by: tuple[int, ...]  # the optimizers that have stepped with it
-    _differentiated = False
 
     def __init__(
         self,
@@ -127,6 +123,11 @@ class Tensor(Convertible):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
+        if not isinstance(requires_grad, int | np.bool_):
+            raise TypeError(
+                f"requires_grad must be True or False, not {requires_grad!r}. Pass dtype= and "
+                "name= by keyword."
+            )
         array = as_array(data._leave_graph("Tensor(t)") if isinstance(data, Tensor) else data)
         if dtype is None:
             dtype = float if requires_grad and array.dtype.kind != "f" else None
@@ -147,7 +148,7 @@ class Tensor(Convertible):
             if operand.__class__ is float:
                 node = CONSTANT
             elif isinstance(operand, Tensor):
-                if observer or operand._live is not None:
+                if observer or operand._live is not None or operand._link:
                     operand = operand._current()
                 node, operand = operand._node, operand._value
                 if node.requires_grad:
@@ -173,7 +174,7 @@ class Tensor(Convertible):
         `gradient` weighs the elements of a non-scalar. `retain_graph=True` keeps the graph even
         after its parameters have changed and a newer graph has been differentiated.
         """
-        self = self._local()
+        self = self._linked()
         root = self._node
         if not root.requires_grad:
             cause = f"it came through {root.cut[0]}" if root.cut else "none of its inputs does"
@@ -189,7 +190,7 @@ class Tensor(Convertible):
                 tensor._grad = tensor._grad + g if adds_up else g
                 tensor._grad_is_shared = True
                 tensor._grad_used_by = ()
-        self._differentiated = True
+        self._differentiated = root.primitive is not None  # a leaf goes on into new graphs
         release_older(root, found, retain_graph)
 
     def _seed(self, gradient: Any) -> Value:
@@ -209,7 +210,9 @@ class Tensor(Convertible):
         self = self._current()
         node = leaf(requires_grad=False)
         node.cut = ("detach", ref(self._node)) if self.requires_grad else self._node.cut
-        return handle(self._value, node)
+        result = handle(self._value, node)
+        result._is_a_copied_part = True
+        return result
 
     # The gradient
 
@@ -217,6 +220,7 @@ class Tensor(Convertible):
     def grad(self) -> Any:
         """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
         self = self._local()
+        self._collect_draft_reads()
         if self._grad is not None and self._grad_is_shared:
             self._grad, self._grad_is_shared = own_copy(self._grad), False
         return self._grad
@@ -224,6 +228,7 @@ class Tensor(Convertible):
     @grad.setter
     def grad(self, new: Any) -> None:
         self = self._local()
+        self._collect_draft_reads()
         if new is None:
             self._grad = None
         elif new is not self._grad:  # `t.grad *= 2` assigns the array that it has just edited
@@ -233,7 +238,7 @@ class Tensor(Convertible):
 
     @property
     def requires_grad(self) -> bool:
-        return self._local()._node.requires_grad
+        return (self._local() if type(self._link) is Draft else self._linked())._node.requires_grad
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
@@ -244,6 +249,7 @@ class Tensor(Convertible):
             raise RuntimeError("a computed tensor cannot stop requiring a gradient. Use .detach().")
         if self.dtype.kind != "f":
             self._value, self._live = frozen(self._value, float), None
+        self._link = None
         self._attach(leaf(bool(wanted)), self.name)  # graphs already recorded keep the old node
 
     @property
@@ -255,95 +261,20 @@ class Tensor(Convertible):
     def name(self, name: str | None) -> None:
         self._node.name = None if name is None else str(name)
 
-    # The value. Graphs share `_value`, so `.data` hands out a copy and we watch it for edits.
-
-    @property
-    def data(self) -> NDArray[Any]:
-        """The value as a live array: writing to it changes this tensor, but no recorded graph."""
-        self = self._local()
-        if self._live is None:
-            self._live = own_copy(self._value)
-        return self._live
-
-    @data.setter
-    def data(self, new: Any) -> None:
-        self = self._local()
-        if new is None or new is not self._live:  # `t.data -= 1` assigns what it has just edited
-            new = self._matching(new, ".data")
-            if self.dtype.kind != "f" and new.dtype != self.dtype:
-                self._live = None  # it could not hold the new numbers
-            self._write(frozen(new, self.dtype if self.dtype.kind == "f" else None))
-
-    def _local(self) -> Self:
-        observer = observing.get()
-        return observer.stand_in(self) if observer else self
-
-    def _current(self) -> Self:
-        """This tensor, with any edits made through `.data` taken into `_value`."""
-        if observer := observing.get():
-            self = observer.stand_in(self)
-        if self._live is not None:
-            still_held = sys.getrefcount(self._live) > 2  # by more than us and this call
-            live = self._live
-            if live is not None and not same_contents(live, self._value):
-                self._value = frozen(live) if still_held or not live.ndim else live
-            if not still_held:
-                self._live = None
-        return self
-
-    def _write(self, value: Value) -> None:
-        """Replace the value with an array that nothing else will write to."""
-        self._value = value
-        if self._live is not None:
-            self._live[...] = value
-
-    def _matching(self, new: Any, what: str) -> Value:
-        new = as_array(new._current()._value if isinstance(new, Tensor) else new)
-        if new.shape != self.shape:
-            raise ValueError(f"{what} must have the tensor's shape {self.shape}, not {new.shape}.")
-        return new
-
-    def _attach(self, node: Node, name: str | None) -> None:
-        self._node = node
-        node.owner = ref(self)
-        self.name = name
-
     # What the base classes leave to us
 
     def _is_recording(self) -> bool:
-        self = self._local()
+        self = self._linked()
         return self._node.requires_grad and recording.get() and not self._differentiated
-
-    def _read(self) -> Value:
-        return self._current()._value
 
     @classmethod
     def _from_array(cls, array: Value) -> Any:
         return Tensor(array)
 
-    def _is_immutable_scalar(self) -> bool:
-        node = self._local()._node
-        is_variable = node.primitive is None or (node.requires_grad and not recording.get())
-        return not self.shape and not is_variable
-
-    def _become(self, result: "Tensor") -> None:
-        self = self._current()
-        if result.requires_grad:
-            if self.requires_grad and self._node.primitive is None:
-                raise RuntimeError(
-                    "an in-place change to a tensor created with requires_grad=True cannot be "
-                    "recorded. To update it, use `with no_grad():` or its .data; to compute with "
-                    "it, write `t = t + other` or work on t.copy()."
-                )
-            self._node.owner = nobody  # `.grad` now belongs to the new value
-            self._attach(result._node, self.name)
-            self._grad, self._differentiated = None, False
-        self._write(result._value)
-
     # Copies
 
     def __copy__(self) -> Self:
-        if self._node.primitive and self._is_recording():
+        if self._is_recording() and self._node.primitive:
             return self.copy()  # stays in the graph, like any other function of it
         clone = _new(type(self))
         clone.__setstate__(self.__getstate__())
@@ -354,9 +285,13 @@ class Tensor(Convertible):
 
     def __getstate__(self) -> dict[str, Any]:
         self = self._current()
-        state = {"value": self._value, "requires_grad": self.requires_grad, "name": self.name}
-        return state | {
-            "grad": self._grad,
+        if self._node.primitive:  # its graph cannot go with it
+            self._leave_graph("pickling")
+        return {
+            "value": self._value,
+            "requires_grad": self.requires_grad and not self._node.primitive,
+            "name": self.name,
+            "grad": self.grad,
             "used": () if self._grad is None else self._grad_used_by,
         }
 

@@ -39,7 +39,8 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Value:
     result, labels = _summed(terms[0], output)
     result = cast(permuted(result, map(labels.index, output)), dtype)
     if len(operands) == 1 and set(inputs[0]) == set(output):
-        return view_of(operands[0], result)
+        numbers = [[inputs[0].index(label) for label in side] for side in (inputs[0], output)]
+        return view_of(operands[0], result, lambda x: np.einsum(x, *numbers))
     return result
 
 

@@ -1,6 +1,7 @@
 """Reading arguments as NumPy does, and taking parts of a value without making a view of it."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,7 @@ def merged_last(x: Value, axes: p.Axes) -> Value:
     return reshaped(permuted(x, (*others, *axes)), (*shape, p.count(x, axes)))
 
 
-def view_of(whole: Value, part: Value) -> Value:
-    """Mark `part` as something that NumPy would return as a view of `whole`."""
-    return whole._lend(part) if isinstance(whole, StandIn) and part is not whole else part  # type: ignore[attr-defined]
+def view_of(whole: Value, part: Value, again: Callable[[Value], Value]) -> Value:
+    """Mark `part` as the view of `whole` that NumPy would return from `again(whole)`."""
+    is_view = isinstance(whole, StandIn) and part is not whole
+    return whole._lend(part, None, again) if is_view else part  # type: ignore[attr-defined]

@@ -93,9 +93,13 @@ def sliding_windows(x: Value, window_shape: Any, axis: Any = None) -> Value:
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, None, True)
     if len(sizes) != len(axes):
         raise ValueError(f"window_shape {sizes} needs one length for each of the axes {axes}.")
+
+    def again(whole: Value) -> Value:
+        return sliding_window_view(whole, sizes, axes)  # type: ignore[call-overload]
+
     if len(set(axes)) == len(axes):
-        return view_of(x, windows(x, sizes=sizes, axes=axes))
+        return view_of(x, windows(x, sizes=sizes, axes=axes), again)
     result = x
     for size, i in zip(sizes, axes, strict=True):
         result = windows(result, sizes=(size,), axes=(i,))
-    return view_of(x, result)
+    return view_of(x, result, again)

@@ -102,7 +102,7 @@ def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
     pair = normalize_axis_tuple((axis1, axis2), a.ndim)
     matrices = permuted(a, [*(i for i in range(a.ndim) if i not in pair), *pair])
     places = _diagonal_places(a.shape[axis1], a.shape[axis2], operator.index(offset))
-    return view_of(a, picked(matrices, (..., *places)))
+    return view_of(a, picked(matrices, (..., *places)), lambda x: np.diagonal(x, offset, *pair))
 
 
 @overloads(np.trace)

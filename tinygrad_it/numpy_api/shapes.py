@@ -122,7 +122,8 @@ def rot90(m: Value, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
 
 @overloads(np.broadcast_to)
 def broadcast_to(array: Value, shape: Any) -> Value:
-    return view_of(array, p.broadcast_to(array, shape=as_shape(shape)))
+    shape = as_shape(shape)
+    return view_of(array, p.broadcast_to(array, shape=shape), lambda x: np.broadcast_to(x, shape))
 
 
 @overloads(np.broadcast_arrays)

@@ -1,0 +1,78 @@
+"""Many small writes to one large tensor, so that a loop of n `A[i] = v` costs O(n).
+
+A recorded write copies the whole array. A draft only notes, for each element, which write it now
+comes from. A read picks from those writes, and the whole array is made once, when it is needed.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .graph import ancestors, clock
+from .indexing import ARRAY, Index, getitem, join_index, setitem
+from .modes import observing, recording, switched
+from .primitives import concatenate, reshape
+from .table import Value
+
+_MOST_SOURCES = 8  # of one read. With more, making the whole array is cheaper
+_MOST_READS = 64  # since the last write. After that, the loop has probably ended
+
+
+class Draft:
+    """The Tensor `start`, and the writes to it so far. Index arrays are plain arrays here."""
+
+    def __init__(self, start: Any) -> None:
+        self.start = start
+        self.written: list[Any] = [None]  # the flat Tensors of the writes, numbered from 1
+        self.source = np.zeros(start.shape, np.intp)  # each element's write, or 0 for none
+        self.place = np.zeros(start.shape, np.intp)  # and its position in that write
+        self.reads: list[tuple[Index, Any]] = []  # these bypass the whole, but count in its .grad
+
+    def write(self, new: Any, key: Index) -> None:
+        self.place[key] = np.arange(new.size).reshape(new.shape)  # NumPy checks and broadcasts
+        self.source[key] = len(self.written)
+        self.written.append(reshape(new, shape=(new.size,)))
+        self.reads.clear()
+        self.turns = next(clock), next(clock), next(clock)  # kept for the nodes of `catch_up`
+
+    def read(self, index: Index, arrays: Sequence[Value]) -> Any:
+        """A part of the tensor, or None if it is better taken from the whole."""
+        key = join_index(index, arrays)
+        source, place = self.source[key], self.place[key]
+        sources = set(source.ravel().tolist()) if is_small(source, self.source) else None
+        if not sources or len(sources) > _MOST_SOURCES or len(self.reads) >= _MOST_READS:
+            return None
+        if len(sources) == 1 and 0 not in sources:
+            part = getitem(self.written[sources.pop()], place, index=(ARRAY,))
+        else:
+            part = self._overwritten(getitem(self.start, *arrays, index=index), source, place)
+        self.reads.append((key, part))
+        return part.copy()
+
+    def catch_up(self, tensor: Any) -> Any:
+        """Give `tensor` all of its value, which ends the draft."""
+        since = next(clock)
+        with switched(recording, True), switched(observing, None):
+            whole = self._overwritten(self.start, self.source, self.place)
+        # It dates from the last write: to a transform that has begun since, it comes from outside.
+        for node, turn in zip(ancestors([whole._node], since), reversed(self.turns), strict=False):
+            node.order = turn
+        tensor._link = None
+        tensor._follow(whole)
+        return tensor
+
+    def _overwritten(self, old: Any, source: Value, place: Value) -> Any:
+        changed = source != 0
+        if not changed.any():
+            return old.copy()
+        numbers, which = np.unique(source[changed], return_inverse=True)
+        writes = [self.written[number] for number in numbers]
+        starts = np.cumsum([0, *[write.size for write in writes]])
+        new = getitem(concatenate(*writes, axis=0), starts[which] + place[changed], index=(ARRAY,))
+        return setitem(old, new, changed, index=(ARRAY,))
+
+
+def is_small(part: Value, whole: Value) -> bool:
+    """Whether noting each element of `part` costs less than copying `whole`."""
+    return part.size * 16 <= whole.size
