@@ -1,13 +1,14 @@
 """Models and optimizers in safetensors files, which hold only numbers and text.
 
-Format 1. Weights are under their `state_dict` names. The metadata has "format_version", and
-"layers": JSON with what the weights' shapes cannot tell, such as each activation. A file saved with
-an optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON
-with the optimizer's class, settings and parameters, and each Dropout's state.
+Format 1. Weights are under their `state_dict` names. The metadata has "format_version", "checksum",
+and "layers": JSON with what the weights' shapes cannot tell, such as each activation. A file saved
+with an optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training":
+JSON with the optimizer's class, settings and parameters, and each Dropout's state.
 """
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,8 @@ from tinygrad_it.core.trees import flatten, tree_map, unflatten
 from .activations import ACTIVATIONS
 from .blocks import Dropout
 from .convolution import Conv2d, MaxPool2d
-from .data import whole_number
 from .module import Module
-from .optimizers import Optimizer, in_range
+from .optimizers import Optimizer
 
 FORMAT_VERSION = 1
 _PREFIX = "optimizer/"
@@ -51,6 +51,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         metadata["training"] = json.dumps(training)
     # safetensors ignores strides, and would save a transposed array in the wrong order.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata["checksum"] = _checksum(arrays, metadata)
     _write_atomically(Path(path), safetensors.numpy.save(arrays, metadata))
 
 
@@ -63,14 +64,27 @@ def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         matched = model._matched(weights)
         _check_layers(model, json.loads(metadata.get("layers", "{}")))
         resume = optimizer and _prepare_resuming(model, optimizer, arrays, metadata)
-    except (json.JSONDecodeError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} has damaged contents ({error!r}). Copy it again.") from None
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+    if metadata and metadata.get("checksum") != _checksum(arrays, metadata):
+        raise ValueError(
+            f"{path} is damaged: its contents do not match their checksum. Copy it again, or if "
+            "you edited it, save it without its metadata."
+        )
     for tensor, array in matched.items():
         tensor.data = array
     if resume:
         resume()
+
+
+def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
+    """An interrupted copy can leave a file of full length that ends in zeros."""
+    crc = zlib.crc32(metadata.get("training", "").encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].tobytes(), crc)
+    return f"{crc:08x}"
 
 
 def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
@@ -162,21 +176,16 @@ def _prepare_resuming(
                 "with the sizes that it was saved with."
             )
 
-    settings = training["settings"]
-    in_range("its lr", settings["lr"])
-    whole_number("its count of epochs", settings["epochs_done"], least=0)
-    keys = {name: np.array([key], np.uint64) for name, key in training["dropout"].items()}
-
     def resume() -> None:
         for i, name in enumerate(names):
             parts, structure = flatten(optimizer._variables[i])
             loaded = [_like(part, arrays[f"{_PREFIX}{name}/{j}"]) for j, part in enumerate(parts)]
             optimizer._variables[i] = unflatten(structure, loaded)
-        for name, value in settings.items():
+        for name, value in training["settings"].items():
             was_tuple = isinstance(getattr(optimizer, name), tuple)  # JSON has only lists
             setattr(optimizer, name, tuple(value) if was_tuple else value)
-        for name, key in keys.items():
-            streams[name]["key"] = key
+        for name, key in training["dropout"].items():
+            streams[name]["key"] = np.array([key], np.uint64)
         optimizer.zero_grad()  # those gradients belong to the weights that were replaced
 
     return resume
@@ -193,8 +202,9 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call, unused-ignore]
             metadata = file.metadata() or {}
-            version = metadata.get("format_version", "1")  # other programs write none
-            if version != str(FORMAT_VERSION):
+            if "format_version" not in metadata:  # another program's notes mean nothing here
+                metadata = {}
+            elif (version := metadata["format_version"]) != str(FORMAT_VERSION):
                 raise ValueError(
                     f"{path} has format version {version}, but this release reads version "
                     f"{FORMAT_VERSION}. Upgrade tinygrad_it."

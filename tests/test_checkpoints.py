@@ -142,6 +142,18 @@ def test_another_model_is_refused(parts, message):
     assert_refused(VERSION_1, message, *parts)
 
 
+def test_a_file_of_full_length_that_ends_in_zeros_is_refused(path):
+    path.write_bytes(VERSION_1.read_bytes()[:-16] + bytes(16))
+    assert_refused(path, "checksum", build(1)[0])
+
+
+def test_another_programs_metadata_is_ignored(path):
+    model = nn.Linear(1, 1, bias=False)
+    safetensors.numpy.save_file({"weight": np.full((1, 1), 3.0)}, path, {"layers": "one"})
+    nn.load(model, path)
+    assert model.weight.item() == 3
+
+
 def test_another_stride_is_refused(path):
     nn.save(nn.Conv2d(1, 1, 3, stride=2), path)
     assert_refused(path, "stride=1.*but was.*stride=2", nn.Conv2d(1, 1, 3))
@@ -163,7 +175,7 @@ def test_a_later_format_or_damaged_metadata_is_refused(path):
         ({"training": "[]"}, "damaged"),
         ({"layers": "3"}, "damaged"),
         ({"training": json.dumps(training | {"dropout": {"2": -1}})}, "damaged"),
-        ({"training": json.dumps(training).replace('"lr": ', '"lr": -')}, "lr must"),
+        ({"training": json.dumps(training).replace('"lr": ', '"lr": -')}, "checksum"),
     ]:
         path.write_bytes(VERSION_1.read_bytes())
         edit_metadata(path, **changes)
