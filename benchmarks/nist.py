@@ -31,7 +31,9 @@ def chwirut(b: Any, x: Any) -> Any:
 
 
 def gauss(b: Any, x: Any) -> Any:
-    peaks = sum(height * np.exp(-(((x - at) / width) ** 2)) for height, at, width in (b[2:5], b[5:]))
+    peaks = sum(
+        height * np.exp(-(((x - at) / width) ** 2)) for height, at, width in (b[2:5], b[5:])
+    )
     return b[0] * np.exp(-b[1] * x) + peaks
 
 

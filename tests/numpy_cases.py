@@ -6,6 +6,8 @@ A case is the text of an expression. Its one-letter names stand for the arrays b
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+import tinygrad_it as ti
+
 _rng = np.random.default_rng(7)
 _SHAPES = {
     "s": (), "o": (1,), "u": (3,), "v": (3,), "w": (4,), "c": (3, 1), "M": (3, 4), "N": (4, 2),
@@ -16,7 +18,7 @@ ARRAYS["p"] = _rng.uniform(1.2, 2.5, 3)
 ARRAYS["k"] = np.array([-0.6, -0.1, 0.35, 0.7])  # increasing
 ARRAYS["P"] = _rng.uniform(-0.5, 0.5, (2, 3, 3)) + 2 * np.eye(3)  # positive definite either way up
 
-SCOPE = {**vars(np), "np": np, "sliding_window_view": sliding_window_view}
+SCOPE = {**vars(np), "ti": ti, "sliding_window_view": sliding_window_view}
 
 
 def names_in(case):
@@ -27,10 +29,10 @@ def _attributes(case):
     return {"T"} if case.count("T") == case.count(".T") + case.count(".mT") else set()
 
 
-def function_of(case):
+def function_of(case, scope=SCOPE):
     """The case as a function of its arrays, and those arrays."""
     names = names_in(case)
-    return eval(f"lambda {', '.join(names)}: {case}", SCOPE), [ARRAYS[name] for name in names]
+    return eval(f"lambda {', '.join(names)}: {case}", scope), [ARRAYS[name] for name in names]
 
 
 def _lines(text):
@@ -45,7 +47,11 @@ logaddexp2 maximum minimum fmax fmin copysign heaviside"""
 
 ELEMENTWISE = [
     *[f"{name}({x})" for name in _UNARY.split() for x in "use"],
-    *[f"{name}({x})" for name in ("log", "log2", "log10", "sqrt", "arccosh") for x in ("p", "p[0]")],
+    *[
+        f"{name}({x})"
+        for name in ("log", "log2", "log10", "sqrt", "arccosh")
+        for x in ("p", "p[0]")
+    ],
     *[f"{name}({xy})" for name in _BINARY.split() for xy in ("c, w", "0.37, u", "s, [0.5, -2.0]")],
     *_lines("""
     power(p, c); p ** 2.5; 2 ** u; u ** 3; float_power(p, u); ldexp(u, 3); nextafter(u, v)
@@ -67,7 +73,7 @@ REDUCTIONS = [
     M.sum(0); M.mean(); M.prod(1); M.max(-1); M.min(); M.var(ddof=1); M.std(0); M.cumsum(1)
     cumsum(M); cumsum(T, -2); cumsum(s); cumsum(e); cumprod(M); cumprod(T, 1); cumprod(E, 0)
     add.reduce(M); multiply.reduce(M, 1); maximum.reduce(M); minimum.reduce(M, None)
-    add.accumulate(M); multiply.accumulate(M, 1); nanmean(where(M > 0.5, nan, M), 1)
+    logaddexp.reduce(M); add.accumulate(M); multiply.accumulate(M, 1); nanmean(where(M > 0.5, nan, M), 1)
     average(T, -1); average(M, 0, p); average(u, weights=p); average(T, (2, 1), M.T + 1, keepdims=True)
     cov(M); cov(u, v); cov(M, rowvar=False, bias=True); cov(u, ddof=0); cov(M[:1], rowvar=False, ddof=0)
     diff(w); diff(T, 2, 1); diff(M, 0); diff(M, prepend=s, append=c); diff(o); diff([1.0, 2], append=u)
@@ -157,7 +163,8 @@ if hasattr(np, "unstack"):
 
 DIFFERENTIABLE = ELEMENTWISE + REDUCTIONS + PRODUCTS + LINEAR_ALGEBRA + SHAPES
 
-WITHOUT_GRADIENT = _lines("""
+WITHOUT_GRADIENT = (
+    _lines("""
     less(u, v); less_equal(u, 0); greater(c, w); greater_equal(u, u); equal(u, v); not_equal(u, u)
     isnan(u); isinf(u); isfinite(u); isposinf(u); isneginf(u); signbit(u); logical_not(u)
     logical_and(u, v); logical_or(u, 0); logical_xor(u, v); argmax(T); argmax(T, -1, keepdims=True)
@@ -169,7 +176,10 @@ WITHOUT_GRADIENT = _lines("""
     iscomplexobj(u); diag_indices_from(A); tril_indices_from(M); triu_indices_from(M, 1)
     zeros_like(M); ones_like(u, int); full_like(u, 2.5, shape=(2, 2)); empty_like(M).shape
     astype(u * 9, int); array2string(u); array_str(u); invert(astype(u * 9, int))
-""") + [
-    f"{name}(astype(p * 9, int), 2)"
-    for name in "bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm".split()
-] + ["bitwise_count(astype(p * 9, int))"]
+""")
+    + [
+        f"{name}(astype(p * 9, int), 2)"
+        for name in ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "gcd", "lcm"]
+    ]
+    + ["bitwise_count(astype(p * 9, int))"]
+)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .core import primitives as p
 from .core.arrays import as_array
 from .core.methods import Axis, Methods
-from .core.table import Family, Value, elementwise, row
+from .core.table import OVERLOADS, Family, Value, elementwise, row
 from .numpy_api import special
 from .numpy_api.elementwise import lead
 from .numpy_api.operands import as_floats as as_floats
@@ -74,7 +74,7 @@ def _softmax_forward(x: Value, axis: int) -> Value:
 
 def _log_softmax_forward(x: Value, axis: int) -> Value:
     x = _below_peak(x, axis)
-    return x - np.log(np.add.reduce(np.exp(x), axis, keepdims=True))
+    return x - np.log(np.add.reduce(np.exp(x), axis, keepdims=True)) if x.size else x
 
 
 def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
@@ -121,3 +121,4 @@ _log_softmax = row(
 _logsumexp = row(
     "logsumexp", _logsumexp_forward, _logsumexp_rule, family=Family.REDUCTION, traceable=True
 )
+OVERLOADS[np.logaddexp.reduce] = lambda x, axis=0, *, keepdims=False: logsumexp(x, axis, keepdims)

@@ -151,12 +151,17 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     return parts
 
 
-def _split_on(axis_of: Callable[[int], int]) -> Callable[..., list[Value]]:
-    return lambda ary, indices_or_sections: split(ary, indices_or_sections, axis_of(np.ndim(ary)))
+def _split_on(axis: int, fewest_axes: int) -> Callable[..., list[Value]]:
+    def split_on_axis(ary: Any, indices_or_sections: Any) -> list[Value]:
+        if np.ndim(ary) < fewest_axes:
+            raise ValueError(f"this split needs {fewest_axes} axes, not shape {np.shape(ary)}.")
+        return split(ary, indices_or_sections, min(axis, np.ndim(ary) - 1))
+
+    return split_on_axis
 
 
-OVERLOADS[np.vsplit] = _split_on(lambda ndim: 0)
-OVERLOADS[np.hsplit] = _split_on(lambda ndim: int(ndim > 1))
-OVERLOADS[np.dsplit] = _split_on(lambda ndim: 2)
+OVERLOADS[np.vsplit] = _split_on(0, fewest_axes=2)
+OVERLOADS[np.hsplit] = _split_on(1, fewest_axes=1)
+OVERLOADS[np.dsplit] = _split_on(2, fewest_axes=3)
 if hasattr(np, "unstack"):  # from NumPy 2.1
     OVERLOADS[np.unstack] = lambda x, /, *, axis=0: tuple(np.moveaxis(x, operator.index(axis), 0))

@@ -51,6 +51,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Value:
 
 @overloads(np.sort)
 def sort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
+    axis = axis if axis is None else normalize_axis_index(axis, a.ndim)
     return take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
 
 

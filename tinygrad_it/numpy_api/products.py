@@ -83,10 +83,15 @@ for _function in list(OVERLOADS):
 del OVERLOADS[np.matmul.outer]  # NumPy refuses it
 
 OVERLOADS[np.vdot] = lambda a, b, /: p.matmul(_flat(a), _flat(b))
-OVERLOADS[np.outer] = OVERLOADS[np.linalg.outer] = lambda a, b: contract(
-    _flat(a), _flat(b), ((), ())
-)
+OVERLOADS[np.outer] = lambda a, b: contract(_flat(a), _flat(b), ((), ()))
 OVERLOADS[np.linalg.matmul] = lambda x1, x2, /: p.matmul(as_array(x1), as_array(x2))
+
+
+@overloads(np.linalg.outer)
+def outer_of_vectors(x1: Any, x2: Any, /) -> Value:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("np.linalg.outer needs two vectors. np.outer flattens its operands.")
+    return np.outer(x1, x2)
 
 
 @overloads(np.vecdot, np.linalg.vecdot)
@@ -111,7 +116,7 @@ def kron(a: Any, b: Any) -> Value:
     return reshaped(p.multiply(a, b), [m * n for m, n in zip(outer, inside, strict=True)])
 
 
-@overloads(np.cross, np.linalg.cross)
+@overloads(np.cross)
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Value:
@@ -127,6 +132,13 @@ def cross(
     )
     second, third = [1, 2, 0], [2, 0, 1]
     return np.moveaxis(a[..., second] * b[..., third] - a[..., third] * b[..., second], -1, axisc)
+
+
+@overloads(np.linalg.cross)
+def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Value:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("np.linalg.cross needs vectors of 3.")
+    return cross(x1, x2, axis=axis)
 
 
 @overloads(np.linalg.multi_dot)

@@ -22,7 +22,9 @@ def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = 
     if weights.shape != a.shape:
         axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
         if axis is None or weights.shape != tuple([a.shape[i] for i in axes]):
-            raise ValueError(f"weights of shape {weights.shape} do not fit axis={axis} of {a.shape}.")
+            raise ValueError(
+                f"weights of shape {weights.shape} do not fit axis={axis} of {a.shape}."
+            )
         spread = [n if i in axes else 1 for i, n in enumerate(a.shape)]
         weights = reshaped(permuted(weights, map(axes.index, sorted(axes))), spread)
     return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
