@@ -1,4 +1,4 @@
-"""Fit a damped oscillation with SciPy. The model is plain NumPy, and nobody derives its Jacobian."""
+"""Fit a damped oscillation with SciPy. The model is plain NumPy, with no Jacobian by hand."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Above 256 KB, NumPy's operators write their result into an operand that looks like a temporary."""
+"""Above 256 KB, NumPy's operators write into an operand that looks like a temporary."""
 
 import operator
 

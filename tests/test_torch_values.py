@@ -2,33 +2,31 @@
 
 import numpy as np
 import pytest
-from numpy_cases import function_of
+from numpy_cases import cases_in, function_of
 
 import tinygrad_it as ti
 
 torch = pytest.importorskip("torch")
 
 # PyTorch spells these as NumPy does.
-SAME = [
-    *[
-        f"{name}(M)"
-        for name in ["sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arctanh", "exp", "exp2", "expm1", "log1p", "square", "reciprocal", "abs", "sinc", "deg2rad", "rad2deg", "sum", "mean", "prod", "max", "min", "ravel", "tril", "triu", "diag", "diagonal", "trace", "diff", "fliplr", "flipud", "rot90", "nan_to_num", "cov", "linalg.norm"]
-    ],
-    *[f"{name}(p)" for name in ["log", "log2", "log10", "sqrt", "arccosh", "diag"]],
-    *[
-        f"{name}(c, w)"
-        for name in ["add", "subtract", "multiply", "divide", "remainder", "fmod", "hypot", "arctan2", "logaddexp", "logaddexp2", "maximum", "minimum", "fmax", "fmin", "copysign", "kron"]
-    ],
-    *"""p ** c; clip(M, -0.3, 0.4); where(M > 0, w, c); cumsum(T, 1); cumprod(T, -1); sum(T, (0, 2))
+UNARY = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp exp2 expm1 log1p
+square reciprocal abs sinc deg2rad rad2deg sum mean prod max min ravel tril triu diag diagonal
+trace diff fliplr flipud rot90 nan_to_num cov linalg.norm"""
+BINARY = """add subtract multiply divide remainder fmod hypot arctan2 logaddexp logaddexp2 maximum
+minimum fmax fmin copysign kron"""
+SAME = [f"{name}(M)" for name in UNARY.split()] + [f"{name}(c, w)" for name in BINARY.split()]
+SAME += cases_in("""
+    log(p); log2(p); log10(p); sqrt(p); arccosh(p); diag(p)
+    p ** c; clip(M, -0.3, 0.4); where(M > 0, w, c); cumsum(T, 1); cumprod(T, -1); sum(T, (0, 2))
     matmul(S, T); matmul(u, T); inner(T, M); outer(u, w); tensordot(T, M); linalg.cross(A, B)
     einsum('bij,bjk,k->ib', S, T, w); einsum('...ii->...i', S); moveaxis(T, 0, -1); tile(c, (2, 2))
     roll(M, 1, 1); concatenate([M, c], 1); stack([u, v], 1); T[[1, 1, 0], :, 2]; M[M > 0]
     linalg.inv(P); linalg.det(S); linalg.slogdet(S)[1]; linalg.solve(P, T); linalg.solve(A, u)
     linalg.cholesky(M @ M.T); linalg.norm(M, 3, 1); linalg.norm(M, 2); linalg.norm(M, 'nuc')
-    linalg.matrix_power(P, -2); trapezoid(w, k)""".replace("\n", ";").split(";"),
-]
+    linalg.matrix_power(P, -2); trapezoid(w, k)
+""")
 PAIRS = [
-    *[(case.strip(), case.strip()) for case in SAME],
+    *[(case, case) for case in SAME],
     ("var(T, (0, 2), ddof=1)", "var(T, (0, 2))"),
     ("std(M, 0)", "std(M, 0, correction=0)"),
     ("sort(M)", "sort(M).values"),

@@ -1,4 +1,4 @@
-"""Gradients, Jacobians and Hessian-vector products beside HIPS autograd's, of the same functions."""
+"""Gradients, Jacobians and Hessian-vector products beside HIPS autograd's."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -62,7 +62,7 @@ def _spelled(arguments: Sequence[Any]) -> list[Any]:
 def _plan(
     subscripts: str, shapes: tuple[p.Axes, ...]
 ) -> tuple[list[str], str, dict[str, int], list[p.Axes]]:
-    """The letters of each operand and of the result, their lengths, and the order to multiply in."""
+    """The letters of each operand and of the result, their lengths, and the order of products."""
 
     def refuse(cause: str) -> ValueError:
         return ValueError(f"np.einsum({subscripts!r}) of shapes {list(shapes)}: {cause}.")

@@ -111,4 +111,4 @@ def merged_last(x: Value, axes: p.Axes) -> Value:
 def view_of(whole: Value, part: Value, again: Callable[[Value], Value]) -> Value:
     """Mark `part` as the view of `whole` that NumPy would return from `again(whole)`."""
     is_view = isinstance(whole, StandIn) and part is not whole
-    return whole._lend(part, None, again) if is_view else part  # type: ignore[attr-defined]
+    return whole._lend(part, None, again) if is_view else part

@@ -95,7 +95,7 @@ def sliding_windows(x: Value, window_shape: Any, axis: Any = None) -> Value:
         raise ValueError(f"window_shape {sizes} needs one length for each of the axes {axes}.")
 
     def again(whole: Value) -> Value:
-        return sliding_window_view(whole, sizes, axes)  # type: ignore[call-overload]
+        return sliding_window_view(whole, sizes, axes)
 
     if len(set(axes)) == len(axes):
         return view_of(x, windows(x, sizes=sizes, axes=axes), again)
