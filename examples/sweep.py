@@ -50,7 +50,7 @@ def train(width: int, lr: float, seed: int, epochs: int) -> Run:
 def sweep(seeds: int, epochs: int) -> list[Run]:
     """Every run, wherever the surrounding `joblib.parallel_config` sends it."""
     grid = itertools.product((4, 16), (0.003, 0.03), range(seeds))
-    return joblib.Parallel()(joblib.delayed(train)(*settings, epochs) for settings in grid)
+    return list(joblib.Parallel()(joblib.delayed(train)(*settings, epochs) for settings in grid))
 
 
 def main() -> None:
@@ -68,7 +68,7 @@ def main() -> None:
             try:
                 from distributed import Client
 
-                stack.enter_context(Client(args.dask))
+                stack.enter_context(Client(args.dask))  # type: ignore[no-untyped-call]
             except ImportError:
                 parser.error("--dask needs `pip install distributed`")
             except (OSError, ValueError) as error:
