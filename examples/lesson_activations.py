@@ -8,7 +8,7 @@ from lesson_figures import panels, save
 import nn
 import tinygrad_it as ti
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Any] = {
     "sigmoid": ti.sigmoid,
     "tanh": np.tanh,
     "ReLU": ti.relu,
@@ -24,9 +24,9 @@ def derivative(f: Any, z: Any) -> Any:
 
 def collapsed(layers: list[nn.Linear]) -> nn.Linear:
     """The one layer that does the work of them all: B(Ax + a) + b = (BA)x + (Ba + b)."""
-    weight, bias = layers[0].weight.numpy(), layers[0].bias.numpy()
+    weight, bias = layers[0].state_dict().values()
     for layer in layers[1:]:
-        B, b = layer.weight.numpy(), layer.bias.numpy()
+        B, b = layer.state_dict().values()
         weight, bias = B @ weight, B @ bias + b
     single = nn.Linear(*weight.T.shape)
     single.load_state_dict({"weight": weight, "bias": bias})

@@ -53,11 +53,11 @@ def main() -> None:
         ax.set(title=f"{2 * bins} hidden neurons", xlabel="x")
     axes[0].legend(fontsize="small")
 
-    counts = 2 ** np.arange(2, 9)
+    counts = [4, 8, 16, 32, 64, 128, 256]
     errors = [largest_error(bump_network(wave, -3, 3, bins), wave, -3, 3) for bins in counts]
     for bins, error in zip(counts, errors, strict=True):
         print(f"{2 * bins:4} hidden neurons: largest error {error:.4f}")
-    axes[3].loglog(2 * counts, errors, "o-")
+    axes[3].loglog([2 * bins for bins in counts], errors, "o-")
     axes[3].set(title="largest error", xlabel="hidden neurons")
     save(figure, "approximation.png")
 

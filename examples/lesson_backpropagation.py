@@ -24,7 +24,8 @@ def random_layers(widths: list[int], rng: np.random.Generator) -> tuple[Arrays, 
 
 def forward(w: Arrays, theta: Arrays, x: Any, f: Any) -> tuple[Arrays, Arrays]:
     """Each layer's z and y, on arrays and on Tensors alike. The input is the last y."""
-    z, y = [], [x]
+    z: Arrays = []
+    y = [x]
     for i in reversed(range(len(w))):
         z.insert(0, w[i] @ y[0] - theta[i])
         y.insert(0, f(z[0]))

@@ -1,5 +1,6 @@
 """A marble in a bowl with a dent: plain descent, one-step inertia and classical momentum."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import nn
 import tinygrad_it as ti
 
 MU = 0.9
-RULES = {
+RULES: dict[str, Callable[[Any, float], nn.Optimizer]] = {
     "plain descent": lambda w, lr: nn.SGD(w, lr),
     "one-step inertia": lambda w, lr: nn.Inertia(w, lr, inertia=MU),
     "momentum": lambda w, lr: nn.SGD(w, lr, momentum=MU),

@@ -7,8 +7,8 @@ from lesson_figures import panels, save
 
 import nn
 
-USUAL = {"margin": 0.15, "points": 167, "dimension": 2}
-VARIED = {
+USUAL: dict[str, Any] = {"margin": 0.15, "points": 167, "dimension": 2}
+VARIED: dict[str, list[float]] = {
     "margin": [0.025, 0.05, 0.1, 0.2, 0.4],
     "points": [10, 30, 100, 300, 1000, 3000],
     "dimension": [2, 4, 8, 16, 32, 64],

@@ -43,7 +43,7 @@ def trained(seed: int, steps: int = 2000) -> tuple[nn.MLP, list[float]]:
 
 def one_of_each() -> dict[str, tuple[nn.MLP, list[float]]]:
     """Try one seed after another, until a run has succeeded and a run has failed."""
-    runs = {}
+    runs: dict[str, tuple[nn.MLP, list[float]]] = {}
     for seed in range(100):
         model, losses = trained(seed)
         runs.setdefault("trained" if losses[-1] < 0.1 else "stuck", (model, losses))

@@ -27,7 +27,7 @@ def plot_history(
     ax = axes(ax, (5.6, 3.6))
     losses = [curve for name, curve in curves.items() if "accuracy" not in name]
     right: Any = ax.twinx() if 0 < len(losses) < len(curves) else ax
-    handles = []
+    handles: list[Any] = []
     for k, (name, curve) in enumerate(curves.items()):
         side, dashes = (right, "--") if "accuracy" in name else (ax, "-")
         style = dashes + "." * (len(curve) <= 30)

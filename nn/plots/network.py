@@ -89,10 +89,11 @@ def _weights_alone(model: Module) -> Described:
 
 def _pass(model: Module, x: Any, target: Any, loss: Any) -> Described:
     x = finite_examples(np.atleast_1d(plain(x)), "x")
-    output, layers = evaluated(model, x if x.ndim > 1 and len(x) == 1 else (x := x[None]))
-    weights = _chain([layer.weight for layer in layers])
+    x = x if x.ndim > 1 and len(x) == 1 else x[None]  # a batch of one
+    output, layers = evaluated(model, x)
     if any(layer.z.size != len(layer.weight) for layer in layers):
         raise ValueError(f"x must be one example, such as X[0], but has shape {x.shape[1:]}.")
+    weights = _chain([layer.weight for layer in layers])
     if output.size != len(weights[-1]):
         raise ValueError("the model's output must have a number for each neuron of its last layer.")
     outputs = [layer.x for layer in layers[1:]] + [output]

@@ -43,7 +43,8 @@ class Points:
         size = np.clip(2500 / len(places), 14, 90)
         return [
             ax.scatter(
-                *places[self.numbers == k].T,
+                places[self.numbers == k, 0],
+                places[self.numbers == k, 1],
                 s=size,
                 color=colour(k),
                 marker=marker(k),
