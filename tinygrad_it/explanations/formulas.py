@@ -75,7 +75,7 @@ def definition(entry: Entry, spell: Spell) -> Term:
         args: tuple[Term, ...] = (first, name("…", None), last)
     else:
         args = operand_terms(entry, spell)
-    if entry.op == "custom":
+    if entry.op in ("custom", "broadcast_to"):
         return Term("call", args, entry.value, text=printable(entry.node.primitive.name))
     return Term(entry.op, args, entry.value, entry.settings)
 

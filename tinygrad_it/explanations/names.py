@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from ..core.graph import CONSTANT
 from .record import Entry, Record
 from .scope import Scope
@@ -55,6 +57,10 @@ class Names(dict[Entry, str]):
                 stems[entry] = "L" if entry is record.root and not entry.shape else _stem(entry)
             if path and path != stems.get(entry, given):
                 self.paths[entry] = printable(path)
+        for entry in [entry for entry, stem in stems.items() if stem == "z" and entry.uses]:
+            # The z of a layer that the user calls y0 is z₀.
+            if layer := re.fullmatch(r"\D(\d+)", self.get(entry.uses[0][0], "")):
+                self[entry] = stems.pop(entry) + subscript(layer[1])
         repeats = Counter(self.values())
         stems |= {entry: self.pop(entry) for entry in list(self) if repeats[self[entry]] > 1}
         self._number((entry, stems[entry]) for entry in shown if entry in stems)
@@ -95,7 +101,7 @@ def _stem(entry: Entry) -> str:
         return "z" if is_preactivation(entry) else "u"
     if entry.is_parameter:
         return "w"
-    if getattr(entry.value, "dtype", None) == bool:
+    if np.result_type(entry.value).kind == "b":
         return "mask"
     if any(is_loss(use) and slot == 1 for use, slot in entry.uses):
         return "y"

@@ -9,7 +9,7 @@ from ..core.indexing import ARRAY
 from .numbers import number
 from .terms import Term, unstretched
 
-SUM, PRODUCT, POWER, ATOM = 1, 2, 3, 4  # how tightly each binds
+NEGATIVE, SUM, PRODUCT, POWER, ATOM = range(5)  # how tightly each binds
 
 
 class Form(NamedTuple):
@@ -23,10 +23,10 @@ def _comparison(text: str, latex: str) -> Form:
     return Form(f"[{{0}} {text} {{1}}]", f"[{{0}} {latex} {{1}}]")
 
 
-_SQUARED_ERROR = Form("({0} − {1})²", r"\left({0} - {1}\right)^2", POWER, (SUM, PRODUCT))
+_SQUARED_ERROR = Form("({0} − {1})²", r"\left({0} - {1}\right)^2", POWER, (NEGATIVE, PRODUCT))
 _FORMS = {
     "absolute": Form("|{0}|", r"\left|{0}\right|"),
-    "add": Form("{0} + {1}", "{0} + {1}", SUM),
+    "add": Form("{0} + {1}", "{0} + {1}", SUM, (NEGATIVE, SUM)),
     "bitwise_and": Form("{0}·{1}", r"{0} \, {1}", PRODUCT, (PRODUCT, PRODUCT)),
     "divide": Form("{0} / {1}", r"\frac{{{0}}}{{{1}}}", PRODUCT, (PRODUCT, POWER)),
     "equal": _comparison("=", "="),
@@ -40,7 +40,8 @@ _FORMS = {
     "mean_squared_error": Form(
         "mean(({0} − {1})²)", rf"\operatorname{{{{mean}}}}({_SQUARED_ERROR.latex})", ATOM, (0, 2)
     ),
-    "negative": Form("−{0}", "-{0}", SUM, (PRODUCT,)),
+    "ndtr": Form("Φ({0})", r"\Phi\left({0}\right)"),
+    "negative": Form("−{0}", "-{0}", NEGATIVE, (PRODUCT,)),
     "not_equal": _comparison("≠", r"\neq"),
     "outer": Form("{0} ⊗ {1}", r"{0} \otimes {1}", SUM, (POWER, POWER)),
     "power": Form("{0}^{1}", "{{{0}}}^{{{1}}}", POWER, (ATOM, ATOM)),
@@ -48,7 +49,7 @@ _FORMS = {
     "sqrt": Form("√{0}", r"\sqrt{{{0}}}", POWER, (ATOM,)),
     "square": Form("{0}²", "{{{0}}}^2", POWER, (ATOM,)),
     "squared_error": _SQUARED_ERROR,
-    "subtract": Form("{0} − {1}", "{0} - {1}", SUM, (SUM, PRODUCT)),
+    "subtract": Form("{0} − {1}", "{0} - {1}", SUM, (NEGATIVE, PRODUCT)),
 }
 _TIMES = Form("{0}·{1}", r"{0} \cdot {1}", PRODUCT, (PRODUCT, PRODUCT))
 _ELEMENTWISE = Form("{0} ⊙ {1}", r"{0} \odot {1}", PRODUCT, (PRODUCT, PRODUCT))
@@ -105,9 +106,9 @@ class _Writer:
         op, args = term.op, term.args
         if op == "number" or (self.numbers and term.is_atom and not term.shape):
             text = number(term.value, 4)
-            binds = SUM if text.startswith("-") else PRODUCT if "e" in text else ATOM
+            binds = NEGATIVE if text.startswith("-") else PRODUCT if "e" in text else ATOM
             return latex_number(text) if self.latex else text, binds
-        if op == "name":
+        if op in ("name", "words"):
             return latex_name(term.text) if self.latex else term.text, ATOM
         if op == "gradient":
             form = Form("∂{0}/∂{1}", r"\frac{{\partial {0}}}{{\partial {1}}}", POWER)
@@ -129,8 +130,11 @@ class _Writer:
             needs = [0] * len(args)
         elif form in (_TIMES, _ELEMENTWISE):  # (a·B) ⊙ c must not read as a·(B ⊙ c)
             needs = [POWER if _mixes(arg, form) else PRODUCT for arg in args]
+        binds = form.binds
+        if args[-1].op == "sum" and form in (_TIMES, _FORMS["negative"], _FORMS["subtract"]):
+            needs[len(args) - 1], binds = SUM, min(binds, SUM)  # a Σ reaches to the end anyway
         parts = map(self.operand, args, needs)
-        return (form.latex if self.latex else form.text).format(*parts), form.binds
+        return (form.latex if self.latex else form.text).format(*parts), binds
 
     def operand(self, term: Term, needs: int = 0) -> str:
         text, binds = self.write(term)

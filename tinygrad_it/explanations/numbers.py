@@ -1,7 +1,6 @@
 """Numbers and arrays as short text, always to a fixed count of significant digits."""
 
 import math
-import re
 
 import numpy as np
 
@@ -18,7 +17,7 @@ def number(x: Value, digits: int = 3) -> str:
         return "NaN" if math.isnan(x) else str(x)
     if 10**digits - 1 <= abs(x) < 1e6:
         return f"{x:.0f}"
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{x:.{digits}g}")
+    return f"{x:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
 def counted(n: int, noun: str) -> str:
@@ -50,7 +49,8 @@ def statistics(x: Value) -> dict[str, str]:
         scale = np.abs(finite).max() or 1.0  # squares of 1e-200 would vanish
         facts["mean"] = number((finite / scale).mean() * scale)
         facts["std"] = number((finite / scale).std() * scale)
-        facts["range"] = f"{number(finite.min())} … {number(finite.max())}"
+        low, high = number(finite.min()), number(finite.max())
+        facts["range"] = f"all {low}" if low == high else f"{low} … {high}"
     if zeros := np.count_nonzero(x == 0):
         facts["zeros"] = f"{100 * zeros // x.size or '<1'}%"
     for kind, found in (("NaN", np.isnan(x)), ("inf", np.isinf(x))):
@@ -59,6 +59,15 @@ def statistics(x: Value) -> dict[str, str]:
     return facts
 
 
-def summary(x: Value) -> str:
-    facts = [f"{key} {fact}" for key, fact in statistics(x).items()]
-    return ", ".join([f"shape {np.shape(x)}", *facts])
+def summary(x: Value, separator: str = ", ") -> str:
+    facts = statistics(x)
+    if facts.get("std") == "0" and np.isfinite(x).all():
+        return f"shape {np.shape(x)}{separator}{facts['range']}"
+    return separator.join([f"shape {np.shape(x)}", *map(" ".join, facts.items())])
+
+
+def aligned(x: Value, digits: int) -> list[str]:
+    """The rows of an array, with their columns lined up."""
+    cells = [[number(value, digits) for value in row] for row in as_matrix(x).tolist()]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.rjust, row, widths)) for row in cells]

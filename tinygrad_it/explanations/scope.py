@@ -12,6 +12,7 @@ import numpy as np
 from ..core.graph import Node
 from ..core.table import Value
 from ..core.tensor import Tensor
+from ..core.trees import flatten
 from .record import Record
 
 _ENGINE = Path(__file__).parents[1]
@@ -37,6 +38,18 @@ def user_frame() -> FrameType:
 def is_module(thing: Any) -> bool:
     """Whether it is a model. The engine does not import `nn`, so it goes by the methods."""
     return hasattr(type(thing), "named_parameters") and hasattr(type(thing), "_members")
+
+
+def tensors_in(wrt: Any) -> list[Tensor]:
+    """The tensors that a `wrt` argument stands for."""
+    leaves, _ = flatten(list(wrt) if isinstance(wrt, Iterator) else wrt)
+    tensors = [x for leaf in leaves for x in (leaf.parameters() if is_module(leaf) else [leaf])]
+    for x in tensors:
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"wrt takes a Tensor, a list or dict of them, or a model, not {type(x).__name__}."
+            )
+    return list(dict.fromkeys(x._current() for x in tensors))
 
 
 class Scope:

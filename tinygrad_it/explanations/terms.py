@@ -15,7 +15,7 @@ from ..core.table import TABLE, Family, Settings, Value
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    op: str  # a row of the table, or "name", "gradient", "number", "outer" or "call"
+    op: str  # a row of the table, or "name", "gradient", "number", "outer", "call", "words"
     args: tuple["Term", ...]
     value: Value
     settings: Settings = field(default_factory=dict)
@@ -66,13 +66,8 @@ def make(op: str, *args: Term, **settings: Any) -> Term:
 
 
 def _is_arithmetic_on_numbers(term: Term) -> bool:
-    kept = term.op in (
-        "divide",
-        "log",
-        "sqrt",
-        "negative",
-    )  # 1/4 and log(2) say where they are from
-    return not kept and all(arg.op == "number" for arg in term.args) and bool(term.args)
+    is_telling = term.op in ("divide", "log", "sqrt", "negative")  # 1/4 says more than 0.25
+    return not is_telling and not term.shape and all(arg.op == "number" for arg in term.args)
 
 
 def _stretched(term: Term, shape: tuple[int, ...]) -> Term:
@@ -119,7 +114,11 @@ def _multiply(term: Term, a: Term, b: Term) -> Term | None:
         return make("multiply", a.args[0], make("multiply", a.args[1], b))
     if _has_coefficient(b):
         return make("multiply", b.args[0], make("multiply", a, b.args[1]))
-    return _outer(term, a, b)
+    return make("square", a) if _is_same_name(a, b) else _outer(term, a, b)
+
+
+def _is_same_name(a: Term, b: Term) -> bool:
+    return a.op == b.op == "name" and a.text == b.text
 
 
 def _outer(term: Term, a: Term, b: Term) -> Term | None:
@@ -134,7 +133,7 @@ def _outer(term: Term, a: Term, b: Term) -> Term | None:
 def _divide(term: Term, a: Term, b: Term) -> Term | None:
     if b.equals(1) or a.equals(0):
         return a
-    if a.op == "divide" and a.args[1].op == b.op == "number":
+    if a.op == "divide":
         return make("divide", a.args[0], make("multiply", a.args[1], b))
     return _sign_first("divide", a, b)
 
@@ -147,7 +146,7 @@ def _never(term: Term) -> bool:
 def _add(term: Term, a: Term, b: Term) -> Term | None:
     if a.equals(0) or b.equals(0) or _never(b):
         return b if a.equals(0) else a
-    if a.text and a.text == b.text and a.op == b.op != "call":
+    if _is_same_name(a, b):
         return make("multiply", constant(2), a)
     return make("subtract", a, positive) if (positive := _negated(b)) else None
 
@@ -173,8 +172,10 @@ def _where(term: Term, mask: Term, a: Term, b: Term) -> Term | None:
 
 
 def _keep(term: Term, a: Term, mask: Term) -> Term | None:
-    if mask.equals(1) or a.equals(0):
+    if mask.equals(1) or a.equals(0) or (mask.op == "isfinite" and np.all(mask.value)):
         return a
+    if a.op == "divide" and a.args[0].equals(1):
+        return make("divide", make("keep", a.args[0], mask), a.args[1])
     return make("negative", make("keep", positive, mask)) if (positive := _negated(a)) else None
 
 

@@ -11,7 +11,7 @@ from .folding import Card
 from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Box, Link, Scene
 
-_WIDEST = 1250  # points, about 1,650 pixels
+_WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
 
 
 def to_dot(scene: Scene, direction: str | None) -> str:
@@ -36,9 +36,14 @@ def _fits_across(scene: Scene) -> bool:
     """A small graph reads best from left to right, and a long one from top to bottom."""
     reach: dict[Card, float] = {}
     for card in scene.cards:
-        before = [reach.get(link.source, 0) for link in scene.links.values() if link.target is card]
-        width = 330 if len(card.entry.shape) > 1 else 200 if card.entry.shape else 165
-        reach[card] = width + max(before, default=0)
+        before = [
+            reach[link.source]
+            + 40
+            + 6 * max(map(len, labels.link_lines(scene, link)[0]), default=0)
+            for link in scene.links.values()
+            if link.target is card and not link.loops_back
+        ]
+        reach[card] = labels.card_width(scene, card) + max(before, default=0)
     return max(reach.values()) <= _WIDEST
 
 

@@ -1,17 +1,33 @@
 """What is written on a card, on a link, and in the legend."""
 
+import re
 import textwrap
 
 import numpy as np
 
 from ..explanations.formulas import definition, local_derivative, share_formula
 from ..explanations.names import printable
+from ..explanations.not_finite import arithmetic
 from ..explanations.notation import as_text
-from ..explanations.numbers import counted, number
+from ..explanations.numbers import as_matrix, counted, number
 from ..explanations.record import peak
-from ..explanations.terms import name
+from ..explanations.terms import constant, name
 from .folding import Card
-from .markup import FAULT, GRADIENT, INK, LINE, MUTED, array, bars, cell, heat, swatch, table, text
+from .markup import (
+    FAULT,
+    GRADIENT,
+    INK,
+    LINE,
+    MUTED,
+    array,
+    array_width,
+    bars,
+    cell,
+    heat,
+    swatch,
+    table,
+    text,
+)
 from .scene import Link, Scene
 
 # The fill and the outline of each kind of card.
@@ -20,6 +36,7 @@ LOOKS = {
     "parameter": ("#e3f5ee", "#1b8a6b"),
     "result": ("#ffffff", "#46526a"),
 }
+_SUM_OVER = r'Σ<font point-size="9">\1 </font>'
 _MOST_BARS = 50
 _LONGEST_ON_A_LINK = 44
 
@@ -28,25 +45,20 @@ def role(card: Card) -> str:
     return "result" if card.entry.operands else "parameter" if card.entry.is_parameter else "input"
 
 
-def title(scene: Scene, card: Card) -> str:
+def title(scene: Scene, card: Card, turn: int | None = None) -> str:
+    entries = card.turns[card.shown if turn is None else turn]
+    result, spell = entries[-1], scene.speller(card, entries[-1])
     if card.is_gap:
-        return f"… {counted(len(card.turns[0]), 'operation')} left out"
-    if card.module:
-        sources = [link for link in scene.links.values() if link.target is card]
-        operands = (scene.speller(card)(link.entry.operands[link.slot]).text for link in sources)
-        shown = list(dict.fromkeys(operands))
-        carried = any(link.loops_back for link in sources)
-        if carried:  # the first turn's operands would only repeat the later ones
-            turn = card.turns[card.shown]
-            inside = set(turn)
-            used = (x for entry in turn for x in entry.operands if x not in inside)
-            shown = [
-                *dict.fromkeys(scene.speller(card)(x).text for x in used if x in scene.card_of)
-            ]
-        return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(shown)})"
-    if not card.entry.operands:
+        return f"… {counted(len(entries), 'operation')} left out"
+    if not result.operands:
         return scene.name(card)
-    return f"{scene.name(card)} = {as_text(definition(card.entry, scene.speller(card)))}"
+    if not card.module:
+        return f"{scene.name(card)} = {as_text(definition(result, spell))}"
+    inside = set(entries)
+    given = (x for entry in entries for x in entry.operands if x not in inside)
+    operands = list(dict.fromkeys(spell(x).text for x in given if x in scene.card_of))
+    operands[3:-1] = ["…"] if len(operands) > 4 else []
+    return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(operands)})"
 
 
 def subtitle(scene: Scene, card: Card) -> str:
@@ -74,6 +86,8 @@ def card_label(scene: Scene, card: Card) -> str:
     if fault := scene.fault_in(card):
         where = " in the gradient" if fault.backward else ""
         rows.append(cell(text(f"{number(fault.value)} begins here{where}", 12, FAULT, bold=True)))
+        if calculation := arithmetic(fault):
+            rows.append(cell(text(calculation, 12, FAULT)))
     return table(([row] for row in rows), cellspacing=2)
 
 
@@ -83,17 +97,30 @@ def _part(kind: str, card: Card) -> dict[str, str]:
 
 
 def _numbers(card: Card) -> str:
-    entry = card.entry
-    parts = [("value", entry.value, INK), ("grad", entry.gradient, GRADIENT)]
-    parts = [part for part in parts if part[1] is not None]
-    in_rows = len(entry.shape) < 2 and np.size(entry.value) <= 64
-    captions = [cell(text(kind, 10.5, MUTED if kind == "value" else c)) for kind, _, c in parts]
-    blocks = [cell(array(x, c), valign="top", **_part(kind, card)) for kind, x, c in parts]
-    if len(parts) == 1:
-        return table([blocks])
-    if in_rows:
-        return table(((a, cell(width=6), b) for a, b in zip(captions, blocks, strict=True)))
-    return table([row[0], cell(width=10), row[1]] for row in (captions, blocks))
+    value, gradient = card.entry.value, card.entry.gradient
+    if gradient is None:
+        return table([[cell(array(value, INK), **_part("value", card))]])
+    in_rows = _in_rows(card)
+    rows = []
+    for kind, x, colour in (("value", value, INK), ("grad", gradient, GRADIENT)):
+        caption = text(kind, 10.5, MUTED if kind == "value" else colour)
+        numbers = cell(array(x, colour), align="left" if in_rows else "center", **_part(kind, card))
+        rows.append([cell(caption, align="right" if in_rows else "center"), numbers])
+    pairs = rows if in_rows else zip(*rows, strict=True)
+    return table([left, cell(width=8), right] for left, right in pairs)
+
+
+def _in_rows(card: Card) -> bool:
+    """Whether the gradient goes under the value, rather than beside it."""
+    return len(as_matrix(card.entry.value)) == 1 and np.size(card.entry.value) <= 64
+
+
+def card_width(scene: Scene, card: Card) -> float:
+    """An estimate in points, to choose the direction by without a layout."""
+    numbers = array_width(card.entry.value)
+    if card.entry.gradient is not None:
+        numbers += 36 if _in_rows(card) else numbers + 8
+    return 16 + max(numbers, 7.5 * len(title(scene, card)))
 
 
 def _shows_trend(scene: Scene, card: Card) -> bool:
@@ -122,33 +149,38 @@ def _trend(card: Card) -> str:
     )
 
 
-def link_lines(scene: Scene, link: Link) -> list[str]:
-    """What the backward pass does along a link."""
+def link_lines(scene: Scene, link: Link) -> tuple[list[str], list[str]]:
+    """What the backward pass does along a link, and any remarks on the link."""
     entry, slot, target = link.entry, link.slot, link.target
-    operand, spell = entry.operands[slot], scene.speller(target)
-    lines = ["next turn"] if link.loops_back and not link.source.is_gap else []
-    if target.module or target.is_gap:
-        return lines
-    if entry.is_elementwise and operand.shape != entry.shape and operand.shape:
-        lines.append(f"broadcast to {entry.shape}")
+    operand, spell = entry.operands[slot], scene.speller(target, entry)
+    remarks = ["next turn"] if link.loops_back and not link.source.is_gap else []
+    if target.module or target.is_gap or link.source.is_gap:
+        return [], remarks
+    if entry.is_elementwise and operand.shape != entry.shape:
+        remarks.append(f"broadcast to {entry.shape}")
     if not operand.node.requires_grad:
-        return lines
+        return [], remarks
     local = None if entry.shape or operand.shape else local_derivative(entry, slot, spell)
     if local is None:
-        formula = as_text(share_formula(entry, slot, name("g", entry.gradient), spell))
-        return [*textwrap.wrap(formula, _LONGEST_ON_A_LINK), *lines]
+        is_one = entry is scene.record.root and not entry.shape
+        g = constant(entry.gradient) if is_one else name("g", entry.gradient)
+        formula = as_text(share_formula(entry, slot, g, spell))
+        return textwrap.wrap(formula, _LONGEST_ON_A_LINK), remarks
+    derivative = f"∂{spell(entry).text}/∂{spell(operand).text}"
     formula, value = as_text(local), number(local.value)
-    is_plain = formula.replace("−", "-") == value or local.op == "number"
-    return [*([] if is_plain else [formula]), f"× {value}", *lines]
+    if local.op == "number" or formula.replace("−", "-") == value:
+        return [derivative, f"= {value}"], remarks
+    return [derivative, f"= {formula}", f"= {value}"], remarks
 
 
 def link_label(scene: Scene, link: Link) -> str | None:
-    rows = []
-    for line in link_lines(scene, link):
-        is_note = line.startswith(("next turn", "broadcast to"))
-        words = text(line, 10.5, MUTED) if is_note else text(line, 13, GRADIENT, line[0] == "×")
-        rows.append([cell(width=5), cell(words), cell(width=5)])
-    return table(rows) if rows else None
+    lines, remarks = link_lines(scene, link)
+    is_worked_out = len(lines) > 1 and lines[-1].startswith("=")
+    words = [text(line, 13, GRADIENT, is_worked_out and line is lines[-1]) for line in lines]
+    words = [re.sub(r"Σ_(rows|columns|axis[\d,]+)", _SUM_OVER, line) for line in words]
+    words += [text(remark, 10.5, MUTED) for remark in remarks]
+    rows = [[cell(width=7), cell(line), cell(width=7)] for line in words]
+    return table([*rows, [cell(height=5, colspan=3)]]) if rows else None
 
 
 def legend(scene: Scene, blocked: bool) -> str:
@@ -158,13 +190,26 @@ def legend(scene: Scene, blocked: bool) -> str:
         if any(role(card) == kind for card in scene.cards):
             look = {"bgcolor": fill, "color": outline, "border": 1, "cellpadding": 3}
             look |= {"style": "rounded"} if kind == "result" else {}
-            keys.append(cell(table([[cell(text(kind, 11))]], **look)))
+            size = {"width": 66, "height": 22, "fixedsize": "true"}
+            keys.append(cell(table([[cell(text(kind, 11), width=62)]], **look, **size), **size))
     lines = []
     if any(card.entry.shape for card in scene.cards):
         scale = [swatch(heat(fraction), 9, 11) for fraction in np.linspace(-1, 1, 7)]
         ends = [cell(text(word, 11, MUTED), cellpadding=3) for word in ("negative", "positive")]
-        keys.append(cell(table([[ends[0], *scale, ends[1]]])))
-    if scene.links:
+        keys.append(
+            cell(
+                table(
+                    [
+                        [
+                            ends[0],
+                            cell(table([scale], width=63, height=11, fixedsize="true")),
+                            ends[1],
+                        ]
+                    ]
+                )
+            )
+        )
+    if scene.links and scene.record.root.node.requires_grad:
         root = scene.name(scene.card_of[scene.record.root])
         lines.append(
             f"grad is ∂{root}/∂(this card). It flows back against the arrows; thicker is larger"
@@ -172,11 +217,11 @@ def legend(scene: Scene, blocked: bool) -> str:
         )
         has_arrays = any(link.source.entry.shape for link in scene.links.values())
         lines.append(
-            "On a link: what goes back, where g is the grad of the card it points to."
+            "On a link: what goes back, given the grad g of the card it points to. ⊙ is elementwise."
             if has_arrays
             else "On a link: the local derivative, which multiplies the grad on its way back."
         )
-    rows = [[cell(table([[cell(), *keys, cell()]], cellspacing=5))]]
+    rows = [[cell(table([[cell(width=1), *keys, cell(width=1)]], cellspacing=5))]]
     rows += [[cell(text(line, 11.5, GRADIENT))] for line in lines]
     notes = [line for note in scene.notes for line in textwrap.wrap(note, 100)]
     rows += [[cell(text(line, 11.5))] for line in notes]

@@ -14,7 +14,7 @@ GRADIENT, FAULT, FAULT_TINT = "#6a3fb5", "#d0121b", "#fff0f0"
 NEGATIVE, POSITIVE, NOT_FINITE = "#2166ac", "#e08a00", "#111111"
 FONT = "Helvetica,Arial,sans-serif"
 
-MOST_NUMBERS = 8
+_MOST_NUMBERS, _MOST_COLUMNS = 9, 6
 _MOST_HEAT_CELLS = 640
 _LONGEST_HEAT_SIDE = 64
 _BINS = 21
@@ -32,7 +32,7 @@ def cell(content: str = "", **attributes: object) -> str:
 
 
 def table(rows: Iterable[Sequence[str]], **attributes: object) -> str:
-    attributes = {"border": 0, "cellspacing": 0, "cellpadding": 0} | attributes
+    attributes = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0} | attributes
     body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
     return f"<table{_attributes(attributes)}>{body}</table>"
 
@@ -63,7 +63,7 @@ def array(x: Value, colour: str) -> str:
     if len(matrix) == 1 and matrix.size > _LONGEST_HEAT_SIDE:
         matrix = _wrapped(matrix)
     scale = np.abs(matrix[np.isfinite(matrix)]).max(initial=0) or 1.0
-    if matrix.size <= MOST_NUMBERS:
+    if _is_tiny(x):
         return table(([_numeral(v, scale, colour) for v in row] for row in matrix), cellspacing=1)
     facts = statistics(x)
     if matrix.size <= _MOST_HEAT_CELLS and max(matrix.shape) <= _LONGEST_HEAT_SIDE:
@@ -71,8 +71,18 @@ def array(x: Value, colour: str) -> str:
         facts = {key: fact for key, fact in facts.items() if key not in ("mean", "std", "zeros")}
     else:
         figure = _histogram(matrix[np.isfinite(matrix)] / scale)
+        facts.setdefault("zeros", "0%")
     lines = [fact if key == "range" else f"{key} {fact}" for key, fact in facts.items()]
     return table([[cell(figure)], *[[cell(text(line, 11, colour))] for line in lines]])
+
+
+def array_width(x: Value) -> int:
+    """About how wide `array` comes out, in points."""
+    return 46 * as_matrix(x).shape[1] if _is_tiny(x) else 104
+
+
+def _is_tiny(x: Value) -> bool:
+    return np.size(x) <= _MOST_NUMBERS and as_matrix(x).shape[1] <= _MOST_COLUMNS
 
 
 def _wrapped(row: Value) -> Value:
@@ -83,9 +93,9 @@ def _wrapped(row: Value) -> Value:
 
 def _numeral(value: float, scale: float, colour: str) -> str:
     if not np.isfinite(value):
-        return cell(text(number(value), 12, PAPER, bold=True), bgcolor=NOT_FINITE, cellpadding=2)
+        return cell(text(number(value), 12, PAPER, bold=True), bgcolor=NOT_FINITE, cellpadding=3)
     tint = heat(0.32 * value / scale)
-    return cell(text(number(value), 12, colour), bgcolor=tint, cellpadding=2, width=30)
+    return cell(text(number(value), 12, colour), bgcolor=tint, cellpadding=3, width=28)
 
 
 def _heat_map(matrix: Value) -> str:
@@ -106,7 +116,13 @@ def _histogram(values: Value) -> str:
 def bars(fractions: Iterable[float], colours: Iterable[str], width: int, height: int) -> str:
     columns = []
     for fraction, colour in zip(fractions, colours, strict=True):
-        size = {"width": width, "height": max(round(fraction * height), 1), "fixedsize": "true"}
-        bar = table([[cell(bgcolor=colour if fraction else LINE)]], valign="bottom", **size)
+        tall = max(round(fraction * height), 1)
+        bar = table(
+            [[swatch(colour if fraction else LINE, width, tall)]],
+            valign="bottom",
+            width=width,
+            height=tall,
+            fixedsize="true",
+        )
         columns.append(cell(bar, valign="bottom", width=width, height=height, fixedsize="true"))
     return table([columns], width=width * len(columns), height=height, fixedsize="true")

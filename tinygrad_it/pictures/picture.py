@@ -14,6 +14,7 @@ from ..core.tensor import Tensor
 from ..explanations.record import Record
 from .dot import to_dot
 from .scene import Scene
+from .stepper import Stepper
 
 MOST_NODES = 200
 _PNG_DPI = 144
@@ -60,13 +61,14 @@ class Picture:
         self.source = source
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write an .svg, .png, .pdf or .dot file, or an .html page that steps through the passes."""
+        """Write an .svg, .png, .pdf or .dot file, or an .html page to step through."""
         path = Path(path).expanduser()
         writers: dict[str, Callable[[], bytes]] = {
             ".svg": lambda: self.svg().encode(),
             ".png": self._png,
             ".pdf": lambda: _render(self.source, "pdf"),
             ".dot": self.source.encode,
+            ".html": lambda: self.stepper().html.encode(),
         }
         if path.suffix.lower() not in writers:
             raise ValueError(f"cannot save {path.name!r}: end it with one of {', '.join(writers)}.")
@@ -79,6 +81,10 @@ class Picture:
         """The picture as SVG text."""
         svg = _render(self.source, "svg").decode()
         return re.sub(r"<!--.*?-->\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+
+    def stepper(self) -> Stepper:
+        """The page that steps through both passes, to show in a notebook."""
+        return Stepper(self._scene, self.svg())
 
     def _png(self) -> bytes:
         points = max(map(int, re.findall(r'(?:width|height)="(\d+)pt"', self.svg())[:2]))

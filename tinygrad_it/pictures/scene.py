@@ -65,13 +65,13 @@ class Scene:
         varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
         return f"{name}[t]" if varies else name
 
-    def speller(self, user: Card) -> Spell:
-        """How the formulas on a card, and on the links into it, refer to values."""
+    def speller(self, user: Card, result: Entry) -> Spell:
+        """How the formulas of one result on a card refer to values."""
 
         def spell(entry: Entry) -> Any:
             card = self.card_of.get(entry)
             name = "…" if card is None else self.name(card)
-            if card and card.place >= user.place and entry is not user.entry:
+            if card and card.place >= user.place and entry is not result:
                 name = name.removesuffix("t]") + "t−1]"
             return named(entry, name)
 
@@ -179,7 +179,7 @@ class Scene:
             which = "the faulty" if any(card.shown >= 0 for card in self.cards) else "its last"
             self.notes.append(
                 f"Repeats are folded ({counted(len(self.record.results), 'operation')} in all). "
-                f"A stacked card shows the numbers of {which} turn."
+                f"A folded card shows the numbers of {which} turn."
             )
 
     # Links and boxes

@@ -1,0 +1,144 @@
+"""`explain`, and its derivation set as text and as LaTeX."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.table import Value
+from ..core.tensor import Tensor
+from .derivation import Derivation, Equation
+from .names import printable
+from .notation import as_latex, as_text, latex_number, latex_text
+from .numbers import aligned, as_matrix, counted, listed, number, summary
+from .record import Record
+from .scope import Scope, tensors_in
+from .terms import Term, name
+
+_MOST_NUMBERS, _MOST_COLUMNS = 32, 8
+
+
+def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explanation":
+    """The backward pass of `t` as a derivation: first in symbols, then with the numbers.
+
+    `wrt` is a Tensor, a list or dict of them, or a model; by default, every parameter. Of a longer
+    graph, the newest `max_operations` are written out. No `.grad` changes.
+
+    >>> w = Tensor(3.0, requires_grad=True)
+    >>> print(explain(w**2))
+    Forward
+      L = w²
+    Backward
+      ∂L/∂w = 2·w
+    With the numbers
+      w     = 3
+      L     = 3² = 9
+      ∂L/∂w = 2·3 = 6
+    """
+    if not isinstance(max_operations, int | np.integer) or max_operations < 1:
+        raise ValueError(f"max_operations must be a whole number from 1, not {max_operations!r}.")
+    with np.errstate(all="ignore"):
+        record = Record(t, "explain")
+        scope, notes, wanted = Scope(record), record.caveats(), record.parameters
+        if wrt is not None:
+            tensors = tensors_in(wrt)
+            found = {x: record.by_node.get(x._node) for x in tensors}
+            wanted = [entry for entry in found.values() if entry and entry.gradient is not None]
+            missing = [x for x in tensors if found[x] not in wanted]
+            if missing and record.root.gradient is not None:
+                names = [printable(scope.name_of(x) or f"a tensor {x.shape}") for x in missing]
+                notes.append(f"No gradient reaches {listed(names)}: diagnose(t, wrt) says why.")
+        derivation = Derivation(record, scope, wanted, max_operations)
+        if derivation.left_out:
+            notes.append(
+                f"The {counted(derivation.left_out, 'earliest operation')} went into the numbers "
+                "but not the formulas: raise max_operations= to write them out."
+            )
+        return Explanation(derivation, notes)
+
+
+class _Row(NamedTuple):
+    """One equation, as its sides in text and in LaTeX."""
+
+    text: list[str]
+    latex: list[str]
+
+
+class Explanation:
+    """`str()` gives the text, and `.latex` what a notebook shows."""
+
+    def __init__(self, derivation: Derivation, notes: list[str]) -> None:
+        names = derivation.names
+        paths = [f"{names[x]} is {path}" for x, path in names.paths.items()]
+        given = [Equation([name(names[x], x.value)], [], x) for x in derivation.given]
+        self._notes = [line for note in notes for line in textwrap.wrap(note, 100)]
+        self._key = [", ".join(paths[i : i + 4]) for i in range(0, len(paths), 4)]
+        sections = {
+            "Forward": list(map(_in_symbols, derivation.forward)),
+            "Backward": list(map(_in_symbols, derivation.backward)),
+            "With the numbers": list(
+                map(_in_numbers, [*given, *derivation.forward, *derivation.backward])
+            ),
+        }
+        self._sections = {heading: rows for heading, rows in sections.items() if rows}
+
+    def __str__(self) -> str:
+        return "\n".join([*self._key, *self._text_lines(), *self._notes])
+
+    __repr__ = __str__
+
+    def _text_lines(self) -> Iterator[str]:
+        for heading, rows in self._sections.items():
+            yield heading
+            width = max(len(row.text[0]) for row in rows)
+            for left, *sides in (row.text for row in rows):
+                yield f"  {left:{width}} = " + " = ".join(sides).replace(
+                    "\n", "\n" + " " * (width + 5)
+                )
+
+    @property
+    def latex(self) -> str:
+        """The derivation, for LaTeX's math mode."""
+        lines = [f"&{latex_text(line)}" for line in self._key]
+        for heading, rows in self._sections.items():
+            lines.append(rf"&\textbf{{{heading}}}")
+            lines += [f"{row.latex[0]} &= {' = '.join(row.latex[1:])}" for row in rows]
+        lines += [f"&{latex_text(note)}" for note in self._notes]
+        return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
+def _in_symbols(equation: Equation) -> _Row:
+    sides = [*equation.left, *equation.right]
+    return _Row(list(map(as_text, sides)), list(map(as_latex, sides)))
+
+
+def _in_numbers(equation: Equation) -> _Row:
+    left = equation.left[0]
+    row, (text, latex) = _Row([as_text(left)], [as_latex(left)]), _value(left.value)
+    for formula in equation.right[:1]:
+        filled = as_text(formula, numbers=True)
+        if _is_all_scalars(formula) and filled.replace("−", "-") != text:
+            row.text.append(filled)
+            row.latex.append(as_latex(formula, numbers=True))
+    return _Row([*row.text, text], [*row.latex, latex])
+
+
+def _is_all_scalars(term: Term) -> bool:
+    return not term.shape and (term.is_atom or all(map(_is_all_scalars, term.args)))
+
+
+def _value(x: Value) -> tuple[str, str]:
+    """A value in text and in LaTeX."""
+    if not np.shape(x):
+        return number(x, 4), latex_number(number(x, 4))
+    matrix = as_matrix(x)
+    if not 0 < matrix.size <= _MOST_NUMBERS or matrix.shape[1] > _MOST_COLUMNS or x.ndim > 2:
+        return summary(x), latex_text(summary(x))
+    rows = [f"[{row}]" for row in aligned(x, 4)]
+    body = r" \\ ".join(" & ".join(map(latex_number, row.split())) for row in aligned(x, 4))
+    text = rows[0] if x.ndim == 1 else "[" + "\n ".join(rows) + "]"
+    return text, rf"\begin{{bmatrix}} {body} \end{{bmatrix}}"

@@ -1,0 +1,59 @@
+"""What `diagnose` reports, and the wording that its checks share."""
+
+import textwrap
+from dataclasses import dataclass
+
+from .formulas import definition, named
+from .names import Names, printable
+from .notation import as_text
+from .numbers import listed
+from .record import Entry, Record, reachable
+from .scope import Scope
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong. `kind` is a fixed word or two, for programs to test."""
+
+    kind: str
+    headline: str
+    detail: str
+    remedy: str
+    line: str | None = None
+
+    def __str__(self) -> str:
+        parts = [self.detail, f"Remedy: {self.remedy}"]
+        indent = {"initial_indent": "  ", "subsequent_indent": "  ", "break_on_hyphens": False}
+        lines = [textwrap.fill(part, 100, **indent) for part in parts if part]  # type: ignore[arg-type]
+        return "\n".join([self.headline, *([f"  {self.line}"] if self.line else []), *lines])
+
+
+class Case:
+    """The graph under examination, and how to speak of its parts."""
+
+    def __init__(self, record: Record, scope: Scope, wanted: list[Entry]) -> None:
+        self.record, self.scope, self.wanted = record, scope, wanted
+        self._names: Names | None = None
+
+    def name(self, entry: Entry) -> str:
+        self._names = self._names or Names(self.record, self.scope, self.record.entries)
+        return self._names.in_full(entry)
+
+    def names(self, entries: list[Entry]) -> str:
+        return listed(list(map(self.name, entries)))
+
+    def formula(self, entry: Entry) -> str:
+        if not entry.operands:
+            return self.name(entry)
+        term = definition(entry, lambda operand: named(operand, self.name(operand)))
+        return f"{self.name(entry)} = {as_text(term)}"
+
+    def behind(self, entry: Entry) -> list[Entry]:
+        """The parameters whose gradients pass through `entry`."""
+        earlier = set(reachable([entry], lambda other: other.operands))
+        return [parameter for parameter in self.wanted if parameter in earlier]
+
+
+def operation(entry: Entry) -> str:
+    assert entry.node.primitive is not None
+    return printable(entry.node.primitive.name)

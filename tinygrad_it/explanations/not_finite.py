@@ -1,0 +1,122 @@
+"""The cause of a NaN or an infinity, in words, and what to do about it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .faults import Fault, element, find_faults
+from .findings import Case, Finding, operation
+from .formulas import definition
+from .notation import as_text
+from .numbers import number
+from .record import peak
+from .terms import constant
+
+_MOST_FAULTS = 3
+_KEEP_POSITIVE = "Keep the operand positive: np.maximum(x, 1e-12), or ti.softplus(x)."
+_LOG = (
+    f"{_KEEP_POSITIVE} For the log of a sigmoid or softmax, pass the logits to "
+    "nn.binary_cross_entropy_with_logits, nn.cross_entropy or ti.log_softmax."
+)
+_DIVISOR = "Keep the divisor away from 0: add a small number such as 1e-12 to it."
+_UNIT_INTERVAL = "Keep the operand inside (-1, 1): np.clip(x, -1 + 1e-7, 1 - 1e-7)."
+_OVERFLOW = (
+    "The numbers are too large for their dtype. Lower the learning rate, scale the inputs, or "
+    "clip the gradients with nn.clip_grad_norm."
+)
+_REMEDIES = {
+    "arccos": _UNIT_INTERVAL,
+    "arccosh": "Keep the operand above 1: np.maximum(x, 1 + 1e-7).",
+    "arcsin": _UNIT_INTERVAL,
+    "arctanh": _UNIT_INTERVAL,
+    "custom": "Check this primitive's forward function and rules at these values.",
+    "exp": "Subtract the largest value first, or use ti.softmax, ti.logsumexp or ti.softplus.",
+    "log": _LOG,
+    "log10": _KEEP_POSITIVE,
+    "log1p": "Keep the operand above -1.",
+    "log2": _LOG,
+    "reciprocal": _DIVISOR,
+    "sqrt": "Keep the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12)).",
+}
+
+
+def not_finite(case: Case) -> Iterator[Finding]:
+    for fault in find_faults(case.record)[:_MOST_FAULTS]:
+        entry, value = fault.entry, number(fault.value)
+        if entry.operands:
+            which = "backward" if fault.backward else "forward"
+            headline = f"{value} begins in the {which} pass, at {operation(entry)}: "
+            headline += case.formula(entry)
+        elif fault.backward:
+            headline = f"{value} begins where the shares of {case.name(entry)}'s gradient add up"
+        else:
+            kind = "parameter" if entry.is_parameter else "input"
+            headline = f"{value} was already in the {kind} {case.name(entry)}"
+        detail = " ".join([_where(case, fault), *_consequences(case, fault)])
+        kind = "nan" if np.isnan(fault.value) else "infinity"
+        yield Finding(kind, headline, detail, _remedy(fault), entry.node.line)
+
+
+def arithmetic(fault: Fault) -> str | None:
+    """The one calculation that went wrong, such as `log(-0.1) = NaN`."""
+    entry = fault.entry
+    if not entry.operands or not entry.is_elementwise or (fault.backward and fault.slot is None):
+        return None
+    term = as_text(definition(entry, lambda x: constant(element(x.value, fault.position))))
+    return f"{'the gradient through ' * fault.backward}{term} is {number(fault.value)}"
+
+
+def _where(case: Case, fault: Fault) -> str:
+    entry = fault.entry
+    at = f"At element {list(fault.position)}" if fault.position else "Here"
+    if calculation := arithmetic(fault):
+        operands = [x for x in entry.operands if not x.is_number]
+        values = [
+            f"{case.name(x)} is {number(element(x.value, fault.position), 4)}" for x in operands
+        ]
+        if fault.backward:
+            arriving = number(element(entry.gradient, fault.position))
+            values.append(f"the gradient that arrives is {arriving}")
+        return f"{at}, {calculation}: {', '.join(values)}."
+    sizes = [
+        f"{case.name(x)} reaches {number(peak(x.value))} in size"
+        if np.size(x.value)
+        else "an operand is empty"
+        for x in entry.operands[:4]
+        if not x.is_number
+    ]
+    return f"{at}, it is {number(fault.value)}{': ' * bool(sizes)}{', '.join(sizes)}."
+
+
+def _consequences(case: Case, fault: Fault) -> Iterator[str]:
+    bad = np.count_nonzero(~np.isfinite(fault.entry.value))
+    if bad > 1 and not fault.backward:
+        yield f"{bad:,} of its {np.size(fault.entry.value):,} elements are not finite."
+    if fault.turned_nan_at:
+        yield f"It becomes NaN at {case.formula(fault.turned_nan_at)}."
+    if spoilt := [p for p in case.behind(case.record.root) if not np.isfinite(peak(p.gradient))]:
+        yield f"The gradient of {case.names(spoilt)} is not finite."
+
+
+def _remedy(fault: Fault) -> str:
+    entry = fault.entry
+    if not entry.operands and not fault.backward:
+        if entry.is_parameter:
+            return (
+                "If an update put it there, diagnose the first step whose loss or gradient is not "
+                "finite, or lower the learning rate."
+            )
+        return "Drop or fill in those values before they enter the model: np.nan_to_num(x)."
+    values = [element(x.value, fault.position) for x in entry.operands if entry.is_elementwise]
+    if any(not np.isfinite(peak(x.value)) for x in entry.operands):
+        return (
+            "An operand is not finite already, and 0·inf and inf − inf are NaN. Select with "
+            "np.where instead of multiplying by a mask, and leave one finite value in each row."
+        )
+    if entry.op == "divide" and abs(values[1]) < 1e-15:
+        return _DIVISOR
+    if entry.op == "power" and values[0] <= 0 and (values[0] == 0 or np.isnan(fault.value)):
+        return "Keep the base positive when the power is fractional, negative or trained."
+    if entry.operands and not np.size(entry.operands[0].value):
+        return "Check that the selection is not empty before reducing it."
+    return _REMEDIES.get(entry.op, _OVERFLOW)

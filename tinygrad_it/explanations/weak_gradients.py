@@ -1,0 +1,212 @@
+"""Why a gradient is zero, tiny or huge: following it back up to the operation responsible."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..core.primitives import no_gradient
+from .findings import Case, Finding, operation
+from .formulas import slope
+from .names import is_loss
+from .numbers import counted, number
+from .record import Entry, peak, reachable
+
+_SATURATING = ("tanh", "sigmoid", "softmax", "erf", "softplus", "gelu", "silu")
+_SELECTING = ("where", "keep", "maximum", "minimum", "fmax", "fmin", "max", "min", "getitem")
+_FLAT_SLOPE, _MOSTLY = 0.01, 0.9
+_FEWEST_EXAMPLES = 16  # in a smaller batch, a healthy unit is often off for them all
+_FADED, _TINY, _FEWEST_STEPS = 1e-6, 1e-7, 5
+_FITTED_LOSS = 0.05
+_RESCALE = "Scale the inputs to about 1, start with smaller weights, or lower the learning rate."
+_REVIVE = 'Scale the inputs, lower the learning rate, reset the biases, or use "gelu" or "silu".'
+
+
+def weak_gradients(case: Case) -> Iterator[Finding]:
+    blocks = _blocks(case)
+    for (entry, slot), starved in blocks.items():
+        kind, cause, remedy = _cause_of_zero(case, entry, slot)
+        yield Finding(
+            kind, f"The gradient of {case.names(starved)} is zero", cause, remedy, entry.node.line
+        )
+    explained = {entry for entry, _ in blocks}
+    found = [*_flat_activations(case, explained)]
+    yield from found
+    if not found and not blocks:
+        yield from _fading_or_growing(case)
+
+
+def _blocks(case: Case) -> dict[tuple[Entry, int | None], list[Entry]]:
+    """For each place where a gradient stops, the parameters that are left with none."""
+    starved = [p for p in case.wanted if np.size(p.value) and peak(p.gradient) == 0]
+    stops: dict[Entry, tuple[Entry, int | None]] = {}
+    silent = reachable(starved, lambda x: (use for use, _ in x.uses if peak(use.gradient) == 0))
+    for entry in sorted(silent, key=lambda x: -x.node.order if x.operands else 0):
+        use, slot = entry.uses[-1]
+        if any(other.share_peak(i) for other, i in entry.uses):
+            stops[entry] = entry, None  # the shares cancel
+        else:
+            stops[entry] = stops.get(use) or (use, slot)
+    blocks: dict[tuple[Entry, int | None], list[Entry]] = {}
+    for parameter in starved:
+        blocks.setdefault(_first_cause(*stops[parameter]), []).append(parameter)
+    return blocks
+
+
+def _first_cause(entry: Entry, slot: int | None) -> tuple[Entry, int | None]:
+    """A weight that is multiplied by a dead ReLU's zeros is starved by that ReLU."""
+    for i, other in enumerate(entry.operands):
+        if slot is not None and i != slot and other.op == "relu" and peak(other.value) == 0:
+            return other, 0
+    return entry, slot
+
+
+def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str, str]:
+    if slot is None:
+        cause = f"The shares that {case.name(entry)} gets from its uses cancel exactly."
+        return "cancellation", cause, "If the result should depend on it, check their signs."
+    assert entry.node.primitive is not None
+    at, operand, rules = case.formula(entry), entry.operands[slot], entry.node.primitive.rules
+    if entry.op == "relu":
+        cause = f"It stops at a dead ReLU, {at}: its input is {_span(operand)}, and where that "
+        return "dead relu", cause + "is not positive the slope is 0.", _REVIVE
+    if rules and rules[slot] is no_gradient:
+        cause = f"It stops at {at}: {operation(entry)} is piecewise constant, so its slope is 0."
+        remedy = "Train with a smooth function, such as ti.sigmoid or np.tanh for a step."
+        return "piecewise constant", cause, remedy
+    if entry.op in _SELECTING:
+        cause = f"It stops at {at}, which selects nothing from {case.name(operand)} here."
+        return "not selected", cause, "Check the condition or limits, or use a smooth function."
+    if entry.op in ("multiply", "matmul", "linear", "divide"):
+        for other in entry.operands[:2]:
+            if other is not operand and peak(other.value) == 0:
+                factor = "0" if other.is_number else f"{case.name(other)}, which is all zero"
+                remedy = "Start weights at random values, and check inputs and masks."
+                return "zero factor", f"At {at} it is multiplied by {factor}.", remedy
+    if peak(entry.raw_share(slot)):
+        cause = f"At {at} it is broadcast, and the shares of its copies cancel exactly."
+        return "cancellation", cause, "Start from random values, so that no symmetry holds."
+    if entry.op in (*_SATURATING, "exp") and peak(operand.value) > 5:
+        cause = f"It stops at {at}, which is saturated: its input is {_span(operand)}."
+        return "saturation", cause, _RESCALE
+    cause = f"It stops at {at}, whose slope is 0 where {case.name(operand)} is {_span(operand)}."
+    return "stationary", cause, "None if this is the minimum. Otherwise start from another point."
+
+
+def _span(entry: Entry) -> str:
+    low, high = number(np.min(entry.value)), number(np.max(entry.value))
+    return low if low == high else f"between {low} and {high}"
+
+
+def _has_converged(case: Case) -> bool:
+    """Small gradients are no fault once a loss is nearly 0."""
+    results = case.record.results
+    has_loss = any(is_loss(x) or x.op in ("log", "power", "square", "log_softmax") for x in results)
+    return has_loss and peak(case.record.root.value) < _FITTED_LOSS
+
+
+def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
+    """Layers that let little through. Only the last of each kind is reported."""
+    reported = {entry.op for entry in explained}
+    for entry in reversed(case.record.results):
+        if entry.op in reported or entry.op not in ("relu", *_SATURATING):
+            continue
+        if not peak(entry.gradient) or (flat := _flatness(case, entry)) is None:
+            continue
+        if behind := case.behind(entry):
+            reported.add(entry.op)
+            kind, headline, detail, remedy = flat
+            detail += f" Little gradient reaches {case.names(behind)} this way."
+            yield Finding(
+                kind, f"{headline}: {case.formula(entry)}", detail, remedy, entry.node.line
+            )
+
+
+def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
+    x = entry.operands[0]
+    if entry.op == "relu":
+        if len(x.shape) != 2 or x.shape[0] < _FEWEST_EXAMPLES:
+            return None
+        dead, (examples, units) = np.count_nonzero(x.value.max(0) <= 0), x.shape
+        if dead <= 0.6 * units:
+            return None
+        detail = f"{dead:,} of {counted(units, 'unit')} are off for all {examples:,} examples."
+        return "dead relu", "Mostly dead ReLU", detail, _REVIVE
+    if entry.op == "softmax":
+        slopes = (entry.value * (1 - entry.value)).max(entry.settings["axis"])
+    else:
+        slopes = np.abs(slope(entry, 0))
+    flat = np.mean((slopes < _FLAT_SLOPE) & (peak(x.value) > 2))
+    # A log after it multiplies the gradient back up.
+    if flat < _MOSTLY or any(use.op == "log" for use, _ in entry.uses) or _has_converged(case):
+        return None
+    detail = (
+        f"Its input is {_span(x)}, so its slope is below {_FLAT_SLOPE} for {flat:.0%} of it "
+        f"(median {number(np.median(slopes))})."
+    )
+    return "saturation", f"Saturated {entry.op}", detail, _RESCALE
+
+
+def _fading_or_growing(case: Case) -> Iterator[Finding]:
+    involved = reachable(case.wanted, lambda x: (use for use, _ in x.uses))
+    sizes = {entry: size for entry in involved if (size := peak(entry.gradient))}
+    if not sizes:
+        return
+    for entry, sign in (
+        (min(sizes, key=sizes.__getitem__), 1),
+        (max(sizes, key=sizes.__getitem__), -1),
+    ):
+        path = _main_path(entry)
+        # In decades, how much each operation shrinks the gradient; or, for sign -1, grows it.
+        steps = [sign * np.log10(sizes[b] / sizes[a]) for a, b in zip(path, path[1:], strict=False)]
+        gradual = sorted(steps)[:-2]  # without a mean or a small loss, which are no fault of depth
+        if sum(gradual) > -np.log10(_FADED) and sum(s > 0.02 for s in gradual) >= _FEWEST_STEPS - 2:
+            yield _over_depth(case, path, sizes, vanishes=sign > 0)
+            return
+    tiny = [p for p in case.wanted if 0 < peak(p.gradient) < _TINY]
+    # Next to nothing for every parameter is what a minimum looks like, unless one step did it.
+    if tiny and not _has_converged(case):
+        path = _main_path(tiny[0])
+        drop, use = max(
+            ((sizes[b] / sizes[a], i) for i, (a, b) in enumerate(zip(path, path[1:], strict=False)))
+        )
+        entry, operand = path[use + 1], path[use]
+        kept = max(peak(entry.raw_share(i)) for i, x in enumerate(entry.operands) if x is operand)
+        if (
+            drop > 1e4
+            and entry.is_elementwise
+            and kept < 1e-4 * sizes[entry]
+            and not is_loss(entry)
+        ):
+            yield Finding(
+                "tiny",
+                f"The gradient of {case.names(tiny)} is tiny ({number(sizes[tiny[0]])})",
+                f"It is multiplied by about {number(1 / drop)} at {case.formula(entry)}.",
+                "None if this is the minimum. Otherwise bring that operation's operands nearer 1.",
+                entry.node.line,
+            )
+
+
+def _main_path(entry: Entry) -> list[Entry]:
+    """From `entry` to the root, always by the use that gives it most."""
+    path = [entry]
+    while uses := path[-1].uses:
+        path.append(
+            max(uses, key=lambda use: use[0].share_peak(use[1]) if peak(use[0].gradient) else -1)[0]
+        )
+    return path
+
+
+def _over_depth(
+    case: Case, path: list[Entry], sizes: dict[Entry, float], vanishes: bool
+) -> Finding:
+    start, end = path[0], path[-1]
+    detail = (
+        f"Over {counted(len(path) - 1, 'operation')} it goes from {number(sizes[end])} at "
+        f"{case.name(end)} to {number(sizes[start])} at {case.formula(start)}. No single one is "
+        "to blame: their slopes multiply."
+    )
+    if vanishes:
+        remedy = 'Use fewer steps or layers, add skip connections, or use "relu" or larger weights.'
+        return Finding("vanishing", "The gradient vanishes with depth", detail, remedy)
+    remedy = "Start with smaller weights, or clip the gradients with nn.clip_grad_norm."
+    return Finding("exploding", "The gradient explodes with depth", detail, remedy)
