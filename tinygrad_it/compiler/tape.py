@@ -63,8 +63,7 @@ class Tape:
                 if primitive.traceable:
                     expansion, result = self._expand(primitive, operands, settings)
                 else:
-                    forward = getattr(primitive, "sketch", None) or primitive.forward
-                    result = forward(*examples, **settings)
+                    result = _example_result(primitive, operands, examples, settings)
         except ValueError as error:
             raise shape_error(primitive, tuple(examples), error) from None
         results = result if isinstance(primitive, Bundled) else (result,)
@@ -84,6 +83,31 @@ class Tape:
             op.flows = (True,) * len(op.inputs)
         example = result._value if isinstance(result, Traced) else result
         return Program(variables, inner.ops, [inner.var_of(result)]), example
+
+
+def _example_result(
+    primitive: Primitive, operands: Sequence[Value], examples: Sequence[Value], settings: Settings
+) -> Value:
+    forward = getattr(primitive, "sketch", None) or primitive.forward
+    try:
+        return forward(*examples, **settings)
+    except (ArithmeticError, IndexError, ValueError) as error:
+        # An example need not be the real value: after a loop, it is that of the first step. If
+        # the real one is at fault too, the program will raise this when it runs.
+        try:
+            return forward(*map(_harmless, operands), **settings)
+        except Exception:
+            raise error from None
+
+
+def _harmless(x: Value) -> Value:
+    if not isinstance(x, Traced):
+        return x
+    if x.var.weak:
+        return type(x._value)(1)
+    if x.dtype.kind == "f" and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
+        return np.broadcast_to(np.eye(x.shape[-1], dtype=x.dtype), x.shape)
+    return np.full(x.shape, x.dtype.kind == "f", x.dtype)
 
 
 def _as_operand(primitive: Primitive, x: Value) -> Value:

@@ -1,0 +1,17 @@
+"""`jit`, `vmap` and `scan`.
+
+All three trace a function into a `Program` of the engine's own primitives. In reading order:
+
+- program, traced, tape: a program, and the values that write one as they are computed with;
+- observer, places, tracing: how Tensors, `backward()` and optimizers take part;
+- replay, batching, loops: running a program again, on a batch, or in a loop;
+- mapping, scanning, compiling: `vmap`, `scan` and `jit` themselves;
+- surroundings, guards, specialization: when a compiled program may be used again;
+- native: from a program to machine code.
+"""
+
+from .compiling import jit
+from .mapping import vmap
+from .scanning import scan
+
+__all__ = ["jit", "scan", "vmap"]

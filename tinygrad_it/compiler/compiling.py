@@ -1,0 +1,184 @@
+"""`jit`: trace a function once for each kind of call, and run the compiled program from then on."""
+
+import copy
+import functools
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from ..core.arrays import as_array
+from ..core.modes import observing, recording
+from ..core.tensor import Tensor
+from ..core.trees import flatten, unflatten
+from .executable import BACKENDS, default_backend
+from .program import Program
+from .specialization import MISS, Specialization, specialize
+from .surroundings import PLAIN
+
+P = ParamSpec("P")
+R = TypeVar("R")
+MAX_PROGRAMS = 32
+# If what a function reads has changed before this many calls in a row, tracing does not pay.
+_RESTLESS = 4
+
+
+@overload
+def jit(f: Callable[P, R], *, backend: str | None = None) -> "Compiled[P, R]": ...
+@overload
+def jit(*, backend: str | None = None) -> "Callable[[Callable[P, R]], Compiled[P, R]]": ...
+def jit(f: Any = None, *, backend: str | None = None) -> Any:
+    """Compile `f`: a pure function, or a training step that calls `backward()` and `step()`.
+
+    `backend` is "native", the default where llvmlite is installed, or "numpy".
+
+    >>> double = jit(lambda x: 2 * x)
+    >>> double(np.ones(2))
+    array([2., 2.])
+    >>> double.program
+    program(v0: float64[2]):
+        v1: float64[2] = multiply(2, v0)
+        return v1
+    """
+    if backend not in (None, *BACKENDS):
+        raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}.")
+    if f is None:
+        return functools.partial(jit, backend=backend)
+    if not callable(f):
+        raise TypeError(f"jit takes a function, not a {type(f).__name__}. Write jit(f)(x).")
+    return Compiled(f, backend)
+
+
+class Compiled(Generic[P, R]):
+    """What `jit` returns."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, f: Callable[P, R], backend: str | None) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._backend = backend
+        self._lock = threading.RLock()  # a step reads its state, runs, and writes it back
+        self._known: dict[Any, list[Specialization]] = {}
+        self._last: Specialization | None = None
+        self._misses = 0
+        self._traced_numbers: tuple[type, ...] = (float, int)
+
+    @property
+    def program(self) -> Program | None:
+        """The program of the last call, for printing."""
+        return self._last.executable.program if self._last else None
+
+    @property
+    def backend(self) -> str | None:
+        """What ran the last call: "native" or "numpy", or None if nothing compiled did."""
+        return self._last.executable.backend if self._last else None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if observing.get():  # it becomes part of the program that is being traced
+            return self.__wrapped__(*args, **kwargs)
+        key: list[Any] = [recording.get()]
+        values: Sequence[Any] = args
+        for x in args:
+            if type(x) is not np.ndarray:
+                break
+            key += (x.shape, x.dtype)
+        if kwargs or len(key) <= 2 * len(args):  # anything but arrays takes longer
+            del key[1:]
+            values = self._describe(args, kwargs, key)
+        with self._lock:
+            for known in self._known.get(tuple(key), ()):
+                result = known.run(values)
+                if result is not MISS:
+                    self._last, self._misses = known, 0
+                    return result
+            return self._call_anew(tuple(key), args, kwargs)
+
+    def _describe(self, args: Any, kwargs: Any, key: list[Any]) -> list[Any]:
+        """The arguments that are traced. Adds to `key` what tells one program from another."""
+        leaves, structure = flatten((args, kwargs) if kwargs else args)
+        key += (structure, bool(kwargs))
+        values = []
+        for x in leaves:
+            if not self._is_traced(x):
+                key.append((type(x), repr(x)) if isinstance(x, PLAIN) else _identity(x))
+                continue
+            if isinstance(x, Tensor):
+                key.append((x.shape, x.dtype, x._node.requires_grad, x._node.primitive is None))
+            elif type(x) in self._traced_numbers:
+                key.append(type(x))
+            else:
+                x = x if type(x) is np.ndarray or isinstance(x, np.generic) else as_array(x)
+                key += (x.shape, x.dtype)
+            values.append(x)
+        return values
+
+    def _is_traced(self, x: Any) -> bool:
+        if type(x) in self._traced_numbers:
+            return type(x) is float or abs(x) < 2**63
+        return isinstance(x, np.ndarray | Tensor | np.number | np.bool_)
+
+    def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
+        self._last = None
+        if key in self._known:
+            self._misses += 1
+            if self._misses > _RESTLESS and self._misses.bit_count() > 1:  # try less and less often
+                return self.__wrapped__(*args, **kwargs)
+        leaves, structure = flatten((args, kwargs))
+        positions = [i for i, x in enumerate(leaves) if self._is_traced(x)]
+        values = self._describe(args, kwargs, [])
+        function = self.__wrapped__
+
+        def on_traced(*traced: Any) -> Any:
+            given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
+            args, kwargs = unflatten(structure, given.values())
+            return function(*args, **kwargs)
+
+        roots = [function, *[x for x in leaves if not self._is_traced(x)]]
+        numbers = {type(x) for x in values} & {int, float}
+        try:
+            new = specialize(on_traced, values, roots, self._backend or default_backend())
+        except Exception as error:
+            fixed = getattr(error, "types", {int}) & numbers
+            if not fixed:
+                raise
+            new = None
+        if new is None:  # a number may be a size or a count, so build its value in
+            self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
+            return self(*args, **kwargs)
+        self._remember(key, new)
+        self._last = new
+        return new.run(values, checked=False)
+
+    def _remember(self, key: Any, new: Specialization) -> None:
+        self._known[key] = [new, *self._known.pop(key, ())]
+        if sum(map(len, self._known.values())) > MAX_PROGRAMS:
+            oldest = next(iter(self._known))
+            self._known[oldest].pop()
+            if not self._known[oldest]:
+                del self._known[oldest]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """Programs are left behind: the copy traces for itself."""
+        found = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "?").split("."):
+            found = getattr(found, name, None)
+        if found is self:  # it has taken the function's name, under which pickle would look
+            return self.__qualname__  # type: ignore[attr-defined]
+        return Compiled, (self.__wrapped__, self._backend)
+
+    def __deepcopy__(self, memo: Any) -> "Compiled[P, R]":
+        return Compiled(copy.deepcopy(self.__wrapped__, memo), self._backend)
+
+    def __repr__(self) -> str:
+        return f"jit({self.__wrapped__!r})"
+
+
+def _identity(x: Any) -> Any:
+    """A bound method is a new object at each use. The program keeps `x`, so its id stays its own."""
+    return (id(x.__self__), x.__func__) if isinstance(x, MethodType) else id(x)

@@ -1,0 +1,83 @@
+"""A program made ready to run: natively if llvmlite is installed, and otherwise on NumPy."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.table import StandIn, Value
+from .bundles import Bundle, Bundled
+from .program import Program, Var
+from .replay import pull_back, replay
+from .tracing import trace
+
+BACKENDS = ("native", "numpy")
+
+
+def default_backend() -> str:
+    return "native" if importlib.util.find_spec("llvmlite") else "numpy"
+
+
+class Executable:
+    """Its outputs share memory with nothing."""
+
+    def __init__(self, program: Program, backend: str) -> None:
+        self.program, self.backend = program, backend
+        self._derivatives: dict[Any, Executable] = {}
+        # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
+        self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
+        if backend == "native":
+            from .native import compile_program
+
+            self.quickly = compile_program(program)
+
+    def accepts(self, inputs: Sequence[Value]) -> bool:
+        pairs = zip(inputs, self.program.inputs, strict=True)
+        return all(Var(x).signature == var.signature for x, var in pairs)
+
+    def __call__(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        outputs = self.quickly(*inputs)
+        return self.carefully(inputs) if outputs is None else outputs
+
+    def carefully(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Run it on inputs that `quickly` turned down. NumPy has the last word, and the errors."""
+        if self.backend == "native":
+            tidy = [np.require(x, requirements="CAE") if np.ndim(x) else x for x in inputs]
+            if any(a is not b for a, b in zip(tidy, inputs, strict=True)):
+                outputs = self.quickly(*tidy)
+                if outputs is not None:
+                    return outputs
+        with np.errstate(all="ignore"):
+            outputs = replay(self.program, inputs)
+        return [np.array(x, order="C")[()] if isinstance(x, np.ndarray) else x for x in outputs]
+
+    def pull_back(
+        self, inputs: Sequence[Value], wanted: Sequence[int], gradients: Sequence[Value]
+    ) -> Sequence[Value]:
+        """`replay.pull_back`, compiled when it is first needed."""
+        seeded = tuple([i for i, g in enumerate(gradients) if g is not None])
+        values = [*inputs, *[gradients[i] for i in seeded]]
+        if any(isinstance(x, StandIn) for x in values):  # a higher derivative, or a trace
+            return pull_back(self.program, inputs, wanted, gradients)
+
+        def derivative(*values: Value) -> list[Value]:
+            seeds = dict(zip(seeded, values[len(inputs) :], strict=True))
+            all_seeds = [seeds.get(i) for i in range(len(gradients))]
+            return pull_back(self.program, values[: len(inputs)], wanted, all_seeds)
+
+        if (wanted, seeded) not in self._derivatives:
+            program = trace(derivative, values).program
+            self._derivatives[wanted, seeded] = Executable(program, self.backend)
+        return self._derivatives[wanted, seeded](values)
+
+
+def _rule(
+    g: Bundle, out: Value, *inputs: Value, run: Executable, wanted: Sequence[int], **_: Any
+) -> list[Value]:
+    shares = dict(zip(wanted, run.pull_back(inputs, wanted, g), strict=True))
+    return [shares.get(i) for i in range(len(inputs))]
+
+
+# A compiled call as one node of the caller's graph.
+compiled_call = Bundled("jit", lambda *inputs, run, **_: Bundle(run(inputs)), joint_rule=_rule)
