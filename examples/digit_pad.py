@@ -16,7 +16,7 @@ from digit_server import PadServer, Strokes
 
 import nn
 
-STEPS_ON_SAMPLE, STEPS_ON_FOLDER = 2000, 12_000
+STEPS_ON_SAMPLE, STEPS_ON_FOLDER = 2500, 12_000
 
 
 def answer(model: nn.MLP, strokes: Strokes, pen: float) -> dict[str, Any]:

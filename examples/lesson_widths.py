@@ -14,7 +14,8 @@ def main() -> None:
     bars.set(xlabel="hidden neurons", ylabel="successes in 100 runs", ylim=(0, 108))
     for ax, width, count in zip(others, WIDTHS, counts, strict=True):
         print(f"{width} hidden neurons: {count} of 100 runs learn XOR")
-        runs = sorted(np.asarray(final_outputs(width)).tolist(), key=lambda p: list(np.round(p, 1)))
+        runs = final_outputs(width)
+        runs = runs[np.lexsort(runs.round(1).T)]  # those that end alike are put together
         image = ax.imshow(runs, cmap="cividis", vmin=0, vmax=1, aspect="auto", interpolation="none")
         ax.set_xticks(range(4), ["0 0", "0 1", "1 0", "1 1"])
         ax.set(title=f"{width} hidden neurons", xlabel="input", ylabel="runs, sorted", yticks=[])

@@ -151,6 +151,15 @@ def test_6_any_shallow_network_of_that_size_has_too_few_corners():
         assert 0 < corners(model) <= 2 * 10
 
 
+def test_7_width_brings_success_and_a_typical_failure_has_two_outputs_at_one_half():
+    from xor_widths import final_outputs
+
+    misses = [np.sort(abs(final_outputs(width) - xor.Y.T)) for width in (2, 3, 4)]
+    assert [np.sum(runs[:, -1] < 0.1) for runs in misses] == [49, 92, 98]
+    failures = misses[0][misses[0][:, -1] >= 0.1]
+    assert np.isclose(failures, [0, 0, 0.5, 0.5], atol=0.01).all(1).mean() > 0.9
+
+
 @pytest.mark.parametrize("widths", [[1, 1], [2, 3, 2], [4, 1, 5, 3, 2, 6]])
 @pytest.mark.parametrize("name", SLOPES)
 def test_8_the_engine_gives_the_derived_deltas_and_gradients(name, widths):

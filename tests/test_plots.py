@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -92,6 +93,13 @@ def test_a_perceptron_with_any_labels_which_are_shown_as_typed():
     assert_allclose(model.decision_function(np.vstack(curves(ax, "boundary"))), 0, atol=1e-9)
 
 
+def test_an_estimator_fitted_on_a_data_frame_is_asked_with_its_columns():
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=["length", "mass"])
+    by_name = SimpleNamespace(predict=lambda frame: (frame["length"] > 0) * 1)
+    ax = nn.plot_decision_regions(by_name, frame, Y)
+    assert (ax.get_xlabel(), shade_at(ax, [0.5, 0])) == ("length", colour(1))
+
+
 def test_the_animation_runs_from_the_first_state_to_the_last(tmp_path):
     model, ax = nn.MLP([2, 3, 2], rng=9), plt.subplots(figsize=(3, 3))[1]
     before = model.state_dict()
@@ -152,7 +160,7 @@ def test_each_neuron_shows_z_y_and_delta():
 def test_a_wide_classifier_is_cut_short_and_takes_its_own_loss():
     model, x = nn.MLP([784, 100, 3], rng=0), np.ones(784)
     texts = [t.get_text() for t in nn.plot_network(model, x, 2, loss=nn.cross_entropy).texts]
-    assert "and 776 more" in texts and "and 92 more" in texts
+    assert "and 774 more" in texts and "and 90 more" in texts
     assert texts[-1].endswith(f"δ = {ti.softmax(model(x)).numpy()[2] - 1:.3g}")
 
 
@@ -194,6 +202,7 @@ def test_curves_from_fit_and_from_a_list_of_tensors():
     ax = nn.plot_history(nn.History(loss=[2, 0.01], val_loss=[3, 1], val_accuracy=[0.5, 0.9]))
     assert [list(line.get_ydata()) for line in ax.lines] == [[2, 0.01], [3, 1]]
     assert (ax.get_yscale(), ax.get_xlabel()) == ("log", "epoch")
+    assert ax.lines[0].get_marker() == "o"  # or a history of one epoch would show nothing
     assert_array_equal(ax.figure.axes[1].lines[0].get_xydata(), [[1, 0.5], [2, 0.9]])
     w = ti.Tensor(2.0, requires_grad=True)
     ax = nn.plot_history([w * 50, w * -1])

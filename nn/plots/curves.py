@@ -30,9 +30,9 @@ def plot_history(
     handles: list[Any] = []
     for k, (name, curve) in enumerate(curves.items()):
         side, dashes = (right, "--") if "accuracy" in name else (ax, "-")
-        style = dashes + "." * (len(curve) <= 30)
+        style = "o" * (len(curve) <= 30) + dashes
         steps = np.arange(1, len(curve) + 1)
-        handles += side.plot(steps, curve, style, color=colour(k), label=literal(name))
+        handles += side.plot(steps, curve, style, ms=3, color=colour(k), label=literal(name))
         side.set_ylabel("accuracy" if "accuracy" in name else "loss")
         if "accuracy" in name:
             side.yaxis.set_major_formatter(PercentFormatter(100 if (curve > 1).any() else 1))

@@ -16,7 +16,7 @@ from ..module import Module
 from .probe import Array, deltas, evaluated, plain, working_copy
 from .style import BLUE, INK, ORANGE, axes, legend
 
-MOST_NEURONS = 8  # of each layer
+MOST_NEURONS = 10  # of each layer
 
 
 def plot_network(
@@ -27,7 +27,7 @@ def plot_network(
     loss: Callable[[Any, Any], Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Neurons, joined by edges as thick as their weights. A wide layer shows its first eight.
+    """Neurons, joined by edges as thick as their weights. A wide layer shows its first ten.
 
     Given one example `x`, each neuron shows its sum z and its output y. Given the `target` too, it
     shows δ = ∂loss/∂z. The loss is ½ Σ (y − target)² unless you pass another.
@@ -48,17 +48,20 @@ def plot_network(
         thickness = 4 * abs(weight.ravel()) / largest
         ax.add_collection(LineCollection(edges, colors=colours, linewidths=thickness, alpha=0.8))
 
+    # In small axes, neurons shrink rather than overlap. Their sizes are in points.
+    room = ax.bbox.size * 72 / ax.figure.dpi / (len(widths), rows + 0.5)
+    size = min(8, *room / (8.5, 4.8 if values else 2.6))
     box = {"boxstyle": "round,pad=0.4,rounding_size=0.9", "facecolor": "white", "edgecolor": INK}
     for i, (width, column) in enumerate(zip(widths, heights, strict=True)):
         if values:
             for j, height in enumerate(column):
                 text = "\n".join(f"{name} = {v[j] + 0.0:.3g}" for name, v in values[i].items())
-                ax.text(i, height, text, ha="center", va="center", size=8, bbox=box)
+                ax.text(i, height, text, ha="center", va="center", size=size, bbox=box)
         else:
-            ax.scatter([i] * len(column), column, 350, "white", edgecolors=INK, zorder=3)
+            ax.scatter([i] * len(column), column, 5.5 * size**2, "white", edgecolors=INK, zorder=3)
         if width > MOST_NEURONS:
             more = f"and {width - MOST_NEURONS:,} more"
-            ax.text(i, column[-1] - 0.7, more, ha="center", va="center", size=8)
+            ax.text(i, column[-1] - 0.7, more, ha="center", va="center", size=size)
     top = max(column[0] for column in heights) + 0.5
     ax.set(xlim=(-0.35, len(widths) - 0.65), ylim=(top - rows - 0.5, top))
     ax.set_axis_off()

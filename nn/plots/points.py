@@ -14,6 +14,7 @@ MOST_CLASSES = 50
 
 class Points:
     def __init__(self, X: Any, y: Any) -> None:
+        self.frame = X if hasattr(X, "iloc") else None
         self.names = [literal(name) for name in getattr(X, "columns", ("x₁", "x₂"))]
         self.X = feature_matrix(plain(X)).astype(float)
         if self.X.shape[1] != 2:
@@ -38,6 +39,11 @@ class Points:
         border = margin * np.where(span > 0, span, 1)
         xs, ys = np.linspace(self.X.min(0) - border, self.X.max(0) + border, size).T
         return np.stack(np.meshgrid(xs, ys), axis=-1)
+
+    def like_X(self, places: Array) -> Any:
+        """Estimators that were fitted on a DataFrame expect its column names."""
+        frame = self.frame
+        return places if frame is None else type(frame)(places, columns=frame.columns)
 
     def scatter(self, ax: Axes, places: Array) -> list[Any]:
         size = np.clip(2500 / len(places), 14, 90)

@@ -104,7 +104,7 @@ def _scores(
     """A column for each class, the model's layers, and the threshold if there was need of one."""
     classes = points.classes
     if hasattr(model, "predict") and not isinstance(model, Module):
-        return _estimator_scores(model, classes, places), [], None
+        return _estimator_scores(model, classes, points.like_X(places)), [], None
 
     def run(x: Array) -> tuple[Array, list[Layer]]:
         output, layers = evaluated(model, x) if isinstance(model, Module) else (plain(model(x)), [])
@@ -130,7 +130,7 @@ def _scores(
     return output[:, [*present, *np.setdiff1d(range(n_outputs), present)]], layers, None
 
 
-def _estimator_scores(model: Any, classes: Array, places: Array) -> Array:
+def _estimator_scores(model: Any, classes: Array, places: Any) -> Array:
     predicted = np.ravel(model.predict(places))
     known = list(dict.fromkeys([*classes.tolist(), *getattr(model, "classes_", ())]))
     scores = np.stack([predicted == label for label in known], axis=1).astype(float)
