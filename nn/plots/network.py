@@ -44,7 +44,7 @@ def plot_network(
     largest = max(abs(weight).max() for weight in shown) or 1.0
     for i, weight in enumerate(shown):
         edges = [[(i, start), (i + 1, end)] for end in heights[i + 1] for start in heights[i]]
-        colours = [ORANGE if w < 0 else BLUE for w in weight.flat]
+        colours = [BLUE if w < 0 else ORANGE for w in weight.flat]
         thickness = 4 * abs(weight.ravel()) / largest
         ax.add_collection(LineCollection(edges, colors=colours, linewidths=thickness, alpha=0.8))
 
@@ -67,7 +67,7 @@ def plot_network(
     ax.set_axis_off()
     keys = [
         Line2D([], [], color=shade, linewidth=4, label=f"weight {sign * largest:+.3g}")
-        for shade, sign in ((BLUE, 1), (ORANGE, -1))
+        for shade, sign in ((ORANGE, 1), (BLUE, -1))
     ]
     legend(ax, keys, loc="lower center", ncols=2, frameon=False, borderaxespad=0)
     return ax
