@@ -266,11 +266,11 @@ def test_a_loop_of_writes_takes_linear_memory(row):
         assert_allclose(x.grad.reshape(n, -1)[1:, 0], 2 - 0.5 ** np.arange(n - 1)[::-1])
         return size
 
-    assert peak(1600) < 4.6 * peak(400)
+    assert peak(3300) < 3.5 * peak(1100)
 
 
 def test_reads_between_writes_count_in_the_tensors_grad():
-    x = ti.Tensor(np.ones(300), True)
+    x = ti.Tensor(np.ones(1100), True)
     A = recurrence(x)
     (3 * A[-1]).backward()
     assert A.grad[-1] == A.grad.sum() == 3
@@ -279,21 +279,21 @@ def test_reads_between_writes_count_in_the_tensors_grad():
 
 
 def test_unrecorded_writes_leave_every_earlier_value_alone():
-    w = ti.Tensor(np.ones(300), True)
+    w = ti.Tensor(np.ones(1100), True)
     loss, snapshot = (w * w).sum(), w.detach()
     with ti.no_grad():
-        for i in range(300):
+        for i in range(1100):
             w[i] = i
     loss.backward()
-    assert_array_equal(w.numpy(), np.arange(300))
+    assert_array_equal(w.numpy(), np.arange(1100))
     assert (w.grad == 2).all() and (snapshot == 1).all()
 
 
 def test_a_refused_write_in_a_loop_changes_nothing():
-    x = ti.Tensor(np.ones((300, 2)), True)
+    x = ti.Tensor(np.ones((600, 2)), True)
     A = recurrence(x)
     with pytest.raises(ValueError, match="shape"):
         A[3] = x[:3, 0]
     with pytest.raises(IndexError):
-        A[300] = 1
+        A[600] = 1
     assert_array_equal(A.numpy(), recurrence(x.numpy()))

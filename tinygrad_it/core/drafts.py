@@ -12,7 +12,7 @@ import numpy as np
 from .graph import ancestors, clock
 from .indexing import ARRAY, Index, getitem, join_index, setitem
 from .modes import observing, recording, switched
-from .primitives import concatenate, reshape
+from .primitives import concatenate
 from .table import Value
 
 _MOST_SOURCES = 8  # of one read. With more, making the whole array is cheaper
@@ -29,10 +29,11 @@ class Draft:
         self.place = np.zeros(start.shape, np.intp)  # and its position in that write
         self.reads: list[tuple[Index, Any]] = []  # these bypass the whole, but count in its .grad
 
-    def write(self, new: Any, key: Index) -> None:
-        self.place[key] = np.arange(new.size).reshape(new.shape)  # NumPy checks and broadcasts
+    def write(self, flat: Any, shape: tuple[int, ...], key: Index) -> None:
+        """Note `tensor[key] = flat.reshape(shape)`. NumPy checks the key, and broadcasts."""
+        self.place[key] = np.arange(flat.size).reshape(shape) if shape else 0
         self.source[key] = len(self.written)
-        self.written.append(reshape(new, shape=(new.size,)))
+        self.written.append(flat)
         self.reads.clear()
         self.turns = next(clock), next(clock), next(clock)  # kept for the nodes of `catch_up`
 
@@ -44,7 +45,8 @@ class Draft:
         if not sources or len(sources) > _MOST_SOURCES or len(self.reads) >= _MOST_READS:
             return None
         if len(sources) == 1 and 0 not in sources:
-            part = getitem(self.written[sources.pop()], place, index=(ARRAY,))
+            flat = self.written[sources.pop()]
+            part = flat[place if place.shape else int(place)]
         else:
             part = self._overwritten(getitem(self.start, *arrays, index=index), source, place)
         self.reads.append((key, part))

@@ -14,9 +14,10 @@ from .drafts import Draft, is_small
 from .graph import Node, nobody
 from .indexing import Index, join_index
 from .modes import observing, recording
+from .primitives import reshape
 from .table import Value
 
-DRAFT_FROM_SIZE = 256  # a smaller array is quicker to copy
+DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
 DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
 
 
@@ -149,10 +150,10 @@ class Mutable(Convertible):
             if not isinstance(new, Mutable):
                 new = self._from_array(np.array(new, self.dtype))
             # Before the draft is looked at: if `new` is a view of us, reading it may end the draft.
-            new = new.astype(self.dtype) if new.dtype != self.dtype else new.copy()
+            flat = reshape(new.astype(self.dtype) if new.dtype != self.dtype else new, shape=(-1,))
             if self._link or self._writes % DRAFT_FROM_WRITE == DRAFT_FROM_WRITE - 1:
                 draft = self._link or Draft(self.copy())
-                draft.write(new, key)
+                draft.write(flat, new.shape, key)
                 self._leave_node()
                 self._link, self._draft_reads = draft, draft.reads
                 return None

@@ -141,8 +141,7 @@ class Tensor(Mutable):
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
         """`record` a primitive, on any mix of Tensors, arrays and numbers."""
         observer = observing.get()
-        inputs: Values = ()
-        parents: tuple[Node, ...] = ()
+        inputs, parents = [], []
         requires_grad = False
         for operand in operands:
             if operand.__class__ is float:
@@ -157,10 +156,10 @@ class Tensor(Mutable):
                 node = CONSTANT
                 if operand.__class__ not in _NUMBERS:
                     operand = constant(operand)
-            inputs += (operand,)
-            parents += (node,)
+            inputs.append(operand)
+            parents.append(node)
 
-        return record(primitive, inputs, parents, settings, requires_grad, observer)
+        return record(primitive, tuple(inputs), tuple(parents), settings, requires_grad, observer)
 
     __add__, __radd__ = _operators(p.add)
     __sub__, __rsub__ = _operators(p.subtract)

@@ -1,0 +1,195 @@
+"""Generated inputs and settings for any row of the table.
+
+A row's family gives its shapes, the names of its parameters give its settings, and its domain is
+found by trying. Only a row that none of this describes needs an entry in `RECIPES`.
+"""
+
+import inspect
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from tinygrad_it import testing
+from tinygrad_it.core.indexing import split_index
+from tinygrad_it.core.table import Family
+
+DOMAINS = [(-2.5, 2.5), (0.2, 2.5), (-0.9, 0.9), (0.1, 0.9), (1.2, 2.9)]
+SHAPES = testing.shapes(min_dims=1)
+SETTINGS = {
+    "keepdims": st.booleans(),
+    "dtype": st.just(np.dtype(float)),
+    "decimals": st.integers(-1, 1),
+    "ord": st.sampled_from([1.5, 3.0, -1.0]),
+}
+# Inputs with no rule.
+CONSTANTS = {"mask": lambda x: x > 0, "n": lambda x: x.astype(int)}
+
+
+class Maker:
+    """Shapes come from Hypothesis. Values are random, so that they meet no tie and no kink."""
+
+    def __init__(self, draw):
+        self.draw, self.rng = draw, np.random.default_rng(draw(st.integers(0, 2**32)))
+
+    def __call__(self, shape, low=-2.5, high=2.5):
+        return np.asarray(self.rng.uniform(low, high, shape))
+
+    def key(self, shape):
+        return self.draw(
+            hnp.basic_indices(shape, allow_newaxis=True)
+            | hnp.integer_array_indices(shape, result_shape=hnp.array_shapes(max_side=3))
+            | hnp.arrays(bool, shape)
+            | st.just((..., [0, -1, 0]))
+        )
+
+
+@st.composite
+def cases(draw, primitive):
+    """The inputs and the settings of one call."""
+    make = Maker(draw)
+    if recipe := RECIPES.get(primitive.name.removeprefix("mean_")):
+        return recipe(make)
+    inputs, settings = parameters(primitive)
+    shapes = input_shapes(draw, primitive.family, len(inputs))
+    settings = {name: draw(setting(name, primitive.family, len(shapes[0]))) for name in settings}
+    for domain in DOMAINS:
+        values = [
+            CONSTANTS.get(name, np.asarray)(make(shape, *domain))
+            for name, shape in zip(inputs, shapes, strict=True)
+        ]
+        if primitive.family is Family.MATRIX:  # positive definite, and well conditioned
+            values[0] = values[0] / 8 + np.diag(1.5 + np.arange(shapes[0][-1]))
+        if is_defined(primitive, values, settings, domain):
+            return values, settings
+    raise AssertionError(f"{primitive.name} is not finite on any of DOMAINS")
+
+
+def parameters(primitive):
+    """The names of a row's inputs, and of its settings."""
+    rule = primitive.joint_rule or primitive.rules[0]
+    names = list(inspect.signature(rule).parameters)[2:]
+    if "inputs" in names:  # a rule that takes anything
+        names = [f"x{i}" for i in range(len(primitive.rules))]
+        if inspect.isfunction(primitive.forward):
+            names = list(inspect.signature(primitive.forward).parameters)
+    settings = [name for name in names if name in SETTINGS or name == "axis"]
+    return [name for name in names if name not in settings], settings
+
+
+def input_shapes(draw, family, n):
+    if family is Family.ELEMENTWISE:
+        return draw(testing.broadcastable_shapes(n))
+    if family is Family.MATRIX:
+        side = draw(st.integers(1, 3))
+        stacks = draw(testing.broadcastable_shapes(n, max_dims=1, max_side=2))
+        return [(*stack, side, side) for stack in stacks]
+    return [draw(SHAPES)] * n
+
+
+def setting(name, family, ndim):
+    if name != "axis":
+        return SETTINGS[name]
+    axis = st.integers(0, ndim - 1)
+    if family is Family.REDUCTION:
+        return st.sets(axis, min_size=1).map(lambda axes: tuple(sorted(axes)))
+    return axis
+
+
+@np.errstate(all="ignore")
+def is_defined(primitive, values, settings, domain):
+    """Finite at the values and, if elementwise, also at the ends of their domain."""
+    points = [values]
+    if primitive.family is Family.ELEMENTWISE:
+        points += [[np.full_like(x, end) for x in values] for end in domain]
+    return all(np.isfinite(primitive.forward(*point, **settings)).all() for point in points)
+
+
+def where(make):
+    mask, x, y = map(make, make.draw(testing.broadcastable_shapes(3)))
+    return [mask > 0, x, y], {}
+
+
+def reshape(make):
+    x = make(make.draw(SHAPES))
+    return [x], {"shape": make.draw(st.sampled_from([(-1,), x.shape[::-1], (1, x.size, 1)]))}
+
+
+def transpose(make):
+    x = make(make.draw(SHAPES))
+    return [x], {"axes": tuple(make.draw(st.permutations(range(x.ndim))))}
+
+
+def broadcast_to(make):
+    shapes = make.draw(testing.broadcastable_shapes())
+    return [make(shapes[0])], {"shape": np.broadcast_shapes(*shapes)}
+
+
+def concatenate(make):
+    shape = make.draw(SHAPES)
+    axis = make.draw(st.integers(0, len(shape) - 1))
+    lengths = make.draw(st.lists(st.integers(0, 2), min_size=1, max_size=3))
+    return [make((*shape[:axis], n, *shape[axis + 1 :])) for n in lengths], {"axis": axis}
+
+
+def matmul(make):
+    shapes = hnp.mutually_broadcastable_shapes(signature=np.matmul.signature, max_dims=2)
+    return [make(shape) for shape in make.draw(shapes).input_shapes], {}
+
+
+def getitem(make):
+    x = make(make.draw(SHAPES))
+    index, arrays = split_index(make.key(x.shape))
+    return [x, *arrays], {"index": index}
+
+
+def setitem(make):
+    x = make(make.draw(SHAPES))
+    key = make.key(x.shape)
+    index, arrays = split_index(key)
+    shape = x[key].shape[make.draw(st.integers(0, 2)) :]
+    return [x, make(shape), *arrays], {"index": index}
+
+
+def scatter(make):
+    x, operands, indices = make(make.draw(SHAPES)), [], []
+    for key in make.key(x.shape), make.key(x.shape):
+        index, arrays = split_index(key)
+        operands += [make(x[key].shape), *arrays]
+        indices.append(index)
+    return operands, {"indices": tuple(indices), "shape": x.shape}
+
+
+def windows(make):
+    x = make(make.draw(testing.shapes(min_dims=1, max_dims=2, max_side=4)))
+    axes = tuple(make.draw(st.permutations(range(x.ndim))))[: make.draw(st.integers(1, 2))]
+    sizes = tuple(make.draw(st.integers(1, x.shape[axis])) for axis in axes)
+    return [x], {"sizes": sizes, "axes": axes}
+
+
+def linear(make):
+    batch, (n_out, n_in) = make.draw(testing.shapes(max_dims=1)), make.rng.integers(1, 4, 2)
+    return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
+
+
+def cross_entropy(make):
+    x = make(make.draw(SHAPES))
+    return [x, np.asarray(make.rng.integers(x.shape[-1], size=x.shape[:-1]))], {}
+
+
+def binary_cross_entropy(make):
+    shape = make.draw(testing.shapes())
+    return [make(shape), make(shape, 0.1, 0.9)], {}
+
+
+def within(make):
+    return [make(make.draw(SHAPES))], {"low": -9, "high": 9, "whole": False, "message": ""}
+
+
+RECIPES = {
+    recipe.__name__: recipe
+    for recipe in (
+        where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
+        windows, linear, cross_entropy, binary_cross_entropy, within,
+    )
+}  # fmt: skip
