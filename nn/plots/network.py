@@ -49,7 +49,7 @@ def plot_network(
         ax.add_collection(LineCollection(edges, colors=colours, linewidths=thickness, alpha=0.8))
 
     # In small axes, neurons shrink rather than overlap. Their sizes are in points.
-    room = ax.bbox.size * 72 / ax.figure.dpi / (len(widths), rows + 0.5)
+    room = np.array(ax.bbox.size) * 72 / ax.figure.dpi / (len(widths), rows + 0.5)
     size = min(8, *room / (8.5, 4.8 if values else 2.6))
     box = {"boxstyle": "round,pad=0.4,rounding_size=0.9", "facecolor": "white", "edgecolor": INK}
     for i, (width, column) in enumerate(zip(widths, heights, strict=True)):
