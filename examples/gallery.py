@@ -26,7 +26,7 @@ def xor() -> Picture:
     y = np.array([[0], [1], [1], [0]])
     model = nn.MLP([2, 4, 1], activation="tanh", rng=0)
     loss = nn.binary_cross_entropy_with_logits(model(X), y)
-    return ti.draw(loss)
+    return ti.draw(loss, direction="right")
 
 
 def digits() -> Picture:
@@ -35,7 +35,7 @@ def digits() -> Picture:
     X, y = images[batch] / 255, digits[batch]
     model = nn.MLP([784, 128, 10], rng=0)
     loss = nn.cross_entropy(model(X), y)
-    return ti.draw(loss)
+    return ti.draw(loss, direction="right")
 
 
 def rnn() -> Picture:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..core.graph import Node, ancestors
+from ..core.table import Value
 from ..core.tensor import Tensor
 from .findings import Case, Finding
 from .names import printable
@@ -96,7 +97,8 @@ def stray_broadcasts(case: Case) -> Iterator[Finding]:
             continue
         yield Finding(
             "broadcast",
-            f"Shapes {column.shape} and {flat.shape} broadcast to {entry.shape}: {case.formula(entry)}",
+            f"Shapes {column.shape} and {flat.shape} broadcast to {entry.shape}: "
+            f"{case.formula(entry)}",
             f"Every element of {case.name(column)} is paired with every element of "
             f"{case.name(flat)}, not only with its own, so the loss is wrong without any error.",
             "Give both the same shape, with column[:, 0] or vector[:, None].",
@@ -142,7 +144,7 @@ def piled_up_gradients(case: Case) -> Iterator[Finding]:
         )
 
 
-def _holds_more(held: np.ndarray[tuple[int, ...], np.dtype[np.float64]], entry: Entry) -> bool:
+def _holds_more(held: Value, entry: Entry) -> bool:
     """Clearing or clipping makes no element larger and turns none around."""
     own = entry.gradient
     slack = float(np.finfo(held.dtype).eps) ** 0.5 * peak(own)

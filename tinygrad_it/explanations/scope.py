@@ -20,6 +20,8 @@ _LIBRARIES = tuple(
     str(folder / "_")[:-1] for folder in (_ENGINE, _ENGINE.parent / "nn", Path(np.__file__).parent)
 )
 _ITEMS_SEARCHED = 2_000  # in one list or dict, or along one axis of an array
+_FRAMES_SEARCHED = 3
+_ROWS_SEARCHED = 100
 _LARGEST_SLICED = 2_000_000
 
 
@@ -33,6 +35,20 @@ def user_frame() -> FrameType:
     ):
         frame = frame.f_back
     return frame
+
+
+def _variables() -> list[tuple[str, Any]]:
+    """The caller's variables first, and then those of the functions that called it."""
+    frames = [user_frame()]
+    while len(frames) < _FRAMES_SEARCHED and (outer := frames[-1].f_back):
+        frames.append(outer)
+    namespaces = [frame.f_locals for frame in frames] + [frames[0].f_globals]
+    return [
+        (name, thing)
+        for namespace in {id(namespace): namespace for namespace in namespaces}.values()
+        for name, thing in list(namespace.items())
+        if name.isidentifier() and not name.startswith("_")
+    ]
 
 
 def is_module(thing: Any) -> bool:
@@ -65,17 +81,14 @@ class Scope:
         self._arrays: dict[str, Value] = {}
         self._spellings: dict[tuple[int, ...], dict[bytes, str]] = {}
 
-        frame = user_frame()
-        variables = dict(frame.f_locals)
-        variables |= {k: v for k, v in frame.f_globals.items() if k not in variables}
-        variables = {k: v for k, v in variables.items() if not k.startswith("_")}
-        models = [(name, thing) for name, thing in variables.items() if is_module(thing)]
+        variables = _variables()
+        models = [(name, thing) for name, thing in variables if is_module(thing)]
         called = (call[0]() for entry in record.results for call in entry.node.calls)
         models += [("", model) for model in {id(m): m for m in called if m is not None}.values()]
         self._add_models(models, record)
-        for name, thing in variables.items():
+        for name, thing in variables:
             self._add(name, thing)
-        for name, thing in variables.items():  # second, so that `w` wins over `params[0]`
+        for name, thing in variables:  # second, so that `w` wins over `params[0]`
             self._add_contents(name, thing)
 
     def _add(self, name: str, thing: Any) -> None:
@@ -83,19 +96,20 @@ class Scope:
             self.variables.setdefault(thing._node, name)
             self.tensors.append(thing)
         elif type(thing) is np.ndarray and thing.dtype.kind in "fiub":
-            self._arrays[name] = thing
+            self._arrays.setdefault(name, thing)
 
     def _add_contents(self, name: str, thing: Any) -> None:
         if hasattr(type(thing), "initial_state") and hasattr(thing, "params"):  # an optimizer
             self.optimized.update(thing.params)
             self.families.append(list(thing.params))
-        if not isinstance(thing, list | tuple | dict):
-            return
-        pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
-        items = {k: v for k, v in islice(pairs, _ITEMS_SEARCHED) if isinstance(v, Tensor)}
-        for key, item in items.items():
-            self._add(key if isinstance(key, str) else f"{name}[{key}]", item)
-        self.families.append([item for item in items.values() if item._node.primitive is None])
+        items = [(key, x) for key, x in _items(name, thing) if isinstance(x, Tensor)]
+        for outer, inner in islice(_items(name, thing), _ROWS_SEARCHED):
+            items += [
+                (key, x) for key, x in _items(outer, inner, bare=False) if isinstance(x, Tensor)
+            ]
+        for key, item in items:
+            self._add(key, item)
+        self.families.append([item for _, item in items if item._node.primitive is None])
 
     def _add_models(self, models: list[tuple[str, Any]], record: Record) -> None:
         members = [(name, model, model.named_parameters()) for name, model in models]
@@ -135,6 +149,15 @@ class Scope:
                 if array.shape[:axis] + array.shape[axis + 1 :] == shape:
                     for i, part in enumerate(array.swapaxes(0, axis)[:_ITEMS_SEARCHED]):
                         yield f"{name}[{':, ' * axis}{i}]", part
+
+
+def _items(name: str, thing: Any, bare: bool = True) -> Iterator[tuple[str, Any]]:
+    """What a list, tuple or dict holds, by name. If `bare`, params["w"] is just w."""
+    if isinstance(thing, list | tuple | dict):
+        pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
+        for key, item in islice(pairs, _ITEMS_SEARCHED):
+            if isinstance(item, Tensor | list | tuple | dict):
+                yield key if bare and isinstance(key, str) else f"{name}[{key!r}]", item
 
 
 def _fingerprint(array: Value) -> bytes:

@@ -1,6 +1,7 @@
 """Why a gradient is zero, tiny or huge: following it back up to the operation responsible."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _SATURATING = ("tanh", "sigmoid", "softmax", "erf", "softplus", "gelu", "silu")
 _SELECTING = ("where", "keep", "maximum", "minimum", "fmax", "fmin", "max", "min", "getitem")
 _FLAT_SLOPE, _MOSTLY = 0.01, 0.9
 _FEWEST_EXAMPLES = 16  # in a smaller batch, a healthy unit is often off for them all
-_FADED, _TINY, _FEWEST_STEPS = 1e-6, 1e-7, 5
+_DECADES, _FEWEST_STEPS = 5, 3
+_TINY, _SMALL_FACTOR = 1e-7, 1e-4
 _FITTED_LOSS = 0.05
 _RESCALE = "Scale the inputs to about 1, start with smaller weights, or lower the learning rate."
 _REVIVE = 'Scale the inputs, lower the learning rate, reset the biases, or use "gelu" or "silu".'
@@ -149,50 +151,43 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
 def _fading_or_growing(case: Case) -> Iterator[Finding]:
     involved = reachable(case.wanted, lambda x: (use for use, _ in x.uses))
     sizes = {entry: size for entry in involved if (size := peak(entry.gradient))}
-    if not sizes:
-        return
-    for entry, sign in (
-        (min(sizes, key=sizes.__getitem__), 1),
-        (max(sizes, key=sizes.__getitem__), -1),
-    ):
+    ranked = sorted(sizes, key=sizes.__getitem__)
+    for entry, sign in zip(ranked[:1] + ranked[-1:], (1, -1), strict=False):
         path = _main_path(entry)
         # In decades, how much each operation shrinks the gradient; or, for sign -1, grows it.
-        steps = [sign * np.log10(sizes[b] / sizes[a]) for a, b in zip(path, path[1:], strict=False)]
-        gradual = sorted(steps)[:-2]  # without a mean or a small loss, which are no fault of depth
-        if sum(gradual) > -np.log10(_FADED) and sum(s > 0.02 for s in gradual) >= _FEWEST_STEPS - 2:
+        steps = np.sort(sign * np.diff(np.log10([sizes[x] for x in path])))
+        gradual = steps[:-2]  # without a mean or a small loss, which are no fault of depth
+        if gradual.sum() > _DECADES and np.count_nonzero(gradual > 0.001) >= _FEWEST_STEPS:
             yield _over_depth(case, path, sizes, vanishes=sign > 0)
             return
     tiny = [p for p in case.wanted if 0 < peak(p.gradient) < _TINY]
-    # Next to nothing for every parameter is what a minimum looks like, unless one step did it.
     if tiny and not _has_converged(case):
-        path = _main_path(tiny[0])
-        drop, use = max(
-            ((sizes[b] / sizes[a], i) for i, (a, b) in enumerate(zip(path, path[1:], strict=False)))
+        yield from _one_small_factor(case, tiny)
+
+
+def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
+    """Shares that nearly cancel are what a minimum looks like, so only a factor counts."""
+    factors = {
+        entry: peak(entry.raw_share(entry.operands.index(operand))) / peak(entry.gradient)
+        for operand, entry in pairwise(_main_path(tiny[0]))
+        if entry.is_elementwise or any(peak(x.value) < _SMALL_FACTOR for x in entry.operands)
+    }
+    entry = min(factors, key=factors.__getitem__, default=None)
+    if entry and factors[entry] < _SMALL_FACTOR and not is_loss(entry):
+        yield Finding(
+            "tiny",
+            f"The gradient of {case.names(tiny)} is tiny ({number(peak(tiny[0].gradient))})",
+            f"It is multiplied by about {number(factors[entry])} at {case.formula(entry)}.",
+            "None if this is the minimum. Otherwise bring that operation's operands nearer 1.",
+            entry.node.line,
         )
-        entry, operand = path[use + 1], path[use]
-        kept = max(peak(entry.raw_share(i)) for i, x in enumerate(entry.operands) if x is operand)
-        if (
-            drop > 1e4
-            and entry.is_elementwise
-            and kept < 1e-4 * sizes[entry]
-            and not is_loss(entry)
-        ):
-            yield Finding(
-                "tiny",
-                f"The gradient of {case.names(tiny)} is tiny ({number(sizes[tiny[0]])})",
-                f"It is multiplied by about {number(1 / drop)} at {case.formula(entry)}.",
-                "None if this is the minimum. Otherwise bring that operation's operands nearer 1.",
-                entry.node.line,
-            )
 
 
 def _main_path(entry: Entry) -> list[Entry]:
     """From `entry` to the root, always by the use that gives it most."""
     path = [entry]
-    while uses := path[-1].uses:
-        path.append(
-            max(uses, key=lambda use: use[0].share_peak(use[1]) if peak(use[0].gradient) else -1)[0]
-        )
+    while uses := [(use, slot) for use, slot in path[-1].uses if peak(use.gradient)]:
+        path.append(max(uses, key=lambda use: use[0].share_peak(use[1]))[0])
     return path
 
 

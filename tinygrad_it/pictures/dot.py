@@ -11,14 +11,14 @@ from .folding import Card
 from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Box, Link, Scene
 
-_WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
+WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
 
 
-def to_dot(scene: Scene, direction: str | None) -> str:
+def to_dot(scene: Scene, direction: str | None, widest: float = WIDEST) -> str:
     graph = graphviz.Digraph()
-    across = _fits_across(scene) if direction is None else direction == "right"
+    across = _width_across(scene) <= widest if direction is None else direction == "right"
     graph.attr(rankdir="LR" if across else "TB", fontname=FONT, pad="0.25", tooltip=" ")
-    graph.attr(nodesep="0.32", ranksep="0.24", nslimit="20", mclimit="2", newrank="true")
+    graph.attr(nodesep="0.32", ranksep="0.24", newrank="true")
     graph.attr("node", shape="box", fontname=FONT, margin="0.08,0.04", width="0.6", height="0.3")
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
     _add_cards(graph, scene, scene.cards, level=0)
@@ -26,13 +26,13 @@ def to_dot(scene: Scene, direction: str | None) -> str:
     sizes = {link: _size(link) for link in scene.links.values()}
     widths = _widths(sizes)
     for link, size in sizes.items():
-        _add_link(graph, scene, link, size, widths[link])
+        _add_link(graph, scene, link, size, widths[link], across)
     cuts = _add_cuts(graph, scene)
     graph.attr(label=f"<{labels.legend(scene, cuts or 0 in sizes.values())}>", labelloc="b")
     return graph.source
 
 
-def _fits_across(scene: Scene) -> bool:
+def _width_across(scene: Scene) -> float:
     """A small graph reads best from left to right, and a long one from top to bottom."""
     reach: dict[Card, float] = {}
     for card in scene.cards:
@@ -44,7 +44,7 @@ def _fits_across(scene: Scene) -> bool:
             if link.target is card and not link.loops_back
         ]
         reach[card] = labels.card_width(scene, card) + max(before, default=0)
-    return max(reach.values()) <= _WIDEST
+    return max(reach.values())
 
 
 def _add_cards(graph: Any, scene: Scene, cards: list[Card], level: int) -> None:
@@ -91,19 +91,29 @@ def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
     return {link: 4.2 - 3.4 * (top - logs[link]) / span if link in logs else 1.3 for link in sizes}
 
 
-def _add_link(graph: Any, scene: Scene, link: Link, size: float | None, width: float) -> None:
+def _add_link(
+    graph: Any, scene: Scene, link: Link, size: float | None, width: float, across: bool
+) -> None:
     look = {"penwidth": f"{width:.2f}", "arrowsize": f"{np.interp(width, (1, 4), (0.8, 0.55)):.2f}"}
     if size is not None:
         look |= {"color": GRADIENT, "style": "dashed" if size == 0 else "solid"}
         look["weight"] = "4" if link.source.entry.operands else "1"
     if any(fault.entry is link.entry and fault.slot == link.slot for fault in scene.faults):
         look |= {"color": FAULT, "penwidth": "3"}
+    if not across and not link.loops_back and _leaves_a_box_for_new_leaves(scene, link):
+        look["minlen"] = "2"  # or they would go beside the box, and widen the picture
     if label := labels.link_label(scene, link):
         look["label"] = f"<{label}>"
     ends = [f"card{link.source.place}", f"card{link.target.place}"]
     if link.loops_back:  # laid out as a forward link, so that it does not turn the loop over
         ends, look["dir"], look["weight"] = ends[::-1], "back", "0"
     graph.edge(*ends, id=f"link{link.place}", tooltip=" ", **look)
+
+
+def _leaves_a_box_for_new_leaves(scene: Scene, link: Link) -> bool:
+    sources = (other.source for other in scene.links.values() if other.target is link.target)
+    is_leaving = any(box not in link.target.boxes for box in link.source.boxes)
+    return is_leaving and any(not source.entry.operands for source in sources)
 
 
 def _add_cuts(graph: Any, scene: Scene) -> bool:

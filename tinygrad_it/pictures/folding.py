@@ -11,6 +11,7 @@ from ..explanations.record import Entry
 _SHORT_PERIODS = range(1, 41)
 _LIKELY_PERIODS = 24
 _PASSES = 12
+_LONG = 6  # cards saved
 
 
 @dataclass(eq=False)
@@ -61,10 +62,11 @@ def fold(items: Items, fits: Callable[[Items], bool]) -> Items:
     whole = Loop(1, items, None)
     waiting = [whole]
     for loop in waiting:
+        if fits(whole.body):
+            break
         for _ in range(_PASSES):
-            if fits(whole.body):
-                return whole.body
-            folded = _fold_once(loop.body)
+            # Once one loop is folded, other long ones are too, for the picture to be consistent.
+            folded = _fold_once(loop.body, least_saving=_LONG if fits(whole.body) else 1)
             if folded is None:
                 break
             loop.body = folded
@@ -73,12 +75,12 @@ def fold(items: Items, fits: Callable[[Items], bool]) -> Items:
     return whole.body
 
 
-def _fold_once(items: Items) -> Items | None:
+def _fold_once(items: Items, least_saving: int) -> Items | None:
     numbering: dict[Hashable, int] = {}
     codes = np.array([numbering.setdefault(item.pattern, len(numbering)) for item in items])
     choices = [(period, _repeats(codes, period)) for period in _periods(codes)]
     savings = [period * sum(count - 1 for _, count in runs) for period, runs in choices]
-    if not any(savings):
+    if max(savings, default=0) < least_saving:
         return None
     period, runs = choices[int(np.argmax(savings))]
     folded: Items = []
@@ -109,10 +111,16 @@ def _repeats(codes: Any, period: int) -> list[tuple[int, int]]:
     for start, stop in spans[spans[:, 1] - spans[:, 0] >= (fewest - 1) * period].tolist():
         start = max(start, done)
         count = (stop - start) // period + 1
-        if count >= fewest:
+        if count >= fewest and not _is_itself_a_repeat(codes[start : start + period]):
             runs.append((start, count))
             done = start + count * period
     return runs
+
+
+def _is_itself_a_repeat(body: Any) -> bool:
+    """Then its shorter period is the real one."""
+    data = body.tobytes()
+    return (data + data).find(data, body.itemsize) < len(data)
 
 
 def _merge(alike: list[Any]) -> Card | Loop:

@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -53,12 +55,24 @@ def title(scene: Scene, card: Card, turn: int | None = None) -> str:
     if not result.operands:
         return scene.name(card)
     if not card.module:
-        return f"{scene.name(card)} = {as_text(definition(result, spell))}"
+        formula = definition(result, spell)
+        if result.op == "getitem" and len(card.turns) > 1 and turn is None:
+            formula = replace(formula, settings={"index": _index_by_turn(card)})
+        return f"{scene.name(card)} = {as_text(formula)}"
     inside = set(entries)
     given = (x for entry in entries for x in entry.operands if x not in inside)
     operands = list(dict.fromkeys(spell(x).text for x in given if x in scene.card_of))
     operands[3:-1] = ["…"] if len(operands) > 4 else []
     return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(operands)})"
+
+
+def _index_by_turn(card: Card) -> tuple[Any, ...]:
+    """The index of a folded `x[t]`, with t for the part that counts the turns."""
+    indices = [turn[-1].settings["index"] for turn in card.turns]
+    return tuple(
+        "t" if all(index[i : i + 1] == (t,) for t, index in enumerate(indices)) else part
+        for i, part in enumerate(card.entry.settings["index"])
+    )
 
 
 def subtitle(scene: Scene, card: Card) -> str:
@@ -167,6 +181,8 @@ def link_lines(scene: Scene, link: Link) -> tuple[list[str], list[str]]:
         formula = as_text(share_formula(entry, slot, g, spell))
         return textwrap.wrap(formula, _LONGEST_ON_A_LINK), remarks
     derivative = f"∂{spell(entry).text}/∂{spell(operand).text}"
+    if entry.operands.count(operand) > 1:  # this link carries only a part of that derivative
+        derivative = f"as operand {slot + 1}"
     formula, value = as_text(local), number(local.value)
     if local.op == "number" or formula.replace("−", "-") == value:
         return [derivative, f"= {value}"], remarks
@@ -217,7 +233,7 @@ def legend(scene: Scene, blocked: bool) -> str:
         )
         has_arrays = any(link.source.entry.shape for link in scene.links.values())
         lines.append(
-            "On a link: what goes back, given the grad g of the card it points to. ⊙ is elementwise."
+            "On a link: what goes back, from the grad g at its arrowhead. ⊙ is elementwise."
             if has_arrays
             else "On a link: the local derivative, which multiplies the grad on its way back."
         )

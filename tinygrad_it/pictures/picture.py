@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.tensor import Tensor
 from ..explanations.record import Record
-from .dot import to_dot
+from .dot import WIDEST, to_dot
 from .scene import Scene
 from .stepper import Stepper
 
@@ -49,16 +49,15 @@ def draw(
     if direction not in (None, "right", "down"):
         raise ValueError(f'direction must be "right", "down" or None, not {direction!r}.')
     with np.errstate(all="ignore"):
-        scene = Scene(Record(t, "draw"), depth, max_nodes)
-        return Picture(scene, to_dot(scene, direction))
+        return Picture(Scene(Record(t, "draw"), depth, max_nodes), direction)
 
 
 class Picture:
     """A drawing of a graph, shown inline in a notebook. `source` is its DOT text."""
 
-    def __init__(self, scene: Scene, source: str) -> None:
-        self._scene = scene
-        self.source = source
+    def __init__(self, scene: Scene, direction: str | None) -> None:
+        self._scene, self._direction = scene, direction
+        self.source = to_dot(scene, direction)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .svg, .png, .pdf or .dot file, or an .html page to step through."""
@@ -79,12 +78,13 @@ class Picture:
 
     def svg(self) -> str:
         """The picture as SVG text."""
-        svg = _render(self.source, "svg").decode()
-        return re.sub(r"<!--.*?-->\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+        return _svg(self.source)
 
     def stepper(self) -> Stepper:
         """The page that steps through both passes, to show in a notebook."""
-        return Stepper(self._scene, self.svg())
+        with np.errstate(all="ignore"):
+            source = to_dot(self._scene, self._direction, 2 * WIDEST)  # a screen is wide
+            return Stepper(self._scene, _svg(source))
 
     def _png(self) -> bytes:
         points = max(map(int, re.findall(r'(?:width|height)="(\d+)pt"', self.svg())[:2]))
@@ -95,6 +95,11 @@ class Picture:
 
     def __repr__(self) -> str:
         return f"<Picture of {len(self._scene.cards)} nodes: .save() it, or show it in a notebook>"
+
+
+def _svg(source: str) -> str:
+    svg = _render(source, "svg").decode()
+    return re.sub(r"<!--.*?-->\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
 
 
 def _render(source: str, kind: str, **attributes: object) -> bytes:

@@ -50,7 +50,10 @@ class Scene:
         self.card_of: dict[Entry, Card] = {}
         results = self._abridge(list(cards_in(items)))
         self.cards = self._with_leaves(results)
-        self._show_the_faulty_turn(items)
+        self._turn_of = {
+            entry: i for card in self.cards for i, turn in enumerate(card.turns) for entry in turn
+        }
+        self._show_the_faulty_turn()
         self.names = Names(record, self.scope, [c.entry for c in self.cards if not c.is_gap])
         self.links: dict[tuple[Card, Card, int], Link] = {}
         for card in results:
@@ -71,8 +74,12 @@ class Scene:
         def spell(entry: Entry) -> Any:
             card = self.card_of.get(entry)
             name = "…" if card is None else self.name(card)
-            if card and card.place >= user.place and entry is not result:
-                name = name.removesuffix("t]") + "t−1]"
+            if card and len(card.turns) > 1:
+                stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
+                if len(card.turns) != len(user.turns):
+                    name = name if entry is card.entry else f"{stem}[{turn}]"
+                elif ahead := turn - self._turn_of[result]:
+                    name = f"{stem}[t{'+' if ahead > 0 else '−'}{abs(ahead)}]"
             return named(entry, name)
 
         return spell
@@ -144,20 +151,11 @@ class Scene:
         for entry in self.record.entries:
             if entry.operands:
                 continue
-            uses = [(self.card_of[use], use, slot) for use, slot in entry.uses]
-            in_a_model = entry.node in self.scope.paths
-            uses = [u for u in uses if not u[0].is_gap and not (u[0].module and in_a_model)]
-            if entry.uses and not uses:
+            if entry.uses and not any(
+                self._sees(self.card_of[use], entry) for use, _ in entry.uses
+            ):
                 continue
-            user, use, slot = uses[0] if uses else (None, entry, 0)
-            part = (
-                _part(use, slot),
-                entry.is_parameter,
-                use.op,
-                user and user.module and use.shape,
-            )
-            if user and user.module and len(user.turns) == 1 and len(leaves.get(user, ())) < 4:
-                part = (entry,) * 4
+            user, part = self._part_played(entry)
             card = self.card_of[entry] = leaves.setdefault(user, {}).setdefault(part, Card([]))
             card.turns.append([entry])
         cards = list(leaves.get(None, {}).values())
@@ -167,11 +165,26 @@ class Scene:
             card.place = place
         return cards
 
-    def _show_the_faulty_turn(self, items: Items) -> None:
+    def _sees(self, user: Card, leaf: Entry) -> bool:
+        return not user.is_gap and not (user.module and leaf.node in self.scope.paths)
+
+    def _part_played(self, leaf: Entry) -> tuple[Card | None, Any]:
+        """The first card to use a leaf, and what tells it from that card's other leaves."""
+        if not leaf.uses:
+            return None, leaf
+        use, slot = leaf.uses[0]
+        user = self.card_of[use]
+        if user.is_gap:
+            return user, leaf
+        if user.module:  # however many it takes in, they must stay a few cards
+            return user, (_part(use, slot), leaf.is_parameter, use.op, leaf.shape)
+        return user, (_part(use, slot), leaf.is_parameter)
+
+    def _show_the_faulty_turn(self) -> None:
         for fault in self.faults[:1]:
             card = self.card_of.get(fault.entry)
             if card and len(card.turns) > 1:
-                turn = next(i for i, turn in enumerate(card.turns) if fault.entry in turn)
+                turn = self._turn_of[fault.entry]
                 for other in self.cards:
                     if len(other.turns) == len(card.turns):
                         other.shown = turn

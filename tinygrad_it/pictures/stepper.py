@@ -12,7 +12,7 @@ import numpy as np
 from ..core.table import Value
 from ..explanations.formulas import local_derivative, share_formula
 from ..explanations.notation import as_text
-from ..explanations.numbers import aligned, as_matrix, counted, summary
+from ..explanations.numbers import aligned, as_matrix, counted, number, summary
 from ..explanations.record import Entry
 from ..explanations.terms import name
 from . import labels
@@ -30,8 +30,7 @@ class Stepper:
     """One self-contained HTML page, shown inline in a notebook."""
 
     def __init__(self, scene: Scene, svg: str) -> None:
-        with np.errstate(all="ignore"):
-            data = {"steps": _Steps(scene).all(), "cards": _details(scene)}
+        data = {"steps": _Steps(scene).all(), "cards": _details(scene)}
         parts = {
             kind: files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
             for kind in ("html", "css", "js")
@@ -186,6 +185,11 @@ class _Steps:
 
 
 def _box(label: str, x: Value, kind: str = "") -> Json:
+    if np.ndim(x) == 1 and 6 < len(x) <= _MOST_IN_A_STEP:  # a long vector, four to a line
+        cells = [number(value, 4) for value in x]
+        cells = [text.rjust(max(map(len, cells))) for text in cells]
+        lines = ["  ".join(cells[i : i + 4]) for i in range(0, len(cells), 4)]
+        return {"label": label, "text": "[" + "\n ".join(lines) + "]", "kind": kind}
     fits = 0 < np.size(x) <= _MOST_IN_A_STEP and max(as_matrix(x).shape) <= 6
     text = "\n".join(aligned(x, 4)) if fits else summary(x, "\n")
     return {"label": label, "text": text, "kind": kind}
