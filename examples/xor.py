@@ -31,9 +31,6 @@ def main() -> None:
         print(f" {a} {b}     {target}     {probability:.3f}")
     print(f"{np.sum((probabilities > 0.5) == y)} of {len(y)} correct")
 
-    for name, parameter in model.named_parameters():
-        parameter.name = name
-    loss.name = "loss"
     picture, folder = ti.draw(loss), Path("output").resolve()
     folder.mkdir(exist_ok=True)
     print("\nThe last step's graph, with its values and gradients:")
