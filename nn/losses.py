@@ -137,6 +137,7 @@ def _at_labels(labels: Value) -> tuple[Value, ...]:
 # What the last forward pass computed, so that its rule need not do it again. Arrays in a graph
 # never change, so an entry is right for as long as its logits exist, and it goes when they do.
 _last_exponentials: dict[str, tuple[Any, Value, Value]] = {}
+_forget = functools.partial(_last_exponentials.pop, "of")  # Python code here would swallow a Ctrl-C
 
 
 def _exponentials(x: Value) -> tuple[Value, Value, Value]:
@@ -150,10 +151,6 @@ def _cross_entropy_forward(x: Value, labels: Value) -> Value:
     if type(x) is np.ndarray:
         _last_exponentials["of"] = ref(x, _forget), weights, totals
     return np.log(totals) - shifted[_at_labels(labels)]
-
-
-def _forget(logits: object) -> None:
-    _last_exponentials.clear()
 
 
 def _cross_entropy_rule(g: Value, out: Value, x: Value, labels: Value) -> Value:

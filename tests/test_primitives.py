@@ -52,6 +52,16 @@ def check_first_order(function, inputs):
         assert_allclose(tensor.grad, expected, 1e-6, rounding, strict=True)
 
 
+def check_recorded_pullback(function, inputs):
+    """The same numbers when some of a rule's arguments are Tensors, and the others arrays."""
+    g = np.ones(np.shape(function(*inputs)))
+    expected = ti.vjp(function, *inputs)[1](g)
+    mixed = ti.vjp(function, *inputs[:-1], ti.Tensor(inputs[-1], requires_grad=True))[1](g)
+    with ti.no_grad():
+        for found, wanted in zip(mixed, expected, strict=True):
+            assert_allclose(np.asarray(found), wanted, 1e-9, 1e-12)
+
+
 def check_float32(function, inputs):
     tensors = [ti.Tensor(x, requires_grad=True, dtype=np.float32) for x in inputs]
     out = function(*tensors)
@@ -81,6 +91,7 @@ def test_row(row):
         before = [x.copy() for x in case[0]]
         check_first_order(function, inputs)
         check_grads(function, *inputs, order=2)
+        check_recorded_pullback(function, inputs)
         check_family(row, function, inputs)
         assert check_float32(function, inputs) == case[1].get("dtype", np.float32)
         for x, original in zip(case[0], before, strict=True):

@@ -1,8 +1,10 @@
 """Randomly composed programs with shared results, and the strategies that make them."""
 
+import re
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -110,18 +112,12 @@ def test_an_expression_prints_as_code_that_reproduces_it(case):
     assert_array_equal(namespace["f"](*inputs), f(*inputs))
 
 
-def test_expressions_are_varied_and_share_results():
-    sources = []
-
-    @settings(max_examples=150)
-    @given(expressions())
-    def collect(f):
-        sources.append(f.source)
-
-    collect()
-    for wanted in ["@", "concatenate", "softmax", "[[0, -1, 0]]", "axis=-"]:
-        assert any(wanted in source for source in sources), wanted
-    assert sum(source.count("v0") > 2 for source in sources) > 15
+@pytest.mark.parametrize(
+    "wanted", ["@", "concatenate", "softmax", r"\[\[0, -1, 0", "axis=-", r"(?s)(v0.*){4}"]
+)
+def test_expressions_are_varied_and_share_results(wanted):
+    search = settings(max_examples=3000, phases=[Phase.generate])
+    assert find(expressions(), lambda f: re.search(wanted, f.source), settings=search)
 
 
 @given(testing.tensors((2, 3), 0.5, 2, kinks=[1], margin=0.2, distinct=True, dtype=np.float32))

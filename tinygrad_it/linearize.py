@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .core import selection
-from .core.arrays import as_array, own_copy
+from .core.arrays import as_array, constant, own_copy
 from .core.graph import CONSTANT, Node, ancestors, clock, shares_of
 from .core.modes import recording
 from .core.table import Value
@@ -92,6 +92,8 @@ class Linearization:
             x if type(x) in (int, float) else handle(x, n if n in self._outside else CONSTANT)
             for x, n in zip((node.value, *node.inputs), (node, *node.parents), strict=True)
         ]
+        if not isinstance(g, Tensor):  # an array's methods, as in g.dot(x), take no Tensor
+            g = handle(constant(g), CONSTANT)
         return shares_of(node, g, within, values)
 
 

@@ -2,8 +2,9 @@
 
 import numbers
 import reprlib
-import weakref
+from functools import partial
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +15,7 @@ from .table import StandIn, Value
 _USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 _SHARE_COPIES_FROM_BYTES = 32_768
 # Entries are checked against the array's contents before use, so sharing them is safe.
-_copies: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
+_copies: dict[int, ref[Value]] = {}
 
 # glibc gives freed memory back to the system once it exceeds twice the largest block freed so far,
 # and a training step then spends a quarter of its time faulting the same pages in again. Freeing
@@ -90,10 +91,13 @@ def constant(data: Any) -> Value:
     if not recording.get():
         return array
     # A loop that uses one large array should not keep a copy of it for each turn.
-    copy = _copies.get(id(array))
+    known = _copies.get(id(array))
+    copy = known and known()
     if copy is None or not same_contents(copy, array):
         # Times one, because memcpy is ten times slower at some addresses on AMD processors.
-        copy = _copies[id(array)] = array * True
+        copy = array * True
+        # The callback runs no Python code, in which a Ctrl-C would be swallowed.
+        _copies[id(array)] = ref(copy, partial(_copies.pop, id(array)))
         copy.flags.writeable = False  # or NumPy takes it for a temporary, and computes in place
     return copy
 
