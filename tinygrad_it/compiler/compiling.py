@@ -106,7 +106,8 @@ class Compiled(Generic[P, R]):
                 key.append((type(x), repr(x)) if isinstance(x, PLAIN) else _identity(x))
                 continue
             if isinstance(x, Tensor):
-                key.append((x.shape, x.dtype, x._node.requires_grad, x._node.primitive is None))
+                node = x._linked()._node
+                key.append((x.shape, x.dtype, node.requires_grad, node.primitive is None))
             elif type(x) in self._traced_numbers:
                 key.append(type(x))
             else:

@@ -30,7 +30,8 @@ class Executable:
         if backend == "native":
             from .native import compile_program
 
-            self.quickly = compile_program(program)
+            native = compile_program(program)
+            self.quickly, self.backend = native or self.quickly, "native" if native else "numpy"
 
     def accepts(self, inputs: Sequence[Value]) -> bool:
         pairs = zip(inputs, self.program.inputs, strict=True)
@@ -43,7 +44,7 @@ class Executable:
     def carefully(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Run it on inputs that `quickly` turned down. NumPy has the last word, and the errors."""
         if self.backend == "native":
-            tidy = [np.require(x, requirements="CAE") if np.ndim(x) else x for x in inputs]
+            tidy = [x if Var(x).weak else np.require(x, requirements="CAE") for x in inputs]
             if any(a is not b for a, b in zip(tidy, inputs, strict=True)):
                 outputs = self.quickly(*tidy)
                 if outputs is not None:

@@ -52,8 +52,10 @@ class Guards:
     def compiled(self, tracer: Tracer, arguments: int) -> Callable[[Sequence[Tensor]], bool]:
         """One function for all the checks. `arguments`: how many of the Tensors were passed in."""
         conditions = list(self._conditions)
-        for number, tensor in enumerate(tracer.tensors[arguments:], arguments):
-            conditions.append(f"tensors[{number}]._node.requires_grad is {tensor.requires_grad}")
+        for tensor in tracer.tensors[arguments:]:
+            name = self._named(tensor)
+            node = f"({name}._linked() if {name}._link else {name})._node"
+            conditions.append(f"{node}.requires_grad is {tensor.requires_grad}")
         for number, state in tracer.grad_states.items():
             tensor_grad = f"tensors[{number}]._grad"
             used = f"{tensor_grad} is not None and {tensor_grad}_used_by == {state}"

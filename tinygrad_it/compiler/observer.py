@@ -91,7 +91,7 @@ class Tracer(Observer):
         twin._node.owner, twin._node.name = ref(twin), tensor._node.name
         self.stand_ins.append((twin, twin._node))
         if tensor._node.requires_grad:
-            self.connected[twin._node] = twin._value.var
+            self.connected[twin._node] = twin._value.variable
         return twin
 
     def import_grad(self, twin: StandInTensor) -> None:
@@ -114,7 +114,7 @@ class Tracer(Observer):
             observing.reset(token)
         traced = self.tape.new_input(value)
         traced._made_under = self
-        self.reads[place] = traced.var
+        self.reads[place] = traced.variable
         return traced
 
     def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:

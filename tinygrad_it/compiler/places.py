@@ -20,7 +20,7 @@ class TensorValue:
 
     def read(self, tensors: Sequence[Tensor]) -> Value:
         tensor = tensors[self.number]
-        return tensor._value if tensor._live is None else tensor._read()
+        return tensor._value if tensor._live is None and not tensor._link else tensor._read()
 
     def write(self, tensors: Sequence[Tensor], value: Value) -> None:
         tensors[self.number]._write(value)

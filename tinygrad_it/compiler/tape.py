@@ -28,25 +28,26 @@ class Tape:
         self.captured: dict[Var, tuple[Var, Traced]] = {}
 
     def new_input(self, like: Value) -> Traced:
-        example = like._value if isinstance(like, Traced) else like
+        example = like.current()._value if isinstance(like, Traced) else like
         return Traced(self, Var(example), example)
 
     def var_of(self, value: Value) -> Var:
         """The variable that stands for a traced value or a constant on this tape."""
         if not isinstance(value, Traced):
             return Var(value if type(value) in PYTHON_NUMBERS else frozen(value), constant=True)
-        if value.tape is self or value.var.constant is not None:
-            return value.var
+        value = value.current()
+        if value.tape is self or value.variable.constant is not None:
+            return value.variable
         _check_open(value.tape)
-        if value.var not in self.captured:
-            self.captured[value.var] = Var(value._value), value.__copy__()
-        return self.captured[value.var][0]
+        if value.variable not in self.captured:
+            self.captured[value.variable] = Var(value._value), value.__copy__()
+        return self.captured[value.variable][0]
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
         """Write an operation on the innermost tape that its operands belong to."""
         tape = self
         for operand in operands:
-            if isinstance(operand, Traced) and operand.tape.order > tape.order:
+            if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
         _check_open(tape)
         return tape.write(primitive, operands, settings)
@@ -77,7 +78,7 @@ class Tape:
     ) -> tuple[Program, Value]:
         inner = Tape()
         inputs = [inner.new_input(operand) for operand in operands]
-        variables = [x.var for x in inputs]
+        variables = [x.variable for x in inputs]
         result = primitive.forward(*inputs, **settings)
         for op in inner.ops:
             op.flows = (True,) * len(op.inputs)
@@ -103,7 +104,7 @@ def _example_result(
 def _harmless(x: Value) -> Value:
     if not isinstance(x, Traced):
         return x
-    if x.var.weak:
+    if x.variable.weak:
         return type(x._value)(1)
     if x.dtype.kind == "f" and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
         return np.broadcast_to(np.eye(x.shape[-1], dtype=x.dtype), x.shape)
@@ -113,7 +114,7 @@ def _harmless(x: Value) -> Value:
 def _as_operand(primitive: Primitive, x: Value) -> Value:
     if not isinstance(x, Traced):
         return x if type(x) in PYTHON_NUMBERS else np.asarray(x)
-    if x.var.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
+    if x.variable.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
         return x if isinstance(primitive, Bundled) else p.astype(x, dtype=x.dtype)
     return x
 

@@ -35,16 +35,16 @@ class Traced(Assignable):
     _rank = 10  # below Tensors, which hold traced values as they would arrays
 
     def __init__(self, tape: "Tape", var: Var, example: Value) -> None:
-        self.tape, self.var, self._value = tape, var, example
+        self.tape, self.variable, self._value = tape, var, example
         self._made_under = observing.get()
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.var.shape
+        return self.variable.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.var.dtype
+        return self.variable.dtype
 
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
         for operand in operands:
@@ -52,17 +52,22 @@ class Traced(Assignable):
                 return operand._apply(primitive, operands, settings)
         return self.tape.apply(primitive, operands, settings)
 
+    def current(self) -> "Traced":
+        """Itself, after catching up with any write to what it is a view of."""
+        return self._link.catch_up(self) if self._link else self
+
     def __copy__(self) -> "Traced":
-        return Traced(self.tape, self.var, self._value)
+        self = self.current()
+        return Traced(self.tape, self.variable, self._value)
 
     def __deepcopy__(self, memo: Any) -> "Traced":
         return self.__copy__()
 
     def _own_copy(self, dtype: Any = None) -> Value:
         dtype = self.dtype if dtype is None else np.dtype(dtype)
-        same = dtype == self.dtype and not self.var.weak
+        same = dtype == self.dtype and not self.variable.weak
         source = self if same else p.astype(self, dtype=dtype)
-        return Traced(source.tape, source.var, np.asarray(source._value))
+        return Traced(source.tape, source.variable, np.asarray(source._value))
 
     def _from_array(self, array: Value) -> Any:  # type: ignore[override]
         return Traced(self.tape, Var(array, constant=True), array)
@@ -78,7 +83,11 @@ class Traced(Assignable):
                 "this writes to an array from outside the function given to scan or vmap, which "
                 "is traced only once. Return the value instead."
             )
-        self.tape, self.var, self._value = result.tape, result.var, result._value
+        self._follow(result)
+
+    def _follow(self, result: Any) -> None:
+        result = result.current()
+        self.tape, self.variable, self._value = result.tape, result.variable, result._value
 
     def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
         """Any other NumPy call becomes one operation, which NumPy will run."""
@@ -132,12 +141,12 @@ class Traced(Assignable):
         )
 
     def __hash__(self) -> int:
-        if self.var.weak:  # a dict would silently miss the number's entry
+        if self.variable.weak:  # a dict would silently miss the number's entry
             self._unknown("a dict or set lookup", "Look it up outside")
         return id(self)
 
     def __repr__(self) -> str:
-        return f"<traced {self.var}>"
+        return f"<traced {self.variable}>"
 
     def __format__(self, spec: str) -> str:
         return repr(self)

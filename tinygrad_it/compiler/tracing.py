@@ -104,17 +104,17 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     """Trace `function(*arguments)`. Tensors among them are the first of `tracer.tensors`."""
     tracer = Tracer()
     tape = tracer.tape
-    tensors = [x._local() if isinstance(x, Tensor) else None for x in arguments]
+    tensors = [x._linked() if isinstance(x, Tensor) else None for x in arguments]
     try:
         with switched(observing, tracer):
             given = [
                 tape.new_input(x) if tensor is None else tracer.follow(tensor)
                 for x, tensor in zip(arguments, tensors, strict=True)
             ]
-            inputs = [untracked(x).var for x in given]
-            plain = {i: (x, x.var) for i, x in enumerate(given) if isinstance(x, Traced)}
+            inputs = [untracked(x).variable for x in given]
+            plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
-            changed = [i for i, (x, var) in plain.items() if x.var is not var]
+            changed = [i for i, (x, var) in plain.items() if x.variable is not var]
             written, cleared = _effects(tracer)
             stepped = _changes_a_parameter(tracer)
             described = [_describe(tracer, result, stepped) for result in results]

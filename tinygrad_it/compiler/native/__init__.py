@@ -1,0 +1,12 @@
+"""From a program to machine code, through llvmlite. In reading order:
+
+- simplify: basic primitives only, nothing computed twice;
+- expressions, lowering, elementwise, structural: each operation as a formula for one element;
+- layouts, schedule, kernels, memory: the loops that store formulas, and where they store them;
+- ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR;
+- machine, entry, callbacks, runtime: compiling it, calling it, and calling back to NumPy.
+"""
+
+from .runtime import compile_program
+
+__all__ = ["compile_program"]

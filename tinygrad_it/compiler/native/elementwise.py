@@ -1,0 +1,118 @@
+"""Elementwise primitives as formulas, with NumPy's promotion. None means that NumPy must run it."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..program import Op, Var
+from . import instructions
+from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number
+from .mathematics import POLYNOMIALS
+from .schedule import Schedule
+
+_FROM_C_UP_TO = 256  # elements; past that, NumPy's vector code is worth the call
+_LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
+_LOGIC["logical_not"] = "invert"
+Convert = Callable[[Array, DType], Array]
+
+
+def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | None:
+    name, out = op.primitive.name, op.outputs[0]
+    dtype = _common_dtype(op.inputs) if name in instructions.COMPARISONS else out.dtype
+
+    def operands(*dtypes: DType) -> list[Array]:
+        # A value that is broadcast, or the same in each turn of a loop, is computed once.
+        converted = [cast(x, to) for x, to in zip(xs, dtypes or [dtype] * len(xs), strict=True)]
+        return [plan.settled(x, math.prod(out.shape)) for x in converted]
+
+    if dtype is None or not all(_fits(var, dtype) for var in op.inputs):
+        return None
+    if name in ("astype", "copy", "weaken"):
+        return None if (xs[0].dtype.kind, dtype) == ("f", np.uint64) else cast(xs[0], dtype)
+    if name == "within":
+        plan.require(_is_within(xs[0], **op.settings))
+        return xs[0]
+    if name == "where":
+        return applied("where", dtype, *operands(BOOL, dtype, dtype))
+    if name == "keep":
+        x, mask = operands(dtype, BOOL)
+        return applied("where", dtype, mask, x, number(0, dtype))
+    if name in _LOGIC or name in instructions.COMPARISONS:
+        return applied(_LOGIC.get(name, name), BOOL, *operands())
+    if out.weak and not _python_agrees(plan, name, xs, dtype):
+        return None
+    if name == "power" and isinstance(xs[1].expr, Number) and dtype.kind == "f" and not out.weak:
+        if (power := _small_power(plan, cast(xs[0], dtype), float(xs[1].expr.value))) is not None:
+            return power.broadcast(out.shape)
+    if dtype.kind in "iu" and name in ("floor_divide", "remainder"):
+        x, y = operands()
+        plan.require(applied("greater", BOOL, y, number(0, dtype)))
+        return applied(name, dtype, x, applied("maximum", dtype, y, number(1, dtype)))
+    if name in ("left_shift", "right_shift"):
+        is_small = isinstance(xs[1].expr, Number) and 0 <= xs[1].expr.value < 8 * dtype.itemsize
+        return applied(name, dtype, *operands()) if is_small else None
+    is_native = name in instructions.OF_ANY_DTYPE or (
+        dtype.kind == "f"
+        and (
+            name in instructions.OF_FLOATS
+            or name in POLYNOMIALS
+            or (name in instructions.FROM_C and math.prod(out.shape) <= _FROM_C_UP_TO)
+        )
+    )
+    if not is_native:
+        return None
+    result = applied(name, dtype, *operands())
+    if out.weak and name == "power":  # Python raises, or goes complex
+        result = plan.stored(result)
+        plan.require(applied("isfinite", BOOL, result))
+    return result
+
+
+def _common_dtype(variables: Sequence[Var]) -> DType | None:
+    dtype = np.result_type(*[v.dtype.type().item() if v.weak else v.dtype for v in variables])
+    loses_digits = dtype.kind == "f" and all(var.dtype.kind != "f" for var in variables)
+    return None if loses_digits else dtype
+
+
+def _fits(var: Var, dtype: DType) -> bool:
+    """NumPy does not wrap a Python int around, as a cast would."""
+    if not var.weak or var.dtype.kind != "i" or dtype.kind not in "iu":
+        return True
+    if var.constant is None:
+        return bool(dtype == INDEX)
+    return bool(np.iinfo(dtype).min <= var.constant <= np.iinfo(dtype).max)
+
+
+def _python_agrees(plan: Schedule, name: str, xs: Sequence[Array], dtype: DType) -> bool:
+    """For arithmetic on Python numbers alone: require what makes it the same as the processor's."""
+    if name == "divide":
+        plan.require(cast(xs[1], BOOL))
+    if dtype.kind == "i" and name in ("add", "subtract", "multiply", "negative"):
+        exact = applied(name, DOUBLE, *[cast(x, DOUBLE) for x in xs])
+        plan.require(applied("less", BOOL, applied("fabs", DOUBLE, exact), number(2**62, DOUBLE)))
+    return dtype.kind != "i" or name != "power"
+
+
+def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
+    if exponent in (0, 1):
+        return x if exponent else number(1, x.dtype, x.shape)
+    if name := {2: "square", 0.5: "sqrt", -1: "reciprocal"}.get(exponent):
+        return applied(name, x.dtype, x)
+    if exponent == 3:
+        x = plan.stored(x)
+        return applied("multiply", x.dtype, applied("square", x.dtype, x), x)
+    first = {4: 2, -2: -1}.get(exponent)
+    if first and (root := _small_power(plan, x, first)):
+        return applied("square", x.dtype, root)
+    return _small_power(plan, applied("sqrt", x.dtype, x), -1) if exponent == -0.5 else None
+
+
+def _is_within(x: Array, low: float, high: float, whole: bool, **_: str) -> Array:
+    x = x if x.dtype.kind == "f" else cast(x, INDEX)
+    above = applied("greater_equal", BOOL, x, number(low, x.dtype))
+    good = applied("bitwise_and", BOOL, above, applied("less_equal", BOOL, x, number(high, x.dtype)))
+    if whole and x.dtype.kind == "f":
+        is_whole = applied("equal", BOOL, x, applied("floor", x.dtype, x))
+        return applied("bitwise_and", BOOL, good, is_whole)
+    return good

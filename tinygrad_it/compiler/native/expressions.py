@@ -1,0 +1,177 @@
+"""Arrays that are not computed yet: a shape, and a formula for the element at any position.
+
+A view only changes the strides in the formula, and an elementwise operation only wraps it. So a
+chain of them costs one loop and no memory in between.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for `size` elements."""
+
+    dtype: DType
+    size: int
+    depth: int  # in how many loops its contents change
+    address: str | None = None  # its pointer in the IR; None until scratch memory is planned
+    ready: int = -1  # the step, at that depth, after which it is complete
+
+
+class Load(NamedTuple):
+    """The element at `offset + position · strides`, plus what `pick` reads, if it is given."""
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+    pick: "Load | None" = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+
+class Number(NamedTuple):
+    bits: bytes  # so that -0.0 is not 0.0, and NaN equals itself
+    dtype: DType
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+class Apply(NamedTuple):
+    name: str
+    arguments: "tuple[Expr, ...]"
+    dtype: DType
+    nodes: int
+
+
+Expr: TypeAlias = Load | Number | Apply
+
+
+def nodes(expr: Expr) -> int:
+    """The size of a formula."""
+    return expr.nodes if isinstance(expr, Apply) else 1
+
+
+def loads(expr: Expr) -> Iterator[Load]:
+    if isinstance(expr, Apply):
+        for argument in expr.arguments:
+            yield from loads(argument)
+    elif isinstance(expr, Load):
+        yield expr
+        if expr.pick:
+            yield expr.pick
+
+
+def replaced(expr: Expr, change: Callable[[Load], Load]) -> Any:
+    """`expr` with each of its loads changed."""
+    if isinstance(expr, Apply):
+        return expr._replace(arguments=tuple([replaced(x, change) for x in expr.arguments]))
+    if isinstance(expr, Load):
+        return change(expr._replace(pick=change(expr.pick)) if expr.pick else expr)
+    return expr
+
+
+class Array(NamedTuple):
+    shape: Shape
+    expr: Any  # an Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def viewed(
+        self, shape: Sequence[int], axes: Sequence[tuple[int, int] | None], start: Shape = ()
+    ) -> "Array":
+        """A view whose axis i takes `axes[i]` = (our axis, step) from `start`. None broadcasts."""
+
+        def change(load: Load) -> Load:
+            old = load.strides
+            new = [old[a[0]] * a[1] if a and n != 1 else 0 for a, n in zip(axes, shape, strict=True)]
+            offset = load.offset + sum(i * stride for i, stride in zip(start, old, strict=False))
+            return Load(load.buffer, offset, tuple(new), load.pick)
+
+        return Array(tuple(shape), replaced(self.expr, change))
+
+    def transposed(self, axes: Sequence[int]) -> "Array":
+        return self.viewed([self.shape[axis] for axis in axes], [(axis, 1) for axis in axes])
+
+    def broadcast(self, shape: Shape) -> "Array":
+        if shape == self.shape:
+            return self
+        added = len(shape) - len(self.shape)
+        return self.viewed(shape, [None] * added + [(i, 1) for i in range(len(self.shape))])
+
+    def sliced(self, axis: int, start: int, length: int) -> "Array":
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return self.viewed(shape, [(i, 1) for i in range(len(shape))], (*[0] * axis, start))
+
+    def reshaped(self, shape: Shape) -> "Array | None":
+        """None if no strides can describe it."""
+        strides = {x.strides: _restrided(self.shape, x.strides, shape) for x in loads(self.expr)}
+        if None in strides.values():
+            return None
+        return Array(shape, replaced(self.expr, lambda x: x._replace(strides=strides[x.strides])))
+
+
+def _restrided(shape: Shape, strides: Shape, new_shape: Shape) -> Any:
+    runs: list[list[int]] = []  # the lengths and strides of the stretches that are evenly spaced
+    for n, stride in zip(shape[::-1], strides[::-1], strict=True):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1][0] *= n
+        elif n != 1:
+            runs.append([n, stride])
+    new = []
+    for n in new_shape[::-1]:
+        if n != 1 and runs[0][0] % n:
+            return None
+        new.append(0 if n == 1 else runs[0][1])
+        if n != 1:
+            runs[0] = [runs[0][0] // n, runs[0][1] * n]
+            if runs[0][0] == 1:
+                del runs[0]
+    return tuple(new[::-1])
+
+
+def laid_out(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Array:
+    """`buffer` as an array whose axes lie in `order`, outermost first."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride if shape[axis] != 1 else 0
+        stride *= shape[axis]
+    return Array(shape, Load(buffer, 0, tuple(strides)))
+
+
+def number(value: Any, dtype: DType, shape: Shape = ()) -> Array:
+    with np.errstate(all="ignore"):
+        return Array(shape, Number(np.asarray(value).astype(dtype).tobytes(), dtype))
+
+
+def applied(name: str, dtype: DType, *arguments: Array) -> Array:
+    """An elementwise operation, with broadcasting."""
+    shape = np.broadcast_shapes(*{x.shape for x in arguments})
+    exprs = tuple([x.broadcast(shape).expr for x in arguments])
+    return Array(shape, Apply(name, exprs, dtype, 1 + sum(map(nodes, exprs))))
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    if x.dtype == dtype:
+        return x
+    if isinstance(x.expr, Number):
+        return number(x.expr.value, dtype, x.shape)
+    return applied("cast", dtype, x)

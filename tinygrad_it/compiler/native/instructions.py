@@ -1,0 +1,129 @@
+"""The instructions for each elementwise operation, whose operands already have one dtype."""
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from .expressions import BOOL, INDEX, DType
+from .host import HOST
+from .ir import Function, Vector, type_name
+from .mathematics import POLYNOMIALS
+
+# NumPy's name for what the C library computes, one number at a time, and the C library's.
+FROM_C = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "exp2", "log2", "log10")}
+FROM_C |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+FROM_C |= {"power": "pow", "hypot": "hypot", "cbrt": "cbrt", "fmod": "fmod"}
+COSTLY = frozenset({*FROM_C, *POLYNOMIALS, "divide", "sqrt", "floor_divide", "remainder"})
+
+
+def _sign(x: Vector) -> Vector:
+    return (x > 0).choose(1, (x < 0).choose(-1, abs(x)))
+
+
+def _floor_divide(x: Vector, y: Vector) -> Vector:
+    """Of integers, by a divisor that has been checked to be positive."""
+    quotient = x.binary("-,sdiv,udiv", y)
+    return (x - quotient * y < 0).choose(quotient - 1, quotient)
+
+
+OF_ANY_DTYPE: dict[str, Callable[..., Vector]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "absolute": abs,
+    "sign": _sign,
+    "square": lambda x: x * x,
+    "maximum": lambda x, y: ((x > y) | (x != x)).choose(x, y),
+    "minimum": lambda x, y: ((x < y) | (x != x)).choose(x, y),
+    "fmax": lambda x, y: ((x > y) | (y != y)).choose(x, y),
+    "fmin": lambda x, y: ((x < y) | (y != y)).choose(x, y),
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+}
+OF_FLOATS: dict[str, Callable[..., Vector]] = {
+    "divide": operator.truediv,
+    "reciprocal": lambda x: x.like(1) / x,
+    "fabs": abs,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "trunc": lambda x: x.intrinsic("trunc"),
+    "rint": lambda x: x.intrinsic("rint"),
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+}
+COMPARISONS: dict[str, Callable[..., Vector]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf if x.dtype.kind == "f" else x != x,
+    "isfinite": lambda x: abs(x) < math.inf if x.dtype.kind == "f" else x == x,
+}
+_ALL: dict[str, Callable[..., Vector]] = OF_ANY_DTYPE | OF_FLOATS | COMPARISONS
+_ALL |= {
+    "where": Vector.choose,
+    "multiply_add": lambda x, y, total: x.intrinsic("fmuladd", y, total),
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "floor_divide": _floor_divide,
+    "remainder": lambda x, y: x - _floor_divide(x, y) * y,
+}
+
+
+def compute(name: str, dtype: DType, *operands: Vector) -> Vector:
+    """Write the operation `name`, whose result has `dtype`."""
+    if name == "cast":
+        return cast(operands[0], dtype)
+    if name in POLYNOMIALS:
+        return _polynomial(name, operands[0])
+    if name in FROM_C:
+        return _lane_by_lane(FROM_C[name] + "f" * (dtype.itemsize == 4), *operands)
+    return _ALL[name](*operands)
+
+
+def cast(x: Vector, dtype: DType) -> Vector:
+    source, grows = x.dtype.kind, dtype.itemsize > x.dtype.itemsize
+    if dtype == x.dtype:
+        return x
+    if dtype == BOOL:
+        return x != 0
+    if dtype.kind == "f":
+        to_float = {"f": "fpext" if grows else "fptrunc", "i": "sitofp"}
+        return x.converted(to_float.get(source, "uitofp"), dtype)
+    if source == "f":  # out of range, it gives what the processor gives, as NumPy does
+        whole = x.converted("fptosi", INDEX if dtype in (INDEX, np.uint32) else np.dtype(np.int32))
+        return cast(whole.made(f"freeze {whole}"), dtype)
+    if source != "b" and dtype.itemsize == x.dtype.itemsize:
+        return Vector(x.code, x.name, dtype, x.lanes)
+    return x.converted(("sext" if source == "i" else "zext") if grows or source == "b" else "trunc", dtype)
+
+
+def _polynomial(name: str, x: Vector) -> Vector:
+    """A call to one shared copy, at full width: that compiles much faster than inlining it."""
+    lanes = HOST.lanes(x.dtype) if x.lanes > 2 else 2
+    function, kind = f"{name}.{x.dtype}.{lanes}", type_name(x.dtype, lanes)
+    if function not in x.code.declarations:
+        body = Function(x.code.declarations)
+        body.do(f"ret {POLYNOMIALS[name](Vector(body, '%x', x.dtype, lanes))}")
+        header = f"define internal {kind} @{function}({kind} %x) #0"
+        x.code.declarations[function] = f"{header} {{\n{body.text()}\n}}"
+    return x.resized(lanes).call(function).resized(x.lanes)
+
+
+def _lane_by_lane(function: str, *operands: Vector) -> Vector:
+    first = operands[0]
+    if first.lanes == 1:
+        return first.call(function, *operands[1:])
+    result = first
+    for lane in range(first.lanes):
+        one = _lane_by_lane(function, *[x.shuffled([lane]) for x in operands])
+        result = result.made(f"insertelement {result}, {one}, i32 {lane}")
+    return result

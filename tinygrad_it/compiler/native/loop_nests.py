@@ -1,0 +1,261 @@
+"""A kernel as a function of nested loops over vectors.
+
+The last vector of an axis is moved back to end where the axis does, and so overlaps the one
+before. Storing a result twice does no harm, and then no length needs a slow remainder.
+"""
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import instructions, layouts
+from .expressions import BOOL, DOUBLE, INDEX, Apply, Buffer, DType, Expr, Load, Number, loads, nodes
+from .host import HOST
+from .ir import Function, Vector, type_name
+from .kernels import Kernel
+
+_BYTE = np.dtype(np.uint8)
+_LONG_SUM = 256  # float32 terms, past which they are added in float64 to match NumPy's accuracy
+
+
+class Coordinate(NamedTuple):
+    """A position on one axis: a register, if it varies, plus a constant."""
+
+    register: str | None
+    shift: int = 0
+
+    def __add__(self, shift: Any) -> "Coordinate":
+        return Coordinate(self.register, self.shift + shift)
+
+
+Position = dict[int, Coordinate]
+
+
+class Nest:
+    """Writes one kernel. `parameters` lists the buffers that it takes, each with an offset."""
+
+    def __init__(self, kernel: Kernel, code: Function, needed: Container[Buffer]) -> None:
+        self.kernel, self.code, self.needed = kernel.collapsed(), code, needed
+        self.shape, self.axis = self.kernel.shape, self.kernel.vector_axis
+        self.parameters: dict[Buffer, tuple[str, int]] = {}
+        self.lanes = 1
+        self._just_stored: dict[Load, Vector] = {}
+        if self.axis is not None:
+            places = list(self.kernel.all_loads())
+            widest = max(self._dtypes(), key=lambda dtype: dtype.itemsize)
+            self.lanes = layouts.lanes_for(self.shape[self.axis], widest)
+            if any(layouts.is_awkward(load, self.axis) for load in places):
+                self.lanes = min(self.lanes, 4)
+        if self.kernel.reduction:
+            self._reduce()
+        elif (across := self._transposed_axis()) is not None:
+            self._transpose(across)
+        else:
+            self._map()
+
+    def _dtypes(self) -> Iterator[DType]:
+        waiting: list[Expr] = [part for store in self.kernel.stores for part in store]
+        for expr in waiting:
+            yield expr.dtype
+            waiting += expr.arguments if isinstance(expr, Apply) else ()
+
+    # Loops
+
+    @contextmanager
+    def _loops(self, at: Position, steps: dict[int, int], state: Any = None) -> Iterator[Position]:
+        """A loop over each axis in `steps`, outermost first, in steps of the size given."""
+        with ExitStack() as stack:
+            at = dict(at)
+            for axis, step in steps.items():
+                n = self.shape[axis]
+                counter = stack.enter_context(self.code.loop(math.ceil(n / step), state))
+                start = Vector(self.code, counter, INDEX, 1)
+                start = start * step if step > 1 else start
+                if n % step:
+                    self._intended = start
+                    start = (start < n - step).choose(start, n - step)
+                at[axis] = Coordinate(start.name if n > step else None)
+            yield at
+
+    def _not_overlapping(self, at: Position, x: Vector, otherwise: Any) -> Vector:
+        """`x` without the lanes that the vector before has covered. Its loop must be innermost."""
+        if self.axis is None or not self.shape[self.axis] % self.lanes:
+            return x
+        start, small = Vector(self.code, str(at[self.axis].register), INDEX, 1), np.dtype(np.int32)
+        overlap = instructions.cast(self._intended - start, small).resized(self.lanes)
+        lanes = Vector.constant(self.code, list(range(self.lanes)), small, self.lanes)
+        return (lanes >= overlap).choose(x, otherwise)
+
+    # Memory
+
+    def _address(self, load: Load, at: Position, shift: int = 0) -> str:
+        new = f"%p{len(self.parameters)}", load.offset
+        pointer, offset = self.parameters.setdefault(load.buffer, new)
+        step = f"getelementptr {type_name(load.dtype, stored=True)}, ptr"
+        shift += load.offset - offset
+        for axis, (register, constant) in at.items():
+            shift += constant * load.strides[axis]
+            if register and load.strides[axis]:
+                distance = Vector(self.code, register, INDEX, 1) * load.strides[axis]
+                pointer = self.code.value(f"{step} {pointer}, {distance}")
+        if load.pick:
+            pointer = self.code.value(f"{step} {pointer}, {self._read(load.pick, at, 1)}")
+        return self.code.value(f"{step} {pointer}, i64 {shift}") if shift else pointer
+
+    def _read(self, load: Load, at: Position, lanes: int, shift: int = 0) -> Vector:
+        dtype = _BYTE if load.dtype == BOOL else load.dtype
+        text = f"load {type_name(dtype, lanes)}, ptr {self._address(load, at, shift)}, align 1"
+        x = Vector(self.code, self.code.value(text), dtype, lanes)
+        return instructions.cast(x, load.dtype)
+
+    def _write(self, load: Load, at: Position, x: Vector, shift: int = 0) -> None:
+        x = instructions.cast(x, _BYTE) if x.dtype == BOOL else x
+        self.code.do(f"store {x}, ptr {self._address(load, at, shift)}, align 1")
+
+    def _load(self, load: Load, at: Position) -> Vector:
+        lanes, stride = self.lanes, 0 if self.axis is None else load.strides[self.axis]
+        if stride == -1:
+            return self._read(load, at, lanes, 1 - lanes).shuffled(range(lanes)[::-1])
+        if stride == 1:
+            return self._read(load, at, lanes)
+        x = self._read(load, at, 1).resized(lanes)
+        for lane in range(1, lanes if stride else 1):
+            x = x.made(f"insertelement {x}, {self._read(load, at, 1, lane * stride)}, i32 {lane}")
+        return x
+
+    def _store(self, target: Load, at: Position, x: Vector) -> None:
+        stride = 1 if self.axis is None or x.lanes == 1 else target.strides[self.axis]
+        if stride == 1:
+            self._write(target, at, x)
+        else:
+            for lane in range(x.lanes):
+                self._write(target, at, x.shuffled([lane]), lane * stride)
+
+    def _value(self, expr: Expr, at: Position) -> Vector:
+        if isinstance(expr, Number):
+            return Vector.constant(self.code, expr.value, expr.dtype, self.lanes)
+        if isinstance(expr, Load):
+            return self._just_stored.get(expr) or self._load(expr, at)
+        arguments = [self._value(argument, at) for argument in expr.arguments]
+        return instructions.compute(expr.name, expr.dtype, *arguments)
+
+    # The three kinds of kernel
+
+    def _steps(self, axes: Sequence[int]) -> dict[int, int]:
+        return {axis: self.lanes if axis == self.axis else 1 for axis in axes}
+
+    def _map(self) -> None:
+        with self._loops({}, self._steps(range(len(self.shape)))) as at:
+            for target, expr in self.kernel.stores:
+                x = self._just_stored[target] = self._value(expr, at)
+                if self.kernel.adds:
+                    x = self._load(target, at) + self._not_overlapping(at, x, 0)
+                if target.buffer in self.needed:
+                    self._store(target, at, x)
+
+    def _transposed_axis(self) -> int | None:
+        """For a copy that changes the layout, the axis along which the source lies."""
+        (target, source), *others = self.kernel.stores
+        if others or self.kernel.adds or self.axis is None or not isinstance(source, Load):
+            return None
+        if source.pick or target.pick or target.strides[self.axis] != 1:
+            return None
+        is_across = layouts.is_awkward(source, self.axis) and 1 in source.strides
+        return source.strides.index(1) if is_across else None
+
+    def _transpose(self, across: int) -> None:
+        """Square blocks, turned over in registers by interleaving their rows again and again."""
+        ((target, source),) = self.kernel.stores
+        assert isinstance(source, Load) and self.axis is not None
+        size = min(8, *[layouts.lanes_for(self.shape[i], target.dtype) for i in (across, self.axis)])
+        steps = dict.fromkeys(range(len(self.shape)), 1) | {across: size, self.axis: size}
+        half = size // 2
+        with self._loops({}, steps) as at:
+            rows = [self._read(source, at, size, i * source.strides[self.axis]) for i in range(size)]
+            for _ in range(size.bit_length() - 1):
+                rows = [
+                    rows[i].shuffled([start + j // 2 + j % 2 * size for j in range(size)], rows[i + half])
+                    for i in range(half)
+                    for start in (0, half)
+                ]
+            for i, row in enumerate(rows):
+                self._write(target, at, row, i * target.strides[across])
+
+    def _reduce(self) -> None:
+        ((target, expr),) = self.kernel.stores
+        name, axis = str(self.kernel.reduction), self.axis
+        kept = [i for i, stride in enumerate(target.strides) if stride]
+        summed = [i for i, stride in enumerate(target.strides) if not stride]
+        is_long = name == "add" and math.prod(self.shape[i] for i in summed) > _LONG_SUM
+        dtype = DOUBLE if is_long and expr.dtype.kind == "f" else expr.dtype
+        combine = "add" if name == "dot" else name
+        if axis in summed and nodes(expr) <= 3 and self.shape[axis] >= 16 * self.lanes:
+            self.lanes *= 4 if self.lanes > 4 else 1  # several sums hide each other's latency
+        neutral = Vector.constant(self.code, _neutral(combine, dtype), dtype, self.lanes)
+        row_axis, rows, vectors = self._tile(expr, kept)
+
+        # A panel of vectors stays in the cache while all the rows go by.
+        order = sorted(kept, key=lambda i: 2 * (i == row_axis) + (i == axis))
+        steps = self._steps(order) | ({} if row_axis is None else {row_axis: rows})
+        panel = self.lanes * vectors
+        if axis in kept:
+            steps[axis] = min(panel, self.shape[axis])
+        with self._loops({}, steps) as corner:
+            tile = [corner]
+            if axis in kept:
+                shifts = [min(j, steps[axis] - self.lanes) for j in range(0, panel, self.lanes)]
+                tile = [corner | {axis: corner[axis] + shift} for shift in shifts]
+            if row_axis is not None:
+                tile = [at | {row_axis: at[row_axis] + i} for i in range(rows) for at in tile]
+            state = [(neutral.type, neutral.name)] * len(tile)
+            with self._loops({}, self._steps(summed), state) as inner:
+                for i, at in enumerate(tile):
+                    total, at = Vector(self.code, state[i][1], dtype, self.lanes), at | inner
+                    if name == "dot" and (axis in kept or not self.shape[axis or 0] % self.lanes):
+                        assert isinstance(expr, Apply)
+                        x, y = (self._value(factor, at) for factor in expr.arguments)
+                        total = x.intrinsic("fmuladd", y, total)
+                    else:
+                        x = instructions.cast(self._value(expr, at), dtype)
+                        x = self._not_overlapping(at, x, neutral) if axis in summed else x
+                        total = instructions.compute(combine, dtype, total, x)
+                    state[i] = total.type, total.name
+            for at, (_, register) in zip(tile, state, strict=True):
+                total = Vector(self.code, register, dtype, self.lanes)
+                while axis in summed and (half := total.lanes // 2):
+                    halves = (total.shuffled(range(start, start + half)) for start in (0, half))
+                    total = instructions.compute(combine, dtype, *halves)
+                self._store(target, at, instructions.cast(total, target.dtype))
+
+    def _tile(self, expr: Expr, kept: Sequence[int]) -> tuple[int | None, int, int]:
+        """How many results to keep in registers: an axis, rows along it, and vectors in a row."""
+        axis = self.axis
+        if nodes(expr) > 3 or axis is None:
+            return None, 1, 1
+        room = HOST.registers * 3 // 4
+        vectors = _even_share(math.ceil(self.shape[axis] / self.lanes), room // 6) if axis in kept else 1
+        read_as_vectors = [load for load in loads(expr) if load.strides[axis]]
+        sharing = [i for i in kept if i != axis and any(not x.strides[i] for x in read_as_vectors)]
+        if not sharing:
+            return None, 1, vectors
+        row_axis = max(sharing, key=lambda i: self.shape[i])
+        most = min(room // vectors, 8) if axis in kept else 4
+        return row_axis, _even_share(self.shape[row_axis], most), vectors
+
+
+def _even_share(count: int, most: int) -> int:
+    """The size, up to `most`, of the fewest equal groups that cover `count`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _neutral(name: str, dtype: DType) -> Any:
+    if name not in ("maximum", "minimum"):
+        return name in ("multiply", "bitwise_and")
+    if dtype.kind in "fb":
+        low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return low if name == "maximum" else high

@@ -1,0 +1,148 @@
+"""The steps of a program as an LLVM module: a function for each kernel, and `run` to call them.
+
+`run` takes a table of pointers and returns a `Status`. It holds no address itself, so programs
+that differ only in their constants share their machine code.
+"""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+from .expressions import Buffer, loads, nodes
+from .ir import Function
+from .kernels import Callback, Kernel, Loop, Require, Step
+from .loop_nests import Nest
+from .memory import plan_memory
+
+_WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
+_FROM_PYTHON = """
+declare ptr @PyObject_CallNoArgs(ptr)
+declare void @Py_DecRef(ptr)
+declare i32 @PyErr_CheckSignals()
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" }
+"""
+
+
+class Status(IntEnum):
+    DONE = 0
+    GAVE_UP = 1
+    RAISED = 2
+
+
+class Module:
+    """`table` lists what each slot of the table must point to, after those of `given`."""
+
+    def __init__(self, steps: Sequence[Step], given: Sequence[Buffer]) -> None:
+        self._offsets, self.scratch_bytes = plan_memory(steps)
+        self._slots = {buffer: slot for slot, buffer in enumerate(given)}
+        self._first_free_slot = len(given) + 1  # after the scratch memory's
+        self.table: list[Any] = []
+        self._pointers: dict[Buffer, str] = {}  # those that loops move
+        self._declarations: dict[str, str] = {}
+        self._kernels: dict[str, str] = {}
+        self._code = code = Function(self._declarations)
+        self._scratch = self._from_table(len(given))
+        self._write(steps)
+        for status in Status:
+            if status:
+                code.begin(status.name)
+            code.do(f"ret i32 {status.value}")
+        kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
+        run = f"define i32 @run(ptr %table) #0 {{\n{code.text()}\n}}"
+        self.text = "\n".join([_FROM_PYTHON, *self._declarations.values(), *kernels, run])
+
+    def __contains__(self, buffer: object) -> bool:
+        """Whether a buffer exists in memory, rather than only in one kernel's registers."""
+        return buffer in self._offsets or buffer in self._slots or buffer in self._pointers
+
+    def _slot(self, slot: int) -> str:
+        return self._code.new(f"getelementptr ptr, ptr %table, i64 {slot}")
+
+    def _from_table(self, slot: int) -> str:
+        return self._code.new(f"load ptr, ptr {self._slot(slot)}")
+
+    def _new_slot(self, content: Any) -> int:
+        self.table.append(content)
+        return self._first_free_slot + len(self.table) - 1
+
+    def _pointer(self, buffer: Buffer, offset: int = 0) -> str:
+        if buffer in self._slots:
+            base = self._from_table(self._slots[buffer])
+        else:
+            base = self._pointers.get(buffer, self._scratch)
+        shift = self._offsets.get(buffer, 0) + offset * buffer.dtype.itemsize
+        return self._code.new(f"getelementptr i8, ptr {base}, i64 {shift}")
+
+    def _write(self, steps: Sequence[Step]) -> None:
+        code = self._code
+        for step in steps:
+            if isinstance(step, Kernel):
+                self._kernel(step)
+            elif isinstance(step, Loop):
+                self._loop(step)
+            elif isinstance(step, Require):
+                flag = code.new(f"load i8, ptr {self._pointer(*step.condition[:2])}")
+                code.unless(code.new(f"icmp ne i8 {flag}, 0"), Status.GAVE_UP.name)
+            else:
+                self._callback(step)
+
+    def _kernel(self, kernel: Kernel) -> None:
+        if not any(target.buffer in self for target, _ in kernel.stores):
+            return
+        body = Function(self._declarations)
+        parameters = Nest(kernel, body, self).parameters
+        header = ", ".join(f"ptr noalias {name}" for name, _ in parameters.values())
+        text = f"({header}) #0 {{\n{body.text()}\n  ret void\n}}"
+        name = self._kernels.setdefault(text, f"kernel{len(self._kernels)}")
+        pointers = [self._pointer(buffer, offset) for buffer, (_, offset) in parameters.items()]
+        self._code.do(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
+
+    def _callback(self, step: Callback) -> None:
+        """Its arrays' addresses go in the slots after its own. It returns itself if all went well."""
+        code, slot = self._code, self._new_slot(step)
+        for x in (*step.inputs, *step.outputs):
+            address = self._slot(self._new_slot(None))
+            for load in loads(x.expr):
+                code.do(f"store ptr {self._pointer(load.buffer, load.offset)}, ptr {address}")
+        function = self._from_table(slot)
+        result = code.new(f"call ptr @PyObject_CallNoArgs(ptr {function})")
+        code.unless(code.new(f"icmp ne ptr {result}, null"), Status.RAISED.name)
+        code.do(f"call void @Py_DecRef(ptr {result})")
+        code.unless(code.new(f"icmp eq ptr {result}, {function}"), Status.GAVE_UP.name)
+
+    def _loop(self, loop: Loop) -> None:
+        code = self._code
+        state = [("ptr", self._pointer(buffer)) for carry in loop.carries for buffer in carry[2:]]
+        with code.loop(loop.length, state) as turn:
+            for i, (now, then, _, _) in enumerate(loop.carries):
+                self._pointers |= {now: state[2 * i][1], then: state[2 * i + 1][1]}
+                state[2 * i : 2 * i + 2] = state[2 * i + 1], state[2 * i]
+            for row, whole, offset, stride in loop.rows:
+                shift = code.new(f"mul i64 {turn}, {stride * row.dtype.itemsize}")
+                start = self._pointer(whole, offset)
+                self._pointers[row] = code.new(f"getelementptr i8, ptr {start}, i64 {shift}")
+            self._write(loop.steps)
+            self._poll(turn, _WORK_BETWEEN_POLLS // _work(loop.steps))
+
+    def _poll(self, turn: str, period: int) -> None:
+        """Now and then, let other threads run and Ctrl-C through."""
+        code, skip, mask = self._code, self._code.fresh("polled"), (1 << period.bit_length()) - 1
+        code.unless(code.new(f"icmp eq i64 {code.new(f'and i64 {turn}, {mask}')}, {mask}"), skip)
+        code.do(f"call void @PyEval_RestoreThread(ptr {code.new('call ptr @PyEval_SaveThread()')})")
+        signalled = code.new("call i32 @PyErr_CheckSignals()")
+        code.unless(code.new(f"icmp eq i32 {signalled}, 0"), Status.RAISED.name)
+        code.do(f"br label %{skip}")
+        code.begin(skip)
+
+
+def _work(steps: Sequence[Step]) -> int:
+    total = 64
+    for step in steps:
+        if isinstance(step, Kernel):
+            total += 64 + math.prod(step.shape) * sum(nodes(expr) for _, expr in step.stores)
+        elif isinstance(step, Loop):
+            total += step.length * _work(step.steps)
+    return total

@@ -1,0 +1,189 @@
+"""Views, reductions, products and indexing as formulas and kernels, by the primitive's name."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...core.indexing import ARRAY, Index, scattered
+from ..indices import block_position, spelled_out
+from ..program import Op, Var
+from . import layouts
+from .expressions import BOOL, INDEX, Array, applied, cast, number
+from .schedule import Schedule
+
+# Multiplications in one product, from which BLAS on all cores is faster than a kernel on one.
+BLAS_FROM = 2**23
+Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
+_COMBINED_BY = {
+    "sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum",
+    "any": "bitwise_or", "all": "bitwise_and",
+}  # fmt: skip
+
+
+def _reshape(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    shape = op.outputs[0].shape
+    return xs[0].reshaped(shape) or plan.stored(xs[0], tuple(range(len(xs[0].shape)))).reshaped(shape)
+
+
+def _transpose(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    return xs[0].transposed(op.settings["axes"])
+
+
+def _broadcast_to(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    shape = op.outputs[0].shape
+    return plan.settled(xs[0], math.prod(shape)).broadcast(shape)
+
+
+def _blank(plan: Schedule, var: Var, into: Array | None) -> Array:
+    """Memory for a result that several kernels fill."""
+    if into and into.expr.buffer.ready < 0:
+        return into
+    return plan.scratch(var.shape, var.dtype, layouts.usual_order(var.shape))
+
+
+def _concatenate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    result, axis, start = _blank(plan, op.outputs[0], into), op.settings["axis"], 0
+    for x in xs:
+        plan.write(result.sliced(axis, start, x.shape[axis]), cast(x, result.dtype))
+        start += x.shape[axis]
+    return result
+
+
+def _reduce(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    name, out, axes = op.primitive.name, op.outputs[0], op.settings["axis"]
+    fits = name != "mean" and not op.settings["keepdims"]
+    total = plan.reduced(_COMBINED_BY[name], cast(xs[0], out.dtype), axes, into if fits else None)
+    if name == "mean":
+        total = applied("divide", out.dtype, total, number(xs[0].size // total.size, out.dtype))
+    return total.reshaped(out.shape)
+
+
+def _position(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    """argmax or argmin: the first position that holds the extreme, or a NaN."""
+    x, axes = plan.stored(xs[0]), op.settings["axis"]
+    kept = tuple([1 if i in axes else n for i, n in enumerate(x.shape)])
+    extreme = plan.stored(plan.reduced(_COMBINED_BY[op.primitive.name[3:]], x, axes)).reshaped(kept)
+    assert extreme is not None
+    wins = applied("bitwise_or", BOOL, applied("equal", BOOL, x, extreme), applied("isnan", BOOL, x))
+    count = x.size // extreme.size
+    positions = np.arange(count).reshape([n if i in axes else 1 for i, n in enumerate(x.shape)])
+    candidates = applied("where", INDEX, wins, plan.constant(positions), number(count, INDEX))
+    return plan.reduced("minimum", candidates, axes).reshaped(op.outputs[0].shape)
+
+
+def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    (a, b), out = xs, op.outputs[0]
+    is_matrix = len(a.shape) > 1, len(b.shape) > 1
+    rows, columns = a.shape[-2] if is_matrix[0] else 1, b.shape[-1] if is_matrix[1] else 1
+    work = rows * columns * a.shape[-1]
+    if out.dtype.kind == "f" and work * (16 if 1 in (rows, columns) else 1) >= BLAS_FROM:
+        return None
+    # Both get the result's axes, and then the one that is summed.
+    a, b = plan.stored(cast(a, out.dtype)), plan.stored(cast(b, out.dtype))
+    if is_matrix[1]:
+        n = len(b.shape)
+        b = b.transposed([*range(n - 2), n - 1, n - 2])
+        a = _with_axis(a, -1)
+        b = _with_axis(b, -2) if is_matrix[0] else b
+    products = applied("multiply", out.dtype, a, b)
+    name = "dot" if out.dtype.kind == "f" else "add"
+    return plan.reduced(name, products, [len(products.shape) - 1], into)
+
+
+def _with_axis(x: Array, before: int) -> Array:
+    shape, axes = list(x.shape), [(i, 1) for i in range(len(x.shape))]
+    return x.viewed([*shape[:before], 1, *shape[before:]], [*axes[:before], None, *axes[before:]])
+
+
+def _part(plan: Schedule, x: Array, index: Index, arrays: Sequence[tuple[Var, Array]]) -> Array:
+    """`x[index]`, to be read or written. If there are index arrays, `x` must be in memory."""
+    shape: list[int] = []
+    axes: list[tuple[int, int] | None] = []
+    start: list[int] = []
+    picked = []
+    for part in spelled_out(index, len(x.shape)):
+        axis = len(start)
+        if part is None:
+            shape.append(1)
+            axes.append(None)
+        elif type(part) is slice:
+            span = range(x.shape[axis])[part]
+            shape.append(len(span))
+            axes.append((axis, span.step))
+            start.append(span.start)
+        else:
+            start.append(0 if part is ARRAY else part % x.shape[axis])
+            picked += [axis] * (part is ARRAY)
+    if not arrays:
+        return x.viewed(shape, axes, tuple(start))
+    offsets = _offsets(plan, x, picked, arrays)
+    at, block = block_position(index, len(x.shape)), offsets.shape
+    shape[at:at], axes[at:at] = block, [None] * len(block)
+    spread = [(i - at, 1) if at <= i < at + len(block) else None for i in range(len(shape))]
+    view = x.viewed(shape, axes, tuple(start))
+    return Array(view.shape, view.expr._replace(pick=offsets.viewed(shape, spread).expr))
+
+
+def _offsets(
+    plan: Schedule, x: Array, axes: Sequence[int], arrays: Sequence[tuple[Var, Array]]
+) -> Array:
+    """How far into `x` the index arrays point. Each is checked, so no read or write goes astray."""
+    known, terms = np.zeros((), INDEX), []
+    for axis, (var, index) in zip(axes, arrays, strict=True):
+        n, stride = x.shape[axis], x.expr.strides[axis]
+        if var.constant is not None:  # checked when it was traced
+            known = known + np.asarray(var.constant, INDEX) % n * stride
+            continue
+        index, length = plan.stored(cast(index, INDEX)), number(n, INDEX)
+        from_end = applied("less", BOOL, index, number(0, INDEX))
+        index = applied("where", INDEX, from_end, applied("add", INDEX, index, length), index)
+        unsigned = np.dtype(np.uint64)  # so that what is still negative is too large
+        # The check and the offset read one copy, which not even another thread can change.
+        index = plan.stored(index)
+        plan.require(applied("less", BOOL, cast(index, unsigned), cast(length, unsigned)))
+        terms.append(applied("multiply", INDEX, index, number(stride, INDEX)))
+    total = plan.constant(known)
+    for term in terms:
+        total = applied("add", INDEX, total, term)
+    return plan.stored(total)
+
+
+def _getitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    if len(xs) == 1:
+        return _part(plan, xs[0], op.settings["index"], ())
+    arrays = list(zip(op.inputs, xs, strict=True))[1:]
+    return plan.stored(_part(plan, plan.stored(xs[0]), op.settings["index"], arrays), into=into)
+
+
+def _setitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    if op.outputs[0].dtype.kind != "f" and xs[1].dtype != xs[0].dtype:
+        return None  # NumPy checks that the number fits
+    result, arrays = _blank(plan, op.outputs[0], into), list(zip(op.inputs, xs, strict=True))[2:]
+    part = _part(plan, result, op.settings["index"], arrays)
+    plan.write(result, xs[0])
+    plan.write(part, cast(xs[1], result.dtype))
+    return result
+
+
+def _scatter(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    result = _blank(plan, op.outputs[0], into)
+    plan.write(result, number(0, result.dtype))
+    pairs = tuple(zip(op.inputs, xs, strict=True))
+    for (_, gradient), index, arrays in scattered(pairs, op.settings["indices"]):
+        plan.write(_part(plan, result, index, arrays), cast(gradient, result.dtype), adds=True)
+    return result
+
+
+RULES: dict[str, Rule] = {
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "broadcast_to": _broadcast_to,
+    "concatenate": _concatenate,
+    "argmax": _position,
+    "argmin": _position,
+    "matmul": _matmul,
+    "getitem": _getitem,
+    "setitem": _setitem,
+    "scatter": _scatter,
+} | dict.fromkeys(_COMBINED_BY, _reduce)
