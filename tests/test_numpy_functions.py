@@ -59,6 +59,19 @@ def test_float32_gradients_stay_float32_and_agree_with_float64(case):
         np.testing.assert_allclose(single, double, atol=1e-4 * (1 + abs(double).max(initial=0)))
 
 
+@pytest.mark.parametrize("case", [c for c in DIFFERENTIABLE if c != "M[M > 0]"])
+def test_a_trace_holds_for_other_values(case):
+    f, arrays = function_of(case)
+
+    def with_gradient(*xs):
+        return f(*xs), ti.grad(lambda xs: total(f(*xs)))(xs)
+
+    others = [0.9 * x for x in arrays]
+    mapped = ti.vmap(with_gradient)(*map(np.stack, zip(arrays, others, strict=True)))
+    for found, expected in zip(leaves(mapped), leaves(with_gradient(*others)), strict=True):
+        np.testing.assert_allclose(found[1], expected, 1e-9, 1e-12)
+
+
 # NumPy does not offer these calls to a Tensor when it is only in the last argument.
 NOT_DISPATCHED = ("select([u", "interp(M, k, w, s", "M.dot(", "pad(u, 2, const", "full_like(M, s")
 

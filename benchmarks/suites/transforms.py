@@ -81,7 +81,7 @@ VECTOR_PROBLEMS: list[tuple[str, Problem, int, int]] = [
 ]
 
 
-def rows() -> Iterator[tuple[str, Callable[[], Any], Callable[[], Any], float]]:
+def rows(prepare: Function) -> Iterator[tuple[str, Callable[[], Any], Callable[[], Any], float]]:
     for kind, transform, problems in (
         ("Gradient", gradients, SCALAR_PROBLEMS),
         ("Jacobian", jacobians, VECTOR_PROBLEMS),
@@ -91,14 +91,16 @@ def rows() -> Iterator[tuple[str, Callable[[], Any], Callable[[], Any], float]]:
             for n, target in ((small, SMALL), (large, LARGE)):
                 f, x = problem(np, n)
                 ours, theirs = transform(f, problem(autograd.numpy, n)[0], x)
+                ours = prepare(ours)
                 np.testing.assert_allclose(ours(x), theirs(x), 1e-7, 1e-9)  # it is the same work
                 yield f"{kind}: {title.format(n)}", partial(ours, x), partial(theirs, x), target
 
 
 def main() -> None:
-    heading("Transforms", f"HIPS autograd {version('autograd')}")
-    for row in rows():
-        compare(*row)
+    for title, prepare in (("Transforms", lambda f: f), ("Transforms under jit", ti.jit)):
+        heading(title, f"HIPS autograd {version('autograd')}")
+        for row in rows(prepare):
+            compare(*row)
 
 
 if __name__ == "__main__":
