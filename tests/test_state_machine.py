@@ -1,4 +1,4 @@
-"""Forward passes, backward passes, updates and edits in any order, beside a model in plain NumPy."""
+"""Forward passes, backward passes, updates and edits in any order, beside plain NumPy."""
 
 import numpy as np
 from hypothesis import settings

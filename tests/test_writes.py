@@ -187,6 +187,14 @@ def test_a_reshape_that_may_or_may_not_be_a_view_raises_after_a_write():
         flat.sum()
 
 
+def test_a_mask_is_updated_in_place():
+    mask = alias = ti.Tensor([True, False, False])
+    mask |= np.array([False, True, True])
+    mask[1:] &= np.array([True, False])
+    mask ^= True
+    assert alias.tolist() == [False, False, True] and True in alias
+
+
 def test_a_long_chain_of_views_needs_no_recursion():
     A = part = ti.Tensor(np.zeros(3001))
     for _ in range(3000):

@@ -12,7 +12,7 @@ import numpy as np
 
 from .core import selection
 from .core.arrays import as_array, constant, own_copy
-from .core.graph import CONSTANT, Node, ancestors, clock, shares_of
+from .core.graph import CONSTANT, Node, ancestors, clock, shares_of, with_descendants
 from .core.modes import recording
 from .core.table import Value
 from .core.tensor import Tensor, handle
@@ -37,25 +37,21 @@ class Linearization:
         self.outputs = [_node_and_value(result) for result in results]
 
         # Sort out what depends on the argument, and what on tensors recording outside.
-        varying = {node for node, _ in self.inputs}
-        self._outside: set[Node] = set()
-        roots = [node for node, _ in self.outputs if node.requires_grad]
-        nodes = ancestors(roots, since)
-        for node in reversed(nodes):
-            if (
-                not node.parents
-                and node not in varying
-                and (node.released or node.owner() is not None)
-            ):
-                self._outside.add(node)
-            for parent in node.parents:
-                if parent in varying:
-                    varying.add(node)
-                if parent in self._outside or (parent.requires_grad and parent.order < since):
-                    self._outside.update((node, parent))
-        if not was_recording:
-            self._outside.clear()
-        self._varying = varying
+        nodes = ancestors([node for node, _ in self.outputs if node.requires_grad], since)[::-1]
+        self._varying = with_descendants({node for node, _ in self.inputs}, nodes)
+        sources = self._outside_sources(nodes) if was_recording else set()
+        self._outside = sources and with_descendants(sources, nodes)
+
+    def _outside_sources(self, nodes: list[Node]) -> set[Node]:
+        """Results from before the call, and leaves other than ours that someone still holds."""
+        older = set().union(*[node.parents for node in nodes]).difference(nodes)
+        return {node for node in older if node.requires_grad} | {
+            node
+            for node in nodes
+            if not node.parents
+            and node not in self._varying
+            and (node.released or node.owner() is not None)
+        }
 
     def value(self) -> Any:
         """What the function returned."""

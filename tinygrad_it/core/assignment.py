@@ -92,8 +92,8 @@ class Assignable(Methods):
             return part
         earlier = self._link and self._view()
         whole = earlier.whole if earlier else self
-        if may_copy and _was_copied(part._value, self._value):
-            if whole._value.flags.c_contiguous or not part.size:
+        if may_copy and not np.may_share_memory(_example(part), _example(self)):
+            if _example(whole).flags.c_contiguous or not part.size:
                 return part
             again = None  # NumPy might have laid the whole out otherwise, and not copied
         part._link = View(whole, again if index is None else index, earlier)
@@ -177,9 +177,24 @@ class Assignable(Methods):
     def __imatmul__(self, other: Any) -> Self:
         return self._update(self @ other)
 
+    def __iand__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self & other))
 
-def _was_copied(part: Value, whole: Value) -> bool:
-    return type(part) is np.ndarray is type(whole) and not np.may_share_memory(part, whole)
+    def __ior__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self | other))
+
+    def __ixor__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self ^ other))
+
+    def _as_operand(self, x: Value) -> Value:
+        return x if isinstance(x, StandIn) and x._rank >= self._rank else self._from_array(x)
+
+
+def _example(x: Value) -> Value:
+    """The array that an operand holds or, under a trace, the example of it."""
+    while isinstance(x, Methods):
+        x = x._value
+    return x
 
 
 def _cast(value: Value, dtype: np.dtype[Any]) -> Value:

@@ -178,6 +178,14 @@ def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
     return found
 
 
+def with_descendants(found: set[Node], nodes: Iterable[Node]) -> set[Node]:
+    """Add to `found` those of `nodes`, given oldest first, that were computed from it."""
+    for node in nodes:
+        if not found.isdisjoint(node.parents):
+            found.add(node)
+    return found
+
+
 RELEASED = (
     "this gradient has to go back through an earlier step's graph, which was released because "
     "its parameters have changed and a newer backward() has run. Cut the link to that step with "

@@ -26,14 +26,17 @@ def split_index(key: Any) -> tuple[Index, list[Value]]:
         if type(part) is int or part is None or part is Ellipsis:
             index.append(part)
         elif type(part) is slice:
-            bounds = (part.start, part.stop, part.step)
-            index.append(slice(*[None if n is None else operator.index(n) for n in bounds]))
+            index.append(slice(_bound(part.start), _bound(part.stop), _bound(part.step)))
         elif isinstance(part, np.integer):
             index.append(int(part))
         else:
             index.append(ARRAY)
             arrays.append(_index_array(part))
     return tuple(index), arrays
+
+
+def _bound(n: Any) -> int | None:
+    return None if n is None else operator.index(n)
 
 
 def _index_array(part: Any) -> Value:

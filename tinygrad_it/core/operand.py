@@ -56,6 +56,9 @@ class Operand(StandIn):
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return bool((self == item).any())
+
     def __getitem__(self, key: Any) -> Self:
         index, arrays = ((key,), []) if type(key) is int else split_index(key)
         return self._lend(self._part(index, arrays), index)
@@ -142,6 +145,9 @@ class Operand(StandIn):
 
     def __rfloordiv__(self, other: Any) -> Self:
         return numpy.floor_divide(other, self)
+
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
 
     def __lt__(self, other: Any) -> Any:
         return self._apply(p.less, (self, other), NO_SETTINGS)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import Node, ancestors, clock, shares_of, walk
+from ..core.graph import Node, ancestors, clock, shares_of, walk, with_descendants
 from ..core.modes import no_grad
 from ..core.tensor import Tensor
 from ..core.trees import flatten
@@ -45,15 +45,13 @@ class Call:
         self.unmeasured: tuple[int, int] | None = None  # an input and element at a domain's edge
 
     def _record(self, *tensors: Tensor) -> list[Any]:
-        self.varying = {tensor._node for tensor in tensors}
+        given = {tensor._node for tensor in tensors}
         since = next(clock)
         results = flatten(self.function(*tensors))[0]
-        self.roots = [y._node if isinstance(y, Tensor) else None for y in results]
-        self.operations: list[Node] = []  # those that depend on the inputs, oldest first
-        for node in reversed(ancestors(filter(None, self.roots), since)):
-            if not self.varying.isdisjoint(node.parents):
-                self.varying.add(node)
-                self.operations.append(node)
+        self.roots = [y._linked()._node if isinstance(y, Tensor) else None for y in results]
+        nodes = ancestors(filter(None, self.roots), since)[::-1]
+        self.varying = with_descendants(set(given), nodes)
+        self.operations = [node for node in nodes if node in self.varying and node not in given]
         return results
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
