@@ -1,19 +1,33 @@
-"""The training step that `fit` takes, and whether to compile it."""
+"""The steps that `fit` takes: one at a time, or several batches in one call of native code."""
 
-from collections.abc import Callable
+import importlib.util
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tinygrad_it import Tensor
+import numpy as np
+from numpy.typing import NDArray
+
+import tinygrad_it as ti
 
 from .clipping import clip_grad_norm
+from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module
 from .optimizers import Optimizer, in_range
 
+Array = NDArray[Any]
 Loss = Callable[[Any, Any], Any]
+_LOSSES = (binary_cross_entropy_with_logits, cross_entropy, mse_loss)
+_BYTES_AT_ONCE = 1 << 19  # of examples, gathered for several batches; they stay in the cache
+_BATCHES_AT_ONCE = 256  # native code cannot be interrupted
+_STEPS_WORTH_COMPILING = 500
 
 
 class Steps:
-    compiled = False
+    """Takes an epoch's steps on a data set."""
+
+    compiled = False  # whether any has run as native code
 
     def __init__(
         self,
@@ -22,27 +36,102 @@ class Steps:
         optimizer: Optimizer,
         max_grad_norm: float | None,
         compile: bool | None,
-        n: int,
-        batch_size: int,
     ) -> None:
+        self.model, self.loss, self.optimizer, self.compile = model, loss, optimizer, compile
         if max_grad_norm is not None:
             in_range("max_grad_norm", max_grad_norm)
+        self.max_grad_norm = max_grad_norm
+        self._native: Any = None
+        self._traced_with: object = None
 
-        def step(X: Any, y: Any) -> Any:
-            optimizer.zero_grad()
-            value = loss(model(X), y)
-            if not isinstance(value, Tensor) or value.size != 1:
-                raise TypeError(
-                    "loss must return a Tensor with one number for a batch, such as a mean, not a "
-                    f"{type(value).__name__} of shape {getattr(value, 'shape', ())}."
-                )
-            value.backward()
-            if max_grad_norm is not None:
-                clip_grad_norm(optimizer.params, max_grad_norm)
-            optimizer.step()
-            return value.item()
+    def epoch(self, X: Array, y: Array, order: Array, batch_size: int) -> Iterator[Array]:
+        """Step through the examples in `order`. Yields the losses, a few batches at a time."""
+        groups = _groups(len(X), batch_size, X[:1].nbytes + y[:1].nbytes)
+        native, start = self._shapes_to_compile(groups), 0
+        for shape in groups:
+            chosen = order[start : start + math.prod(shape)].reshape(shape)
+            start += chosen.size
+            self.compiled |= shape in native
+            yield (self._native if shape in native else self._eager)(X[chosen], y[chosen])
 
-        self.step = step
+    def _step(self, X: Any, y: Any) -> ti.Tensor:
+        self.optimizer.zero_grad()
+        value = self.loss(self.model(X), y)
+        if not isinstance(value, ti.Tensor) or value.size != 1:
+            raise TypeError(
+                "loss must return a Tensor with one number for a batch, such as a mean, not a "
+                f"{type(value).__name__} of shape {getattr(value, 'shape', ())}."
+            )
+        value.backward()
+        if self.max_grad_norm is not None:
+            clip_grad_norm(self.optimizer.params, self.max_grad_norm)
+        self.optimizer.step()
+        return value
 
-    def for_next_epoch(self) -> Callable[[Any, Any], float]:
-        return self.step
+    def _eager(self, inputs: Array, targets: Array) -> Array:
+        losses = []
+        for X, y in zip(inputs, targets, strict=True):
+            losses.append(self._step(X, y).item())
+            if not math.isfinite(losses[-1]):
+                break
+        return np.array(losses)
+
+    def _loop(self, inputs: Array, targets: Array) -> Array:
+        def turn(nothing: None, batch: Any) -> tuple[None, Any]:
+            return None, self._step(*batch).numpy().reshape(())
+
+        return ti.scan(turn, None, (inputs, targets))[1]
+
+    def _shapes_to_compile(self, groups: list[tuple[int, int]]) -> set[tuple[int, int]]:
+        if self.compile is None:
+            # Native code rounds differently. So that a resumed run equals an uninterrupted one,
+            # the choice looks at the epochs so far, and never at the clock or the epochs to come.
+            epochs = self.optimizer.epochs_done + 1
+            shapes = {
+                shape
+                for shape, times in Counter(groups).items()
+                if epochs * times * shape[0] >= _STEPS_WORTH_COMPILING
+            }
+            if not (shapes and self._is_built_in() and importlib.util.find_spec("llvmlite")):
+                return set()
+        else:
+            shapes = set(groups if self.compile else ())
+        if shapes and (settings := self._settings()) != self._traced_with:
+            self._native, self._traced_with = ti.jit(self._loop), settings
+        return shapes
+
+    def _is_built_in(self) -> bool:
+        """Other code may count, print or draw random numbers, which a trace would do only once."""
+        parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
+        return self.loss in _LOSSES and all(
+            type(part).__module__.startswith(f"{__package__}.")
+            and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
+            for part in parts
+        )
+
+    def _settings(self) -> list[Any]:
+        """What a trace takes as fixed, though a callback may change it between epochs."""
+        parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
+        plain = bool | int | float | str | np.generic | None
+        return [
+            # The object itself is kept, so that its id stays its own.
+            x if isinstance(x, plain) else (id(x), getattr(x, "requires_grad", None), x)
+            for part in parts
+            for x in _attributes(part)
+        ]
+
+
+def _attributes(part: object) -> list[Any]:
+    state = {name: x for name, x in vars(part).items() if name not in ("epochs_done", "training")}
+    # A Variables is left whole: `jit` follows what is inside it.
+    return [x for value in state.values() for x in (value if type(value) is list else [value])]
+
+
+def _groups(n: int, batch_size: int, example_bytes: int) -> list[tuple[int, int]]:
+    """An epoch as groups of equal batches: how many batches each has, and of what size."""
+    batches, rest = divmod(n, batch_size)
+    most = max(1, min(_BATCHES_AT_ONCE, _BYTES_AT_ONCE // (example_bytes * batch_size)))
+    # Each shape is compiled anew, so few batches should be left over for a second one.
+    count = min(range(1, most + 1), key=lambda count: batches // count + 4 * (batches % count))
+    groups = [(count, batch_size)] * (batches // count) + [(batches % count, batch_size), (1, rest)]
+    return [shape for shape in groups if all(shape)]

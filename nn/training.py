@@ -21,7 +21,6 @@ from .optimizers import Optimizer
 from .steps import Loss, Steps
 
 Array = NDArray[Any]
-_BYTES_AT_ONCE = 1 << 18  # of examples, gathered for several batches; they stay in the cache
 
 
 class History(dict[str, list[float]]):
@@ -67,7 +66,7 @@ def fit(
     X, y = _examples(X, y, ("X", "y"))
     if validation is not None:
         validation = _validation_like(X, y, validation)
-    steps = Steps(model, loss, optimizer, max_grad_norm, compile, len(X), batch_size)
+    steps = Steps(model, loss, optimizer, max_grad_norm, compile)
     if not _all_finite(model, optimizer):
         raise ValueError(
             "the model's weights are not finite. Create it anew, or load a checkpoint."
@@ -83,9 +82,8 @@ def fit(
                 order = generator.permutation(len(X))
                 for stream in streams if rng is not None else ():
                     stream.update(new_stream(generator))
-                step = steps.for_next_epoch()
                 with _in_mode(modules, training=True):
-                    results = {"loss": _train(step, X, y, order, batch_size, bar)}
+                    results = {"loss": _train(steps, X, y, order, batch_size, bar)}
                 if not _all_finite(model, optimizer):
                     raise FloatingPointError("the weights are not finite after its last batch")
                 if validation is not None:
@@ -104,25 +102,20 @@ def fit(
     return history
 
 
-def _train(step: Any, X: Array, y: Array, order: Array, batch_size: int, bar: Any) -> float:
+def _train(steps: Steps, X: Array, y: Array, order: Array, batch_size: int, bar: Any) -> float:
     """Take a step on each batch, and return the mean loss."""
-    rows = batch_size * max(1, _BYTES_AT_ONCE // (X[:1].nbytes + y[:1].nbytes) // batch_size)
-    total = 0.0
+    total, done = 0.0, 0
     with np.errstate(over="ignore", invalid="ignore"):  # divergence has its own error
-        for first in range(0, len(X), rows):
-            chosen = order[first : first + rows]
-            inputs, targets = X[chosen], y[chosen]
-            starts = range(0, len(chosen), batch_size)
-            for start in starts:
-                batch = inputs[start : start + batch_size]
-                value = step(batch, targets[start : start + batch_size])
+        for losses in steps.epoch(X, y, order, batch_size):
+            share = min(batch_size, len(X) - done * batch_size) / len(X)
+            for value in losses.tolist():
+                done += 1
                 if not math.isfinite(value):
-                    number = (first + start) // batch_size + 1
-                    raise FloatingPointError(f"the loss of batch {number} is {value}")
-                total += value * len(batch)
+                    raise FloatingPointError(f"the loss of batch {done} is {value}")
+                total += value * share
             if bar is not None:
-                bar.update(len(starts))
-    return total / len(X)
+                bar.update(len(losses))
+    return total
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:

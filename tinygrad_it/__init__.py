@@ -12,27 +12,40 @@ from .core.tensor import Tensor
 from .custom import primitive
 from .transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
+if TYPE_CHECKING:
+    from . import testing  # noqa: F401 (not in __all__, because it needs Hypothesis)
+    from .compiler import jit, scan, vmap
+    from .explanations import diagnose, explain, record_lines
+    from .pictures import draw
+
 __version__ = "0.1.0"
 __all__ = [
     "Tensor",
+    "diagnose",
+    "draw",
     "erf",
+    "explain",
     "gelu",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "log_softmax",
     "logsumexp",
     "no_grad",
     "primitive",
+    "record_lines",
     "relu",
+    "scan",
     "sigmoid",
     "silu",
     "softmax",
     "softplus",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 # The upper floors are imported on first use.

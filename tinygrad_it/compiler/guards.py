@@ -79,7 +79,9 @@ class Guards:
         for container, snapshot in self._snapshots:
             if isinstance(container, list | dict) and _holds_traced(container):
                 container.clear()
-                container.extend(snapshot) if isinstance(container, list) else container.update(snapshot)
+                container.extend(snapshot) if isinstance(container, list) else container.update(
+                    snapshot
+                )
                 places.append(f"an item of a {type(container).__name__}")
         if places:
             where = places[0].replace("cell_contents", "a variable of its closure")

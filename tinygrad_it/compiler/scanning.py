@@ -97,7 +97,9 @@ class _Loop:
                 parts.append(ys)
                 break
             carry, y = self.step(carry, x)
-            parts.append([as_array(item)[None] if np.ndim(item) else np.stack([item]) for item in y])
+            parts.append(
+                [as_array(item)[None] if np.ndim(item) else np.stack([item]) for item in y]
+            )
         if len(parts) == 1:
             return carry, parts[0]
         return carry, list(map(np.concatenate, zip(*parts, strict=True)))

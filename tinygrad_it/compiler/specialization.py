@@ -92,7 +92,11 @@ class Specialization:
         """Whether a write would reach two things that the program takes to be different."""
         arrays = [(i, x) for i, x in enumerate(values) if isinstance(x, np.ndarray)]
         has_views = any(tensor._view() for tensor in tensors)
-        return has_views or len(set(tensors)) < len(tensors) or any(
-            i != j and np.may_share_memory(values[i], other)
-            for i, (j, other) in itertools.product(self._call.changed, arrays)
+        return (
+            has_views
+            or len(set(tensors)) < len(tensors)
+            or any(
+                i != j and np.may_share_memory(values[i], other)
+                for i, (j, other) in itertools.product(self._call.changed, arrays)
+            )
         )

@@ -91,10 +91,15 @@ class Surroundings:
             self._visit_object(item)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        names, ours = names_read(function.__code__), is_library(function.__globals__.get("__name__"))
+        names, ours = (
+            names_read(function.__code__),
+            is_library(function.__globals__.get("__name__")),
+        )
         if function.__globals__.get("__package__") == "nn" or not ours:
             self._names |= names.attributes
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             if name in names.cells and cell != types.CellType():
                 if ours:
                     self._waiting.append(cell.cell_contents)

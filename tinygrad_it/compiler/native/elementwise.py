@@ -111,7 +111,9 @@ def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
 def _is_within(x: Array, low: float, high: float, whole: bool, **_: str) -> Array:
     x = x if x.dtype.kind == "f" else cast(x, INDEX)
     above = applied("greater_equal", BOOL, x, number(low, x.dtype))
-    good = applied("bitwise_and", BOOL, above, applied("less_equal", BOOL, x, number(high, x.dtype)))
+    good = applied(
+        "bitwise_and", BOOL, above, applied("less_equal", BOOL, x, number(high, x.dtype))
+    )
     if whole and x.dtype.kind == "f":
         is_whole = applied("equal", BOOL, x, applied("floor", x.dtype, x))
         return applied("bitwise_and", BOOL, good, is_whole)

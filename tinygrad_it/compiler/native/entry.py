@@ -34,7 +34,9 @@ def _description(of: str, number: str) -> str:
     """Reads one row of the plan into registers whose names start with `of`."""
     fields = ("scalar_type", "ptr"), ("dtype", "ptr"), ("ndim", "i64"), ("shape", "ptr")
     start = f"%{of} = getelementptr [4 x i64], ptr %rows, i64 %{number}"
-    return "\n  ".join([start, *[_field(f"{of}.{n}", k, of, 8 * i) for i, (n, k) in enumerate(fields)]])
+    return "\n  ".join(
+        [start, *[_field(f"{of}.{n}", k, of, 8 * i) for i, (n, k) in enumerate(fields)]]
+    )
 
 
 def _source(numpy_api: Any) -> str:

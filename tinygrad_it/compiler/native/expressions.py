@@ -102,7 +102,9 @@ class Array(NamedTuple):
 
         def change(load: Load) -> Load:
             old = load.strides
-            new = [old[a[0]] * a[1] if a and n != 1 else 0 for a, n in zip(axes, shape, strict=True)]
+            new = [
+                old[a[0]] * a[1] if a and n != 1 else 0 for a, n in zip(axes, shape, strict=True)
+            ]
             offset = load.offset + sum(i * stride for i, stride in zip(start, old, strict=False))
             return Load(load.buffer, offset, tuple(new), load.pick)
 

@@ -13,7 +13,9 @@ from .mathematics import POLYNOMIALS
 
 # NumPy's name for what the C library computes, one number at a time, and the C library's.
 FROM_C = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "exp2", "log2", "log10")}
-FROM_C |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+FROM_C |= {
+    f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+}
 FROM_C |= {"power": "pow", "hypot": "hypot", "cbrt": "cbrt", "fmod": "fmod"}
 COSTLY = frozenset({*FROM_C, *POLYNOMIALS, "divide", "sqrt", "floor_divide", "remainder"})
 
@@ -103,7 +105,9 @@ def cast(x: Vector, dtype: DType) -> Vector:
         return cast(whole.made(f"freeze {whole}"), dtype)
     if source != "b" and dtype.itemsize == x.dtype.itemsize:
         return Vector(x.code, x.name, dtype, x.lanes)
-    return x.converted(("sext" if source == "i" else "zext") if grows or source == "b" else "trunc", dtype)
+    return x.converted(
+        ("sext" if source == "i" else "zext") if grows or source == "b" else "trunc", dtype
+    )
 
 
 def _polynomial(name: str, x: Vector) -> Vector:

@@ -152,7 +152,9 @@ class Vector:
 
     def resized(self, lanes: int) -> "Vector":
         """Its first lanes, or its lanes repeated."""
-        return self if lanes == self.lanes else self.shuffled([i % self.lanes for i in range(lanes)])
+        return (
+            self if lanes == self.lanes else self.shuffled([i % self.lanes for i in range(lanes)])
+        )
 
     def choose(self, yes: Any, no: Any) -> "Vector":
         model = yes if isinstance(yes, Vector) else no

@@ -15,7 +15,9 @@ from .schedule import MAX_NODES, Schedule
 from .structural import RULES
 
 
-def lower(plan: Schedule, program: Program, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+def lower(
+    plan: Schedule, program: Program, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> None:
     """Add the steps that compute `program` from `inputs`, and store its results in `outputs`."""
     values = dict(zip(program.inputs, inputs, strict=True))
     homes = dict(zip(program.outputs, outputs, strict=True))
@@ -54,7 +56,9 @@ def _lower_op(
             result = RULES[name](plan, op, xs, homes.get(op.outputs[0]))
     if result is not None:
         return [result]
-    inputs = [plan.stored(x) if var.constant is None else x for var, x in zip(op.inputs, xs, strict=True)]
+    inputs = [
+        plan.stored(x) if var.constant is None else x for var, x in zip(op.inputs, xs, strict=True)
+    ]
     outputs = [homes.get(var) or plan.scratch(var.shape, var.dtype) for var in op.outputs]
     plan.add(Callback(op, inputs, outputs), [x.expr.buffer for x in outputs])
     return outputs
@@ -64,7 +68,9 @@ def _lower_loop(
     plan: Schedule, op: Op, xs: Sequence[Array], homes: Mapping[Var, Array]
 ) -> Sequence[Array]:
     n, length = op.settings["carries"], op.settings["length"]
-    carry, columns, fixed = split([x if isinstance(x.expr, Number) else plan.stored(x) for x in xs], n, op.settings["columns"])
+    carry, columns, fixed = split(
+        [x if isinstance(x.expr, Number) else plan.stored(x) for x in xs], n, op.settings["columns"]
+    )
     loop, inside = Loop(length), plan.depth + 1
 
     def row_of(x: Array) -> Array:

@@ -58,7 +58,9 @@ def _has_native_dtypes(program: Program) -> bool:
         and var.dtype.char in "?bBhHiIlLqQfd"
         and not (type(var.constant) is int and abs(var.constant) >= 2**63)
         for var in variables
-    ) and all(_has_native_dtypes(op.settings["body"]) for op in program.ops if "body" in op.settings)
+    ) and all(
+        _has_native_dtypes(op.settings["body"]) for op in program.ops if "body" in op.settings
+    )
 
 
 def _with_python_integers(run: Callable[..., Any], program: Program) -> Callable[..., Any]:

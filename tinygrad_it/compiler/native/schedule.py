@@ -45,7 +45,9 @@ class Schedule:
         core = np.array(core, order="C")
         contents = core.tobytes()
         if contents == contents[: core.itemsize] * core.size:
-            return Array(array.shape, Number(contents[: core.itemsize] or bytes(core.itemsize), core.dtype))
+            return Array(
+                array.shape, Number(contents[: core.itemsize] or bytes(core.itemsize), core.dtype)
+            )
         key = core.shape, core.dtype, contents
         if key not in self._by_contents:
             buffer = Buffer(core.dtype, core.size, 0, address="")
@@ -68,7 +70,10 @@ class Schedule:
     def stored(self, x: Array, order: Shape | None = None, into: Array | None = None) -> Array:
         """`x` in memory: with its axes in `order` if that is given, and `into` if that suits."""
         if isinstance(x.expr, Load) and not x.expr.pick:
-            if order is None or x.expr.strides == laid_out(x.expr.buffer, x.shape, order).expr.strides:
+            if (
+                order is None
+                or x.expr.strides == laid_out(x.expr.buffer, x.shape, order).expr.strides
+            ):
                 return x
         if order is None:
             preferred = layouts.order_of(into.expr) if into else None
@@ -154,7 +159,9 @@ class Schedule:
         return target
 
     def _written_out(self, name: str, x: Array, axes: Sequence[int], kept: Sequence[int]) -> Array:
-        terms = [x if nodes(x.expr) <= 7 or math.prod(x.shape[i] for i in axes) == 1 else self.stored(x)]
+        terms = [
+            x if nodes(x.expr) <= 7 or math.prod(x.shape[i] for i in axes) == 1 else self.stored(x)
+        ]
         for axis in axes:
             terms = [term.sliced(axis, i, 1) for term in terms for i in range(x.shape[axis])]
         total = terms[0]

@@ -23,7 +23,9 @@ _COMBINED_BY = {
 
 def _reshape(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
     shape = op.outputs[0].shape
-    return xs[0].reshaped(shape) or plan.stored(xs[0], tuple(range(len(xs[0].shape)))).reshaped(shape)
+    return xs[0].reshaped(shape) or plan.stored(xs[0], tuple(range(len(xs[0].shape)))).reshaped(
+        shape
+    )
 
 
 def _transpose(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
@@ -65,7 +67,9 @@ def _position(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -
     kept = tuple([1 if i in axes else n for i, n in enumerate(x.shape)])
     extreme = plan.stored(plan.reduced(_COMBINED_BY[op.primitive.name[3:]], x, axes)).reshaped(kept)
     assert extreme is not None
-    wins = applied("bitwise_or", BOOL, applied("equal", BOOL, x, extreme), applied("isnan", BOOL, x))
+    wins = applied(
+        "bitwise_or", BOOL, applied("equal", BOOL, x, extreme), applied("isnan", BOOL, x)
+    )
     count = x.size // extreme.size
     positions = np.arange(count).reshape([n if i in axes else 1 for i, n in enumerate(x.shape)])
     candidates = applied("where", INDEX, wins, plan.constant(positions), number(count, INDEX))

@@ -1,0 +1,132 @@
+"""`fit` as native code: when it is chosen, and that it changes nothing but rounding."""
+
+import copy
+import functools
+import pickle
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+pytest.importorskip("llvmlite")
+X = np.random.default_rng(0).normal(size=(50, 4))
+y = X[:, :3].argmax(1)
+
+
+def train(model, optimizer=None, X=X, y=y, **changes):
+    settings = {"loss": nn.cross_entropy, "epochs": 2, "batch_size": 10, "rng": 0}
+    optimizer = optimizer or nn.SGD(model.parameters(), 0.01, 0.9)
+    return nn.fit(model, X, y, optimizer=optimizer, progress=False, **settings | changes)
+
+
+def dense():
+    return nn.Sequential(nn.Linear(4, 8, rng=0), nn.Tanh(), nn.Dropout(0.2), nn.Linear(8, 3, rng=1))
+
+
+def images():
+    front = nn.Conv2d(1, 2, 2, padding=1, rng=0), nn.GELU(), nn.MaxPool2d(2, 1), nn.Flatten()
+    return nn.Sequential(*front, nn.LayerNorm(8), nn.Linear(8, 3, rng=1))
+
+
+def words():
+    return nn.Sequential(nn.Embedding(9, 2, rng=0), nn.Flatten(), nn.MLP([8, 5, 3], rng=1))
+
+
+def assert_compiled_equals_eager(build, kind, change=None, **settings):
+    results = []
+    for compile in (True, False):
+        model = build()
+        optimizer = kind(model.parameters(), lr=0.01)
+        callback = change and functools.partial(change, model, optimizer)
+        history = train(model, optimizer, compile=compile, callback=callback, **settings)
+        assert history.compiled == compile
+        results.append([history["loss"], *model.state_dict().values()])
+    for compiled, eager in zip(*results, strict=True):
+        np.testing.assert_allclose(compiled, eager, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("build", "kind", "settings"),
+    [
+        (dense, nn.Adam, {"batch_size": 16, "max_grad_norm": 0.5}),
+        (dense, nn.AdamW, {"loss": nn.mse_loss, "y": X[:, :3]}),
+        (images, nn.SGD, {"X": X.reshape(-1, 1, 2, 2)}),
+        (
+            words,
+            nn.Inertia,
+            {
+                "X": (X + 4).astype(int),
+                "y": X[:, :3] > 0,
+                "loss": nn.binary_cross_entropy_with_logits,
+            },
+        ),
+    ],
+)
+def test_equals_eager_training(build, kind, settings):
+    assert_compiled_equals_eager(build, kind, **settings)
+
+
+def test_follows_whatever_a_callback_changes():
+    def change(model, optimizer, epoch, history):
+        changes = [(optimizer, "lr", 0.1), (optimizer, "momentum", 0.5), (model[2], "p", 0.6)]
+        changes += [(model[0].weight, "requires_grad", False), (model[3].bias, "data", [1, 2, 3])]
+        changes += [(model, "layers", [model[0], nn.ReLU(), *model.layers[2:]])]
+        setattr(*changes[(epoch - 1) % 6])
+
+    assert_compiled_equals_eager(dense, nn.SGD, change, epochs=7)
+
+
+class Custom(nn.Linear):
+    pass
+
+
+def test_only_long_runs_of_built_in_parts_are_compiled():
+    long = {"epochs": 10, "batch_size": 1}
+    assert train(dense(), **long).compiled
+    assert not train(dense()).compiled
+    assert not train(Custom(4, 3), **long).compiled
+    assert not train(nn.MLP([4, 3, 3], lambda x: x), **long).compiled
+    assert not train(dense(), loss=lambda *pair: nn.cross_entropy(*pair), **long).compiled
+    patched = nn.Linear(4, 3)
+    patched.forward = lambda x: nn.Linear.forward(patched, x)
+    assert not train(patched, **long).compiled
+
+
+def test_a_run_in_parts_equals_the_whole_across_the_switch_to_native_code():
+    whole, parts = dense(), dense()
+    train(whole, epochs=12, batch_size=1)
+    optimizer = nn.SGD(parts.parameters(), 0.01, 0.9)
+    switched = [train(parts, optimizer, epochs=n, batch_size=1).compiled for n in (4, 7, 1)]
+    assert switched == [False, True, True]
+    np.testing.assert_equal(parts.state_dict(), whole.state_dict())
+
+
+def test_a_bad_label_or_divergence_undoes_the_epoch():
+    model = nn.Linear(4, 3, rng=0)
+    before = model.state_dict()
+    with pytest.raises(ValueError, match=r"from 0 to 2.* is 3"):
+        train(model, y=np.append(y[1:], 3), compile=True)
+    with pytest.raises(nn.DivergenceError, match="epoch 1: the loss of batch 3"):
+        train(model, nn.SGD(model.parameters(), 1e100), y=X[:, :3], loss=nn.mse_loss, compile=True)
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+def step(model, optimizer, X, y):
+    optimizer.zero_grad()
+    loss = nn.cross_entropy(model(X), y)
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_jit_function_trains_the_copied_model(clone):
+    model = dense()
+    compiled = ti.jit(functools.partial(step, model, nn.Adam(model.parameters())))
+    compiled(X, y)
+    twin, twin_compiled = clone((model, compiled))
+    expected = [compiled(X, y).item() for _ in range(3)]
+    assert [twin_compiled(X, y).item() for _ in range(3)] == expected
+    np.testing.assert_equal(twin.state_dict(), model.state_dict())
