@@ -166,7 +166,7 @@ class Compiled(Generic[P, R]):
 
     def __reduce__(self) -> Any:
         """Programs are left behind: the copy traces for itself."""
-        found = sys.modules.get(self.__module__)
+        found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "?").split("."):
             found = getattr(found, name, None)
         if found is self:  # it has taken the function's name, under which pickle would look
@@ -181,5 +181,5 @@ class Compiled(Generic[P, R]):
 
 
 def _identity(x: Any) -> Any:
-    """A bound method is a new object at each use. The program keeps `x`, so its id stays its own."""
+    """A bound method is a new object at each use. The program keeps `x`, and so its id."""
     return (id(x.__self__), x.__func__) if isinstance(x, MethodType) else id(x)

@@ -44,7 +44,7 @@ class Executable:
     def carefully(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Run it on inputs that `quickly` turned down. NumPy has the last word, and the errors."""
         if self.backend == "native":
-            tidy = [x if Var(x).weak else np.require(x, requirements="CAE") for x in inputs]
+            tidy = [x if Var(x).weak else np.require(x, requirements=("C", "A")) for x in inputs]
             if any(a is not b for a, b in zip(tidy, inputs, strict=True)):
                 outputs = self.quickly(*tidy)
                 if outputs is not None:

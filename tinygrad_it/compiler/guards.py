@@ -71,7 +71,7 @@ class Guards:
         return self._namespace.pop("hold")
 
     def undo_leaks(self) -> None:
-        """Refuse a function that replaced something it reads with a traced value, and restore it."""
+        """Refuse a function that put a traced value in place of what it reads, and undo that."""
         leaks = [watch for watch in self._surroundings.watches if _holds_traced(_now(watch))]
         for path, holder, value in leaks:
             exec(f"{path.format('holder')} = value", {"holder": holder, "value": value})

@@ -1,6 +1,7 @@
 """NumPy's rules of indexing, spelled out for the stages that have to follow them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,9 +37,10 @@ def _positions(
     given = iter(arrays)
     key = [next(given) if part is ARRAY else part for part in index]
     # Positions would hide a mask of the wrong shape, so have NumPy check it first.
-    blank = [np.zeros(x.shape, int) if isinstance(x, StandIn) else x for x in key]  # type: ignore[attr-defined]
+    blank: list[Any] = [np.zeros(x.shape, int) if hasattr(x, "_apply") else x for x in key]
     np.broadcast_to(False, shape)[tuple(blank)]
-    parts, positions = [], []
+    parts: list[Any] = []
+    positions: list[Value] = []
     for part, array in zip(index, key, strict=True):
         if part is ARRAY:
             found = np.nonzero(array) if array.dtype == bool else (array,)

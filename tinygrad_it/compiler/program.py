@@ -23,7 +23,7 @@ class Var:
         self.weak = type(like) in PYTHON_NUMBERS
         self.dtype: np.dtype[Any] = np.dtype(type(like)) if self.weak else like.dtype
         self.shape: tuple[int, ...] = () if self.weak else like.shape
-        self.constant = like if constant else None
+        self.constant: Value = like if constant else None
 
     @property
     def signature(self) -> tuple[Any, ...]:

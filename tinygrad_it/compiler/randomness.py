@@ -69,7 +69,8 @@ def _first_line(
     function: Callable[..., Any], arguments: Sequence[Value], is_culprit: Callable[[str], bool]
 ) -> str:
     """Trace again, a line at a time, to find the user's first line after which `is_culprit`."""
-    lines, found = [""], []
+    lines = [""]
+    found: list[str] = []
 
     def on_event(frame: FrameType, event: str, _: Any) -> Any:
         if found or is_library(frame.f_globals.get("__name__")):

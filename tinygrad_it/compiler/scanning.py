@@ -22,7 +22,7 @@ Body = Callable[[Any, Any], tuple[Any, Any]]
 def scan(
     f: Body, init: Any, xs: Any = None, length: int | None = None, *, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each `x` in `xs`. Returns the last carry, and the ys stacked.
+    """Run `carry, y = f(carry, x)` for each `x` in `xs`. Returns the last carry and all the ys.
 
     `init`, `xs` and `y` may be nested containers. Without `xs`, it runs `length` times.
 

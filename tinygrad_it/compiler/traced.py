@@ -161,7 +161,7 @@ def run_by_numpy(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         for leaf in leaves
     ]
     line = line_of(inspect.currentframe())
-    layouts = []
+    layouts: list[Any] = []
 
     def forward(*values: Value) -> Bundle:
         given = map(read_only, values)

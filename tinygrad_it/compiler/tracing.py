@@ -192,7 +192,7 @@ def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
         if twin._node is not node:
             raise refusal(
                 "a traced function changed the history or the requires_grad of a Tensor from "
-                "outside it. Update that Tensor under no_grad or through .data, or return a new one."
+                "outside it. Update it under no_grad or through .data, or return a new one."
             )
         final[TensorValue(number)] = untracked(twin)
         if twin.touched_grad() and twin._grad is not None:

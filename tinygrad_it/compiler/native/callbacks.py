@@ -14,7 +14,7 @@ from .kernels import Callback
 
 
 class Caller:
-    """What native code calls. `addresses` is the part of its table that says where the arrays are."""
+    """What native code calls. `addresses` is the part of its table that points to the arrays."""
 
     def __init__(self, step: Callback, addresses: Any) -> None:
         self.op, self.addresses = step.op, addresses
@@ -23,7 +23,7 @@ class Caller:
     def __call__(self) -> Any:
         op, n = self.op, len(self.op.inputs)
         places = zip(self.addresses.tolist(), self.layouts, strict=True)
-        arrays = [layout and _view(address, *layout) for address, layout in places]
+        arrays: list[Any] = [layout and _view(address, *layout) for address, layout in places]
         operands = [
             var.constant if var.constant is not None else x.item() if var.weak else x[()]
             for var, x in zip(op.inputs, arrays, strict=False)
@@ -31,7 +31,7 @@ class Caller:
         try:
             with np.errstate(all="ignore"):
                 if op.primitive is matmul:
-                    np.matmul(*operands, out=arrays[n])
+                    np.matmul(operands[0], operands[1], out=arrays[n])
                     return self
                 if TABLE.get(op.primitive.name) is not op.primitive:
                     # Code that is not ours might keep them, and this memory is used again.
@@ -55,7 +55,7 @@ def _view(address: int, shape: Shape, dtype: DType, strides: Shape) -> Any:
     strides = tuple([stride * dtype.itemsize for stride in strides])
     reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)
-    memory = ctypes.cast(address - before, _ANY_MEMORY).contents
+    memory: Any = ctypes.cast(address - before, _ANY_MEMORY).contents
     return np.ndarray(shape, dtype, memory, before, strides)
 
 

@@ -1,7 +1,7 @@
 """Elementwise primitives as formulas, with NumPy's promotion. None means that NumPy must run it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,22 +14,21 @@ from .schedule import Schedule
 _FROM_C_UP_TO = 256  # elements; past that, NumPy's vector code is worth the call
 _LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _LOGIC["logical_not"] = "invert"
-Convert = Callable[[Array, DType], Array]
 
 
 def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | None:
     name, out = op.primitive.name, op.outputs[0]
     dtype = _common_dtype(op.inputs) if name in instructions.COMPARISONS else out.dtype
+    if dtype is None or not all(_fits(var, dtype) for var in op.inputs):
+        return None
 
     def operands(*dtypes: DType) -> list[Array]:
         # A value that is broadcast, or the same in each turn of a loop, is computed once.
         converted = [cast(x, to) for x, to in zip(xs, dtypes or [dtype] * len(xs), strict=True)]
         return [plan.settled(x, math.prod(out.shape)) for x in converted]
 
-    if dtype is None or not all(_fits(var, dtype) for var in op.inputs):
-        return None
     if name in ("astype", "copy", "weaken"):
-        return None if (xs[0].dtype.kind, dtype) == ("f", np.uint64) else cast(xs[0], dtype)
+        return None if xs[0].dtype.kind == "f" and dtype.str[1:] == "u8" else cast(xs[0], dtype)
     if name == "within":
         plan.require(_is_within(xs[0], **op.settings))
         return xs[0]
@@ -42,8 +41,10 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
         return applied(_LOGIC.get(name, name), BOOL, *operands())
     if out.weak and not _python_agrees(plan, name, xs, dtype):
         return None
-    if name == "power" and isinstance(xs[1].expr, Number) and dtype.kind == "f" and not out.weak:
-        if (power := _small_power(plan, cast(xs[0], dtype), float(xs[1].expr.value))) is not None:
+    is_fixed_power = name == "power" and isinstance(xs[1].expr, Number) and dtype.kind == "f"
+    if is_fixed_power and not out.weak:
+        power = _small_power(plan, cast(xs[0], dtype), float(xs[1].expr.value))
+        if power is not None:
             return power.broadcast(out.shape)
     if dtype.kind in "iu" and name in ("floor_divide", "remainder"):
         x, y = operands()
@@ -102,7 +103,7 @@ def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
     if exponent == 3:
         x = plan.stored(x)
         return applied("multiply", x.dtype, applied("square", x.dtype, x), x)
-    first = {4: 2, -2: -1}.get(exponent)
+    first = {4.0: 2, -2.0: -1}.get(exponent)
     if first and (root := _small_power(plan, x, first)):
         return applied("square", x.dtype, root)
     return _small_power(plan, applied("sqrt", x.dtype, x), -1) if exponent == -0.5 else None

@@ -8,11 +8,11 @@ exactly what the program was compiled for, or if the program gave up.
 
 import ctypes
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 from ..program import Var
 from .machine import MachineCode
@@ -212,7 +212,8 @@ def _from_python(name: str, result: Any, *arguments: Any) -> Any:
 def _definition() -> tuple[_MethodDefinition, MachineCode]:
     pointers = ctypes.POINTER(ctypes.c_void_p)
     unwrap = _from_python("PyCapsule_GetPointer", pointers, ctypes.py_object, ctypes.c_char_p)
-    code = MachineCode(_source(unwrap(_multiarray_umath._ARRAY_API, None)), "entry", tuned=False)
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    code = MachineCode(_source(unwrap(capsule, None)), "entry", tuned=False)
     definition = _MethodDefinition(b"native", code.address, _METH_FASTCALL, None)
     # Python reads the definition when it frees a function, even while it shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, code)))

@@ -150,13 +150,17 @@ def _restrided(shape: Shape, strides: Shape, new_shape: Shape) -> Any:
     return tuple(new[::-1])
 
 
-def laid_out(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Array:
-    """`buffer` as an array whose axes lie in `order`, outermost first."""
+def strides_of(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """The strides of an array whose axes lie in `order`, outermost first."""
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = stride if shape[axis] != 1 else 0
         stride *= shape[axis]
-    return Array(shape, Load(buffer, 0, tuple(strides)))
+    return tuple(strides)
+
+
+def laid_out(buffer: Buffer, shape: Shape, order: Sequence[int] | None = None) -> Array:
+    return Array(shape, Load(buffer, 0, strides_of(shape, order)))
 
 
 def number(value: Any, dtype: DType, shape: Shape = ()) -> Array:

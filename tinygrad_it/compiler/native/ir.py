@@ -121,7 +121,7 @@ class Vector:
         return Vector(self.code, name, self.dtype if dtype is None else dtype, lanes or self.lanes)
 
     def binary(self, opcodes: str, other: Any, dtype: DType | None = None) -> "Vector":
-        """`opcodes` has one for each kind: float, signed, unsigned and boolean; the last repeats."""
+        """`opcodes` has those for floats, signed, unsigned and booleans. The last repeats."""
         choices = opcodes.split(",")
         opcode = choices[min("fiub".index(self.dtype.kind), len(choices) - 1)]
         return self.made(f"{opcode} {self}, {self.like(other).name}", dtype)

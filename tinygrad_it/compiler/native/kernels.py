@@ -37,7 +37,7 @@ class Kernel:
             outer = groups[-1][-1] if groups else None
             if n == 1:
                 continue
-            if outer not in (None, vector_axis) and all(s[outer] == s[axis] * n for s in patterns):  # type: ignore[index]
+            if outer not in (None, vector_axis) and all(s[outer] == s[axis] * n for s in patterns):
                 groups[-1].append(axis)
             else:
                 groups.append([axis])

@@ -101,7 +101,7 @@ class Module:
         self._code.do(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
 
     def _callback(self, step: Callback) -> None:
-        """Its arrays' addresses go in the slots after its own. It returns itself if all went well."""
+        """Its arrays' addresses go in the slots after its own. On success it returns itself."""
         code, slot = self._code, self._new_slot(step)
         for x in (*step.inputs, *step.outputs):
             address = self._slot(self._new_slot(None))

@@ -8,7 +8,20 @@ import numpy as np
 
 from . import layouts
 from .expressions import (
-    BOOL, Apply, Array, Buffer, DType, Load, Number, Shape, applied, laid_out, loads, nodes, replaced,
+    BOOL,
+    Apply,
+    Array,
+    Buffer,
+    DType,
+    Load,
+    Number,
+    Shape,
+    applied,
+    laid_out,
+    loads,
+    nodes,
+    replaced,
+    strides_of,
 )  # fmt: skip
 from .kernels import Kernel, Require, Step
 
@@ -69,12 +82,9 @@ class Schedule:
 
     def stored(self, x: Array, order: Shape | None = None, into: Array | None = None) -> Array:
         """`x` in memory: with its axes in `order` if that is given, and `into` if that suits."""
-        if isinstance(x.expr, Load) and not x.expr.pick:
-            if (
-                order is None
-                or x.expr.strides == laid_out(x.expr.buffer, x.shape, order).expr.strides
-            ):
-                return x
+        is_in_memory = isinstance(x.expr, Load) and not x.expr.pick
+        if is_in_memory and (order is None or x.expr.strides == strides_of(x.shape, order)):
+            return x
         if order is None:
             preferred = layouts.order_of(into.expr) if into else None
             order = layouts.elementwise_order(x, preferred)
@@ -111,7 +121,7 @@ class Schedule:
             self.add(kernel, [to.buffer], to.buffer.depth)
 
     def _join(self, new: Kernel) -> bool:
-        """Add a kernel's store to an earlier one of the same shape, if its inputs are ready there."""
+        """Add a kernel's store to an earlier one of its shape, if its inputs are ready there."""
         ((target, expr),) = new.stores
         depth = target.buffer.depth
         steps = self.levels[depth]
