@@ -170,7 +170,7 @@ class Compiled(Generic[P, R]):
         for name in getattr(self, "__qualname__", "?").split("."):
             found = getattr(found, name, None)
         if found is self:  # it has taken the function's name, under which pickle would look
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
         return Compiled, (self.__wrapped__, self._backend)
 
     def __deepcopy__(self, memo: Any) -> "Compiled[P, R]":

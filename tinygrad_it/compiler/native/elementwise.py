@@ -106,7 +106,14 @@ def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
     first = {4.0: 2, -2.0: -1}.get(exponent)
     if first and (root := _small_power(plan, x, first)):
         return applied("square", x.dtype, root)
-    return _small_power(plan, applied("sqrt", x.dtype, x), -1) if exponent == -0.5 else None
+    if exponent != -0.5:
+        return None
+    x = plan.stored(x)  # unlike a root, this power is 0 at -inf, and inf at -0.0
+    root = applied("fabs", x.dtype, applied("sqrt", x.dtype, x))
+    zero = number(0, x.dtype)
+    return applied(
+        "where", x.dtype, applied("isinf", BOOL, x), zero, applied("reciprocal", x.dtype, root)
+    )
 
 
 def _is_within(x: Array, low: float, high: float, whole: bool, **_: str) -> Array:

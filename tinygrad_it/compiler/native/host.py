@@ -1,6 +1,6 @@
 """The processor that we compile for."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
@@ -10,7 +10,8 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
-class Host(NamedTuple):
+@dataclass
+class Host:
     cpu: str
     features: str
     vector_bytes: int
