@@ -20,7 +20,8 @@ from tinygrad_it.core.trees import flatten, tree_map, unflatten
 
 from .activations import ACTIVATIONS
 from .blocks import Dropout
-from .convolution import Conv2d, MaxPool2d
+from .convolution import Conv2d, MaxPool2dfrom tinygrad_it.optional import importing
+
 from .module import Module
 from .optimizers import Optimizer
 
@@ -34,7 +35,8 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
     The file at `path` is replaced whole or not at all.
     """
-    import safetensors.numpy
+    with importing("safetensors", "saving"):
+        import safetensors.numpy
 
     _check_arguments("save", model, optimizer)
     arrays = model.state_dict()
@@ -196,7 +198,8 @@ def _like(own: Any, saved: NDArray[Any]) -> Any:
 
 
 def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
-    import safetensors
+    with importing("safetensors", "loading"):
+        import safetensors
 
     path.open("rb").close()  # Python's errors for a missing file or a folder are the clearer ones
     try:

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 Loss = Callable[[Any, Any], Any]
 _LOSSES = (binary_cross_entropy_with_logits, cross_entropy, mse_loss)
 _BYTES_AT_ONCE = 1 << 19  # of examples, gathered for several batches; they stay in the cache
-_BATCHES_AT_ONCE = 256  # native code cannot be interrupted
+_BATCHES_AT_ONCE = 256  # Ctrl-C keeps the steps of whole calls only
 _STEPS_WORTH_COMPILING = 500
 
 
@@ -42,7 +42,6 @@ class Steps:
             in_range("max_grad_norm", max_grad_norm)
         self.max_grad_norm = max_grad_norm
         self._native: Any = None
-        self._traced_with: object = None
 
     def epoch(self, X: Array, y: Array, order: Array, batch_size: int) -> Iterator[Array]:
         """Step through the examples in `order`. Yields the losses, a few batches at a time."""
@@ -96,8 +95,8 @@ class Steps:
                 return set()
         else:
             shapes = set(groups if self.compile else ())
-        if shapes and (settings := self._settings()) != self._traced_with:
-            self._native, self._traced_with = ti.jit(self._loop), settings
+        if shapes and not self._native:
+            self._native = ti.jit(self._loop)
         return shapes
 
     def _is_built_in(self) -> bool:
@@ -109,22 +108,9 @@ class Steps:
             for part in parts
         )
 
-    def _settings(self) -> list[Any]:
-        """What a trace takes as fixed, though a callback may change it between epochs."""
-        parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
-        plain = bool | int | float | str | np.generic | None
-        return [
-            # The object itself is kept, so that its id stays its own.
-            x if isinstance(x, plain) else (id(x), getattr(x, "requires_grad", None), x)
-            for part in parts
-            for x in _attributes(part)
-        ]
-
 
 def _attributes(part: object) -> list[Any]:
-    state = {name: x for name, x in vars(part).items() if name not in ("epochs_done", "training")}
-    # A Variables is left whole: `jit` follows what is inside it.
-    return [x for value in state.values() for x in (value if type(value) is list else [value])]
+    return [x for value in vars(part).values() for x in (value if type(value) is list else [value])]
 
 
 def _groups(n: int, batch_size: int, example_bytes: int) -> list[tuple[int, int]]:

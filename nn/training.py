@@ -1,5 +1,6 @@
 """`fit`: the training loop."""
 
+import importlib.util
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -203,7 +204,7 @@ def _in_mode(modules: list[Module], training: bool) -> Iterator[None]:
 
 @contextmanager
 def _progress_bar(wanted: bool, total: int) -> Iterator[Any]:
-    if not wanted:
+    if not wanted or not importlib.util.find_spec("tqdm"):
         yield None
         return
     from tqdm import tqdm

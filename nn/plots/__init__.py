@@ -1,9 +1,9 @@
 """Plots of models and data. Each takes `ax=`, and leaves the model and its gradients alone."""
 
-try:
+from tinygrad_it.optional import importing
+
+with importing("matplotlib", "plotting", extra="plot"):
     import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError('plots need matplotlib: pip install "tinygrad_it[plot]"') from error
 
 from .curves import plot_history
 from .hidden import plot_hidden_space

@@ -8,15 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core.tensor import Tensor
+from ..optional import importing
 from .expression import INPUT_LIMIT, Expression, Shape, build
 
-try:
+with importing("hypothesis", "a strategy", extra="all"):
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as hnp
-except ImportError as error:
-    raise ImportError(
-        'the strategies need Hypothesis. Install it with: pip install "tinygrad_it[all]"'
-    ) from error
 
 Shapes: TypeAlias = "int | Shape | st.SearchStrategy[Shape] | None"
 _GRID = 1009  # a prime, so that values are seldom round and sums of them seldom cancel

@@ -7,6 +7,11 @@
 - machine, entry, callbacks, runtime: compiling it, calling it, and calling back to NumPy.
 """
 
+from ...optional import importing
+
+with importing("llvmlite", "native code", extra="fast"):
+    import llvmlite  # noqa: F401
+
 from .runtime import compile_program
 
 __all__ = ["compile_program"]
