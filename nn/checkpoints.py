@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_it.core.trees import flatten, tree_map, unflatten
+from tinygrad_it.optional import importing
 
 from .activations import ACTIVATIONS
 from .blocks import Dropout
-from .convolution import Conv2d, MaxPool2dfrom tinygrad_it.optional import importing
-
+from .convolution import Conv2d, MaxPool2d
 from .module import Module
 from .optimizers import Optimizer
 
