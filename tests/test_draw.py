@@ -7,6 +7,7 @@ import pytest
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.pictures import rendering
 from tinygrad_it.pictures.markup import FAULT
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -112,17 +113,26 @@ def test_it_is_the_same_before_backward_after_it_and_after_a_step(view):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_compiled_result_says_to_run_eagerly(view):
-    pytest.importorskip("llvmlite")
     w = variable([1.0, 2])
 
-    @ti.jit
+    @ti.jit(backend="numpy")
     def step(x):
         loss = (w * x).sum()
         loss.backward()
         return loss
 
-    for result in (step(np.ones(2)), ti.jit(lambda v: (v * v).sum())(w)):
+    for result in (step(np.ones(2)), ti.jit(lambda v: (v * v).sum(), backend="numpy")(w)):
         assert "eagerly" in view(result)
+        assert "eagerly" in view(result * w.sum())
+
+
+def test_a_scan_is_one_operation():
+    w = variable(0.5)
+    total, _ = ti.scan(lambda carry, x: (carry * w + x, carry), 1.0, np.ones(3))
+    assert cards(ti.draw(total))["w"] == ["value", "0.5", "grad", "2.75"]
+    assert "2.75" in ti.draw(total).stepper().html
+    assert "= 2.75" in str(ti.explain(total))
+    assert not ti.diagnose(total).findings
 
 
 @pytest.mark.parametrize(
@@ -177,6 +187,21 @@ def test_a_folded_formula_says_which_turn_each_operand_is_from():
     f = terms[-1]
     shown = cards(ti.draw(f + terms[7]))
     assert {"u₁ = x[t]", "u₂ = f[t−1]·u₁", "f[t] = u₂ − f[t−2]", "L = f[t] + f[5]"} < set(shown)
+
+
+def test_a_first_turn_that_starts_from_constants_is_part_of_the_loop():
+    W, h = variable(np.full((4, 2), 0.3)), np.zeros(2)
+    for x in np.random.default_rng(0).standard_normal((20, 2)):
+        h = np.tanh(np.concatenate([x, h]) @ W)
+    picture = ti.draw(h.sum())
+    assert parts(picture, "cluster") == [["×20"]]
+    assert "u = concatenate(x[t], h[t−1])" in cards(picture)
+
+
+def test_a_layer_of_nn_is_one_card_beside_its_weights():
+    layer, X = nn.LayerNorm(3), variable(np.eye(3))
+    assert set(cards(ti.draw(layer(X)))) == {"X", "W", "b", "u = LayerNorm(X, W, b)"}
+    assert len(cards(ti.draw(layer(X), depth=1))) > 6
 
 
 def test_loops_inside_loops():
@@ -241,6 +266,9 @@ def test_a_failed_save_leaves_everything_as_it_was(tmp_path, monkeypatch):
         picture.save(tmp_path / "missing" / "graph.svg")
     with pytest.raises(OSError, match=r"folder\.dot"):
         picture.save(tmp_path / "folder.dot")
+    monkeypatch.setattr(rendering, "SECONDS_ALLOWED", 0.001)
+    with pytest.raises(RuntimeError, match="layout took over"):
+        picture.save(old)
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(RuntimeError, match="pip install pygraphviz"):
         picture.save(old)

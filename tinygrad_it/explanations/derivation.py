@@ -65,6 +65,7 @@ class Derivation:
                 or entry.op in ACTIVATIONS
                 or is_preactivation(entry)
                 or _splits_a_formula(entry)
+                or any(map(_has_a_long_rule, [entry, *(use for use, _ in entry.uses)]))
                 or len(as_text(term)) > _LONGEST_INLINED
             ):
                 kept.add(entry)
@@ -145,6 +146,11 @@ def _splits_a_formula(entry: Entry) -> bool:
     """Whether its gradient would otherwise be spelt out again for each operand."""
     is_fork = sum(operand.node.requires_grad for operand in entry.operands) > 1
     return is_fork and any(use.op not in _PASS_IT_ON for use, _ in entry.uses)
+
+
+def _has_a_long_rule(entry: Entry) -> bool:
+    """Such a rule mentions its operand and its result several times, so both need short names."""
+    return "axis" in entry.settings and entry.op not in ("sum", "mean", "concatenate")
 
 
 def _is_passed_over(entry: Entry, total: Term) -> bool:

@@ -43,7 +43,7 @@ def _examine(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]:
     for entry in [x for x in record.entries if x.is_compiled][-1:]:
         headline, detail = "This cannot be examined", f"{case.name(entry)} {COMPILED}"
         yield Finding("compiled", headline, detail, "Call the function without jit.")
-    if record.root.is_compiled:
+    if record.is_compiled:
         return
     faults = list(not_finite(case))
     yield from faults

@@ -93,7 +93,7 @@ def _bad_operand(entry: Entry, position: Position) -> tuple[Entry, Position] | N
 def _read_by(entry: Entry, slot: int, position: Position) -> Value:
     """Which of an operand's elements went into one element of the result."""
     primitive, operand = entry.node.primitive, entry.operands[slot]
-    if primitive is None or not primitive.routes or not operand.node.requires_grad:
+    if not (primitive and primitive.routes and operand.node.requires_grad) or entry.is_opaque:
         return True
     only = np.zeros_like(entry.value)
     only[position] = 1

@@ -75,6 +75,8 @@ def definition(entry: Entry, spell: Spell) -> Term:
         args: tuple[Term, ...] = (first, name("…", None), last)
     else:
         args = operand_terms(entry, spell)
+    if entry.is_opaque and "position" in entry.settings:
+        return Term("call", args, entry.value, text=f"result{entry.settings['position']}")
     if entry.op in ("custom", "broadcast_to"):
         return Term("call", args, entry.value, text=printable(entry.node.primitive.name))
     return Term(entry.op, args, entry.value, entry.settings)
@@ -99,7 +101,7 @@ def share_formula(entry: Entry, slot: int, g: Term, spell: Spell) -> Term:
 
 def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
     """The factor that multiplies the gradient, for an operation that has one."""
-    if not entry.is_elementwise and entry.shape:
+    if entry.is_opaque or (entry.shape and not entry.is_elementwise):
         return None
     one = constant(np.ones_like(entry.value)[()])
     term = _from_rule(entry, slot, one, spell)
@@ -138,7 +140,7 @@ def _apply_rule(entry: Entry, slot: int, *arguments: Value) -> Value:
 
 def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     """The rule's formula, or None if it does not run on symbols."""
-    if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_compiled:
+    if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_opaque:
         return None  # a joint rule spells every share to give one
     args = operand_terms(entry, spell)
     if entry.op.removeprefix("mean_") == "cross_entropy" and slot == 0:

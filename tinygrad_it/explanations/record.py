@@ -56,7 +56,7 @@ class Entry:
 
     @property
     def is_parameter(self) -> bool:
-        return self.node.requires_grad and not self.operands
+        return self.node.requires_grad and self.node.primitive is None
 
     @property
     def is_number(self) -> bool:
@@ -68,6 +68,11 @@ class Entry:
         cut, primitive = self.node.cut, self.node.primitive
         return bool((cut and cut[0] == "jit") or (primitive and primitive.name == "jit"))
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is a whole `jit` or `scan`, or one of its results."""
+        return any(isinstance(x, tuple) for x in (self.node.value, *self.node.inputs[:1]))
+
     def raw_share(self, slot: int) -> Value:
         """What the rule sent to an operand, before broadcasting was undone. None if nothing."""
         if not self.raw_shares or not self.operands[slot].node.requires_grad:
@@ -78,7 +83,7 @@ class Entry:
     def share(self, slot: int) -> Value:
         """What this result adds to the gradient of one operand. None if nothing."""
         share = self.raw_share(slot)
-        return None if share is None else unbroadcast(share, self.node.inputs[slot])
+        return None if share is None else unbroadcast(share, self.operands[slot].value)
 
     def share_peak(self, slot: int) -> float:
         """The largest magnitude in a share, without filling in the zeros around a piece."""
@@ -107,13 +112,14 @@ class Record:
         self.entries: list[Entry] = []  # each after its operands; plain numbers are left out
         self._constants: dict[Any, Entry] = {}
         for node in nodes:
-            if node.parents:
+            if node.parents and not _is_sealed(node):
                 self._add_result(node)
         self.entries = self.entries or [self.root]
         self.results = [entry for entry in self.entries if entry.operands]
         self.parameters = [entry for entry in self.entries if entry.is_parameter]
-        if t._node.requires_grad:
+        if t._node.requires_grad and not _is_sealed(t._node):
             self._watch_the_walk()
+            self._flatten_bundles()
 
     def _add_result(self, node: Node) -> None:
         entry = self.by_node.setdefault(node, Entry(node, node.value))
@@ -142,16 +148,32 @@ class Record:
 
         def pull(node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
             entry = self.by_node[node]
-            entry.gradient, entry.raw_shares = g, real_pull(node, g, within)
-            return entry.raw_shares
+            entry.gradient = g
+            entry.raw_shares = real_pull(node, g, within) if entry.operands else ()
+            return entry.raw_shares or [None]
 
         for node, gradient in walk(seeds, None, pull)[0].items():
             self.by_node[node].gradient = gradient
 
+    def _flatten_bundles(self) -> None:
+        """A `jit` or `scan` has a tuple of results. Show them end to end, as one vector."""
+        for hub in (entry for entry in self.results if isinstance(entry.value, tuple)):
+            parts = hub.value
+            hub.value, hub.gradient = _joined(parts, parts), _joined(hub.gradient, parts)
+            for use, _ in hub.uses:
+                (piece,) = use.raw_shares
+                use.raw_shares = [_joined(piece.assemble([piece], None), parts)]
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the root came straight out of `jit`."""
+        root = self.root
+        return root.is_compiled or (root.is_opaque and root.operands[0].is_compiled)
+
     def caveats(self) -> list[str]:
         """What a reader must know before trusting the gradients."""
         root = self.root
-        if root.is_compiled:
+        if self.is_compiled:
             return [f"This result {COMPILED}"]
         if not root.node.requires_grad:
             cause = "no input was created with requires_grad=True"
@@ -163,6 +185,18 @@ class Record:
         if np.size(root.value) != 1:
             notes.append("The result is not a scalar, so the gradients are those of its sum.")
         return notes
+
+
+def _is_sealed(node: Node) -> bool:
+    """Whether it is what a compiled training step returned. No gradient can go back through it."""
+    return node.parents == (CONSTANT,) and node.primitive is not None
+
+
+def _joined(parts: Sequence[Value], like: Sequence[Value]) -> Value:
+    filled = (
+        np.zeros_like(x) if part is None else part for part, x in zip(parts, like, strict=True)
+    )
+    return np.concatenate([np.ravel(part) for part in filled], dtype=float)
 
 
 def peak(x: Value) -> float:

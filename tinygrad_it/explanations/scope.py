@@ -133,7 +133,7 @@ class Scope:
     def array_name(self, value: Value) -> str | None:
         """How the caller would write a plain array. The graph holds a copy, so go by contents."""
         if value.shape not in self._spellings:
-            self._spellings[value.shape] = known = {}
+            known = self._spellings.setdefault(value.shape, {})
             for name, array in self._candidates(value.shape):
                 known.setdefault(_fingerprint(array), name)
         return self._spellings[value.shape].get(_fingerprint(value))

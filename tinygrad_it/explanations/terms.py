@@ -42,8 +42,9 @@ def constant(value: Value) -> Term:
     """A number, or an array that a rule made for itself."""
     if not np.shape(value):
         return Term("number", (), value)
-    if value.size and (value == value.flat[0]).all():
-        return _stretched(constant(value.flat[0]), value.shape)
+    first = value.flat[0] if value.size else 0
+    if (value == first).all():
+        return _stretched(constant(first), value.shape)
     return name(f"array{value.shape}", value)
 
 
@@ -188,7 +189,9 @@ def _sum(term: Term, a: Term) -> Term | None:
 
 
 def _rearranged(term: Term, a: Term, *indices: Term) -> Term | None:
-    if a.op == term.op == "transpose" and len(a.shape) == 2:
+    if term.op == "transpose" and list(term.settings["axes"]) == [*range(len(a.shape))]:
+        return a
+    if a.op == term.op == "transpose" and tuple(a.settings["axes"]) == (1, 0):
         return a.args[0]
     if term.op == "reshape" and term.shape == a.shape:
         return a

@@ -84,6 +84,8 @@ def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str
                 factor = "0" if other.is_number else f"{case.name(other)}, which is all zero"
                 remedy = "Start weights at random values, and check inputs and masks."
                 return "zero factor", f"At {at} it is multiplied by {factor}.", remedy
+    if not np.size(entry.value) or not np.size(operand.value):
+        return "not selected", f"It stops at {at}, which has no elements.", "Check the index."
     if peak(entry.raw_share(slot)):
         cause = f"At {at} it is broadcast, and the shares of its copies cancel exactly."
         return "cancellation", cause, "Start from random values, so that no symmetry holds."
@@ -95,6 +97,8 @@ def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str
 
 
 def _span(entry: Entry) -> str:
+    if not np.size(entry.value):
+        return "empty"
     low, high = number(np.min(entry.value)), number(np.max(entry.value))
     return low if low == high else f"between {low} and {high}"
 
@@ -170,7 +174,7 @@ def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
     factors = {
         entry: peak(entry.raw_share(entry.operands.index(operand))) / peak(entry.gradient)
         for operand, entry in pairwise(_main_path(tiny[0]))
-        if entry.is_elementwise or any(peak(x.value) < _SMALL_FACTOR for x in entry.operands)
+        if entry.is_elementwise or _has_a_small_cofactor(entry, operand)
     }
     entry = min(factors, key=factors.__getitem__, default=None)
     if entry and factors[entry] < _SMALL_FACTOR and not is_loss(entry):
@@ -181,6 +185,13 @@ def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
             "None if this is the minimum. Otherwise bring that operation's operands nearer 1.",
             entry.node.line,
         )
+
+
+def _has_a_small_cofactor(entry: Entry, operand: Entry) -> bool:
+    factors = entry.operands[:2] if entry.op in ("matmul", "linear") else []
+    return operand in factors and any(
+        peak(x.value) < _SMALL_FACTOR for x in factors if x is not operand
+    )
 
 
 def _main_path(entry: Entry) -> list[Entry]:

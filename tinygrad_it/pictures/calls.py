@@ -16,6 +16,12 @@ class Call:
     level: int = 0  # how many calls are around it
 
     @property
+    def is_layer(self) -> bool:
+        """Whether it is one of nn's own, such as Conv2d, whose inner steps are only noise."""
+        is_ours = type(self.module).__module__.startswith("nn.")
+        return is_ours and not hasattr(self.module, "layers")
+
+    @property
     def kind(self) -> str:
         return "module" if self.module is None else type(self.module).__name__
 
@@ -37,9 +43,13 @@ def module_calls(record: Record) -> list[Call]:
     return calls
 
 
-def cards_at(depth: int, record: Record, calls: list[Call]) -> Items:
+def cards_at(depth: int, record: Record, calls: list[Call], close_layers: bool) -> Items:
     """A card for each result, but only one for each call that lies deeper than `depth`."""
-    closed = {call.start: call for call in calls if call.level == depth}
+    closed = {
+        call.start: call
+        for call in reversed(calls)  # of two that start together, the outer one wins
+        if call.level == depth or (close_layers and call.is_layer)
+    }
     cards: Items = []
     i = 0
     while i < len(record.results):

@@ -12,6 +12,7 @@ from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Box, Link, Scene
 
 WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
+_MOST_CURVED = 100
 
 
 def to_dot(scene: Scene, direction: str | None, widest: float = WIDEST) -> str:
@@ -19,6 +20,8 @@ def to_dot(scene: Scene, direction: str | None, widest: float = WIDEST) -> str:
     across = _width_across(scene) <= widest if direction is None else direction == "right"
     graph.attr(rankdir="LR" if across else "TB", fontname=FONT, pad="0.25", tooltip=" ")
     graph.attr(nodesep="0.32", ranksep="0.24", newrank="true")
+    if len(scene.links) > _MOST_CURVED:  # dot needs minutes to polish a tangle
+        graph.attr(splines="line", nslimit="2", nslimit1="2", mclimit="0.2")
     graph.attr("node", shape="box", fontname=FONT, margin="0.08,0.04", width="0.6", height="0.3")
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
     _add_cards(graph, scene, scene.cards, level=0)

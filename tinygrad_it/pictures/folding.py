@@ -1,5 +1,6 @@
 """Finding the loops that a program ran, from the list of operations that it left behind."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +23,7 @@ class Card:
     pattern: Hashable = None  # equal for cards that could be turns of one loop
     module: Any = None  # the call, if this is a closed module
     is_gap: bool = False  # whether it only marks what was left out
-    shown: int = -1  # the turn whose numbers appear
+    shown: int = -1  # the turn whose numbers appear, counted from the end
     place: int = 0  # among the cards, each after its operands
     boxes: list[Any] = field(default_factory=list)  # those around it, outermost first
 
@@ -79,17 +80,17 @@ def _fold_once(items: Items, least_saving: int) -> Items | None:
     numbering: dict[Hashable, int] = {}
     codes = np.array([numbering.setdefault(item.pattern, len(numbering)) for item in items])
     choices = [(period, _repeats(codes, period)) for period in _periods(codes)]
-    savings = [period * sum(count - 1 for _, count in runs) for period, runs in choices]
+    savings = [sum(stop - start - period for start, stop in runs) for period, runs in choices]
     if max(savings, default=0) < least_saving:
         return None
     period, runs = choices[int(np.argmax(savings))]
     folded: Items = []
     done = 0
-    for start, count in runs:
-        stop = start + period * count
-        body = [_merge(items[start + i : stop : period]) for i in range(period)]
-        pattern = hash((count, *[item.pattern for item in body]))
-        folded += [*items[done:start], Loop(count, body, pattern)]
+    for start, stop in runs:
+        run = items[start:stop]
+        body = [_merge(run[i::-period][::-1]) for i in range(-period, 0)]
+        pattern = hash((len(run), *[item.pattern for item in body]))
+        folded += [*items[done:start], Loop(math.ceil(len(run) / period), body, pattern)]
         done = stop
     return folded + items[done:]
 
@@ -103,17 +104,18 @@ def _periods(codes: Any) -> list[int]:
 
 
 def _repeats(codes: Any, period: int) -> list[tuple[int, int]]:
-    """Where a stretch of `period` codes comes several times running, and how many times."""
+    """The start and stop of each run in which a stretch of `period` codes repeats."""
     same = np.concatenate([[False], codes[period:] == codes[:-period], [False]])
     spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
     fewest = 2 if period > 3 else 3  # `a + b + c` is not a loop
     runs, done = [], 0
     for start, stop in spans[spans[:, 1] - spans[:, 0] >= (fewest - 1) * period].tolist():
         start = max(start, done)
-        count = (stop - start) // period + 1
+        count, extra = divmod(stop + period - start, period)
         if count >= fewest and not _is_itself_a_repeat(codes[start : start + period]):
-            runs.append((start, count))
-            done = start + count * period
+            # A first turn is often short: what it does with constants alone is not in the graph.
+            done = start + count * period + (extra if 2 * extra > period else 0)
+            runs.append((start, done))
     return runs
 
 

@@ -62,6 +62,10 @@ def title(scene: Scene, card: Card, turn: int | None = None) -> str:
     inside = set(entries)
     given = (x for entry in entries for x in entry.operands if x not in inside)
     operands = list(dict.fromkeys(spell(x).text for x in given if x in scene.card_of))
+    weights = {
+        spell(x).text for entry in entries for x in entry.operands if x.node in scene.scope.paths
+    }
+    operands.sort(key=lambda text: text in weights)
     operands[3:-1] = ["…"] if len(operands) > 4 else []
     return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(operands)})"
 

@@ -1,9 +1,7 @@
 """`draw`, and the picture that it returns."""
 
 import os
-import re
 import secrets
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -13,13 +11,11 @@ import numpy as np
 from ..core.tensor import Tensor
 from ..explanations.record import Record
 from .dot import WIDEST, to_dot
+from .rendering import render, render_svg
 from .scene import Scene
 from .stepper import Stepper
 
-MOST_NODES = 200
-_PNG_DPI = 144
-_LONGEST_PNG_SIDE = 12_000  # pixels; Cairo fails a little above twice this
-_graphviz_lock = threading.Lock()  # its layout keeps state in C globals
+MOST_NODES = 120
 
 
 def draw(
@@ -57,6 +53,7 @@ class Picture:
 
     def __init__(self, scene: Scene, direction: str | None) -> None:
         self._scene, self._direction = scene, direction
+        self._svg = ""
         self.source = to_dot(scene, direction)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -64,8 +61,8 @@ class Picture:
         path = Path(path).expanduser()
         writers: dict[str, Callable[[], bytes]] = {
             ".svg": lambda: self.svg().encode(),
-            ".png": self._png,
-            ".pdf": lambda: _render(self.source, "pdf"),
+            ".png": lambda: render(self.source, "png"),
+            ".pdf": lambda: render(self.source, "pdf"),
             ".dot": self.source.encode,
             ".html": lambda: self.stepper().html.encode(),
         }
@@ -78,43 +75,20 @@ class Picture:
 
     def svg(self) -> str:
         """The picture as SVG text."""
-        return _svg(self.source)
+        self._svg = self._svg or render_svg(self.source)
+        return self._svg
 
     def stepper(self) -> Stepper:
         """The page that steps through both passes, to show in a notebook."""
         with np.errstate(all="ignore"):
             source = to_dot(self._scene, self._direction, 2 * WIDEST)  # a screen is wide
-            return Stepper(self._scene, _svg(source))
-
-    def _png(self) -> bytes:
-        points = max(map(int, re.findall(r'(?:width|height)="(\d+)pt"', self.svg())[:2]))
-        return _render(self.source, "png", dpi=min(_PNG_DPI, 72 * _LONGEST_PNG_SIDE // points))
+            return Stepper(self._scene, render_svg(source))
 
     def _repr_svg_(self) -> str:
         return self.svg()
 
     def __repr__(self) -> str:
         return f"<Picture of {len(self._scene.cards)} nodes: .save() it, or show it in a notebook>"
-
-
-def _svg(source: str) -> str:
-    svg = _render(source, "svg").decode()
-    return re.sub(r"<!--.*?-->\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
-
-
-def _render(source: str, kind: str, **attributes: object) -> bytes:
-    try:
-        import pygraphviz
-    except ImportError as error:
-        raise RuntimeError(
-            f"rendering needs pygraphviz, which failed to load ({error}). Run `pip install "
-            "pygraphviz`; a slim Debian also needs `apt install libglib2.0-0 libx11-6 libxext6 "
-            "libxrender1 libexpat1`. Saving as .dot works without it."
-        ) from error
-    with _graphviz_lock:
-        graph = pygraphviz.AGraph(string=source)
-        graph.graph_attr.update(attributes)
-        return graph.draw(format=kind, prog="dot")
 
 
 def _write_whole(path: Path, contents: bytes) -> None:

@@ -51,7 +51,10 @@ class Scene:
         results = self._abridge(list(cards_in(items)))
         self.cards = self._with_leaves(results)
         self._turn_of = {
-            entry: i for card in self.cards for i, turn in enumerate(card.turns) for entry in turn
+            entry: i - len(card.turns)
+            for card in self.cards
+            for i, turn in enumerate(card.turns)
+            for entry in turn
         }
         self._show_the_faulty_turn()
         self.names = Names(record, self.scope, [c.entry for c in self.cards if not c.is_gap])
@@ -76,8 +79,8 @@ class Scene:
             name = "…" if card is None else self.name(card)
             if card and len(card.turns) > 1:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
-                if len(card.turns) != len(user.turns):
-                    name = name if entry is card.entry else f"{stem}[{turn}]"
+                if not _in_step(card, user):
+                    name = name if entry is card.entry else f"{stem}[{turn + len(card.turns)}]"
                 elif ahead := turn - self._turn_of[result]:
                     name = f"{stem}[t{'+' if ahead > 0 else '−'}{abs(ahead)}]"
             return named(entry, name)
@@ -100,19 +103,22 @@ class Scene:
         deepest = 1 + max((call.level for call in self._calls), default=-1)
         # Closing the outermost model would leave nothing to look at.
         for level in range(deepest, 0, -1) or [0] if depth is None else [depth]:
-            items = fold(cards_at(level, self.record, self._calls), self._fits)
+            items = fold(cards_at(level, self.record, self._calls, depth is None), self._fits)
             if self._fits(items):
                 break
-        if any(card.module for card in cards_in(items)):
-            self.notes.append(f"Modules are closed below depth {level}: raise depth= to open them.")
+        if closed := [card.module.level for card in cards_in(items) if card.module]:
+            self.notes.append(
+                f"A double outline is a closed module: depth={min(closed) + 1} opens it."
+            )
         return items
 
     def _fits(self, items: Items) -> bool:
         return len(items) <= self.max_nodes and self._size(list(cards_in(items))) <= self.max_nodes
 
     def _size(self, cards: list[Card]) -> int:
-        turns = (turn for card in cards if not card.module for turn in card.turns[-1:])
-        operands = (x for (entry,) in turns for x in entry.operands[:MOST_OPERANDS])
+        opened = (card for card in cards if not card.module or card.module.is_layer)
+        results = (entry for card in opened for entry in card.turns[-1])
+        operands = (x for entry in results for x in entry.operands[:MOST_OPERANDS])
         return len(cards) + len({x for x in operands if not x.operands and not x.is_number})
 
     def _abridge(self, cards: list[Card]) -> list[Card]:
@@ -166,7 +172,8 @@ class Scene:
         return cards
 
     def _sees(self, user: Card, leaf: Entry) -> bool:
-        return not user.is_gap and not (user.module and leaf.node in self.scope.paths)
+        hides_weights = user.module and not user.module.is_layer
+        return not user.is_gap and not (hides_weights and leaf.node in self.scope.paths)
 
     def _part_played(self, leaf: Entry) -> tuple[Card | None, Any]:
         """The first card to use a leaf, and what tells it from that card's other leaves."""
@@ -186,10 +193,10 @@ class Scene:
             if card and len(card.turns) > 1:
                 turn = self._turn_of[fault.entry]
                 for other in self.cards:
-                    if len(other.turns) == len(card.turns):
+                    if _in_step(other, card) and -turn <= len(other.turns):
                         other.shown = turn
         if any(len(card.turns) > 1 for card in self.cards):
-            which = "the faulty" if any(card.shown >= 0 for card in self.cards) else "its last"
+            which = "the faulty" if any(card.shown < -1 for card in self.cards) else "its last"
             self.notes.append(
                 f"Repeats are folded ({counted(len(self.record.results), 'operation')} in all). "
                 f"A folded card shows the numbers of {which} turn."
@@ -238,10 +245,15 @@ class Scene:
         around = Counter(box for user in users for box in user.boxes)
         boxes = []
         for box in (box for box, n in around.items() if n == len(users)):
-            if not (len(card.turns) > 1 if box.is_loop else card.entry.node in self.scope.paths):
+            if box.is_loop and len(card.turns) == 1:
                 break
             boxes.append(box)
         return boxes
+
+
+def _in_step(a: Card, b: Card) -> bool:
+    """Whether their turns pair up, counting from the end. One may lack the first."""
+    return min(len(a.turns), len(b.turns)) > 1 and abs(len(a.turns) - len(b.turns)) <= 1
 
 
 def _part(entry: Entry, slot: int) -> int:

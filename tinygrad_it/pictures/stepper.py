@@ -68,7 +68,7 @@ class _Steps:
         note = "Step with ← and →. Drag to pan, scroll to zoom, click a card for its numbers."
         if not self.is_whole:
             note += " This graph is long, so each loop is stepped through once."
-        steps = [
+        steps: list[Json] = [
             {
                 "phase": "Start",
                 "heading": "The inputs and parameters are given",
