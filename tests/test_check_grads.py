@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -21,6 +21,7 @@ def sine(error=0.0):
     return ti.primitive(np.sin, lambda g, out, x: g * np.cos(x) * (1 + error), name="sine")
 
 
+@example(np.array([[-1.57651933, 1.57511596, -7.01684836e-4], [-7.01684836e-4] * 3]), 1e-3)
 @given(testing.arrays(), st.sampled_from([1e-3, -1e-3]))
 def test_a_rule_wrong_by_a_thousandth_is_caught_and_named(x, error):
     check_grads(sine(), x)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from primitive_cases import cases
@@ -29,14 +29,14 @@ def as_function(row, inputs, options):
     return function, [inputs[i] for i in moving]
 
 
-def differences(function, inputs, i):
+def differences(function, inputs, i, step=STEP):
     """The Jacobian in input `i`, from plain NumPy alone."""
     jacobian = np.zeros(np.shape(function(*inputs)) + inputs[i].shape)
     for index in np.ndindex(inputs[i].shape):
         ahead, behind = [x.copy() for x in inputs], [x.copy() for x in inputs]
-        ahead[i][index] += STEP
-        behind[i][index] -= STEP
-        jacobian[(..., *index)] = (function(*ahead) - function(*behind)) / (2 * STEP)
+        ahead[i][index] += step
+        behind[i][index] -= step
+        jacobian[(..., *index)] = (function(*ahead) - function(*behind)) / (2 * step)
     return jacobian
 
 
@@ -49,6 +49,8 @@ def check_first_order(function, inputs):
     for i, tensor in enumerate(tensors):
         expected = np.tensordot(g, differences(function, inputs, i), g.ndim)
         rounding = 1e-8 * (1 + abs(out.numpy()).sum())
+        coarser = np.tensordot(g, differences(function, inputs, i, 3 * STEP), g.ndim)
+        assume(np.allclose(coarser, expected, 1e-6, rounding))  # not right beside a pole or a kink
         assert_allclose(tensor.grad, expected, 1e-6, rounding, strict=True)
 
 

@@ -33,6 +33,7 @@ class Training(RuleBasedStateMachine):
         self.grads, self.used, self.versions = [None, None], [False, False], [0, 0]
         self.params = [ti.Tensor(row, requires_grad=True) for row in self.values]
         self.views = [w[::-1] for w in self.params]
+        self.seen = {}
         self.optimizers = [nn.SGD([w], lr=RATE) for w in self.params]
         self.array, self.index, self.live = np.array([1.0, 2, 3]), np.array([0, 0, 2]), {}
 
@@ -44,7 +45,11 @@ class Training(RuleBasedStateMachine):
         jacobian[:, i] = np.diag(self.array)
         w = self.views[i][::-1] if through_view else self.params[i]
         uses = [(i, self.versions[i])]
-        return Result(w * self.array, self.values[i] * self.array, jacobian, uses=uses)
+        result = Result(w * self.array, self.values[i] * self.array, jacobian, uses=uses)
+        if through_view:  # it is a result too, shared by every pass that saw this value
+            view = self.seen.setdefault(self.views[i]._node.order, Result(None, 0, 0, uses=uses))
+            result.history.add(view)
+        return result
 
     @rule(target=results, a=results, b=results)
     def combine(self, a, b):

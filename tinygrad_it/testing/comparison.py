@@ -19,6 +19,7 @@ from .differences import Array, Line, careful_slope, quick_slope
 
 RELATIVE_TOLERANCE = 1e-6
 _TINY = 1e-280  # below this, numbers are about to lose digits to underflow
+_TRIES = 2  # errors of 0.1% cancel in about one random projection in a thousand
 _MOST_SUSPECTS = 16  # of one block; each was an artefact of rounding, so the rest will be too
 
 
@@ -87,7 +88,7 @@ class Call:
         if not self.value.size:
             return None
         for i, gradient in enumerate(self.gradients(self.random(self.value.size))):
-            for elements in _of_like_effect(self.inputs[i].ravel(), gradient):
+            for elements in _of_like_effect(self.inputs[i].ravel(), gradient) * _TRIES:
                 suspects = itertools.islice(self._suspects(i, elements), _MOST_SUSPECTS)
                 for element, output in suspects:
                     if mismatch := self._confirm(i, element, output):
