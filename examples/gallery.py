@@ -70,6 +70,7 @@ def main() -> None:
             picture = make()
         for suffix in options.formats:
             print(picture.save(options.folder / f"graph-{make.__name__}.{suffix}"))
+    print(neuron().save(options.folder / "graph-neuron.html"))
 
 
 if __name__ == "__main__":

@@ -218,7 +218,7 @@ def test_a_long_graph_with_no_pattern_says_what_is_left_out():
     for choice in np.random.default_rng(0).integers(4, size=5000):
         x = (np.sin, np.cos, w.__add__, w.__mul__)[choice](x)
     picture = ti.draw(x)
-    assert len(parts(picture, "node")) <= 33
+    assert len(parts(picture, "node")) <= 31
     assert re.search(r"4,9\d\d of 5,000 operations are left out", picture.source)
 
 

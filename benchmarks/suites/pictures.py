@@ -42,7 +42,7 @@ def row(steps: int) -> None:
 
 def main() -> None:
     heading("Drawing a graph", "torchviz")
-    for steps in (2, 20, 50):
+    for steps in (2, 10, 25):
         row(steps)
     loss = recurrent_loss(np, ti.Tensor, 25_000)
     print("\nOn 100,000 operations, which are too deep for torchviz's recursion:\n")

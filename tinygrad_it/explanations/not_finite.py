@@ -7,6 +7,7 @@ import numpy as np
 from .faults import Fault, element, find_faults
 from .findings import Case, Finding, operation
 from .formulas import definition
+from .names import given_name
 from .notation import as_text
 from .numbers import number
 from .record import peak
@@ -46,7 +47,8 @@ def not_finite(case: Case) -> Iterator[Finding]:
         if entry.operands:
             which = "backward" if fault.backward else "forward"
             headline = f"{value} begins in the {which} pass, at {operation(entry)}: "
-            headline += case.formula(entry)
+            unnamed = [x for x in entry.operands if x.operands and not given_name(x, case.scope)]
+            headline += ", with ".join(map(case.formula, dict.fromkeys([entry, *unnamed[:2]])))
         elif fault.backward:
             headline = f"{value} begins where the shares of {case.name(entry)}'s gradient add up"
         else:

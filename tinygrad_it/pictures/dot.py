@@ -103,8 +103,13 @@ def _add_link(
         look["weight"] = "4" if link.source.entry.operands else "1"
     if any(fault.entry is link.entry and fault.slot == link.slot for fault in scene.faults):
         look |= {"color": FAULT, "penwidth": "3"}
-    if not across and not link.loops_back and _leaves_a_box_for_new_leaves(scene, link):
-        look["minlen"] = "2"  # or they would go beside the box, and widen the picture
+    # Two nudges, or the leaves of a card that follows a box would go far off, beside that box.
+    siblings = [other for other in scene.links.values() if other.target is link.target]
+    has_leaves = any(not other.source.entry.operands for other in siblings)
+    if not across and has_leaves and _leaves_a_box(link):
+        look["minlen"] = "2"
+    elif across and size is None and not link.source.boxes and any(map(_leaves_a_box, siblings)):
+        look["minlen"] = "1" if labels.link_label(scene, link) else "0"
     if label := labels.link_label(scene, link):
         look["label"] = f"<{label}>"
     ends = [f"card{link.source.place}", f"card{link.target.place}"]
@@ -113,10 +118,8 @@ def _add_link(
     graph.edge(*ends, id=f"link{link.place}", tooltip=" ", **look)
 
 
-def _leaves_a_box_for_new_leaves(scene: Scene, link: Link) -> bool:
-    sources = (other.source for other in scene.links.values() if other.target is link.target)
-    is_leaving = any(box not in link.target.boxes for box in link.source.boxes)
-    return is_leaving and any(not source.entry.operands for source in sources)
+def _leaves_a_box(link: Link) -> bool:
+    return not link.loops_back and any(box not in link.target.boxes for box in link.source.boxes)
 
 
 def _add_cuts(graph: Any, scene: Scene) -> bool:

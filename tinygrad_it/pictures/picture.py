@@ -22,7 +22,7 @@ def draw(
     t: Tensor,
     *,
     depth: int | None = None,
-    max_nodes: int = 32,
+    max_nodes: int = 30,
     direction: Literal["right", "down"] | None = None,
 ) -> "Picture":
     """Draw the graph that computed `t`, with its values, gradients and local derivatives.
