@@ -140,6 +140,15 @@ def test_unused_parameters():
     assert not ti.diagnose(w * 2, wrt=w).findings
 
 
+def test_tensors_are_expected_together_only_in_a_collection_of_parameters():
+    earlier = variable(1.0)
+    earlier * 2
+    things = {"w": variable(2.0), "earlier": earlier, "title": "a notebook's leftovers"}
+    assert_healthy(things["w"] * 2)
+    del things["title"]
+    only_finding(things["w"] * 2, "unused", "earlier")
+
+
 def test_a_column_against_a_vector():
     X, y = batch()
     w = variable(np.ones((6, 1)))

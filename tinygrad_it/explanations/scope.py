@@ -109,7 +109,9 @@ class Scope:
             ]
         for key, item in items:
             self._add(key, item)
-        self.families.append([item for _, item in items if item._node.primitive is None])
+        is_only_tensors = items and len(list(_items(name, thing))) == len(thing)
+        if is_only_tensors and all(item._node.primitive is None for _, item in items):
+            self.families.append([item for _, item in items])
 
     def _add_models(self, models: list[tuple[str, Any]], record: Record) -> None:
         members = [(name, model, model.named_parameters()) for name, model in models]
