@@ -192,3 +192,11 @@ def test_inputs_that_are_not_laid_out_as_compiled(tidy):
     x, f = tidy(np.arange(12.0)), ti.jit(lambda x: np.tanh(x) * x)
     f(np.ones(x.shape))
     np.testing.assert_allclose(f(x), np.tanh(x) * x, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("length", [128, 200, 256, 1001])
+def test_long_sums_of_polynomials_read_every_lane(dtype, length):
+    x = np.linspace(0.5, 2, length, dtype=dtype)
+    functions = np.exp, np.expm1, np.tanh, np.log, np.log1p
+    assert_same(lambda x: [f(x).sum() for f in functions], x, ulps=16)

@@ -1,5 +1,7 @@
 """A network of single numbers, in the manner of micrograd: every weight is its own Tensor."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import tinygrad_it as ti
@@ -12,7 +14,7 @@ TARGETS = [-1.0, 1.0, 1.0, -1.0]
 def starting_layers(number):
     """Layers of neurons. A neuron is a list: its bias, then its weights, each made by `number`."""
     rng = np.random.default_rng(0)
-    shapes = [(n_out, 1 + n_in) for n_in, n_out in zip(SIZES, SIZES[1:], strict=False)]
+    shapes = [(n_out, 1 + n_in) for n_in, n_out in pairwise(SIZES)]
     return [[list(map(number, row)) for row in rng.uniform(-1, 1, s).tolist()] for s in shapes]
 
 

@@ -112,7 +112,7 @@ def cast(x: Vector, dtype: DType) -> Vector:
 
 def _polynomial(name: str, x: Vector) -> Vector:
     """A call to one shared copy, at full width: that compiles much faster than inlining it."""
-    lanes = HOST.lanes(x.dtype) if x.lanes > 2 else 2
+    lanes = max(HOST.lanes(x.dtype), x.lanes) if x.lanes > 2 else 2
     function, kind = f"{name}.{x.dtype}.{lanes}", type_name(x.dtype, lanes)
     if function not in x.code.declarations:
         body = Function(x.code.declarations)
