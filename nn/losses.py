@@ -1,6 +1,7 @@
 """Losses. Each takes `(prediction, target, reduction)`, with reduction "mean", "sum" or "none"."""
 
 import functools
+import math
 from typing import Any
 from weakref import ref
 
@@ -12,7 +13,7 @@ from tinygrad_it.checks import within
 from tinygrad_it.core import primitives as p
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import nobody
-from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, Value, row
+from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, StandIn, Value, row
 
 from .layers import in_dtype
 
@@ -100,10 +101,12 @@ class _Loss:
 
     def __init__(self, name: str, forward: Rule, *rules: Rule, family: Family) -> None:
         def mean(x: Value, target: Value) -> Value:
+            if type(x) is not np.ndarray:  # so that `vmap` knows `each` by its own rules
+                return np.mean(self.each(x, target))
             each = forward(x, target)
-            if each.itemsize == 2:  # a sum in float16 would overflow
+            if each.size > 256 or each.itemsize == 2:
                 return each.mean()
-            return np.add.reduce(each, None) / each.size
+            return each.ravel().dot(p.filled(1, each.size, each.dtype)) / each.size
 
         def averaged(rule: Rule) -> Rule:
             return lambda g, out, x, target: rule(p.shared_out(g, target.size), None, x, target)
@@ -136,8 +139,14 @@ def _at_labels(labels: Value) -> tuple[Value, ...]:
 
 # What the last forward pass computed, so that its rule need not do it again. Arrays in a graph
 # never change, so an entry is right for as long as its logits exist, and it goes when they do.
-_last_exponentials: dict[str, tuple[Any, Value, Value]] = {}
+_last_exponentials: dict[str, tuple[Any, ...]] = {}
+_NOTHING_YET = (nobody, None, None, None, None)
 _forget = functools.partial(_last_exponentials.pop, "of")  # Python code here would swallow a Ctrl-C
+
+
+@functools.lru_cache(16)
+def _row_starts(shape: tuple[int, ...]) -> Value:
+    return np.arange(0, math.prod(shape), shape[-1]).reshape(shape[:-1])
 
 
 def _exponentials(x: Value) -> tuple[Value, Value, Value]:
@@ -147,17 +156,27 @@ def _exponentials(x: Value) -> tuple[Value, Value, Value]:
 
 
 def _cross_entropy_forward(x: Value, labels: Value) -> Value:
-    shifted, weights, totals = _exponentials(x)
-    if type(x) is np.ndarray:
-        _last_exponentials["of"] = ref(x, _forget), weights, totals
+    if type(x) is np.ndarray and x.ndim == 2 and x.size and x.itemsize > 2:
+        # Measured from the true class, the loss is just log(totals), if exp does not overflow.
+        places = _row_starts(x.shape) + labels
+        shifted = x - x.take(places)[:, None]
+        if shifted.item(shifted.argmax()) < 50:
+            weights = np.exp(shifted, order="C")
+            totals = p.sum_along(weights, -1)
+            _last_exponentials["of"] = ref(x, _forget), labels, places, weights, totals
+            return np.log(totals)
+    shifted, _, totals = _exponentials(x)
     return np.log(totals) - shifted[_at_labels(labels)]
 
 
 def _cross_entropy_rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
     """g times the softmax, less g at the true class."""
-    logits, weights, totals = _last_exponentials.get("of", (nobody, None, None))
-    if logits() is not x:
-        _, weights, totals = _exponentials(x)
+    logits, seen, places, weights, totals = _last_exponentials.get("of", _NOTHING_YET)
+    if logits() is x and seen is labels and not isinstance(g, StandIn):
+        share = weights * (g / totals)[:, None]
+        share.put(places, share.take(places) - g)
+        return share
+    _, weights, totals = _exponentials(x)
     share = weights * (g / totals)[..., None]
     at_labels = _at_labels(labels)
     share[at_labels] = share[at_labels] - g

@@ -1,5 +1,6 @@
 """Optimizers, with PyTorch's arithmetic."""
 
+import functools
 import math
 import os
 from collections.abc import Iterable
@@ -103,13 +104,20 @@ class SGD(Optimizer):
     def update(self, w: Value, g: Value, velocity: Value, lr: float) -> tuple[Value, Value]:
         if self.weight_decay:
             g = g + w * self.weight_decay
+        momentum, rate = self.momentum, -lr
+        if type(w) is np.ndarray:
+            momentum, rate = _as_arrays(momentum, rate, w.dtype)
         if self.momentum:
-            velocity *= self.momentum
+            velocity *= momentum
             velocity += g
             g = velocity
-        moved = g * -lr
-        moved += w
-        return moved, velocity
+        return g * rate + w, velocity
+
+
+@functools.lru_cache(16)
+def _as_arrays(a: float, b: float, dtype: np.dtype[Any]) -> tuple[Value, Value]:
+    """NumPy takes as long to convert a Python number as to multiply a small array by it."""
+    return np.array(a, dtype), np.array(b, dtype)
 
 
 class Inertia(Optimizer):

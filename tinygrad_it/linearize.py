@@ -6,13 +6,14 @@ the backward pass is recorded like any other computation.
 """
 
 from collections.abc import Callable, Container, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from .core import selection
 from .core.arrays import as_array, constant, own_copy
-from .core.graph import CONSTANT, Node, ancestors, clock, shares_of, with_descendants
+from .core.graph import CONSTANT, Node, clock, shares_of, with_descendants
 from .core.modes import recording
 from .core.table import Value
 from .core.tensor import Tensor, handle
@@ -36,22 +37,28 @@ class Linearization:
             recording.reset(token)
         self.outputs = [_node_and_value(result) for result in results]
 
-        # Sort out what depends on the argument, and what on tensors recording outside.
-        nodes = ancestors([node for node, _ in self.outputs if node.requires_grad], since)[::-1]
-        self._varying = with_descendants({node for node, _ in self.inputs}, nodes)
-        sources = self._outside_sources(nodes) if was_recording else set()
-        self._outside = sources and with_descendants(sources, nodes)
+        self._sort_out(since, was_recording)
 
-    def _outside_sources(self, nodes: list[Node]) -> set[Node]:
-        """Results from before the call, and leaves other than ours that someone still holds."""
-        older = set().union(*[node.parents for node in nodes]).difference(nodes)
-        return {node for node in older if node.requires_grad} | {
-            node
-            for node in nodes
-            if not node.parents
-            and node not in self._varying
-            and (node.released or node.owner() is not None)
-        }
+    def _sort_out(self, since: int, was_recording: bool) -> None:
+        """Find what depends on the argument, and what on tensors recording outside."""
+        ours = {node for node, _ in self.inputs}
+        seen = {node for node, _ in self.outputs if node.requires_grad}
+        nodes, others = list(seen), []
+        for node in nodes:  # like `ancestors`, but it notes where else a gradient could end
+            if node.order < since or not (node.parents or node in ours):
+                others.append(node)
+                continue
+            for parent in node.parents:
+                if parent.requires_grad and parent not in seen:
+                    seen.add(parent)
+                    nodes.append(parent)
+        self._varying, self._outside = seen, set[Node]()
+        if others:
+            nodes.sort(key=attrgetter("order"))
+            self._varying = with_descendants(ours, nodes)
+        if others and was_recording:  # results from before the call, and leaves that are still held
+            held = {n for n in others if n.order < since or n.released or n.owner() is not None}
+            self._outside = with_descendants(held, nodes)
 
     def value(self) -> Any:
         """What the function returned."""

@@ -18,6 +18,12 @@ Axes = tuple[int, ...]
 INTEGERS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view bit patterns as
 
 
+@functools.lru_cache(64)
+def filled(value: int, shape: int | Axes, dtype: np.dtype[Any]) -> Value:
+    """An array to read, not to write. As an operand, a small one is quicker than a number."""
+    return np.full(shape, value, dtype)
+
+
 def no_gradient(g: Value, out: Value, *inputs: Value, **settings: Any) -> Value:
     """The rule of an input that the result is piecewise constant in."""
     return np.zeros(g.shape, g.dtype)
@@ -120,10 +126,17 @@ def winner_share(g: Value, out: Value, x: Value, other: Value) -> Value:
 _WINNER_RULES = (winner_share, lambda g, out, x, y: winner_share(g, out, y, x))
 maximum = ufunc(np.maximum, *_WINNER_RULES, selects=True)
 minimum = ufunc(np.minimum, *_WINNER_RULES, selects=True)
+
+
+def _zero_for(x: Value) -> Value:
+    is_small = type(x) is np.ndarray and x.size <= 16_384 and x.dtype.kind == "f"
+    return filled(0, x.shape, x.dtype) if is_small else 0
+
+
 relu = elementwise(
     "relu",
-    lambda x: np.maximum(x, 0),
-    lambda g, out, x: keep(g, out != 0),
+    lambda x: np.maximum(x, _zero_for(x)),
+    lambda g, out, x: keep(g, out != _zero_for(out)),
     selects=True,
     traceable=True,
 )
@@ -225,16 +238,11 @@ reduce_mean = row(
 # Matrix products. For matrices the rules are g @ b.T and a.T @ g; the rest handles vectors.
 
 
-@functools.lru_cache(64)
-def _ones(n: int, dtype: np.dtype[Any]) -> Value:
-    return np.ones(n, dtype)
-
-
 def sum_along(x: Value, axis: int) -> Value:
     """Sum the first or the last axis. For a matrix, a product with ones is three times faster."""
     if type(x) is not np.ndarray or x.ndim != 2:
         return np.add.reduce(x, axis)
-    ones = _ones(x.shape[axis], x.dtype)
+    ones = filled(1, x.shape[axis], x.dtype)
     return x.dot(ones) if axis else ones.dot(x)
 
 
