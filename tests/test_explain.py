@@ -112,3 +112,9 @@ def test_what_has_no_gradient_says_so():
     assert "those of its sum" in str(ti.explain(w * y))
     with pytest.raises(TypeError, match="wrt takes a Tensor"):
         ti.explain(w * 2, wrt="w")
+
+
+def test_an_operation_with_too_many_operands_to_list():
+    x = ti.Tensor(np.arange(9.0), requires_grad=True, name="x")
+    text = str(ti.explain(np.concatenate([x[i : i + 1] for i in range(9)]).sum()))
+    assert "concatenate(x[0:1], …, x[8:9])" in text

@@ -105,7 +105,7 @@ class Explanation:
             lines.append(rf"&\textbf{{{heading}}}")
             lines += [f"{row.latex[0]} &= {' = '.join(row.latex[1:])}" for row in rows]
         lines += [f"&{latex_text(note)}" for note in self._notes]
-        return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+        return "\\begin{aligned}\n" + " \\\\[4pt]\n".join(lines) + "\n\\end{aligned}"
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex}$$"

@@ -104,7 +104,8 @@ class _Writer:
     def write(self, term: Term) -> tuple[str, int]:
         """The term, and how tightly it binds."""
         op, args = term.op, term.args
-        if op == "number" or (self.numbers and term.is_atom and not term.shape):
+        is_scalar = term.is_atom and term.value is not None and not term.shape  # "…" has no value
+        if op == "number" or (self.numbers and is_scalar):
             text = number(term.value, 4)
             binds = NEGATIVE if text.startswith("-") else PRODUCT if "e" in text else ATOM
             return latex_number(text) if self.latex else text, binds
