@@ -200,3 +200,15 @@ def test_long_sums_of_polynomials_read_every_lane(dtype, length):
     x = np.linspace(0.5, 2, length, dtype=dtype)
     functions = np.exp, np.expm1, np.tanh, np.log, np.log1p
     assert_same(lambda x: [f(x).sum() for f in functions], x, ulps=16)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("n", [2, 9, 64, 131, 256, 1027])
+def test_each_kind_of_operation_inside_a_reduction(n, dtype):
+    functions = [np.exp, np.tanh, np.sin, np.sqrt, np.floor, lambda x: x > 1, lambda x: x[::-1] * x]
+
+    def f(*xs):  # each has an input of its own, so that it is computed nowhere else
+        pairs = itertools.product(functions, (np.sum, np.max))
+        return [reduce(g(x)) for x, (g, reduce) in zip(xs, pairs, strict=True)]
+
+    assert_same(f, *(RNG.random((2 * len(functions), n)) + 0.5).astype(dtype), ulps=16)

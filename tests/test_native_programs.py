@@ -11,7 +11,7 @@ import tinygrad_it as ti
 
 HOST = pytest.importorskip("tinygrad_it.compiler.native.host").HOST
 
-LENGTHS = [1, 2, 3, 5, 8, 17, 35]
+LENGTHS = [1, 2, 3, 5, 8, 17, 35, 300]
 
 
 def some_axis(x, rng):
@@ -62,6 +62,8 @@ def mapped(x, y, rng):
 # Each keeps values moderate, and has no jump that rounding could move an element across.
 OPERATIONS = [
     lambda x, y, rng: np.tanh(x),
+    lambda x, y, rng: np.cos(x),
+    lambda x, y, rng: np.tanh(x).mean(some_axis(x, rng)),
     lambda x, y, rng: np.log1p(np.exp(-x * x)),
     lambda x, y, rng: np.sin(x) * 0.7 - 0.1,
     lambda x, y, rng: x * fitted(y, x.shape),
@@ -103,7 +105,11 @@ def run(recipe, inputs):
         max_size=9,
     ),
     shapes=st.lists(
-        st.lists(st.sampled_from(LENGTHS), min_size=1, max_size=3), min_size=1, max_size=2
+        st.lists(st.sampled_from(LENGTHS), min_size=1, max_size=3).filter(
+            lambda s: np.prod(s) < 5000
+        ),
+        min_size=1,
+        max_size=2,
     ),
     dtype=st.sampled_from([np.float32, np.float64]),
     vector_bytes=st.sampled_from([16, 32, 64]),  # the loops of other processors run here too

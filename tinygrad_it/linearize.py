@@ -60,6 +60,13 @@ class Linearization:
             held = {n for n in others if n.order < since or n.released or n.owner() is not None}
             self._outside = with_descendants(held, nodes)
 
+    def largest_result(self) -> int:
+        """The most elements that any one gradient of a backward pass will have."""
+        sizes = [x.size for _, x in self.inputs]
+        return max(
+            sizes + [node.value.size for node in self._varying if hasattr(node.value, "size")]
+        )
+
     def value(self) -> Any:
         """What the function returned."""
         values = [

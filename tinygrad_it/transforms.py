@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .core.arrays import as_array
+from .core.modes import observing
 from .core.table import Value
 from .core.tensor import Tensor
 from .core.trees import Structure, leaves_like, unflatten
@@ -18,6 +19,8 @@ from .linearize import Linearization, settle
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+_PASSES_WORTH_TRACING = 32
+_ELEMENTS_AT_ONCE = 2**18  # in any one gradient of a batch of passes, so that it stays in the cache
 
 
 def grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -147,21 +150,44 @@ def _blocks(call: Linearization) -> list[list[Value]]:
     blocks = []
     for i, (_, y) in enumerate(call.outputs):
 
-        def pull_one(one_hot: Value, i: int = i) -> list[Value]:
-            return call.pull([one_hot if j == i else None for j in range(len(call.outputs))], True)
+        def pull_one(one_hot: Value, selects: bool = True, i: int = i) -> list[Value]:
+            seeds = [one_hot if j == i else None for j in range(len(call.outputs))]
+            return call.pull(seeds, selects)
 
-        rows = [pull_one(_one_hot(y, k)) for k in range(y.size)]
-        stacks = [np.stack(column) for column in zip(*rows, strict=True)]
-        stacks = stacks or [np.zeros(0, x.dtype) for _, x in call.inputs]
+        stacks = _in_batches(call, pull_one, y)
+        if stacks is None:
+            rows = [pull_one(_one_hots(y, k, k + 1)[0]) for k in range(y.size)]
+            stacks = [np.stack(column) for column in zip(*rows, strict=True)]
+            stacks = stacks or [np.zeros(0, x.dtype) for _, x in call.inputs]
         pairs = zip(stacks, call.inputs, strict=True)
         blocks.append([stack.reshape(y.shape + x.shape) for stack, (_, x) in pairs])
     return blocks
 
 
-def _one_hot(like: Value, k: int) -> Value:
-    vector = np.zeros(like.shape, like.dtype)
-    vector.flat[k] = 1
-    return vector[()]
+@np.errstate(all="ignore")  # as in any backward pass
+def _in_batches(call: Linearization, pull_one: Function, y: Value) -> list[Value] | None:
+    """The passes for `y` through `vmap`, or None if a plain loop is quicker or safer."""
+    is_traced = observing.get() is not None
+    if y.size < (2 if is_traced else _PASSES_WORTH_TRACING):
+        return None
+    size = _ELEMENTS_AT_ONCE // max(call.largest_result(), 1)
+    if size < _PASSES_WORTH_TRACING and not is_traced:
+        return None
+    from .compiler import vmap  # the one use of a higher floor, and only for speed
+
+    size = max(size, _PASSES_WORTH_TRACING)
+    # Dropping what was not selected triples the work, and changes nothing unless there is a NaN.
+    batched = vmap(lambda one_hot: pull_one(one_hot, selects=is_traced))
+    batches = [batched(_one_hots(y, k, min(k + size, y.size))) for k in range(0, y.size, size)]
+    stacks = (
+        batches[0] if len(batches) == 1 else list(map(np.concatenate, zip(*batches, strict=True)))
+    )
+    has_nan = not is_traced and any(np.isnan(x).any() for x in stacks)
+    return None if has_nan else stacks
+
+
+def _one_hots(like: Value, start: int, stop: int) -> Value:
+    return np.eye(stop - start, like.size, start, like.dtype).reshape(stop - start, *like.shape)
 
 
 def _swap_sides(block: Value, x: Value) -> Value:
