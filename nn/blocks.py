@@ -12,6 +12,8 @@ from tinygrad_it.activations import as_floats
 from tinygrad_it.checks import within
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.primitives import keep
+from tinygrad_it.core.table import Family, Value, elementwise, row
+from tinygrad_it.numpy_api.shortcuts import blockwise, line_sum
 from tinygrad_it.randomness import new_stream, uniform
 
 from .data import whole_number
@@ -42,6 +44,49 @@ class Dropout(Module):
         return f"{self.p:g}"
 
 
+def _centred(x: Value, axis: int, eps: float) -> tuple[Value, Value]:
+    """`x` less its mean, and one over its standard deviation."""
+    share = 1 / x.shape[axis]
+    centred = x - line_sum(x, axis) * share
+    return centred, 1 / np.sqrt(line_sum(centred * centred, axis) * share + eps)
+
+
+@blockwise
+def _standardise_forward(x: Value, axis: int, eps: float) -> Value:
+    centred, scale = _centred(x, axis, eps)
+    centred *= scale
+    return centred
+
+
+@blockwise
+def _standardise_rule(g: Value, out: Value, x: Value, axis: int, eps: float) -> Value:
+    # Shifting or stretching a line changes nothing, so those two parts of g are taken out.
+    share = 1 / x.shape[axis]
+    shift, stretch = line_sum(g, axis) * share, line_sum(g * out, axis) * share
+    result = g - (out * stretch + shift)
+    result *= _centred(x, axis, eps)[1]
+    return result
+
+
+_standardise = row(
+    "standardise", _standardise_forward, _standardise_rule, family=Family.ALONG_AXIS, traceable=True
+)
+_scale_and_shift = elementwise(
+    "scale_and_shift",
+    lambda x, weight, bias: x * weight + bias,
+    lambda g, out, x, weight, bias: g * weight,
+    lambda g, out, x, weight, bias: g * x,
+    lambda g, out, x, weight, bias: g,
+    traceable=True,
+)
+
+
+def _standardised(x: Value, eps: float) -> Value:
+    if x.dtype == np.float16:  # its sums would overflow
+        return _standardised(x.astype(np.float32), eps).astype(x.dtype)
+    return _standardise(x, axis=x.ndim - 1, eps=eps)
+
+
 class LayerNorm(Module):
     """Gives the last axes of each example mean 0 and variance 1, then a learnt scale and shift."""
 
@@ -68,10 +113,11 @@ class LayerNorm(Module):
                 f"LayerNorm({self.extra_repr()}) needs an input whose shape ends in {shape}, not "
                 f"{x.shape}. Reshape it, or resize the layer."
             )
-        axes = tuple(range(-len(shape), 0))
-        centred = x - x.mean(axes, keepdims=True)
-        variance = (centred * centred).mean(axes, keepdims=True)
-        return centred * (variance + self.eps) ** -0.5 * self.weight + self.bias
+        if len(shape) == 1:
+            return _scale_and_shift(_standardised(x, self.eps), self.weight, self.bias)
+        lines = x.reshape(*x.shape[: -len(shape)], self.weight.size)
+        standard = _standardised(lines, self.eps).reshape(x.shape)
+        return _scale_and_shift(standard, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return str(self.weight.shape if self.weight.ndim > 1 else self.weight.size)

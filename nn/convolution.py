@@ -7,11 +7,15 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.activations import as_floats
-from tinygrad_it.core.table import Value
+from tinygrad_it.core.table import Primitive, Value
+from tinygrad_it.numpy_api.operands import reshaped
 
+from .correlation import conv2d
 from .data import whole_number
 from .layers import Seed, in_dtype, starting_weight
 from .module import Module, Parameter
+from .pooling import max_pool2d
+from .windows import Window
 
 Size = int | tuple[int, int]
 
@@ -26,30 +30,19 @@ class _Windowed(Module):
         self.stride = _pair("stride", stride)
         self.padding = _pair("padding", padding, least=0)
 
-    def _windows(self, x: Value, fill: float) -> Value:
-        """Shape (..., channels, places in the window, rows of windows, columns of windows)."""
+    def _window_over(self, x: Value) -> Window:
         if x.ndim not in (3, 4):
             raise ValueError(
                 f"{self._label()} needs shape (examples, channels, height, width), not {x.shape}. "
                 "Reshape the input."
             )
-        shape = x.shape
-        if any(self.padding):
-            margins = [(0, 0)] * (x.ndim - 2) + [(n, n) for n in self.padding]
-            x = np.pad(x, margins, constant_values=fill)
-        (height, width), (down, across) = self.kernel_size, self.stride
-        rows, columns = x.shape[-2] - height + 1, x.shape[-1] - width + 1
-        if min(rows, columns) < 1:
+        window = Window(self.kernel_size, self.stride, self.padding)
+        if min(window.grid(x.shape)) < 1:
             raise ValueError(
-                f"the window of {self._label()} does not fit in an input of shape {shape}. Use a "
+                f"the window of {self._label()} does not fit in an input of shape {x.shape}. Use a "
                 "smaller kernel_size, or padding."
             )
-        # One shifted copy of the image for each place in the window.
-        shifted = [
-            x[..., i : i + rows : down, j : j + columns : across]
-            for i, j in np.ndindex(height, width)
-        ]
-        return np.stack(shifted, axis=-3)
+        return window
 
     def extra_repr(self) -> str:
         sizes = {name: getattr(self, name) for name in ("kernel_size", "stride", "padding")}
@@ -80,17 +73,14 @@ class Conv2d(_Windowed):
 
     def forward(self, x: Any) -> ti.Tensor:
         x, (n_out, n_in) = in_dtype(x, self.weight.dtype), self.weight.shape[:2]
-        *examples, channels, places, rows, columns = (windows := self._windows(x, 0)).shape
-        if channels != n_in:
+        window = self._window_over(x)
+        if x.shape[-3] != n_in:
             raise ValueError(
                 f"{self._label()} needs shape (examples, {n_in}, height, width), not {x.shape}. "
                 "Put the channels before the height, or resize the layer."
             )
-        inputs = windows.reshape(*examples, n_in * places, rows * columns)
-        out = self.weight.reshape(n_out, -1) @ inputs
-        if self.bias is not None:
-            out = out + self.bias.reshape(n_out, 1)
-        return out.reshape(*examples, n_out, rows, columns)
+        bias = np.zeros(n_out, x.dtype) if self.bias is None else self.bias
+        return _on_batch(conv2d, x, self.weight, bias, window=window)
 
     def extra_repr(self) -> str:
         n_out, n_in = self.weight.shape[:2]
@@ -108,7 +98,15 @@ class MaxPool2d(_Windowed):
             )
 
     def forward(self, x: Any) -> Any:
-        return self._windows(as_floats(x), -np.inf).max(-3)
+        x = as_floats(x)
+        return _on_batch(max_pool2d, x, window=self._window_over(x))
+
+
+def _on_batch(operation: Primitive, x: Value, *weights: Value, window: Window) -> Value:
+    if x.ndim == 4:
+        return operation(x, *weights, window=window)
+    out = operation(reshaped(x, (1, *x.shape)), *weights, window=window)
+    return reshaped(out, out.shape[1:])
 
 
 def _pair(name: str, size: Any, least: int = 1) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +13,13 @@ from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.core.trees import tree_map
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _HasForward(Protocol[P, R]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class Parameter(Tensor):
@@ -44,7 +51,7 @@ class Module:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         if not self._casts_its_inputs:
             args = tuple(map(self._in_own_dtype, args))
             kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
@@ -52,6 +59,7 @@ class Module:
         result = self.forward(*args, **kwargs)
         if (
             not self._casts_its_inputs
+            and (type(result) is not Tensor or result.dtype == np.float64)
             and any(map(_may_widen, (*args, *kwargs.values())))
             and self._narrow_dtype()
         ):
@@ -60,6 +68,12 @@ class Module:
             if isinstance(output, Tensor) and output._node.order > since:
                 output._node.calls += ((weakref.ref(self), since),)  # pictures draw it as a box
         return result
+
+    if TYPE_CHECKING:  # a call has the signature of `forward`
+
+        def __call__(self: _HasForward[P, R], *args: P.args, **kwargs: P.kwargs) -> R: ...
+    else:
+        __call__ = _call
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)

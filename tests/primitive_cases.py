@@ -10,6 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from nn.windows import Window
 from tinygrad_it import testing
 from tinygrad_it.core.indexing import split_index
 from tinygrad_it.core.table import Family
@@ -19,6 +20,7 @@ SHAPES = testing.shapes(min_dims=1)
 SETTINGS = {
     "keepdims": st.booleans(),
     "dtype": st.just(np.dtype(float)),
+    "eps": st.sampled_from([0.01, 1.0]),
     "decimals": st.integers(-1, 1),
     "ord": st.sampled_from([1.5, 3.0, -1.0]),
 }
@@ -172,6 +174,24 @@ def linear(make):
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
 
 
+def images(make, most_padding):
+    """A batch of images, and a window that fits in them."""
+    size = tuple(make.rng.integers(1, 4, 2).tolist())
+    stride = tuple(make.rng.integers(1, 3, 2).tolist())
+    padding = tuple(int(make.rng.integers(most_padding(n) + 1)) for n in size)
+    return make((*make.rng.integers(1, 3, 2), 3, 4)), Window(size, stride, padding)
+
+
+def conv2d(make):
+    x, window = images(make, lambda n: 2)
+    return [x, make((2, x.shape[1], *window.size)), make(2)], {"window": window}
+
+
+def max_pool2d(make):
+    x, window = images(make, lambda n: n // 2)
+    return [x], {"window": window}
+
+
 def cross_entropy(make):
     x = make(make.draw(SHAPES))
     return [x, np.asarray(make.rng.integers(x.shape[-1], size=x.shape[:-1]))], {}
@@ -190,6 +210,6 @@ RECIPES = {
     recipe.__name__: recipe
     for recipe in (
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
-        windows, linear, cross_entropy, binary_cross_entropy, within,
+        windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )
 }  # fmt: skip

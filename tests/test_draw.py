@@ -201,7 +201,7 @@ def test_a_first_turn_that_starts_from_constants_is_part_of_the_loop():
 def test_a_layer_of_nn_is_one_card_beside_its_weights():
     layer, X = nn.LayerNorm(3), variable(np.eye(3))
     assert set(cards(ti.draw(layer(X)))) == {"X", "W", "b", "u = LayerNorm(X, W, b)"}
-    assert len(cards(ti.draw(layer(X), depth=1))) > 6
+    assert "u₁ = standardise(X, axis=1)" in cards(ti.draw(layer(X), depth=1))
 
 
 def test_loops_inside_loops():

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .indexing import Piece
-from .primitives import astype, reduce_sum
+from .primitives import astype, quick_sum
 from .table import NO_SETTINGS, Primitive, Settings, Value, Values
 
 clock = itertools.count(1)
@@ -158,10 +158,10 @@ def unbroadcast(share: Value, x: Value) -> Value:
         share = astype(share, dtype=np.dtype(np.float32))
     added = share.ndim - x.ndim
     if added:
-        share = reduce_sum(share, axis=tuple(range(added)), keepdims=False)
+        share = quick_sum(share, tuple(range(added)), keepdims=False)
     if share.shape != x.shape:
         stretched = tuple([i for i, n in enumerate(x.shape) if n != share.shape[i]])
-        share = reduce_sum(share, axis=stretched, keepdims=True)
+        share = quick_sum(share, stretched, keepdims=True)
     return share if share.dtype == x.dtype else astype(share, dtype=x.dtype)
 
 

@@ -246,6 +246,18 @@ def sum_along(x: Value, axis: int) -> Value:
     return x.dot(ones) if axis else ones.dot(x)
 
 
+def quick_sum(x: Value, axis: Axes, keepdims: bool) -> Value:
+    """`reduce_sum`. NumPy is slow along short lines, so there it is a product with ones."""
+    if type(x) is np.ndarray and x.size > 1024 and x.dtype.char in "fd" and x.flags.c_contiguous:
+        n, after = count(x, axis), math.prod(x.shape[axis[-1] + 1 :])
+        if axis[-1] - axis[0] < len(axis) and (n <= 1024 or after > 1):  # else less accurate
+            ones = filled(1, n, x.dtype)
+            total = x.reshape(-1, n).dot(ones) if after == 1 else ones @ x.reshape(-1, n, after)
+            kept = x.shape[: axis[0]] + (1,) * len(axis) * keepdims + x.shape[axis[-1] + 1 :]
+            return total.reshape(kept)[()]
+    return reduce_sum(x, axis=axis, keepdims=keepdims)
+
+
 def as_rows(x: Value) -> Value:
     """A stack of matrices, or a vector, as one matrix."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])

@@ -34,7 +34,7 @@ def is_preactivation(entry: Entry) -> bool:
     """Whether a textbook would call it z, and its gradient δ."""
     if not entry.operands or entry.op in ACTIVATIONS:
         return False
-    return entry.op == "linear" or any(
+    return entry.op in ("linear", "conv2d") or any(
         use.op in ACTIVATIONS or use.op.endswith("cross_entropy") for use, _ in entry.uses
     )
 
@@ -105,4 +105,4 @@ def _stem(entry: Entry) -> str:
         return "mask"
     if any(is_loss(use) and slot == 1 for use, slot in entry.uses):
         return "y"
-    return "x" if any(use.op in ("linear", "matmul") for use, _ in entry.uses) else "c"
+    return "x" if any(use.op in ("linear", "matmul", "conv2d") for use, _ in entry.uses) else "c"

@@ -35,6 +35,7 @@ _FORMS = {
     "invert": Form("1 − {0}", "1 - {0}", SUM, (PRODUCT,)),
     "less": _comparison("<", "<"),
     "less_equal": _comparison("≤", r"\leq"),
+    "scale_and_shift": Form("{0} ⊙ {1} + {2}", r"{0} \odot {1} + {2}", SUM, (POWER, POWER)),
     "linear": Form("{0}·{1}ᵀ + {2}", r"{0} \, {{{1}}}^\top + {2}", SUM, (PRODUCT, ATOM)),
     "matmul": Form("{0}·{1}", r"{0} \, {1}", PRODUCT, (POWER, POWER)),
     "mean_squared_error": Form(

@@ -78,7 +78,7 @@ def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str
     if entry.op in _SELECTING:
         cause = f"It stops at {at}, which selects nothing from {case.name(operand)} here."
         return "not selected", cause, "Check the condition or limits, or use a smooth function."
-    if entry.op in ("multiply", "matmul", "linear", "divide"):
+    if entry.op in ("multiply", "matmul", "linear", "conv2d", "scale_and_shift", "divide"):
         for other in entry.operands[:2]:
             if other is not operand and peak(other.value) == 0:
                 factor = "0" if other.is_number else f"{case.name(other)}, which is all zero"
@@ -188,7 +188,7 @@ def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
 
 
 def _has_a_small_cofactor(entry: Entry, operand: Entry) -> bool:
-    factors = entry.operands[:2] if entry.op in ("matmul", "linear") else []
+    factors = entry.operands[:2] if entry.op in ("matmul", "linear", "conv2d") else []
     return operand in factors and any(
         peak(x.value) < _SMALL_FACTOR for x in factors if x is not operand
     )

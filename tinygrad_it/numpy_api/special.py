@@ -14,6 +14,7 @@ from ..core import primitives as p
 from ..core.dispatch import UFUNCS_BY_NAME
 from ..core.table import Primitive, Rule, Value, elementwise
 from .operands import as_floats, cast
+from .shortcuts import are_plain, blockwise, limited
 
 # Chebyshev interpolants (mpmath.chebyfit), highest power first, for float64 and for float32.
 # erf(x) / x in powers of x², for |x| <= 1:
@@ -42,8 +43,7 @@ _FAR_32 = (
 )  # fmt: skip
 
 _REACH = 39.0  # the normal density has underflowed by here, and nothing overflows yet
-_BLOCK = 16_384  # elements whose temporaries fit in the cache
-_ROOT_HALF = math.sqrt(0.5)
+_ROOT_2 = math.sqrt(2)
 
 
 def _polynomial(x: Value, double: Sequence[float], single: Sequence[float]) -> Value:
@@ -52,7 +52,8 @@ def _polynomial(x: Value, double: Sequence[float], single: Sequence[float]) -> V
     for coefficient in middle:
         total += coefficient
         total *= x
-    return total + last
+    total += last
+    return total
 
 
 def _scaled_erfc(x: Value) -> Value:
@@ -61,12 +62,14 @@ def _scaled_erfc(x: Value) -> Value:
 
 
 def _erfc_of_size(x: Value) -> Value:
-    size = np.minimum(abs(x), 28.0)
+    size = limited(np.minimum, abs(x), 28.0)
     return np.exp(-size * size) * _scaled_erfc(size)
 
 
 def _normal_tail(size: Value) -> Value:
-    return 0.5 * np.exp(-0.5 * size * size) * _scaled_erfc(size * _ROOT_HALF)
+    """erfc(size / √2) / 2, with the constants folded in."""
+    flat = _polynomial((size - 4 * _ROOT_2) / (size + 4 * _ROOT_2), _FAR_64, _FAR_32)
+    return np.exp(-0.5 * size * size) * flat / (2 * _ROOT_2 * size + 2)
 
 
 def _normal_density(x: Value) -> Value:
@@ -74,7 +77,7 @@ def _normal_density(x: Value) -> Value:
 
 
 def _erf(x: Value) -> Value:
-    small = np.minimum(np.maximum(x, -1.0), 1.0)  # beyond ±1, this is the sign
+    small = limited(np.minimum, limited(np.maximum, x, -1.0), 1.0)  # beyond ±1, this is the sign
     near = _polynomial(small * small, _NEAR_64, _NEAR_32)
     return small * p.where(abs(x) < 1, near, 1 - _erfc_of_size(x))
 
@@ -85,29 +88,34 @@ def _erfc(x: Value) -> Value:
 
 
 def _normal_cdf(x: Value) -> Value:
-    tail = _normal_tail(np.minimum(abs(x), _REACH))
+    tail = _normal_tail(limited(np.minimum, abs(x), _REACH))
     return tail + (x > 0) * (1 - 2 * tail)
 
 
 def _gelu(x: Value) -> Value:
-    size = np.minimum(abs(x), _REACH)
-    return np.maximum(x, 0) - size * _normal_tail(size)
+    size = limited(np.minimum, abs(x), _REACH)
+    return limited(np.maximum, x, 0) - size * _normal_tail(size)
 
 
+@blockwise
 def _gelu_rule(g: Value, out: Value, x: Value) -> Value:
+    if are_plain(g, out, x) and x.size and x.itemsize > 2:
+        squares = x * x
+        if squares.item(squares.argmin()) > 0 and squares.item(squares.argmax()) < math.inf:
+            # No x is tiny or infinite, so the result still holds the probability.
+            return g * (out / x + np.exp(-0.5 * squares) * (1 / math.sqrt(2 * math.pi)) * x)
     return g * (normal_cdf(x) + p.keep(x, np.isfinite(x)) * _normal_density(x))
 
 
 def _special(name: str, formula: Callable[[Value], Value], rule: Rule) -> Primitive:
+    formula = blockwise(formula)
+
     @functools.wraps(formula)
     def forward(x: Value) -> Value:
         x = as_floats(x)
         if x.dtype == np.float16:
             return cast(formula(cast(x, np.float32)), x.dtype)
-        if type(x) is not np.ndarray or x.size <= _BLOCK:
-            return formula(x)
-        blocks = np.array_split(x.ravel(), math.ceil(x.size / _BLOCK))
-        return np.concatenate([formula(block) for block in blocks]).reshape(x.shape)
+        return formula(x)
 
     return elementwise(name, forward, rule, traceable=True)
 
