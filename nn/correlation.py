@@ -79,7 +79,7 @@ def _rows(x: Value, window: Window) -> Value:
 
 def _examples_at_once(x: Value, window: Window) -> int:
     windows = math.prod(window.grid(x.shape))
-    fitting = 4 * BLOCK_BYTES // (windows * math.prod(window.size) * x.shape[1] * x.itemsize)
+    fitting = BLOCK_BYTES // (windows * math.prod(window.size) * x.shape[1] * x.itemsize)
     return max(fitting, math.ceil(512 / windows))  # BLAS is slow on fewer rows
 
 

@@ -78,7 +78,8 @@ def test_an_empty_batch_of_images():
         nn.LayerNorm((70, 31)),
     ],
 )
-def test_formulas_in_blocks(layer):
+def test_formulas_in_blocks(layer, monkeypatch):
+    monkeypatch.setattr("tinygrad_it.numpy_api.shortcuts.BLOCK_BYTES", 2**16)
     x = RNG.normal(size=(37, 70, 31))
     x[5, 5, :3] = 0, 1e-200, -50
     assert_same_as_traced(layer, x)

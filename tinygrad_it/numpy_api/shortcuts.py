@@ -11,7 +11,7 @@ import numpy as np
 from ..core import primitives as p
 from ..core.table import Value
 
-BLOCK_BYTES = 2**17  # of an operand, so that a formula's temporaries stay in the cache
+BLOCK_BYTES = 2**19  # of an operand, so that a formula's temporaries stay in the cache
 _SHORT_LINE = 64  # NumPy starts a reduction afresh for each line, which costs more than these do
 
 
@@ -37,7 +37,7 @@ def blockwise(formula: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(formula)
     def blocked(*arrays: Value, **settings: Value) -> Value:
         x = arrays[-1]
-        if type(x) is not np.ndarray or x.nbytes <= 4 * BLOCK_BYTES or not are_plain(*arrays):
+        if type(x) is not np.ndarray or x.nbytes <= 8 * BLOCK_BYTES or not are_plain(*arrays):
             return formula(*arrays, **settings)
         axis = settings.get("axis", x.ndim)
         if not axis or not all(a.shape == x.shape and a.flags.c_contiguous for a in arrays):
@@ -78,9 +78,9 @@ def by_examples(formula: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(formula)
     def blocked(*arrays: Value, **settings: Value) -> Value:
         x = arrays[-1]
-        if not are_plain(*arrays) or x.nbytes <= 8 * BLOCK_BYTES:
+        if not are_plain(*arrays) or x.nbytes <= 2 * BLOCK_BYTES:
             return formula(*arrays, **settings)
-        rows = max(4 * BLOCK_BYTES // x[0].nbytes, 1)
+        rows = max(BLOCK_BYTES // x[0].nbytes, 1)
         return in_blocks(functools.partial(formula, **settings), *arrays, rows=rows)
 
     return blocked
