@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -134,6 +134,10 @@ class Sequential(Module):
 
 class MLP(Sequential):
     """Linear layers of the given `sizes`, with an activation after each but the last."""
+
+    if TYPE_CHECKING:
+
+        def forward(self, x: Any) -> ti.Tensor: ...
 
     def __init__(
         self,
