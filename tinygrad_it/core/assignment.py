@@ -115,8 +115,7 @@ class Assignable(Methods):
 
     def _refuse_if_nameless(self) -> None:
         """A write to a copy that the statement itself made could never be read."""
-        held_once = object()
-        if sys.getrefcount(self) <= sys.getrefcount(held_once) + 2 and not any(
+        if sys.getrefcount(self) <= _Nameless.references and not any(
             map(id(self).__eq__, map(id, sys._getframe(2).f_locals.values()))
         ):
             raise TypeError(
