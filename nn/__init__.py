@@ -55,6 +55,20 @@ __all__ = [
     "save",
 ]
 
+# For names that someone coming from PyTorch tries.
+_INSTEAD = {
+    "AvgPool2d": "x.reshape(n, channels, height // 2, 2, width // 2, 2).mean((3, 5))",
+    "BCEWithLogitsLoss": "the function nn.binary_cross_entropy_with_logits",
+    "CrossEntropyLoss": "the function nn.cross_entropy",
+    "LeakyReLU": "lambda x: np.maximum(x, 0.01 * x)",
+    "MSELoss": "the function nn.mse_loss",
+    "ModuleDict": "a plain dict",
+    "ModuleList": "a plain list",
+    "ParameterList": "a plain list",
+    "Softmax": "the function tinygrad_it.softmax, but give nn.cross_entropy the logits",
+    "functional": "the activations of tinygrad_it, and the losses of nn",
+}
+
 if TYPE_CHECKING:
     from . import plots as plots
     from .plots import *  # noqa: F403
@@ -65,4 +79,5 @@ else:
         if name == "plots" or name.startswith(("plot_", "animate_")):
             plots = importlib.import_module(".plots", __name__)
             return plots if name == "plots" else getattr(plots, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        hint = f". Use {_INSTEAD[name]}" if name in _INSTEAD else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

@@ -1,6 +1,6 @@
 """Layers for images of shape (examples, channels, height, width), or for one such image."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,7 +25,7 @@ class _Windowed(Module):
 
     _casts_its_inputs = True
 
-    def __init__(self, kernel_size: Size, stride: Size, padding: Size) -> None:
+    def __init__(self, kernel_size: Size, stride: Size, padding: Any) -> None:
         self.kernel_size = _pair("kernel_size", kernel_size)
         self.stride = _pair("stride", stride)
         self.padding = _pair("padding", padding, least=0)
@@ -50,7 +50,10 @@ class _Windowed(Module):
 
 
 class Conv2d(_Windowed):
-    """The same linear map, applied to every window. `padding` adds zeros on each side."""
+    """The same linear map, applied to every window. `padding` adds zeros on each side.
+
+    With `padding="same"`, the result has the height and width of the input.
+    """
 
     def __init__(
         self,
@@ -58,14 +61,19 @@ class Conv2d(_Windowed):
         out_channels: int,
         kernel_size: Size,
         stride: Size = 1,
-        padding: Size = 0,
+        padding: Size | Literal["same", "valid"] = 0,
         *,
         bias: bool = True,
         gain: float = 1.0,
         rng: Seed = None,
         dtype: DTypeLike = np.float64,
     ) -> None:
-        super().__init__(kernel_size, stride, padding)
+        super().__init__(kernel_size, stride, 0 if padding in ("same", "valid") else padding)
+        if padding == "same":
+            height, width = self.kernel_size
+            if self.stride != (1, 1) or not height % 2 or not width % 2:
+                raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
+            self.padding = height // 2, width // 2
         n_in = whole_number("in_channels", in_channels)
         n_out = whole_number("out_channels", out_channels)
         self.weight = starting_weight((n_out, n_in, *self.kernel_size), gain, rng, dtype)
@@ -77,7 +85,7 @@ class Conv2d(_Windowed):
         if x.shape[-3] != n_in:
             raise ValueError(
                 f"{self._label()} needs shape (examples, {n_in}, height, width), not {x.shape}. "
-                "Put the channels before the height, or resize the layer."
+                "Put the channels before the height (x[:, None] adds one), or resize the layer."
             )
         bias = np.zeros(n_out, x.dtype) if self.bias is None else self.bias
         return _on_batch(conv2d, x, self.weight, bias, window=window)

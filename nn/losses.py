@@ -51,7 +51,8 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
     if not shape or target.shape != shape:
         raise ValueError(
             f"cross_entropy got logits of shape {shape} and a target of shape {target.shape}. "
-            f"The target needs shape {shape[:-1]} for labels, or {shape} for probabilities."
+            f"The target needs shape {shape[:-1]} for labels, or {shape} for probabilities. "
+            "The classes are the last axis of the logits."
         )
     if shape[-1] == 1:
         raise ValueError(

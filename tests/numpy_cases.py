@@ -71,7 +71,7 @@ REDUCTIONS = [
     logaddexp.reduce(M); add.accumulate(M); multiply.accumulate(M, 1)
     nanmean(where(M > 0.5, nan, M), 1); average(T, -1); average(M, 0, p); average(u, weights=p)
     average(T, (2, 1), M.T + 1, keepdims=True); cov(M); cov(u, v); cov(M, rowvar=False, bias=True)
-    cov(u, ddof=0); cov(M[:1], rowvar=False, ddof=0); diff(w); diff(T, 2, 1); diff(M, 0)
+    cov(u, ddof=0); diff(w); diff(T, 2, 1); diff(M, 0)
     diff(M, prepend=s, append=c); diff(o); diff([1.0, 2], append=u); trapezoid(w, k)
     trapezoid(T, p, axis=1); trapezoid(M, dx=s); trapezoid(M, M * M, axis=0); interp(M, k, w)
     interp(s, k, w); interp(M, k, w, s, 2.0); interp([0.0, 0.5], k, [1, 4, 2, 3])
@@ -124,7 +124,10 @@ LINEAR_ALGEBRA = [
     linalg.slogdet(S).logabsdet; linalg.solve(A, u); linalg.solve(A, M); linalg.solve(P, u)
     linalg.solve(P, T); linalg.solve(A, T); linalg.solve(P, M); linalg.solve(A, [1.0, 2, 3])
     linalg.solve([[2.0, 1], [0, 1]], N.T); linalg.cholesky(P); linalg.cholesky(P[0], upper=True)
-    linalg.cholesky(M @ M.T); linalg.det(c[:1])
+    linalg.cholesky(M @ M.T); linalg.det(c[:1]); linalg.eigh(S); linalg.eigh(A, "U")[0]
+    linalg.eigvalsh(S); linalg.svd(A); linalg.svd(T, False); linalg.svd(N, full_matrices=False)
+    linalg.svd(M, compute_uv=False); linalg.svdvals(T); linalg.pinv(T); linalg.pinv(N)
+    [fill_diagonal(x := M * s, s), x][1]; [fill_diagonal(x := M.T * u, u[1:]), x][1]
     """),
 ]
 
@@ -161,6 +164,8 @@ SHAPES = cases_in("""
     M[[True, False, True], 1:]; M[ix_([0, 2], [1, 1])]; s[()]; s[None]; u[[]]
     M[argmax(u), argmin(M, 1)]
 """)
+if np.lib.NumpyVersion(np.__version__) >= "2.2.0":  # before that, one row counted as one variable
+    REDUCTIONS += ["cov(M[:1], rowvar=False, ddof=0)"]
 if hasattr(np, "unstack"):
     SHAPES += ["unstack(T, axis=1)"]
 

@@ -23,8 +23,10 @@ _PASSES_WORTH_TRACING = 32
 _ELEMENTS_AT_ONCE = 2**18  # in any one gradient of a batch of passes, so that it stays in the cache
 
 
-def grad(f: Function, argnums: Argnums = 0) -> Function:
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The gradient of a scalar function, with respect to the arguments numbered `argnums`.
+
+    With `has_aux`, `f` returns `(number, other arrays)`, and this `(gradient, other arrays)`.
 
     >>> grad(np.sin)(0.0)
     array(1.)
@@ -32,18 +34,20 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
 
     @_named_after(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        return _gradient(_linearize(f, argnums, args, kwargs))
+        call = _linearize(f, argnums, args, kwargs)
+        found = _gradient(call, has_aux)
+        return (found, call.value()[1]) if has_aux else found
 
     return gradient
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the function returns `(value, gradient)` from one call of `f`."""
 
     @_named_after(f)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         call = _linearize(f, argnums, args, kwargs)
-        return call.value(), _gradient(call)
+        return call.value(), _gradient(call, has_aux)
 
     return both
 
@@ -126,10 +130,16 @@ def _linearize(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Lineari
     return Linearization(with_only, args[numbers[0]] if single else tuple(args[n] for n in numbers))
 
 
-def _gradient(call: Linearization) -> Any:
-    if call.out_structure is not None:
-        kind = call.out_structure[0].__name__
-        raise TypeError(f"grad needs a function that returns one number, not a {kind}.")
+def _gradient(call: Linearization, has_aux: bool) -> Any:
+    if has_aux:
+        pair = unflatten(call.out_structure, range(len(call.outputs)))
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[0] != 0:
+            raise TypeError("with has_aux=True, the function must return (number, other arrays).")
+    elif call.out_structure is not None:
+        raise TypeError(
+            f"grad needs a function that returns one number, not a {call.out_structure[0].__name__}. "
+            "To return (number, other arrays), pass has_aux=True."
+        )
     value = call.outputs[0][1]
     if value.size != 1:
         raise ValueError(
@@ -137,7 +147,7 @@ def _gradient(call: Linearization) -> Any:
             "with np.sum, or use jacobian."
         )
     one = np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
-    return unflatten(call.in_structure, call.pull([one]))
+    return unflatten(call.in_structure, call.pull([one] + [None] * (len(call.outputs) - 1)))
 
 
 def _transposed(call: Linearization) -> Linearization:

@@ -27,16 +27,18 @@ class Model(nn.Module):
         return 1 - t + t**2 * self.net(4 * t - 2)  # starts as it must, whatever the weights
 
 
-def derivative(f):
-    """Each row of f(t) depends on its own t alone, so one gradient holds all the slopes."""
-    return ti.grad(lambda t: f(t).sum())
-
-
 def loss_of(model, t):
-    velocity = derivative(model)
-    acceleration = derivative(velocity)
-    residual = acceleration(t) + FRICTION * velocity(t) + STIFFNESS * model(t)
-    return np.mean(residual**2)
+    # Each row depends on its own t alone, so the gradient of their sum holds all the slopes.
+    def position(t):
+        u = model(t)
+        return u.sum(), u
+
+    def speed(t):
+        velocity, u = ti.grad(position, has_aux=True)(t)
+        return velocity.sum(), (u, velocity)
+
+    acceleration, (u, velocity) = ti.grad(speed, has_aux=True)(t)
+    return np.mean((acceleration + FRICTION * velocity + STIFFNESS * u) ** 2)
 
 
 def training_step(model):

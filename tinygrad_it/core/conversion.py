@@ -43,9 +43,9 @@ class Convertible(Assignable):
         if self._is_recording():
             raise TypeError(
                 f"{how} would take a Tensor out of the graph and lose its gradient. To keep it, "
-                "use NumPy's functions (np.sin, not math.sin), np.stack([a, b]) instead of "
-                "np.array([a, b]), and assign into np.zeros_like(t). To leave on purpose, use "
-                ".item(), .numpy() or .detach()."
+                "use NumPy's functions (np.sin, not math.sin; np.linalg, not scipy.linalg), "
+                "np.stack([a, b]) instead of np.array([a, b]), and assign into np.zeros_like(t). "
+                "To leave on purpose, use .item(), .numpy() or .detach()."
             )
         return self._read()
 

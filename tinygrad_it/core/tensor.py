@@ -167,12 +167,19 @@ class Tensor(Mutable):
     __truediv__, __rtruediv__ = _operators(p.divide)
     __pow__, __rpow__ = _operators(p.power)
 
-    def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
+    def backward(
+        self, gradient: Any = None, retain_graph: bool = False, *, create_graph: bool = False
+    ) -> None:
         """Add the gradient of this tensor to the `.grad` of every tensor that it depends on.
 
         `gradient` weighs the elements of a non-scalar. `retain_graph=True` keeps the graph even
         after its parameters have changed and a newer graph has been differentiated.
         """
+        if create_graph:
+            raise TypeError(
+                "backward() has no create_graph, because .grad is a plain array. For a derivative "
+                "that can be differentiated again, use tinygrad_it.grad(f)(x) inside the loss."
+            )
         self = self._linked()
         root = self._node
         if not root.requires_grad:

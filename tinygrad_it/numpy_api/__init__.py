@@ -5,6 +5,7 @@ shape depends on one.
 """
 
 from . import (  # noqa: F401
+    decompositions,
     einsum,
     elementwise,
     inspecting,
@@ -19,4 +20,5 @@ from . import (  # noqa: F401
     shapes,
     special,
     statistics,
+    torch_names,
 )

@@ -1,5 +1,6 @@
 """Linear systems, determinants and Cholesky factors, of matrices or stacks of them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..core.indexing import getitem
 from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
 from .operands import as_floats, require_square, reshaped
 from .reductions import product_of_others
+from .triangular import invert_by_halves, solve_by_halves
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
@@ -28,8 +30,10 @@ def _solve_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
     return [-share @ out.mT, share]
 
 
-_solve: Primitive = row("solve", np.linalg.solve, joint_rule=_solve_rule, family=Family.MATRIX)
-_inverse = row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, family=Family.MATRIX)
+_solve: Primitive = row("solve", solve_by_halves, joint_rule=_solve_rule, family=Family.MATRIX)
+_inverse = row(
+    "inv", invert_by_halves, lambda g, out, a: -out.mT @ g @ out.mT, family=Family.MATRIX
+)
 OVERLOADS[np.linalg.inv] = lambda a: _inverse(square_matrices(a, "np.linalg.inv"))
 
 
@@ -112,16 +116,33 @@ def slogdet(a: Any) -> Any:
 # Cholesky factors
 
 
+@functools.lru_cache(1)
+def _lower_half(n: int, dtype: np.dtype[Any]) -> Value:
+    """Ones below the diagonal, and halves on it."""
+    return np.tri(n, dtype=dtype) - np.eye(n, dtype=dtype) / 2
+
+
+def onto_lower_triangle(share: Value) -> Value:
+    """NumPy reads only the lower triangle, where each element also stands for its mirror image."""
+    return (share + share.mT) * _lower_half(share.shape[-1], share.dtype)
+
+
+def _cholesky_forward(a: Value) -> Value:
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            f"np.linalg.cholesky of shape {a.shape}: the matrix is not positive definite. If only "
+            f"rounding is to blame, add a little to its diagonal: a + 1e-6 * np.eye({a.shape[-1]})."
+        ) from None
+
+
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
-    n = a.shape[-1]
-    lower_half = np.tri(n, dtype=out.dtype) - np.eye(n, dtype=out.dtype) / 2
-    inverse = _inverse(out)
-    share = inverse.mT @ ((out.mT @ g) * lower_half) @ inverse
-    # NumPy reads only the lower triangle, where each element also stands for its mirror image.
-    return (share + share.mT) * lower_half
+    inverse, lower_half = _inverse(out), _lower_half(a.shape[-1], out.dtype)
+    return onto_lower_triangle(inverse.mT @ ((out.mT @ g) * lower_half) @ inverse)
 
 
-_cholesky = row("cholesky", np.linalg.cholesky, _cholesky_rule, family=Family.MATRIX)
+_cholesky = row("cholesky", _cholesky_forward, _cholesky_rule, family=Family.MATRIX)
 
 
 @overloads(np.linalg.cholesky)

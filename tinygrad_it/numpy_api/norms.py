@@ -7,7 +7,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import primitives as p
 from ..core.methods import Axis
-from ..core.table import Family, Primitive, Value, overloads, row
+from ..core.table import Family, Value, overloads, row
+from .decompositions import singular_values
 from .elementwise import ratio
 from .operands import as_floats, axes_of, kept_shape, reshaped
 
@@ -38,39 +39,6 @@ _p_norm = row(
     traceable=True,
 )
 
-# Singular values, for the spectral and nuclear norms. In a = U diag(s) Vᵀ, U is kept on top of V.
-
-
-def _vectors_forward(a: Value) -> Value:
-    u, _, vt = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, vt.mT], -2)
-
-
-def _halves(stacked: Value, a: Value) -> tuple[Value, Value]:
-    return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
-
-
-def _vectors_rule(g: Value, out: Value, a: Value) -> Value:
-    (u, v), (gu, gv), s = _halves(out, a), _halves(g, a), _singular_values(a)[..., None, :]
-    same = np.eye(s.shape[-1], dtype=bool)
-    gaps = p.where(same, 1, s**2 - s.mT**2)  # equal singular values give NaN
-    in_u, in_v = u.mT @ gu, v.mT @ gv
-    share = u @ (((in_u - in_u.mT) * s + s.mT * (in_v - in_v.mT)) / gaps) @ v.mT
-    if a.shape[-2] > a.shape[-1]:  # the longer vectors can also leave the space that they span
-        return share + ((gu - u @ in_u) / s) @ v.mT
-    if a.shape[-2] < a.shape[-1]:
-        return share + u @ ((gv - v @ in_v) / s).mT
-    return share
-
-
-def _values_rule(g: Value, out: Value, a: Value) -> Value:
-    u, v = _halves(_singular_vectors(a), a)
-    return (u * (g * np.sign(out))[..., None, :]) @ v.mT
-
-
-_singular_vectors = row("singular_vectors", _vectors_forward, _vectors_rule, family=Family.MATRIX)
-_singular_values: Primitive = row("svdvals", np.linalg.svdvals, _values_rule, family=Family.MATRIX)
-
 
 @overloads(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Value:
@@ -91,7 +59,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: An
 
 def _matrix_norm(x: Value, ord: Any, rows: int, columns: int) -> Value:
     if ord in ("nuc", 2, -2):
-        sizes = _singular_values(np.moveaxis(x, (rows, columns), (-2, -1)))
+        sizes = singular_values(np.moveaxis(x, (rows, columns), (-2, -1)))
     elif ord in (1, -1, np.inf, -np.inf):
         sizes = np.moveaxis(abs(x), (rows, columns), (-2, -1)).sum(-2 if abs(ord) == 1 else -1)
     else:

@@ -115,6 +115,15 @@ OVERLOADS[np.linalg.diagonal] = lambda x, /, *, offset=0: diagonal(x, offset, -2
 OVERLOADS[np.linalg.trace] = lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype)
 
 
+@overloads(np.fill_diagonal)
+def fill_diagonal(a: Value, val: Any) -> None:
+    if type(a) is np.ndarray or a.ndim != 2:
+        raise UnsupportedError("filling anything but a Tensor with two axes")
+    places, values = _diagonal_places(a.shape[0], a.shape[1], 0), as_array(val)
+    if values.size:  # NumPy repeats them as often as it needs
+        a[places] = picked(reshaped(values, [values.size]), places[0] % values.size)
+
+
 @overloads(np.diagflat)
 def diagflat(v: Value, k: int = 0) -> Value:
     n = v.size + abs(k := operator.index(k))

@@ -18,6 +18,11 @@ from .operands import as_shape, view_of
 def reshape(a: Value, shape: Any, order: str = "C") -> Value:
     if order == "F":
         return reshape(a.T, as_shape(shape)[::-1]).T
+    if not isinstance(order, str) and order is not None:
+        raise TypeError(
+            f"order is 'C' or 'F', not {order}. For PyTorch's flatten(1), write "
+            "t.reshape(len(t), -1)."
+        )
     if order != "C":
         raise UnsupportedError(f"order={order!r}")
     shape = as_shape(shape)
@@ -71,6 +76,11 @@ def _transposed(a: Value, axes: p.Axes) -> Value:
 @overloads(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(
+            f"transpose of shape {a.shape} needs all {a.ndim} axes in their new order, not {axes}. "
+            "To exchange two, use swapaxes, or .mT for the last two."
+        )
     return _transposed(a, tuple(order))
 
 
