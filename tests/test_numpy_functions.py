@@ -8,7 +8,8 @@ import tinygrad_it as ti
 from tinygrad_it.core.trees import flatten
 from tinygrad_it.testing import check_grads
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Newer NumPy deprecates `fix`, and `dot` with a stack on the right.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.(fix|dot):DeprecationWarning")
 
 
 def leaves(result):

@@ -196,6 +196,21 @@ def _example(x: Value) -> Value:
     return x
 
 
+class _Nameless:
+    """Counts the references to a temporary while it is written to. Python's versions differ."""
+
+    references = 0
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        self._count()
+
+    def _count(self) -> None:
+        _Nameless.references = sys.getrefcount(self)
+
+
+_Nameless()[0] = 0
+
+
 def _cast(value: Value, dtype: np.dtype[Any]) -> Value:
     if not isinstance(value, StandIn):
         return np.asarray(value, dtype)[()]

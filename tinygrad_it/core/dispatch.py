@@ -104,5 +104,6 @@ def _unsupported(function: Any, what: str) -> str:
 def _full_name(function: Any) -> str:
     if hasattr(function, "__self__") and hasattr(function.__self__, "nin"):  # np.add.reduceat
         return f"{_full_name(function.__self__)}.{function.__name__}"
-    module = getattr(function, "__module__", None) or ""
+    is_numpys = getattr(np, function.__name__, None) is function  # old ufuncs have no module
+    module = "np" if is_numpys else getattr(function, "__module__", None) or ""
     return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
