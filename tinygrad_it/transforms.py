@@ -136,8 +136,9 @@ def _gradient(call: Linearization, has_aux: bool) -> Any:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[0] != 0:
             raise TypeError("with has_aux=True, the function must return (number, other arrays).")
     elif call.out_structure is not None:
+        kind = call.out_structure[0].__name__
         raise TypeError(
-            f"grad needs a function that returns one number, not a {call.out_structure[0].__name__}. "
+            f"grad needs a function that returns one number, not a {kind}. "
             "To return (number, other arrays), pass has_aux=True."
         )
     value = call.outputs[0][1]

@@ -5,7 +5,7 @@ import numpy as np
 import nn
 import tinygrad_it as ti
 
-FRICTION, STIFFNESS, WIDTH, BATCH, RATE = 2.0, 37.0, 32, 64, 5e-3
+FRICTION, STIFFNESS, WIDTH, BATCH, RATE = 2.0, 37.0, 32, 64, 1e-2
 
 
 def exact(t):
@@ -62,6 +62,6 @@ def largest_error(model):
 if __name__ == "__main__":
     model = Model()
     step = ti.jit(training_step(model))
-    for _, batch in zip(range(2000), batches(), strict=False):
+    for _, batch in zip(range(1000), batches(), strict=False):
         step(*batch)
     print(f"at most {largest_error(model):.4f} from the exact solution")
