@@ -20,20 +20,26 @@ Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is 
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
+    if x.ndim > 2:  # one large product is faster than a stack of them
+        return (as_rows(x) @ weight.T + bias).reshape(*x.shape[:-1], len(weight))
     return x.dot(weight.T) + bias  # on small matrices `.dot` takes half the time of `@`
 
 
+def _input_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
+    return (as_rows(g) @ weight).reshape(x.shape) if x.ndim > 2 else g.dot(weight)
+
+
 def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
-    if x.ndim == 1:
-        return g[:, None] * x
+    if x.ndim != 2:
+        return g[:, None] * x if x.ndim == 1 else as_rows(g).T @ as_rows(x)
     return g.T.dot(x) if weight.size < 16_384 else g.T @ x  # `.dot` clears its result first
 
 
-# One node for the whole map of a vector or a matrix: it is faster, and reads better in a picture.
+# One node for the whole map: it is faster, and reads better in a picture.
 _linear = row(
     "linear",
     _affine,
-    lambda g, out, x, weight, bias: g.dot(weight),
+    _input_rule,
     _weight_rule,
     lambda g, out, x, weight, bias: sum_along(g, 0) if x.ndim == 2 else g,
     traceable=True,
@@ -84,8 +90,8 @@ class Linear(Module):
                 f"Linear({n_in}, {n_out}) needs {n_in} features in the last axis, but the input "
                 f"has shape {shape}. Reshape it to (examples, {n_in}), or resize the layer."
             )
-        if len(shape) > 2:  # one large product is faster than a stack of them
-            return self.forward(as_rows(x)).reshape(*shape[:-1], n_out)
+        if self.bias is None and len(shape) > 2:
+            return (as_rows(x) @ weight.T).reshape(*shape[:-1], n_out)
         if self.bias is None:
             return x @ weight.T
         return weight._apply(_linear, (x, weight, self.bias), NO_SETTINGS)

@@ -170,7 +170,7 @@ def windows(make):
 
 
 def linear(make):
-    batch, (n_out, n_in) = make.draw(testing.shapes(max_dims=1)), make.rng.integers(1, 4, 2)
+    batch, (n_out, n_in) = make.draw(testing.shapes(max_dims=2)), make.rng.integers(1, 4, 2)
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
 
 

@@ -100,6 +100,14 @@ def test_sums_as_products(axes, keepdims):
     assert_allclose(quick_sum(x, axes, keepdims), expected, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize("length", [1, 2, 4, 5])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_sums_of_short_lines_are_numpys_to_the_last_bit(length, keepdims):
+    x = RNG.normal(size=(50, 60, length)).astype(np.float32)
+    found = ti.Tensor(x).sum(-1, keepdims=keepdims).numpy()
+    assert_array_equal(found, x.sum(-1, keepdims=keepdims), strict=True)
+
+
 @pytest.mark.parametrize("length", [3, 100])
 def test_the_maximum_of_lines(length):
     x = RNG.normal(size=(7, 9, length))

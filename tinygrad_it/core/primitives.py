@@ -224,8 +224,19 @@ def reducer(function: np.ufunc) -> Any:
     return lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims)
 
 
+_add_up: Any = np.add.reduce
+
+
+def _sum(x: Value, axis: Axes, keepdims: bool) -> Value:
+    is_large = type(x) is np.ndarray and x.size > 2048 and x.dtype.char in "fd"
+    if is_large and axis == (x.ndim - 1,) and x.shape[-1] <= 4:  # NumPy's order, ten times faster
+        total = sum(x[..., i] for i in range(x.shape[-1]))
+        return np.expand_dims(total, -1) if keepdims else total
+    return _add_up(x, axis, keepdims=keepdims)
+
+
 _REDUCTION = {"family": Family.REDUCTION, "routes": True}
-reduce_sum = row("sum", reducer(np.add), spread, **_REDUCTION)
+reduce_sum = row("sum", _sum, spread, **_REDUCTION)
 reduce_max = row("max", reducer(np.maximum), _share_among_winners, selects=True, **_REDUCTION)
 reduce_min = row("min", reducer(np.minimum), _share_among_winners, selects=True, **_REDUCTION)
 reduce_mean = row(

@@ -17,7 +17,7 @@ class Call:
 
     @property
     def is_layer(self) -> bool:
-        """Whether it is one of nn's own, such as Conv2d, whose inner steps are only noise."""
+        """Whether it is one of nn's own, such as LayerNorm, whose inner steps are only noise."""
         is_ours = type(self.module).__module__.startswith("nn.")
         return is_ours and not hasattr(self.module, "layers")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..explanations.faults import Fault, find_faults
 from ..explanations.formulas import MOST_OPERANDS, Spell, named
-from ..explanations.names import Names, printable, without_index
+from ..explanations.names import Names, for_every_turn, given_name, printable
 from ..explanations.numbers import counted
 from ..explanations.record import Entry, Record
 from ..explanations.scope import Scope
@@ -14,6 +14,7 @@ from .calls import Call, cards_at, module_calls
 from .folding import Card, Items, cards_in, fold, loops_in
 
 _AROUND_A_FAULT = 3
+_ALWAYS_SHOWN = 2  # so few parameters are what the picture is for, even if a gap hides their uses
 
 
 @dataclass(eq=False)
@@ -67,7 +68,8 @@ class Scene:
     def name(self, card: Card) -> str:
         name = self.names.get(card.entry, "…")
         if len(card.turns) > 1 and name.endswith("]"):
-            return without_index(name)
+            first, last = (given_name(card.turns[i][-1], self.scope) or "" for i in (0, -1))
+            return printable(for_every_turn(last, first) or "") or name
         varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
         return f"{name}[t]" if varies else name
 
@@ -80,12 +82,17 @@ class Scene:
             if card and len(card.turns) > 1:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
                 if not _in_step(card, user):
-                    name = name if entry is card.entry else f"{stem}[{turn + len(card.turns)}]"
+                    if entry is not card.entry or len(user.turns) == 1:
+                        name = self._name_of_turn(entry, f"{stem}[{turn + len(card.turns)}]")
                 elif ahead := turn - self._turn_of[result]:
                     name = f"{stem}[t{'+' if ahead > 0 else '−'}{abs(ahead)}]"
             return named(entry, name)
 
         return spell
+
+    def _name_of_turn(self, entry: Entry, otherwise: str) -> str:
+        given = given_name(entry, self.scope) or ""
+        return printable(given) if given.endswith("]") else otherwise
 
     def fault_in(self, card: Card) -> Fault | None:
         return next((f for f in self.faults if self.card_of.get(f.entry) is card), None)
@@ -154,12 +161,13 @@ class Scene:
         """Leaves that play the same part in each turn of a loop share a card."""
         self.card_of = {entry: card for card in results for turn in card.turns for entry in turn}
         leaves: dict[Card | None, dict[Any, Card]] = {}
+        few = self.record.parameters if len(self.record.parameters) <= _ALWAYS_SHOWN else ()
         for entry in self.record.entries:
             if entry.operands:
                 continue
-            if entry.uses and not any(
-                self._sees(self.card_of[use], entry) for use, _ in entry.uses
-            ):
+            users = [self.card_of[use] for use, _ in entry.uses]
+            is_behind_a_gap = entry in few and any(user.is_gap for user in users)
+            if users and not is_behind_a_gap and not any(self._sees(u, entry) for u in users):
                 continue
             user, part = self._part_played(entry)
             card = self.card_of[entry] = leaves.setdefault(user, {}).setdefault(part, Card([]))
