@@ -37,7 +37,7 @@ class _Windowed(Module):
                 "Reshape the input."
             )
         window = Window(self.kernel_size, self.stride, self.padding)
-        if min(window.grid(x.shape)) < 1:
+        if min(window.grid(*x.shape[-2:])) < 1:
             raise ValueError(
                 f"the window of {self._label()} does not fit in an input of shape {x.shape}. Use a "
                 "smaller kernel_size, or padding."

@@ -9,15 +9,16 @@ from tinygrad_it.core.primitives import keep
 from tinygrad_it.core.table import Value, row
 from tinygrad_it.numpy_api.shortcuts import are_plain, by_examples
 
-from .windows import Window
+from .windows import Window, channels_last, channels_second
 
 
 def _largest(x: Value, window: Window) -> Value:
-    return functools.reduce(np.maximum, window.shifted(x, -np.inf))
+    return channels_second(functools.reduce(np.maximum, window.shifted(channels_last(x), -np.inf)))
 
 
 def _share_among_winners(g: Value, out: Value, x: Value, window: Window) -> Value:
     """As in `np.max`: ties share the gradient, and a NaN wins."""
+    g, out, x = map(channels_last, (g, out, x))
     parts = window.shifted(x, -np.inf)
     if are_plain(g, out, x) and not np.isnan(out).any():
         won = [part == out for part in parts]
@@ -28,7 +29,7 @@ def _share_among_winners(g: Value, out: Value, x: Value, window: Window) -> Valu
         won, counter = [(part == out) | (part != part) for part in parts], g.dtype
     ties = functools.reduce(np.add, won[1:], won[0].astype(counter))
     share = g / ties.astype(g.dtype)
-    return window.unshifted([keep(share, mask) for mask in won], x.shape)
+    return channels_second(window.unshifted([keep(share, mask) for mask in won], x.shape))
 
 
 max_pool2d = row(

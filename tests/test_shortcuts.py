@@ -81,7 +81,7 @@ def test_an_empty_batch_of_images():
 def test_formulas_in_blocks(layer, monkeypatch):
     monkeypatch.setattr("tinygrad_it.numpy_api.shortcuts.BLOCK_BYTES", 2**16)
     x = RNG.normal(size=(37, 70, 31))
-    x[5, 5, :3] = 0, 1e-200, -50
+    x[5, 5, :4] = 0, 1e-200, -50, -800
     assert_same_as_traced(layer, x)
 
 
@@ -127,6 +127,13 @@ def test_a_masked_row_of_nan_leaves_layer_norm_alone():
     layer, x = nn.LayerNorm(3), ti.Tensor([[1, 2, 4], [np.nan, 0, 0]], requires_grad=True)
     layer(x)[0, 0].backward()
     assert np.isfinite(layer.weight.grad).all() and not x.grad[1].any()
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ti.jit])
+def test_long_sums_of_a_convolution_in_half_precision(transform):
+    layer = nn.Conv2d(1, 2, 1, dtype=np.float16)
+    transform(lambda x: layer(x).sum().backward())(np.ones((6000, 1, 1, 1)))
+    assert (layer.weight.grad == 6000).all() and (layer.bias.grad == 6000).all()
 
 
 def test_layer_norm_in_half_precision():

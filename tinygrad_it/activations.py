@@ -131,19 +131,27 @@ def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool
     return p.keep(scale * weights, x != -np.inf)
 
 
+def _gate(x: Value) -> Value:
+    """The sigmoid. This form is quicker, and overflows only where the result is subnormal."""
+    if type(x) is not np.ndarray or x.size < 1024:
+        return p.sigmoid(x)
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
 @blockwise
 def _silu_rule(g: Value, out: Value, x: Value) -> Value:
-    gate = p.sigmoid(x)
+    gate = _gate(x)
     return g * (gate + out * (1 - gate))
 
 
 _softplus = elementwise(
     "softplus",
     blockwise(lambda x: limited(np.maximum, x, 0) + np.log1p(np.exp(-abs(x)))),
-    blockwise(lambda g, out, x: g * p.sigmoid(x)),
+    blockwise(lambda g, out, x: g * _gate(x)),
     traceable=True,
 )
-_silu = elementwise("silu", blockwise(lambda x: x * p.sigmoid(x)), _silu_rule, traceable=True)
+_silu = elementwise("silu", blockwise(lambda x: x * _gate(x)), _silu_rule, traceable=True)
 _softmax = row("softmax", _softmax_forward, _softmax_rule, family=Family.ALONG_AXIS, traceable=True)
 _log_softmax = row(
     "log_softmax", _log_softmax_forward, _log_softmax_rule, family=Family.ALONG_AXIS, traceable=True
