@@ -11,6 +11,9 @@ from .core.table import Family, Primitive, Rule, StandIn, Value
 from .core.tensor import Tensor
 from .core.trees import tree_map
 
+# What code that is written for real arrays raises when it is given a stand-in.
+STAND_IN_ERRORS = (TypeError, ValueError, AttributeError)
+
 
 def primitive(
     forward: Callable[..., Any],
@@ -85,7 +88,14 @@ class _CheckedRule:
             raise TypeError(f"{culprit} is None, but that input needs a gradient. Detach it.")
         # Each of these may be shared, so the rule gets handles and views of its own.
         arguments = [+x if isinstance(x, Operand) else read_only(x) for x in (g, out, *inputs)]
-        share = self.function(*arguments, **settings)
+        try:
+            share = self.function(*arguments, **settings)
+        except STAND_IN_ERRORS:
+            traced = [x for x in arguments if hasattr(x, "as_one_operation")]
+            if not traced or any(isinstance(x, Tensor) for x in arguments):
+                raise
+            # It needs real numbers, for `math` or SciPy perhaps, so the program will call it.
+            share = traced[0].as_one_operation(culprit, self.function, arguments, settings)
         if share is None:
             raise TypeError(f"{culprit} returned None instead of a gradient.")
         share = as_array(share)

@@ -11,7 +11,8 @@ All three trace a function into a `Program` of the engine's own primitives. In r
 """
 
 from .compiling import jit
+from .errors import EagerWarning, TracingError
 from .mapping import vmap
 from .scanning import scan
 
-__all__ = ["jit", "scan", "vmap"]
+__all__ = ["EagerWarning", "TracingError", "jit", "scan", "vmap"]

@@ -13,7 +13,7 @@ from .indices import block_position, spelled_out
 from .loops import split
 from .program import Op, Program
 from .replay import only_flowing, replay, run_op
-from .scanning import scan
+from .scanning import pure_scan
 
 Flags = Sequence[bool]  # which values have the batch axis
 
@@ -216,7 +216,7 @@ def _loop(
         return values[:carries], values[carries:]
 
     xs = [_moved(x, 0, 1) if flag else x for x, flag in zip(xs, flags[carries:], strict=False)]
-    carry, ys = scan(step, widened(carry, flags), xs, length)
+    carry, ys = pure_scan(step, widened(carry, flags), xs, length)
     ys = [_moved(y, 1, 0) if flag else y for y, flag in zip(ys, varies[carries:], strict=True)]
     return only_flowing(carry + ys, flows), varies
 

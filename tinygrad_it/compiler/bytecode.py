@@ -6,7 +6,12 @@ import re
 from types import CodeType
 from typing import NamedTuple
 
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_GROUPS = {
+    "globals": ("LOAD_GLOBAL", "LOAD_NAME"),
+    "cells": ("LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF"),
+    "attributes": ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"),
+    "imports": ("IMPORT_NAME",),
+}
 # What follows a name that is only added to: `log.append(...)`, `calls += 1` or `calls["f"] += 1`.
 _KEY = r"LOAD_(CONST|SMALL_INT) \S* "
 _ITEM = r"(BINARY_SUBSCR \S* |BINARY_OP \[\] )"
@@ -19,24 +24,24 @@ class Names(NamedTuple):
     globals: frozenset[str]
     cells: frozenset[str]
     attributes: frozenset[str]
+    imports: frozenset[str]
+    used: frozenset[str]  # those that are not only added to, as a tally or a log is
 
 
 @functools.lru_cache(4096)
 def names_read(code: CodeType) -> Names:
-    """What `code` and the functions defined in it read. A tally or a log does not count."""
+    """What `code` and the functions defined in it read."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     words = [f"{step.opname} {_argument(step)} " for step in steps]
-    found: dict[str, set[str]] = {opname: set() for opname in _LOADS}
+    found: dict[str, set[str]] = {field: set() for field in Names._fields}
     for i, step in enumerate(steps):
-        if step.opname in found and not _ONLY_ADDED_TO.match("".join(words[i + 1 : i + 8])):
-            found[step.opname].add(step.argval)
+        for group, opnames in _GROUPS.items():
+            if step.opname in opnames:
+                found[group].add(step.argval)
+                if not _ONLY_ADDED_TO.match("".join(words[i + 1 : i + 8])):
+                    found["used"].add(step.argval)
     inner = [names_read(const) for const in code.co_consts if isinstance(const, CodeType)]
-    attributes = found["LOAD_ATTR"] | found["LOAD_METHOD"] | found["IMPORT_FROM"]
-    return Names(
-        frozenset(found["LOAD_GLOBAL"] | found["LOAD_NAME"]).union(*[n.globals for n in inner]),
-        frozenset(found["LOAD_DEREF"]).union(*[n.cells for n in inner]),
-        frozenset(attributes).union(*[n.attributes for n in inner]),
-    )
+    return Names(*map(frozenset().union, found.values(), *inner))
 
 
 def _argument(step: dis.Instruction) -> str:

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import operator
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -14,9 +16,10 @@ from ..core.arrays import as_array
 from ..core.modes import observing, recording
 from ..core.tensor import Tensor
 from ..core.trees import flatten, unflatten
+from .errors import EagerOnly, obstacle, warn_eager
 from .executable import BACKENDS, default_backend
 from .program import Program
-from .specialization import MISS, Specialization, specialize
+from .specialization import MISS, NeedsRealNumbers, Specialization, specialize
 from .surroundings import PLAIN
 
 P = ParamSpec("P")
@@ -64,6 +67,7 @@ class Compiled(Generic[P, R]):
         self._known: dict[Any, list[Specialization]] = {}
         self._last: Specialization | None = None
         self._misses = 0
+        self._untraceable: deque[Any] = deque(maxlen=MAX_PROGRAMS)  # keys
         self._traced_numbers: tuple[type, ...] = (float, int)
 
     @property
@@ -123,10 +127,33 @@ class Compiled(Generic[P, R]):
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None
-        if key in self._known:
-            self._misses += 1
-            if self._misses > _RESTLESS and self._misses.bit_count() > 1:  # try less and less often
-                return self.__wrapped__(*args, **kwargs)
+        if key in self._untraceable or self._is_restless(key):
+            return self.__wrapped__(*args, **kwargs)
+        numbers = self._traced_numbers
+        try:
+            new, values = self._specialize(key, args, kwargs)
+        except Exception as error:
+            self._traced_numbers = numbers
+            if (reason := obstacle(error)) is None:
+                raise
+        else:
+            self._last = new
+            return new.run(values, checked=False)
+        result = self.__wrapped__(*args, **kwargs)
+        self._untraceable.append(key)
+        warn_eager("jit", reason)
+        return result
+
+    def _is_restless(self, key: Any) -> bool:
+        """Whether to run eagerly, because each program has been outdated by the next call."""
+        if key not in self._known:
+            return False
+        if any("body" in op.settings for op in self._known[key][0].executable.program.ops):
+            return False  # a loop repays its tracing within one call
+        self._misses += 1
+        return self._misses > _RESTLESS and self._misses.bit_count() > 1  # try less and less often
+
+    def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
         leaves, structure = flatten((args, kwargs))
         positions = [i for i, x in enumerate(leaves) if self._is_traced(x)]
         values = self._describe(args, kwargs, [])
@@ -135,23 +162,29 @@ class Compiled(Generic[P, R]):
         def on_traced(*traced: Any) -> Any:
             given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
             args, kwargs = unflatten(structure, given.values())
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            after, layout = flatten((args, kwargs))
+            if layout != structure or any(map(operator.is_not, after, given.values())):
+                raise EagerOnly(
+                    "it changes a list or dict that it was given. Return a new one instead."
+                )
+            return result
 
         roots = [function, *[x for x in leaves if not self._is_traced(x)]]
-        numbers = {type(x) for x in values} & {int, float}
         try:
             new = specialize(on_traced, values, roots, self._backend or default_backend())
         except Exception as error:
-            fixed = getattr(error, "types", {int}) & numbers
-            if not fixed:
+            suspects = {int, float} if isinstance(error, NeedsRealNumbers) else {int}
+            if not (fixed := suspects.intersection(map(type, values))):
                 raise
-            new = None
-        if new is None:  # a number may be a size or a count, so build its value in
-            self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
-            return self(*args, **kwargs)
-        self._remember(key, new)
-        self._last = new
-        return new.run(values, checked=False)
+        else:
+            self._remember(key, new)
+            return new, values
+        # A number may be a size or a count, so build its value in.
+        self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
+        narrower = [recording.get()]
+        self._describe(args, kwargs, narrower)
+        return self._specialize(tuple(narrower), args, kwargs)
 
     def _remember(self, key: Any, new: Specialization) -> None:
         self._known[key] = [new, *self._known.pop(key, ())]
@@ -170,7 +203,10 @@ class Compiled(Generic[P, R]):
         for name in getattr(self, "__qualname__", "?").split("."):
             found = getattr(found, name, None)
         if found is self:  # it has taken the function's name, under which pickle would look
-            return self.__qualname__
+            if self.__module__ != "__main__":
+                return self.__qualname__
+            # Another process has another `__main__`, so let cloudpickle send the function itself.
+            self.__wrapped__.__qualname__ = f"{self.__qualname__}.__wrapped__"
         return Compiled, (self.__wrapped__, self._backend)
 
     def __deepcopy__(self, memo: Any) -> "Compiled[P, R]":

@@ -3,7 +3,11 @@
 import inspect
 import linecache
 import sys
+import traceback
+import warnings
 from types import FrameType
+
+from ..custom import STAND_IN_ERRORS
 
 _OURS = frozenset({"tinygrad_it", "nn", "numpy"})
 
@@ -12,26 +16,60 @@ class TracingError(TypeError):
     """The function does something that a fixed program of array operations cannot."""
 
 
+class EagerOnly(TracingError):
+    """What a program cannot follow, though it has fixed shapes and no branch. It runs eagerly."""
+
+
+class EagerWarning(UserWarning):
+    """A function could not be traced and ran eagerly: the answer is right, but no faster."""
+
+
 def is_library(module: object) -> bool:
     """Whether the module of this name is ours, NumPy's or Python's, rather than the user's."""
     package = str(module).partition(".")[0]
     return package in _OURS or (package in sys.stdlib_module_names and package != "test")
 
 
+def is_users(frame: FrameType) -> bool:
+    """Whether `frame` runs the user's code."""
+    return not is_library(frame.f_globals.get("__name__"))
+
+
 def line_of(frame: FrameType | None) -> str:
     """Where the user's code stands, at or below `frame`."""
-    while frame and is_library(frame.f_globals.get("__name__")):
+    while frame and not is_users(frame):
         frame = frame.f_back
-    if frame is None:
-        return ""
+    return _line(frame, frame.f_lineno) if frame else ""
+
+
+def _line(frame: FrameType, number: int) -> str:
     path = frame.f_code.co_filename
-    source = linecache.getline(path, frame.f_lineno).strip()
-    return f'\n  File "{path}", line {frame.f_lineno}\n    {source}'.rstrip()
+    return (
+        f'\n  File "{path}", line {number}\n    {linecache.getline(path, number).strip()}'.rstrip()
+    )
 
 
-def refusal(message: str) -> TracingError:
+def refusal(message: str, kind: type[TracingError] = TracingError) -> TracingError:
     """An error about what the user's current line does."""
-    return TracingError(message + line_of(inspect.currentframe()))
+    return kind(message + line_of(inspect.currentframe()))
+
+
+def obstacle(error: Exception) -> str | None:
+    """What stopped a trace, if real arrays may get past it. An eager run then has the last word."""
+    if isinstance(error, TracingError):
+        return str(error) if isinstance(error, EagerOnly) else None
+    if isinstance(error, IndexError) or not isinstance(error, STAND_IN_ERRORS):
+        return None
+    lines = [_line(*at) for at in traceback.walk_tb(error.__traceback__) if is_users(at[0])]
+    return f"{type(error).__name__}: {error}{''.join(lines[-1:])}"
+
+
+def warn_eager(transform: str, reason: str) -> None:
+    frame, level = inspect.currentframe(), 1
+    while frame and not is_users(frame):
+        frame, level = frame.f_back, level + 1
+    message = f"{transform} could not trace this function, and ran it eagerly: {reason}"
+    warnings.warn(message, EagerWarning, stacklevel=level)
 
 
 def shape_depends_on_values(what: str) -> str:

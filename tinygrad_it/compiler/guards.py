@@ -1,8 +1,10 @@
 """The test that `jit` runs before it reuses a program: is all that it had built in unchanged?"""
 
+import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from ..core.arrays import same_contents
 from ..core.tensor import Tensor
 from ..core.trees import flatten
-from .errors import TracingError
+from .errors import EagerOnly
 from .observer import Tracer
 from .surroundings import PLAIN, Surroundings, Watch
 from .traced import Traced
@@ -22,12 +24,14 @@ class Guards:
     """Takes its snapshots when made, so make it before the function runs and changes anything."""
 
     def __init__(self, surroundings: Surroundings) -> None:
-        self._surroundings = surroundings
         self._namespace: dict[str, Any] = {"same": same, "same_items": _same_items}
         self._conditions: list[str] = []
         self._snapshots = [(item, _snapshot(item)) for item in surroundings.containers]
-        for path, holder, value in surroundings.watches:
-            self._watch(path.format(self._named(holder)), value)
+        self._watches = [(watch, _kept(watch.value)) for watch in surroundings.watches]
+        for (path, holder, _), kept in self._watches:
+            self._conditions.append(self._is(path.format(self._named(holder)), kept))
+        for path, holder, value in surroundings.fixtures:
+            self._conditions.append(self._is(path.format(self._named(holder)), value))
         for container, snapshot in self._snapshots:
             name = self._named(container)
             if type(container) is list and len(container) <= _SHORT:
@@ -45,9 +49,6 @@ class Guards:
     def _is(self, expression: str, value: Any) -> str:
         name = self._named(value)
         return f"({expression} is {name} or same({expression}, {name}))"
-
-    def _watch(self, expression: str, value: Any) -> None:
-        self._conditions.append(self._is(expression, _kept(value)))
 
     def compiled(self, tracer: Tracer, arguments: int) -> Callable[[Sequence[Tensor]], bool]:
         """One function for all the checks. `arguments`: how many of the Tensors were passed in."""
@@ -70,26 +71,55 @@ class Guards:
         exec(source, self._namespace)
         return self._namespace.pop("hold")
 
-    def undo_leaks(self) -> None:
-        """Refuse a function that put a traced value in place of what it reads, and undo that."""
-        leaks = [watch for watch in self._surroundings.watches if _holds_traced(_now(watch))]
-        for path, holder, value in leaks:
-            exec(f"{path.format('holder')} = value", {"holder": holder, "value": value})
-        places = [path.format("").strip(".[']") for path, _, _ in leaks]
-        for container, snapshot in self._snapshots:
-            if isinstance(container, list | dict) and _holds_traced(container):
+    def _changed(self) -> tuple[list[tuple[Watch, Any]], list[tuple[Any, Any]]]:
+        """The watches and the containers that no longer match, each with its snapshot."""
+        return (
+            [(watch, kept) for watch, kept in self._watches if not same(_now(watch), kept)],
+            [pair for pair in self._snapshots if not _same_items(*pair)],
+        )
+
+    def undo(self) -> bool:
+        """Put back what has changed since the snapshots, and say whether anything had."""
+        watches, containers = self._changed()
+        for watch, kept in watches:
+            assign(watch)
+            if isinstance(kept, np.ndarray) and not _same_array(watch.value, kept):
+                watch.value[...] = kept
+        for container, snapshot in containers:
+            if isinstance(container, list | deque | dict | set | bytearray):
                 container.clear()
-                container.extend(snapshot) if isinstance(container, list) else container.update(
-                    snapshot
-                )
-                places.append(f"an item of a {type(container).__name__}")
-        if places:
-            where = places[0].replace("cell_contents", "a variable of its closure")
-            raise TracingError(
-                f"the traced function assigns to {where}, which it also reads, but assignments "
-                "happen only while tracing. Keep that state in a Tensor and write to it with "
-                "`t.data = ...`, or pass it in and return it."
+                refill = "update" if isinstance(container, dict | set) else "extend"
+                getattr(container, refill)(snapshot)
+            else:
+                np.asarray(container)[...] = snapshot
+        return bool(watches or containers)
+
+    def assignments(self) -> list[Watch] | None:
+        """What the traced call did to the things that it reads, as `model.eval()` does.
+
+        None if it did more than assign plain values, which only running it can do again.
+        """
+        watches, containers = self._changed()
+        made = [watch._replace(value=_now(watch)) for watch, _ in watches]
+        leaks = [path.format("").strip(".[']") for path, _, value in made if _holds_traced(value)]
+        leaks += [f"an item of a {type(c).__name__}" for c, _ in containers if _holds_traced(c)]
+        if leaks:
+            where = leaks[0].replace("cell_contents", "a variable of its closure")
+            raise EagerOnly(
+                f"it assigns a traced value to {where}, which it also reads. Keep that state in a "
+                "Tensor and write to it with `t.data = ...`, or pass it in and return it."
             )
+        return made if not containers and all(isinstance(w.value, PLAIN) for w in made) else None
+
+
+def assign(watch: Watch) -> None:
+    """Make a watch's expression give its value."""
+    exec(_code(watch.path + " = value", "exec"), watch._asdict())
+
+
+@functools.lru_cache(1024)
+def _code(path: str, mode: str) -> CodeType:
+    return compile(path.format("holder"), "<guard>", mode)
 
 
 def same(new: Any, old: Any) -> bool:
@@ -120,8 +150,9 @@ def _kept(value: Any) -> Any:
 
 
 def _snapshot(container: Any) -> Any:
-    if isinstance(container, list | deque | dict | set | bytearray):
-        return container.copy()
+    for kind in (list, deque, dict, set, bytearray):
+        if isinstance(container, kind):
+            return kind(container)
     return np.array(container)
 
 
@@ -141,11 +172,11 @@ def _same_items(container: Any, snapshot: Any) -> bool:
 
 def _now(watch: Watch) -> Any:
     try:
-        return eval(watch.path.format("holder"), {"holder": watch.holder})
+        return eval(_code(watch.path, "eval"), {"holder": watch.holder})
     except (AttributeError, LookupError, ValueError):
-        return None
+        return ...  # it was deleted
 
 
 def _holds_traced(tree: Any) -> bool:
-    leaves = flatten(tree)[0]
+    leaves = flatten(list(tree) if isinstance(tree, deque) else tree)[0]
     return any(isinstance(x._value if isinstance(x, Tensor) else x, Traced) for x in leaves)

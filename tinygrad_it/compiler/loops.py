@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.table import Value, elementwise
+from ..core.table import Value
 from .bundles import Bundle, Bundled, is_recording, item_of
 from .program import Program
 from .replay import pull_back, replay
-from .scanning import scan
-
-# A Python number again, for one that was stacked in an array.
-_weaken = elementwise("weaken", lambda x: x.item())
+from .scanning import pure_scan
+from .traced import weaken
 
 
 def run_loop(
@@ -78,7 +76,7 @@ def _rule(
 
     def step_back(state: Any, row: Any) -> tuple[Any, Any]:
         (g_carry, totals), (carry, x, g_ys) = state, row
-        carry = [_weaken(c) if v.weak else c for c, v in zip(carry, body.inputs, strict=False)]
+        carry = [weaken(c) if v.weak else c for c, v in zip(carry, body.inputs, strict=False)]
         seeds = [g_carry[i] if flows[i] else None for i in range(carries)] + g_ys
         positions = carried + scanned + summed
         found = pull_back(body, [*carry, *x, *fixed], positions, seeds)
@@ -91,7 +89,7 @@ def _rule(
 
     start = {i: zeros(i) if g[i] is None else g[i] for i in carried}, {i: zeros(i) for i in summed}
     rows = history, xs, list(g[carries:])
-    (g_carry, totals), g_xs = scan(step_back, start, rows, length, reverse=True)
+    (g_carry, totals), g_xs = pure_scan(step_back, start, rows, length, reverse=True)
     return [(g_carry | totals | g_xs).get(i) for i in range(len(operands))]
 
 

@@ -13,10 +13,11 @@ from ..core.table import Value
 from ..core.trees import Structure, flatten, leaves_like, unflatten
 from ..linearize import settle
 from .batching import replay_batched, with_batch_axis
-from .errors import refusal
+from .errors import obstacle, refusal, warn_eager
 from .randomness import trace_without_outside_randomness
 from .replay import only_flowing
-from .tracing import Kind, is_tracing, trace
+from .scanning import scan
+from .tracing import Kind, is_tracing
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -46,8 +47,16 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             return f(*args, **kwargs)
 
         first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in batches.values()]
-        run = trace if is_tracing() else trace_without_outside_randomness
-        call = run(on_one, first)
+        try:
+            call = trace_without_outside_randomness(on_one, first)
+        except Exception as error:
+            if not size or is_tracing() or (reason := obstacle(error)) is None:
+                raise
+            call = None
+        if call is None:
+            result = _one_by_one(on_one, list(batches.values()), out_axes)
+            warn_eager("vmap", str(reason))
+            return result
         if call.has_effects:
             raise refusal(
                 "the function given to vmap changes an argument, a Tensor, a gradient or a random "
@@ -63,6 +72,18 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         return call.result([_placed(value, varied, axis, size) for value, varied, axis in results])
 
     return mapped
+
+
+def _one_by_one(function: Callable[..., Any], batches: list[Value], out_axes: Any) -> Any:
+    def step(_: None, example: list[Value]) -> tuple[None, Any]:
+        return None, function(*example)
+
+    stacks, structure = flatten(scan(step, None, batches)[1])
+    placed = []
+    for stack, axis in zip(stacks, _for_each_leaf(out_axes, structure, "out_axes"), strict=True):
+        varies = axis is not None or bool(np.any(stack != stack[0]))
+        placed.append(_placed(stack if varies else stack[0], varies, axis, len(stack)))
+    return unflatten(structure, placed)
 
 
 def _for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:

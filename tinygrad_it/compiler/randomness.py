@@ -1,5 +1,6 @@
 """Random numbers from outside would be frozen into a program, so drawing them is refused."""
 
+import contextlib
 import pickle
 import random
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..core.arrays import same_contents
 from ..core.table import Value
-from .errors import TracingError, is_library, line_of
+from .errors import EagerOnly, TracingError, is_users, line_of
 from .surroundings import Surroundings
 from .tracing import Trace, trace
 
@@ -30,9 +31,18 @@ def trace_without_outside_randomness(
     function: Callable[..., Any],
     arguments: Sequence[Value],
     surroundings: Surroundings | None = None,
+    undo: Callable[[], object] = lambda: None,
 ) -> Trace:
-    """`trace`, checking that the function draws from no generator that a program cannot follow."""
+    """`trace`, checking that the function draws from no generator that a program cannot follow.
+
+    `undo` takes back a trace's side effects, before another one.
+    """
     surroundings = surroundings or Surroundings([function])
+    for iterator in surroundings.iterators:
+        raise EagerOnly(
+            f"it reads from a {type(iterator).__name__}, and every call would get the same items. "
+            "Take them outside and pass them in."
+        )
     generators = list(surroundings.generators)
     if not surroundings.user_names.isdisjoint({"random", "rvs"}):
         generators += (np.random, random)
@@ -41,11 +51,15 @@ def trace_without_outside_randomness(
         return [pickle.dumps(_state(generator)) for generator in generators]
 
     before = states()
-    call = trace(function, arguments)
-    if states() != before:
-        before = states()
-        raise TracingError(_FROZEN + _first_line(function, arguments, lambda _: states() != before))
+    try:
+        call = trace(function, arguments)
+    finally:  # after a failure too, or an eager run would find the generator moved on
+        if states() != before:
+            before = states()
+            culprit = _first_line(function, arguments, lambda _: states() != before)
+            raise TracingError(_FROZEN + culprit)
     if names := surroundings.user_names & _FRESH_ENTROPY:
+        undo()
         first, second = (list(c.program.constants()) for c in (call, trace(function, arguments)))
         if len(first) != len(second) or not all(map(_same_constant, first, second)):
             culprit = _first_line(function, arguments, lambda line: any(n in line for n in names))
@@ -73,7 +87,7 @@ def _first_line(
     found: list[str] = []
 
     def on_event(frame: FrameType, event: str, _: Any) -> Any:
-        if found or is_library(frame.f_globals.get("__name__")):
+        if found or not is_users(frame):
             return None
         if is_culprit(lines[0]):
             found.append(lines[0])
@@ -83,7 +97,8 @@ def _first_line(
     previous = sys.gettrace()
     sys.settrace(on_event)
     try:
-        trace(function, arguments)
+        with contextlib.suppress(Exception):
+            trace(function, arguments)
     finally:
         sys.settrace(previous)
     return found[0] if found else ""

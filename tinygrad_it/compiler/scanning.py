@@ -11,12 +11,17 @@ from ..core.table import Value
 from ..core.tensor import Tensor
 from ..core.trees import Structure, flatten, leaves_like, unflatten
 from .bundles import is_recording, untracked
+from .errors import EagerOnly
+from .guards import Guards
 from .places import TensorGrad, grad_state
 from .program import PYTHON_NUMBERS, Program, Var
+from .randomness import trace_without_outside_randomness
+from .surroundings import Surroundings
 from .traced import Traced
 from .tracing import Kind, Trace, dressed, is_tracing, trace
 
 Body = Callable[[Any, Any], tuple[Any, Any]]
+_MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
 
 
 def scan(
@@ -29,7 +34,15 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
     array([0., 1., 3.])
     """
-    loop = _Loop(f, init, xs)
+    return _run(_Loop(f, init, xs, is_pure=False), init, xs, length, reverse)
+
+
+def pure_scan(f: Body, init: Any, xs: Any, length: int, reverse: bool = False) -> tuple[Any, Any]:
+    """`scan`, for a function that is known to have no state and no randomness of its own."""
+    return _run(_Loop(f, init, xs, is_pure=True), init, xs, length, reverse)
+
+
+def _run(loop: "_Loop", init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
     carry, columns = list(map(_own, flatten(init)[0])), list(map(as_array, flatten(xs)[0]))
     length = _common_length(columns, length)
     if reverse:
@@ -52,8 +65,9 @@ def scan(
 class _Loop:
     """One call of `scan`, on flat lists of values."""
 
-    def __init__(self, f: Body, init: Any, xs: Any) -> None:
-        self.f = f
+    def __init__(self, f: Body, init: Any, xs: Any, is_pure: bool) -> None:
+        self.f, self.is_pure = f, is_pure
+        self.changes_variables = False  # whether the step last traced assigns to what it reads
         self.carry_structure, self.x_structure = flatten(init)[1], flatten(xs)[1]
         self.y_structure: list[Structure] = []  # known after the first step
 
@@ -73,7 +87,14 @@ class _Loop:
             new_carry, ys = self.step(copies[: len(carry)], copies[len(carry) :])
             return [x if type(x) in PYTHON_NUMBERS else as_array(x) for x in new_carry + ys]
 
-        return trace(body, [*carry, *x])
+        if self.is_pure:
+            return trace(body, [*carry, *x])
+        surroundings = Surroundings([self.f])
+        guards = Guards(surroundings)
+        try:
+            return trace_without_outside_randomness(body, [*carry, *x], surroundings, guards.undo)
+        finally:
+            self.changes_variables = guards.undo()
 
     def no_ys(self, carry: Sequence[Value], columns: Sequence[Value]) -> list[Value]:
         step = self._trace_step(carry, [np.zeros(c.shape[1:], c.dtype) for c in columns])
@@ -91,7 +112,12 @@ class _Loop:
             examples = carry
             while (promoted := _promoted(examples, step)) is not None:
                 examples, step = promoted, self._trace_step(promoted, x)
-            if _repeats(step, len(carry)):
+            if self.changes_variables and done >= _MOST_UNROLLED:
+                raise EagerOnly(
+                    "the function given to scan changes a variable that it reads, so each step "
+                    "is another program. Put that variable in the carry."
+                )
+            if not self.changes_variables and _repeats(step, len(carry)):
                 rest = [column[done:] for column in columns] if done else columns
                 carry, ys = _write_loop(step, carry, rest, length - done)
                 parts.append(ys)

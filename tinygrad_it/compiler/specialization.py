@@ -2,17 +2,20 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.table import Value
 from ..core.tensor import Tensor
+from ..core.trees import flatten
 from .executable import Executable, compiled_call
-from .guards import Guards
+from .guards import Guards, assign
+from .observer import StandInTensor
 from .program import PYTHON_NUMBERS
 from .randomness import trace_without_outside_randomness
 from .surroundings import Surroundings
+from .traced import Traced
 from .tracing import Trace
 
 MISS: Any = object()  # the program is not right for this call
@@ -21,23 +24,53 @@ MISS: Any = object()  # the program is not right for this call
 class NeedsRealNumbers(Exception):
     """The function asks what type its arguments are, and a traced number would mislead it."""
 
-    types = frozenset({int, float})
-
 
 def specialize(
     function: Callable[..., Any], values: Sequence[Value], roots: Sequence[Any], backend: str
 ) -> "Specialization":
     """Trace and compile `function(*values)`. `roots` lead to whatever else it can read."""
     surroundings = Surroundings(roots)
-    asks_for_types = not surroundings.user_names.isdisjoint({"isinstance", "type", "isscalar"})
+    asks_for_types = not surroundings.user_globals.isdisjoint({"type", "hasattr"})
     if asks_for_types and any(type(x) in PYTHON_NUMBERS for x in values):
         raise NeedsRealNumbers
     guards = Guards(surroundings)
     try:
-        call = trace_without_outside_randomness(function, values, surroundings)
-    finally:
-        guards.undo_leaks()
-    return Specialization(function, call, values, guards, backend)
+        traced = _with_gradients(function)
+        call = trace_without_outside_randomness(traced, values, surroundings, guards.undo)
+        return Specialization(function, call, values, guards, backend)
+    except BaseException:
+        guards.undo()  # it may be run again, and must not count or advance twice
+        raise
+
+
+class _WithGradients(NamedTuple):
+    """A function's result, and the `.grad` of each Tensor in it that has one."""
+
+    result: Any
+    gradients: dict[int, Value]
+
+    def attached(self) -> Any:
+        leaves = flatten(self.result)[0]
+        for i, gradient in self.gradients.items():
+            leaves[i].grad = gradient
+        return self.result
+
+
+def _with_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
+    def extended(*values: Value) -> Any:
+        result = function(*values)
+        leaves = [x._local() if isinstance(x, Tensor) else None for x in flatten(result)[0]]
+        gradients = {i: x._grad for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
+        return _WithGradients(result, gradients) if gradients else result
+
+    return extended
+
+
+def _has_grad(x: Tensor) -> bool:
+    """Other than the 1 of a loss, which every compiled loss is given."""
+    if (isinstance(x, StandInTensor) and not x.touched_grad()) or x._grad is None:
+        return False
+    return not x._differentiated or isinstance(x._grad, Traced) or x.ndim > 0 or bool(x._grad != 1)
 
 
 class Specialization:
@@ -53,6 +86,9 @@ class Specialization:
         self._passed = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         self._tensors = call.tracer.tensors[len(self._passed) :]
         self._guards_hold = guards.compiled(call.tracer, len(self._passed))
+        self._assignments = guards.assignments()
+        if self._assignments is None:  # it is right for this one call
+            self._guards_hold = lambda _: False
         self._flows = tuple(call.flows) if any(call.flows) else ()
         self.executable = Executable(call.program, backend)
         del call.tracer  # and with it the examples
@@ -86,7 +122,11 @@ class Specialization:
             for i, new in zip(call.changed, changed, strict=False):
                 values[i][...] = new
         call.write_back(tensors, outputs)
-        return call.result(outputs)
+        if self._assignments:
+            for watch in self._assignments:
+                assign(watch)
+        result = call.result(outputs)
+        return result.attached() if type(result) is _WithGradients else result
 
     def _aliased(self, values: Sequence[Value], tensors: Sequence[Tensor]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""

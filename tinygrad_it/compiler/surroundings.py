@@ -4,11 +4,17 @@ A program has these values built in, so `jit` checks them before each call. An a
 any code that the function can reach mentions its name.
 """
 
+import array
 import functools
+import gc
+import io
 import random
+import sys
 import types
-from collections import deque
-from collections.abc import Iterable
+import weakref
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Container, Iterable, Iterator, MappingView
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +26,11 @@ from .errors import is_library
 
 PLAIN = (bool, int, float, complex, str, bytes, types.NoneType, np.generic, np.dtype, slice, range)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-_BY_COMPUTED_NAME = frozenset({"getattr", "hasattr", "vars", "__dict__", "asdict", "attrgetter"})
+_TALLIES = (int, float, list, deque, dict)
+_BUFFERS = (set, bytearray, array.array, memoryview)
+_BY_COMPUTED_NAME = frozenset({
+    "getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "methodcaller",
+})  # fmt: skip
 _NOT_WHILE_COMPUTING = frozenset({
     "__init__", "__new__", "__post_init__", "__del__", "__repr__", "__str__", "__setattr__",
     "__getstate__", "__setstate__", "__reduce__", "__init_subclass__",
@@ -38,11 +48,15 @@ class Watch(NamedTuple):
 class Surroundings:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.watches: list[Watch] = []
+        self.fixtures: list[Watch] = []  # such as methods: checked, but never assigned to
         self.containers: list[Any] = []  # lists, dicts, sets and arrays, whose contents may change
         self.generators: list[Any] = []
+        self.iterators: list[Any] = []
         self.user_names: set[str] = set()
-        self._names: set[str] = set()
-        self._seen: dict[int, Any] = {}
+        self.user_globals: set[str] = set()
+        self._names: set[str] = set()  # of attributes
+        self._used: set[str] = set()  # the names that are not only added to
+        self._seen: dict[Any, Any] = {}
         self._waiting = list(roots)
         self._objects: list[tuple[Any, set[str]]] = []  # each with the names not yet looked at
         while self._waiting:
@@ -72,15 +86,28 @@ class Surroundings:
             self._waiting += (item.func, item.args, item.keywords)
         elif isinstance(item, property | functools.cached_property):
             self._waiting.append(item.fget if isinstance(item, property) else item.func)
+        elif isinstance(item, weakref.ref):
+            self._waiting.append(item())
+        elif isinstance(item, ContextVar):
+            self.fixtures.append(Watch("{}.get(None)", item, item.get(None)))
+            self._waiting.append(item.get(None))
+        elif isinstance(item, Iterator) and is_library(type(item).__module__):
+            if not isinstance(item, io.IOBase) or item.closed or item.readable():  # not a log
+                self.iterators.append(item)
+        elif isinstance(item, types.MappingProxyType | MappingView):
+            self._waiting += gc.get_referents(item)  # the dict behind it
+        elif isinstance(item, UserDict | UserList | ChainMap):
+            self._waiting.append(vars(item))
+            self._visit_object(item)
         elif isinstance(item, types.ModuleType | type):
             if not is_library(item.__module__ if isinstance(item, type) else item.__name__):
                 self._visit_object(item)
-        elif hasattr(type(item), "__array__") or isinstance(item, set | bytearray):
+        elif hasattr(type(item), "__array__") or isinstance(item, _BUFFERS):
             self.containers.append(item)
-        elif isinstance(item, list | tuple | deque | dict):
-            if not isinstance(item, tuple):
+        elif isinstance(item, list | tuple | frozenset | deque | dict):
+            if not isinstance(item, tuple | frozenset):
                 self.containers.append(item)
-            self._waiting += item.values() if isinstance(item, dict) else item
+            self._waiting += [*item, *item.values()] if isinstance(item, dict) else item
             if not is_library(type(item).__module__):
                 self._visit_object(item)
         elif is_library(type(item).__module__) and "__wrapped__" in _own_attributes(item):
@@ -91,28 +118,31 @@ class Surroundings:
             self._visit_object(item)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        names, ours = (
-            names_read(function.__code__),
-            is_library(function.__globals__.get("__name__")),
-        )
-        if function.__globals__.get("__package__") == "nn" or not ours:
+        code, scope = function.__code__, function.__globals__
+        names, ours = names_read(code), is_library(scope.get("__name__"))
+        if scope.get("__package__") == "nn" or not ours:
             self._names |= names.attributes
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            if name in names.cells and cell != types.CellType():
+            self._used |= names.used
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name in names.cells and not _is_empty(cell):
                 if ours:
                     self._waiting.append(cell.cell_contents)
-                else:
+                elif _matters(name, cell.cell_contents, names.used):
                     self._watch("{}.cell_contents", cell, cell.cell_contents)
         if ours:
             return
         self.user_names |= names.globals | names.attributes
-        self._waiting += (*(function.__defaults__ or ()), function.__kwdefaults__)
-        for name in names.globals & function.__globals__.keys():
-            if (key := hash((id(function.__globals__), name))) not in self._seen:
-                self._seen[key] = None
-                self._watch(f"{{}}[{name!r}]", function.__globals__, function.__globals__[name])
+        self.user_globals |= names.globals
+        self.fixtures.append(Watch("{}.__code__", function, code))  # a notebook's autoreload
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._watch(f"{{}}.{name}", function, getattr(function, name))
+        for name in names.imports:  # `import a.b` gives a, and `from a.b import c` reads a.b
+            self._waiting += map(sys.modules.get, (name, name.partition(".")[0]))
+        for name in names.globals & scope.keys():
+            if (id(scope), name) not in self._seen and _matters(name, scope[name], names.used):
+                self._seen[id(scope), name] = None
+                self._watch(f"{{}}[{name!r}]", scope, scope[name])
         if vars(function):
             self._objects.append((function, set(vars(function))))
 
@@ -126,23 +156,44 @@ class Surroundings:
     def _read_attributes(self, item: Any, unread: set[str]) -> None:
         computed = not self.user_names.isdisjoint(_BY_COMPUTED_NAME)
         is_instance = not isinstance(item, types.ModuleType | types.FunctionType)
+        own = {} if isinstance(item, type) else _own_attributes(item)
+        if computed and is_instance and not type(item).__module__.startswith("nn."):
+            self._waiting.append(own)  # an attribute that is not there yet counts too
         for name in list(unread):
             special = name.startswith("__")
             if not (name in self._names or (computed and not special) or (special and is_instance)):
                 continue
-            unread.remove(name)
-            if name in _own_attributes(item) and not isinstance(item, type):
-                if not special and name.isidentifier():
-                    self._watch(f"{{}}.{name}", item, vars(item)[name])
+            if name in own and not computed and not _matters(name, own[name], self._used):
                 continue
-            kinds = (item if isinstance(item, type) else type(item)).__mro__
-            members = [vars(kind)[name] for kind in kinds if name in vars(kind)]
-            is_slot = isinstance(members[0], types.MemberDescriptorType)
-            if hasattr(members[0], "__get__") and not is_slot:  # code; `super()` may reach it all
-                if name not in _NOT_WHILE_COMPUTING or isinstance(item, type):
-                    self._waiting += members
-            elif not special and hasattr(item, name):
+            unread.remove(name)
+            if name not in own:
+                self._read_member(item, name)
+            elif not special and name.isidentifier():
+                self._watch(f"{{}}.{name}", item, own[name])
+
+    def _read_member(self, item: Any, name: str) -> None:
+        """An attribute that comes from a class."""
+        is_class, special = isinstance(item, type), name.startswith("__")
+        kinds = (item if is_class else type(item)).__mro__
+        members = [vars(kind)[name] for kind in kinds if name in vars(kind)]
+        first = members[0]
+        if not hasattr(first, "__get__") or isinstance(first, types.MemberDescriptorType):
+            if not special and hasattr(item, name):
                 self._watch(f"{{}}.{name}", item, getattr(item, name))
+        elif name not in _NOT_WHILE_COMPUTING or is_class:
+            self._waiting += members  # code, and `super()` may reach it all
+            if isinstance(first, types.FunctionType) and not is_library(first.__module__):
+                path = f"{{}}.{name}" + ".__func__" * (not is_class)
+                self.fixtures.append(Watch(path, item, first))
+
+
+def _matters(name: str, value: Any, used: Container[str]) -> bool:
+    """A tally or a log does not: adding to it is a side effect, as printing is."""
+    return name in used or not isinstance(value, _TALLIES)
+
+
+def _is_empty(cell: types.CellType) -> bool:
+    return cell == types.CellType()
 
 
 def _own_attributes(item: Any) -> Any:

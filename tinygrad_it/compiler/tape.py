@@ -11,7 +11,7 @@ from ..core.dispatch import shape_error
 from ..core.graph import clock
 from ..core.table import Family, Primitive, Settings, Value
 from .bundles import Bundle, Bundled
-from .errors import refusal
+from .errors import TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
 from .traced import Traced
@@ -26,6 +26,14 @@ class Tape:
         self.ops: list[Op] = []
         # Each outer tape's variable that is used here, with the input that it becomes.
         self.captured: dict[Var, tuple[Var, Traced]] = {}
+        self.refusals: list[TracingError] = []  # raised by its values, and perhaps caught since
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise refusal(
+                "this value was made inside jit, vmap or scan and kept by a side effect, such as "
+                "list.append, so it holds no numbers. Return it from the function instead."
+            )
 
     def new_input(self, like: Value) -> Traced:
         example = like.current()._value if isinstance(like, Traced) else like
@@ -38,7 +46,7 @@ class Tape:
         value = value.current()
         if value.tape is self or value.variable.constant is not None:
             return value.variable
-        _check_open(value.tape)
+        value.tape.check_open()
         if value.variable not in self.captured:
             self.captured[value.variable] = Var(value._value), value.__copy__()
         return self.captured[value.variable][0]
@@ -49,7 +57,7 @@ class Tape:
         for operand in operands:
             if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
-        _check_open(tape)
+        tape.check_open()
         return tape.write(primitive, operands, settings)
 
     def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
@@ -117,11 +125,3 @@ def _as_operand(primitive: Primitive, x: Value) -> Value:
     if x.variable.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
         return x if isinstance(primitive, Bundled) else p.astype(x, dtype=x.dtype)
     return x
-
-
-def _check_open(tape: Tape) -> None:
-    if not tape.is_open:
-        raise refusal(
-            "this value was made inside jit, vmap or scan and kept by a side effect, such as "
-            "list.append, so it holds no numbers. Return it from the function instead."
-        )

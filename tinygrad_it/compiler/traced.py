@@ -1,6 +1,7 @@
 """`Traced`: takes an array's place while a function is traced, and writes down what it meets."""
 
 import inspect
+import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -9,10 +10,10 @@ from ..core import primitives as p
 from ..core.arrays import read_only
 from ..core.assignment import Assignable
 from ..core.modes import observing
-from ..core.table import Primitive, Settings, Value, Values
+from ..core.table import Primitive, Settings, Value, Values, elementwise
 from ..core.trees import flatten, unflatten
 from .bundles import Bundle, Bundled
-from .errors import TracingError, line_of, refusal, shape_depends_on_values
+from .errors import EagerOnly, TracingError, is_users, line_of, refusal, shape_depends_on_values
 from .program import PYTHON_NUMBERS, Var
 
 if TYPE_CHECKING:
@@ -24,6 +25,25 @@ _SHAPED_BY_VALUES = frozenset({
     "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
 })  # fmt: skip
+AS_TEXT = "<traced "
+_ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
+
+# A Python number again, for one that has been through NumPy.
+weaken = elementwise("weaken", lambda x: x.item())
+
+
+def _as_python_does(function: Any, reflected: bool = False) -> Any:
+    """An operator that goes through NumPy, but turns Python numbers into a Python number."""
+
+    def operator(*operands: Value) -> Value:
+        result = function(*operands[:: -1 if reflected else 1])
+        return weaken(result) if all(map(_is_python_number, operands)) else result
+
+    return operator
+
+
+def _is_python_number(x: Value) -> bool:
+    return x.variable.weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
 
 
 class Traced(Assignable):
@@ -46,6 +66,30 @@ class Traced(Assignable):
     def dtype(self) -> np.dtype[Any]:
         return self.variable.dtype
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To the user's `isinstance` it is what it stands for, or a branch would go astray."""
+        frame: Any = sys._getframe(1)
+        if frame.f_code.co_name in _ASKING_FOR_THE_USER:
+            frame = frame.f_back
+        return type(self._value) if is_users(frame) else Traced
+
+    def __array_ufunc__(self, function: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if all(map(_is_python_number, args)):  # unlike an operator, it gives a NumPy number
+            args = tuple([p.astype(x, dtype=x.dtype) if isinstance(x, Traced) else x for x in args])
+        return super().__array_ufunc__(function, method, *args, **kwargs)
+
+    __abs__ = _as_python_does(np.absolute)
+    __mod__, __rmod__ = _as_python_does(np.remainder), _as_python_does(np.remainder, True)
+    __floordiv__ = _as_python_does(np.floor_divide)
+    __rfloordiv__ = _as_python_does(np.floor_divide, True)
+    __and__ = __rand__ = _as_python_does(np.bitwise_and)
+    __or__ = __ror__ = _as_python_does(np.bitwise_or)
+    __xor__ = __rxor__ = _as_python_does(np.bitwise_xor)
+
+    def __invert__(self) -> Any:
+        return -1 - self if self.variable.weak else super().__invert__()
+
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
         for operand in operands:
             if getattr(operand, "_rank", 0) > self._rank:
@@ -64,6 +108,7 @@ class Traced(Assignable):
         return self.__copy__()
 
     def _own_copy(self, dtype: Any = None) -> Value:
+        self = self.current()
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         same = dtype == self.dtype and not self.variable.weak
         source = self if same else p.astype(self, dtype=dtype)
@@ -73,7 +118,7 @@ class Traced(Assignable):
         return Traced(self.tape, Var(array, constant=True), array)
 
     def _is_immutable_scalar(self) -> bool:
-        return not self.shape
+        return not isinstance(self._value, np.ndarray)
 
     def _become(self, result: Any) -> None:
         if not isinstance(result, Traced):  # a Tensor, which an array would not take either
@@ -81,7 +126,8 @@ class Traced(Assignable):
         if self._made_under is not observing.get():
             raise refusal(
                 "this writes to an array from outside the function given to scan or vmap, which "
-                "is traced only once. Return the value instead."
+                "is traced only once. Return the value instead.",
+                EagerOnly,
             )
         self._follow(result)
 
@@ -99,19 +145,47 @@ class Traced(Assignable):
             if not isinstance(out, Traced):
                 raise refusal(
                     "this writes a traced value into a plain array. Write `a = a + x` instead of "
-                    "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor."
+                    "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor.",
+                    EagerOnly,
                 )
             if "where" not in kwargs:
                 out[...] = function(*args, **kwargs)
                 return out
             out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
             return out
-        return run_by_numpy(name, function, args, kwargs)
+        return self.as_one_operation(name, function, args, kwargs)
+
+    @staticmethod
+    def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        """Trace a call as one operation, without looking inside."""
+        leaves, structure = flatten((args, kwargs))
+        operands = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+        fixed = [
+            None if isinstance(leaf, Traced) else leaf.copy() if type(leaf) is np.ndarray else leaf
+            for leaf in leaves
+        ]
+        line = line_of(inspect.currentframe())
+        layouts: list[Any] = []
+
+        def forward(*values: Value) -> Bundle:
+            given = map(read_only, values)
+            args, kwargs = unflatten(structure, [next(given) if x is None else x for x in fixed])
+            results, layout = flatten(function(*args, **kwargs))
+            if not results or not all(isinstance(result, _ARRAYS) for result in results):
+                raise EagerOnly(f"{name} returns no array, so it cannot be traced.{line}")
+            layouts[:] = [layout]
+            return Bundle(results)
+
+        results = Bundled(name, forward)(*operands)
+        return unflatten(layouts[0], results)
 
     # The ways out, none of which a program can take
 
-    def _unknown(self, use: str, fix: str) -> NoReturn:
-        raise refusal(f"{use} needs a value that is not known while tracing. {fix}.")
+    def _unknown(self, use: str, fix: str, kind: type[TracingError] = TracingError) -> NoReturn:
+        self.tape.check_open()
+        error = refusal(f"{use} needs a value that is not known while tracing. {fix}.", kind)
+        self.tape.refusals.append(error)
+        raise error
 
     def __bool__(self) -> bool:
         self._unknown("a branch", "Choose with np.where(condition, a, b), or branch outside")
@@ -138,39 +212,14 @@ class Traced(Assignable):
             "converting to a plain array, or indexing one,",
             "Use np.stack([a, b]) instead of np.array([a, b]), and Tensor(array)[i] instead of "
             "array[i]",
+            EagerOnly,
         )
 
     def __hash__(self) -> int:
-        if self.variable.weak:  # a dict would silently miss the number's entry
-            self._unknown("a dict or set lookup", "Look it up outside")
-        return id(self)
+        self._unknown("a dict or set lookup", "Look it up outside, or index a Tensor")
 
     def __repr__(self) -> str:
-        return f"<traced {self.variable}>"
+        return f"{AS_TEXT}{self.variable}>"
 
     def __format__(self, spec: str) -> str:
         return repr(self)
-
-
-def run_by_numpy(name: str, function: Any, args: Any, kwargs: Any) -> Any:
-    """Trace a call as one operation, without looking inside."""
-    leaves, structure = flatten((args, kwargs))
-    operands = [leaf for leaf in leaves if isinstance(leaf, Traced)]
-    fixed = [
-        None if isinstance(leaf, Traced) else leaf.copy() if type(leaf) is np.ndarray else leaf
-        for leaf in leaves
-    ]
-    line = line_of(inspect.currentframe())
-    layouts: list[Any] = []
-
-    def forward(*values: Value) -> Bundle:
-        given = map(read_only, values)
-        args, kwargs = unflatten(structure, [next(given) if x is None else x for x in fixed])
-        results, layout = flatten(function(*args, **kwargs))
-        if not results or not all(isinstance(result, _ARRAYS) for result in results):
-            raise TracingError(f"{name} returns no array, so it cannot be traced.{line}")
-        layouts[:] = [layout]
-        return Bundle(results)
-
-    results = Bundled(name, forward)(*operands)
-    return unflatten(layouts[0], results)

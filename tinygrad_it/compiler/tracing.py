@@ -1,5 +1,6 @@
 """Running a function once on traced values, to get its program and its effects."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,11 +14,11 @@ from ..core.table import StandIn, Value
 from ..core.tensor import Tensor, handle
 from ..core.trees import Structure, flatten, unflatten
 from .bundles import untracked
-from .errors import TracingError, refusal
+from .errors import EagerOnly, TracingError, is_users, refusal
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries, grad_state
 from .program import PYTHON_NUMBERS, Program, Var
-from .traced import Traced
+from .traced import AS_TEXT, Traced
 
 ARRAY_LIKE = (np.ndarray, np.generic, StandIn, *PYTHON_NUMBERS)
 
@@ -95,9 +96,16 @@ def dressed(kind: Kind, value: Value) -> Value:
     elif node.requires_grad:
         node.primitive, node.value, node.inputs, node.parents = SEALED, value, (0.0,), (CONSTANT,)
         tensor._differentiated = kind is Kind.SPENT
+        if tensor._differentiated and not value.shape:  # as `loss.backward()` leaves it
+            tensor._grad, tensor._grad_is_shared, tensor._grad_used_by = _one(value.dtype), True, ()
     else:
         node.cut = ("jit", node.owner)
     return tensor
+
+
+@functools.cache
+def _one(dtype: np.dtype[Any]) -> Value:
+    return dtype.type(1)
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
@@ -114,6 +122,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             inputs = [untracked(x).variable for x in given]
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
+            _check_nothing_was_caught(tape.refusals)
             changed = [i for i, (x, var) in plain.items() if x.variable is not var]
             written, cleared = _effects(tracer)
             stepped = _changes_a_parameter(tracer)
@@ -122,6 +131,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
     finally:
         tape.is_open = False
+        tape.refusals.clear()
     program = Program(inputs, tape.ops, outputs).pruned()
     used = {var for op in program.ops for var in op.inputs}.union(outputs)
     # A Tensor's value stays an input even if it is unused, so that its shape is checked.
@@ -145,16 +155,29 @@ def _unwrapping_refusals(function: Callable[..., Any], arguments: Sequence[Value
     try:
         return function(*arguments)
     except ValueError as error:  # what NumPy makes of a refusal in `array[i] = traced`
-        if isinstance(error.__cause__, TracingError):
-            raise error.__cause__ from None
-        raise
+        if not isinstance(error.__cause__, TracingError):
+            raise
+        line = "".join(str(error.__cause__).partition("\n")[1:])
+        raise EagerOnly(
+            f"this puts a traced value into a plain array. Start from np.zeros_like(x), or use "
+            f"np.stack.{line}"
+        ) from None
+
+
+def _check_nothing_was_caught(refusals: Sequence[TracingError]) -> None:
+    """An `except` in the user's code would have taken a path that real numbers do not take."""
+    for error in refusals:
+        if error.__traceback__ and is_users(error.__traceback__.tb_frame):  # where it stopped
+            raise EagerOnly(str(error))
 
 
 def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, Var | None]:
     if isinstance(result, str):
+        if AS_TEXT in result:
+            raise EagerOnly("it returns a traced value as text. Format the value outside.")
         return result, None
     if not isinstance(result, ARRAY_LIKE):
-        raise refusal(
+        raise EagerOnly(
             f"a traced function returned a {type(result).__name__}. Return arrays, Tensors and "
             "numbers, alone or in tuples, lists and dicts."
         )
@@ -190,7 +213,7 @@ def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
     cleared = []
     for number, (twin, node) in enumerate(tracer.stand_ins):
         if twin._node is not node:
-            raise refusal(
+            raise EagerOnly(
                 "a traced function changed the history or the requires_grad of a Tensor from "
                 "outside it. Update it under no_grad or through .data, or return a new one."
             )
@@ -220,7 +243,7 @@ def _check_gradient_ends_here(tracer: Tracer, twin: StandInTensor) -> None:
         tracer.tape.var_of(twin._grad) is tracer.reads.get(TensorGrad(twin._number))
     )
     if outer._node.primitive and outer._node.requires_grad and not is_untouched:
-        raise refusal(
+        raise EagerOnly(
             "backward() inside a traced function reached a Tensor that was computed outside it, "
             "and cannot go on from there. Compute that Tensor inside, or .detach() it."
         )
