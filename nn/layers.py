@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.core.arrays import as_array
-from tinygrad_it.core.primitives import as_rows, sum_along
+from tinygrad_it.core.primitives import as_rows
+from tinygrad_it.core.quick import sum_along
 from tinygrad_it.core.table import NO_SETTINGS, Value, row
 
 from .activations import ACTIVATIONS, as_activation

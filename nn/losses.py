@@ -13,6 +13,7 @@ from tinygrad_it.checks import within
 from tinygrad_it.core import primitives as p
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import nobody
+from tinygrad_it.core.quick import filled, sum_along
 from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, StandIn, Value, row
 
 from .layers import in_dtype
@@ -107,7 +108,7 @@ class _Loss:
             each = forward(x, target)
             if each.size > 256 or each.itemsize == 2:
                 return each.mean()
-            return each.ravel().dot(p.filled(1, each.size, each.dtype)) / each.size
+            return each.ravel().dot(filled(1, each.size, each.dtype)) / each.size
 
         def averaged(rule: Rule) -> Rule:
             return lambda g, out, x, target: rule(p.shared_out(g, target.size), None, x, target)
@@ -153,7 +154,7 @@ def _row_starts(shape: tuple[int, ...]) -> Value:
 def _exponentials(x: Value) -> tuple[Value, Value, Value]:
     shifted = x - np.maximum.reduce(x, -1, keepdims=True)  # so that exp cannot overflow
     weights = np.exp(shifted)
-    return shifted, weights, p.sum_along(weights, -1)
+    return shifted, weights, sum_along(weights, -1)
 
 
 def _cross_entropy_forward(x: Value, labels: Value) -> Value:
@@ -163,7 +164,7 @@ def _cross_entropy_forward(x: Value, labels: Value) -> Value:
         shifted = x - x.take(places)[:, None]
         if shifted.item(shifted.argmax()) < 50:
             weights = np.exp(shifted, order="C")
-            totals = p.sum_along(weights, -1)
+            totals = sum_along(weights, -1)
             _last_exponentials["of"] = ref(x, _forget), labels, places, weights, totals
             return np.log(totals)
     shifted, _, totals = _exponentials(x)

@@ -10,7 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FLOORS = [
-    "tinygrad_it.core.table tinygrad_it.core.primitives tinygrad_it.core.indexing",
+    "tinygrad_it.core.table tinygrad_it.core.quick "
+    "tinygrad_it.core.primitives tinygrad_it.core.indexing",
     "tinygrad_it.core",
     "tinygrad_it",
     "tinygrad_it.compiler tinygrad_it.testing tinygrad_it.explanations tinygrad_it.pictures",

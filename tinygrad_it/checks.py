@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .core.primitives import INTEGERS
+from .core.quick import INTEGERS
 from .core.table import Value, elementwise
 
 

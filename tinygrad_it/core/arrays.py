@@ -2,6 +2,7 @@
 
 import numbers
 import reprlib
+import sys
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -61,6 +62,20 @@ def own_copy(value: Value, dtype: DTypeLike | None = None) -> Value:
     if isinstance(value, StandIn):
         return value._own_copy(dtype)
     return np.array(value, dtype, order="C")
+
+
+def is_unshared(holder: object, name: str) -> bool:
+    """Whether an attribute is a plain array whose memory nothing else can see."""
+    array = getattr(holder, name)
+    if type(array) is not np.ndarray or not array.flags.writeable:
+        return False
+    if not array.flags.owndata:  # a reshaped array, say, that is all there is of its base
+        if type(array.base) is not np.ndarray or not array.base.flags.owndata:
+            return False
+        if array.base.nbytes > array.nbytes or sys.getrefcount(array.base) > 2:
+            return False
+    del array  # Python's versions count a local variable differently
+    return sys.getrefcount(getattr(holder, name)) <= 2  # the holder's, and this call's
 
 
 def read_only(value: Value) -> Value:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from . import quick
 from .primitives import keep
 from .table import Primitive, StandIn, Value, Values, row
 
@@ -94,26 +95,11 @@ def _scatter(*operands: Value, indices: Sequence[Index], shape: tuple[int, ...])
     for gradient, index, arrays in scattered(operands, indices):
         if not arrays:
             total[index] += gradient
-        elif index == (ARRAY,) and total.ndim > 1 and _may_repeat(arrays):
-            _add_rows(total, arrays[0], gradient)
         elif _may_repeat(arrays):
-            np.add.at(total, join_index(index, arrays), gradient)  # `+=` would count a repeat once
+            quick.add_at(total, join_index(index, arrays), gradient)  # `+=` counts a repeat once
         else:
             total[join_index(index, arrays)] += gradient
     return total
-
-
-def _add_rows(total: Value, rows: Value, gradient: Value) -> None:
-    """`np.add.at(total, rows, gradient)`, which NumPy does ten times faster on a flat array."""
-    width = math.prod(total.shape[1:])
-    if gradient.size != rows.size * width:
-        gradient = np.broadcast_to(gradient, rows.shape + total.shape[1:])
-    total, gradient = total.reshape(-1), gradient.ravel()
-    if not width % 2 and total.dtype == gradient.dtype and total.dtype.char in "fd":
-        pairs = total.dtype.char.upper()  # as complex numbers, two are added at a time
-        total, gradient, width = total.view(pairs), gradient.view(pairs), width // 2
-    places = rows.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
-    np.add.at(total, places.ravel(), gradient)
 
 
 def _gather(g: Value, out: Value, *operands: Value, indices: Any, shape: Any) -> list[Value]:
@@ -141,7 +127,9 @@ def _setitem_new(g: Value, out: Value, x: Value, new: Value, *arrays: Value, ind
 
 getitem = row(
     "getitem",
-    lambda x, *arrays, index: x[join_index(index, arrays) if arrays else index],
+    lambda x, *arrays, index: (
+        quick.take(x, join_index(index, arrays), arrays) if arrays else x[index]
+    ),
     lambda g, out, x, *arrays, index: Piece(g, index, arrays, x),
     selects=True,
 )

@@ -8,7 +8,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import as_array, frozen, own_copy, same_contents
+from .arrays import as_array, frozen, is_unshared, own_copy, same_contents
 from .conversion import Convertible
 from .drafts import Draft, is_small
 from .graph import Node, nobody
@@ -143,7 +143,7 @@ class Mutable(Convertible):
         key, node = join_index(index, map(_plain, arrays)), self._node
         if not (recording.get() and (node.requires_grad or getattr(new, "requires_grad", False))):
             new = _plain(new)
-            if self._owns_its_array():
+            if is_unshared(self._linked(), "_value"):
                 self._value[key] = new
                 return None
         elif node.requires_grad and node.primitive and is_small(self._value[key], self._value):
@@ -158,14 +158,6 @@ class Mutable(Convertible):
                 self._link, self._draft_reads = draft, draft.reads
                 return None
         return super()._assign(new, index, arrays)
-
-    def _owns_its_array(self) -> bool:
-        """Whether no graph, view or other tensor could see a write into `_value`."""
-        self._linked()
-        flags = self._value.flags
-        mine = flags.owndata and flags.writeable
-        del flags  # it refers to the array
-        return mine and sys.getrefcount(self._value) <= 2
 
     def _collect_draft_reads(self) -> None:
         for key, part in self._draft_reads:

@@ -4,7 +4,6 @@ A rule may return its share in the broadcast shape of `out`. The backward walk s
 the input's own shape, so no rule has to.
 """
 
-import functools
 import itertools
 import math
 import operator
@@ -12,16 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from . import quick
 from .table import OVERLOADS, Family, Primitive, Value, elementwise, row, ufunc
 
 Axes = tuple[int, ...]
-INTEGERS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view bit patterns as
-
-
-@functools.lru_cache(64)
-def filled(value: int, shape: int | Axes, dtype: np.dtype[Any]) -> Value:
-    """An array to read, not to write. As an operand, a small one is quicker than a number."""
-    return np.full(shape, value, dtype)
 
 
 def no_gradient(g: Value, out: Value, *inputs: Value, **settings: Any) -> Value:
@@ -52,7 +45,7 @@ def _as_wide_as(out: Value, x: Value) -> Value:
 
 def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     if type(y) in (int, float):
-        return no_gradient(g, out) if y == 0 else g * (y * (x if y == 2 else x ** (y - 1)))
+        return no_gradient(g, out) if y == 0 else g * (y * (x if y == 2 else quick.power(x, y - 1)))
     y = _as_wide_as(out, y)
     # x**0 is constant even at x = 0, where the formula would give 0 * inf.
     return g * (y * x ** where((x == 0) & (y == 0), 1.0, y - 1.0))
@@ -64,7 +57,7 @@ def _power_exponent(g: Value, out: Value, x: Value, y: Value) -> Value:
     return g * (out * np.log(x + (x == 0)))
 
 
-power = ufunc(np.power, _power_base, _power_exponent, forward=operator.pow)
+power = ufunc(np.power, _power_base, _power_exponent, forward=quick.power)
 
 # Functions of one number
 
@@ -79,6 +72,8 @@ absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
 
 
 def _sigmoid(x: Value) -> Value:
+    if quick.is_large(x):
+        return quick.sigmoid(x)
     x = x * 1.0  # unsigned integers cannot be negated
     small = np.exp(-abs(x))  # at most 1, so nothing overflows
     return np.maximum(small, x >= 0) / (1 + small)
@@ -97,16 +92,10 @@ not_equal = ufunc(np.not_equal, forward=operator.ne)
 
 # Choosing
 
-
-def _keep(x: Value, mask: Value) -> Value:
-    """`where(mask, x, 0)`. Unlike `x * mask`, it drops a NaN or an infinity too."""
-    if type(x) is np.ndarray and x.size > 256 and x.itemsize <= 8:
-        # Multiplying the bit patterns is exact, and far faster than a branch for each element.
-        return (x.view(INTEGERS[x.itemsize]) * mask).view(x.dtype)
-    return np.where(mask, x, False)
-
-
-keep: Primitive = elementwise("keep", _keep, lambda g, out, x, mask: keep(g, mask), selects=True)
+# `where(mask, x, 0)`. Unlike `x * mask`, it drops a NaN or an infinity too.
+keep: Primitive = elementwise(
+    "keep", quick.keep, lambda g, out, x, mask: keep(g, mask), selects=True
+)
 where: Primitive = elementwise(
     "where",
     np.where,
@@ -126,17 +115,10 @@ def winner_share(g: Value, out: Value, x: Value, other: Value) -> Value:
 _WINNER_RULES = (winner_share, lambda g, out, x, y: winner_share(g, out, y, x))
 maximum = ufunc(np.maximum, *_WINNER_RULES, selects=True)
 minimum = ufunc(np.minimum, *_WINNER_RULES, selects=True)
-
-
-def _zero_for(x: Value) -> Value:
-    is_small = type(x) is np.ndarray and x.size <= 16_384 and x.dtype.kind == "f"
-    return filled(0, x.shape, x.dtype) if is_small else 0
-
-
 relu = elementwise(
     "relu",
-    lambda x: np.maximum(x, _zero_for(x)),
-    lambda g, out, x: keep(g, out != _zero_for(out)),
+    quick.relu,
+    lambda g, out, x: keep(g, out != quick.zero_for(out)),
     selects=True,
     traceable=True,
 )
@@ -159,15 +141,7 @@ transpose = row(
     lambda g, out, x, axes: g.transpose([axes.index(axis) for axis in range(len(axes))]),
     routes=True,
 )
-
-
-def _broadcast_to(x: Value, shape: Axes) -> Value:
-    if math.prod(shape) > 4096 or np.ndim(x):
-        return np.broadcast_to(x, shape)
-    return np.full(shape, x)  # a small array is quicker to fill than to view
-
-
-broadcast_to = row("broadcast_to", _broadcast_to, lambda g, out, x, shape: g, routes=True)
+broadcast_to = row("broadcast_to", quick.broadcast_to, lambda g, out, x, shape: g, routes=True)
 
 
 def _split_among(g: Value, out: Value, *parts: Value, axis: int) -> list[Value]:
@@ -209,7 +183,7 @@ def shared_out(g: Value, n: int) -> Value:
 
 def _mean(x: Value, axis: Axes, keepdims: bool) -> Value:
     if x.dtype.char in "fd":  # the quick way; other types need a wider accumulator
-        return x.sum(axis, keepdims=keepdims) / count(x, axis)
+        return quick.add_up(x, axis, keepdims) / count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)
 
 
@@ -224,19 +198,8 @@ def reducer(function: np.ufunc) -> Any:
     return lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims)
 
 
-_add_up: Any = np.add.reduce
-
-
-def _sum(x: Value, axis: Axes, keepdims: bool) -> Value:
-    is_large = type(x) is np.ndarray and x.size > 2048 and x.dtype.char in "fd"
-    if is_large and axis == (x.ndim - 1,) and x.shape[-1] <= 4:  # NumPy's order, ten times faster
-        total = sum(x[..., i] for i in range(x.shape[-1]))
-        return np.expand_dims(total, -1) if keepdims else total
-    return _add_up(x, axis, keepdims=keepdims)
-
-
 _REDUCTION = {"family": Family.REDUCTION, "routes": True}
-reduce_sum = row("sum", _sum, spread, **_REDUCTION)
+reduce_sum = row("sum", quick.add_up, spread, **_REDUCTION)
 reduce_max = row("max", reducer(np.maximum), _share_among_winners, selects=True, **_REDUCTION)
 reduce_min = row("min", reducer(np.minimum), _share_among_winners, selects=True, **_REDUCTION)
 reduce_mean = row(
@@ -246,27 +209,14 @@ reduce_mean = row(
     **_REDUCTION,
 )
 
-# Matrix products. For matrices the rules are g @ b.T and a.T @ g; the rest handles vectors.
-
-
-def sum_along(x: Value, axis: int) -> Value:
-    """Sum the first or the last axis. For a matrix, a product with ones is three times faster."""
-    if type(x) is not np.ndarray or x.ndim != 2:
-        return np.add.reduce(x, axis)
-    ones = filled(1, x.shape[axis], x.dtype)
-    return x.dot(ones) if axis else ones.dot(x)
-
 
 def quick_sum(x: Value, axis: Axes, keepdims: bool) -> Value:
-    """`reduce_sum`. NumPy is slow along short lines, so there it is a product with ones."""
-    if type(x) is np.ndarray and x.size > 1024 and x.dtype.char in "fd" and x.flags.c_contiguous:
-        n, after = count(x, axis), math.prod(x.shape[axis[-1] + 1 :])
-        if axis[-1] - axis[0] < len(axis) and (n <= 1024 or after > 1):  # else less accurate
-            ones = filled(1, n, x.dtype)
-            total = x.reshape(-1, n).dot(ones) if after == 1 else ones @ x.reshape(-1, n, after)
-            kept = x.shape[: axis[0]] + (1,) * len(axis) * keepdims + x.shape[axis[-1] + 1 :]
-            return total.reshape(kept)[()]
-    return reduce_sum(x, axis=axis, keepdims=keepdims)
+    """`reduce_sum`, with the terms added in any order."""
+    total = quick.sum_by_product(x, axis, keepdims) if quick.is_large(x) else None
+    return reduce_sum(x, axis=axis, keepdims=keepdims) if total is None else total
+
+
+# Matrix products. For matrices the rules are g @ b.T and a.T @ g; the rest handles vectors.
 
 
 def as_rows(x: Value) -> Value:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from . import primitives as p
 from . import selection
-from .arrays import as_array, constant, frozen, own_copy
+from .arrays import as_array, constant, frozen, is_unshared, own_copy
 from .dispatch import shape_error
 from .drafts import Draft
 from .graph import CONSTANT, Node, clock, leaf
@@ -228,7 +228,9 @@ class Tensor(Mutable):
         self = self._local()
         self._collect_draft_reads()
         if self._grad is not None and self._grad_is_shared:
-            self._grad, self._grad_is_shared = own_copy(self._grad), False
+            if not (is_unshared(self, "_grad") and self._grad.flags.c_contiguous):
+                self._grad = own_copy(self._grad)
+            self._grad_is_shared = False
         return self._grad
 
     @grad.setter

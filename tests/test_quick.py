@@ -1,0 +1,75 @@
+"""The faster ways for large arrays give what NumPy's obvious ones do."""
+
+import numpy as np
+import pytest
+
+import tinygrad_it as ti
+from tinygrad_it.core import quick
+
+rng = np.random.default_rng(0)
+EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e30, -80, 80]
+
+
+def awkward(dtype, n=40_001):
+    return np.concatenate([EDGES, rng.standard_normal(n)]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("y", [3, 3.0, 4, 5, -2, -3, 2.5, np.inf, np.nan, 2**40 + 1])
+@np.errstate(all="ignore")
+def test_powers(dtype, y):
+    x = awkward(dtype, 300)
+    ours, expected = quick.power(x, y), x**y
+    np.testing.assert_allclose(ours, expected, 2 * np.finfo(dtype).eps, strict=True)
+    assert (np.signbit(ours) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_activations(dtype):
+    x = awkward(dtype)
+    for z in (x, x[::2], x[:32_768].reshape(2, -1), x[:40_000].reshape(200, 200).T):
+        np.testing.assert_array_equal(ti.relu(z), np.maximum(z, 0), strict=True)
+    in_pieces = np.concatenate([ti.sigmoid(part) for part in np.array_split(x, 50)])
+    np.testing.assert_allclose(ti.sigmoid(x), in_pieces, 4 * np.finfo(dtype).eps, strict=True)
+
+
+def picks(n, *shape):
+    return rng.integers(-n, n, shape)
+
+
+@pytest.mark.parametrize("last", [1, 3, 4])
+@pytest.mark.parametrize(
+    "key",
+    [
+        (picks(50, 5000),),
+        (picks(50, 5000), picks(30, 5000).astype(np.int8)),
+        (np.arange(50)[:, None], picks(30, 50, 100)),
+        (picks(50, 5000), picks(30, 5000), picks(1, 1)),
+        (slice(None), picks(30, 40)),
+        (picks(50, 5000), 2),
+        (picks(50, 5000), None, picks(30, 5000)),
+        (rng.integers(50, size=5000).astype(np.uint8), picks(30, 5000)),
+    ],
+)
+def test_indexing(key, last):
+    x = rng.standard_normal((50, 30, last))
+    value, pull = ti.vjp(lambda x: x[key], x)
+    g, expected = rng.standard_normal(value.shape), np.zeros(x.shape)
+    np.add.at(expected, key, g)
+    np.testing.assert_array_equal(value, x[key])
+    np.testing.assert_allclose(pull(g)[0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("columns", [np.full(5000, 30), np.full(5000, -31), np.zeros(7, int)])
+def test_a_bad_index_is_refused_though_it_would_fit_the_flat_array(columns):
+    with pytest.raises(IndexError):
+        ti.Tensor(np.ones((50, 30)))[np.ones(5000, int), columns]
+
+
+def test_a_gradient_is_handed_over_only_if_nothing_else_sees_it():
+    x, y, z = (ti.Tensor(np.ones(shape), requires_grad=True) for shape in ((2, 3), (2, 3), 6))
+    total = x + y + z.reshape(2, 3)
+    (total * 2).sum().backward()
+    for tensor in (z, x, total, y):
+        assert (tensor.grad == 2).all()
+        tensor.grad[...] = 7
