@@ -102,7 +102,7 @@ class Linearization:
             x if type(x) in (int, float) else handle(x, n if n in self._outside else CONSTANT)
             for x, n in zip((node.value, *node.inputs), (node, *node.parents), strict=True)
         ]
-        if not isinstance(g, Tensor):  # an array's methods, as in g.dot(x), take no Tensor
+        if not isinstance(g, Tensor | tuple):  # an array's methods, as in g.dot(x), take no Tensor
             g = handle(constant(g), CONSTANT)
         return shares_of(node, g, within, values)
 

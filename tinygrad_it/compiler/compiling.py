@@ -116,7 +116,7 @@ class Compiled(Generic[P, R]):
                 key.append(type(x))
             else:
                 x = x if type(x) is np.ndarray or isinstance(x, np.generic) else as_array(x)
-                key += (x.shape, x.dtype)
+                key += (x.shape if type(x) is np.ndarray else None, x.dtype)
             values.append(x)
         return values
 

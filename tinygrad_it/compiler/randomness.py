@@ -4,13 +4,12 @@ import contextlib
 import pickle
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import same_contents
 from ..core.table import Value
 from .errors import EagerOnly, TracingError, is_users, line_of
 from .surroundings import Surroundings
@@ -18,8 +17,8 @@ from .tracing import Trace, trace
 
 # Code that mentions one of these may make a generator of its own, with no seed.
 _FRESH_ENTROPY = frozenset({
-    "default_rng", "RandomState", "Generator", "SeedSequence", "Random", "SystemRandom", "urandom",
-    "secrets", "uuid4", "Dropout",
+    "default_rng", "RandomState", "Generator", "SeedSequence", "Random", "SystemRandom", "secrets",
+    "PCG64", "MT19937", "Philox", "SFC64", "uuid4", "Dropout", "Linear", "MLP",
 })  # fmt: skip
 _FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
@@ -31,12 +30,8 @@ def trace_without_outside_randomness(
     function: Callable[..., Any],
     arguments: Sequence[Value],
     surroundings: Surroundings | None = None,
-    undo: Callable[[], object] = lambda: None,
 ) -> Trace:
-    """`trace`, checking that the function draws from no generator that a program cannot follow.
-
-    `undo` takes back a trace's side effects, before another one.
-    """
+    """`trace`, checking that the function draws from no generator that a program cannot follow."""
     surroundings = surroundings or Surroundings([function])
     for iterator in surroundings.iterators:
         raise EagerOnly(
@@ -50,21 +45,42 @@ def trace_without_outside_randomness(
     def states() -> list[bytes]:
         return [pickle.dumps(_state(generator)) for generator in generators]
 
+    def on_call(frame: FrameType, *_: Any) -> None:
+        if _asks_the_system(frame):
+            unseeded.append(line_of(frame))
+
     before = states()
+    unseeded: list[str] = []
     try:
-        call = trace(function, arguments)
+        if surroundings.user_names.isdisjoint(_FRESH_ENTROPY):
+            return trace(function, arguments)
+        with _watching(on_call):
+            return trace(function, arguments)
     finally:  # after a failure too, or an eager run would find the generator moved on
         if states() != before:
             before = states()
-            culprit = _first_line(function, arguments, lambda _: states() != before)
+            culprit = _first_line(function, arguments, lambda: states() != before)
             raise TracingError(_FROZEN + culprit)
-    if names := surroundings.user_names & _FRESH_ENTROPY:
-        undo()
-        first, second = (list(c.program.constants()) for c in (call, trace(function, arguments)))
-        if len(first) != len(second) or not all(map(_same_constant, first, second)):
-            culprit = _first_line(function, arguments, lambda line: any(n in line for n in names))
-            raise TracingError(_FROZEN + culprit)
-    return call
+        for line in unseeded:  # RandomState asks even when it has a seed, so it may be harmless
+            raise (EagerOnly if "RandomState" in line else TracingError)(_FROZEN + line)
+
+
+def _asks_the_system(frame: FrameType) -> bool:
+    """Whether this call fetches a seed from the operating system."""
+    code = frame.f_code
+    if code is random.Random.seed.__code__:
+        return frame.f_locals["a"] is None
+    return code.co_qualname.startswith(("SystemRandom.", "uuid4"))
+
+
+@contextlib.contextmanager
+def _watching(on_event: Callable[..., Any]) -> Iterator[None]:
+    previous = sys.gettrace()
+    sys.settrace(on_event)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
 
 
 def _state(generator: Any) -> Any:
@@ -75,12 +91,8 @@ def _state(generator: Any) -> Any:
     return random.getstate() if generator is random else generator
 
 
-def _same_constant(a: Value, b: Value) -> bool:
-    return same_contents(np.asarray(a), np.asarray(b))
-
-
 def _first_line(
-    function: Callable[..., Any], arguments: Sequence[Value], is_culprit: Callable[[str], bool]
+    function: Callable[..., Any], arguments: Sequence[Value], is_culprit: Callable[[], bool]
 ) -> str:
     """Trace again, a line at a time, to find the user's first line after which `is_culprit`."""
     lines = [""]
@@ -89,16 +101,11 @@ def _first_line(
     def on_event(frame: FrameType, event: str, _: Any) -> Any:
         if found or not is_users(frame):
             return None
-        if is_culprit(lines[0]):
+        if is_culprit():
             found.append(lines[0])
         lines[0] = line_of(frame)
         return on_event
 
-    previous = sys.gettrace()
-    sys.settrace(on_event)
-    try:
-        with contextlib.suppress(Exception):
-            trace(function, arguments)
-    finally:
-        sys.settrace(previous)
+    with _watching(on_event), contextlib.suppress(Exception):
+        trace(function, arguments)
     return found[0] if found else ""

@@ -92,7 +92,7 @@ class _Loop:
         surroundings = Surroundings([self.f])
         guards = Guards(surroundings)
         try:
-            return trace_without_outside_randomness(body, [*carry, *x], surroundings, guards.undo)
+            return trace_without_outside_randomness(body, [*carry, *x], surroundings)
         finally:
             self.changes_variables = guards.undo()
 

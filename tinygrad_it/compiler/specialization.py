@@ -36,7 +36,7 @@ def specialize(
     guards = Guards(surroundings)
     try:
         traced = _with_gradients(function)
-        call = trace_without_outside_randomness(traced, values, surroundings, guards.undo)
+        call = trace_without_outside_randomness(traced, values, surroundings)
         return Specialization(function, call, values, guards, backend)
     except BaseException:
         guards.undo()  # it may be run again, and must not count or advance twice

@@ -74,7 +74,7 @@ class Surroundings:
         if isinstance(item, (*PLAIN, StandIn, Variables)) or id(item) in self._seen:
             return
         self._seen[id(item)] = item
-        if isinstance(item, GENERATORS):
+        if isinstance(item, GENERATORS) or item is np.random or item is random:
             self.generators.append(item)
         elif isinstance(item, types.FunctionType):
             self._visit_function(item)
@@ -149,7 +149,7 @@ class Surroundings:
     def _visit_object(self, item: Any) -> None:
         names = set(_own_attributes(item))
         for kind in (item if isinstance(item, type) else type(item)).__mro__:
-            if not is_library(kind.__module__) or kind.__module__.startswith("nn."):
+            if not is_library(kind.__module__) or _is_from_nn(kind):
                 names |= vars(kind).keys()
         self._objects.append((item, names))
 
@@ -157,7 +157,8 @@ class Surroundings:
         computed = not self.user_names.isdisjoint(_BY_COMPUTED_NAME)
         is_instance = not isinstance(item, types.ModuleType | types.FunctionType)
         own = {} if isinstance(item, type) else _own_attributes(item)
-        if computed and is_instance and not type(item).__module__.startswith("nn."):
+        is_users = is_instance and not isinstance(item, type) and not _is_from_nn(type(item))
+        if computed and is_users and hasattr(item, "__dict__") and id(own) not in self._seen:
             self._waiting.append(own)  # an attribute that is not there yet counts too
         for name in list(unread):
             special = name.startswith("__")
@@ -190,6 +191,10 @@ class Surroundings:
 def _matters(name: str, value: Any, used: Container[str]) -> bool:
     """A tally or a log does not: adding to it is a side effect, as printing is."""
     return name in used or not isinstance(value, _TALLIES)
+
+
+def _is_from_nn(kind: type) -> bool:
+    return kind.__module__.startswith("nn.")
 
 
 def _is_empty(cell: types.CellType) -> bool:

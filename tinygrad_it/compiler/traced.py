@@ -55,6 +55,8 @@ class Traced(Assignable):
     _rank = 10  # below Tensors, which hold traced values as they would arrays
 
     def __init__(self, tape: "Tape", var: Var, example: Value) -> None:
+        if var.dtype.kind not in "fiub":  # the engine's functions take real numbers for granted
+            raise refusal(f"a program holds only real numbers, not {var.dtype}.", EagerOnly)
         self.tape, self.variable, self._value = tape, var, example
         self._made_under = observing.get()
 
@@ -70,7 +72,7 @@ class Traced(Assignable):
     def __class__(self) -> type:
         """To the user's `isinstance` it is what it stands for, or a branch would go astray."""
         frame: Any = sys._getframe(1)
-        if frame.f_code.co_name in _ASKING_FOR_THE_USER:
+        while frame.f_code.co_name in _ASKING_FOR_THE_USER:
             frame = frame.f_back
         return type(self._value) if is_users(frame) else Traced
 

@@ -92,6 +92,8 @@ def _python_agrees(plan: Schedule, name: str, xs: Sequence[Array], dtype: DType)
     if dtype.kind == "i" and name in ("add", "subtract", "multiply", "negative"):
         exact = applied(name, DOUBLE, *[cast(x, DOUBLE) for x in xs])
         plan.require(applied("less", BOOL, applied("fabs", DOUBLE, exact), number(2**62, DOUBLE)))
+    if dtype.kind == "i" and name == "power":  # a negative exponent would give a float
+        plan.require(applied("greater_equal", BOOL, cast(xs[1], INDEX), number(0, INDEX)))
     return dtype.kind != "i" or name != "power"
 
 

@@ -1,0 +1,159 @@
+"""`vmap` equals a loop whose results are stacked."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from twins import assert_same, by_loop, must_trace, normal
+
+import nn
+import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning, TracingError
+
+pytestmark = must_trace
+SIZE, SHAPE = 2, (3, 4, 3)
+X = normal(4, 3)
+
+_array = st.tuples(st.sampled_from([(), (2,), (3, 1), (1, 2), (0,)]), st.booleans())
+_slices = st.sampled_from([slice(None), slice(1, None), slice(None, None, -2), slice(0, 0)])
+_parts = st.one_of(
+    _array, _array, st.integers(-3, 2), _slices, st.sampled_from([None, ..., "mask"])
+)
+
+
+@st.composite
+def index_forms(draw):
+    """A function that makes an index, its arrays, and which of those differ between examples."""
+    parts = draw(st.lists(_parts, min_size=1, max_size=4))
+    rng = np.random.default_rng(draw(st.integers(0, 9)))
+    specs = [part for part in parts if isinstance(part, tuple)]
+    arrays = [rng.integers(-3, 3, (SIZE,) * mapped + shape) for shape, mapped in specs]
+
+    def key(*arrays):
+        given, mask = iter(arrays), np.array([True, False, True])
+        return tuple(next(given) if type(p) is tuple else mask if p == "mask" else p for p in parts)
+
+    try:
+        part = np.zeros(SHAPE)[key(*[np.zeros(shape, int) for shape, _ in specs])]
+    except IndexError:
+        assume(False)
+    return key, arrays, tuple(0 if mapped else None for _, mapped in specs), part.shape
+
+
+def check_with_gradients(f, args, axes, floats):
+    def size(*args):
+        return np.sum(np.sin(f(*args)))
+
+    assert_same(ti.vmap(f, axes)(*args), by_loop(f, axes)(*args))
+    for n in range(floats):
+        inside = ti.grad(size, n)
+        assert_same(ti.vmap(inside, axes)(*args), by_loop(inside, axes)(*args))
+        outside = [ti.grad(lambda *a, m=m: m(size, axes)(*a).sum(), n) for m in (ti.vmap, by_loop)]
+        assert_same(*[gradient(*args) for gradient in outside])
+
+
+def _batch(shape, mapped, seed):
+    return normal(*(SIZE,) * mapped, *shape, seed=seed)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(index_forms(), st.booleans())
+def test_reading_by_any_index(form, mapped):
+    key, arrays, axes, _ = form
+    mapped = mapped or 0 not in axes
+
+    def read(x, *arrays):
+        return (x if hasattr(x, "_apply") else ti.Tensor(x))[key(*arrays)] * 1
+
+    def as_tensor(x, *arrays):
+        return read(x, *arrays) + ti.Tensor(0.0, requires_grad=True)
+
+    args = [_batch(SHAPE, mapped, 0), *arrays]
+    check_with_gradients(as_tensor, args, (0 if mapped else None, *axes), 1)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(index_forms(), st.booleans(), st.booleans(), st.integers(0, 2))
+def test_writing_by_any_index(form, whole_mapped, new_mapped, dropped):
+    key, arrays, axes, shape = form
+    new_mapped = new_mapped or not (whole_mapped or 0 in axes)
+
+    def write(x, new, *arrays):
+        x = x + ti.Tensor(0.0, requires_grad=True)
+        x[key(*arrays)] = new
+        return x
+
+    args = [_batch(SHAPE, whole_mapped, 0), _batch(shape[dropped:], new_mapped, 1), *arrays]
+    axes = (0 if whole_mapped else None, 0 if new_mapped else None, *axes)
+    check_with_gradients(write, args, axes, 2)
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
+def test_products_of_every_rank(axes):
+    for left, right in itertools.product([(3,), (4, 3), (5, 4, 3)], [(3,), (3, 2), (5, 3, 2)]):
+        args = _batch(left, axes[0] == 0, 0), _batch(right, axes[1] == 0, 1)
+        check_with_gradients(np.matmul, args, axes, 2)
+
+
+def test_axes_and_containers():
+    def f(tree, k, *, shift):
+        return {"sum": tree["a"] * k + tree["b"] + shift, "same": tree["b"], "none": None}
+
+    axes = ({"a": -1, "b": None}, None), {"sum": 1, "same": None, "none": None}
+    result = ti.vmap(f, *axes)({"a": X, "b": X[:, 0]}, 2, shift=X[0])
+    assert_same(result, {"sum": X * 2 + X[:, :1] + X[0], "same": X[:, 0], "none": None})
+    assert_same(ti.vmap(lambda x: 1.0)(X), np.ones(4))
+    outer = ti.vmap(ti.vmap(np.multiply, (None, 0)), (0, None))
+    assert_same(outer(X[0], X[:, 0]), np.outer(X[0], X[:, 0]))
+
+
+def test_an_inner_function_may_use_the_outer_example():
+    assert_same(ti.vmap(lambda a: ti.vmap(lambda b: a @ b)(X))(X), X @ X.T)
+
+
+def test_an_empty_batch():
+    slope = ti.grad(lambda x: np.linalg.det(np.outer(x, x) + np.eye(3)) * x[x.argmax()])
+    assert_same(ti.vmap(slope)(X[:0]), X[:0])
+
+
+def test_a_model_in_the_closure_gets_its_gradients():
+    found = []
+    for mapper in (ti.vmap, by_loop):
+        model = nn.MLP([3, 4, 2], "tanh", rng=0)
+        result = mapper(lambda x, model=model: model(x) * model(x).detach())(X)
+        result.sum().backward()
+        found.append((result, [p.grad for p in model.parameters()]))
+    assert_same(*found)
+
+
+def test_results_are_arrays_of_their_own():
+    for result in ti.vmap(lambda x, y: (x, y), (0, None))(X, X):
+        assert result.flags.writeable
+        assert not np.shares_memory(result, X)
+
+
+def test_what_needs_real_arrays_runs_one_example_at_a_time():
+    labels = np.array([2, 0, 3])
+    with pytest.warns(EagerWarning, match="test_vmap.py"):
+        assert_same(ti.vmap(lambda i: (X[i], 1.0), 0, (1, None))(labels), (X[labels].T, 1.0))
+
+
+def test_refusals():
+    w, rng = ti.Tensor(np.ones(3), requires_grad=True), np.random.default_rng(0)
+    dropout = nn.Dropout(0.5)
+    for f in (lambda x: (w @ x).backward(), dropout, lambda x: x.__iadd__(1)):
+        with pytest.raises(TracingError, match="overwrite each other"):
+            ti.vmap(f)(X)
+    assert w.grad is None
+    with pytest.raises(TracingError, match="random"):
+        ti.vmap(lambda x: x + rng.normal())(X)
+    with pytest.raises(TracingError, match="branch"):
+        ti.vmap(lambda x: x if x[0] else -x)(X)
+    with pytest.raises(IndexError):
+        ti.vmap(lambda x, i: x[i])(X, np.arange(4))
+    with pytest.raises(ValueError, match="different lengths"):
+        ti.vmap(np.add)(X, X.T)
+    with pytest.raises(ValueError, match="differs between examples"):
+        ti.vmap(np.sin, 0, None)(X)
