@@ -44,7 +44,7 @@ def ink(lines: list[NDArray[np.complex128]], width: float) -> Floats:
 def with_flourishes(
     X: Floats, y: NDArray[np.int64], rng: np.random.Generator
 ) -> tuple[Floats, NDArray[np.int64]]:
-    """Add copies of some 7s with a bar, and of some 1s with a flag and a foot.
+    """Add 7s with a bar, 1s with a flag and a foot, and 9s with a curled tail.
 
     Much of the world writes them so, but few of MNIST's writers did.
     """
@@ -66,7 +66,10 @@ def with_flourishes(
         np.maximum(image, ink(lines, rng.uniform(THINNEST, THICKEST)), out=image)
         shift = MIDDLE * (1 + 1j) - image @ PIXELS / image.sum()
         image[:] = np.roll(image, round(shift.imag) * SIDE + round(shift.real))
-    return np.concatenate([X, copies]), np.concatenate([y, y[chosen]])
+    sixes = X[(y == 6) & (rng.random(len(y)) < 0.5)]
+    nines = np.roll(sixes[:, ::-1], SIDE + 1, axis=1)  # upside down, about the same centre
+    labels = np.concatenate([y, y[chosen], np.full(len(nines), 9)])
+    return np.concatenate([X, copies, nines]), labels
 
 
 # A distortion moves each pixel by a random mixture of these fields: x, y, 1 and sixteen bumps.

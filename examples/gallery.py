@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from mlxtend.data import mnist_data
+from digit_data import load_digits
 
 import nn
 import tinygrad_it as ti
@@ -26,16 +26,16 @@ def xor() -> Picture:
     y = np.array([[0], [1], [1], [0]])
     model = nn.MLP([2, 4, 1], activation="tanh", rng=0)
     loss = nn.binary_cross_entropy_with_logits(model(X), y)
-    return ti.draw(loss, direction="right")
+    return ti.draw(loss)
 
 
 def digits() -> Picture:
-    images, digits = mnist_data()
+    images, labels, _, _ = load_digits()
     batch = np.random.default_rng(0).choice(len(images), 64, replace=False)
-    X, y = images[batch] / 255, digits[batch]
+    X, y = images[batch], labels[batch]
     model = nn.MLP([784, 128, 10], rng=0)
     loss = nn.cross_entropy(model(X), y)
-    return ti.draw(loss, direction="right")
+    return ti.draw(loss)
 
 
 def rnn() -> Picture:
@@ -60,17 +60,17 @@ def nan() -> Picture:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    default = Path(__file__).parents[1] / "docs" / "pictures"
-    parser.add_argument("folder", nargs="?", type=Path, default=default)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("output"))
     parser.add_argument("--formats", nargs="+", default=["svg"])
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    folder = options.folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
     for make in (neuron, xor, digits, rnn, nan):
         with np.errstate(invalid="ignore"):  # one of them is meant to go wrong
             picture = make()
         for suffix in options.formats:
-            print(picture.save(options.folder / f"graph-{make.__name__}.{suffix}"))
-    print(neuron().save(options.folder / "graph-neuron.html"))
+            print("wrote", picture.save(folder / f"graph-{make.__name__}.{suffix}"))
+    print("wrote", neuron().save(folder / "graph-neuron.html"))
 
 
 if __name__ == "__main__":

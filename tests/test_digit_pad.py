@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from digit_ink import PIXELS, as_mnist
+from digit_ink import PIXELS, as_mnist, with_flourishes
 from digit_reader import new_network, read
 from handwriting import HANDS, PLACINGS, strokes_on_screen
 
@@ -146,6 +146,14 @@ def test_a_drawing_is_framed_as_in_mnist_whatever_its_size_and_place():
     assert np.ptp(PIXELS[image > 0.5].imag) + 1 == pytest.approx(20, abs=1)
     np.testing.assert_allclose(as_mnist([seven / 5 + 600], 6), image, atol=1e-4)
     np.testing.assert_array_equal(as_mnist([seven, np.array([[800.0, 800]])], 30), image)
+
+
+def test_a_six_is_turned_into_a_curled_nine_about_its_centre():
+    six = np.array([[50, 0], [0, 70], [30, 100], [60, 70], [10, 55]], float)
+    X, y = with_flourishes(
+        np.tile(as_mnist([six], 8), (9, 1)), np.full(9, 6), np.random.default_rng(0)
+    )
+    np.testing.assert_allclose(X[y == 9][0], as_mnist([-six], 8), atol=1e-4)
 
 
 def test_the_gradient_shown_is_that_of_the_log_odds():

@@ -186,7 +186,9 @@ def test_a_folded_formula_says_which_turn_each_operand_is_from():
         terms.append(terms[-1] * x[t] - terms[-2])
     f = terms[-1]
     shown = cards(ti.draw(f + terms[7]))
-    assert {"u₁ = x[t]", "u₂ = f[t−1]·u₁", "f[t] = u₂ − f[t−2]", "L = f[t] + f[5]"} < set(shown)
+    assert {"u₁ = x[t]", "u₂ = f[t−1]·u₁", "f[t] = u₂ − f[t−2]", "L = f[39] + terms[7]"} < set(
+        shown
+    )
 
 
 def test_a_first_turn_that_starts_from_constants_is_part_of_the_loop():

@@ -240,3 +240,13 @@ def test_without_matplotlib_only_the_plots_fail_and_they_name_the_extra():
     )
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "tinygrad_it[plot]" in error.splitlines()[-1]
+
+
+def test_the_legend_stays_inside_and_lists_only_what_is_drawn():
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    names = np.array(["Iris setosa", "Iris versicolor", "Iris virginica"])[np.arange(30) % 3]
+    ax = nn.plot_decision_regions(nn.MLP([2, 4, 3], rng=0), X, names)
+    ax.figure.canvas.draw()
+    assert ax.get_legend().get_window_extent().width < ax.bbox.width / 2
+    ax = nn.plot_decision_regions(lambda X: np.ones(len(X)), X, X[:, 0] > 0, threshold=0)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["False", "True"]

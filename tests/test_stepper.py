@@ -102,6 +102,20 @@ def test_a_shared_weight_adds_up_over_every_turn_of_a_folded_loop(page, tmp_path
     assert row(page).endswith(f"= {w.grad:.4g}")
 
 
+def test_a_large_graph_opens_readable_and_keeps_the_marked_card_in_sight(page, tmp_path):
+    h = ti.Tensor(0.5, requires_grad=True)
+    for f in (np.sin, np.exp, np.cos, np.tanh, np.sinh, np.sqrt, np.arctan, np.cosh):
+        h = f(h) * 2 + 1
+    page.goto(ti.draw(h).save(tmp_path / "graph.html").as_uri())
+    stage = page.locator("#stage").bounding_box()
+    for _ in range(24):
+        page.keyboard.press("ArrowRight")
+        card = page.locator(".node.current").bounding_box()
+        assert card["width"] > 50 and 0 <= card["x"] <= stage["width"] - card["width"]
+    outline = page.locator(".node.current path").first
+    assert outline.evaluate("path => getComputedStyle(path).strokeWidth") == "3.5px"
+
+
 def test_in_a_notebook_with_a_name_that_looks_like_markup(page):
     name = "</script><b>$js & 'x'"
     page.set_content(shared_result(name).stepper()._repr_html_())

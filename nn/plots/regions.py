@@ -18,6 +18,7 @@ from .probe import Array, Layer, evaluated, plain, working_copy
 from .style import GREY, INK, axes, colour, legend
 
 _RESOLUTION = 200
+_LETTERS_IN_A_ROW = 38  # of a legend that fits above the examples
 
 
 def plot_decision_regions(
@@ -59,7 +60,11 @@ def plot_decision_regions(
         style = {"color": GREY, "linewidth": width, "linestyle": "--", "label": "neurons"}
         handles.append(_zeros(ax, grid, neurons, **style))
     ax.set(xlim=(left, right), ylim=(bottom, top), xlabel=points.names[0], ylabel=points.names[1])
-    legend(ax, handles, loc="upper center", ncols=4, columnspacing=0.8, handletextpad=0.3)
+    handles = [handle for handle in handles if handle.get_paths()]
+    if sum(len(handle.get_label()) + 4 for handle in handles) <= _LETTERS_IN_A_ROW:
+        legend(ax, handles, loc="upper center", ncols=4, columnspacing=0.8, handletextpad=0.3)
+    else:
+        legend(ax, handles, ncols=1 + len(handles) // 8)
     return ax
 
 

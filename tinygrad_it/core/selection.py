@@ -30,10 +30,11 @@ def gradients(
         suspect = seeds_select or (selections and _follow_arithmetic(selections))
         if not suspect or not any(map(_may_hold_nan, found.values())):
             return found
-    return walk(seeds, within, _masked(seeds, within, pull or shares_of, seeds_select))[0]
+    return walk(seeds, within, masked(seeds, within, pull or shares_of, seeds_select))[0]
 
 
-def _masked(seeds: dict[Node, Value], within: Within, pull: Pull, seeds_select: bool) -> Pull:
+def masked(seeds: dict[Node, Value], within: Within, pull: Pull, seeds_select: bool) -> Pull:
+    """`pull`, but sending nothing back from the elements that the result never reads."""
     at_risk = _behind_a_selection(ancestors(seeds), set(seeds) if seeds_select else set())
     if not at_risk:
         return pull

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import count
 
 import numpy as np
 
 from .formulas import definition, named, share_formula
-from .names import ACTIVATIONS, Names, given_name, is_preactivation, subscript
+from .names import Names, given_name, is_preactivation, subscript
 from .notation import as_text
 from .numbers import counted
 from .record import Entry, Record, reachable
@@ -44,6 +45,7 @@ class Derivation:
             if entry in self._covered
         ]
         self._gradients: dict[Entry, Term] = {}
+        self._deltas = self._name_the_deltas()
         self.backward = self._backward()
 
     def _spell(self, entry: Entry) -> Term:
@@ -62,7 +64,7 @@ class Derivation:
                 entry in kept
                 or len(entry.uses) > 1
                 or given_name(entry, scope)
-                or entry.op in ACTIVATIONS
+                or entry.activation
                 or is_preactivation(entry)
                 or _splits_a_formula(entry)
                 or any(map(_has_a_long_rule, [entry, *(use for use, _ in entry.uses)]))
@@ -93,7 +95,7 @@ class Derivation:
             self._gradients[entry] = total
             return []
         left = [self.partial(entry)]
-        if is_preactivation(entry) and (delta := self._delta(entry)):
+        if delta := self._deltas.get(entry):
             left.insert(0, name(delta, entry.gradient))
         self._gradients[entry] = left[0]
         return [Equation(left, [total, *self._prediction_less_target(entry)], entry)]
@@ -101,14 +103,14 @@ class Derivation:
     def partial(self, entry: Entry) -> Term:
         return Term("gradient", (self._spell(self.record.root), self._spell(entry)), entry.gradient)
 
-    def _delta(self, entry: Entry) -> str | None:
-        """δ₂ for z₂, and δ for the only one of its kind."""
+    def _name_the_deltas(self) -> dict[Entry, str]:
+        """δ₂ for z₂, δ for the only one of its kind, and for the others the numbers left over."""
         layers = [x for x in self._results if is_preactivation(x) and x is not self.record.root]
-        endings = [self.names[x].lstrip("az_") for x in layers]
-        if len(set(endings)) < len(layers) or not all(ending.isdigit() for ending in endings):
-            endings = [""] if len(layers) == 1 else [str(i + 1) for i in range(len(layers))]
-        delta = "δ" + subscript(endings[layers.index(entry)]) if entry in layers else None
-        return None if delta in self.names.values() else delta
+        own = {subscript(end): x for x in layers if (end := self.names[x].lstrip("az_")).isdigit()}
+        spare = (end for end in map(subscript, count(1)) if end not in own)
+        endings = {x: end for end, x in own.items()}
+        endings |= {x: next(spare) if layers[1:] else "" for x in layers if x not in endings}
+        return {x: f"δ{end}" for x, end in endings.items() if f"δ{end}" not in self.names.values()}
 
     def _sum_of_shares(self, entry: Entry) -> Term:
         uses = [(use, slot) for use, slot in entry.uses[::-1] if use in self._gradients]
@@ -155,6 +157,6 @@ def _has_a_long_rule(entry: Entry) -> bool:
 
 def _is_passed_over(entry: Entry, total: Term) -> bool:
     """A textbook goes from one layer's δ to the next in one step, through the activation."""
-    is_layer = entry.op in ACTIVATIONS and entry.op != "softmax" and bool(entry.shape)
+    is_layer = entry.activation not in ("", "softmax") and bool(entry.shape)
     is_short = len(entry.uses) == 1 and len(as_text(unstretched(total))) <= _LONGEST_INLINED
-    return is_layer and is_short and is_preactivation(entry.operands[0])
+    return is_layer and is_short and is_preactivation(entry.argument)

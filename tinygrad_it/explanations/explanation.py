@@ -9,7 +9,7 @@ import numpy as np
 from ..core.table import Value
 from ..core.tensor import Tensor
 from .derivation import Derivation, Equation
-from .names import printable
+from .names import describe
 from .notation import as_latex, as_text, latex_number, latex_text
 from .numbers import aligned, as_matrix, counted, listed, number, summary
 from .record import Record
@@ -47,7 +47,7 @@ def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explan
             wanted = [entry for entry in found.values() if entry and entry.gradient is not None]
             missing = [x for x in tensors if found[x] not in wanted]
             if missing and record.root.gradient is not None:
-                names = [printable(scope.name_of(x) or f"a tensor {x.shape}") for x in missing]
+                names = [describe(x, scope) for x in missing]
                 notes.append(f"No gradient reaches {listed(names)}: diagnose(t, wrt) says why.")
         derivation = Derivation(record, scope, wanted, max_operations)
         if derivation.left_out:

@@ -2,9 +2,10 @@
 
 import textwrap
 from dataclasses import dataclass
+from functools import cached_property
 
 from .formulas import definition, named
-from .names import Names, printable
+from .names import Names
 from .notation import as_text
 from .numbers import listed
 from .record import Entry, Record, reachable
@@ -33,10 +34,12 @@ class Case:
 
     def __init__(self, record: Record, scope: Scope, wanted: list[Entry]) -> None:
         self.record, self.scope, self.wanted = record, scope, wanted
-        self._names: Names | None = None
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.record, self.scope, self.record.entries)
 
     def name(self, entry: Entry) -> str:
-        self._names = self._names or Names(self.record, self.scope, self.record.entries)
         return self._names.in_full(entry)
 
     def names(self, entries: list[Entry]) -> str:
@@ -45,15 +48,12 @@ class Case:
     def formula(self, entry: Entry) -> str:
         if not entry.operands:
             return self.name(entry)
-        term = definition(entry, lambda operand: named(operand, self.name(operand)))
-        return f"{self.name(entry)} = {as_text(term)}"
+        names = self._names  # X·0.weight would read as a product with 0
+        term = definition(entry, lambda operand: named(operand, names[operand]))
+        key = [f"{names[x]} is {names.paths[x]}" for x in entry.operands if x in names.paths]
+        return f"{self.name(entry)} = {as_text(term)}" + f" ({', '.join(key[:3])})" * bool(key)
 
     def behind(self, entry: Entry) -> list[Entry]:
         """The parameters whose gradients pass through `entry`."""
         earlier = set(reachable([entry], lambda other: other.operands))
         return [parameter for parameter in self.wanted if parameter in earlier]
-
-
-def operation(entry: Entry) -> str:
-    assert entry.node.primitive is not None
-    return printable(entry.node.primitive.name)

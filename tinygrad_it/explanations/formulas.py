@@ -69,7 +69,6 @@ def operand_terms(entry: Entry, spell: Spell) -> tuple[Term, ...]:
 
 def definition(entry: Entry, spell: Spell) -> Term:
     """How a result was computed, exactly as it was written."""
-    assert entry.node.primitive is not None
     if len(entry.operands) > MOST_OPERANDS:
         first, last = (named(x, "") if x.is_number else spell(x) for x in _ends(entry))
         args: tuple[Term, ...] = (first, name("…", None), last)
@@ -78,7 +77,7 @@ def definition(entry: Entry, spell: Spell) -> Term:
     if entry.is_opaque and "position" in entry.settings:
         return Term("call", args, entry.value, text=f"result{entry.settings['position']}")
     if entry.op in ("custom", "broadcast_to"):
-        return Term("call", args, entry.value, text=printable(entry.node.primitive.name))
+        return Term("call", args, entry.value, text=operation(entry))
     return Term(entry.op, args, entry.value, entry.settings)
 
 
@@ -96,7 +95,7 @@ def share_formula(entry: Entry, slot: int, g: Term, spell: Spell) -> Term:
             return term
     if entry.is_elementwise and entry.operands[slot].shape == entry.shape:
         return replace(make("multiply", g, _primed(entry, slot, spell)), value=share)
-    return Term("call", (g,), share, text=f"{_operation(entry)}.backward")
+    return Term("call", (g,), share, text=f"{operation(entry)}.backward")
 
 
 def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
@@ -106,7 +105,7 @@ def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
     one = constant(np.ones_like(entry.value)[()])
     term = _from_rule(entry, slot, one, spell)
     if term is not None and len(as_text(term)) <= _LONGEST:
-        product = make("multiply", name("g", entry.gradient), term).value
+        product = make("multiply", name("", entry.gradient), term).value
         if _agree(product, entry.raw_share(slot)):
             return term
     return _primed(entry, slot, spell) if entry.is_elementwise else None
@@ -119,14 +118,14 @@ def slope(entry: Entry, slot: int, g: Value = None) -> Value:
     return share.assemble([share], None) if isinstance(share, Piece) else share
 
 
-def _operation(entry: Entry) -> str:
+def operation(entry: Entry) -> str:
     assert entry.node.primitive is not None
     return printable(entry.node.primitive.name)
 
 
 def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
     args = operand_terms(entry, spell)
-    text = f"{_operation(entry)}′" if len(args) == 1 else f"∂{slot + 1}{_operation(entry)}"
+    text = f"{operation(entry)}′" if len(args) == 1 else f"∂{slot + 1}{operation(entry)}"
     return Term("call", args, slope(entry, slot), text=text)
 
 
@@ -145,7 +144,7 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     args = operand_terms(entry, spell)
     if entry.op.removeprefix("mean_") == "cross_entropy" and slot == 0:
         return _softmax_less_labels(entry, g, *args)
-    out = replace(spell(entry), relu_of=args[0] if entry.op == "relu" else None)
+    out = replace(spell(entry), relu_of=args[slot] if entry.activation == "relu" else None)
     inputs = [arg.value if arg.op == "number" else Symbol(arg) for arg in args]
     try:
         share = _apply_rule(entry, slot, Symbol(g), Symbol(out), *inputs)

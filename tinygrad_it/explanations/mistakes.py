@@ -8,7 +8,7 @@ from ..core.graph import Node, ancestors
 from ..core.table import Value
 from ..core.tensor import Tensor
 from .findings import Case, Finding
-from .names import printable
+from .names import describe
 from .numbers import listed, number
 from .record import Entry, peak, reachable
 
@@ -23,9 +23,16 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
     record = case.record
     cuts = [entry for entry in record.entries if entry.node.cut and entry.node.cut[0] in _UNCUT]
     sources = {entry: entry.node.cut[1]() for entry in cuts if entry.node.cut}
-    lost = _behind_cuts(sources)
+    lost = _behind_cuts(sources, case.scope.models)
+    # The graph behind a cut goes once nothing holds it, and then we cannot see what it came from.
+    untraceable = next((entry for entry, source in sources.items() if source is None), None)
     if wrt is None:
         wrt = [*_kin(case), *(tensor for node in lost if (tensor := node.owner()) is not None)]
+        if untraceable:  # a model that has never had a gradient may have been behind it
+            weights = (x for model in case.scope.models for x in model if x.requires_grad)
+            wrt += [
+                x for x in weights if x._grad is None and x._node.order < untraceable.node.order
+            ]
     missing = [
         x for x in dict.fromkeys(wrt) if x._node not in record.by_node or not x.requires_grad
     ]
@@ -33,10 +40,7 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
     groups: dict[Entry | str, list[str]] = {}
     for x in missing:
         cause = lost.get(x._node, "unused") if x.requires_grad else "constant"
-        name = printable(case.scope.name_of(x) or f"a tensor of shape {x.shape}")
-        groups.setdefault(cause, []).append(name)
-    # The graph behind a cut goes once nothing holds it, and then we cannot see what it came from.
-    untraceable = next((entry for entry, source in sources.items() if source is None), None)
+        groups.setdefault(cause, []).append(describe(x, case.scope))
     if not groups and not record.root.node.requires_grad:
         groups["unused" if cuts else "constant"] = []
     for cause, names in groups.items():
@@ -64,18 +68,24 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
             )
 
 
-def _behind_cuts(sources: dict[Entry, Node | None]) -> dict[Node, Entry]:
+def _behind_cuts(
+    sources: dict[Entry, Node | None], models: list[list[Tensor]]
+) -> dict[Node, Entry]:
     lost: dict[Node, Entry] = {}
     distinct = {source: entry for entry, source in sources.items() if source is not None}
     for source, entry in list(distinct.items())[-50:]:
         lost |= {node: entry for node in ancestors([source]) if node.primitive is None}
+    for model in models:  # under no_grad, a result knows only of the last weight that it met
+        for entry in [lost[x._node] for x in model if x._node in lost][:1]:
+            lost = {x._node: entry for x in model if x.requires_grad} | lost
     return lost
 
 
 def _kin(case: Case) -> list[Tensor]:
     """Parameters in a model, list or optimizer with one in the graph, or made along with one."""
     scope, present = case.scope, case.record.by_node
-    families = [family for family in scope.families if any(x._node in present for x in family)]
+    known = scope.models + scope.families
+    families = [family for family in known if any(x._node in present for x in family)]
     kin = [x for family in families for x in family if x.requires_grad]
     loose = {x._node.order: x for x in scope.tensors if x._node.primitive is None}
     made = [entry.node.order for entry in case.record.parameters]

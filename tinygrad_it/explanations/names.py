@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..core.graph import CONSTANT
+from ..core.tensor import Tensor
 from .record import Entry, Record
 from .scope import Scope
 
-ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
 _LETTERS = {"weight": "W", "bias": "b"}
 _LONGEST = 80
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -32,10 +32,10 @@ def is_loss(entry: Entry) -> bool:
 
 def is_preactivation(entry: Entry) -> bool:
     """Whether a textbook would call it z, and its gradient δ."""
-    if not entry.operands or entry.op in ACTIVATIONS:
+    if not entry.operands or entry.activation:
         return False
     return entry.op in ("linear", "conv2d") or any(
-        use.op in ACTIVATIONS or use.op.endswith("cross_entropy") for use, _ in entry.uses
+        use.activation or use.op.endswith("cross_entropy") for use, _ in entry.uses
     )
 
 
@@ -83,20 +83,32 @@ class Names(dict[Entry, str]):
 
 
 def given_name(entry: Entry, scope: Scope) -> str | None:
-    node = entry.node
-    if node is CONSTANT:
+    if entry.node is CONSTANT:
         return scope.array_name(entry.value)
-    return node.name or scope.paths.get(node) or scope.variables.get(node)
+    known = next(filter(None, map(scope.name_of, (entry.node, *entry.copies))), None)
+    return known or (scope.array_name(entry.value) if entry.is_probe else None)
 
 
-def without_index(name: str) -> str:
-    """`x[49]` as `x[t]`: the name for every turn of a loop."""
-    return re.sub(r"\d+\]$", "t]", name)
+def describe(tensor: Tensor, scope: Scope) -> str:
+    """What to call a tensor that is not in the graph."""
+    return printable(scope.name_of(tensor._node) or f"a tensor of shape {tensor.shape}")
+
+
+def for_every_turn(last: str, first: str) -> str | None:
+    """One name for the values of a loop, if theirs differ only in an index.
+
+    >>> for_every_turn("W[49][2]", "W[0][2]")
+    'W[t][2]'
+    """
+    ours, theirs = (re.split(r"(?<=[\[ ])(\d+)(?=\])", name) for name in (last, first))
+    if ours[::2] != theirs[::2] or ours == theirs:
+        return None
+    return "".join(part if part == other else "t" for part, other in zip(ours, theirs, strict=True))
 
 
 def _stem(entry: Entry) -> str:
     if entry.operands:
-        if entry.op in ACTIVATIONS:
+        if entry.activation:
             return "h"
         return "z" if is_preactivation(entry) else "u"
     if entry.is_parameter:
@@ -105,4 +117,9 @@ def _stem(entry: Entry) -> str:
         return "mask"
     if any(is_loss(use) and slot == 1 for use, slot in entry.uses):
         return "y"
+    if entry.is_probe:
+        return "x"
+    for word, level in (("zeros", 0), ("ones", 1)):
+        if entry.shape and np.all(entry.value == level):
+            return word
     return "x" if any(use.op in ("linear", "matmul", "conv2d") for use, _ in entry.uses) else "c"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from .faults import Fault, element, find_faults
-from .findings import Case, Finding, operation
-from .formulas import definition
+from .findings import Case, Finding
+from .formulas import definition, operation
 from .names import given_name
 from .notation import as_text
-from .numbers import number
+from .numbers import listed, number
 from .record import peak
 from .terms import constant
 
@@ -48,7 +48,8 @@ def not_finite(case: Case) -> Iterator[Finding]:
             which = "backward" if fault.backward else "forward"
             headline = f"{value} begins in the {which} pass, at {operation(entry)}: "
             unnamed = [x for x in entry.operands if x.operands and not given_name(x, case.scope)]
-            headline += ", with ".join(map(case.formula, dict.fromkeys([entry, *unnamed[:2]])))
+            formulas = list(map(case.formula, dict.fromkeys(unnamed[:2])))
+            headline += case.formula(entry) + (f", with {listed(formulas)}" if formulas else "")
         elif fault.backward:
             headline = f"{value} begins where the shares of {case.name(entry)}'s gradient add up"
         else:

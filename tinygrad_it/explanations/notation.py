@@ -58,7 +58,7 @@ _CUBE = Form("{0}³", "{{{0}}}^3", POWER, (ATOM,))
 _TRANSPOSE = Form("{0}ᵀ", r"{{{0}}}^\top", POWER, (ATOM,))
 _SHORT_NAMES = {
     "binary_cross_entropy": "bce",
-    "mean_binary_cross_entropy": "mean_bce",
+    "mean_binary_cross_entropy": "bce",
     "mean_cross_entropy": "cross_entropy",
 }
 _IN_MATH = {c: rf"\{c}" for c in "#$%&_{}"} | {"\\": r"\backslash ", "^": r"\hat{\ }"}

@@ -1,5 +1,6 @@
 """One run of the real backward walk, with everything that flowed through it kept for reading."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from ..core import selection
 from ..core.graph import CONSTANT, Node, ancestors, shares_of, unbroadcast, walk
 from ..core.indexing import Piece
+from ..core.primitives import identity
 from ..core.table import NO_SETTINGS, TABLE, Family, StandIn, Value
 from ..core.tensor import Tensor
 
+_ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
 COMPILED = (
     "came out of a function compiled with jit, which keeps no graph of its operations. "
     "Run the step eagerly, without jit, to see inside it."
@@ -25,10 +28,11 @@ _RELEASED = (
 class Entry:
     """One value of the computation: a result, a parameter, an input or a constant."""
 
-    __slots__ = ("gradient", "node", "operands", "raw_shares", "uses", "value")
+    __slots__ = ("copies", "gradient", "node", "operands", "raw_shares", "uses", "value")
 
     def __init__(self, node: Node, value: Value) -> None:
         self.node, self.value = node, value
+        self.copies: tuple[Node, ...] = ()  # that took its place, and have no entry of their own
         self.operands: Sequence[Entry] = ()
         self.uses: list[tuple[Entry, int]] = []  # each result made from it, and as which operand
         self.gradient: Value = None
@@ -55,8 +59,27 @@ class Entry:
         return self.node.primitive is not None and self.node.primitive.family is Family.ELEMENTWISE
 
     @property
+    def activation(self) -> str:
+        """Which activation made it, or "". A ReLU may be written as np.maximum(0, z)."""
+        op = self.op
+        if op == "maximum" and any(x.is_number and x.value == 0 for x in self.operands):
+            return "relu"
+        return op if op in _ACTIVATIONS else ""
+
+    @property
+    def argument(self) -> "Entry":
+        """What an activation was applied to."""
+        return next((x for x in self.operands if not x.is_number), self.operands[0])
+
+    @property
     def is_parameter(self) -> bool:
-        return self.node.requires_grad and self.node.primitive is None
+        return self.node.requires_grad and self.node.primitive is None and not self.is_probe
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it is the leaf that a transform such as `grad` made of a plain argument."""
+        node = self.node
+        return bool(self.copies) and not (node.primitive or node.name) and node.owner() is None
 
     @property
     def is_number(self) -> bool:
@@ -107,13 +130,17 @@ class Record:
         nodes = ancestors([t._node])[::-1]
         if any(node.released for node in nodes):
             raise RuntimeError(_RELEASED.format(caller))
-        self.root = Entry(t._node, t._node.value if t._node.parents else t._value)
-        self.by_node = {t._node: self.root}
+        self.by_node = {t._node: Entry(t._node, t._node.value if t._node.parents else t._value)}
         self.entries: list[Entry] = []  # each after its operands; plain numbers are left out
         self._constants: dict[Any, Entry] = {}
+        n_uses = Counter(parent for node in nodes for parent in node.parents)
         for node in nodes:
-            if node.parents and not _is_sealed(node):
+            if _is_plain_copy(node) and n_uses[node.parents[0]] == 1:
+                self.by_node[node] = original = self._operand(node.parents[0], node.inputs[0])
+                original.copies += (node,)
+            elif node.parents and not _is_sealed(node):
                 self._add_result(node)
+        self.root = self.by_node[t._node]
         self.entries = self.entries or [self.root]
         self.results = [entry for entry in self.entries if entry.operands]
         self.parameters = [entry for entry in self.entries if entry.is_parameter]
@@ -143,11 +170,13 @@ class Record:
         return known[key]
 
     def _watch_the_walk(self) -> None:
-        seeds = {self.root.node: np.ones_like(self.root.value)[()]}
-        real_pull = selection._masked(seeds, None, shares_of, False)
+        seeds = {self.tensor._node: np.ones_like(self.root.value)[()]}
+        real_pull = selection.masked(seeds, None, shares_of, False)
 
         def pull(node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
             entry = self.by_node[node]
+            if node is not entry.node:  # a copy
+                return [g]
             entry.gradient = g
             entry.raw_shares = real_pull(node, g, within) if entry.operands else ()
             return entry.raw_shares or [None]
@@ -190,6 +219,11 @@ class Record:
 def _is_sealed(node: Node) -> bool:
     """Whether it is what a compiled training step returned. No gradient can go back through it."""
     return node.parents == (CONSTANT,) and node.primitive is not None
+
+
+def _is_plain_copy(node: Node) -> bool:
+    """Transforms and item assignment make these. As the only use of a value, one says nothing."""
+    return node.primitive is identity and not node.calls and not _is_sealed(node)
 
 
 def _joined(parts: Sequence[Value], like: Sequence[Value]) -> Value:

@@ -76,7 +76,8 @@ class Scope:
         self.paths: dict[Node, str] = {}  # of parameters, within their models
         self.module_paths: dict[int, str] = {}
         self.tensors: list[Tensor] = []  # those held in a variable, a list or a dict
-        self.families: list[list[Tensor]] = []  # parameters that belong together
+        self.families: list[list[Tensor]] = []  # those of one optimizer, list or dict
+        self.models: list[list[Tensor]] = []  # the parameters of each
         self.optimized: set[Tensor] = set()
         self._arrays: dict[str, Value] = {}
         self._spellings: dict[tuple[int, ...], dict[bytes, str]] = {}
@@ -120,7 +121,7 @@ class Scope:
         for name, model, parameters in members:
             if id(model) not in self.module_paths:
                 self.module_paths |= {id(m): path or name for path, m in model.named_modules()}
-                self.families.append([parameter for _, parameter in parameters])
+                self.models.append([parameter for _, parameter in parameters])
                 outermost.append((name, parameters))
         used = sum(any(p._node in record.by_node for _, p in found) for _, found in outermost)
         for name, parameters in outermost:
@@ -128,8 +129,7 @@ class Scope:
             for path, parameter in parameters:
                 self.paths.setdefault(parameter._node, prefix + path)
 
-    def name_of(self, tensor: Tensor) -> str | None:
-        node = tensor._node
+    def name_of(self, node: Node) -> str | None:
         return node.name or self.paths.get(node) or self.variables.get(node)
 
     def array_name(self, value: Value) -> str | None:

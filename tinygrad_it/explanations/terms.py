@@ -134,6 +134,8 @@ def _outer(term: Term, a: Term, b: Term) -> Term | None:
 def _divide(term: Term, a: Term, b: Term) -> Term | None:
     if b.equals(1) or a.equals(0):
         return a
+    if b.op == "number" and _has_coefficient(a) and a.args[0].equals(b.value):
+        return a.args[1]  # the ½ in front of a square
     if a.op == "divide":
         return make("divide", a.args[0], make("multiply", a.args[1], b))
     return _sign_first("divide", a, b)
@@ -164,6 +166,11 @@ def _not_equal(term: Term, a: Term, b: Term) -> Term | None:
     if b.op == "number" and np.isinf(b.value) and np.all(term.value):
         return constant(np.True_)
     return make("greater", a.relu_of, b) if a.relu_of and b.equals(0) else None
+
+
+def _equal(term: Term, a: Term, b: Term) -> Term | None:
+    """Where z is what np.maximum(0, z) chose."""
+    return make("greater", a, constant(0)) if b.relu_of is a and np.all(a.value) else None
 
 
 def _where(term: Term, mask: Term, a: Term, b: Term) -> Term | None:
@@ -206,6 +213,7 @@ _TIDIERS: dict[str, Callable[..., Term | None]] = {
     "broadcast_to": lambda term, a: a,
     "copy": lambda term, a: a,
     "divide": _divide,
+    "equal": _equal,
     "getitem": _rearranged,
     "keep": _keep,
     "multiply": _multiply,

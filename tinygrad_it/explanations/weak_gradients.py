@@ -1,13 +1,14 @@
 """Why a gradient is zero, tiny or huge: following it back up to the operation responsible."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 
 from ..core.primitives import no_gradient
-from .findings import Case, Finding, operation
-from .formulas import slope
+from ..core.table import Value
+from .findings import Case, Finding
+from .formulas import operation, slope
 from .names import is_loss
 from .numbers import counted, number
 from .record import Entry, peak, reachable
@@ -57,8 +58,8 @@ def _blocks(case: Case) -> dict[tuple[Entry, int | None], list[Entry]]:
 def _first_cause(entry: Entry, slot: int | None) -> tuple[Entry, int | None]:
     """A weight that is multiplied by a dead ReLU's zeros is starved by that ReLU."""
     for i, other in enumerate(entry.operands):
-        if slot is not None and i != slot and other.op == "relu" and peak(other.value) == 0:
-            return other, 0
+        if slot is not None and i != slot and other.activation == "relu" and not peak(other.value):
+            return other, other.operands.index(other.argument)
     return entry, slot
 
 
@@ -68,7 +69,7 @@ def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str
         return "cancellation", cause, "If the result should depend on it, check their signs."
     assert entry.node.primitive is not None
     at, operand, rules = case.formula(entry), entry.operands[slot], entry.node.primitive.rules
-    if entry.op == "relu":
+    if entry.activation == "relu":
         cause = f"It stops at a dead ReLU, {at}: its input is {_span(operand)}, and where that "
         return "dead relu", cause + "is not positive the slope is 0.", _REVIVE
     if rules and rules[slot] is no_gradient:
@@ -112,14 +113,17 @@ def _has_converged(case: Case) -> bool:
 
 def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
     """Layers that let little through. Only the last of each kind is reported."""
-    reported = {entry.op for entry in explained}
+    done = {_function(entry)[0] for entry in explained}
     for entry in reversed(case.record.results):
-        if entry.op in reported or entry.op not in ("relu", *_SATURATING):
+        function, _ = _function(entry)
+        if function in done or function not in ("relu", *_SATURATING):
             continue
         if not peak(entry.gradient) or (flat := _flatness(case, entry)) is None:
             continue
-        if behind := case.behind(entry):
-            reported.add(entry.op)
+        if _is_one_of_many(case, entry):
+            done.add(function)
+        elif behind := case.behind(entry):
+            done.add(function)
             kind, headline, detail, remedy = flat
             detail += f" Little gradient reaches {case.names(behind)} this way."
             yield Finding(
@@ -127,9 +131,44 @@ def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
             )
 
 
+def _function(entry: Entry) -> tuple[str, Entry]:
+    """What made a result, and of what. A sigmoid may be spelt out as 1 / (1 + np.exp(-z))."""
+    if entry.op == "divide" and _is_one(entry.operands[0]) and entry.operands[1].op == "add":
+        for one, power in permutations(entry.operands[1].operands):
+            if _is_one(one) and power.op == "exp":
+                exponent = power.argument
+                return "sigmoid", exponent.argument if exponent.op == "negative" else exponent
+    return entry.activation or entry.op, entry.argument if entry.operands else entry
+
+
+def _is_one(entry: Entry) -> bool:
+    return entry.is_number and bool(entry.value == 1)
+
+
+def _slopes(entry: Entry) -> Value:
+    if entry.op == "divide":
+        return entry.value * (1 - entry.value)
+    if entry.op == "softmax":
+        return (entry.value * (1 - entry.value)).max(entry.settings["axis"])
+    return np.abs(slope(entry, 0))
+
+
+def _is_one_of_many(case: Case, entry: Entry) -> bool:
+    """A network built of scalars has a node for each neuron and example. A few may be flat."""
+    if entry.shape:
+        return False
+    in_series = {
+        *reachable([entry], lambda x: x.operands),
+        *reachable([entry], lambda x: (use for use, _ in x.uses)),
+    }
+    function, _ = _function(entry)
+    beside = [x for x in case.record.results if _function(x)[0] == function and x not in in_series]
+    return bool(np.mean([peak(_slopes(x)) < _FLAT_SLOPE for x in [entry, *beside]]) < _MOSTLY)
+
+
 def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
-    x = entry.operands[0]
-    if entry.op == "relu":
+    function, x = _function(entry)
+    if function == "relu":
         if len(x.shape) != 2 or x.shape[0] < _FEWEST_EXAMPLES:
             return None
         dead, (examples, units) = np.count_nonzero(x.value.max(0) <= 0), x.shape
@@ -137,10 +176,7 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
             return None
         detail = f"{dead:,} of {counted(units, 'unit')} are off for all {examples:,} examples."
         return "dead relu", "Mostly dead ReLU", detail, _REVIVE
-    if entry.op == "softmax":
-        slopes = (entry.value * (1 - entry.value)).max(entry.settings["axis"])
-    else:
-        slopes = np.abs(slope(entry, 0))
+    slopes = _slopes(entry)
     flat = np.mean((slopes < _FLAT_SLOPE) & (peak(x.value) > 2))
     # A log after it multiplies the gradient back up.
     if flat < _MOSTLY or any(use.op == "log" for use, _ in entry.uses) or _has_converged(case):
@@ -149,7 +185,7 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
         f"Its input is {_span(x)}, so its slope is below {_FLAT_SLOPE} for {flat:.0%} of it "
         f"(median {number(np.median(slopes))})."
     )
-    return "saturation", f"Saturated {entry.op}", detail, _RESCALE
+    return "saturation", f"Saturated {function}", detail, _RESCALE
 
 
 def _fading_or_growing(case: Case) -> Iterator[Finding]:

@@ -11,62 +11,66 @@ from .folding import Card
 from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Box, Link, Scene
 
-WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
+_WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
 _MOST_CURVED = 100
 
 
-def to_dot(scene: Scene, direction: str | None, widest: float = WIDEST) -> str:
+def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
     graph = graphviz.Digraph()
-    across = _width_across(scene) <= widest if direction is None else direction == "right"
-    graph.attr(rankdir="LR" if across else "TB", fontname=FONT, pad="0.25", tooltip=" ")
-    graph.attr(nodesep="0.32", ranksep="0.24", newrank="true")
+    # Across, a picture that is too wide gets narrow cards and links, with the grad under the value.
+    across = direction == "right" or (not direction and _width_across(scene, True) <= widest)
+    narrow = across and _width_across(scene, False) > widest
+    graph.attr(rankdir="LR" if across else "TB", fontname=FONT, pad="0.15", tooltip=" ")
+    graph.attr(nodesep="0.32", ranksep="0.02" if narrow else "0.24", newrank="true")
     if len(scene.links) > _MOST_CURVED:  # dot needs minutes to polish a tangle
         graph.attr(splines="line", nslimit="2", nslimit1="2", mclimit="0.2")
     graph.attr("node", shape="box", fontname=FONT, margin="0.08,0.04", width="0.6", height="0.3")
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
-    _add_cards(graph, scene, scene.cards, level=0)
+    _add_cards(graph, scene, scene.cards, narrow, level=0)
 
     sizes = {link: _size(link) for link in scene.links.values()}
     widths = _widths(sizes)
     for link, size in sizes.items():
-        _add_link(graph, scene, link, size, widths[link], across)
+        _add_link(graph, scene, link, size, widths[link], across, narrow)
+    if not across:
+        _put_loops_below_their_start(graph, scene)
     cuts = _add_cuts(graph, scene)
     graph.attr(label=f"<{labels.legend(scene, cuts or 0 in sizes.values())}>", labelloc="b")
     return graph.source
 
 
-def _width_across(scene: Scene) -> float:
+def _width_across(scene: Scene, narrow: bool) -> float:
     """A small graph reads best from left to right, and a long one from top to bottom."""
     reach: dict[Card, float] = {}
     for card in scene.cards:
         before = [
             reach[link.source]
             + 40
-            + 6 * max(map(len, labels.link_lines(scene, link)[0]), default=0)
+            + 6 * max(map(len, labels.link_lines(scene, link, narrow)[0]), default=0)
             for link in scene.links.values()
             if link.target is card and not link.loops_back
         ]
-        reach[card] = labels.card_width(scene, card) + max(before, default=0)
+        reach[card] = labels.card_width(scene, card, narrow) + max(before, default=0)
     return max(reach.values())
 
 
-def _add_cards(graph: Any, scene: Scene, cards: list[Card], level: int) -> None:
+def _add_cards(graph: Any, scene: Scene, cards: list[Card], narrow: bool, level: int) -> None:
     boxes: dict[Box, list[Card]] = {}
     for card in cards:
         if len(card.boxes) > level:
             boxes.setdefault(card.boxes[level], []).append(card)
         else:
-            _add_card(graph, scene, card)
+            _add_card(graph, scene, card, narrow)
     for box, inside in boxes.items():
         with graph.subgraph(name=f"cluster{inside[0].place}_{level}") as cluster:
             title = text(box.title, 20, INK, True) if box.is_loop else text(box.title, 13, MUTED)
             fill, line = ("#fffaef", "#d9b96a") if box.is_loop else ("#f5f8fc", "#c2cddd")
             cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", tooltip=" ")
             cluster.attr(style="rounded,filled", fillcolor=fill, color=line, margin="14")
-            _add_cards(cluster, scene, inside, level + 1)
+            _add_cards(cluster, scene, inside, narrow, level + 1)
 
 
-def _add_card(graph: Any, scene: Scene, card: Card) -> None:
+def _add_card(graph: Any, scene: Scene, card: Card, narrow: bool) -> None:
     role = labels.role(card)
     fill, outline = labels.LOOKS[role]
     look = {"style": "filled,rounded" if role == "result" else "filled", "penwidth": "1.2"}
@@ -76,7 +80,7 @@ def _add_card(graph: Any, scene: Scene, card: Card) -> None:
         look["peripheries"] = "2"
     if scene.fault_in(card):
         fill, outline, look["penwidth"] = FAULT_TINT, FAULT, "3"
-    name, label = f"card{card.place}", f"<{labels.card_label(scene, card)}>"
+    name, label = f"card{card.place}", f"<{labels.card_label(scene, card, narrow)}>"
     graph.node(name, label, id=name, fillcolor=fill, color=outline, tooltip=role, **look)
 
 
@@ -95,7 +99,13 @@ def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
 
 
 def _add_link(
-    graph: Any, scene: Scene, link: Link, size: float | None, width: float, across: bool
+    graph: Any,
+    scene: Scene,
+    link: Link,
+    size: float | None,
+    width: float,
+    across: bool,
+    narrow: bool,
 ) -> None:
     look = {"penwidth": f"{width:.2f}", "arrowsize": f"{np.interp(width, (1, 4), (0.8, 0.55)):.2f}"}
     if size is not None:
@@ -103,14 +113,15 @@ def _add_link(
         look["weight"] = "4" if link.source.entry.operands else "1"
     if any(fault.entry is link.entry and fault.slot == link.slot for fault in scene.faults):
         look |= {"color": FAULT, "penwidth": "3"}
+    label = labels.link_label(scene, link, narrow)
     # Two nudges, or the leaves of a card that follows a box would go far off, beside that box.
     siblings = [other for other in scene.links.values() if other.target is link.target]
     has_leaves = any(not other.source.entry.operands for other in siblings)
     if not across and has_leaves and _leaves_a_box(link):
         look["minlen"] = "2"
     elif across and size is None and not link.source.boxes and any(map(_leaves_a_box, siblings)):
-        look["minlen"] = "1" if labels.link_label(scene, link) else "0"
-    if label := labels.link_label(scene, link):
+        look["minlen"] = "1" if label else "0"
+    if label:
         look["label"] = f"<{label}>"
     ends = [f"card{link.source.place}", f"card{link.target.place}"]
     if link.loops_back:  # laid out as a forward link, so that it does not turn the loop over
@@ -120,6 +131,22 @@ def _add_link(
 
 def _leaves_a_box(link: Link) -> bool:
     return not link.loops_back and any(box not in link.target.boxes for box in link.source.boxes)
+
+
+def _put_loops_below_their_start(graph: Any, scene: Scene) -> None:
+    """Or dot sets what comes before a loop beside it, and the picture is twice as wide."""
+    fed = {link.target for link in scene.links.values() if not link.loops_back}
+    orders = {
+        (link.source.place, card.place)
+        for link in scene.links.values()
+        if link.source.entry.operands and link.source.boxes and not link.loops_back
+        for box in link.target.boxes
+        if box.is_loop and box not in link.source.boxes
+        for card in scene.cards
+        if box in card.boxes and card not in fed and card.place > link.source.place
+    }
+    for above, below in sorted(orders):
+        graph.edge(f"card{above}", f"card{below}", style="invis")
 
 
 def _add_cuts(graph: Any, scene: Scene) -> bool:

@@ -128,6 +128,8 @@ def _is_itself_a_repeat(body: Any) -> bool:
 def _merge(alike: list[Any]) -> Card | Loop:
     last = alike[-1]
     if isinstance(last, Card):
-        return Card([turn for card in alike for turn in card.turns], last.pattern, last.module)
+        turns = [turn for card in alike for turn in card.turns]
+        turns.sort(key=lambda turn: turn[-1].node.order)  # those of an inner loop interleave
+        return Card(turns, last.pattern, last.module)
     body = [_merge(list(column)) for column in zip(*[loop.body for loop in alike], strict=True)]
     return Loop(last.count, body, last.pattern)

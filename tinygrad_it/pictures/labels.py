@@ -1,6 +1,5 @@
 """What is written on a card, on a link, and in the legend."""
 
-import re
 import textwrap
 from dataclasses import replace
 from typing import Any
@@ -25,7 +24,9 @@ from .markup import (
     array_width,
     bars,
     cell,
+    formula,
     heat,
+    is_tiny,
     swatch,
     table,
     text,
@@ -38,7 +39,6 @@ LOOKS = {
     "parameter": ("#e3f5ee", "#1b8a6b"),
     "result": ("#ffffff", "#46526a"),
 }
-_SUM_OVER = r'Σ<font point-size="9">\1 </font>'
 _MOST_BARS = 50
 _LONGEST_ON_A_LINK = 44
 
@@ -55,10 +55,10 @@ def title(scene: Scene, card: Card, turn: int | None = None) -> str:
     if not result.operands:
         return scene.name(card)
     if not card.module:
-        formula = definition(result, spell)
+        term = definition(result, spell)
         if result.op == "getitem" and len(card.turns) > 1 and turn is None:
-            formula = replace(formula, settings={"index": _index_by_turn(card)})
-        return f"{scene.name(card)} = {as_text(formula)}"
+            term = replace(term, settings={"index": _index_by_turn(card)})
+        return f"{scene.name(card)} = {as_text(term)}"
     inside = set(entries)
     given = (x for entry in entries for x in entry.operands if x not in inside)
     operands = list(dict.fromkeys(spell(x).text for x in given if x in scene.card_of))
@@ -92,13 +92,13 @@ def subtitle(scene: Scene, card: Card) -> str:
     return "  ·  ".join(printable(part) for part in parts if part)
 
 
-def card_label(scene: Scene, card: Card) -> str:
+def card_label(scene: Scene, card: Card, narrow: bool) -> str:
     if card.is_gap:
         return text(title(scene, card), 13, MUTED)
-    rows = [cell(text(title(scene, card), 15, bold=True), cellpadding=1)]
+    rows = [cell(formula(title(scene, card), 15, bold=True), cellpadding=1)]
     if below := subtitle(scene, card):
         rows.append(cell(text(below, 10.5, MUTED)))
-    rows.append(cell(_numbers(card)))
+    rows.append(cell(_numbers(card, narrow)))
     if len(card.turns) > 1 and card.entry.gradient is not None and _shows_trend(scene, card):
         rows.append(cell(_trend(card), **_part("trend", card)))
     if fault := scene.fault_in(card):
@@ -114,30 +114,33 @@ def _part(kind: str, card: Card) -> dict[str, str]:
     return {"id": f"{kind}{card.place}", "tooltip": kind}
 
 
-def _numbers(card: Card) -> str:
+def _numbers(card: Card, narrow: bool) -> str:
     value, gradient = card.entry.value, card.entry.gradient
     if gradient is None:
         return table([[cell(array(value, INK), **_part("value", card))]])
-    in_rows = _in_rows(card)
+    in_rows = _in_rows(card, narrow)
     rows = []
     for kind, x, colour in (("value", value, INK), ("grad", gradient, GRADIENT)):
         caption = text(kind, 10.5, MUTED if kind == "value" else colour)
         numbers = cell(array(x, colour), align="left" if in_rows else "center", **_part(kind, card))
         rows.append([cell(caption, align="right" if in_rows else "center"), numbers])
     pairs = rows if in_rows else zip(*rows, strict=True)
-    return table([left, cell(width=8), right] for left, right in pairs)
+    upper, lower = ([left, cell(width=8), right] for left, right in pairs)
+    is_stacked = in_rows and not _in_rows(card, narrow=False)
+    return table([upper, *[[cell(height=8, colspan=3)]] * is_stacked, lower])
 
 
-def _in_rows(card: Card) -> bool:
+def _in_rows(card: Card, narrow: bool) -> bool:
     """Whether the gradient goes under the value, rather than beside it."""
-    return len(as_matrix(card.entry.value)) == 1 and np.size(card.entry.value) <= 64
+    value = card.entry.value
+    return (narrow and not is_tiny(value)) or (len(as_matrix(value)) == 1 and np.size(value) <= 64)
 
 
-def card_width(scene: Scene, card: Card) -> float:
+def card_width(scene: Scene, card: Card, narrow: bool) -> float:
     """An estimate in points, to choose the direction by without a layout."""
     numbers = array_width(card.entry.value)
     if card.entry.gradient is not None:
-        numbers += 36 if _in_rows(card) else numbers + 8
+        numbers += 36 if _in_rows(card, narrow) else numbers + 8
     return 16 + max(numbers, 7.5 * len(title(scene, card)))
 
 
@@ -167,7 +170,7 @@ def _trend(card: Card) -> str:
     )
 
 
-def link_lines(scene: Scene, link: Link) -> tuple[list[str], list[str]]:
+def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[str]]:
     """What the backward pass does along a link, and any remarks on the link."""
     entry, slot, target = link.entry, link.slot, link.target
     operand, spell = entry.operands[slot], scene.speller(target, entry)
@@ -181,25 +184,25 @@ def link_lines(scene: Scene, link: Link) -> tuple[list[str], list[str]]:
     local = None if entry.shape or operand.shape else local_derivative(entry, slot, spell)
     if local is None:
         is_one = entry is scene.record.root and not entry.shape
-        g = constant(entry.gradient) if is_one else name("g", entry.gradient)
-        formula = as_text(share_formula(entry, slot, g, spell))
-        return textwrap.wrap(formula, _LONGEST_ON_A_LINK), remarks
+        g = constant(entry.gradient) if is_one else name(scene.upstream, entry.gradient)
+        rule = as_text(share_formula(entry, slot, g, spell))
+        return textwrap.wrap(rule, _LONGEST_ON_A_LINK // (2 if narrow else 1)), remarks
     derivative = f"∂{spell(entry).text}/∂{spell(operand).text}"
     if entry.operands.count(operand) > 1:  # this link carries only a part of that derivative
         derivative = f"as operand {slot + 1}"
-    formula, value = as_text(local), number(local.value)
-    if local.op == "number" or formula.replace("−", "-") == value:
+    factor, value = as_text(local), number(local.value)
+    if local.op == "number" or factor.replace("−", "-") == value:
         return [derivative, f"= {value}"], remarks
-    return [derivative, f"= {formula}", f"= {value}"], remarks
+    return [derivative, f"= {factor}", f"= {value}"], remarks
 
 
-def link_label(scene: Scene, link: Link) -> str | None:
-    lines, remarks = link_lines(scene, link)
+def link_label(scene: Scene, link: Link, narrow: bool) -> str | None:
+    lines, remarks = link_lines(scene, link, narrow)
     is_worked_out = len(lines) > 1 and lines[-1].startswith("=")
-    words = [text(line, 13, GRADIENT, is_worked_out and line is lines[-1]) for line in lines]
-    words = [re.sub(r"Σ_(rows|columns|axis[\d,]+)", _SUM_OVER, line) for line in words]
+    words = [formula(line, 13, GRADIENT, is_worked_out and line is lines[-1]) for line in lines]
     words += [text(remark, 10.5, MUTED) for remark in remarks]
-    rows = [[cell(width=7), cell(line), cell(width=7)] for line in words]
+    gap = cell(width=2 if narrow else 7)
+    rows = [[gap, cell(line), gap] for line in words]
     return table([*rows, [cell(height=5, colspan=3)]]) if rows else None
 
 
@@ -216,19 +219,8 @@ def legend(scene: Scene, blocked: bool) -> str:
     if any(card.entry.shape for card in scene.cards):
         scale = [swatch(heat(fraction), 9, 11) for fraction in np.linspace(-1, 1, 7)]
         ends = [cell(text(word, 11, MUTED), cellpadding=3) for word in ("negative", "positive")]
-        keys.append(
-            cell(
-                table(
-                    [
-                        [
-                            ends[0],
-                            cell(table([scale], width=63, height=11, fixedsize="true")),
-                            ends[1],
-                        ]
-                    ]
-                )
-            )
-        )
+        strip = cell(table([scale], width=63, height=11, fixedsize="true"))
+        keys.append(cell(table([[ends[0], strip, ends[1]]])))
     if scene.links and scene.record.root.node.requires_grad:
         root = scene.name(scene.card_of[scene.record.root])
         lines.append(
@@ -237,7 +229,8 @@ def legend(scene: Scene, blocked: bool) -> str:
         )
         has_arrays = any(link.source.entry.shape for link in scene.links.values())
         lines.append(
-            "On a link: what goes back, from the grad g at its arrowhead. ⊙ is elementwise."
+            f"On a link: what goes back, where {scene.upstream} is the gradient at its arrowhead. "
+            "⊙ is elementwise."
             if has_arrays
             else "On a link: the local derivative, which multiplies the grad on its way back."
         )

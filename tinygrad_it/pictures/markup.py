@@ -1,6 +1,7 @@
 """The colours, and the pieces of Graphviz's HTML-like labels: numbers, heat maps and bars."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -25,6 +26,12 @@ def text(words: str, size: float = 12, colour: str = INK, bold: bool = False) ->
     escaped = html.escape(words or " ").replace("\\", "\\\\")
     escaped = f"<b>{escaped}</b>" if bold else escaped
     return f'<font point-size="{size}" color="{colour}">{escaped}</font>'
+
+
+def formula(words: str, size: float, colour: str = INK, bold: bool = False) -> str:
+    """`text`, with the axis of each Σ in small letters."""
+    small = r'Σ<font point-size="9">\1 </font>'
+    return re.sub(r"Σ_(rows|columns|axis[\d,]+)", small, text(words, size, colour, bold))
 
 
 def cell(content: str = "", **attributes: object) -> str:
@@ -63,7 +70,7 @@ def array(x: Value, colour: str) -> str:
     if len(matrix) == 1 and matrix.size > _LONGEST_HEAT_SIDE:
         matrix = _wrapped(matrix)
     scale = np.abs(matrix[np.isfinite(matrix)]).max(initial=0) or 1.0
-    if _is_tiny(x):
+    if is_tiny(x):
         return table(([_numeral(v, scale, colour) for v in row] for row in matrix), cellspacing=1)
     facts = statistics(x)
     if matrix.size <= _MOST_HEAT_CELLS and max(matrix.shape) <= _LONGEST_HEAT_SIDE:
@@ -78,10 +85,10 @@ def array(x: Value, colour: str) -> str:
 
 def array_width(x: Value) -> int:
     """About how wide `array` comes out, in points."""
-    return 46 * as_matrix(x).shape[1] if _is_tiny(x) else 104
+    return 46 * as_matrix(x).shape[1] if is_tiny(x) else 104
 
 
-def _is_tiny(x: Value) -> bool:
+def is_tiny(x: Value) -> bool:
     return np.size(x) <= _MOST_NUMBERS and as_matrix(x).shape[1] <= _MOST_COLUMNS
 
 

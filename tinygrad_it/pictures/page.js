@@ -56,6 +56,7 @@ function show(wanted) {
   byId("slider").value = position;
   for (const id of ["first", "back"]) byId(id).ariaDisabled = position === 0;
   for (const id of ["next", "last"]) byId(id).ariaDisabled = isDone;
+  if ("card" in step) keepInSight(byId(`card${step.card}`));
 }
 
 // Panning and zooming
@@ -66,11 +67,19 @@ let dragged = 0; // pixels since the pointer went down
 
 function zoom(factor, at = { x: view.x + view.width / 2, y: view.y + view.height / 2 }) {
   const width = Math.max(whole.width / 40, Math.min(whole.width * 4, view.width / factor));
-  const scale = width / view.width;
-  view.x = at.x - (at.x - view.x) * scale;
-  view.y = at.y - (at.y - view.y) * scale;
-  view.height *= scale;
+  const shrink = width / view.width;
+  view.x = at.x - (at.x - view.x) * shrink;
+  view.y = at.y - (at.y - view.y) * shrink;
+  view.height *= shrink;
   view.width = width;
+}
+
+function keepInSight(card) {
+  const [part, stage] = [card, svg].map((node) => node.getBoundingClientRect());
+  const pixelsPerUnit = svg.getScreenCTM().a;
+  const centre = (start, end) => (part[start] + part[end] - stage[start] - stage[end]) / 2 / pixelsPerUnit;
+  if (part.left < stage.left || part.right > stage.right) view.x += centre("left", "right");
+  if (part.top < stage.top || part.bottom > stage.bottom) view.y += centre("top", "bottom");
 }
 
 svg.addEventListener("wheel", (event) => {
@@ -122,4 +131,11 @@ for (const [id, [act, ...keys]] of Object.entries(actions)) {
 }
 byId("slider").max = lastStep;
 byId("slider").addEventListener("input", (event) => show(Number(event.target.value)));
+// A graph that would be too small to read opens closer up.
+const SMALLEST_SCALE = 0.7;
+const scale = svg.getScreenCTM()?.a;
+if (scale > 0 && scale < SMALLEST_SCALE / 1.5) {
+  zoom(SMALLEST_SCALE / scale);
+  keepInSight(byId(`card${steps[1].card ?? 0}`));
+}
 show(0);

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.tensor import Tensor
 from ..explanations.record import Record
-from .dot import WIDEST, to_dot
+from .dot import to_dot
 from .rendering import render, render_svg
 from .scene import Scene
 from .stepper import Stepper
@@ -81,7 +81,7 @@ class Picture:
     def stepper(self) -> Stepper:
         """The page that steps through both passes, to show in a notebook."""
         with np.errstate(all="ignore"):
-            source = to_dot(self._scene, self._direction, 2 * WIDEST)  # a screen is wide
+            source = to_dot(self._scene, self._direction, widest=np.inf)  # the page can pan
             return Stepper(self._scene, render_svg(source))
 
     def _repr_svg_(self) -> str:

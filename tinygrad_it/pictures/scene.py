@@ -37,6 +37,7 @@ class Box:
     title: str
     cards: set[Card]
     is_loop: bool
+    start: int  # among the record's results
 
 
 class Scene:
@@ -59,6 +60,8 @@ class Scene:
         }
         self._show_the_faulty_turn()
         self.names = Names(record, self.scope, [c.entry for c in self.cards if not c.is_gap])
+        # What a link's formula calls the gradient at its arrowhead.
+        self.upstream = next((g for g in ("g", "grad") if g not in self.names.values()), "ḡ")
         self.links: dict[tuple[Card, Card, int], Link] = {}
         for card in results:
             self._link(card)
@@ -230,18 +233,19 @@ class Scene:
 
     def _put_in_boxes(self, items: Items, results: list[Card]) -> None:
         drawn = {card for card in results if not card.is_gap}
-        boxes = [
-            Box(f"×{loop.count:,}", drawn.intersection(cards_in(loop.body)), is_loop=True)
-            for loop in loops_in(items)
-        ]
         index = {entry: i for i, entry in enumerate(self.record.results)}
+        boxes = []
+        for loop in loops_in(items):
+            body = list(cards_in(loop.body))
+            start = min(index[card.turns[0][0]] for card in body)
+            boxes.append(Box(f"×{loop.count:,}", drawn.intersection(body), True, start))
         for call in self._calls:
             cards = {card for card in drawn if call.start <= index[card.entry] < call.stop}
             if cards and not any(c.module and c.module.level <= call.level for c in cards):
                 others = [box.cards for box in boxes if box.cards & cards]
                 if all(other <= cards or cards <= other for other in others):
-                    boxes.append(Box(self.module_title(call), cards, is_loop=False))
-        for box in sorted(boxes, key=lambda box: -len(box.cards)):
+                    boxes.append(Box(self.module_title(call), cards, False, call.start))
+        for box in sorted(boxes, key=lambda box: (-len(box.cards), box.start, box.is_loop)):
             for card in box.cards:
                 card.boxes.append(box)
         for card in self.cards:

@@ -150,12 +150,13 @@ class _Steps:
         contribution = _box(f"contribution to {spell(operand).text}", entry.share(slot), "gradient")
         if card.module:
             return [f"back through {self.scene.module_title(card.module)} →", contribution]
+        g = name(self.scene.upstream, entry.gradient)
         upstream = _box(
-            f"upstream g = {self._partial(card, entry, entry)}", entry.gradient, "gradient"
+            f"upstream {g.text} = {self._partial(card, entry, entry)}", g.value, "gradient"
         )
         local = local_derivative(entry, slot, spell)
         if local is None:
-            rule = as_text(share_formula(entry, slot, name("g", entry.gradient), spell))
+            rule = as_text(share_formula(entry, slot, g, spell))
             return [upstream, "→", {"label": "local rule", "text": rule}, "=", contribution]
         formula = as_text(local)
         factor = _box("local" if local.op == "number" else f"local {formula}", local.value)

@@ -1,0 +1,143 @@
+"""Whole programs as people write them, through draw, explain and diagnose."""
+
+import re
+
+import numpy as np
+import pytest
+from test_diagnose import assert_healthy, only_finding
+from test_draw import cards, parts, variable, width
+from test_explain import section
+
+import nn
+import tinygrad_it as ti
+
+
+def test_halving_a_square_leaves_no_factor():
+    z, Y = variable([0.3, -1.0]), np.array([1.0, 0])
+    y = np.tanh(z)
+    assert section(ti.explain(((y - Y) ** 2).sum() / 2), "Backward") == [
+        "∂L/∂y = y − Y",
+        "∂L/∂z = ∂L/∂y ⊙ (1 − y²)",
+    ]
+
+
+def test_each_delta_has_the_number_of_its_z_beside_a_users_names():
+    w = variable([0.3, -1.0])
+    gate = 2 * w
+    text = str(ti.explain(np.tanh(np.tanh(np.tanh(gate) * 3) * 4).sum()))
+    for start in ("δ₁ = ∂L/∂z₁", "δ₂ = ∂L/∂z₂", "δ₃ = ∂L/∂gate"):
+        assert start in " ".join(text.split())
+
+
+@pytest.mark.parametrize("relu", [lambda z: np.maximum(0, z), lambda z: np.maximum(z, 0.0)])
+def test_a_relu_written_with_maximum(relu):
+    X = np.random.default_rng(0).random((20, 2)) + 0.1
+    W, v = variable([[1.0, -1], [2, -2]]), variable([1.0, 1])
+    loss = (relu(X @ W) @ v).sum()
+    assert "⊙ [z > 0]" in str(ti.explain(loss))
+    assert_healthy(loss)
+    only_finding((relu(X @ W - 9) @ v).sum(), "dead relu", "W and v is zero")
+    wide = variable(np.tile([1.0, -1, -1, -1], (2, 1)))
+    only_finding(relu(X @ wide).sum(), "dead relu", "3 of 4 units")
+
+
+def test_a_gradient_inside_a_loss_brings_no_copies_and_no_parameter_of_its_own():
+    w, x = variable(0.7), np.array([2.0, 3])
+    slope = ti.grad(lambda x: (w**2 * x + x).sum())(x)
+    wave = ti.grad(lambda x: np.sin(w * x).sum())(x)
+    loss = ((slope + wave) ** 2).sum()
+    explanation = ti.explain(loss)
+    loss.backward()
+    assert "copy" not in str(explanation) + ti.draw(loss).source
+    assert "∂loss/∂x" not in str(explanation)
+    assert section(explanation, "With the numbers")[-1].endswith(f"= {w.grad:.4g}")
+    assert str(ti.diagnose(loss)).endswith("and 1 parameter.")
+
+
+def test_a_copy_with_a_gradient_of_its_own_is_kept():
+    a = variable(2.0)
+    b = a.copy()
+    shown = cards(ti.draw(3 * b + a))
+    assert (shown["b = copy(a)"][-1], shown["a"][-1]) == ("3", "4")
+    assert set(cards(ti.draw(b))) == {"a"}
+
+
+def scalar_network(scale):
+    W = [[variable(x) for x in row] for row in scale * np.array([[1, 2], [2, 1], [2, 2], [9, 30]])]
+    examples = [(0.1, 0.4), (0.3, 0.2), (0.2, 0.5), (0.4, 0.3)]
+    loss = sum((sum(np.tanh(w[0] * a + w[1] * b) for w in W) - 1) ** 2 for a, b in examples)
+    return W, loss
+
+
+def test_a_network_of_scalars_is_saturated_only_if_most_neurons_are():
+    assert_healthy(scalar_network(0.5)[1])
+    only_finding(scalar_network(6.0)[1], "saturation")
+
+
+def test_loops_within_loops_name_the_index_and_the_turn_that_vary():
+    W, loss = scalar_network(0.5)  # noqa: RUF059 (the picture uses the name)
+    shown = cards(ti.draw(loss))
+    assert {"W[t][0]", "W[t][1]"} < set(shown)
+    assert not [title for title in shown if "[t−4]" in title]
+    assert len([title for title in shown if "[t−1]" in title]) == 2
+
+
+def test_a_parameters_path_stays_out_of_formulas():
+    model = nn.MLP([3, 4, 1], "sigmoid", rng=0)
+    model[2].weight.data *= 0
+    only_finding(model(np.eye(3)).sum(), "zero factor", "h·W₂ᵀ + b₂ (W₂ is 2.weight")
+
+
+def test_a_sigmoid_written_out_saturates_too():
+    z = variable(np.linspace(-90, 90, 41))
+    only_finding((1 / (1 + np.exp(-z))).sum(), "saturation", "sigmoid", "between -90 and 90")
+    assert_healthy((1 / (1 + np.exp(-z / 30))).sum())
+
+
+def test_a_whole_model_behind_a_cut_is_missed():
+    encoder, decoder = nn.MLP([3, 4, 2], "tanh", rng=0), nn.Linear(2, 1, rng=0)
+    loss = decoder(encoder(np.eye(3)).detach()).sum()
+    only_finding(loss, "detach", "0.weight, 0.bias, 2.weight and 2.bias")
+    with ti.no_grad():
+        code = encoder(np.eye(3))
+    only_finding(decoder(code).sum(), "no_grad", "0.weight, 0.bias, 2.weight and 2.bias")
+    encoder(np.eye(3)).sum().backward()  # it is trained by another loss, as a GAN's generator is
+    assert_healthy(loss)
+
+
+def test_a_variable_called_g_is_not_mistaken_for_the_gradient():
+    g = variable([1.0, 2])
+    assert ["2·grad ⊙ g"] in parts(ti.draw(g**2), "edge")
+
+
+@pytest.mark.parametrize(("sizes", "n"), [([2, 4, 1], 4), ([784, 128, 10], 64)])
+def test_a_small_network_lies_across_one_slide(sizes, n):
+    X, y = np.random.default_rng(0).random((n, sizes[0])), np.zeros((n, sizes[-1]))
+    picture = ti.draw(nn.binary_cross_entropy_with_logits(nn.MLP(sizes, rng=0)(X), y))
+    assert "rankdir=LR" in picture.source
+    assert width(picture) <= 1600
+
+
+def test_a_model_is_drawn_around_the_loop_that_it_is_made_of():
+    model = nn.Sequential(*[nn.MLP([2, 3, 2], rng=0) for _ in range(9)])
+    assert parts(ti.draw(model(np.eye(2))), "cluster") == [
+        ["model: Sequential"],
+        ["×9"],
+        ["8: MLP"],
+    ]
+
+
+def test_what_comes_before_a_folded_loop_is_set_above_it():
+    class Block(nn.Module):
+        def __init__(self):
+            self.norm, self.mlp = nn.LayerNorm(6), nn.MLP([6, 12, 6], "gelu", rng=0)
+
+        def forward(self, x):
+            return x + self.mlp(self.norm(x))
+
+    X = np.random.default_rng(0).random((20, 6))
+    model = nn.Sequential(*[Block() for _ in range(6)])
+    picture = ti.draw(model(X).sum())
+    heights = [-float(y) for y in re.findall(r' y="([-\d.]+)"[^>]*>(?:u₁ = |×6<)', picture.svg())]
+    loop, before = heights
+    assert before > loop
