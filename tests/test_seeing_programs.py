@@ -105,6 +105,13 @@ def test_a_whole_model_behind_a_cut_is_missed():
     assert_healthy(loss)
 
 
+def test_a_notebooks_history_is_no_list_of_parameters():
+    Out = _oh = {1: variable(1.0), 2: variable(2.0)}
+    explanation, diagnosis = ti.explain(Out[1] ** 2), ti.diagnose(Out[1] ** 2)
+    assert "Out" not in str(explanation)
+    assert not diagnosis.findings
+
+
 def test_a_variable_called_g_is_not_mistaken_for_the_gradient():
     g = variable([1.0, 2])
     assert ["2·grad ⊙ g"] in parts(ti.draw(g**2), "edge")

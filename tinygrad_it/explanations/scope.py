@@ -48,6 +48,7 @@ def _variables() -> list[tuple[str, Any]]:
         for namespace in {id(namespace): namespace for namespace in namespaces}.values()
         for name, thing in list(namespace.items())
         if name.isidentifier() and not name.startswith("_")
+        if thing is not namespace.get("_oh")  # a notebook's Out, which holds all it has shown
     ]
 
 
