@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.table import Value
 from .bundles import Bundle, Bundled, is_recording, item_of
+from .history import History
 from .program import Program
 from .replay import pull_back, replay
 from .scanning import pure_scan
@@ -24,8 +25,9 @@ def run_loop(
     """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
     operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
     if any(flows) and any(map(is_recording, operands)):  # the rule needs every step's carry
-        body = Program(body.inputs, body.ops, [*body.outputs, *body.inputs[:n]])
-        flows = [*flows, *[flows[i] or is_recording(x) for i, x in enumerate(carry)]]
+        kept = History(body, n).kept
+        body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
+        flows = [*flows, *[flows[i] or is_recording(carry[i]) for i, _ in kept]]
     outputs = loop.results(
         operands, body=body, carries=n, columns=len(columns), length=length, flows=tuple(flows)
     )
@@ -69,17 +71,19 @@ def _rule(
     wanted: Sequence[int],
 ) -> list[Value]:
     _, xs, fixed = split(operands, carries, columns)
-    history = [item_of(out, i, flows[i]) for i in range(len(flows) - carries, len(flows))]
+    history = History(body, carries)
+    kept = [item_of(out, i, flows[i]) for i in range(len(flows) - len(history.kept), len(flows))]
     carried = [i for i in range(carries) if flows[i] or i in wanted]
     scanned = [i for i in wanted if carries <= i < carries + columns]
     summed = [i for i in wanted if i >= carries + columns]
 
     def step_back(state: Any, row: Any) -> tuple[Any, Any]:
-        (g_carry, totals), (carry, x, g_ys) = state, row
+        (g_carry, totals), (values, x, g_ys) = state, row
+        step, carry, parts = history.restored(values)
         carry = [weaken(c) if v.weak else c for c, v in zip(carry, body.inputs, strict=False)]
         seeds = [g_carry[i] if flows[i] else None for i in range(carries)] + g_ys
         positions = carried + scanned + summed
-        found = pull_back(body, [*carry, *x, *fixed], positions, seeds)
+        found = pull_back(step, [*carry, *x, *fixed, *parts], positions, seeds)
         shares = dict(zip(positions, found, strict=True))
         state = {i: shares[i] for i in carried}, {i: totals[i] + shares[i] for i in summed}
         return state, {i: shares[i] for i in scanned}
@@ -88,7 +92,7 @@ def _rule(
         return np.zeros(body.inputs[i].shape, body.inputs[i].dtype)
 
     start = {i: zeros(i) if g[i] is None else g[i] for i in carried}, {i: zeros(i) for i in summed}
-    rows = history, xs, list(g[carries:])
+    rows = kept, xs, list(g[carries:])
     (g_carry, totals), g_xs = pure_scan(step_back, start, rows, length, reverse=True)
     return [(g_carry | totals | g_xs).get(i) for i in range(len(operands))]
 

@@ -2,6 +2,7 @@
 
 - simplify: basic primitives only, nothing computed twice;
 - expressions, lowering, elementwise, structural: each operation as a formula for one element;
+- overwriting: which assignments need no copy;
 - layouts, schedule, kernels, memory: the loops that store formulas, and where they store them;
 - ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR;
 - machine, entry, callbacks, runtime: compiling it, calling it, and calling back to NumPy.

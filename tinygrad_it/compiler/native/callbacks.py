@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.primitives import matmul
 from ...core.table import TABLE
+from ..program import Var
 from ..replay import run_op
 from .expressions import Array, DType, Shape
 from .kernels import Callback
@@ -19,28 +19,33 @@ class Caller:
     def __init__(self, step: Callback, addresses: Any) -> None:
         self.op, self.addresses = step.op, addresses
         self.layouts = [_layout(x) for x in (*step.inputs, *step.outputs)]
+        self.writes_directly = type(step.op.primitive.forward) is np.ufunc and not step.op.settings
 
+    @np.errstate(all="ignore")
     def __call__(self) -> Any:
         op, n = self.op, len(self.op.inputs)
         places = zip(self.addresses.tolist(), self.layouts, strict=True)
         arrays: list[Any] = [layout and _view(address, *layout) for address, layout in places]
         operands = [
-            var.constant if var.constant is not None else x.item() if var.weak else x[()]
+            var.constant if var.constant is not None else x if var.shape else _number(x, var)
             for var, x in zip(op.inputs, arrays, strict=False)
         ]
         try:
-            with np.errstate(all="ignore"):
-                if op.primitive is matmul:
-                    np.matmul(operands[0], operands[1], out=arrays[n])
-                    return self
-                if TABLE.get(op.primitive.name) is not op.primitive:
-                    # Code that is not ours might keep them, and this memory is used again.
-                    operands = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
-                for output, result in zip(arrays[n:], run_op(op, operands), strict=True):
-                    output[...] = result
+            if self.writes_directly:
+                op.primitive.forward(*operands, out=arrays[n])
+                return self
+            if TABLE.get(op.primitive.name) is not op.primitive:
+                # Code that is not ours might keep them, and this memory is used again.
+                operands = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
+            for output, result in zip(arrays[n:], run_op(op, operands), strict=True):
+                output[...] = result
         except Exception:
             return None  # the program is replayed, and raises it again from ordinary arrays
         return self
+
+
+def _number(x: Any, var: Var) -> Any:
+    return x.item() if var.weak else x[()]
 
 
 def _layout(x: Array) -> tuple[Shape, DType, Shape] | None:

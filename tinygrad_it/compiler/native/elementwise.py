@@ -46,6 +46,8 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
         power = _small_power(plan, cast(xs[0], dtype), float(xs[1].expr.value))
         if power is not None:
             return power.broadcast(out.shape)
+    if name == "logaddexp":
+        return _logaddexp(*[plan.stored(x) for x in operands()])
     if dtype.kind in "iu" and name in ("floor_divide", "remainder"):
         x, y = operands()
         plan.require(applied("greater", BOOL, y, number(0, dtype)))
@@ -116,6 +118,15 @@ def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
     return applied(
         "where", x.dtype, applied("isinf", BOOL, x), zero, applied("reciprocal", x.dtype, root)
     )
+
+
+def _logaddexp(x: Array, y: Array) -> Array:
+    def of(name: str, *operands: Array) -> Array:
+        return applied(name, x.dtype, *operands)
+
+    gap = of("negative", of("fabs", of("subtract", x, y)))
+    gap = of("where", applied("equal", BOOL, x, y), number(0, x.dtype), gap)  # for infinities
+    return of("add", of("maximum", x, y), of("log1p", of("exp", gap)))
 
 
 def _is_within(x: Array, low: float, high: float, whole: bool, **_: str) -> Array:

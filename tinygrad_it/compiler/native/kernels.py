@@ -1,12 +1,14 @@
 """The steps of a native program, and how a kernel's loops are arranged."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..program import Op
 from .expressions import Array, Buffer, Expr, Load, Shape, loads, replaced
+
+Places: TypeAlias = list[tuple[Buffer, int]]  # each with an offset into it
 
 
 @dataclass(eq=False)
@@ -25,6 +27,19 @@ class Kernel:
         for target, expr in self.stores:
             yield from loads(expr)
             yield from loads(target)
+
+    def pattern(self, in_memory: Container[Buffer]) -> tuple[Any, Places]:
+        """What kernels with the same code have in common, and where this one's arrays are."""
+        first: dict[Buffer, tuple[int, int]] = {}
+
+        def change(load: Load) -> Any:
+            number, offset = first.setdefault(load.buffer, (len(first), load.offset))
+            return number, load.dtype, load.offset - offset, load.strides, load.pick
+
+        stores = tuple([(replaced(to, change), replaced(x, change)) for to, x in self.stores])
+        stored = tuple([to.buffer in in_memory for to, _ in self.stores])
+        pattern = self.shape, stores, stored, self.reduction, self.vector_axis, self.adds
+        return pattern, [(buffer, offset) for buffer, (_, offset) in first.items()]
 
     def collapsed(self) -> "Kernel":
         """With no axis of length 1, and neighbours joined where one loop can serve both."""

@@ -11,12 +11,17 @@ from .elementwise import lower_elementwise
 from .expressions import Apply, Array, Buffer, Load, Number, laid_out
 from .instructions import COSTLY
 from .kernels import Callback, Loop
+from .overwriting import Overwrites
 from .schedule import MAX_NODES, Schedule
-from .structural import RULES
+from .structural import RULES, add_scattered, assign, copy_part
 
 
 def lower(
-    plan: Schedule, program: Program, inputs: Sequence[Array], outputs: Sequence[Array]
+    plan: Schedule,
+    program: Program,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    overwrites: Overwrites,
 ) -> None:
     """Add the steps that compute `program` from `inputs`, and store its results in `outputs`."""
     values = dict(zip(program.inputs, inputs, strict=True))
@@ -28,8 +33,20 @@ def lower(
             values[var] = plan.constant(var.constant)
         return values[var]
 
-    for op in program.ops:
-        results = _lower_op(plan, op, list(map(value_of, op.inputs)), homes)
+    def results_of(op: Op) -> Sequence[Array]:
+        if scatter := overwrites.scatters.get(op):
+            xs = list(map(value_of, scatter.inputs))
+            return [add_scattered(plan, scatter, xs, value_of(overwrites.old[op]))]
+        xs = list(map(value_of, op.inputs))
+        if op in overwrites.old:
+            return [assign(plan, op, xs)]
+        if op in overwrites.reads:
+            return [copy_part(plan, op, xs)]
+        return _lower_op(plan, op, xs, homes)
+
+    absorbed = set(overwrites.scatters.values())
+    for op in [op for op in overwrites.ops if op not in absorbed]:
+        results = results_of(op)
         for var, x in zip(op.outputs, results, strict=True):
             if isinstance(x.expr, Apply) and (var in homes or _is_worth_storing(x.expr, uses[var])):
                 x = plan.stored(x, into=homes.get(var))
@@ -84,22 +101,29 @@ def _lower_loop(
         order = (0, *[axis + 1 for axis in layouts.usual_order(var.shape[1:])])
         return homes.get(var) or plan.scratch(var.shape, var.dtype, order)
 
-    # A carry lives in two buffers, which take turns at being read and being written.
+    # A carry lives in two buffers, which take turns at being read and being written. One is
+    # enough if the step only writes to parts of it.
+    body = op.settings["body"]
+    overwrites = Overwrites(body, body.inputs[:n])
+    overwritten = set(overwrites.old.values())
     current, following, final = [], [], []
-    for x in carry:
-        order = layouts.usual_order(x.shape)
+    for x, before, after in zip(carry, body.inputs, body.outputs, strict=False):
+        order, stays = layouts.usual_order(x.shape), overwrites.origin.get(after) is before
+        order = tuple(range(len(x.shape))) if before in overwritten else order
         pair = [plan.scratch(x.shape, x.dtype, order) for _ in range(2)]
+        pair[1] = pair[not stays]
         plan.write(pair[0], x)
         now, then = (Buffer(x.dtype, x.size, inside, address="") for _ in range(2))
+        now.ready = 0 if before in overwritten else -1  # so that no write joins an earlier kernel
         loop.carries.append((now, then, pair[0].expr.buffer, pair[1].expr.buffer))
         current.append(laid_out(now, x.shape, order))
-        following.append(laid_out(then, x.shape, order))
+        following.append(laid_out(now if stays else then, x.shape, order))
         final.append(pair[length % 2])
     stacks = list(map(stack_for, op.outputs[n:]))
 
     plan.levels.append(loop.steps)
     inputs = [*current, *map(row_of, columns), *fixed]
-    lower(plan, op.settings["body"], inputs, [*following, *map(row_of, stacks)])
+    lower(plan, body, inputs, [*following, *map(row_of, stacks)], overwrites)
     plan.levels.pop()
     plan.add(loop, [x.expr.buffer for x in final + stacks])
     return final + stacks

@@ -11,7 +11,7 @@ from typing import Any
 
 from .expressions import Buffer, loads, nodes
 from .ir import Function
-from .kernels import Callback, Kernel, Loop, Require, Step
+from .kernels import Callback, Kernel, Loop, Places, Require, Step
 from .loop_nests import Nest
 from .memory import plan_memory
 
@@ -43,6 +43,7 @@ class Module:
         self._pointers: dict[Buffer, str] = {}  # those that loops move
         self._declarations: dict[str, str] = {}
         self._kernels: dict[str, str] = {}
+        self._functions: dict[Any, tuple[str, list[tuple[int, int]]]] = {}  # by pattern
         self._code = code = Function(self._declarations)
         self._scratch = self._from_table(len(given))
         self._write(steps)
@@ -92,13 +93,22 @@ class Module:
     def _kernel(self, kernel: Kernel) -> None:
         if not any(target.buffer in self for target, _ in kernel.stores):
             return
+        pattern, places = kernel.pattern(self)
+        if pattern not in self._functions:  # a program's layers and steps are much alike
+            self._functions[pattern] = self._function(kernel, places)
+        name, order = self._functions[pattern]
+        pointers = [self._pointer(places[i][0], places[i][1] + shift) for i, shift in order]
+        self._code.do(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
+
+    def _function(self, kernel: Kernel, places: Places) -> tuple[str, list[tuple[int, int]]]:
+        """A kernel's name. Then for each parameter, one of `places` and a distance from it."""
         body = Function(self._declarations)
         parameters = Nest(kernel, body, self).parameters
         header = ", ".join(f"ptr noalias {name}" for name, _ in parameters.values())
         text = f"({header}) #0 {{\n{body.text()}\n  ret void\n}}"
-        name = self._kernels.setdefault(text, f"kernel{len(self._kernels)}")
-        pointers = [self._pointer(buffer, offset) for buffer, (_, offset) in parameters.items()]
-        self._code.do(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
+        where = {buffer: (i, offset) for i, (buffer, offset) in enumerate(places)}
+        order = [(where[b][0], offset - where[b][1]) for b, (_, offset) in parameters.items()]
+        return self._kernels.setdefault(text, f"kernel{len(self._kernels)}"), order
 
     def _callback(self, step: Callback) -> None:
         """Its arrays' addresses go in the slots after its own. On success it returns itself."""

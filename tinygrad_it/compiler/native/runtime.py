@@ -13,6 +13,7 @@ from .lowering import lower
 from .machine import compiled
 from .memory import ALIGNMENT
 from .module import Module
+from .overwriting import Overwrites
 from .schedule import Schedule
 from .simplify import simplified
 
@@ -27,7 +28,7 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
         return None
     plan = Schedule()
     inputs, outputs = list(map(_given, program.inputs)), list(map(_given, program.outputs))
-    lower(plan, program, inputs, outputs)
+    lower(plan, program, inputs, outputs, Overwrites(program))
     given = [x.expr.buffer for x in inputs + outputs]
     module = Module(plan.levels[0], [*given, *plan.constants])
 

@@ -192,6 +192,8 @@ class Schedule:
 def _can_share_loops(old: Kernel, new: Kernel) -> bool:
     if old.shape != new.shape or old.reduction or old.adds or new.adds:
         return False
+    if old.vector_axis != new.vector_axis:
+        return False
     stores = old.stores + new.stores
     if sum(nodes(expr) for _, expr in stores) > MAX_NODES or any(x.pick for x in old.all_loads()):
         return False

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.indexing import getitem, setitem
 from ...core.table import TABLE
-from ..program import Op, Program, Var
+from ..program import Op, Program, Var, can_fail
 
 _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they are one object
 
@@ -15,10 +16,27 @@ _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they
 def simplified(program: Program) -> Program:
     writer = _Writer()
     outputs = writer.inline(program, program.inputs)
-    pruned = Program(program.inputs, writer.ops, outputs).pruned()
+    pruned = Program(program.inputs, _pruned(writer.ops, outputs), outputs)
     used = {var for op in pruned.ops for var in op.inputs}.union(outputs)
     ops = [_simplified_loop(op, used) if "body" in op.settings else op for op in pruned.ops]
     return Program(program.inputs, ops, outputs)
+
+
+def _pruned(ops: Sequence[Op], outputs: Sequence[Var]) -> list[Op]:
+    """Like `Program.pruned`, but of indexing whose result is unused only the check stays."""
+    needed, kept = set(outputs), []
+    for op in reversed(ops):
+        is_used = not needed.isdisjoint(op.outputs)
+        if not is_used and op.primitive in (getitem, setitem) and can_fail(op):
+            arrays = op.inputs[1 + (op.primitive is setitem) :]
+            whole = np.broadcast_to(False, op.inputs[0].shape)
+            blanks = [np.zeros(var.shape, int) for var in arrays]
+            part = getitem.forward(whole, *blanks, **op.settings)
+            op = Op(getitem, (Var(whole, constant=True), *arrays), op.settings, (Var(part),))
+        if is_used or can_fail(op):
+            needed.update(op.inputs)
+            kept.append(op)
+    return kept[::-1]
 
 
 def _simplified_loop(op: Op, used: set[Var]) -> Op:

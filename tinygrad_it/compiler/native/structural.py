@@ -10,6 +10,7 @@ from ..indices import block_position, spelled_out
 from ..program import Op, Var
 from . import layouts
 from .expressions import BOOL, INDEX, Array, applied, cast, number
+from .kernels import Kernel
 from .schedule import Schedule
 
 # Multiplications in one product, from which BLAS on all cores is faster than a kernel on one.
@@ -59,6 +60,24 @@ def _reduce(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     if name == "mean":
         total = applied("divide", out.dtype, total, number(xs[0].size // total.size, out.dtype))
     return total.reshaped(out.shape)
+
+
+def _running(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    """cumsum or cumprod. With their axis outermost, each layer is one step from the one before."""
+    out, axis, name = op.outputs[0], op.settings["axis"], _COMBINED_BY[op.primitive.name[3:]]
+    order, n = (axis, *[i for i in range(len(out.shape)) if i != axis]), out.shape[axis]
+    x = plan.stored(cast(xs[0], out.dtype), order).transposed(order)
+    result = plan.scratch(out.shape, out.dtype, order)
+    layers = result.transposed(order)
+    plan.write(layers.sliced(0, 0, 1), x.sliced(0, 0, 1))
+    if n > 1:
+        step = applied(name, out.dtype, layers.sliced(0, 0, n - 1), x.sliced(0, 1, n - 1))
+        is_wide = x.size // n >= layouts.LONG  # or a vector would read what it has yet to write
+        last = max([i for i, length in enumerate(step.shape) if length != 1], default=None)
+        stores = [(layers.sliced(0, 1, n - 1).expr, step.expr)]
+        kernel = Kernel(step.shape, stores, vector_axis=last if is_wide else None)
+        plan.add(kernel, [result.expr.buffer])
+    return result
 
 
 def _position(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
@@ -163,20 +182,44 @@ def _getitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) ->
 def _setitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
     if op.outputs[0].dtype.kind != "f" and xs[1].dtype != xs[0].dtype:
         return None  # NumPy checks that the number fits
-    result, arrays = _blank(plan, op.outputs[0], into), list(zip(op.inputs, xs, strict=True))[2:]
-    part = _part(plan, result, op.settings["index"], arrays)
+    result = _blank(plan, op.outputs[0], into)
     plan.write(result, xs[0])
-    plan.write(part, cast(xs[1], result.dtype))
+    return assign(plan, op, [result, *xs[1:]])
+
+
+def assign(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array:
+    """A `setitem`, in its operand's own memory."""
+    part = _part(plan, xs[0], op.settings["index"], list(zip(op.inputs, xs, strict=True))[2:])
+    plan.write(part, cast(xs[1], part.dtype))
+    return xs[0]
+
+
+def copy_part(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array:
+    """A `getitem`, of memory that is about to be written to."""
+    part = _part(plan, xs[0], op.settings["index"], list(zip(op.inputs, xs, strict=True))[1:])
+    result = _blank(plan, op.outputs[0], None)
+    plan.write(result, part)
     return result
 
 
 def _scatter(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
     result = _blank(plan, op.outputs[0], into)
     plan.write(result, number(0, result.dtype))
+    return add_scattered(plan, op, xs, result)
+
+
+def add_scattered(plan: Schedule, op: Op, xs: Sequence[Array], total: Array) -> Array:
+    """Add a `scatter` to `total`, in its own memory."""
     pairs = tuple(zip(op.inputs, xs, strict=True))
     for (_, gradient), index, arrays in scattered(pairs, op.settings["indices"]):
-        plan.write(_part(plan, result, index, arrays), cast(gradient, result.dtype), adds=True)
-    return result
+        plan.write(_part(plan, total, index, arrays), cast(gradient, total.dtype), adds=True)
+    return total
+
+
+def _windows(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
+    x, axes = plan.stored(xs[0]), op.settings["axes"]
+    steps = [(axis, 1) for axis in (*range(len(x.shape)), *axes)]
+    return x.viewed(op.outputs[0].shape, steps)
 
 
 RULES: dict[str, Rule] = {
@@ -186,8 +229,11 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "argmax": _position,
     "argmin": _position,
+    "cumsum": _running,
+    "cumprod": _running,
     "matmul": _matmul,
     "getitem": _getitem,
     "setitem": _setitem,
     "scatter": _scatter,
+    "windows": _windows,
 } | dict.fromkeys(_COMBINED_BY, _reduce)
