@@ -85,7 +85,7 @@ def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
     """An interrupted copy can leave a file of full length that ends in zeros."""
     crc = zlib.crc32(metadata.get("training", "").encode())
     for name in sorted(arrays):
-        crc = zlib.crc32(arrays[name].tobytes(), crc)
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

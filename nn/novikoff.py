@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .perceptron import Floats, labelled_points
+from .corrections import Floats
+from .perceptron import labelled_points
 
 _ROUNDING = 8 * np.finfo(float).eps
 

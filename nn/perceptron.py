@@ -10,10 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .corrections import Floats, learn
 from .data import check_lengths, feature_matrix, label_vector, number_classes, whole_number
-
-Floats = NDArray[np.float64]
-_CACHED_ELEMENTS = 1 << 17  # so many stay in the processor's cache while each class reads them
 
 
 class ConvergenceWarning(UserWarning):
@@ -32,55 +30,6 @@ def labelled_points(X: Any, y: Any) -> tuple[Floats, NDArray[Any], NDArray[np.in
     if not np.vdot(points, points) < 1e280:
         raise ValueError("X holds numbers so large that their products overflow. Rescale it.")
     return points, classes, numbers
-
-
-class _Learner:
-    """The rule itself, for one class against the rest."""
-
-    def __init__(self, signs: Floats, size: int, keep_path: bool) -> None:
-        self.signs, self.w = signs, np.zeros(size)
-        self.n_corrections = 0
-        self.corrected: list[int] | None = [] if keep_path else None
-        self.window = 16
-
-    def learn(self, points: Floats, start: int, stop: int) -> None:
-        """Apply the rule to the examples from `start` to `stop`.
-
-        Between two mistakes w stays the same, so one product scores a whole window of examples.
-        The scores after the first mistake are out of date, and are thrown away.
-        """
-        points, signs = points[:stop], self.signs[:stop]
-        w, window, corrected = self.w, self.window, self.corrected
-        spare = 4 + 1024 // len(w)  # rows that cost less to score than another call does
-        while start < stop:
-            end = start + window
-            scores = points[start:end].dot(w)
-            scores *= signs[start:end]
-            i = (scores <= _ZERO).tobytes().find(1)
-            if i < 0:
-                start = end
-                if end < stop:
-                    window += window // 2
-                continue
-            window = (3 * window + i + spare) // 4 + 1  # follows the usual gap between mistakes
-            i += start
-            if signs[i] > 0:
-                w += points[i]
-            else:
-                w -= points[i]
-            self.n_corrections += 1
-            if corrected is not None:
-                corrected.append(i)
-            start = i + 1
-        self.window = window
-
-    def path(self, points: Floats) -> Floats:
-        """The weights at the start, and after each correction."""
-        moves = self.signs[self.corrected, None] * points[self.corrected]
-        return np.cumsum(np.vstack([np.zeros_like(self.w), moves]), axis=0)
-
-
-_ZERO = np.zeros(())  # NumPy would convert a plain 0 on every comparison
 
 
 class Perceptron:
@@ -103,38 +52,27 @@ class Perceptron:
         """Learn from w = 0, until a pass makes no correction or `max_passes` are done."""
         max_passes = whole_number("max_passes", self.max_passes)
         points, classes, numbers = labelled_points(X, y)
-        n, size = points.shape
-        positives = [1] if len(classes) == 2 else range(len(classes))
-        learners = [_Learner((numbers == k) * 2.0 - 1, size, self.keep_path) for k in positives]
-        rows = max(64, _CACHED_ELEMENTS // size)
-        erring, passes = learners, 0
-        while erring and passes < max_passes:
-            before = [learner.n_corrections for learner in erring]
-            for start in range(0, n, rows):
-                for learner in erring:
-                    learner.learn(points, start, min(start + rows, n))
-            erring = [e for e, old in zip(erring, before, strict=True) if e.n_corrections > old]
-            passes += 1
+        positives = np.array([1] if len(classes) == 2 else range(len(classes)))
+        run = learn(points, (numbers == positives[:, None]) * 2.0 - 1, max_passes, self.keep_path)
 
         for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit
             delattr(self, name)
-        weights = np.array([learner.w for learner in learners])
-        self.coef_, self.intercept_ = weights[:, :-1].copy(), weights[:, -1].copy()
-        self.classes_, self.n_features_in_ = classes, size - 1
-        self.n_corrections_ = sum(learner.n_corrections for learner in learners)
-        self.n_passes_, self.converged_ = passes, not erring
+        self.coef_, self.intercept_ = run.weights[:, :-1].copy(), run.weights[:, -1].copy()
+        self.classes_, self.n_features_in_ = classes, points.shape[1] - 1
+        self.n_corrections_, self.n_passes_ = run.n_corrections, run.n_passes
+        self.converged_ = run.converged
         if (names := _column_names(X)) is not None:
             self.feature_names_in_ = np.array(names, object)
         if self.keep_path:
-            paths = [learner.path(points) for learner in learners]
-            corrected = [np.array(learner.corrected) for learner in learners]
+            paths = list(map(run.path, range(len(positives))))
+            corrected = list(map(np.array, run.corrected))
             self.path_: Any = paths if len(paths) > 1 else paths[0]
             self.corrected_: Any = corrected if len(paths) > 1 else corrected[0]
-        if erring:
+        if not run.converged:
             warnings.warn(
-                f"the perceptron did not converge: it was still making mistakes in pass {passes}. "
-                "Either the classes are not linearly separable (nn.novikoff_bound tells), or it "
-                "needs a larger max_passes.",
+                "the perceptron did not converge: it was still making mistakes in pass "
+                f"{run.n_passes}. Either the classes are not linearly separable "
+                "(nn.novikoff_bound tells), or it needs a larger max_passes.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

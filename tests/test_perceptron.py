@@ -205,3 +205,21 @@ def test_misuse():
         nn.Perceptron(max_passes=0).fit(CORNERS, AND)
     with pytest.raises(ValueError, match="two classes"):
         nn.novikoff_bound(CORNERS, [0, 1, 2, 2])
+
+
+@pytest.mark.filterwarnings("ignore::nn.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("n", "classes", "noise", "max_passes"),
+    [(150, 2, 0.2, 200), (150, 4, 0.2, 7), (25_000, 3, 0.1, 2), (900, 2, 0, 5000)],
+)
+def test_native_code_makes_the_same_corrections(n, classes, noise, max_passes, monkeypatch):
+    pytest.importorskip("llvmlite")
+    rng = np.random.default_rng(n)
+    X = rng.integers(-20, 20, (n, 5))  # whole numbers, so that no rounding can decide a tie
+    y = (X @ rng.integers(-9, 9, (5, classes)) + np.arange(classes) / 9).argmax(1)
+    y = np.where(rng.random(n) < noise, rng.integers(classes, size=n), y)
+    native = nn.Perceptron(max_passes, keep_path=True).fit(X, y)
+    assert native.n_corrections_ > nn.corrections._CORRECTIONS_WORTH_COMPILING + n / 100
+    assert native.converged_ == (not noise)
+    monkeypatch.setattr(nn.corrections, "_can_compile", lambda: False)
+    np.testing.assert_equal(vars(native), vars(nn.Perceptron(max_passes, True).fit(X, y)))
