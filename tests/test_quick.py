@@ -73,3 +73,37 @@ def test_a_gradient_is_handed_over_only_if_nothing_else_sees_it():
     for tensor in (z, x, total, y):
         assert (tensor.grad == 2).all()
         tensor.grad[...] = 7
+
+
+def eager_and_native(f):
+    return [lambda *xs: f(*map(ti.Tensor, xs)).numpy(), ti.jit(f)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@np.errstate(all="ignore")
+def test_logaddexp(dtype):
+    x = awkward(dtype, 60)
+    for f in eager_and_native(np.logaddexp):
+        eps = np.finfo(dtype).eps
+        expected = np.logaddexp(x[:, None], x)
+        np.testing.assert_allclose(f(x[:, None], x), expected, 4 * eps, 2 * eps, strict=True)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1,), (70,), (40, 3), (700, 3), (2, 17), (5, 1, 21), (9, 300, 1)]
+)
+@pytest.mark.parametrize("function", [np.cumsum, np.cumprod])
+def test_running_totals(function, shape):
+    for x in (rng.uniform(0.5, 1.5, shape).astype(np.float32), rng.integers(-2, 3, shape, np.int8)):
+        for axis in range(x.ndim):
+            for f in eager_and_native(lambda x, axis=axis: function(x, axis) * 2):
+                np.testing.assert_array_equal(f(x), function(x, axis) * 2, strict=True)
+
+
+def test_native_windows():
+    x = rng.standard_normal((9, 40))
+
+    def f(x):
+        return np.lib.stride_tricks.sliding_window_view(np.sin(x), (4, 2), (1, 0))
+
+    np.testing.assert_allclose(ti.jit(f)(x), f(x), 1e-14)

@@ -132,7 +132,7 @@ def first_call(layers: int) -> dict:
 
         def loss(W, h):
             for i in range(layers):
-                h = xp.tanh(h @ W + shift * i) * h
+                h = xp.tanh(h @ W + shift * (i + 1)) * h
             return h.sum()
 
         return np.asarray(lib.jit(lib.grad(loss))(W, x))

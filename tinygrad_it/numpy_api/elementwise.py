@@ -11,6 +11,7 @@ from ..core import primitives as p
 from ..core.arrays import as_array
 from ..core.table import OVERLOADS, Value, elementwise, overloads, ufunc
 from .operands import as_floats, as_operand, cast
+from .shortcuts import logaddexp
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -42,13 +43,17 @@ def _share_of_sum(g: Value, x: Value, ahead: Value) -> Value:
 
 def lead(x: Value, y: Value) -> Value:
     """x - y, with equal infinities level."""
-    return p.where(np.isinf(x) & (x == y), 0, x - y)
+    gap = x - y
+    if type(gap) is np.ndarray and not np.isnan(gap).any():
+        return gap
+    return p.where(np.isinf(x) & (x == y), 0, gap)
 
 
 ufunc(
     np.logaddexp,
     lambda g, out, x, y: _share_of_sum(g, x, lead(x, y)),
     lambda g, out, x, y: _share_of_sum(g, y, lead(y, x)),
+    forward=logaddexp,
 )
 ufunc(
     np.logaddexp2,

@@ -12,6 +12,7 @@ from ..core.table import OVERLOADS, Family, Primitive, Value, overloads, row
 from .elementwise import ratio
 from .operands import along, as_floats, axes_of, cast, merged_last, one_axis, permuted, reshaped
 from .operands import reversed_along as backwards
+from .shortcuts import running
 
 # Running sums and products. No rule divides by an element, so zeros are exact to every order.
 
@@ -38,14 +39,14 @@ def _cumprod_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
 
 cumsum: Primitive = row(
     "cumsum",
-    lambda x, axis: np.add.accumulate(x, axis),
+    running(np.add),
     lambda g, out, x, axis: backwards(cumsum(backwards(g, axis), axis=axis), axis),
     family=Family.ALONG_AXIS,
     routes=True,
 )
 cumprod: Primitive = row(
     "cumprod",
-    lambda x, axis: np.multiply.accumulate(x, axis),
+    running(np.multiply),
     _cumprod_rule,
     family=Family.ALONG_AXIS,
 )

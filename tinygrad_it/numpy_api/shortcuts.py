@@ -4,11 +4,13 @@ Anything else, such as a Tensor or a traced value, gets the ordinary NumPy call.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 
 from ..core import primitives as p
+from ..core.quick import is_large
 from ..core.table import Value
 
 BLOCK_BYTES = 2**19  # of an operand, so that a formula's temporaries stay in the cache
@@ -84,3 +86,27 @@ def by_examples(formula: Callable[..., Value]) -> Callable[..., Value]:
         return in_blocks(functools.partial(formula, **settings), *arrays, rows=rows)
 
     return blocked
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    """`np.logaddexp`, which takes one element at a time, from functions that take vectors."""
+    if not (is_large(x) or is_large(y)) or np.result_type(x, y).char not in "fd":
+        return np.logaddexp(x, y)
+    with np.errstate(all="ignore"):
+        gap = -abs(x - y)
+        gap[np.isnan(gap)] = 0  # for equal infinities; a NaN operand comes through the maximum
+        return np.log1p(np.exp(gap, out=gap), out=gap) + np.maximum(x, y)
+
+
+def running(function: np.ufunc) -> Callable[..., Value]:
+    """`function.accumulate`, which NumPy starts afresh for each line, however short."""
+
+    def accumulate(x: Value, axis: int) -> Value:
+        if not is_large(x) or x.size < 256 * x.shape[axis] or (axis and x.shape[axis] > 8):
+            return function.accumulate(x, axis)
+        layers = np.moveaxis(x, axis, 0).copy()
+        for before, layer in itertools.pairwise(layers):
+            function(before, layer, out=layer)
+        return np.moveaxis(layers, 0, axis)
+
+    return accumulate
