@@ -97,10 +97,10 @@ def test_a_sigmoid_written_out_saturates_too():
 def test_a_whole_model_behind_a_cut_is_missed():
     encoder, decoder = nn.MLP([3, 4, 2], "tanh", rng=0), nn.Linear(2, 1, rng=0)
     loss = decoder(encoder(np.eye(3)).detach()).sum()
-    only_finding(loss, "detach", "0.weight, 0.bias, 2.weight and 2.bias")
+    only_finding(loss, "detach", "encoder.0.weight", "encoder.2.bias")
     with ti.no_grad():
         code = encoder(np.eye(3))
-    only_finding(decoder(code).sum(), "no_grad", "0.weight, 0.bias, 2.weight and 2.bias")
+    only_finding(decoder(code).sum(), "no_grad", "encoder.0.weight", "encoder.2.bias")
     encoder(np.eye(3)).sum().backward()  # it is trained by another loss, as a GAN's generator is
     assert_healthy(loss)
 

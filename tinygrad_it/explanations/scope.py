@@ -124,9 +124,11 @@ class Scope:
                 self.module_paths |= {id(m): path or name for path, m in model.named_modules()}
                 self.models.append([parameter for _, parameter in parameters])
                 outermost.append((name, parameters))
-        used = sum(any(p._node in record.by_node for _, p in found) for _, found in outermost)
-        for name, parameters in outermost:
-            prefix = f"{name}." if name and used > 1 else ""
+        used = [any(p._node in record.by_node for _, p in found) for _, found in outermost]
+        for (name, parameters), is_used in zip(outermost, used, strict=True):
+            prefix = (
+                f"{name}." if name and sum(used) > is_used else ""
+            )  # if another is in the graph
             for path, parameter in parameters:
                 self.paths.setdefault(parameter._node, prefix + path)
 
