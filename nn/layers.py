@@ -27,13 +27,16 @@ def _affine(x: Value, weight: Value, bias: Value) -> Value:
 
 
 def _input_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
-    return (as_rows(g) @ weight).reshape(x.shape) if x.ndim > 2 else g.dot(weight)
+    if x.ndim > 2:
+        return (as_rows(g) @ weight).reshape(x.shape)
+    return g.dot(weight) if type(weight) is np.ndarray else g @ weight  # `.dot` takes no stand-in
 
 
 def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
     if x.ndim != 2:
         return g[:, None] * x if x.ndim == 1 else as_rows(g).T @ as_rows(x)
-    return g.T.dot(x) if weight.size < 16_384 else g.T @ x  # `.dot` clears its result first
+    is_small = type(x) is np.ndarray and weight.size < 16_384  # `.dot` clears its result first
+    return g.T.dot(x) if is_small else g.T @ x
 
 
 # One node for the whole map: it is faster, and reads better in a picture.
