@@ -4,15 +4,19 @@ The engine runs as it always does, `backward()` included, but on stand-ins that 
 values. That is how derivatives get into a program without the compiler knowing any calculus.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 from weakref import ref
+
+import numpy as np
 
 from ..core.graph import CONSTANT, Node, leaf
 from ..core.modes import Observer, Variables, observing
 from ..core.table import Primitive, Value, elementwise
 from ..core.tensor import Tensor
 from .bundles import pick
+from .errors import is_users
 from .places import Place, TensorGrad, TensorValue, entries, grad_state
 from .program import Op, Var
 from .tape import Tape
@@ -40,6 +44,12 @@ class StandInTensor(Tensor):
 
     _observer: "Tracer"
     _number: int
+    _kind: type
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that the user's `isinstance(t, Parameter)` says what it would eagerly."""
+        return self._kind if is_users(sys._getframe(1)) else StandInTensor
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("_grad", "_grad_is_shared", "_grad_used_by"):
@@ -68,12 +78,13 @@ class Tracer(Observer):
         # The nodes through which a gradient would reach an outer Tensor, and their variables.
         self.connected: dict[Node, Var] = {}
         self.sealed: set[Node] = set()
+        self.made_variables = False
         self._was_written = False  # whether the last operation went on our tape
 
     def stand_in(self, state: Any) -> Any:
         maker = state if isinstance(state, Variables) else state._node
         if maker.order > self.tape.order or maker is CONSTANT:
-            return state
+            return self._adopted(state) if maker is state else state
         if self.outer:
             state = self.outer.stand_in(state)
         if id(state) not in self.met:
@@ -85,6 +96,7 @@ class Tracer(Observer):
         """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
         twin = object.__new__(StandInTensor)
         twin._observer, twin._number, twin._live = self, len(self.tensors), None
+        twin._kind = tensor._kind if isinstance(tensor, StandInTensor) else type(tensor)
         self.tensors.append(tensor)
         twin._value = self._read(TensorValue(twin._number))
         twin._node = leaf(tensor._node.requires_grad)
@@ -98,6 +110,16 @@ class Tracer(Observer):
         state = self.grad_states[twin._number] = grad_state(self.tensors[twin._number])
         twin._grad = None if state is None else self._read(TensorGrad(twin._number))
         twin._grad_is_shared, twin._grad_used_by = True, state or ()
+
+    def _adopted(self, variables: Variables) -> Variables:
+        """State that was made inside, with arrays that can take an optimizer's `mean += ...`."""
+        self.made_variables = True
+        for entry in entries(variables):
+            if isinstance(array := entry.read(()), np.ndarray):
+                traced = Traced(self.tape, Var(array, constant=True), array)
+                traced._made_under = self
+                entry.write((), traced)
+        return variables
 
     def _copy_of(self, variables: Variables) -> Variables:
         copy = Variables(variables)
@@ -116,6 +138,11 @@ class Tracer(Observer):
         traced._made_under = self
         self.reads[place] = traced.variable
         return traced
+
+    def release(self) -> None:
+        """Free the examples now. They point back here, and would wait for the cycle collector."""
+        for held in (self.stand_ins, self.variables, self.met, self.connected, self.sealed):
+            held.clear()
 
     def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
         written = len(self.tape.ops)

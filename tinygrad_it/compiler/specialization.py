@@ -9,6 +9,7 @@ import numpy as np
 from ..core.table import Value
 from ..core.tensor import Tensor
 from ..core.trees import flatten
+from .errors import EagerOnly
 from .executable import Executable, compiled_call
 from .guards import Guards, assign
 from .observer import StandInTensor
@@ -35,9 +36,15 @@ def specialize(
         raise NeedsRealNumbers
     guards = Guards(surroundings)
     try:
-        traced = _with_gradients(function)
-        call = trace_without_outside_randomness(traced, values, surroundings)
-        return Specialization(function, call, values, guards, backend)
+        # An argument that the function can also reach by name has to be the same object both ways.
+        named = {i: x for i, x in enumerate(values) if isinstance(x, Tensor)}
+        named = {i: x for i, x in named.items() if x in surroundings.tensors}
+
+        def extended(*given: Value) -> Any:
+            return _with_gradients(function(*[named.get(i, x) for i, x in enumerate(given)]))
+
+        call = trace_without_outside_randomness(extended, values, surroundings)
+        return Specialization(function, call, values, surroundings, guards, backend)
     except BaseException:
         guards.undo()  # it may be run again, and must not count or advance twice
         raise
@@ -56,14 +63,10 @@ class _WithGradients(NamedTuple):
         return self.result
 
 
-def _with_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
-    def extended(*values: Value) -> Any:
-        result = function(*values)
-        leaves = [x._local() if isinstance(x, Tensor) else None for x in flatten(result)[0]]
-        gradients = {i: x._grad for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
-        return _WithGradients(result, gradients) if gradients else result
-
-    return extended
+def _with_gradients(result: Any) -> Any:
+    leaves = [x._local() if isinstance(x, Tensor) else None for x in flatten(result)[0]]
+    gradients = {i: x._grad for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
+    return _WithGradients(result, gradients) if gradients else result
 
 
 def _has_grad(x: Tensor) -> bool:
@@ -79,6 +82,7 @@ class Specialization:
         function: Callable[..., Any],
         call: Trace,
         values: Sequence[Value],
+        surroundings: Surroundings,
         guards: Guards,
         backend: str,
     ) -> None:
@@ -89,9 +93,16 @@ class Specialization:
         self._assignments = guards.assignments()
         if self._assignments is None:  # it is right for this one call
             self._guards_hold = lambda _: False
+            if call.tracer.made_variables:
+                raise EagerOnly("it makes an optimizer and keeps it. Make the optimizer outside.")
+        self._arrays = surroundings.arrays()
+        self._unnamed = [i for i in self._passed if values[i] not in surroundings.tensors]
+        is_lent = any(tensor._live is not None for tensor in call.tracer.tensors)
+        self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
         self._flows = tuple(call.flows) if any(call.flows) else ()
+        call.tracer.release()
+        del call.tracer
         self.executable = Executable(call.program, backend)
-        del call.tracer  # and with it the examples
 
     def run(self, values: Sequence[Value], checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""
@@ -102,7 +113,7 @@ class Specialization:
                 inputs[i] = values[i]._read()
         if checked and not self._guards_hold(tensors):
             return MISS
-        if (self._passed or call.changed) and call.has_effects and self._aliased(values, tensors):
+        if self._may_alias and self._aliased(values):
             return self._function(*values)
         for place in call.reads:
             inputs.append(place.read(tensors))
@@ -128,15 +139,16 @@ class Specialization:
         result = call.result(outputs)
         return result.attached() if type(result) is _WithGradients else result
 
-    def _aliased(self, values: Sequence[Value], tensors: Sequence[Tensor]) -> bool:
+    def _aliased(self, values: Sequence[Value]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""
-        arrays = [(i, x) for i, x in enumerate(values) if isinstance(x, np.ndarray)]
-        has_views = any(tensor._view() for tensor in tensors)
+        tensors = [values[i] for i in self._unnamed] + self._tensors
+        changed = [values[i] for i in self._call.changed]
+        written = changed + [tensor._live for tensor in tensors if tensor._live is not None]
+        read = [x for i, x in enumerate(values) if i not in self._call.changed] + self._arrays
+        pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
         return (
-            has_views
+            any(tensor._view() for tensor in tensors)
             or len(set(tensors)) < len(tensors)
-            or any(
-                i != j and np.may_share_memory(values[i], other)
-                for i, (j, other) in itertools.product(self._call.changed, arrays)
-            )
+            or not all(x.flags.c_contiguous for x in changed)  # its reshape would be no view
+            or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)
         )
