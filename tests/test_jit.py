@@ -89,10 +89,10 @@ def test_a_new_number_needs_no_new_program_even_after_an_error(backend):
 
 def test_isinstance_sees_what_it_would_eagerly(backend):
     def kinds(x):
-        asked = (np.ndarray, float, np.floating, ti.Tensor)
+        asked = (np.ndarray, float, np.floating, ti.Tensor, nn.Parameter)
         return [isinstance(value, kind) for value in (x, x.sum()) for kind in asked]
 
-    check_calls(kinds, [(X,), (NARROW,), (ti.Tensor(X),)], backend)
+    check_calls(kinds, [(X,), (NARROW,), (ti.Tensor(X),), (nn.Parameter(X, False),)], backend)
 
 
 def _add_to(x, y):
@@ -118,6 +118,15 @@ def test_writes_reach_the_callers_arrays(backend):
         yield f(x[::2], x[1::2]), f(x[:3], x[:3]), x
 
     check_story(story, backend)
+
+
+def test_a_reshaped_argument_is_a_view_only_if_numpy_makes_it_one(backend):
+    def bump(x):
+        flat = x.reshape(-1)
+        flat += 1
+        return x
+
+    check_story(lambda jit: map(jit(bump), [TABLE.copy(), np.asfortranarray(TABLE)]), backend)
 
 
 def test_results_share_memory_with_nothing(backend):

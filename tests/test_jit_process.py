@@ -23,7 +23,9 @@ on_each_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 def run_python(source, given=None):
     root = Path(__file__).parent.parent
-    done = subprocess.run([sys.executable, "-c", source], input=given, capture_output=True, cwd=root)
+    done = subprocess.run(
+        [sys.executable, "-c", source], input=given, capture_output=True, cwd=root
+    )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
 

@@ -248,3 +248,38 @@ def test_a_value_that_changes_before_each_call_is_not_compiled_each_time(backend
     for _ in range(3):
         plain(X)
     assert plain.backend == backend
+
+
+def test_an_argument_that_is_also_reached_by_name(backend):
+    def story(jit):
+        w, v, array = ti.Tensor(X), ti.Tensor(X), X.copy()
+        rates, live = {w: 2.0}, w.data
+        scaled = jit(lambda t: t * rates.get(t, 1.0) + (t is w))
+        yield scaled(v), scaled(w), scaled(v), scaled(ti.Tensor(X))
+
+        @jit
+        def bump_argument(x):
+            x += 1
+            return x * array
+
+        @jit
+        def bump_tensor(x):
+            w.data += 1
+            return x * live
+
+        yield bump_argument(X.copy()), bump_argument(array), bump_tensor(X), bump_tensor(w.data)
+
+    check_story(story, backend)
+
+
+def test_objects_of_installed_packages(backend):
+    sparse, stats = pytest.importorskip("scipy.sparse"), pytest.importorskip("scipy.stats")
+
+    def story(jit):
+        matrix, everything = sparse.csr_array(np.eye(2)), types.SimpleNamespace(**vars(sparse))
+        f = jit(lambda x: matrix.toarray() @ x * stats.norm.pdf(0.5) * hasattr(everything, "eye"))
+        yield f(X), f(X)
+        matrix.data[0] = 3
+        yield f(X)
+
+    assert check_story(story, backend)[0].backend == backend

@@ -9,6 +9,7 @@ from twins import assert_same, check_story, normal, on_both_backends
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
 
 pytestmark = on_both_backends
 X, Y = normal(6, 3), np.array([0, 1, 1, 0, 1, 0])
@@ -273,3 +274,44 @@ def test_no_gradient_goes_back_through_a_finished_step(backend):
     loss = ti.jit(Trainer().step, backend=backend)(X, Y)
     with pytest.raises(RuntimeError, match="eagerly"):
         (loss * 2).backward()
+
+
+def test_parameters_as_arguments_and_a_loss_whose_gradient_is_constant(backend):
+    def story(jit):
+        t = Trainer()
+
+        @jit
+        def step(params, X):
+            decay = sum(np.sum(p * p) for p in params if isinstance(p, nn.Parameter))
+            (t.model(X).sum() + decay).backward()
+            t.optimizer.step()
+
+        for _ in range(3):
+            yield step(t.model.parameters(), X), t.state()
+
+    check_story(story, backend)
+
+
+def test_a_model_and_an_optimizer_made_inside(backend):
+    def train(X):
+        t = Trainer("adam", dropout=True)
+        return t.step(X, Y), t.epoch(X, Y), t.state()
+
+    check_story(lambda jit: map(jit(train), [X, -X]), backend)
+
+
+def test_an_optimizer_made_at_the_first_call(backend):
+    def story(jit):
+        t = Trainer()
+        t.optimizer = None
+
+        @jit
+        def step(X):
+            t.optimizer = t.optimizer or nn.Adam(t.model.parameters())
+            return t.step(X, Y)
+
+        for _ in range(3):
+            yield step(X), t.state()
+
+    with pytest.warns(EagerWarning, match="Make the optimizer outside"):
+        check_story(story, backend)

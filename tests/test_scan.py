@@ -20,7 +20,9 @@ def test_it_is_a_plain_loop():
         return {"total": carry["total"] + x[0] * x[1]}, [carry["total"], None]
 
     xs = np.arange(1.0, 4.0), np.full(3, 10.0)
-    assert_same(ti.scan(step, {"total": 0.0}, xs), ({"total": 60.0}, [np.array([0.0, 10, 30]), None]))
+    assert_same(
+        ti.scan(step, {"total": 0.0}, xs), ({"total": 60.0}, [np.array([0.0, 10, 30]), None])
+    )
     assert_same(ti.scan(step, {"total": 0.0}, xs, reverse=True)[1][0], np.array([50.0, 30, 0]))
     assert ti.scan(lambda n, _: (n // 2 if n % 2 == 0 else 3 * n + 1, None), 6, length=8)[0] == 1
 
@@ -64,6 +66,17 @@ def _assigning(x, xs):
     return ti.scan(step, x, xs), k, x
 
 
+def _collecting(x, xs):
+    rows = []
+    ti.scan(lambda c, v: (c * v, rows.append(c)), x, xs)
+    return np.stack(rows)
+
+
+def _writing_to_x(c, x):
+    x *= 2
+    return c * x, x
+
+
 def _inner_loop(c, x):
     return ti.scan(lambda d, v: (np.sin(d * v + c), d), x, x)
 
@@ -85,6 +98,8 @@ LOOPS = {
     "detach": lambda x, xs: ti.scan(_detached, x, xs),
     "nested": lambda x, xs: ti.scan(_inner_loop, x, xs),
     "assigning": _assigning,
+    "collecting": _collecting,
+    "writing to x": lambda x, xs: (ti.scan(_writing_to_x, x, xs), xs),
 }
 
 

@@ -59,7 +59,9 @@ def by_loop(f, in_axes=0):
         axes = in_axes if isinstance(in_axes, tuple) else (in_axes,) * len(args)
         pairs = list(zip(args, axes, strict=True))
         size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-        rows = [[x if a is None else np.moveaxis(x, a, 0)[i] for x, a in pairs] for i in range(size)]
+        rows = [
+            [x if a is None else np.moveaxis(x, a, 0)[i] for x, a in pairs] for i in range(size)
+        ]
         return np.stack([f(*row) for row in rows])
 
     return looped

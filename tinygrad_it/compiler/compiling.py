@@ -111,7 +111,7 @@ class Compiled(Generic[P, R]):
                 continue
             if isinstance(x, Tensor):
                 node = x._linked()._node
-                key.append((x.shape, x.dtype, node.requires_grad, node.primitive is None))
+                key.append((type(x), x.shape, x.dtype, node.requires_grad, node.primitive is None))
             elif type(x) in self._traced_numbers:
                 key.append(type(x))
             else:
@@ -123,7 +123,10 @@ class Compiled(Generic[P, R]):
     def _is_traced(self, x: Any) -> bool:
         if type(x) in self._traced_numbers:
             return type(x) is float or abs(x) < 2**63
-        return isinstance(x, np.ndarray | Tensor | np.number | np.bool_)
+        # A matrix has operators of its own.
+        return (
+            isinstance(x, np.ndarray | Tensor | np.number | np.bool_) and type(x) is not np.matrix
+        )
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None

@@ -1,6 +1,7 @@
 """A program made ready to run: natively if llvmlite is installed, and otherwise on NumPy."""
 
 import importlib.util
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ class Executable:
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
         self._derivatives: dict[Any, Executable] = {}
+        self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
         if backend == "native":
@@ -38,8 +40,9 @@ class Executable:
         return all(Var(x).signature == var.signature for x, var in pairs)
 
     def __call__(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        outputs = self.quickly(*inputs)
-        return self.carefully(inputs) if outputs is None else outputs
+        with self._lock:
+            outputs = self.quickly(*inputs)
+            return self.carefully(inputs) if outputs is None else outputs
 
     def carefully(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Run it on inputs that `quickly` turned down. NumPy has the last word, and the errors."""

@@ -17,6 +17,7 @@ from .observer import Tracer
 from .surroundings import PLAIN, Surroundings, Watch
 from .traced import Traced
 
+_COPIED: tuple[Any, ...] = (list, deque, dict, set, bytearray)  # any other container is an array
 _SHORT = 8  # a list of up to this many items has a check for each, which is quicker than a loop
 
 
@@ -26,6 +27,7 @@ class Guards:
     def __init__(self, surroundings: Surroundings) -> None:
         self._namespace: dict[str, Any] = {"same": same, "same_items": _same_items}
         self._conditions: list[str] = []
+        self._reachable = surroundings.tensors
         self._snapshots = [(item, _snapshot(item)) for item in surroundings.containers]
         self._watches = [(watch, _kept(watch.value)) for watch in surroundings.watches]
         for (path, holder, _), kept in self._watches:
@@ -53,6 +55,11 @@ class Guards:
     def compiled(self, tracer: Tracer, arguments: int) -> Callable[[Sequence[Tensor]], bool]:
         """One function for all the checks. `arguments`: how many of the Tensors were passed in."""
         conditions = list(self._conditions)
+        for i, tensor in enumerate(tracer.tensors[:arguments]):
+            if tensor in self._reachable:  # it was traced as itself, and no other will do
+                conditions.append(f"tensors[{i}] is {self._named(tensor)}")
+            else:
+                conditions.append(f"tensors[{i}] not in {self._named(self._reachable)}")
         for tensor in tracer.tensors[arguments:]:
             name = self._named(tensor)
             node = f"({name}._linked() if {name}._link else {name})._node"
@@ -86,7 +93,7 @@ class Guards:
             if isinstance(kept, np.ndarray) and not _same_array(watch.value, kept):
                 watch.value[...] = kept
         for container, snapshot in containers:
-            if isinstance(container, list | deque | dict | set | bytearray):
+            if isinstance(container, _COPIED):
                 container.clear()
                 refill = "update" if isinstance(container, dict | set) else "extend"
                 getattr(container, refill)(snapshot)
@@ -150,7 +157,7 @@ def _kept(value: Any) -> Any:
 
 
 def _snapshot(container: Any) -> Any:
-    for kind in (list, deque, dict, set, bytearray):
+    for kind in _COPIED:
         if isinstance(container, kind):
             return kind(container)
     return np.array(container)

@@ -1,5 +1,6 @@
 """`scan`: a loop with a carried value. It is a Python loop, except while it is being traced."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from ..core.table import Value
 from ..core.tensor import Tensor
 from ..core.trees import Structure, flatten, leaves_like, unflatten
 from .bundles import is_recording, untracked
-from .errors import EagerOnly
+from .bytecode import names_read
+from .errors import EagerOnly, users_frame
 from .guards import Guards
 from .places import TensorGrad, grad_state
 from .program import PYTHON_NUMBERS, Program, Var
@@ -45,6 +47,8 @@ def pure_scan(f: Body, init: Any, xs: Any, length: int, reverse: bool = False) -
 def _run(loop: "_Loop", init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
     carry, columns = list(map(_own, flatten(init)[0])), list(map(as_array, flatten(xs)[0]))
     length = _common_length(columns, length)
+    # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
+    columns = [column.copy() if isinstance(column, Tensor) else column for column in columns]
     if reverse:
         columns = [column[::-1] for column in columns]
     if not length:
@@ -89,7 +93,8 @@ class _Loop:
 
         if self.is_pure:
             return trace(body, [*carry, *x])
-        surroundings = Surroundings([self.f])
+        caller = users_frame(inspect.currentframe())  # it may read a list that the steps fill
+        surroundings = Surroundings([self.f], names_read(caller.f_code).used if caller else ())
         guards = Guards(surroundings)
         try:
             return trace_without_outside_randomness(body, [*carry, *x], surroundings)

@@ -1,7 +1,7 @@
 """Everything outside a function that it could read: its closure, its globals and their attributes.
 
 A program has these values built in, so `jit` checks them before each call. An attribute counts if
-any code that the function can reach mentions its name.
+any code that the function can reach mentions its name. The search leaves out the code of libraries.
 """
 
 import array
@@ -21,8 +21,9 @@ import numpy as np
 
 from ..core.modes import Variables
 from ..core.table import StandIn
+from ..core.tensor import Tensor
 from .bytecode import names_read
-from .errors import is_library
+from .errors import is_foreign, is_library
 
 PLAIN = (bool, int, float, complex, str, bytes, types.NoneType, np.generic, np.dtype, slice, range)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -46,7 +47,9 @@ class Watch(NamedTuple):
 
 
 class Surroundings:
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], used: Iterable[str] = ()) -> None:
+        """`used`: names that count even if they are only added to, as other code reads them."""
+        self.tensors: set[Tensor] = set()
         self.watches: list[Watch] = []
         self.fixtures: list[Watch] = []  # such as methods: checked, but never assigned to
         self.containers: list[Any] = []  # lists, dicts, sets and arrays, whose contents may change
@@ -55,7 +58,7 @@ class Surroundings:
         self.user_names: set[str] = set()
         self.user_globals: set[str] = set()
         self._names: set[str] = set()  # of attributes
-        self._used: set[str] = set()  # the names that are not only added to
+        self._used = set(used)  # the names that are not only added to
         self._seen: dict[Any, Any] = {}
         self._waiting = list(roots)
         self._objects: list[tuple[Any, set[str]]] = []  # each with the names not yet looked at
@@ -65,12 +68,19 @@ class Surroundings:
             for item, unread in self._objects:  # new code may have brought new names
                 self._read_attributes(item, unread)
 
+    def arrays(self) -> list[Any]:
+        """The arrays that it found."""
+        found = [*[watch.value for watch in self.watches], *self.containers]
+        return [item for item in found if isinstance(item, np.ndarray)]
+
     def _watch(self, path: str, holder: Any, value: Any) -> None:
         self.watches.append(Watch(path, holder, value))
         if not isinstance(value, np.ndarray):  # the watch covers its contents
             self._waiting.append(value)
 
     def _visit(self, item: Any) -> None:
+        if isinstance(item, Tensor):
+            self.tensors.add(item)
         if isinstance(item, (*PLAIN, StandIn, Variables)) or id(item) in self._seen:
             return
         self._seen[id(item)] = item
@@ -99,11 +109,16 @@ class Surroundings:
         elif isinstance(item, UserDict | UserList | ChainMap):
             self._waiting.append(vars(item))
             self._visit_object(item)
-        elif isinstance(item, types.ModuleType | type):
-            if not is_library(item.__module__ if isinstance(item, type) else item.__name__):
+        elif isinstance(item, types.ModuleType):
+            if not is_library(item.__name__):
+                self._visit_object(item)
+        elif isinstance(item, type):
+            if not is_library(item.__module__) and not is_foreign(item.__module__):
                 self._visit_object(item)
         elif hasattr(type(item), "__array__") or isinstance(item, _BUFFERS):
             self.containers.append(item)
+            if hasattr(type(item), "columns"):  # a table is read by their names
+                self.fixtures.append(Watch("{}.columns", item, item.columns))
         elif isinstance(item, list | tuple | frozenset | deque | dict):
             if not isinstance(item, tuple | frozenset):
                 self.containers.append(item)
@@ -120,6 +135,11 @@ class Surroundings:
     def _visit_function(self, function: types.FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
         names, ours = names_read(code), is_library(scope.get("__name__"))
+        if is_foreign(scope.get("__name__")):  # what it calls would lead through a whole library
+            for name in names.globals & names.used & scope.keys():
+                if isinstance(scope[name], (*PLAIN, np.ndarray)):
+                    self._watch(f"{{}}[{name!r}]", scope, scope[name])
+            ours = True
         if scope.get("__package__") == "nn" or not ours:
             self._names |= names.attributes
             self._used |= names.used
@@ -127,7 +147,7 @@ class Surroundings:
             if name in names.cells and not _is_empty(cell):
                 if ours:
                     self._waiting.append(cell.cell_contents)
-                elif _matters(name, cell.cell_contents, names.used):
+                elif _matters(name, cell.cell_contents, self._used):
                     self._watch("{}.cell_contents", cell, cell.cell_contents)
         if ours:
             return
@@ -140,14 +160,14 @@ class Surroundings:
         for name in names.imports:  # `import a.b` gives a, and `from a.b import c` reads a.b
             self._waiting += map(sys.modules.get, (name, name.partition(".")[0]))
         for name in names.globals & scope.keys():
-            if (id(scope), name) not in self._seen and _matters(name, scope[name], names.used):
+            if (id(scope), name) not in self._seen and _matters(name, scope[name], self._used):
                 self._seen[id(scope), name] = None
                 self._watch(f"{{}}[{name!r}]", scope, scope[name])
         if vars(function):
             self._objects.append((function, set(vars(function))))
 
     def _visit_object(self, item: Any) -> None:
-        names = set(_own_attributes(item))
+        names = {*_own_attributes(item), "__dict__"}
         for kind in (item if isinstance(item, type) else type(item)).__mro__:
             if not is_library(kind.__module__) or _is_from_nn(kind):
                 names |= vars(kind).keys()
@@ -155,12 +175,16 @@ class Surroundings:
 
     def _read_attributes(self, item: Any, unread: set[str]) -> None:
         computed = not self.user_names.isdisjoint(_BY_COMPUTED_NAME)
+        if isinstance(item, types.ModuleType):
+            computed = computed and not is_foreign(item.__name__)
+        elif any(is_foreign(kind.__module__) for kind in type(item).__mro__):
+            computed = True  # its methods are not searched, so they might read any of its data
         is_instance = not isinstance(item, types.ModuleType | types.FunctionType)
         own = {} if isinstance(item, type) else _own_attributes(item)
-        is_users = is_instance and not isinstance(item, type) and not _is_from_nn(type(item))
-        if computed and is_users and hasattr(item, "__dict__") and id(own) not in self._seen:
+        if computed and is_instance and "__dict__" in unread and not _is_from_nn(type(item)):
+            unread.remove("__dict__")
             self._waiting.append(own)  # an attribute that is not there yet counts too
-        for name in list(unread):
+        for name in unread - {"__dict__"}:
             special = name.startswith("__")
             if not (name in self._names or (computed and not special) or (special and is_instance)):
                 continue
@@ -181,6 +205,8 @@ class Surroundings:
         if not hasattr(first, "__get__") or isinstance(first, types.MemberDescriptorType):
             if not special and hasattr(item, name):
                 self._watch(f"{{}}.{name}", item, getattr(item, name))
+        elif is_foreign(next(kind for kind in kinds if name in vars(kind)).__module__):
+            return
         elif name not in _NOT_WHILE_COMPUTING or is_class:
             self._waiting += members  # code, and `super()` may reach it all
             if isinstance(first, types.FunctionType) and not is_library(first.__module__):
