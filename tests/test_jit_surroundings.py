@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from twins import check_story, on_both_backends
 
+import nn
 import tinygrad_it as ti
 
 pytestmark = on_both_backends
@@ -215,7 +216,13 @@ def test_a_function_that_changes_what_it_reads(backend):
 
 
 def test_side_effects_happen_only_while_tracing(backend, capsys):
-    log, calls, counts, config = [], 0, {"f": 0}, Config()
+    class Counting(nn.Module):
+        def forward(self, x):
+            self.calls += 1
+            return x
+
+    log, calls, counts, config, model = [], 0, {"f": 0}, Config(), Counting()
+    model.calls = 0
 
     @ti.jit(backend=backend)
     def f(x):
@@ -225,11 +232,11 @@ def test_side_effects_happen_only_while_tracing(backend, capsys):
         log.append("traced")
         config.last = x
         print("tracing", x)
-        return config.k * x
+        return config.k * model(np.log(x))
 
     for i in range(3):
         f(X + i)
-    assert (log, calls, counts) == (["traced"], 1, {"f": 1})
+    assert (log, calls, counts, model.calls) == (["traced"], 1, {"f": 1}, 1)
     assert capsys.readouterr().out == "tracing <traced float64[2]>\n"
     for use in (lambda x: x + 1, lambda x: x.item()):
         with pytest.raises(TypeError, match="side effect"):

@@ -6,7 +6,7 @@ All three trace a function into a `Program` of the engine's own primitives. In r
 - observer, places, tracing: how Tensors, `backward()` and optimizers take part;
 - replay, batching, loops: running a program again, on a batch, or in a loop;
 - mapping, scanning, compiling: `vmap`, `scan` and `jit` themselves;
-- bytecode, surroundings, guards, randomness, specialization: when a compiled program may be used again;
+- bytecode, surroundings, guards, randomness, specialization: when a program may be used again;
 - native: from a program to machine code.
 """
 

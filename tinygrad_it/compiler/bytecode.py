@@ -25,7 +25,7 @@ class Names(NamedTuple):
     cells: frozenset[str]
     attributes: frozenset[str]
     imports: frozenset[str]
-    used: frozenset[str]  # those that are not only added to, as a tally or a log is
+    used: frozenset[str]  # those that are not only added to, as a log is; attributes as .name
 
 
 @functools.lru_cache(4096)
@@ -39,7 +39,7 @@ def names_read(code: CodeType) -> Names:
             if step.opname in opnames:
                 found[group].add(step.argval)
                 if not _ONLY_ADDED_TO.match("".join(words[i + 1 : i + 8])):
-                    found["used"].add(step.argval)
+                    found["used"].add("." * (group == "attributes") + step.argval)
     inner = [names_read(const) for const in code.co_consts if isinstance(const, CodeType)]
     return Names(*map(frozenset().union, found.values(), *inner))
 

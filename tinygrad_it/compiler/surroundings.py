@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.graph import Node
 from ..core.modes import Variables
 from ..core.table import StandIn
 from ..core.tensor import Tensor
@@ -142,7 +143,7 @@ class Surroundings:
             ours = True
         if scope.get("__package__") == "nn" or not ours:
             self._names |= names.attributes
-            self._used |= names.used
+            self._used |= _of_modules(names.used) if ours else names.used
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name in names.cells and not _is_empty(cell):
                 if ours:
@@ -188,7 +189,7 @@ class Surroundings:
             special = name.startswith("__")
             if not (name in self._names or (computed and not special) or (special and is_instance)):
                 continue
-            if name in own and not computed and not _matters(name, own[name], self._used):
+            if name in own and not computed and not _matters(f".{name}", own[name], self._used):
                 continue
             unread.remove(name)
             if name not in own:
@@ -217,6 +218,11 @@ class Surroundings:
 def _matters(name: str, value: Any, used: Container[str]) -> bool:
     """A tally or a log does not: adding to it is a side effect, as printing is."""
     return name in used or not isinstance(value, _TALLIES)
+
+
+def _of_modules(used: Iterable[str]) -> set[str]:
+    """Those of the names in nn's code that could be attributes of the user's objects."""
+    return {name for name in used if name[0] == "." and not hasattr(Node, name[1:])}
 
 
 def _is_from_nn(kind: type) -> bool:
