@@ -19,6 +19,7 @@ PROBLEMS = {
     "deep": Problem((200,) * 25 + (1,), 2000),
     "much data": Problem((3000, 32, 10), 5000),
 }
+WAYS = "PyTorch", "eager", "eager, on a Tensor", "jit"
 LIMIT, LONG_RUN, FLAT_MEGABYTES = 1.5, 100_000, 1
 
 
@@ -29,7 +30,9 @@ def trainer(who: str, problem: Problem) -> Callable[[], object]:
         return torch_step(problem)
     import tinygrad_it as ti
 
-    return partial(ti.jit(problem.step()) if who == "jit" else problem.step(), *problem.data())
+    X, y = problem.data()
+    X = ti.Tensor(X) if who == "eager, on a Tensor" else X  # an array is copied for each graph
+    return partial(ti.jit(problem.step()) if who == "jit" else problem.step(), X, y)
 
 
 def megabytes(field: str) -> float:
@@ -64,9 +67,9 @@ def measured(who: str, what: str) -> float:
 
 def main() -> None:
     print(f"\n### Memory that training adds at its peak (target: within {LIMIT}× of PyTorch)\n")
-    print("| Step | PyTorch | eager | jit |\n|---|--:|--:|--:|")
+    print(f"| Step | {' | '.join(WAYS)} |\n|---|" + "--:|" * len(WAYS))
     for name, problem in PROBLEMS.items():
-        theirs, *ours = (measured(who, name) for who in ("PyTorch", "eager", "jit"))
+        theirs, *ours = (measured(who, name) for who in WAYS)
         cells = [
             f"{x:.0f} MB, {x / theirs:.2f}×" + " (missed)" * (x > LIMIT * theirs) for x in ours
         ]

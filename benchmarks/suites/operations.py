@@ -180,11 +180,13 @@ def contenders(feature, compiles: bool, shape):
 
         return run
 
+    varying = tuple(variables)  # `jit` would check the arrays of a closure on every call
+
     def pulled(xp, vjp, g, *values):
         given = dict(zip(names, values, strict=True))
         value, pull = vjp(
-            lambda *xs: feature(xp, **given | dict(zip(variables, xs, strict=True))),
-            *[given[name] for name in variables],
+            lambda *xs: feature(xp, **given | dict(zip(varying, xs, strict=True))),
+            *[given[name] for name in varying],
         )
         return *pull(g), value
 
