@@ -71,13 +71,15 @@ class Trace:
 
     def write_back(self, tensors: Sequence[Tensor], outputs: Sequence[Value]) -> None:
         """Put the program's last outputs where the function would have written them."""
-        for place, value in zip(reversed(self.writes), reversed(outputs), strict=False):
-            place.write(tensors, value)
+        for i, place in enumerate(self.writes, -len(self.writes)):
+            place.write(tensors, outputs[i])
         for number in self.cleared:
             tensors[number]._grad = None
 
     def result(self, values: Sequence[Value]) -> Any:
         """The function's result, from the program's first outputs."""
+        if self.structure is None and type(self.kinds[0]) is Kind:
+            return dressed(self.kinds[0], values[0])
         remaining = iter(values)
         leaves = [k if isinstance(k, str) else dressed(k, next(remaining)) for k in self.kinds]
         return unflatten(self.structure, leaves)
