@@ -105,3 +105,20 @@ def test_an_unused_write_still_checks_its_index():
     f(x, np.array(3))
     with pytest.raises(IndexError):
         f(x, np.array(4))
+
+
+def test_a_long_program_in_a_long_step():
+    """Such code is cut into several functions, and a failed check must come out of them all."""
+
+    def f(x, rows):
+        def step(h, i):
+            for k in range(70):
+                h = np.tanh(h * h.sum() + x[k % 5])
+            return ti.scan(lambda h, row: (h + row / 9, None), h, x)[0] * x[i], h
+
+        return ti.scan(step, x[0], rows)[1]
+
+    x, compiled = np.random.default_rng(3).normal(0, 0.1, (5, 7)), ti.jit(f)
+    assert_all_close(compiled(x, np.array([4, 0, 2])), f(x, np.array([4, 0, 2])))
+    with pytest.raises(IndexError):
+        compiled(x, np.array([4, 5, 2]))

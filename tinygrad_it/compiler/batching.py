@@ -121,6 +121,11 @@ class _BatchedIndex:
     def __init__(
         self, index: Index, ndim: int, arrays: Sequence[Value], flags: Flags, size: int
     ) -> None:
+        self.index: Index
+        if not arrays:
+            self.index, self.arrays = (slice(None), *index), arrays
+            self.in_whole = self.in_part = 0
+            return
         if not any(flags):  # a last axis that is left whole stays last, however the rest move
             self.index, self.arrays = index + (slice(None),) * (... in index), arrays
             self.in_whole, self.in_part = ndim, -1

@@ -92,13 +92,14 @@ def scattered(operands: Values, indices: Sequence[Index]) -> Iterator[tuple[Valu
 
 def _scatter(*operands: Value, indices: Sequence[Index], shape: tuple[int, ...]) -> Value:
     total = np.zeros(shape, operands[0].dtype)
-    for gradient, index, arrays in scattered(operands, indices):
-        if not arrays:
-            total[index] += gradient
-        elif _may_repeat(arrays):
-            quick.add_at(total, join_index(index, arrays), gradient)  # `+=` counts a repeat once
+    for number, (gradient, index, arrays) in enumerate(scattered(operands, indices)):
+        key = join_index(index, arrays) if arrays else index
+        if arrays and _may_repeat(arrays):
+            quick.add_at(total, key, gradient)  # `+=` would count a repeat once
+        elif number:
+            total[key] += gradient
         else:
-            total[join_index(index, arrays)] += gradient
+            total[key] = gradient
     return total
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ...core.primitives import reshape
 from ...core.table import TABLE, Family
 from ..loops import split
 from ..program import Op, Program, Var
@@ -26,6 +27,10 @@ def lower(
     """Add the steps that compute `program` from `inputs`, and store its results in `outputs`."""
     values = dict(zip(program.inputs, inputs, strict=True))
     homes = dict(zip(program.outputs, outputs, strict=True))
+    for op in reversed(program.ops):  # what is only reshaped on its way out can be made there
+        home = homes.get(op.outputs[0]) if op.primitive is reshape else None
+        if home and home.size and (earlier := home.reshaped(op.inputs[0].shape)):
+            homes.setdefault(op.inputs[0], earlier)
     uses = Counter(var for op in program.ops for var in op.inputs)
 
     def value_of(var: Var) -> Array:

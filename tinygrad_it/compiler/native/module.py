@@ -11,11 +11,12 @@ from typing import Any
 
 from .expressions import Buffer, loads, nodes
 from .ir import Function
-from .kernels import Callback, Kernel, Loop, Places, Require, Step
+from .kernels import Callback, Kernel, Loop, Places, Require, Step, buffers_of, every_step
 from .loop_nests import Nest
 from .memory import plan_memory
 
 _WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
+_STEPS_IN_A_FUNCTION = 64  # LLVM's time grows with the square of a function's length
 _FROM_PYTHON = """
 declare ptr @PyObject_CallNoArgs(ptr)
 declare void @Py_DecRef(ptr)
@@ -44,20 +45,43 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._kernels: dict[str, str] = {}
         self._functions: dict[Any, tuple[str, list[tuple[int, int]]]] = {}  # by pattern
+        self._scratch_slot = len(given)
+        self._parts: list[str] = []
+        run = f"define i32 @run{self._definition(steps, [])}"
+        kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
+        self.text = "\n".join(
+            [_FROM_PYTHON, *self._declarations.values(), *kernels, *self._parts, run]
+        )
+
+    def __contains__(self, buffer: object) -> bool:
+        """Whether a buffer exists in memory, rather than only in one kernel's registers."""
+        return buffer in self._offsets or buffer in self._slots or buffer in self._pointers
+
+    def _definition(self, steps: Sequence[Step], moving: Sequence[Buffer]) -> str:
+        """A function that runs `steps`, given the table and the pointers that outer loops move."""
         self._code = code = Function(self._declarations)
-        self._scratch = self._from_table(len(given))
+        self._scratch = self._from_table(self._scratch_slot)
+        self._pointers = {buffer: f"%moving{i}" for i, buffer in enumerate(moving)}
+        header = ", ".join(f"ptr {name}" for name in ("%table", *self._pointers.values()))
         self._write(steps)
         for status in Status:
             if status:
                 code.begin(status.name)
             code.do(f"ret i32 {status.value}")
-        kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
-        run = f"define i32 @run(ptr %table) #0 {{\n{code.text()}\n}}"
-        self.text = "\n".join([_FROM_PYTHON, *self._declarations.values(), *kernels, run])
+        return f"({header}) #0 {{\n{code.text()}\n}}"
 
-    def __contains__(self, buffer: object) -> bool:
-        """Whether a buffer exists in memory, rather than only in one kernel's registers."""
-        return buffer in self._offsets or buffer in self._slots or buffer in self._pointers
+    def _part(self, steps: Sequence[Step]) -> None:
+        """Run `steps` in a function of their own."""
+        outer = code, _, pointers = self._code, self._scratch, self._pointers
+        touched = {buffer for step in every_step(steps) for buffer in buffers_of(step)}
+        moving = [buffer for buffer in pointers if buffer in touched]
+        definition, name = self._definition(steps, moving), f"@part{len(self._parts)}"
+        self._parts.append(f"define internal i32 {name}{definition}")
+        self._code, self._scratch, self._pointers = outer
+        arguments = "".join(f", ptr {pointers[buffer]}" for buffer in moving)
+        result = code.new(f"call i32 {name}(ptr %table{arguments})")
+        for status in (Status.GAVE_UP, Status.RAISED):
+            code.unless(code.new(f"icmp ne i32 {result}, {status.value}"), status.name)
 
     def _slot(self, slot: int) -> str:
         return self._code.new(f"getelementptr ptr, ptr %table, i64 {slot}")
@@ -79,6 +103,10 @@ class Module:
 
     def _write(self, steps: Sequence[Step]) -> None:
         code = self._code
+        if len(steps) > _STEPS_IN_A_FUNCTION:
+            for start in range(0, len(steps), _STEPS_IN_A_FUNCTION):
+                self._part(steps[start : start + _STEPS_IN_A_FUNCTION])
+            return
         for step in steps:
             if isinstance(step, Kernel):
                 self._kernel(step)
