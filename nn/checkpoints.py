@@ -138,7 +138,7 @@ def _optimizer_arrays(optimizer: Optimizer, names: list[str]) -> Arrays:
 
 def _settings(optimizer: Optimizer) -> dict[str, Any]:
     settings = {"lr": optimizer.lr, "epochs_done": optimizer.epochs_done}
-    for name, value in vars(optimizer).items():
+    for name, value in optimizer.__getstate__().items():
         if name not in ("params", "_variables", "_mark"):
             value = tree_map(lambda x: x.item() if isinstance(x, np.generic) else x, value)
             if not all(isinstance(part, int | float | str) for part in flatten(value)[0]):

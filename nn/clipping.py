@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinygrad_it import Tensor
+from tinygrad_it.core.quick import is_large
 from tinygrad_it.core.table import Value
 
 from .optimizers import distinct_tensors, in_range
@@ -18,13 +19,23 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
     """
     limit = max_norm if max_norm == math.inf else in_range("max_norm", max_norm)
     params = _with_gradients("clip_grad_norm", params)
-    # In float64, because the square of an exploding float32 gradient would overflow.
-    flat = [p._grad.astype(np.float64).reshape(-1) for p in params]
-    norm = np.sqrt(sum(g @ g for g in flat))
+    norm = np.sqrt(sum(_squared_length(p._grad) for p in params))
     scale = np.minimum(limit / (norm + 1e-6), 1.0)
     for p in params:
         p._grad, p._grad_is_shared = p._grad * scale.astype(p.dtype), True
     return norm
+
+
+def _squared_length(g: Value) -> Value:
+    if is_large(g):  # short sums of squares keep their digits even in float32
+        rows, rest = np.split(g.ravel("K"), [g.size - g.size % 1024])
+        rows = rows.reshape(-1, 1024)
+        with np.errstate(all="ignore"):
+            total = np.vecdot(rows, rows).sum(dtype=np.float64) + rest.dot(rest)
+        if 1e-20 < total < 1e30:
+            return total
+    g = g.astype(np.float64)  # the square of an exploding float32 gradient would overflow
+    return np.vdot(g, g) if type(g) is np.ndarray else (g * g).sum()
 
 
 def clip_grad_value(params: Iterable[Tensor], limit: float) -> None:

@@ -17,6 +17,7 @@ class Optimizer:
     """Subclasses say what to remember for each parameter, and how to move it."""
 
     epochs_done = 0  # counted by `fit`, so that a resumed run shuffles as the whole one would
+    _compiled_steps: Any = None  # kept by `fit`, so that the next call need not compile again
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         name = type(self).__name__
@@ -78,6 +79,9 @@ class Optimizer:
                         moved = True
             if moved:
                 break
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_steps"}
 
     def _local_params(self) -> list[Tensor]:
         return [p._local() for p in self.params]

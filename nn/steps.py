@@ -96,8 +96,16 @@ class Steps:
         else:
             shapes = set(groups if self.compile else ())
         if shapes and not self._native:
-            self._native = ti.jit(self._loop)
+            self._native = self._compiled_loop()
         return shapes
+
+    def _compiled_loop(self) -> Any:
+        last = self.optimizer._compiled_steps
+        is_same = last and last.model is self.model and last.loss is self.loss
+        if is_same and last.max_grad_norm == self.max_grad_norm:
+            return last._native
+        self.optimizer._compiled_steps = self
+        return ti.jit(self._loop)
 
     def _is_built_in(self) -> bool:
         """Other code may count, print or draw random numbers, which a trace would do only once."""

@@ -130,3 +130,30 @@ def test_a_copied_jit_function_trains_the_copied_model(clone):
     expected = [compiled(X, y).item() for _ in range(3)]
     assert [twin_compiled(X, y).item() for _ in range(3)] == expected
     np.testing.assert_equal(twin.state_dict(), model.state_dict())
+
+
+def test_a_later_fit_reuses_the_compiled_steps_and_sees_what_has_changed(tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 3)), rng.normal(size=(40, 1))
+
+    def trained(compile):
+        model = nn.MLP([3, 5, 1], rng=0)
+        optimizer, kept = nn.SGD(model.parameters(), 0.1, 0.9), []
+        parts = {"optimizer": optimizer, "rng": 0, "progress": False, "compile": compile}
+        for momentum, limit, loss in (
+            (0.9, None, nn.mse_loss),
+            (0.9, None, nn.mse_loss),
+            (0.5, None, nn.mse_loss),
+            (0.5, 0.1, nn.mse_loss),
+            (0.5, 0.1, lambda a, b: abs(a - b).mean()),
+        ):
+            optimizer.momentum = momentum
+            nn.fit(model, X, y, loss=loss, epochs=1, batch_size=8, max_grad_norm=limit, **parts)
+            kept.append(optimizer._compiled_steps and optimizer._compiled_steps._native.program)
+        nn.save(model, tmp_path / "model.safetensors", optimizer)
+        assert pickle.loads(pickle.dumps(optimizer))._compiled_steps is None
+        return model(X).numpy(), kept
+
+    (ours, programs), (expected, _) = trained(True), trained(False)
+    np.testing.assert_allclose(ours, expected, 1e-9)
+    assert programs[0] is programs[1] is not programs[2]

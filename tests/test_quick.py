@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nn
 import tinygrad_it as ti
 from tinygrad_it.core import quick
 
@@ -107,3 +108,10 @@ def test_native_windows():
         return np.lib.stride_tricks.sliding_window_view(np.sin(x), (4, 2), (1, 0))
 
     np.testing.assert_allclose(ti.jit(f)(x), f(x), 1e-14)
+
+
+@pytest.mark.parametrize("size", [1e-30, 0.1, 1e30])
+def test_the_length_of_a_large_gradient(size):
+    w = ti.Tensor(np.zeros(1_000_003, np.float32), requires_grad=True)
+    w.grad = size
+    np.testing.assert_allclose(nn.clip_grad_norm(w, 1), size * w.size**0.5, 1e-6)
