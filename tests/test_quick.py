@@ -30,8 +30,8 @@ def test_activations(dtype):
     x = awkward(dtype)
     for z in (x, x[::2], x[:32_768].reshape(2, -1), x[:40_000].reshape(200, 200).T):
         np.testing.assert_array_equal(ti.relu(z), np.maximum(z, 0), strict=True)
-    in_pieces = np.concatenate([ti.sigmoid(part) for part in np.array_split(x, 50)])
-    np.testing.assert_allclose(ti.sigmoid(x), in_pieces, 4 * np.finfo(dtype).eps, strict=True)
+    one_by_one = np.array([ti.sigmoid(item) for item in x[:500]])
+    np.testing.assert_allclose(ti.sigmoid(x[:500]), one_by_one, 4 * np.finfo(dtype).eps, strict=True)
 
 
 def picks(n, *shape):

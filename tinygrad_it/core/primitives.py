@@ -72,7 +72,7 @@ absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
 
 
 def _sigmoid(x: Value) -> Value:
-    if quick.is_large(x):
+    if type(x) is np.ndarray and x.ndim and x.dtype.char in "fd":
         return quick.sigmoid(x)
     x = x * 1.0  # unsigned integers cannot be negated
     small = np.exp(-abs(x))  # at most 1, so nothing overflows
