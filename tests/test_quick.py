@@ -31,14 +31,16 @@ def test_activations(dtype):
     for z in (x, x[::2], x[:32_768].reshape(2, -1), x[:40_000].reshape(200, 200).T):
         np.testing.assert_array_equal(ti.relu(z), np.maximum(z, 0), strict=True)
     one_by_one = np.array([ti.sigmoid(item) for item in x[:500]])
-    np.testing.assert_allclose(ti.sigmoid(x[:500]), one_by_one, 4 * np.finfo(dtype).eps, strict=True)
+    np.testing.assert_allclose(
+        ti.sigmoid(x[:500]), one_by_one, 4 * np.finfo(dtype).eps, strict=True
+    )
 
 
 def picks(n, *shape):
     return rng.integers(-n, n, shape)
 
 
-@pytest.mark.parametrize("last", [1, 3, 4])
+@pytest.mark.parametrize("last", [1, 3, 4, 19])
 @pytest.mark.parametrize(
     "key",
     [
@@ -115,3 +117,19 @@ def test_the_length_of_a_large_gradient(size):
     w = ti.Tensor(np.zeros(1_000_003, np.float32), requires_grad=True)
     w.grad = size
     np.testing.assert_allclose(nn.clip_grad_norm(w, 1), size * w.size**0.5, 1e-6)
+
+
+def test_where():
+    x = awkward(np.float32, 4991)
+    mask = rng.random(x.shape) < 0.5
+    for choices in (
+        (x, x[::-1]),
+        (0, x),
+        (x, -0.0),
+        (x, x.astype(float)),
+        (1.5, 2),
+        (x[:3, None], x),
+    ):
+        ours, expected = quick.where(mask, *choices), np.where(mask, *choices)
+        assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
+        assert ours.tobytes() == expected.tobytes()

@@ -98,7 +98,7 @@ keep: Primitive = elementwise(
 )
 where: Primitive = elementwise(
     "where",
-    np.where,
+    quick.where,
     no_gradient,
     lambda g, out, mask, x, y: keep(g, mask),
     lambda g, out, mask, x, y: where(mask, 0, g),

@@ -54,6 +54,17 @@ def keep(x: Value, mask: Value) -> Value:
     return np.where(mask, x, False)
 
 
+def where(mask: Value, x: Value, y: Value) -> Value:
+    """`np.where`, likewise without a branch for each element."""
+    is_mask = type(mask) is np.ndarray and mask.size > 4096 and mask.dtype == bool
+    if not is_mask or (dtype := np.result_type(x, y)).char not in "fd":
+        return np.where(mask, x, y)
+    x, y = (np.asarray(z, dtype).view(INTEGERS[dtype.itemsize]) for z in (x, y))
+    bits = (x ^ y) * mask
+    bits ^= y
+    return bits.view(dtype)
+
+
 def power(x: Value, y: Value) -> Value:
     """`x ** y`, to the last digit but one. NumPy is 100 times slower where `x` is negative."""
     if type(x) is not np.ndarray or type(y) not in (int, float) or -1 <= y <= 2:
@@ -145,6 +156,11 @@ def add_at(total: Value, key: tuple[Any, ...], terms: Value) -> None:
     if rows is not None:
         line = total.shape[len(key) :]
         terms, width = np.broadcast_to(terms, rows.shape + line).ravel(), math.prod(line)
+        if width >= 512:  # rows so long are quicker one by one
+            lines = total.reshape(-1, width)
+            for row, term in zip(rows.ravel().tolist(), terms.reshape(-1, width), strict=True):
+                lines[row] += term
+            return None
         if not width % 2:  # as complex numbers, two are added at a time
             pairs = total.dtype.char.upper()
             flat, terms, width = flat.view(pairs), terms.view(pairs), width // 2
