@@ -4,6 +4,7 @@ There are hundreds of timings, so each is the best of many short turns. Words on
 choose rows, and print their times too: `python -m benchmarks.suites.operations sort cumsum`.
 """
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +33,7 @@ COMPILED = Column("jit", "eager", (1, 1, 1)), Column("jit", "JAX")
 class Table:
     def __init__(self, title: str, *columns: Column) -> None:
         self.columns = columns
+        gc.freeze()  # or a collection would walk through all that the peers have imported
         names = [f"{column.ours} beside {column.theirs}" for column in columns]
         print(f"\n### {title}\n\nSmall / large / ten times that. Bold misses its target.\n")
         print(f"| Feature | Time, {columns[0].ours} | {' | '.join(names)} |")
@@ -61,11 +63,21 @@ def best_times(contenders: Contenders) -> dict[str, float]:
     best = {name: _timed(work, 1) for name, work in contenders.items()}
     for _ in range(ROUNDS):
         for name, work in contenders.items():
+            _settle()
             end = time.perf_counter() + SECONDS_PER_TURN
             while time.perf_counter() < end:
                 calls = int(SECONDS_PER_SAMPLE / best[name]) + 1
                 best[name] = min(best[name], _timed(work, calls))
     return best
+
+
+def _settle() -> None:
+    """Wait for the last contender's threads to stop spinning, or they would slow the next."""
+    for _ in range(40):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
 
 
 def _timed(work: Callable[[], object], calls: int) -> float:
