@@ -24,6 +24,8 @@ declare i32 @PyErr_CheckSignals()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" }
+; A vector that is kept on the stack must not straddle two pages, or its loop is five times slower.
+attributes #1 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" alignstack=64 }
 """
 
 
@@ -133,7 +135,7 @@ class Module:
         body = Function(self._declarations)
         parameters = Nest(kernel, body, self).parameters
         header = ", ".join(f"ptr noalias {name}" for name, _ in parameters.values())
-        text = f"({header}) #0 {{\n{body.text()}\n  ret void\n}}"
+        text = f"({header}) #1 {{\n{body.text()}\n  ret void\n}}"
         where = {buffer: (i, offset) for i, (buffer, offset) in enumerate(places)}
         order = [(where[b][0], offset - where[b][1]) for b, (_, offset) in parameters.items()]
         return self._kernels.setdefault(text, f"kernel{len(self._kernels)}"), order
