@@ -39,9 +39,7 @@ class Run:
 
 def learn(points: Floats, signs: Floats, max_passes: int, keep_path: bool) -> Run:
     """From w = 0, until a pass makes no correction or `max_passes` are done."""
-    budget: float = (
-        _CORRECTIONS_WORTH_COMPILING + len(signs) * points.size // _ELEMENTS_IN_A_CORRECTION
-    )
+    budget: float = _CORRECTIONS_WORTH_COMPILING + points.size // _ELEMENTS_IN_A_CORRECTION
     budget = budget if _can_compile() else math.inf
     if not _in_numpy(run := Run(points, signs, keep_path), max_passes, budget):
         _natively(run := Run(points, signs, keep_path), max_passes)
