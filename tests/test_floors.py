@@ -77,7 +77,8 @@ def test_the_engine_and_nn_work_with_numpy_alone():
     printed = run(
         WITH_NUMPY_ALONE
         + "optimizer = nn.SGD(model.parameters(), 0.5)\n"
-        + "nn.fit(model, X, y, loss=nn.cross_entropy, optimizer=optimizer, epochs=600, batch_size=2)\n"
+        + "settings = dict(loss=nn.cross_entropy, epochs=600, batch_size=2)\n"
+        + "nn.fit(model, X, y, optimizer=optimizer, **settings)\n"
         + "predict = ti.jit(lambda X: model(X).argmax(1))\n"
         + "print(predict(X), predict.backend)"
     )
@@ -95,5 +96,7 @@ def test_the_engine_and_nn_work_with_numpy_alone():
     ],
 )
 def test_what_needs_more_says_what_to_install(use, wanted):
-    printed = run(f"{WITH_NUMPY_ALONE}try:\n    {use}\nexcept Exception as error:\n    print(error)")
+    printed = run(
+        f"{WITH_NUMPY_ALONE}try:\n    {use}\nexcept Exception as error:\n    print(error)"
+    )
     assert wanted in printed
