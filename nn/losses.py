@@ -140,7 +140,7 @@ def _at_labels(labels: Value) -> tuple[Value, ...]:
 
 
 # What the last forward pass computed, so that its rule need not do it again. Arrays in a graph
-# never change, so an entry is right for as long as its logits exist, and it goes when they do.
+# never change, so an entry is right until the next pass, or until its logits go.
 _last_exponentials: dict[str, tuple[Any, ...]] = {}
 _NOTHING_YET = (nobody, None, None, None, None)
 _forget = functools.partial(_last_exponentials.pop, "of")  # Python code here would swallow a Ctrl-C
@@ -167,6 +167,7 @@ def _cross_entropy_forward(x: Value, labels: Value) -> Value:
             totals = sum_along(weights, -1)
             _last_exponentials["of"] = ref(x, _forget), labels, places, weights, totals
             return np.log(totals)
+    _forget(None)  # an entry may be of this very array, before it was written to
     shifted, _, totals = _exponentials(x)
     return np.log(totals) - shifted[_at_labels(labels)]
 

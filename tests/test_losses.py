@@ -134,3 +134,12 @@ def test_an_unknown_reduction_and_text_targets_are_refused(loss):
         loss(LOGITS, np.eye(3)[:2], "avg")
     with pytest.raises(TypeError, match="text"):
         loss(LOGITS, ["cat", "dog"])
+
+
+def test_large_logits_that_are_written_to_between_passes():
+    x, labels = ti.Tensor(np.zeros((5000, 2)), requires_grad=True), np.ones(5000, int)
+    nn.cross_entropy(x, labels)
+    with ti.no_grad():
+        x[:, 0] = 100
+    nn.cross_entropy(x, labels, "sum").backward()
+    assert_allclose(x.grad, np.tile([1, -1], (5000, 1)))

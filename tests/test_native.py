@@ -126,6 +126,11 @@ def test_python_numbers_behave_as_in_python():
     assert divide(4.0) == 0.25
     with pytest.raises(ZeroDivisionError):
         divide(0.0)
+    for f, kind in itertools.product((lambda n: 7 // n, lambda n: n % (n * n)), (int, float)):
+        compiled = ti.jit(f)
+        assert repr(compiled(kind(-2))) == repr(f(kind(-2)))
+        with pytest.raises(ZeroDivisionError):
+            compiled(kind(0))
     assert ti.jit(lambda x, scale: x * scale)(np.ones(2, np.float32), 0.1).dtype == np.float32
 
 
@@ -151,6 +156,25 @@ def test_reductions_over_every_choice_of_axes(shape):
 def test_a_long_float32_sum_keeps_its_digits():
     (total,) = natively(np.sum, np.full(3_000_000, 0.1, np.float32))
     assert total == pytest.approx(3_000_000 * float(np.float32(0.1)), rel=1e-7)
+
+
+def test_a_long_float32_product_keeps_its_digits():
+    x = np.full((200_000, 4), 0.1, np.float32)
+    (product,) = natively(lambda x: x.T @ (2 * x), x)
+    np.testing.assert_allclose(product, 4000, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_a_result_that_outgrows_its_traced_form_is_refused(backend):
+    radii = ti.jit(lambda a: abs(np.linalg.eigvals(a)), backend=backend)
+    np.testing.assert_allclose(radii(np.eye(2)), 1)
+    with pytest.raises(TypeError, match="eigvals gave complex numbers"):
+        radii(np.array([[0.0, 1], [-1, 0]]))
+    positives = ti.primitive(lambda x: x[x > 0], None, name="positives")
+    total = ti.jit(lambda x: positives(x).sum(), backend=backend)
+    assert total(np.ones(3)) == 3
+    with pytest.raises(TypeError, match="shape of positives's result depends on values"):
+        total(np.array([2.0, -1, -1]))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

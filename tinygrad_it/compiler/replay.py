@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.table import Value
+from ..custom import UserPrimitive
 from ..linearize import Linearization
 from .bundles import Bundled, untracked
 from .errors import TracingError, shape_depends_on_values
@@ -15,9 +16,12 @@ Step = Callable[[Op, Sequence[Value]], Sequence[Value]]
 
 def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
     """The results of one operation."""
-    if not isinstance(op.primitive, Bundled):
-        return [op.primitive(*operands, **op.settings)]
-    results = op.primitive.results(operands, **op.settings)
+    if isinstance(op.primitive, Bundled):
+        results = op.primitive.results(operands, **op.settings)
+    else:
+        results = [op.primitive(*operands, **op.settings)]
+        if not isinstance(op.primitive, UserPrimitive):
+            return results
     for result, var in zip(results, op.outputs, strict=True):
         if np.shape(result) != var.shape:
             raise TracingError(shape_depends_on_values(f"{op.primitive.name}'s result"))

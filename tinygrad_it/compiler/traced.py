@@ -32,12 +32,26 @@ _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
 weaken = elementwise("weaken", lambda x: x.item())
 
 
+def _nonzero(x: Value) -> Value:
+    if not x:
+        raise ZeroDivisionError("division by zero")
+    return x
+
+
+# Where NumPy's // and % give 0 or NaN, Python's raise an error.
+_divisor = elementwise("divisor", _nonzero)
+
+
 def _as_python_does(function: Any, reflected: bool = False) -> Any:
     """An operator that goes through NumPy, but turns Python numbers into a Python number."""
 
     def operator(*operands: Value) -> Value:
-        result = function(*operands[:: -1 if reflected else 1])
-        return weaken(result) if all(map(_is_python_number, operands)) else result
+        operands = operands[:: -1 if reflected else 1]
+        if not all(map(_is_python_number, operands)):
+            return function(*operands)
+        if function in (np.remainder, np.floor_divide):
+            operands = operands[0], _divisor(operands[1])
+        return weaken(function(*operands))
 
     return operator
 
@@ -175,6 +189,8 @@ class Traced(Assignable):
             results, layout = flatten(function(*args, **kwargs))
             if not results or not all(isinstance(result, _ARRAYS) for result in results):
                 raise EagerOnly(f"{name} returns no array, so it cannot be traced.{line}")
+            if any(map(np.iscomplexobj, results)):  # np.linalg.eigvals does for some values only
+                raise EagerOnly(f"{name} gave complex numbers, which no program can hold.{line}")
             layouts[:] = [layout]
             return Bundle(results)
 

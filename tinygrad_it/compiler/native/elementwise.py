@@ -32,6 +32,9 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     if name == "within":
         plan.require(_is_within(xs[0], **op.settings))
         return xs[0]
+    if name == "divisor":
+        plan.require(cast(xs[0], BOOL))
+        return xs[0]
     if name == "where":
         return applied("where", dtype, *operands(BOOL, dtype, dtype))
     if name == "keep":

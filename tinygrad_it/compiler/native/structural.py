@@ -15,6 +15,7 @@ from .schedule import Schedule
 
 # Multiplications in one product, from which BLAS on all cores is faster than a kernel on one.
 BLAS_FROM = 2**23
+_LONG_DOT = 8192  # float32 terms, past which a kernel's one running sum loses digits. BLAS has many
 Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
 _COMBINED_BY = {
     "sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum",
@@ -101,6 +102,8 @@ def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     rows, columns = a.shape[-2] if is_matrix[0] else 1, b.shape[-1] if is_matrix[1] else 1
     work = rows * columns * a.shape[-1]
     if out.dtype.kind == "f" and work * (16 if 1 in (rows, columns) else 1) >= BLAS_FROM:
+        return None
+    if out.dtype == np.float32 and a.shape[-1] > _LONG_DOT:
         return None
     # Both get the result's axes, and then the one that is summed.
     a, b = plan.stored(cast(a, out.dtype)), plan.stored(cast(b, out.dtype))
