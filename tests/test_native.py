@@ -236,3 +236,14 @@ def test_each_kind_of_operation_inside_a_reduction(n, dtype):
         return [reduce(g(x)) for x, (g, reduce) in zip(xs, pairs, strict=True)]
 
     assert_same(f, *(RNG.random((2 * len(functions), n)) + 0.5).astype(dtype), ulps=16)
+
+
+def test_a_call_from_inside_a_call_leaves_the_outer_one_whole():
+    def halved(x):
+        return x / 2 if x[0] < 3 else compiled(x - 2)
+
+    half = ti.primitive(halved, None)
+    compiled = ti.jit(lambda x: half(x + 1) * (x + 1))
+    np.testing.assert_array_equal(compiled(np.ones(3)), 2)
+    np.testing.assert_array_equal(compiled(np.full(3, 3.0)), 24)
+    assert compiled._last.executable.quickly(np.ones(3)) is not None

@@ -17,7 +17,7 @@ Step = Callable[[Op, Sequence[Value]], Sequence[Value]]
 def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
     """The results of one operation."""
     if isinstance(op.primitive, Bundled):
-        results = op.primitive.results(operands, **op.settings)
+        results: Sequence[Value] = op.primitive.results(operands, **op.settings)
     else:
         results = [op.primitive(*operands, **op.settings)]
         if not isinstance(op.primitive, UserPrimitive):

@@ -3,7 +3,8 @@
 Calling through ctypes and allocating the results from Python would take longer than a small
 network's whole step. So this function, written in LLVM IR, checks the arguments, makes the result
 arrays through NumPy's C interface, and calls the program. It returns None if an argument is not
-exactly what the program was compiled for, or if the program gave up.
+exactly what the program was compiled for, if the program gave up, or if it is already running: it
+has one workspace, and a signal handler or a callback could call it again.
 """
 
 import ctypes
@@ -66,12 +67,17 @@ start:
   {_field("table", "ptr", "plan", 8)}
   {_field("inputs", "i64", "plan", 16)}
   {_field("outputs", "i64", "plan", 24)}
-  %rows = getelementptr i64, ptr %plan, i64 4
+  {_field("busy", "i64", "plan", 32)}
+  %rows = getelementptr i64, ptr %plan, i64 5
+  %is.busy = icmp ne i64 %busy, 0
+  br i1 %is.busy, label %none, label %claim
+claim:
+  store i64 1, ptr %busy.at
   %count.fits = icmp eq i64 %count, %inputs
   br i1 %count.fits, label %next.input, label %decline
 
 next.input:
-  %i = phi i64 [0, %start], [%i.next, %accept]
+  %i = phi i64 [0, %claim], [%i.next, %accept]
   %i.done = icmp eq i64 %i, %inputs
   br i1 %i.done, label %allocate, label %input
 input:
@@ -179,17 +185,22 @@ replace:
   br label %next.result
 
 finish:
+  store i64 0, ptr %busy.at
   ret ptr %results
 give.up:
   call void @Py_DecRef(ptr %results)
   br label %decline
 decline:
+  store i64 0, ptr %busy.at
+  br label %none
+none:
   call void @Py_IncRef(ptr {known(id(None))})
   ret ptr {known(id(None))}
 abandon:
   call void @Py_DecRef(ptr %results)
   br label %fail
 fail:
+  store i64 0, ptr %busy.at
   ret ptr null
 }}
 """
@@ -225,7 +236,7 @@ def built_in_function(
 ) -> Callable[..., Any]:
     """A function that calls `run(table)`, and keeps `owned` alive for it."""
     shapes = [np.array(var.shape, np.int64) for var in (*inputs, *outputs)]
-    plan = [run.address, table.ctypes.data, len(inputs), len(outputs)]
+    plan = [run.address, table.ctypes.data, len(inputs), len(outputs), 0]  # not busy
     for var, shape in zip((*inputs, *outputs), shapes, strict=True):
         scalar_type = float if var.weak and var.dtype.kind == "f" else var.dtype.type
         plan += [0 if var.shape else id(scalar_type), id(var.dtype), len(shape), shape.ctypes.data]
