@@ -19,7 +19,8 @@ from .optimizers import Optimizer, in_range
 Array = NDArray[Any]
 Loss = Callable[[Any, Any], Any]
 _LOSSES = (binary_cross_entropy_with_logits, cross_entropy, mse_loss)
-_BYTES_AT_ONCE = 1 << 19  # of examples, gathered for several batches; they stay in the cache
+# Examples are gathered for many batches at once: a small share of the data, within these bounds.
+_LEAST_BYTES, _MOST_BYTES = 1 << 19, 1 << 23
 _BATCHES_AT_ONCE = 256  # Ctrl-C keeps the steps of whole calls only
 _STEPS_WORTH_COMPILING = 500
 
@@ -124,7 +125,8 @@ def _attributes(part: object) -> list[Any]:
 def _groups(n: int, batch_size: int, example_bytes: int) -> list[tuple[int, int]]:
     """An epoch as groups of equal batches: how many batches each has, and of what size."""
     batches, rest = divmod(n, batch_size)
-    most = max(1, min(_BATCHES_AT_ONCE, _BYTES_AT_ONCE // (example_bytes * batch_size)))
+    room = min(max(n * example_bytes // 16, _LEAST_BYTES), _MOST_BYTES)
+    most = max(1, min(_BATCHES_AT_ONCE, room // (example_bytes * batch_size)))
     # Each shape is compiled anew, so few batches should be left over for a second one.
     count = min(range(1, most + 1), key=lambda count: batches // count + 4 * (batches % count))
     groups = [(count, batch_size)] * (batches // count) + [(batches % count, batch_size), (1, rest)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tinygrad_it as ti
 
-HOST = pytest.importorskip("tinygrad_it.compiler.native.host").HOST
+threads = pytest.importorskip("tinygrad_it.compiler.native.threads")
 
 LENGTHS = [1, 2, 3, 5, 8, 17, 35, 300]
 
@@ -113,8 +113,9 @@ def run(recipe, inputs):
     ),
     dtype=st.sampled_from([np.float32, np.float64]),
     vector_bytes=st.sampled_from([16, 32, 64]),  # the loops of other processors run here too
+    cores=st.integers(1, 3),
 )
-def test_eager_replayed_and_native_agree(recipe, shapes, dtype, vector_bytes):
+def test_eager_replayed_and_native_agree(recipe, shapes, dtype, vector_bytes, cores):
     def f(*inputs):
         gradients = ti.grad(lambda xs: sum(np.sin(v).mean() for v in run(recipe, xs)))(inputs)
         return [*run(recipe, inputs)[-2:], *gradients]
@@ -123,7 +124,10 @@ def test_eager_replayed_and_native_agree(recipe, shapes, dtype, vector_bytes):
     first, second = ([rng.uniform(-1, 1, s).astype(dtype) for s in shapes] for _ in range(2))
     for backend in ("numpy", "native"):
         compiled = ti.jit(f, backend=backend)
-        with mock.patch.object(HOST, "vector_bytes", vector_bytes):
+        with (
+            mock.patch.multiple(threads.HOST, vector_bytes=vector_bytes, threads=cores),
+            mock.patch.object(threads, "WORK_IN_A_PART", 8),
+        ):
             compiled(*first)
         results = compiled(*second)
         if backend == "native":  # with no falling back to NumPy

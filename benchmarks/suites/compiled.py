@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 
 import jax
@@ -12,12 +13,14 @@ import numpy as np
 
 import nn
 import tinygrad_it as ti
+from benchmarks import jax_settings  # noqa: F401
 from examples import xor_widths
+from tinygrad_it.compiler import EagerWarning
 
 from ..harness import compare, heading, race, report
 from ..workloads import LARGE, LR, MEDIUM, MOMENTUM, NEARBY, SMALL, XOR, Problem
 
-jax.config.update("jax_enable_x64", True)
+warnings.simplefilter("error", EagerWarning)
 STEPS_IN_SCAN = 200
 
 

@@ -16,10 +16,9 @@ import torch
 
 import nn
 import tinygrad_it as ti
+from benchmarks import jax_settings  # noqa: F401
 
 from ..scaling import COMPILED, EAGER, Column, Table, assert_same, normal
-
-jax.config.update("jax_enable_x64", True)
 
 
 def compiled(ours, theirs, *args) -> dict:

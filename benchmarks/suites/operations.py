@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import nn
 import tinygrad_it as ti
+from benchmarks import jax_settings  # noqa: F401
 
 from ..scaling import COMPILED, EAGER, Table, assert_same, normal
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-jax.config.update("jax_enable_x64", True)
+from benchmarks import jax_settings  # noqa: F401
 
 
 def surprise(xp, solve_lower, logs, X, y):

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import torch
 
-from ..scalar_network import RATE, loss_of, starting_layers
+from benchmarks import jax_settings  # noqa: F401
 
-jax.config.update("jax_enable_x64", True)
+from ..scalar_network import RATE, loss_of, starting_layers
 
 
 def in_torch():

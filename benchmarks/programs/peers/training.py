@@ -6,7 +6,7 @@ import jax
 import optax
 import torch
 
-jax.config.update("jax_enable_x64", True)
+from benchmarks import jax_settings  # noqa: F401
 
 
 def torch_training(model, loss_of, make_optimizer, max_norm=None):

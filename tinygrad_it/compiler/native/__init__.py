@@ -5,6 +5,7 @@
 - overwriting: which assignments need no copy;
 - layouts, schedule, kernels, memory: the loops that store formulas, and where they store them;
 - ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR;
+- threads: a large kernel on several cores;
 - machine, entry, callbacks, runtime: compiling it, calling it, and calling back to NumPy.
 """
 

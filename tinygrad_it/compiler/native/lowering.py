@@ -107,16 +107,17 @@ def _lower_loop(
         return homes.get(var) or plan.scratch(var.shape, var.dtype, order)
 
     # A carry lives in two buffers, which take turns at being read and being written. One is
-    # enough if the step only writes to parts of it.
+    # enough if the step only writes to parts of it, or never reads it.
     body = op.settings["body"]
     overwrites = Overwrites(body, body.inputs[:n])
     overwritten = set(overwrites.old.values())
+    read = {var for inner in body.ops for var in inner.inputs}.union(body.outputs)
     current, following, final = [], [], []
     for x, before, after in zip(carry, body.inputs, body.outputs, strict=False):
         order, stays = layouts.usual_order(x.shape), overwrites.origin.get(after) is before
         order = tuple(range(len(x.shape))) if before in overwritten else order
         pair = [plan.scratch(x.shape, x.dtype, order) for _ in range(2)]
-        pair[1] = pair[not stays]
+        pair[1] = pair[before in read and not stays]
         plan.write(pair[0], x)
         now, then = (Buffer(x.dtype, x.size, inside, address="") for _ in range(2))
         now.ready = 0 if before in overwritten else -1  # so that no write joins an earlier kernel

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
-from .expressions import Buffer, loads, nodes
-from .ir import Function
+from .expressions import INDEX, Buffer, loads, nodes
+from .ir import Function, Vector
 from .kernels import Callback, Kernel, Loop, Places, Require, Step, buffers_of, every_step
 from .loop_nests import Nest
 from .memory import plan_memory
+from .threads import Sharing, share_function, sharing
 
 _WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
 _STEPS_IN_A_FUNCTION = 64  # LLVM's time grows with the square of a function's length
@@ -123,12 +124,37 @@ class Module:
     def _kernel(self, kernel: Kernel) -> None:
         if not any(target.buffer in self for target, _ in kernel.stores):
             return
+        shared = sharing(kernel)
+        kernel = shared.part if shared else kernel
         pattern, places = kernel.pattern(self)
         if pattern not in self._functions:  # a program's layers and steps are much alike
             self._functions[pattern] = self._function(kernel, places)
         name, order = self._functions[pattern]
         pointers = [self._pointer(places[i][0], places[i][1] + shift) for i, shift in order]
-        self._code.do(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
+        if shared:
+            self._share(shared, name, pointers, [places[i][0] for i, _ in order])
+        else:
+            self._code.do(_call(name, pointers))
+
+    def _share(
+        self, shared: Sharing, kernel: str, pointers: Sequence[str], buffers: Sequence[Buffer]
+    ) -> None:
+        """The first part's pointers go in the table, and a task moves them on to its own part."""
+        code, task, moved = self._code, Function(self._declarations), []
+        function = self._from_table(self._new_slot(share_function()))
+        slots = [self._slot(self._new_slot(None)) for _ in pointers]
+        start = Vector(task, "%part", INDEX, 1) * shared.length
+        start = (start < shared.last_start).choose(start, shared.last_start)
+        for i, buffer in enumerate(buffers):
+            code.do(f"store ptr {pointers[i]}, ptr {slots[i]}")
+            slot = task.new(f"getelementptr ptr, ptr %slots, i64 {i}")
+            first = task.new(f"load ptr, ptr {slot}")
+            shift = start * (shared.strides[buffer] * buffer.dtype.itemsize)
+            moved.append(task.new(f"getelementptr i8, ptr {first}, {shift}"))
+        task.do(_call(kernel, moved))
+        text = f"(ptr %slots, i64 %part) #0 {{\n{task.text()}\n  ret void\n}}"
+        name = self._kernels.setdefault(text, f"task{len(self._kernels)}")
+        code.do(f"call void {function}(ptr @{name}, ptr {slots[0]}, i64 {shared.parts})")
 
     def _function(self, kernel: Kernel, places: Places) -> tuple[str, list[tuple[int, int]]]:
         """A kernel's name. Then for each parameter, one of `places` and a distance from it."""
@@ -176,6 +202,10 @@ class Module:
         code.unless(code.new(f"icmp eq i32 {signalled}, 0"), Status.RAISED.name)
         code.do(f"br label %{skip}")
         code.begin(skip)
+
+
+def _call(kernel: str, pointers: Sequence[str]) -> str:
+    return f"call void @{kernel}({', '.join(f'ptr {pointer}' for pointer in pointers)})"
 
 
 def _work(steps: Sequence[Step]) -> int:

@@ -39,7 +39,9 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
     table[len(given) : len(given) + len(addresses)] = addresses
     callers = []
     for slot, step in enumerate(module.table, len(given) + len(addresses)):
-        if step is not None:
+        if isinstance(step, int):
+            table[slot] = step
+        elif step is not None:
             callers.append(Caller(step, table[slot + 1 :][: len(step.inputs) + len(step.outputs)]))
             table[slot] = id(callers[-1])
     owned = scratch, plan.constants, callers
