@@ -95,6 +95,7 @@ class Tracer(Observer):
     def follow(self, tensor: Tensor) -> StandInTensor:
         """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
         twin = object.__new__(StandInTensor)
+        twin._link = None
         twin._observer, twin._number, twin._live = self, len(self.tensors), None
         twin._kind = tensor._kind if isinstance(tensor, StandInTensor) else type(tensor)
         self.tensors.append(tensor)

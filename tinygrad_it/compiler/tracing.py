@@ -1,6 +1,5 @@
 """Running a function once on traced values, to get its program and its effects."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import one
 from ..core.graph import CONSTANT, leaf
 from ..core.modes import observing, switched
 from ..core.table import StandIn, Value
@@ -99,15 +99,10 @@ def dressed(kind: Kind, value: Value) -> Value:
         node.primitive, node.value, node.inputs, node.parents = SEALED, value, (0.0,), (CONSTANT,)
         tensor._differentiated = kind is Kind.SPENT
         if tensor._differentiated and not value.shape:  # as `loss.backward()` leaves it
-            tensor._grad, tensor._grad_is_shared, tensor._grad_used_by = _one(value.dtype), True, ()
+            tensor._grad, tensor._grad_is_shared, tensor._grad_used_by = one(value.dtype), True, ()
     else:
         node.cut = ("jit", node.owner)
     return tensor
-
-
-@functools.cache
-def _one(dtype: np.dtype[Any]) -> Value:
-    return dtype.type(1)
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:

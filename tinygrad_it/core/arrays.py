@@ -3,7 +3,7 @@
 import numbers
 import reprlib
 import sys
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import ref
 
@@ -115,6 +115,12 @@ def constant(data: Any) -> Value:
         _copies[id(array)] = ref(copy, partial(_copies.pop, id(array)))
         copy.flags.writeable = False  # or NumPy takes it for a temporary, and computes in place
     return copy
+
+
+@cache
+def one(dtype: np.dtype[Any]) -> Value:
+    """The gradient that a backward pass starts from."""
+    return dtype.type(1)
 
 
 def same_contents(a: Value, b: Value) -> bool:

@@ -114,7 +114,7 @@ def walk(
                 share = primitive.rules[i](*arguments)
 
             x = inputs[i]
-            if share.__class__ is _SCALAR is x.__class__:
+            if type(share) is _SCALAR is type(x):
                 pass  # nothing to check, and scalar programs have no time to spare
             elif share.shape != x.shape or share.dtype is not x.dtype:
                 if isinstance(share, Piece):

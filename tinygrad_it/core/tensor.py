@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from . import primitives as p
 from . import selection
-from .arrays import as_array, constant, frozen, is_unshared, own_copy
+from .arrays import as_array, constant, frozen, is_unshared, one, own_copy
 from .dispatch import shape_error
 from .drafts import Draft
 from .graph import CONSTANT, Node, clock, leaf
@@ -51,6 +51,7 @@ def record(
     result = _new(Tensor)
     result._value = value
     result._live = None
+    result._link = None
     result._grad = None
     result._node = node = Node()
     node.order = next(clock)
@@ -77,18 +78,18 @@ def _operators(primitive: Primitive) -> tuple[Operator, Operator]:
 
     def left(a: "Tensor", b: Any) -> "Tensor":
         if a._live is None is a._link and a._node.requires_grad and not observing.get():
-            if b.__class__ is float or b.__class__ is int:
+            if type(b) is float or type(b) is int:
                 return record(
                     primitive, (a._value, b), (a._node, CONSTANT), NO_SETTINGS, True, None
                 )
-            if b.__class__ is Tensor and b._live is None is b._link:
+            if type(b) is Tensor and b._live is None is b._link:
                 inputs = (a._value, b._value)
                 return record(primitive, inputs, (a._node, b._node), NO_SETTINGS, True, None)
         return a._apply(primitive, (a, b), NO_SETTINGS)
 
     def right(b: "Tensor", a: Any) -> "Tensor":
         if (
-            a.__class__ is float
+            type(a) is float
             and b._live is None is b._link
             and b._node.requires_grad
             and not observing.get()
@@ -108,7 +109,7 @@ class Tensor(Mutable):
     array(8.)
     """
 
-    __slots__ = ("_grad", "_grad_is_shared", "_grad_used_by", "_live", "_node", "_value")
+    __slots__ = ("_grad", "_grad_is_shared", "_grad_used_by", "_link", "_live", "_node", "_value")
     _rank = 100
 
     # These two are set whenever `_grad` is.
@@ -135,7 +136,7 @@ class Tensor(Mutable):
             needed = "a float dtype to have a gradient" if requires_grad else "a real dtype"
             raise TypeError(f"a Tensor needs {needed}, not {np.dtype(dtype)}.")
         self._value = frozen(array, dtype)
-        self._live = self._grad = None
+        self._live = self._link = self._grad = None
         self._attach(leaf(bool(requires_grad)), name)
 
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
@@ -144,7 +145,7 @@ class Tensor(Mutable):
         inputs, parents = [], []
         requires_grad = False
         for operand in operands:
-            if operand.__class__ is float:
+            if type(operand) is float:
                 node = CONSTANT
             elif isinstance(operand, Tensor):
                 if observer or operand._live is not None or operand._link:
@@ -154,7 +155,7 @@ class Tensor(Mutable):
                     requires_grad = True
             else:
                 node = CONSTANT
-                if operand.__class__ not in _NUMBERS:
+                if type(operand) not in _NUMBERS:
                     operand = constant(operand)
             inputs.append(operand)
             parents.append(node)
@@ -203,7 +204,7 @@ class Tensor(Mutable):
         if gradient is not None:
             return frozen(self._matching(gradient, "the gradient passed to backward()"), self.dtype)
         if not self._value.shape:
-            return self._value.dtype.type(1)
+            return one(self._value.dtype)
         if self.size != 1:
             raise RuntimeError(
                 f"backward() needs a scalar, but this tensor has shape {self.shape}. Reduce it "
@@ -313,5 +314,5 @@ def handle(value: Value, node: Node) -> Tensor:
     """A Tensor for a value that is already in a graph."""
     tensor = _new(Tensor)
     tensor._value, tensor._node = value, node
-    tensor._live = tensor._grad = None
+    tensor._live = tensor._link = tensor._grad = None
     return tensor
