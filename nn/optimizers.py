@@ -115,7 +115,9 @@ class SGD(Optimizer):
             velocity *= momentum
             velocity += g
             g = velocity
-        return g * rate + w, velocity
+        moved = g * rate
+        moved += w
+        return moved, velocity
 
 
 @functools.lru_cache(16)

@@ -142,6 +142,9 @@ class Tensor(Mutable):
     def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
         """`record` a primitive, on any mix of Tensors, arrays and numbers."""
         observer = observing.get()
+        if len(operands) == 1 and self._live is None is self._link and not observer:  # the usual
+            node = self._node
+            return record(primitive, (self._value,), (node,), settings, node.requires_grad, None)
         inputs, parents = [], []
         requires_grad = False
         for operand in operands:
