@@ -166,10 +166,10 @@ def test_a_long_float32_product_keeps_its_digits():
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 def test_a_result_that_outgrows_its_traced_form_is_refused(backend):
-    radii = ti.jit(lambda a: abs(np.linalg.eigvals(a)), backend=backend)
-    np.testing.assert_allclose(radii(np.eye(2)), 1)
-    with pytest.raises(TypeError, match="eigvals gave complex numbers"):
-        radii(np.array([[0.0, 1], [-1, 0]]))
+    roots = ti.jit(lambda a: abs(np.emath.sqrt(a)), backend=backend)
+    np.testing.assert_allclose(roots(np.ones(2)), 1)
+    with pytest.raises(TypeError, match="sqrt gave complex numbers"):
+        roots(np.array([1.0, -1]))
     positives = ti.primitive(lambda x: x[x > 0], None, name="positives")
     total = ti.jit(lambda x: positives(x).sum(), backend=backend)
     assert total(np.ones(3)) == 3
