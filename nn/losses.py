@@ -14,7 +14,7 @@ from tinygrad_it.core import primitives as p
 from tinygrad_it.core.arrays import as_array
 from tinygrad_it.core.graph import nobody
 from tinygrad_it.core.quick import filled, sum_along
-from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, StandIn, Value, row
+from tinygrad_it.core.table import NO_SETTINGS, Family, Rule, Settings, Value, row
 
 from .layers import in_dtype
 
@@ -142,7 +142,6 @@ def _at_labels(labels: Value) -> tuple[Value, ...]:
 # What the last forward pass computed, so that its rule need not do it again. Arrays in a graph
 # never change, so an entry is right until the next pass, or until its logits go.
 _last_exponentials: dict[str, tuple[Any, ...]] = {}
-_NOTHING_YET = (nobody, None, None, None, None)
 _forget = functools.partial(_last_exponentials.pop, "of")  # Python code here would swallow a Ctrl-C
 
 
@@ -160,12 +159,11 @@ def _exponentials(x: Value) -> tuple[Value, Value, Value]:
 def _cross_entropy_forward(x: Value, labels: Value) -> Value:
     if type(x) is np.ndarray and x.ndim == 2 and x.size and x.itemsize > 2:
         # Measured from the true class, the loss is just log(totals), if exp does not overflow.
-        places = _row_starts(x.shape) + labels
-        shifted = x - x.take(places)[:, None]
+        shifted = x - x.take(_row_starts(x.shape) + labels)[:, None]
         if shifted.item(shifted.argmax()) < 50:
             weights = np.exp(shifted, order="C")
             totals = sum_along(weights, -1)
-            _last_exponentials["of"] = ref(x, _forget), labels, places, weights, totals
+            _last_exponentials["of"] = ref(x, _forget), weights, totals
             return np.log(totals)
     _forget(None)  # an entry may be of this very array, before it was written to
     shifted, _, totals = _exponentials(x)
@@ -174,12 +172,9 @@ def _cross_entropy_forward(x: Value, labels: Value) -> Value:
 
 def _cross_entropy_rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
     """g times the softmax, less g at the true class."""
-    logits, seen, places, weights, totals = _last_exponentials.get("of", _NOTHING_YET)
-    if logits() is x and seen is labels and not isinstance(g, StandIn):
-        share = weights * (g / totals)[:, None]
-        share.put(places, share.take(places) - g)
-        return share
-    _, weights, totals = _exponentials(x)
+    logits, weights, totals = _last_exponentials.get("of", (nobody, None, None))
+    if logits() is not x:
+        _, weights, totals = _exponentials(x)
     share = weights * (g / totals)[..., None]
     at_labels = _at_labels(labels)
     share[at_labels] = share[at_labels] - g
