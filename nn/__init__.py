@@ -1,20 +1,24 @@
 """Neural networks on the `tinygrad_it` engine."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from .activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
-from .blocks import Dropout, Embedding, Flatten, LayerNorm
-from .checkpoints import load, save
-from .clipping import clip_grad_norm, clip_grad_value
-from .convolution import Conv2d, MaxPool2d
-from .layers import MLP, Linear, Sequential
+from . import kernels  # noqa: F401 (attaches them)
+from .layers.activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
+from .layers.containers import MLP, Sequential
+from .layers.convolution import Conv2d, Flatten, MaxPool2d
+from .layers.dropout import Dropout
+from .layers.embedding import Embedding
+from .layers.linear import Linear
+from .layers.normalization import LayerNorm
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .module import Module, Parameter
-from .novikoff import NovikoffBound, novikoff_bound
-from .optimizers import SGD, Adam, AdamW, Inertia, Optimizer
-from .perceptron import ConvergenceWarning, Perceptron
+from .perceptron import ConvergenceWarning, NovikoffBound, Perceptron, novikoff_bound
 from .training import DivergenceError, History, fit
+from .training.checkpoints import load, save
+from .training.clipping import clip_grad_norm, clip_grad_value
+from .training.optimizers import SGD, Adam, AdamW, Inertia, Optimizer
 
 __all__ = [
     "GELU",
@@ -54,6 +58,10 @@ __all__ = [
     "novikoff_bound",
     "save",
 ]
+
+# Pickles of release 0.1.0 look for its names in these modules.
+for _old in ("activations", "blocks", "convolution", "novikoff", "optimizers"):
+    sys.modules[f"{__name__}.{_old}"] = sys.modules[__name__]
 
 # For names that someone coming from PyTorch tries.
 _INSTEAD = {

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tinygrad_it import Tensor
-from tinygrad_it.core.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_array
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
-from tinygrad_it.core.trees import tree_map
+from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.trees import tree_map
+
+from .printing import summary
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -41,32 +43,26 @@ class Module:
     """Subclass this and define `forward`. Attributes, lists and dicts are searched for weights."""
 
     training = True
-    _casts_its_inputs = False  # layers that do are spared the search for the model's dtype
+    _casts_its_inputs = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "forward" in vars(cls) and not cls.__module__.startswith(f"{__package__}."):
-            cls._casts_its_inputs = False  # its base class's promise was about another forward()
+        # For a forward() of the user's, a call casts plain data to the weights' dtype.
+        cls._casts_its_inputs = str(getattr(cls.forward, "__module__", "")).startswith("nn.layers.")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._casts_its_inputs:
-            args = tuple(map(self._in_own_dtype, args))
-            kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
         since = next(clock)
-        result = self.forward(*args, **kwargs)
-        if (
-            not self._casts_its_inputs
-            and (type(result) is not Tensor or result.dtype == np.float64)
-            and any(map(_may_widen, (*args, *kwargs.values())))
-            and self._narrow_dtype()
-        ):
-            result = tree_map(self._narrowed, result)
-        for output in result if type(result) is tuple else (result,):
-            if isinstance(output, Tensor) and output._node.order > since:
-                output._node.calls += ((weakref.ref(self), since),)  # pictures draw it as a box
+        if self._casts_its_inputs:
+            result = self.forward(*args, **kwargs)
+        else:
+            result = self._forward_in_own_dtype(args, kwargs)
+        if next(clock) > since + 2:  # it took several steps, which pictures draw as a box
+            for output in result if type(result) is tuple else (result,):
+                if isinstance(output, Tensor) and output.node.order > since:
+                    output.node.calls += ((weakref.ref(self), since),)
         return result
 
     if TYPE_CHECKING:  # a call has the signature of `forward`
@@ -90,6 +86,15 @@ class Module:
         elif is_constant_result and _is_state(old):
             value = value.detach()  # after `self.mean = 0.9 * self.mean + ...` it is still state
         super().__setattr__(name, value)
+
+    def _forward_in_own_dtype(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args = tuple(map(self._in_own_dtype, args))
+        kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
+        result = self.forward(*args, **kwargs)
+        may_be_wide = type(result) is not Tensor or result.dtype == np.float64
+        if may_be_wide and any(map(_may_widen, (*args, *kwargs.values()))) and self._narrow_dtype():
+            return tree_map(self._narrowed, result)
+        return result
 
     def _in_own_dtype(self, x: Any) -> Any:
         """Plain float64 data must not turn a float32 model into a float64 one."""
@@ -167,8 +172,6 @@ class Module:
         return f"{type(self).__name__}({self.extra_repr()})"
 
     def __repr__(self) -> str:
-        from .printing import summary
-
         return summary(self)
 
     def _state(self) -> dict[str, Tensor]:
@@ -193,7 +196,7 @@ class Module:
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
             )
-        arrays = {path: as_array(_plain(state[path])) for path in state}
+        arrays = {path: as_array(value_of(state[path])) for path in state}
         for path, array in arrays.items():
             if array.shape != own[path].shape:
                 raise ValueError(
@@ -236,13 +239,9 @@ def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     return bool((np.isfinite(array) & (abs(array) > np.finfo(dtype).max)).any())
 
 
-def _plain(value: Any) -> Any:
-    return value._read() if isinstance(value, Tensor) else value
-
-
 def _is_state(member: Any) -> bool:
     """Whether it is a tensor of the model's own, and not a result kept from a forward pass."""
-    return isinstance(member, Tensor) and member._node.primitive is None
+    return isinstance(member, Tensor) and member.node.primitive is None
 
 
 def _is_parameter(member: Any) -> bool:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .layers import Sequential
-from .module import Module
+
+def _is_module(layer: object) -> bool:
+    return hasattr(layer, "named_modules")
 
 
-def summary(model: Module) -> str:
+def summary(model: Any) -> str:
     rows = list(_rows(model, "", 0, {}))
     width = max(len(label) for label, _ in rows)
     digits = len(f"{rows[0][1]:,}")
@@ -22,7 +23,7 @@ def summary(model: Module) -> str:
 def _rows(layer: Any, path: str, depth: int, seen: dict[int, str]) -> Iterator[tuple[str, int]]:
     """A label and a parameter count for `layer`, and for each layer inside it."""
     opening = "  " * depth + (f"{path}: " if depth else "")
-    if not isinstance(layer, Module):
+    if not _is_module(layer):
         yield opening + getattr(layer, "__name__", type(layer).__name__), 0
     elif id(layer) in seen:
         yield f"{opening}same as {seen[id(layer)] or 'the model'}", 0
@@ -35,13 +36,11 @@ def _rows(layer: Any, path: str, depth: int, seen: dict[int, str]) -> Iterator[t
             yield from _rows(child, f"{path}.{name}" if path else name, depth + 1, seen)
 
 
-def _inner_layers(module: Module) -> dict[str, Any]:
+def _inner_layers(module: Any) -> dict[str, Any]:
     """The layers that `module` holds itself, whether in attributes, lists or dicts."""
-    inner = (
-        {str(i): layer for i, layer in enumerate(module)} if isinstance(module, Sequential) else {}
-    )
+    inner = {str(i): layer for i, layer in module._children().items() if type(i) is int}
     for path, member in module._members():
         is_nested = any(path.startswith(f"{name}.") for name in inner)
-        if path and isinstance(member, Module) and not is_nested:
+        if path and _is_module(member) and not is_nested:
             inner[path] = member
     return inner

@@ -10,9 +10,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from nn.windows import Window
+from nn.ops.windows import Window
 from tinygrad_it import testing
-from tinygrad_it.core.indexing import split_index
+from tinygrad_it.arraylike.indexing import split_index
 from tinygrad_it.core.table import Family
 
 DOMAINS = [(-2.5, 2.5), (0.2, 2.5), (-0.9, 0.9), (0.1, 0.9), (1.2, 2.9)]
@@ -105,6 +105,10 @@ def is_defined(primitive, values, settings, domain):
     if primitive.family is Family.ELEMENTWISE:
         points += [[np.full_like(x, end) for x in values] for end in domain]
     return all(np.isfinite(primitive.forward(*point, **settings)).all() for point in points)
+
+
+def fixed_power(make):
+    return [make(make.draw(SHAPES), 0.2), make.draw(st.sampled_from([-2, 0, 1, 2, 3, 4, 0.5]))], {}
 
 
 def where(make):
@@ -209,6 +213,7 @@ def within(make):
 RECIPES = {
     recipe.__name__: recipe
     for recipe in (
+        fixed_power,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )

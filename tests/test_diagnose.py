@@ -67,7 +67,7 @@ def test_lines_are_quoted_only_when_recorded():
     line = only_finding(loss, "nan").line
     assert "test_diagnose.py:" in line
     assert line.endswith("y = np.log(x) * 2  # the culprit")
-    assert (x * 2)._node.line is None
+    assert (x * 2).node.line is None
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import pytest
 from numpy_cases import DIFFERENTIABLE, function_of
 
 import tinygrad_it as ti
-from tinygrad_it.core.trees import flatten
 from tinygrad_it.explanations import terms
 from tinygrad_it.explanations.derivation import Derivation
 from tinygrad_it.explanations.record import Record
 from tinygrad_it.explanations.scope import Scope
+from tinygrad_it.trees import flatten
 
 
 def loss_of(case):
@@ -33,7 +33,7 @@ def test_each_tidied_formula_gives_the_gradient_that_backward_does(share):
         loss.backward()
         for x in inputs:
             if x.grad is not None:
-                np.testing.assert_allclose(record.by_node[x._node].gradient, x.grad, err_msg=case)
+                np.testing.assert_allclose(record.by_node[x.node].gradient, x.grad, err_msg=case)
         for equation in derivation.backward:
             np.testing.assert_allclose(
                 equation.right[0].value, equation.entry.gradient, atol=1e-11, err_msg=case

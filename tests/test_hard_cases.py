@@ -211,7 +211,7 @@ def test_a_million_additions_are_differentiated_and_freed():
     try:
         x = ti.Tensor(1.0, requires_grad=True)
         y = x + x
-        first = weakref.ref(y._node)
+        first = weakref.ref(y.node)
         for _ in range(999_999):
             y = y + x
         y.backward()

@@ -5,8 +5,8 @@ import pytest
 from numpy_cases import DIFFERENTIABLE, function_of
 
 import tinygrad_it as ti
-from tinygrad_it import transforms
-from tinygrad_it.core.trees import flatten
+from tinygrad_it.transforms import derivatives as transforms
+from tinygrad_it.trees import flatten
 
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE[::3])

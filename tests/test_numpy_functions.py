@@ -5,8 +5,8 @@ import pytest
 from numpy_cases import DIFFERENTIABLE, WITHOUT_GRADIENT, function_of
 
 import tinygrad_it as ti
-from tinygrad_it.core.trees import flatten
 from tinygrad_it.testing import check_grads
+from tinygrad_it.trees import flatten
 
 # Newer NumPy deprecates `fix`, and `dot` with a stack on the right.
 pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.(fix|dot):DeprecationWarning")

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_it as ti
-from tinygrad_it.core.graph import ancestors
+from tinygrad_it.core.graph import topological_order
 from tinygrad_it.testing import check_grads
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -168,7 +168,7 @@ def test_a_median_with_a_nan_is_nan():
 )
 def test_sums_of_products_are_matrix_products(f):
     result = f(ti.Tensor(np.ones((3, 3)), requires_grad=True))
-    used = {node.primitive.name for node in ancestors([result._node]) if node.primitive}
+    used = {node.primitive.name for node in topological_order([result.node]) if node.primitive}
     assert "matmul" in used and not used & {"multiply", "sum"}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy_cases import DIFFERENTIABLE, WITHOUT_GRADIENT
 
-from tinygrad_it.core.dispatch import INSPECTING, UFUNCS_BY_NAME
+from tinygrad_it.arraylike.dispatch import INSPECTING, UFUNCS_BY_NAME
 from tinygrad_it.core.table import OVERLOADS
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "numpy.md").read_text(encoding="utf-8")

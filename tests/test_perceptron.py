@@ -13,6 +13,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import nn
+from nn.perceptron import rule
 import tinygrad_it as ti
 
 pytestmark = pytest.mark.filterwarnings("ignore::nn.ConvergenceWarning")
@@ -219,7 +220,7 @@ def test_native_code_makes_the_same_corrections(n, classes, noise, max_passes, m
     y = (X @ rng.integers(-9, 9, (5, classes)) + np.arange(classes) / 9).argmax(1)
     y = np.where(rng.random(n) < noise, rng.integers(classes, size=n), y)
     native = nn.Perceptron(max_passes, keep_path=True).fit(X, y)
-    assert native.n_corrections_ > nn.corrections._CORRECTIONS_WORTH_COMPILING + n / 100
+    assert native.n_passes_ * n * len(native.coef_) > rule._STEPS_WORTH_COMPILING
     assert native.converged_ == (not noise)
-    monkeypatch.setattr(nn.corrections, "_can_compile", lambda: False)
+    monkeypatch.setattr(rule, "_STEPS_WORTH_COMPILING", math.inf)
     np.testing.assert_equal(vars(native), vars(nn.Perceptron(max_passes, True).fit(X, y)))

@@ -20,7 +20,7 @@ STEP = 1e-6
 
 def as_function(row, inputs, options):
     """The row as a function of its float inputs, and those inputs."""
-    moving = [i for i, x in enumerate(inputs) if x.dtype.kind == "f"]
+    moving = [i for i, x in enumerate(inputs) if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
 
     def function(*values):
         replaced = dict(zip(moving, values, strict=True))
@@ -90,7 +90,7 @@ def test_row(row):
     @given(cases(row))
     def check(case):
         function, inputs = as_function(row, *case)
-        before = [x.copy() for x in case[0]]
+        before = [np.copy(x) for x in case[0]]
         check_first_order(function, inputs)
         check_grads(function, *inputs, order=2)
         check_recorded_pullback(function, inputs)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tinygrad_it.ops.shortcuts import line_max
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.core.primitives import quick_sum
-from tinygrad_it.numpy_api.shortcuts import line_max
+from tinygrad_it.core.rules import quick_sum
 
 RNG = np.random.default_rng(0)
 

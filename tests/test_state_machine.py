@@ -47,7 +47,7 @@ class Training(RuleBasedStateMachine):
         uses = [(i, self.versions[i])]
         result = Result(w * self.array, self.values[i] * self.array, jacobian, uses=uses)
         if through_view:  # it is a result too, shared by every pass that saw this value
-            view = self.seen.setdefault(self.views[i]._node.order, Result(None, 0, 0, uses=uses))
+            view = self.seen.setdefault(self.views[i].node.order, Result(None, 0, 0, uses=uses))
             result.history.add(view)
         return result
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.core import drafts, mutation
+from tinygrad_it.tensors import drafts, writable
 from tinygrad_it.testing import check_grads
 
 GRID = np.arange(12.0).reshape(3, 4) / 7 + 0.3
@@ -249,9 +249,9 @@ def test_any_sequence_of_reads_and_writes(drafting, moves):
 
     with pytest.MonkeyPatch.context() as patch:
         if drafting:  # as if the array were large
-            patch.setattr(mutation, "DRAFT_FROM_SIZE", 0)
-            patch.setattr(mutation, "DRAFT_FROM_WRITE", 1)
-            for module in (mutation, drafts):
+            patch.setattr(writable, "DRAFT_FROM_SIZE", 0)
+            patch.setattr(writable, "DRAFT_FROM_WRITE", 1)
+            for module in (writable, drafts):
                 patch.setattr(module, "is_small", lambda part, whole: True)
         means_what_numpy_does(program, GRID.T.copy())
 

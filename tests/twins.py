@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_it as ti
-from tinygrad_it.core.trees import flatten
+from tinygrad_it.trees import flatten
 
 _needs_llvmlite = pytest.mark.skipif(not importlib.util.find_spec("llvmlite"), reason="llvmlite")
 BACKENDS = ["numpy", pytest.param("native", marks=_needs_llvmlite)]

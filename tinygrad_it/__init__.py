@@ -5,12 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import numpy_api  # noqa: F401 (registers NumPy's functions)
-from .activations import erf, gelu, log_softmax, logsumexp, relu, sigmoid, silu, softmax, softplus
-from .core.modes import no_grad
-from .core.tensor import Tensor
-from .custom import primitive
-from .transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from . import kernels, ops, stored  # noqa: F401 (these register what they hold)
+from .modes import no_grad
+from .ops.activations import (
+    erf,
+    gelu,
+    log_softmax,
+    logsumexp,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+)
+from .tensors import Tensor
+from .transforms.custom import primitive
+from .transforms.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from . import testing  # noqa: F401 (not in __all__, because it needs Hypothesis)

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from .core.modes import Variables
 from .core.table import Value, elementwise
+from .modes import Variables
 
 _STEP = 0x9E3779B97F4A7C15
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from ..data import finite_examples
+from ..checks import finite_examples
 from ..layers import Linear
 from ..losses import mse_loss
 from ..module import Module

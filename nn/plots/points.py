@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..data import check_lengths, feature_matrix, label_vector, number_classes
+from ..checks import check_lengths, feature_matrix, label_vector, number_classes
 from .probe import Array, plain
 from .style import colour, literal, marker
 

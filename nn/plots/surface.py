@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 import tinygrad_it as ti
 
-from ..data import whole_number
+from ..checks import whole_number
 from ..module import Module
 from .probe import Array, plain, working_copy
 from .style import INK, axes, colour, legend, literal

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import primitives as p
-from ..core.arrays import as_array
-from ..core.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
+from ..arraylike.arrays import as_array
+from ..arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
+from ..core import rules as p
 from ..core.table import Family, Value
 from .indices import block_position, spelled_out
 from .loops import split

@@ -1,7 +1,7 @@
 """Primitives with several results, such as a whole loop or a whole compiled function.
 
 A node of the graph holds one value, so here that value is a `Bundle`, and `pick` takes each
-result out of it. The walk gathers the results' gradients into a bundle too, and the operation's
+result out of it. Backpropagation gathers their gradients into a bundle too, and the operation's
 rule runs once for all of them.
 """
 
@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.indexing import Piece
-from ..core.modes import recording
+from ..arraylike.indexing import Piece
 from ..core.table import Primitive, Value
-from ..core.tensor import Tensor
+from ..modes import is_recording
+from ..tensors import Tensor, value_of
 
 
 class Bundle(tuple[Value, ...]):
     """The results of one operation, or their gradients with None for those that have none."""
 
-    shape = (-1,)  # the walk asks every value for these
+    shape = (-1,)  # backpropagation asks every value for these
     dtype = np.dtype(float)
 
 
@@ -35,9 +35,11 @@ class Bundled(Primitive):
         Its rule gets the setting `wanted`, the positions of the operands that need one.
         """
         flows = settings.get("flows", ())
-        wanted = tuple([i for i, x in enumerate(operands) if is_recording(x)]) if any(flows) else ()
+        wanted = (
+            tuple([i for i, x in enumerate(operands) if needs_gradient(x)]) if any(flows) else ()
+        )
         if not wanted:
-            return self(*map(untracked, operands), **settings)
+            return self(*map(value_of, operands), **settings)
         hub = self(*operands, **settings | {"wanted": wanted})
         return Bundle(item_of(hub, i, flow) for i, flow in enumerate(flows))
 
@@ -45,22 +47,22 @@ class Bundled(Primitive):
 class _Share(Piece):
     """The gradient of one result in a bundle."""
 
-    def __init__(self, gradient: Value, position: int, size: int) -> None:
-        self.gradient, self.position, self.size = gradient, position, size
+    def __init__(self, gradient: Value, position: int, bundle: Bundle) -> None:
+        super().__init__([gradient], position, bundle)
+        self.size = len(bundle)
 
-    @staticmethod
-    def assemble(pieces: Sequence[Any], rest: Value) -> Bundle:
-        totals = [None] * pieces[0].size
+    def assemble(self, pieces: Sequence[Piece]) -> Bundle:
+        totals = [None] * self.size
         for piece in pieces:
-            total = totals[piece.position]
-            totals[piece.position] = piece.gradient if total is None else total + piece.gradient
+            total, (gradient,) = totals[piece.index], piece.operands
+            totals[piece.index] = gradient if total is None else total + gradient
         return Bundle(totals)
 
 
 pick = Primitive(
     "pick",
     lambda bundle, position: bundle[position],
-    lambda g, out, bundle, position: _Share(g, position, len(untracked(bundle))),
+    lambda g, out, bundle, position: _Share(g, position, value_of(bundle)),
     routes=True,
 )
 
@@ -69,14 +71,9 @@ def item_of(bundle: Value, position: int, flows: bool) -> Value:
     """One result, which is a Tensor if `bundle` is and a gradient `flows` back from it."""
     if flows and isinstance(bundle, Tensor):
         return pick(bundle, position=position)
-    return untracked(bundle)[position]
+    return value_of(bundle)[position]
 
 
-def is_recording(x: Value) -> bool:
+def needs_gradient(x: Value) -> bool:
     """Whether a gradient can reach `x` from what is computed now."""
-    return isinstance(x, Tensor) and recording.get() and x.requires_grad
-
-
-def untracked(x: Value) -> Value:
-    """A Tensor's value, and anything else as it is."""
-    return x._read() if isinstance(x, Tensor) else x
+    return isinstance(x, Tensor) and is_recording() and x.requires_grad

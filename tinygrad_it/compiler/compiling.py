@@ -12,10 +12,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from ..core.arrays import as_array
-from ..core.modes import observing, recording
-from ..core.tensor import Tensor
-from ..core.trees import flatten, unflatten
+from ..arraylike.arrays import as_array
+from ..modes import is_recording, mode
+from ..tensors import Tensor, current
+from ..trees import flatten, unflatten
 from .errors import EagerOnly, obstacle, warn_eager
 from .executable import BACKENDS, default_backend
 from .program import Program
@@ -81,9 +81,10 @@ class Compiled(Generic[P, R]):
         return self._last.executable.backend if self._last else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if observing.get():  # it becomes part of the program that is being traced
+        active = mode.get()
+        if active and active.observer:  # it becomes part of the program that is being traced
             return self.__wrapped__(*args, **kwargs)
-        key: list[Any] = [recording.get()]
+        key: list[Any] = [not active or active.records]
         values: Sequence[Any] = args
         for x in args:
             if type(x) is not np.ndarray:
@@ -110,7 +111,7 @@ class Compiled(Generic[P, R]):
                 key.append((type(x), repr(x)) if isinstance(x, PLAIN) else _identity(x))
                 continue
             if isinstance(x, Tensor):
-                node = x._linked()._node
+                node = current(x).node
                 key.append((type(x), x.shape, x.dtype, node.requires_grad, node.primitive is None))
             elif type(x) in self._traced_numbers:
                 key.append(type(x))
@@ -185,7 +186,7 @@ class Compiled(Generic[P, R]):
             return new, values
         # A number may be a size or a count, so build its value in.
         self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
-        narrower = [recording.get()]
+        narrower = [is_recording()]
         self._describe(args, kwargs, narrower)
         return self._specialize(tuple(narrower), args, kwargs)
 

@@ -8,7 +8,7 @@ import traceback
 import warnings
 from types import FrameType
 
-from ..custom import STAND_IN_ERRORS
+from ..transforms.custom import STAND_IN_ERRORS
 
 _OURS = frozenset({"tinygrad_it", "nn", "numpy"})
 

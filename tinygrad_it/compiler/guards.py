@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import same_contents
-from ..core.tensor import Tensor
-from ..core.trees import flatten
+from ..arraylike.arrays import same_contents
+from ..tensors import Tensor, value_of
+from ..tensors.gradients import marks_of
+from ..trees import flatten
 from .errors import EagerOnly
 from .observer import Tracer
 from .surroundings import PLAIN, Surroundings, Watch
@@ -61,13 +62,9 @@ class Guards:
             else:
                 conditions.append(f"tensors[{i}] not in {self._named(self._reachable)}")
         for tensor in tracer.tensors[arguments:]:
-            name = self._named(tensor)
-            node = f"({name}._linked() if {name}._link else {name})._node"
-            conditions.append(f"{node}.requires_grad is {tensor.requires_grad}")
-        for number, state in tracer.grad_states.items():
-            tensor_grad = f"tensors[{number}]._grad"
-            used = f"{tensor_grad} is not None and {tensor_grad}_used_by == {state}"
-            conditions.append(f"{tensor_grad} is None" if state is None else used)
+            conditions.append(f"{self._named(tensor)}.requires_grad is {tensor.requires_grad}")
+        for number, marks in tracer.grad_states.items():
+            conditions.append(f"{self._named(marks_of)}(tensors[{number}]) == {marks}")
         source = (
             "def hold(tensors):\n"
             "    try:\n"
@@ -186,4 +183,4 @@ def _now(watch: Watch) -> Any:
 
 def _holds_traced(tree: Any) -> bool:
     leaves = flatten(list(tree) if isinstance(tree, deque) else tree)[0]
-    return any(isinstance(x._value if isinstance(x, Tensor) else x, Traced) for x in leaves)
+    return any(isinstance(value_of(x), Traced) for x in leaves)

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.indexing import getitem, setitem
-from ..core.primitives import add, identity
+from ..arraylike.indexing import getitem, setitem
+from ..core.rules import add, identity
 from ..core.table import NO_SETTINGS, Value
 from .program import Op, Program, Var
 

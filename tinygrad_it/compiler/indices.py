@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.indexing import ARRAY, Index, scattered
+from ..arraylike.indexing import ARRAY, Index, scattered
+from ..arraylike.operators import Operand
 from ..core.table import Settings, StandIn, Value
 from .errors import refusal, shape_depends_on_values
 
@@ -37,7 +38,7 @@ def _positions(
     given = iter(arrays)
     key = [next(given) if part is ARRAY else part for part in index]
     # Positions would hide a mask of the wrong shape, so have NumPy check it first.
-    blank: list[Any] = [np.zeros(x.shape, int) if hasattr(x, "_apply") else x for x in key]
+    blank: list[Any] = [np.zeros(x.shape, int) if isinstance(x, Operand) else x for x in key]
     np.broadcast_to(False, shape)[tuple(blank)]
     parts: list[Any] = []
     positions: list[Value] = []

@@ -1,37 +1,16 @@
-"""A traced loop as one primitive. Its derivative is another loop, which runs backward."""
+"""What a traced loop computes, and its derivative: another `scan`, which runs backward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.table import Value
-from .bundles import Bundle, Bundled, is_recording, item_of
+from .bundles import Bundle, item_of
 from .history import History
 from .program import Program
 from .replay import pull_back, replay
-from .scanning import pure_scan
 from .traced import weaken
-
-
-def run_loop(
-    body: Program,
-    carry: Sequence[Value],
-    columns: Sequence[Value],
-    fixed: Sequence[Value],
-    length: int,
-    flows: Sequence[bool],
-) -> tuple[Sequence[Value], Sequence[Value]]:
-    """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
-    operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
-    if any(flows) and any(map(is_recording, operands)):  # the rule needs every step's carry
-        kept = History(body, n).kept
-        body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
-        flows = [*flows, *[flows[i] or is_recording(carry[i]) for i, _ in kept]]
-    outputs = loop.results(
-        operands, body=body, carries=n, columns=len(columns), length=length, flows=tuple(flows)
-    )
-    return outputs[:n], outputs[n:results]
 
 
 def split(operands: Sequence[Any], carries: int, columns: int) -> tuple[list[Any], ...]:
@@ -40,7 +19,7 @@ def split(operands: Sequence[Any], carries: int, columns: int) -> tuple[list[Any
     return list(operands[:carries]), list(operands[carries:end]), list(operands[end:])
 
 
-def _forward(
+def forward(
     *operands: Value, body: Program, carries: int, columns: int, length: int, **_: Any
 ) -> Bundle:
     carry, xs, fixed = split(operands, carries, columns)
@@ -53,13 +32,14 @@ def _forward(
     return Bundle(carry + ys)
 
 
-def _sketch(*operands: Value, length: int, carries: int, **settings: Any) -> Bundle:
-    once = _forward(*operands, length=1, carries=carries, **settings)
+def sketch(*operands: Value, length: int, carries: int, **settings: Any) -> Bundle:
+    once = forward(*operands, length=1, carries=carries, **settings)
     ys = [np.broadcast_to(y, (length, *y.shape[1:])) for y in once[carries:]]
     return Bundle([*once[:carries], *ys])
 
 
-def _rule(
+def derivative(
+    scan: Callable[..., Any],
     g: Bundle,
     out: Value,
     *operands: Value,
@@ -93,9 +73,5 @@ def _rule(
 
     start = {i: zeros(i) if g[i] is None else g[i] for i in carried}, {i: zeros(i) for i in summed}
     rows = kept, xs, list(g[carries:])
-    (g_carry, totals), g_xs = pure_scan(step_back, start, rows, length, reverse=True)
+    (g_carry, totals), g_xs = scan(step_back, start, rows, length, reverse=True)
     return [(g_carry | totals | g_xs).get(i) for i in range(len(operands))]
-
-
-loop = Bundled("scan", _forward, joint_rule=_rule)
-loop.sketch = _sketch

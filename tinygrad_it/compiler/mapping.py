@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.arrays import as_array
+from ..arraylike.arrays import as_array
 from ..core.table import Value
-from ..core.trees import Structure, flatten, leaves_like, unflatten
-from ..linearize import settle
+from ..transforms.linearize import settle
+from ..trees import Structure, flatten, leaves_like, unflatten
 from .batching import replay_batched, with_batch_axis
 from .errors import obstacle, refusal, warn_eager
 from .randomness import trace_without_outside_randomness

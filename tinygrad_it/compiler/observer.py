@@ -7,17 +7,18 @@ values. That is how derivatives get into a program without the compiler knowing 
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
-from weakref import ref
 
 import numpy as np
 
-from ..core.graph import CONSTANT, Node, leaf
-from ..core.modes import Observer, Variables, observing
-from ..core.table import Primitive, Value, elementwise
-from ..core.tensor import Tensor
+from ..core.graph import CONSTANT, Node
+from ..core.table import Evaluated, Primitive, Value, elementwise
+from ..modes import Observer, Switch, Variables, current_observer
+from ..tensors import Tensor
+from ..tensors.gradients import Marks, marks_of, set_gradient
+from ..tensors.twin import Twin
 from .bundles import pick
 from .errors import is_users
-from .places import Place, TensorGrad, TensorValue, entries, grad_state
+from .places import Place, TensorGrad, TensorValue, entries
 from .program import Op, Var
 from .tape import Tape
 from .traced import Traced
@@ -39,41 +40,27 @@ def _refuse(*_: Value) -> NoReturn:
 SEALED = Primitive("jit", _refuse, joint_rule=_refuse)
 
 
-class StandInTensor(Tensor):
+class StandInTensor(Twin):
     """Takes an outer Tensor's place. Its gradient becomes an input only if something reads it."""
 
-    _observer: "Tracer"
-    _number: int
-    _kind: type
+    number: int  # among the tracer's tensors
+    kind: type
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that the user's `isinstance(t, Parameter)` says what it would eagerly."""
-        return self._kind if is_users(sys._getframe(1)) else StandInTensor
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("_grad", "_grad_is_shared", "_grad_used_by"):
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        self._observer.import_grad(self)
-        return object.__getattribute__(self, name)
-
-    def touched_grad(self) -> bool:
-        try:
-            object.__getattribute__(self, "_grad")
-        except AttributeError:
-            return False
-        return True
+        return self.kind if is_users(sys._getframe(1)) else StandInTensor
 
 
 class Tracer(Observer):
     def __init__(self) -> None:
-        self.outer = observing.get()
+        self.outer = current_observer()
         self.tape = Tape()
         self.tensors: list[Tensor] = []
         self.stand_ins: list[tuple[StandInTensor, Node]] = []  # each with the node it began with
         self.variables: list[tuple[Variables, Variables]] = []  # the outer ones, and our copies
         self.reads: dict[Place, Var] = {}
-        self.grad_states: dict[int, tuple[int, ...] | None] = {}  # of the gradients that were read
+        self.grad_states: dict[int, Marks | None] = {}  # of the gradients that were read
         self.met: dict[int, Any] = {}  # by the id of the outer object
         # The nodes through which a gradient would reach an outer Tensor, and their variables.
         self.connected: dict[Node, Var] = {}
@@ -82,9 +69,11 @@ class Tracer(Observer):
         self._was_written = False  # whether the last operation went on our tape
 
     def stand_in(self, state: Any) -> Any:
-        maker = state if isinstance(state, Variables) else state._node
-        if maker.order > self.tape.order or maker is CONSTANT:
-            return self._adopted(state) if maker is state else state
+        if isinstance(state, Variables):
+            if state.order > self.tape.order:
+                return self._adopted(state)
+        elif state.made_at > self.tape.order or state.node is CONSTANT:
+            return state
         if self.outer:
             state = self.outer.stand_in(state)
         if id(state) not in self.met:
@@ -94,23 +83,24 @@ class Tracer(Observer):
 
     def follow(self, tensor: Tensor) -> StandInTensor:
         """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
-        twin = object.__new__(StandInTensor)
-        twin._link = None
-        twin._observer, twin._number, twin._live = self, len(self.tensors), None
-        twin._kind = tensor._kind if isinstance(tensor, StandInTensor) else type(tensor)
+        number = len(self.tensors)
         self.tensors.append(tensor)
-        twin._value = self._read(TensorValue(twin._number))
-        twin._node = leaf(tensor._node.requires_grad)
-        twin._node.owner, twin._node.name = ref(twin), tensor._node.name
-        self.stand_ins.append((twin, twin._node))
-        if tensor._node.requires_grad:
-            self.connected[twin._node] = twin._value.variable
+        value = self._read(TensorValue(number))
+        twin = StandInTensor(tensor, value, self._import_grad)
+        twin.number, twin.kind = (
+            number,
+            tensor.kind if type(tensor) is StandInTensor else type(tensor),
+        )
+        self.stand_ins.append((twin, twin.node))
+        if twin.node.requires_grad:
+            self.connected[twin.node] = value.variable
         return twin
 
-    def import_grad(self, twin: StandInTensor) -> None:
-        state = self.grad_states[twin._number] = grad_state(self.tensors[twin._number])
-        twin._grad = None if state is None else self._read(TensorGrad(twin._number))
-        twin._grad_is_shared, twin._grad_used_by = True, state or ()
+    def _import_grad(self, twin: StandInTensor) -> None:
+        marks = self.grad_states[twin.number] = marks_of(self.tensors[twin.number])
+        set_gradient(
+            twin, None if marks is None else self._read(TensorGrad(twin.number)), marks or ()
+        )
 
     def _adopted(self, variables: Variables) -> Variables:
         """State that was made inside, with arrays that can take an optimizer's `mean += ...`."""
@@ -118,7 +108,7 @@ class Tracer(Observer):
         for entry in entries(variables):
             if isinstance(array := entry.read(()), np.ndarray):
                 traced = Traced(self.tape, Var(array, constant=True), array)
-                traced._made_under = self
+                traced.made_under = self
                 entry.write((), traced)
         return variables
 
@@ -130,13 +120,10 @@ class Tracer(Observer):
         return copy
 
     def _read(self, place: Place) -> Traced:
-        token = observing.set(self.outer)
-        try:
+        with Switch(observer=self.outer):
             value = place.read(self.tensors)
-        finally:
-            observing.reset(token)
         traced = self.tape.new_input(value)
-        traced._made_under = self
+        traced.made_under = self
         self.reads[place] = traced.variable
         return traced
 
@@ -145,12 +132,12 @@ class Tracer(Observer):
         for held in (self.stand_ins, self.variables, self.met, self.connected, self.sealed):
             held.clear()
 
-    def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
+    def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
         written = len(self.tape.ops)
         run = pick.forward if primitive is pick else primitive
         result = run(*inputs, **settings)
         self._was_written = len(self.tape.ops) > written
-        return result
+        return result, primitive.rules
 
     def recorded(self, node: Node) -> None:
         if any(parent in self.sealed or parent.primitive is SEALED for parent in node.parents):
@@ -181,6 +168,6 @@ class Tracer(Observer):
         old, new = self.connected[node], self.tape.var_of(value)
         if old is new:
             return new
-        both = Var(value._value if isinstance(value, Traced) else value)
+        both = Var(value.example if isinstance(value, Traced) else value)
         self.tape.ops.append(Op(_overwritten, (old, new), {}, (both,), (True, False)))
         return both

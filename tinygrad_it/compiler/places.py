@@ -5,13 +5,14 @@ is one of its outputs. A Tensor is named by its number in a list, because one th
 an argument can be another at the next call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.modes import Variables
 from ..core.table import Value
-from ..core.tensor import Tensor
+from ..modes import Variables
+from ..tensors import Tensor, set_value, value_of
+from ..tensors.gradients import Marks, gradient_of, set_gradient
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,24 +20,22 @@ class TensorValue:
     number: int
 
     def read(self, tensors: Sequence[Tensor]) -> Value:
-        tensor = tensors[self.number]
-        return tensor._value if tensor._live is None and not tensor._link else tensor._read()
+        return value_of(tensors[self.number])
 
     def write(self, tensors: Sequence[Tensor], value: Value) -> None:
-        tensors[self.number]._write(value)
+        set_value(tensors[self.number], value)
 
 
 @dataclass(frozen=True, slots=True)
 class TensorGrad:
     number: int
-    used_by: tuple[int, ...] = field(default=(), compare=False)
+    marks: Marks = field(default=(), compare=False)
 
     def read(self, tensors: Sequence[Tensor]) -> Value:
-        return tensors[self.number]._grad
+        return gradient_of(tensors[self.number])
 
     def write(self, tensors: Sequence[Tensor], value: Value) -> None:
-        tensor = tensors[self.number]
-        tensor._grad, tensor._grad_is_shared, tensor._grad_used_by = value, True, self.used_by
+        set_gradient(tensors[self.number], value, self.marks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +70,27 @@ def entries(variables: Variables) -> list[Entry]:
     ]
 
 
-def grad_state(tensor: Tensor) -> tuple[int, ...] | None:
-    """What decides how `backward()` and `step()` treat a tensor's gradient."""
-    return None if tensor._grad is None else tensor._grad_used_by
+def accessors(
+    reads: Sequence[Place], writes: Sequence[Place]
+) -> tuple[Callable[..., list[Value]], Callable[..., None]]:
+    """`read(tensors)` and `write(tensors, values)` for these places, with the loops unrolled."""
+    names: dict[str, Any] = {
+        f.__name__: f for f in (value_of, set_value, gradient_of, set_gradient)
+    }
+
+    def source(place: Place, value: str = "") -> str:
+        if isinstance(place, Entry):
+            names[name := f"v{len(names)}"] = place.variables if place.item is None else place
+            if place.item is None:
+                return f"{name}[{place.key!r}]" + f" = {value}" * bool(value)
+            return f"{name}.write((), {value})" if value else f"{name}.read(())"
+        tensor = f"tensors[{place.number}]"
+        if isinstance(place, TensorValue):
+            return f"set_value({tensor}, {value})" if value else f"value_of({tensor})"
+        return (
+            f"set_gradient({tensor}, {value}, {place.marks})" if value else f"gradient_of({tensor})"
+        )
+
+    lines = [source(place, f"values[{i}]") for i, place in enumerate(writes, -len(writes))]
+    exec(f"def write(tensors, values): {'; '.join(lines) or 'pass'}", names)
+    return eval(f"lambda tensors: [{', '.join(map(source, reads))}]", names), names.pop("write")

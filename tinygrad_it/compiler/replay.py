@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.table import Value
-from ..custom import UserPrimitive
-from ..linearize import Linearization
-from .bundles import Bundled, untracked
+from ..tensors import value_of
+from ..transforms.custom import UserPrimitive
+from ..transforms.linearize import Linearization
+from .bundles import Bundled
 from .errors import TracingError, shape_depends_on_values
 from .program import Op, Program
 
@@ -34,7 +35,7 @@ def replay(program: Program, inputs: Sequence[Value], step: Step = run_op) -> li
     for op, finished in zip(program.ops, program.last_uses, strict=True):
         operands = [values.get(var, var.constant) for var in op.inputs]
         if not op.flows:
-            operands = list(map(untracked, operands))
+            operands = list(map(value_of, operands))
         elif not all(op.flows):
             operands = only_flowing(operands, op.flows)
         values.update(zip(op.outputs, step(op, operands), strict=True))
@@ -60,4 +61,4 @@ def pull_back(
 
 def only_flowing(values: Sequence[Value], flows: Sequence[bool]) -> list[Value]:
     """`values`, with the gradient cut where it does not flow."""
-    return [x if flow else untracked(x) for x, flow in zip(values, flows, strict=True)]
+    return [x if flow else value_of(x) for x, flow in zip(values, flows, strict=True)]

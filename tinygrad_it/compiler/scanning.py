@@ -1,5 +1,6 @@
 """`scan`: a loop with a carried value. It is a Python loop, except while it is being traced."""
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -7,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array
+from ..arraylike.arrays import as_array
 from ..core.table import Value
-from ..core.tensor import Tensor
-from ..core.trees import Structure, flatten, leaves_like, unflatten
-from .bundles import is_recording, untracked
+from ..tensors import Tensor, is_differentiated, value_of
+from ..tensors.gradients import marks_of
+from ..trees import Structure, flatten, leaves_like, unflatten
+from . import loops
+from .bundles import Bundled, needs_gradient
 from .bytecode import names_read
 from .errors import EagerOnly, users_frame
 from .guards import Guards
-from .places import TensorGrad, grad_state
+from .history import History
+from .places import TensorGrad
 from .program import PYTHON_NUMBERS, Program, Var
 from .randomness import trace_without_outside_randomness
 from .surroundings import Surroundings
@@ -139,16 +143,18 @@ class _Loop:
 def _promoted(carry: Sequence[Value], step: Trace) -> list[Value] | None:
     """If a step makes more of the carry need a gradient, examples of it that already do."""
     gains = [
-        kind is Kind.FLOWING and not is_recording(x) and Var(untracked(x)).dtype.kind == "f"
+        kind is Kind.FLOWING and not needs_gradient(x) and Var(value_of(x)).dtype.kind == "f"
         for x, kind in zip(carry, step.kinds, strict=False)
     ]
     if not any(gains) or not _repeats(step, len(carry)):
         return None
     promoted = [
-        Tensor(untracked(x), requires_grad=True).copy() if gain else x
+        Tensor(value_of(x), requires_grad=True).copy() if gain else x
         for x, gain in zip(carry, gains, strict=True)
     ]
-    return promoted if sum(map(is_recording, promoted)) > sum(map(is_recording, carry)) else None
+    return (
+        promoted if sum(map(needs_gradient, promoted)) > sum(map(needs_gradient, carry)) else None
+    )
 
 
 def _repeats(step: Trace, carries: int) -> bool:
@@ -162,7 +168,7 @@ def _repeats(step: Trace, carries: int) -> bool:
     )
     return (
         all(before.signature == after.signature for before, after in pairs)
-        and all(grad_state(tracer.stand_ins[i][0]) == s for i, s in tracer.grad_states.items())
+        and all(marks_of(tracer.stand_ins[i][0]) == s for i, s in tracer.grad_states.items())
         and not loses_history
     )
 
@@ -171,8 +177,6 @@ def _write_loop(
     step: Trace, carry: list[Value], columns: list[Value], length: int
 ) -> tuple[list[Value], list[Value]]:
     """Whatever state the step writes to is carried along too, and written back at the end."""
-    from .loops import run_loop  # whose derivative is a scan again
-
     program, tensors = step.program, step.tracer.tensors
     n, arguments, results = len(carry), len(carry) + len(columns), len(step.kinds)
     outer = dict(zip(program.inputs[arguments:], step.outer_values(tensors), strict=True))
@@ -189,10 +193,36 @@ def _write_loop(
         [*program.outputs[:n], *program.outputs[results:], *program.outputs[n:results]],
     )
     flows = [*step.flows[:n], *[False] * len(state), *step.flows[n:results]]
-    finals, ys = run_loop(body, [*carry, *state], columns, [*outer.values()], length, flows)
+    finals, ys = _run_loop(body, [*carry, *state], columns, [*outer.values()], length, flows)
     step.write_back(tensors, finals)
     kinds: list[Any] = step.kinds
     return list(map(dressed, kinds, finals[:n])), list(map(dressed, kinds[n:], ys))
+
+
+def _run_loop(
+    body: Program,
+    carry: Sequence[Value],
+    columns: Sequence[Value],
+    fixed: Sequence[Value],
+    length: int,
+    flows: Sequence[bool],
+) -> tuple[Sequence[Value], Sequence[Value]]:
+    """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
+    operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
+    if any(flows) and any(map(needs_gradient, operands)):  # the rule needs every step's carry
+        kept = History(body, n).kept
+        body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
+        flows = [*flows, *[flows[i] or needs_gradient(carry[i]) for i, _ in kept]]
+    outputs = _as_one_operation.results(
+        operands, body=body, carries=n, columns=len(columns), length=length, flows=tuple(flows)
+    )
+    return outputs[:n], outputs[n:results]
+
+
+_as_one_operation = Bundled(
+    "scan", loops.forward, joint_rule=functools.partial(loops.derivative, pure_scan)
+)
+_as_one_operation.sketch = loops.sketch
 
 
 def _own(x: Value) -> Value:
@@ -200,7 +230,7 @@ def _own(x: Value) -> Value:
     if type(x) in PYTHON_NUMBERS:
         return x
     x = as_array(x) if not isinstance(x, np.generic) else x
-    if isinstance(x, Tensor) and x._differentiated:
+    if isinstance(x, Tensor) and is_differentiated(x):
         return x
     return x.__copy__() if isinstance(x, Traced) else x.copy()
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.table import Value
-from ..core.tensor import Tensor
-from ..core.trees import flatten
+from ..tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
+from ..tensors.gradients import gradient_of, set_gradient
+from ..trees import flatten
 from .errors import EagerOnly
 from .executable import Executable, compiled_call
 from .guards import Guards, assign
 from .observer import StandInTensor
+from .places import accessors
 from .program import PYTHON_NUMBERS
 from .randomness import trace_without_outside_randomness
 from .surroundings import Surroundings
@@ -64,16 +66,21 @@ class _WithGradients(NamedTuple):
 
 
 def _with_gradients(result: Any) -> Any:
-    leaves = [x._local() if isinstance(x, Tensor) else None for x in flatten(result)[0]]
-    gradients = {i: x._grad for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
+    leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten(result)[0]]
+    gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
     return _WithGradients(result, gradients) if gradients else result
 
 
 def _has_grad(x: Tensor) -> bool:
     """Other than the 1 of a loss, which every compiled loss is given."""
-    if (isinstance(x, StandInTensor) and not x.touched_grad()) or x._grad is None:
+    if (isinstance(x, StandInTensor) and not x.touched_grad) or gradient_of(x) is None:
         return False
-    return not x._differentiated or isinstance(x._grad, Traced) or x.ndim > 0 or bool(x._grad != 1)
+    return (
+        not is_differentiated(x)
+        or isinstance(gradient_of(x), Traced)
+        or x.ndim > 0
+        or bool(gradient_of(x) != 1)
+    )
 
 
 class Specialization:
@@ -97,9 +104,10 @@ class Specialization:
                 raise EagerOnly("it makes an optimizer and keeps it. Make the optimizer outside.")
         self._arrays = surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in surroundings.tensors]
-        is_lent = any(tensor._live is not None for tensor in call.tracer.tensors)
+        is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
         self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
         self._flows = tuple(call.flows) if any(call.flows) else ()
+        self._read, self._write = accessors(call.reads, call.writes)
         call.tracer.release()
         del call.tracer
         self.executable = Executable(call.program, backend)
@@ -110,13 +118,12 @@ class Specialization:
         if self._passed:
             tensors = [values[i] for i in self._passed] + tensors
             for i in self._passed:
-                inputs[i] = values[i]._read()
+                inputs[i] = value_of(values[i])
         if checked and not self._guards_hold(tensors):
             return MISS
         if self._may_alias and self._aliased(values):
             return self._function(*values)
-        for place in call.reads:
-            inputs.append(place.read(tensors))
+        inputs += self._read(tensors)
 
         outputs = None if self._flows else self.executable.quickly(*inputs)
         if outputs is None:
@@ -132,7 +139,9 @@ class Specialization:
             changed = outputs[len(outputs) - len(call.writes) - len(call.changed) :]
             for i, new in zip(call.changed, changed, strict=False):
                 values[i][...] = new
-        call.write_back(tensors, outputs)
+        self._write(tensors, outputs)
+        for number in call.cleared:
+            set_gradient(tensors[number], None)
         if self._assignments:
             for watch in self._assignments:
                 assign(watch)
@@ -143,11 +152,13 @@ class Specialization:
         """Whether a write would reach two things that the program takes to be different."""
         tensors = [values[i] for i in self._unnamed] + self._tensors
         changed = [values[i] for i in self._call.changed]
-        written = changed + [tensor._live for tensor in tensors if tensor._live is not None]
+        written = changed + [
+            live_data(tensor) for tensor in tensors if live_data(tensor) is not None
+        ]
         read = [x for i, x in enumerate(values) if i not in self._call.changed] + self._arrays
         pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
         return (
-            any(tensor._view() for tensor in tensors)
+            any(is_view(tensor) for tensor in tensors)
             or len(set(tensors)) < len(tensors)
             or not all(x.flags.c_contiguous for x in changed)  # its reshape would be no view
             or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)

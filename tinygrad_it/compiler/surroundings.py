@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.graph import Node
-from ..core.modes import Variables
 from ..core.table import StandIn
-from ..core.tensor import Tensor
+from ..modes import Variables
+from ..tensors import Tensor
 from .bytecode import names_read
 from .errors import is_foreign, is_library
 
@@ -141,7 +141,7 @@ class Surroundings:
                 if isinstance(scope[name], (*PLAIN, np.ndarray)):
                     self._watch(f"{{}}[{name!r}]", scope, scope[name])
             ours = True
-        if scope.get("__package__") == "nn" or not ours:
+        if str(scope.get("__name__")).startswith("nn.") or not ours:
             self._names |= names.attributes
             self._used |= _of_modules(names.used) if ours else names.used
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

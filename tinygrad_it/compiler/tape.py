@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import primitives as p
-from ..core.arrays import frozen
-from ..core.dispatch import shape_error
+from ..arraylike.arrays import frozen
+from ..arraylike.dispatch import shape_error
+from ..core import rules as p
 from ..core.graph import clock
 from ..core.table import Family, Primitive, Settings, Value
 from .bundles import Bundle, Bundled
@@ -36,7 +36,7 @@ class Tape:
             )
 
     def new_input(self, like: Value) -> Traced:
-        example = like.current()._value if isinstance(like, Traced) else like
+        example = like.current().example if isinstance(like, Traced) else like
         return Traced(self, Var(example), example)
 
     def var_of(self, value: Value) -> Var:
@@ -48,12 +48,12 @@ class Tape:
             return value.variable
         value.tape.check_open()
         if value.variable not in self.captured:
-            self.captured[value.variable] = Var(value._value), value.__copy__()
+            self.captured[value.variable] = Var(value.example), value.__copy__()
         return self.captured[value.variable][0]
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
         """Write an operation on the innermost tape that its operands belong to."""
-        tape = self
+        tape: Any = self
         for operand in operands:
             if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
@@ -65,7 +65,7 @@ class Tape:
         if primitive.name in ("getitem", "setitem", "scatter"):
             operands, settings = without_masks(primitive.name, operands, settings)
         inputs = tuple(map(self.var_of, operands))
-        examples = [x._value if isinstance(x, Traced) else x for x in operands]
+        examples = [x.example if isinstance(x, Traced) else x for x in operands]
         expansion = None
         try:
             with np.errstate(all="ignore"):
@@ -90,14 +90,16 @@ class Tape:
         result = primitive.forward(*inputs, **settings)
         for op in inner.ops:
             op.flows = (True,) * len(op.inputs)
-        example = result._value if isinstance(result, Traced) else result
+        example = result.example if isinstance(result, Traced) else result
         return Program(variables, inner.ops, [inner.var_of(result)]), example
 
 
 def _example_result(
     primitive: Primitive, operands: Sequence[Value], examples: Sequence[Value], settings: Settings
 ) -> Value:
-    forward = getattr(primitive, "sketch", None) or primitive.forward
+    forward = getattr(primitive, "sketch", None) or (
+        lambda *xs, **_: primitive.evaluate(xs, settings)[0]
+    )
     try:
         return forward(*examples, **settings)
     except (ArithmeticError, IndexError, ValueError) as error:
@@ -113,7 +115,7 @@ def _harmless(x: Value) -> Value:
     if not isinstance(x, Traced):
         return x
     if x.variable.weak:
-        return type(x._value)(1)
+        return type(x.example)(1)
     if x.dtype.kind == "f" and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
         return np.broadcast_to(np.eye(x.shape[-1], dtype=x.dtype), x.shape)
     return np.full(x.shape, x.dtype.kind == "f", x.dtype)

@@ -2,22 +2,21 @@
 
 import inspect
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from ..core import primitives as p
-from ..core.arrays import read_only
-from ..core.assignment import Assignable
-from ..core.modes import observing
-from ..core.table import Primitive, Settings, Value, Values, elementwise
-from ..core.trees import flatten, unflatten
+from ..arraylike.arrays import read_only
+from ..arraylike.in_place import InPlace
+from ..core import rules as p
+from ..core.table import NO_SETTINGS, Primitive, Settings, Value, elementwise
+from ..modes import current_observer
+from ..tensors import leave_graph
+from ..trees import flatten, unflatten
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, TracingError, is_users, line_of, refusal, shape_depends_on_values
 from .program import PYTHON_NUMBERS, Var
-
-if TYPE_CHECKING:
-    from .tape import Tape
 
 _ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
 _SHAPED_BY_VALUES = frozenset({
@@ -60,19 +59,33 @@ def _is_python_number(x: Value) -> bool:
     return x.variable.weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
 
 
-class Traced(Assignable):
+class Writer(Protocol):
+    """What a traced value needs of the tape that it is on."""
+
+    order: int
+    refusals: list[TracingError]
+
+    def check_open(self) -> None: ...
+    def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any: ...
+
+
+class Traced(InPlace):
     """A variable of the program being written.
 
     It carries an example of its value, so NumPy itself works out every shape and dtype.
     """
 
-    _rank = 10  # below Tensors, which hold traced values as they would arrays
+    rank = 10  # below Tensors, which hold traced values as they would arrays
 
-    def __init__(self, tape: "Tape", var: Var, example: Value) -> None:
+    def __init__(self, tape: Writer, var: Var, example: Value) -> None:
         if var.dtype.kind not in "fiub":  # the engine's functions take real numbers for granted
             raise refusal(f"a program holds only real numbers, not {var.dtype}.", EagerOnly)
         self.tape, self.variable, self._value = tape, var, example
-        self._made_under = observing.get()
+        self.made_under = current_observer()
+
+    @property
+    def example(self) -> Value:
+        return self._value
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -106,15 +119,17 @@ class Traced(Assignable):
     def __invert__(self) -> Any:
         return -1 - self if self.variable.weak else super().__invert__()
 
-    def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
+    def _apply(
+        self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
+    ) -> Any:
         for operand in operands:
-            if getattr(operand, "_rank", 0) > self._rank:
+            if getattr(operand, "rank", 0) > self.rank:
                 return operand._apply(primitive, operands, settings)
         return self.tape.apply(primitive, operands, settings)
 
     def current(self) -> "Traced":
         """Itself, after catching up with any write to what it is a view of."""
-        return self._link.catch_up(self) if self._link else self
+        return self._pending.catch_up(self) if self._pending else self
 
     def __copy__(self) -> "Traced":
         self = self.current()
@@ -130,7 +145,7 @@ class Traced(Assignable):
         source = self if same else p.astype(self, dtype=dtype)
         return Traced(source.tape, source.variable, np.asarray(source._value))
 
-    def _from_array(self, array: Value) -> Any:  # type: ignore[override]
+    def from_array(self, array: Value) -> Any:  # type: ignore[override]
         return Traced(self.tape, Var(array, constant=True), array)
 
     def _is_immutable_scalar(self) -> bool:
@@ -138,8 +153,8 @@ class Traced(Assignable):
 
     def _become(self, result: Any) -> None:
         if not isinstance(result, Traced):  # a Tensor, which an array would not take either
-            result = result._leave_graph("writing into an array")
-        if self._made_under is not observing.get():
+            result = leave_graph(result, "writing into an array")
+        if self.made_under is not current_observer():
             raise refusal(
                 "this writes to an array from outside the function given to scan or vmap, which "
                 "is traced only once. Return the value instead.",

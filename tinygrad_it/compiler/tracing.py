@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import one
-from ..core.graph import CONSTANT, leaf
-from ..core.modes import observing, switched
+from ..core.graph import Node
 from ..core.table import StandIn, Value
-from ..core.tensor import Tensor, handle
-from ..core.trees import Structure, flatten, unflatten
-from .bundles import untracked
+from ..modes import Switch, current_observer
+from ..tensors import Tensor, current, handle, is_differentiated, value_of
+from ..tensors.gradients import gradient_of, marks_of, set_gradient
+from ..trees import Structure, flatten, unflatten
 from .errors import EagerOnly, TracingError, is_users, refusal
 from .observer import SEALED, StandInTensor, Tracer
-from .places import Place, TensorGrad, TensorValue, entries, grad_state
+from .places import Place, TensorGrad, TensorValue, entries
 from .program import PYTHON_NUMBERS, Program, Var
 from .traced import AS_TEXT, Traced
 
@@ -74,7 +73,7 @@ class Trace:
         for i, place in enumerate(self.writes, -len(self.writes)):
             place.write(tensors, outputs[i])
         for number in self.cleared:
-            tensors[number]._grad = None
+            set_gradient(tensors[number], None)
 
     def result(self, values: Sequence[Value]) -> Any:
         """The function's result, from the program's first outputs."""
@@ -91,32 +90,30 @@ def dressed(kind: Kind, value: Value) -> Value:
         return value
     if kind is Kind.ARRAY:
         return np.asarray(value) if isinstance(value, np.generic) else value
-    node = leaf(requires_grad=kind is not Kind.CONSTANT and kind is not Kind.FLOWING)
-    tensor = handle(value, node)
     if kind is Kind.LEAF:
-        tensor._attach(node, None)
-    elif node.requires_grad:
-        node.primitive, node.value, node.inputs, node.parents = SEALED, value, (0.0,), (CONSTANT,)
-        tensor._differentiated = kind is Kind.SPENT
-        if tensor._differentiated and not value.shape:  # as `loss.backward()` leaves it
-            tensor._grad, tensor._grad_is_shared, tensor._grad_used_by = one(value.dtype), True, ()
-    else:
-        node.cut = ("jit", node.owner)
-    return tensor
+        return Tensor(value, requires_grad=True)
+    if kind is Kind.SPENT or kind is Kind.SEALED:
+        tensor = handle(value, Node(True, SEALED, value), kind is Kind.SPENT)
+        if kind is Kind.SPENT and not value.shape:  # as `loss.backward()` leaves it
+            set_gradient(tensor, value.dtype.type(1))
+        return tensor
+    node = Node(requires_grad=False)
+    node.cut = ("jit", node.owner)
+    return handle(value, node)
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     """Trace `function(*arguments)`. Tensors among them are the first of `tracer.tensors`."""
     tracer = Tracer()
     tape = tracer.tape
-    tensors = [x._linked() if isinstance(x, Tensor) else None for x in arguments]
+    tensors = [current(x) if isinstance(x, Tensor) else None for x in arguments]
     try:
-        with switched(observing, tracer):
+        with Switch(observer=tracer):
             given = [
                 tape.new_input(x) if tensor is None else tracer.follow(tensor)
                 for x, tensor in zip(arguments, tensors, strict=True)
             ]
-            inputs = [untracked(x).variable for x in given]
+            inputs = [value_of(x).variable for x in given]
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
             _check_nothing_was_caught(tape.refusals)
@@ -145,7 +142,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
 
 
 def is_tracing() -> bool:
-    return isinstance(observing.get(), Tracer)
+    return isinstance(current_observer(), Tracer)
 
 
 def _unwrapping_refusals(function: Callable[..., Any], arguments: Sequence[Value]) -> Any:
@@ -179,27 +176,27 @@ def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, V
             "numbers, alone or in tuples, lists and dicts."
         )
     if not isinstance(result, Tensor):
-        example = result._value if isinstance(result, Traced) else result
+        example = result.example if isinstance(result, Traced) else result
         kind = Kind.ARRAY if isinstance(example, np.ndarray) else Kind.PLAIN
         return kind, tracer.tape.var_of(result)
-    result = result._current()
-    node = result._node
+    result = current(result)
+    node = result.node
     if not node.requires_grad:
         kind = Kind.CONSTANT
-    elif result._differentiated:
+    elif is_differentiated(result):
         kind = Kind.SPENT
     elif node not in tracer.connected:
         kind = Kind.SEALED if node.primitive else Kind.LEAF
     elif stepped or node in tracer.sealed:
         kind = Kind.SEALED
     else:
-        return Kind.FLOWING, tracer.linked(node, result._value)
-    return kind, tracer.tape.var_of(result._value)
+        return Kind.FLOWING, tracer.linked(node, value_of(result))
+    return kind, tracer.tape.var_of(value_of(result))
 
 
 def _changes_a_parameter(tracer: Tracer) -> bool:
     return any(
-        node.requires_grad and tracer.tape.var_of(twin._value) is not tracer.connected[node]
+        node.requires_grad and tracer.tape.var_of(value_of(twin)) is not tracer.connected[node]
         for twin, node in tracer.stand_ins
     )
 
@@ -209,16 +206,16 @@ def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
     final: dict[Place, Value] = {}
     cleared = []
     for number, (twin, node) in enumerate(tracer.stand_ins):
-        if twin._node is not node:
+        if twin.node is not node:
             raise EagerOnly(
                 "a traced function changed the history or the requires_grad of a Tensor from "
                 "outside it. Update it under no_grad or through .data, or return a new one."
             )
-        final[TensorValue(number)] = untracked(twin)
-        if twin.touched_grad() and twin._grad is not None:
+        final[TensorValue(number)] = value_of(twin)
+        if twin.touched_grad and gradient_of(twin) is not None:
             _check_gradient_ends_here(tracer, twin)
-            final[TensorGrad(number, twin._grad_used_by)] = twin._grad
-        elif twin.touched_grad() and tracer.grad_states.get(number, ()) is not None:
+            final[TensorGrad(number, marks_of(twin) or ())] = gradient_of(twin)
+        elif twin.touched_grad and tracer.grad_states.get(number, ()) is not None:
             cleared.append(number)
     for outer, inner in tracer.variables:
         places, copies = entries(outer), entries(inner)
@@ -227,7 +224,7 @@ def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
         final |= {place: copy.read(()) for place, copy in zip(places, copies, strict=True)}
 
     def is_new(place: Place, var: Var) -> bool:
-        used = type(place) is TensorGrad and place.used_by != tracer.grad_states.get(place.number)
+        used = type(place) is TensorGrad and place.marks != tracer.grad_states.get(place.number)
         return used or var is not tracer.reads.get(place)
 
     variables = {place: tracer.tape.var_of(value) for place, value in final.items()}
@@ -235,11 +232,11 @@ def _effects(tracer: Tracer) -> tuple[dict[Place, Var], list[int]]:
 
 
 def _check_gradient_ends_here(tracer: Tracer, twin: StandInTensor) -> None:
-    outer = tracer.tensors[twin._number]
-    is_untouched = grad_state(twin) == tracer.grad_states.get(twin._number) and (
-        tracer.tape.var_of(twin._grad) is tracer.reads.get(TensorGrad(twin._number))
+    outer = tracer.tensors[twin.number]
+    is_untouched = marks_of(twin) == tracer.grad_states.get(twin.number) and (
+        tracer.tape.var_of(gradient_of(twin)) is tracer.reads.get(TensorGrad(twin.number))
     )
-    if outer._node.primitive and outer._node.requires_grad and not is_untouched:
+    if outer.node.primitive and outer.node.requires_grad and not is_untouched:
         raise EagerOnly(
             "backward() inside a traced function reached a Tensor that was computed outside it, "
             "and cannot go on from there. Compute that Tensor inside, or .detach() it."

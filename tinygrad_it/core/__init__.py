@@ -1,5 +1,10 @@
-"""The engine. Read it in this order: table, primitives, graph, tensor.
+"""The engine, complete in itself. Read it in this order:
 
-The other files are details that those four name as they need them. Writing to a Tensor is a story
-of its own: assignment, mutation, views, drafts.
+- table: what an operation is;
+- rules: the basic operations, each with its derivative;
+- graph: what is remembered of a computation, and backpropagation over that;
+- operators, tensor: the object that people compute with.
+
+The `Tensor` that users import is a subclass of the one here, with the rest of NumPy's interface
+and more checks. Its operations and its `backward()` run this code.
 """

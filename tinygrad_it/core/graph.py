@@ -1,21 +1,19 @@
 """The graph of a computation, and backpropagation over it.
 
-Each result is a `Node` that remembers how it was made. A node is always made after its parents,
-so creation order is a topological order. Walking it in reverse, a node's gradient is complete by
-the time we reach it, and the chain rule hands a share of it to each parent.
+Each result gets a `Node`, which remembers how it was made. Backpropagation sorts the nodes so that
+each comes before those it was made from. Then one loop is enough: when a node's turn comes, every
+use of it has had its turn, so its gradient is complete, and its parents can be given their shares.
 """
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
-from heapq import heappop, heappush
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-import numpy as np
+from numpy import float64
 
-from .indexing import Piece
-from .primitives import astype, quick_sum
-from .table import NO_SETTINGS, Primitive, Settings, Value, Values
+from .rules import Axes, add_up, astype
+from .table import NO_SETTINGS, Primitive, Rule, Settings, Value
 
 clock = itertools.count(1)
 
@@ -25,169 +23,138 @@ def nobody() -> None:
 
 
 class Node:
-    """One value in the graph. It points only to its parents, so graphs have no cycles."""
+    """One value in the graph. It points only to its parents, so graphs have no cycles.
+
+    A leaf, which was given and not computed, has no primitive and no parents.
+    """
 
     __slots__ = (
-        "__dict__", "__weakref__", "inputs", "last_pass", "order", "owner", "parents", "primitive",
-        "requires_grad", "settings", "value",
+        "__dict__", "__weakref__", "inputs", "order", "owner", "parents", "primitive",
+        "requires_grad", "rules", "settings", "value",
     )  # fmt: skip
 
-    order: int  # when it was made
-    requires_grad: bool
-    owner: Callable[[], Any]  # a weak reference to the Tensor whose `.grad` this node fills
-
-    primitive: Primitive | None  # None for a leaf, which was created rather than computed
-    settings: Settings
-    # A node that needs no gradient keeps nothing in these three.
-    value: Value
-    inputs: Values  # as they were then; nothing ever writes to these arrays
-    parents: tuple["Node", ...]  # where each input came from
-
-    # See release.py.
-    released = False
-    last_pass: Any  # of a leaf
-
-    # Notes for pictures and explanations.
+    # Notes for error messages and pictures. Backpropagation reads none of them.
     name: str | None = None
-    cut: tuple[str, Callable[[], "Node | None"]] | None = None  # what stopped recording, and from
+    cut: tuple[str, Callable[[], "Node | None"]] | None = None  # what stopped recording, and where
     calls: tuple[tuple[Callable[[], Any], int], ...] = ()  # modules that returned it, and since
     line: str | None = None
 
+    def __init__(
+        self,
+        requires_grad: bool,
+        primitive: Primitive | None = None,
+        value: Value = None,
+        inputs: Sequence[Value] = (),
+        parents: Sequence["Node"] = (),
+        settings: Settings = NO_SETTINGS,
+        rules: Sequence[Rule] = (),
+    ) -> None:
+        self.requires_grad = requires_grad
+        self.primitive = primitive
+        self.value = value  # what `primitive` returned,
+        self.inputs = inputs  # from these arrays, which nothing ever writes to
+        self.parents = parents  # the node of each input
+        self.settings = settings
+        self.rules = rules  # the primitive's, or its kernel's
+        self.order = next(clock)  # when it was made: always later than its parents
+        self.owner: Callable[[], Any] = nobody  # a weak reference to the Tensor that it belongs to
 
-def leaf(requires_grad: bool) -> Node:
-    """The node of a value that was given, not computed."""
-    node = Node()
-    node.order, node.requires_grad, node.owner = next(clock), requires_grad, nobody
-    node.primitive = node.value = node.last_pass = None
-    node.inputs = node.parents = ()
-    node.settings = NO_SETTINGS
+
+CONSTANT = Node(requires_grad=False)  # the parent of every plain number or array
+
+
+def constant_result(primitive: Primitive, parents: Sequence[Node]) -> Node:
+    """The node of a result that no gradient will pass through, and so need remember nothing."""
+    node = Node(False, primitive)
+    for parent in parents:
+        if parent.cut:
+            node.cut = parent.cut
     return node
 
 
-CONSTANT = leaf(requires_grad=False)  # the parent of every plain number or array
-
-# Takes the place of `shares_of` in a walk, to change or to watch what flows back.
-Pull: TypeAlias = Callable[[Node, Value, Container[Node] | None], Sequence[Value]]
-_SCALAR = np.float64
+Shares: TypeAlias = Iterable[tuple[int, Value]]  # each with the position of its input
+ChainRule: TypeAlias = Callable[[Node, Value, Container[Node]], Shares]
 
 
-def walk(
-    seeds: dict[Node, Value], within: Container[Node] | None = None, pull: Pull | None = None
-) -> tuple[dict[Node, Value], list[Node]]:
-    """Backpropagate `seeds` to every node that needs a gradient, or only to those `within`.
+def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
+    """`roots` and all that their gradients can reach, each node before its parents.
 
-    Returns the gradients of the leaves and of the results that someone still holds, and the
-    selecting operations that it passed (see selection.py).
+    Parents that were made before the time `since` are left out.
     """
-    gradients = seeds.copy()
-    pieces: dict[Node, list[Piece]] = {}
-    selections = []
-    waiting: list[tuple[int, Node]] = []
-    for node in seeds:
-        if node.primitive:
-            heappush(waiting, (-node.order, node))
-    while waiting:
-        node = heappop(waiting)[1]  # the newest, so everything made from it has been visited
-        if pieces and node in pieces:
-            gradients[node] = pieces[node][0].assemble(pieces.pop(node), gradients[node])
-        g = gradients.pop(node) if node.owner() is None else gradients[node]
-        primitive: Any = node.primitive
-        inputs = node.inputs
-        if not inputs:
-            raise RuntimeError(RELEASED)
-        if primitive.selects:
-            selections.append(node)
-
-        shares = (pull or shares_of)(node, g, within) if pull or primitive.joint_rule else None
-        arguments = (g, node.value) + inputs  # noqa: RUF005 (faster than unpacking)
-        i = -1
+    seen = set(roots)
+    nodes = list(seen)
+    for node in nodes:  # the list grows as we go, so no recursion limits the depth
         for parent in node.parents:
-            i += 1
-            if not parent.requires_grad or (within is not None and parent not in within):
-                continue
-            # The chain rule. The last two branches are `shares_of` without the cost of a call.
-            if shares:
-                share = shares[i]
-            elif node.settings:
-                share = primitive.rules[i](*arguments, **node.settings)
-            else:
-                share = primitive.rules[i](*arguments)
-
-            x = inputs[i]
-            if type(share) is _SCALAR is type(x):
-                pass  # nothing to check, and scalar programs have no time to spare
-            elif share.shape != x.shape or share.dtype is not x.dtype:
-                if isinstance(share, Piece):
-                    pieces.setdefault(parent, []).append(share)
-                    share = None
-                else:
-                    share = unbroadcast(share, x)
-
-            if parent not in gradients:
-                gradients[parent] = share
-                if parent.primitive:
-                    heappush(waiting, (-parent.order, parent))
-            elif share is not None:  # a value used several times gets the sum of its shares
-                total = gradients[parent]
-                gradients[parent] = share if total is None else total + share
-
-    for node, parts in pieces.items():
-        gradients[node] = parts[0].assemble(parts, gradients[node])
-    return gradients, selections
+            if parent.requires_grad and parent not in seen and parent.order > since:
+                seen.add(parent)
+                nodes.append(parent)
+    return sorted(nodes, key=attrgetter("order"), reverse=True)  # newest first
 
 
-def shares_of(
-    node: Node, g: Value, within: Container[Node] | None, values: Sequence[Value] = ()
-) -> Sequence[Value]:
-    """Apply a node's rules to `g`. `values` can replace its result and inputs, in that order."""
-    assert node.primitive is not None
-    values = values or (node.value, *node.inputs)
-    if node.primitive.joint_rule:
-        return list(node.primitive.joint_rule(g, *values, **node.settings))
-    return [
-        node.primitive.rules[i](g, *values, **node.settings)
-        if parent.requires_grad and (within is None or parent in within)
-        else None
-        for i, parent in enumerate(node.parents)
-    ]
+def chain_rule(node: Node, g: Value, wanted: Container[Node]) -> Shares:
+    """From a result's gradient `g` to the share of each of its parents that is `wanted`."""
+    arguments = (g, node.value, *node.inputs)
+    if not node.rules:
+        return _by_joint_rule(node, arguments, wanted)
+    shares, i = [], 0
+    for parent in node.parents:
+        if parent in wanted:
+            shares.append((i, node.rules[i](*arguments, **node.settings)))
+        i += 1  # noqa: SIM113 (enumerate would cost scalar programs 4%)
+    return shares
+
+
+def backpropagate(
+    nodes: Sequence[Node], seeds: Mapping[Node, Value], shares_of: ChainRule = chain_rule
+) -> Iterator[tuple[Node, Value]]:
+    """Yield each of `nodes`, given in topological order, with its gradient.
+
+    `seeds` are the gradients to start from: usually just that of the loss in itself, which is 1.
+    """
+    gradients, wanted = dict(seeds), set(nodes)
+    for node in nodes:
+        g = gradients.pop(node)
+        if isinstance(g, Sparse):
+            g = g.dense()
+        yield node, g
+        for i, share in shares_of(node, g, wanted) if node.primitive is not None else ():
+            parent, share = node.parents[i], unbroadcast(share, node.inputs[i])
+            # A value that was used several times gets the sum of the shares from all its uses.
+            gradients[parent] = _add(gradients[parent], share) if parent in gradients else share
 
 
 def unbroadcast(share: Value, x: Value) -> Value:
     """Give a share the shape and dtype of `x`. Broadcasting copies, so its reverse is a sum."""
-    if share.itemsize == 2:  # a running sum in float16 stops growing at 2048
-        share = astype(share, dtype=np.dtype(np.float32))
-    added = share.ndim - x.ndim
-    if added:
-        share = quick_sum(share, tuple(range(added)), keepdims=False)
+    if type(share) is type(x) is float64:  # two single numbers
+        return share
     if share.shape != x.shape:
-        stretched = tuple([i for i, n in enumerate(x.shape) if n != share.shape[i]])
-        share = quick_sum(share, stretched, keepdims=True)
+        share = _sum_to(x.shape, share)
     return share if share.dtype == x.dtype else astype(share, dtype=x.dtype)
 
 
-def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
-    """`roots` and every node after `since` that their gradients can reach, newest first."""
-    seen = set(roots)
-    found = list(seen)
-    for node in found:  # the list grows as we go, so no recursion limits the depth
-        for parent in node.parents:
-            if parent.requires_grad and parent not in seen and parent.order > since:
-                seen.add(parent)
-                found.append(parent)
-    found.sort(key=attrgetter("order"), reverse=True)
-    return found
+def _sum_to(shape: Axes, share: Value) -> Value:
+    if added := share.ndim - len(shape):
+        share = add_up(share, axis=tuple(range(added)), keepdims=False)
+    if stretched := [axis for axis, n in enumerate(shape) if n != share.shape[axis]]:
+        share = add_up(share, axis=tuple(stretched), keepdims=True)
+    return share
 
 
-def with_descendants(found: set[Node], nodes: Iterable[Node]) -> set[Node]:
-    """Add to `found` those of `nodes`, given oldest first, that were computed from it."""
-    for node in nodes:
-        if not found.isdisjoint(node.parents):
-            found.add(node)
-    return found
+def _by_joint_rule(node: Node, arguments: Sequence[Value], wanted: Container[Node]) -> Shares:
+    assert node.primitive and node.primitive.joint_rule
+    shares = node.primitive.joint_rule(*arguments, **node.settings)
+    return [(i, shares[i]) for i, parent in enumerate(node.parents) if parent in wanted]
 
 
-RELEASED = (
-    "this gradient has to go back through an earlier step's graph, which was released because "
-    "its parameters have changed and a newer backward() has run. Cut the link to that step with "
-    ".detach(), or keep its graph with backward(retain_graph=True)."
-)
+def _add(total: Value, share: Value) -> Value:
+    return share + total if isinstance(share, Sparse) else total + share
+
+
+class Sparse:
+    """A share that is nearly all zeros, as that of `x[i]` is. Adding to it writes none out."""
+
+    def __add__(self, other: Value) -> "Sparse":
+        raise NotImplementedError
+
+    def dense(self) -> Value:
+        raise NotImplementedError

@@ -1,26 +1,35 @@
-"""What a primitive is: a NumPy function, and a derivative rule for each of its inputs.
+"""The table of operations. A row is a NumPy function, and a derivative rule for each input.
 
 A rule is called as `rule(g, out, *inputs)`. `g` is the gradient of the loss with respect to the
 result `out`, and the rule returns one input's share of it. Rules are plain NumPy, so what is
-passed in decides what they do: arrays give numbers, Tensors give a derivative that can be
-differentiated again, symbols give a formula, and traced values give a program.
+passed in decides what they do: arrays give numbers, and stand-ins for arrays give other things.
+Tensors, for one, give a derivative that can be differentiated again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-# An array, a number, or anything that stands in for one.
-Value: TypeAlias = Any
-Values: TypeAlias = tuple[Value, ...]
-Settings: TypeAlias = dict[str, Any]
+Value: TypeAlias = Any  # an array, a number, or a stand-in for one
+Settings: TypeAlias = dict[str, Any]  # arguments that are no data, such as an axis
 Rule: TypeAlias = Callable[..., Value]
-F = TypeVar("F", bound=Callable[..., Any])
+Evaluated: TypeAlias = tuple[Value, Sequence[Rule]]  # a result, and the rules to go back with
 
 NO_SETTINGS: Settings = {}
 TABLE: dict[str, "Primitive"] = {}
-# What to run when a NumPy function or ufunc meets a Tensor.
+# What to run when one of NumPy's functions meets a stand-in.
 OVERLOADS: dict[Callable[..., Any], Callable[..., Value]] = {}
+
+
+class StandIn:
+    """Something that takes an array's place, and decides what an operation does with it."""
+
+    __slots__ = ()
+
+    def _apply(
+        self, primitive: "Primitive", operands: Sequence[Value], settings: Settings = NO_SETTINGS
+    ) -> Value:
+        raise NotImplementedError
 
 
 class Family(Enum):
@@ -33,22 +42,8 @@ class Family(Enum):
     OTHER = auto()
 
 
-class StandIn:
-    """Something that takes an array's place and decides what a primitive does with it."""
-
-    __slots__ = ()
-    _rank = 0  # among several stand-ins, the highest decides
-
-    def _apply(self, primitive: "Primitive", operands: Values, settings: Settings) -> Value:
-        raise NotImplementedError
-
-    def _own_copy(self, dtype: Any = None) -> Value:
-        """The stand-in for `np.array(self, dtype)`."""
-        raise NotImplementedError
-
-
 class Primitive:
-    """One operation. Arrays are passed by position, and settings such as `axis` by keyword."""
+    """One operation. Inputs are passed by position, and settings such as `axis` by keyword."""
 
     def __init__(
         self,
@@ -60,61 +55,58 @@ class Primitive:
         routes: bool = False,
         selects: bool = False,
         traceable: bool = False,
+        notation: str | Callable[..., Value] | None = None,
+        role: str = "",
     ) -> None:
-        self.name = name
-        self.forward = forward
-        self.rules = rules
-        # For any number of inputs: one rule that returns a list of all their shares.
+        self.name, self.forward, self.rules = name, forward, rules
+        # In place of `rules`, for any number of inputs: one rule that returns all their shares.
         self.joint_rule = joint_rule
-        self.family = family
-        # It only moves, picks or adds elements, so a zero in its rule means "not selected".
-        self.routes = routes or selects
-        # It routes, and may leave some elements out.
-        self.selects = selects
-        # `forward` is itself written with primitives, so it also runs on stand-ins.
-        self.traceable = traceable
-        # Without rules, the result is a plain array: a comparison, say.
+        # Without either, the result is a plain array: a comparison, say.
         self.differentiable = bool(rules or joint_rule)
+        # A faster way to the same numbers, which may be attached later. It returns None to decline.
+        self.kernel: Callable[..., Evaluated | None] | None = None
+
+        # Traits: optional facts about the row. Backpropagation reads none of them.
+        self.family = family
+        self.routes = routes or selects  # it only moves, picks or adds elements
+        self.selects = selects  # it routes, and may leave some elements out
+        self.traceable = traceable  # `forward` is written with other rows, so it takes stand-ins
+        self.notation = notation  # a shorter name to show, or a formula of the inputs
+        self.role = role  # in a network: "layer", "product", "loss" or "loss of logits"
 
     def __call__(self, /, *operands: Value, **settings: Any) -> Value:
-        leader = None
-        for operand in operands:
-            if isinstance(operand, StandIn) and (leader is None or operand._rank > leader._rank):
-                leader = operand
-        if leader is None:
-            return self.forward(*operands, **settings)
-        return leader._apply(self, operands, settings)
+        for x in operands:
+            if isinstance(x, StandIn):
+                return x._apply(self, operands, settings)
+        return self.evaluate(operands, settings)[0]
+
+    def evaluate(self, inputs: Sequence[Value], settings: Settings) -> Evaluated:
+        """Compute the result from plain arrays and numbers."""
+        kernel, forward = self.kernel, self.forward
+        if kernel and (quicker := kernel(*inputs, **settings) if settings else kernel(*inputs)):
+            return quicker
+        return forward(*inputs, **settings) if settings else forward(*inputs), self.rules
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
 
 def row(name: str, forward: Callable[..., Value], *rules: Rule, **traits: Any) -> Primitive:
-    """Add a primitive to the table."""
+    """Add an operation to the table."""
     TABLE[name] = Primitive(name, forward, *rules, **traits)
     return TABLE[name]
 
 
 def elementwise(name: str, forward: Callable[..., Value], *rules: Rule, **traits: Any) -> Primitive:
-    """Add an elementwise primitive to the table."""
+    """Add an operation that treats each element by itself."""
     return row(name, forward, *rules, family=Family.ELEMENTWISE, **traits)
 
 
 def ufunc(function: Any, *rules: Rule, forward: Any = None, **traits: Any) -> Primitive:
-    """Add a NumPy ufunc to the table, so that calling it on a Tensor is recorded.
+    """Add one of NumPy's elementwise functions, which from then on works on Tensors.
 
-    `forward` may be the matching operator, which is ten times faster on scalars.
+    `forward` may be the matching operator, which is ten times faster on single numbers.
     """
     primitive = elementwise(function.__name__, forward or function, *rules, **traits)
     OVERLOADS[function] = primitive
     return primitive
-
-
-def overloads(*functions: Callable[..., Any]) -> Callable[[F], F]:
-    """Have the decorated function run whenever one of NumPy's `functions` meets a Tensor."""
-
-    def register(implementation: F) -> F:
-        OVERLOADS.update(dict.fromkeys(functions, implementation))
-        return implementation
-
-    return register

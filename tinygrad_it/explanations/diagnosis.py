@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.tensor import Tensor
+from ..tensors import Tensor
 from .findings import Case, Finding
 from .mistakes import missing_gradients, piled_up_gradients, stray_broadcasts
 from .not_finite import not_finite
@@ -32,7 +32,7 @@ def diagnose(t: Tensor, wrt: Any = None) -> "Diagnosis":
         tensors = None if wrt is None else tensors_in(wrt)
         wanted = record.parameters
         if tensors is not None:
-            wanted = [record.by_node[x._node] for x in tensors if x._node in record.by_node]
+            wanted = [record.by_node[x.node] for x in tensors if x.node in record.by_node]
             wanted = [entry for entry in wanted if entry.gradient is not None]
         findings = list(_examine(Case(record, Scope(record), wanted), tensors))
     return Diagnosis(findings, record)

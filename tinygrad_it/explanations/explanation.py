@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.table import Value
-from ..core.tensor import Tensor
+from ..tensors import Tensor
 from .derivation import Derivation, Equation
 from .names import describe
 from .notation import as_latex, as_text, latex_number, latex_text
@@ -43,7 +43,7 @@ def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explan
         scope, notes, wanted = Scope(record), record.caveats(), record.parameters
         if wrt is not None:
             tensors = tensors_in(wrt)
-            found = {x: record.by_node.get(x._node) for x in tensors}
+            found = {x: record.by_node.get(x.node) for x in tensors}
             wanted = [entry for entry in found.values() if entry and entry.gradient is not None]
             missing = [x for x in tensors if found[x] not in wanted]
             if missing and record.root.gradient is not None:

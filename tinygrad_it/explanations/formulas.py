@@ -1,15 +1,16 @@
 """The formula of a result, and of its gradient: the table's own rules, run on symbols."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from ..core.assignment import Assignable
-from ..core.graph import unbroadcast
-from ..core.indexing import Piece
-from ..core.table import TABLE, Primitive, Settings, Value, Values
+from ..arraylike.in_place import InPlace
+from ..arraylike.indexing import Piece
+from ..core.graph import chain_rule, unbroadcast
+from ..core.table import NO_SETTINGS, TABLE, Primitive, Settings, Value
+from ..transforms.linearize import with_values
 from .names import printable
 from .notation import as_text
 from .record import Entry
@@ -20,14 +21,18 @@ _LONGEST = 70  # characters that a rule may add before it is abbreviated
 MOST_OPERANDS = 6
 
 
-class Symbol(Assignable):
+class Symbol(InPlace):
     """Stands in for an array, and spells out what is done with it."""
 
     def __init__(self, term: Term) -> None:
         self.term = term
         self._value = np.asarray(term.value)
 
-    def _apply(self, primitive: Primitive, operands: Values, settings: Settings) -> Any:
+    def _apply(
+        self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
+    ) -> Any:
+        if isinstance(primitive.notation, Primitive):
+            primitive = primitive.notation
         args = tuple(map(_term, operands))
         if TABLE.get(primitive.name) is primitive:
             return Symbol(make(primitive.name, *args, **settings))
@@ -46,13 +51,25 @@ class Symbol(Assignable):
         return True
 
     @classmethod
-    def _from_array(cls, array: Value) -> Self:
+    def from_array(cls, array: Value) -> Self:
         return cls(constant(array))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a symbol has no value to give.")
 
     __bool__ = __array__
+
+
+class _Verbatim(Symbol):
+    """A symbol whose formula is left exactly as it is written."""
+
+    def _apply(
+        self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
+    ) -> Any:
+        args = tuple(map(_term, operands))
+        value = primitive(*[arg.value for arg in args], **settings)
+        shown = primitive.notation if isinstance(primitive.notation, Primitive) else primitive
+        return _Verbatim(Term(shown.name, args, value, settings))
 
 
 def _term(operand: Value) -> Term:
@@ -78,6 +95,8 @@ def definition(entry: Entry, spell: Spell) -> Term:
         return Term("call", args, entry.value, text=f"result{entry.settings['position']}")
     if entry.op in ("custom", "broadcast_to"):
         return Term("call", args, entry.value, text=operation(entry))
+    if entry.row and callable(entry.row.notation):
+        return replace(entry.row.notation(*map(_Verbatim, args)).term, value=entry.value)
     return Term(entry.op, args, entry.value, entry.settings)
 
 
@@ -115,12 +134,12 @@ def slope(entry: Entry, slot: int, g: Value = None) -> Value:
     """What the rule gives for a gradient of `g`, or of ones."""
     node, g = entry.node, np.ones_like(entry.value)[()] if g is None else g
     share = _apply_rule(entry, slot, g, node.value, *node.inputs)
-    return share.assemble([share], None) if isinstance(share, Piece) else share
+    return share.dense() if isinstance(share, Piece) else share
 
 
 def operation(entry: Entry) -> str:
-    assert entry.node.primitive is not None
-    return printable(entry.node.primitive.name)
+    assert entry.row is not None
+    return printable(entry.row.name)
 
 
 def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
@@ -129,12 +148,9 @@ def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
     return Term("call", args, slope(entry, slot), text=text)
 
 
-def _apply_rule(entry: Entry, slot: int, *arguments: Value) -> Value:
-    primitive = entry.node.primitive
-    assert primitive is not None
-    if primitive.joint_rule:
-        return list(primitive.joint_rule(*arguments, **entry.settings))[slot]
-    return primitive.rules[slot](*arguments, **entry.settings)
+def _apply_rule(entry: Entry, slot: int, g: Value, out: Value, *inputs: Value) -> Value:
+    node = with_values(entry.node, out, inputs)
+    return dict(chain_rule(node, g, [node.parents[slot]]))[slot]
 
 
 def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
@@ -142,8 +158,6 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_opaque:
         return None  # a joint rule spells every share to give one
     args = operand_terms(entry, spell)
-    if entry.op.removeprefix("mean_") == "cross_entropy" and slot == 0:
-        return _softmax_less_labels(entry, g, *args)
     out = replace(spell(entry), relu_of=args[slot] if entry.activation == "relu" else None)
     inputs = [arg.value if arg.op == "number" else Symbol(arg) for arg in args]
     try:
@@ -152,22 +166,12 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
         return None
     if isinstance(share, Piece):
         parts = tuple(map(_term, share.operands))
-        return make("scatter", *parts, indices=(share.index,), shape=share.whole.shape)
+        return make("scatter", *parts, indices=(share.index,), shape=share.shape)
     return _term(share)
 
 
-def _softmax_less_labels(entry: Entry, g: Term, logits: Term, labels: Term) -> Term:
-    """This one rule is written for speed, with index writes. Callers check that the two agree."""
-    classes = np.arange(logits.shape[-1])
-    one_hot = Term("call", (labels,), np.equal.outer(labels.value, classes), text="onehot")
-    error = make("subtract", make("softmax", logits, axis=len(logits.shape) - 1), one_hot)
-    if entry.op.startswith("mean_"):
-        return make("divide", make("multiply", g, error), constant(np.size(labels.value)))
-    return make("multiply", make("getitem", g, index=(..., None)) if g.shape else g, error)
-
-
 def _agree(formula: Value, share: Value) -> bool:
-    """Whether a formula gives the walk's numbers, apart from NaNs that the walk left unselected."""
+    """Whether a formula gives the real numbers, apart from NaNs that were not selected."""
     formula, share = np.broadcast_arrays(np.asarray(formula, float), share)
     both = np.isfinite(formula) & np.isfinite(share)
     tolerance = float(np.finfo(share.dtype).eps) ** 0.4

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ..core.graph import Node
-from ..core.modes import Observer, observing, switched
-from ..core.table import Primitive, Value
+from ..core.table import Evaluated, Primitive, Value
+from ..modes import Observer, Switch, current_observer
 from .scope import user_frame
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ def record_lines() -> Iterator[None]:
 
     It slows every operation, so it is off by default.
     """
-    with switched(observing, _LineRecorder(observing.get() or Observer())):
+    with Switch(observer=_LineRecorder(current_observer() or Observer())):
         yield
 
 
@@ -30,8 +30,8 @@ class _LineRecorder(Observer):
     def stand_in(self, state: T) -> T:
         return self._outer.stand_in(state)
 
-    def compute(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Value:
-        return self._outer.compute(primitive, inputs, settings)
+    def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
+        return self._outer.evaluate(primitive, inputs, settings)
 
     def recorded(self, node: Node) -> None:
         self._outer.recorded(node)

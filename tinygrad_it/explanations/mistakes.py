@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core.graph import Node, ancestors
+from ..core.graph import Node, topological_order
 from ..core.table import Value
-from ..core.tensor import Tensor
+from ..tensors import Tensor, is_differentiated
+from ..tensors.gradients import gradient_of, marks_of
 from .findings import Case, Finding
 from .names import describe
 from .numbers import listed, number
@@ -31,15 +32,15 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
         if untraceable:  # a model that has never had a gradient may have been behind it
             weights = (x for model in case.scope.models for x in model if x.requires_grad)
             wrt += [
-                x for x in weights if x._grad is None and x._node.order < untraceable.node.order
+                x
+                for x in weights
+                if gradient_of(x) is None and x.node.order < untraceable.node.order
             ]
-    missing = [
-        x for x in dict.fromkeys(wrt) if x._node not in record.by_node or not x.requires_grad
-    ]
+    missing = [x for x in dict.fromkeys(wrt) if x.node not in record.by_node or not x.requires_grad]
 
     groups: dict[Entry | str, list[str]] = {}
     for x in missing:
-        cause = lost.get(x._node, "unused") if x.requires_grad else "constant"
+        cause = lost.get(x.node, "unused") if x.requires_grad else "constant"
         groups.setdefault(cause, []).append(describe(x, case.scope))
     if not groups and not record.root.node.requires_grad:
         groups["unused" if cuts else "constant"] = []
@@ -74,10 +75,10 @@ def _behind_cuts(
     lost: dict[Node, Entry] = {}
     distinct = {source: entry for entry, source in sources.items() if source is not None}
     for source, entry in list(distinct.items())[-50:]:
-        lost |= {node: entry for node in ancestors([source]) if node.primitive is None}
+        lost |= {node: entry for node in topological_order([source]) if node.primitive is None}
     for model in models:  # under no_grad, a result knows only of the last weight that it met
-        for entry in [lost[x._node] for x in model if x._node in lost][:1]:
-            lost = {x._node: entry for x in model if x.requires_grad} | lost
+        for entry in [lost[x.node] for x in model if x.node in lost][:1]:
+            lost = {x.node: entry for x in model if x.requires_grad} | lost
     return lost
 
 
@@ -85,15 +86,15 @@ def _kin(case: Case) -> list[Tensor]:
     """Parameters in a model, list or optimizer with one in the graph, or made along with one."""
     scope, present = case.scope, case.record.by_node
     known = scope.models + scope.families
-    families = [family for family in known if any(x._node in present for x in family)]
+    families = [family for family in known if any(x.node in present for x in family)]
     kin = [x for family in families for x in family if x.requires_grad]
-    loose = {x._node.order: x for x in scope.tensors if x._node.primitive is None}
+    loose = {x.node.order: x for x in scope.tensors if x.node.primitive is None}
     made = [entry.node.order for entry in case.record.parameters]
     for order in made:  # the list grows as we go
         for neighbour in (order - 1, order + 1):
             if (x := loose.pop(neighbour, None)) is not None:
                 made.append(neighbour)
-                kin += [x] if x.requires_grad and x._grad is None else []
+                kin += [x] if x.requires_grad and gradient_of(x) is None else []
     return kin
 
 
@@ -124,12 +125,12 @@ def _is_meant(entry: Entry, flat: Entry, column: Entry) -> bool:
     if np.array_equal(column.value[:, 0], flat.value) and flat in column.operands:
         return True
     later = reachable([entry], lambda x: (use for use, _ in x.uses if x.shape == entry.shape))
-    return any(x.op in ("matmul", "linear") or len(x.shape) > 2 for x in later)
+    return any(x.is_matrix_product or len(x.shape) > 2 for x in later)
 
 
 def piled_up_gradients(case: Case) -> Iterator[Finding]:
     """After `backward()`, a `.grad` that holds more than this result's gradient."""
-    if not case.record.tensor._differentiated or np.size(case.record.root.value) != 1:
+    if not is_differentiated(case.record.tensor) or np.size(case.record.root.value) != 1:
         return
     piled = {}
     for entry in case.wanted:
@@ -137,12 +138,8 @@ def piled_up_gradients(case: Case) -> Iterator[Finding]:
         # An optimizer's step starts each gradient afresh, so whatever adds up before it is meant.
         if not entry.is_parameter or tensor is None or tensor in case.scope.optimized:
             continue
-        if (
-            tensor._grad is not None
-            and not tensor._grad_used_by
-            and _holds_more(tensor._grad, entry)
-        ):
-            piled[entry] = peak(tensor._grad)
+        if marks_of(tensor) == () and _holds_more(gradient_of(tensor), entry):
+            piled[entry] = peak(gradient_of(tensor))
     for entry, size in list(piled.items())[:1]:
         yield Finding(
             "piling up",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..core.graph import CONSTANT
-from ..core.tensor import Tensor
+from ..tensors import Tensor
 from .record import Entry, Record
 from .scope import Scope
 
@@ -27,15 +27,15 @@ def printable(text: str) -> str:
 
 
 def is_loss(entry: Entry) -> bool:
-    return entry.op.endswith(("cross_entropy", "squared_error"))
+    return entry.role.startswith("loss")
 
 
 def is_preactivation(entry: Entry) -> bool:
     """Whether a textbook would call it z, and its gradient δ."""
     if not entry.operands or entry.activation:
         return False
-    return entry.op in ("linear", "conv2d") or any(
-        use.activation or use.op.endswith("cross_entropy") for use, _ in entry.uses
+    return entry.role == "layer" or any(
+        use.activation or use.role == "loss of logits" for use, _ in entry.uses
     )
 
 
@@ -91,7 +91,7 @@ def given_name(entry: Entry, scope: Scope) -> str | None:
 
 def describe(tensor: Tensor, scope: Scope) -> str:
     """What to call a tensor that is not in the graph."""
-    return printable(scope.name_of(tensor._node) or f"a tensor of shape {tensor.shape}")
+    return printable(scope.name_of(tensor.node) or f"a tensor of shape {tensor.shape}")
 
 
 def for_every_turn(last: str, first: str) -> str | None:
@@ -122,4 +122,4 @@ def _stem(entry: Entry) -> str:
     for word, level in (("zeros", 0), ("ones", 1)):
         if entry.shape and np.all(entry.value == level):
             return word
-    return "x" if any(use.op in ("linear", "matmul", "conv2d") for use, _ in entry.uses) else "c"
+    return "x" if any(use.is_matrix_product for use, _ in entry.uses) else "c"

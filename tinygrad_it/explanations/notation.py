@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..core.indexing import ARRAY
+from ..arraylike.indexing import ARRAY
+from ..core.table import TABLE
 from .numbers import number
 from .terms import Term, unstretched
 
@@ -23,7 +24,6 @@ def _comparison(text: str, latex: str) -> Form:
     return Form(f"[{{0}} {text} {{1}}]", f"[{{0}} {latex} {{1}}]")
 
 
-_SQUARED_ERROR = Form("({0} − {1})²", r"\left({0} - {1}\right)^2", POWER, (NEGATIVE, PRODUCT))
 _FORMS = {
     "absolute": Form("|{0}|", r"\left|{0}\right|"),
     "add": Form("{0} + {1}", "{0} + {1}", SUM, (NEGATIVE, SUM)),
@@ -35,12 +35,7 @@ _FORMS = {
     "invert": Form("1 − {0}", "1 - {0}", SUM, (PRODUCT,)),
     "less": _comparison("<", "<"),
     "less_equal": _comparison("≤", r"\leq"),
-    "scale_and_shift": Form("{0} ⊙ {1} + {2}", r"{0} \odot {1} + {2}", SUM, (POWER, POWER)),
-    "linear": Form("{0}·{1}ᵀ + {2}", r"{0} \, {{{1}}}^\top + {2}", SUM, (PRODUCT, ATOM)),
     "matmul": Form("{0}·{1}", r"{0} \, {1}", PRODUCT, (POWER, POWER)),
-    "mean_squared_error": Form(
-        "mean(({0} − {1})²)", rf"\operatorname{{{{mean}}}}({_SQUARED_ERROR.latex})", ATOM, (0, 2)
-    ),
     "ndtr": Form("Φ({0})", r"\Phi\left({0}\right)"),
     "negative": Form("−{0}", "-{0}", NEGATIVE, (PRODUCT,)),
     "not_equal": _comparison("≠", r"\neq"),
@@ -49,18 +44,12 @@ _FORMS = {
     "sigmoid": Form("σ({0})", r"\sigma\left({0}\right)"),
     "sqrt": Form("√{0}", r"\sqrt{{{0}}}", POWER, (ATOM,)),
     "square": Form("{0}²", "{{{0}}}^2", POWER, (ATOM,)),
-    "squared_error": _SQUARED_ERROR,
     "subtract": Form("{0} − {1}", "{0} - {1}", SUM, (NEGATIVE, PRODUCT)),
 }
 _TIMES = Form("{0}·{1}", r"{0} \cdot {1}", PRODUCT, (PRODUCT, PRODUCT))
 _ELEMENTWISE = Form("{0} ⊙ {1}", r"{0} \odot {1}", PRODUCT, (PRODUCT, PRODUCT))
 _CUBE = Form("{0}³", "{{{0}}}^3", POWER, (ATOM,))
 _TRANSPOSE = Form("{0}ᵀ", r"{{{0}}}^\top", POWER, (ATOM,))
-_SHORT_NAMES = {
-    "binary_cross_entropy": "bce",
-    "mean_binary_cross_entropy": "bce",
-    "mean_cross_entropy": "cross_entropy",
-}
 _IN_MATH = {c: rf"\{c}" for c in "#$%&_{}"} | {"\\": r"\backslash ", "^": r"\hat{\ }"}
 _IN_MATH |= {"~": r"\sim ", "<": "{<}", ">": "{>}", "|": "{|}", "−": "-", "…": r"\ldots "}
 _IN_MATH |= {"′": "{}'", "∂": r"\partial "}
@@ -164,7 +153,7 @@ class _Writer:
 
     def _call(self, term: Term) -> str:
         op, args, settings = term.op, term.args, term.settings
-        function, parts = term.text or _SHORT_NAMES.get(op, op), list(map(self.operand, args))
+        function, parts = term.text or _short_name(op), list(map(self.operand, args))
         if op == "broadcast_to" and args[0].equals(1):
             function, parts = "ones", list(map(str, term.shape))
         elif op in ("broadcast_to", "reshape"):
@@ -185,6 +174,11 @@ class _Writer:
         if self.latex:
             return rf"{latex_text(function)}\left({inside}\right)"
         return f"{function}({inside})"
+
+
+def _short_name(op: str) -> str:
+    notation = TABLE[op].notation if op in TABLE else None
+    return notation if isinstance(notation, str) else op
 
 
 def _form(term: Term) -> Form | None:

@@ -1,4 +1,4 @@
-"""One run of the real backward walk, with everything that flowed through it kept for reading."""
+"""One run of the real backward pass, with everything that flowed through it kept for reading."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core import selection
-from ..core.graph import CONSTANT, Node, ancestors, shares_of, unbroadcast, walk
-from ..core.indexing import Piece
-from ..core.primitives import identity
-from ..core.table import NO_SETTINGS, TABLE, Family, StandIn, Value
-from ..core.tensor import Tensor
+from ..arraylike.indexing import Piece
+from ..core.graph import CONSTANT, Node, Shares, backpropagate, topological_order, unbroadcast
+from ..core.rules import identity
+from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, StandIn, Value
+from ..tensors import Tensor, current, selection, value_of
+from ..tensors.release import RELEASED
 
 _ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
 COMPILED = (
@@ -36,19 +36,33 @@ class Entry:
         self.operands: Sequence[Entry] = ()
         self.uses: list[tuple[Entry, int]] = []  # each result made from it, and as which operand
         self.gradient: Value = None
-        self.raw_shares: Sequence[Value] = ()  # as the rules returned them
+        self.raw_shares: dict[int, Value] = {}  # by slot, as the rules returned them
 
     @property
     def shape(self) -> tuple[int, ...]:
         return getattr(self.value, "shape", ())
 
     @property
+    def row(self) -> Primitive | None:
+        """The primitive that made it, or the one which that is written as."""
+        primitive = self.node.primitive
+        notation = primitive and primitive.notation
+        return notation if isinstance(notation, Primitive) else primitive
+
+    @property
     def op(self) -> str:
         """The row of the table that made it: "" if none did, and "custom" for a user's own."""
-        primitive = self.node.primitive
-        if primitive is None or not self.operands:
+        if (row := self.row) is None or not self.operands:
             return ""
-        return primitive.name if TABLE.get(primitive.name) is primitive else "custom"
+        return row.name if TABLE.get(row.name) is row else "custom"
+
+    @property
+    def role(self) -> str:
+        return self.row.role if self.row and self.operands else ""
+
+    @property
+    def is_matrix_product(self) -> bool:
+        return self.op == "matmul" or self.role == "layer"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -98,10 +112,8 @@ class Entry:
 
     def raw_share(self, slot: int) -> Value:
         """What the rule sent to an operand, before broadcasting was undone. None if nothing."""
-        if not self.raw_shares or not self.operands[slot].node.requires_grad:
-            return None
-        share = self.raw_shares[slot]
-        return share.assemble([share], None) if isinstance(share, Piece) else share
+        share = self.raw_shares.get(slot)
+        return share.dense() if isinstance(share, Piece) else share
 
     def share(self, slot: int) -> Value:
         """What this result adds to the gradient of one operand. None if nothing."""
@@ -110,7 +122,7 @@ class Entry:
 
     def share_peak(self, slot: int) -> float:
         """The largest magnitude in a share, without filling in the zeros around a piece."""
-        if self.raw_shares and isinstance(piece := self.raw_shares[slot], Piece):
+        if isinstance(piece := self.raw_shares.get(slot), Piece):
             return peak(piece.operands[0])
         return peak(self.share(slot))
 
@@ -124,13 +136,13 @@ class Record:
                 f"{caller} needs a Tensor, such as a loss, not {type(t).__name__}. Pass the result "
                 "itself, without .item() or .numpy(); for a model, pass model(x)."
             )
-        self.tensor = t = t._current()
-        if isinstance(t._value, StandIn):
+        self.tensor = t = current(t)
+        if isinstance(value_of(t), StandIn):
             raise TypeError(f"{caller} has no numbers inside jit, vmap or scan. Run it eagerly.")
-        nodes = ancestors([t._node])[::-1]
-        if any(node.released for node in nodes):
+        nodes = topological_order([t.node])[::-1]
+        if any(node.primitive is RELEASED for node in nodes):
             raise RuntimeError(_RELEASED.format(caller))
-        self.by_node = {t._node: Entry(t._node, t._node.value if t._node.parents else t._value)}
+        self.by_node = {t.node: Entry(t.node, t.node.value if t.node.parents else value_of(t))}
         self.entries: list[Entry] = []  # each after its operands; plain numbers are left out
         self._constants: dict[Any, Entry] = {}
         n_uses = Counter(parent for node in nodes for parent in node.parents)
@@ -138,14 +150,14 @@ class Record:
             if _is_plain_copy(node) and n_uses[node.parents[0]] == 1:
                 self.by_node[node] = original = self._operand(node.parents[0], node.inputs[0])
                 original.copies += (node,)
-            elif node.parents and not _is_sealed(node):
+            elif node.parents:
                 self._add_result(node)
-        self.root = self.by_node[t._node]
+        self.root = self.by_node[t.node]
         self.entries = self.entries or [self.root]
         self.results = [entry for entry in self.entries if entry.operands]
         self.parameters = [entry for entry in self.entries if entry.is_parameter]
-        if t._node.requires_grad and not _is_sealed(t._node):
-            self._watch_the_walk()
+        if t.node.requires_grad and not _is_sealed(t.node):
+            self._watch_backpropagation(nodes[::-1])
             self._flatten_bundles()
 
     def _add_result(self, node: Node) -> None:
@@ -169,20 +181,18 @@ class Record:
             self.entries.append(known[key])
         return known[key]
 
-    def _watch_the_walk(self) -> None:
-        seeds = {self.tensor._node: np.ones_like(self.root.value)[()]}
-        real_pull = selection.masked(seeds, None, shares_of, False)
+    def _watch_backpropagation(self, nodes: Sequence[Node]) -> None:
+        seeds = {self.tensor.node: np.ones_like(self.root.value)[()]}
+        real_shares = selection.masked(nodes, seeds)
 
-        def pull(node: Node, g: Value, within: Container[Node] | None) -> Sequence[Value]:
-            entry = self.by_node[node]
-            if node is not entry.node:  # a copy
-                return [g]
-            entry.gradient = g
-            entry.raw_shares = real_pull(node, g, within) if entry.operands else ()
-            return entry.raw_shares or [None]
+        def noted_shares(node: Node, g: Value, wanted: Container[Node]) -> Shares:
+            shares = dict(real_shares(node, g, wanted) if node.parents else ())
+            if node is self.by_node[node].node:  # and no copy of it
+                self.by_node[node].raw_shares = shares
+            return shares.items()
 
-        for node, gradient in walk(seeds, None, pull)[0].items():
-            self.by_node[node].gradient = gradient
+        for node, g in backpropagate(nodes, seeds, noted_shares):
+            self.by_node[node].gradient = g
 
     def _flatten_bundles(self) -> None:
         """A `jit` or `scan` has a tuple of results. Show them end to end, as one vector."""
@@ -190,8 +200,7 @@ class Record:
             parts = hub.value
             hub.value, hub.gradient = _joined(parts, parts), _joined(hub.gradient, parts)
             for use, _ in hub.uses:
-                (piece,) = use.raw_shares
-                use.raw_shares = [_joined(piece.assemble([piece], None), parts)]
+                use.raw_shares = {0: _joined(use.raw_share(0), parts)}
 
     @property
     def is_compiled(self) -> bool:
@@ -218,12 +227,12 @@ class Record:
 
 def _is_sealed(node: Node) -> bool:
     """Whether it is what a compiled training step returned. No gradient can go back through it."""
-    return node.parents == (CONSTANT,) and node.primitive is not None
+    return node.primitive is not None and not node.parents
 
 
 def _is_plain_copy(node: Node) -> bool:
     """Transforms and item assignment make these. As the only use of a value, one says nothing."""
-    return node.primitive is identity and not node.calls and not _is_sealed(node)
+    return node.primitive is identity and not node.calls and bool(node.parents)
 
 
 def _joined(parts: Sequence[Value], like: Sequence[Value]) -> Value:

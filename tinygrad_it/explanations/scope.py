@@ -11,8 +11,8 @@ import numpy as np
 
 from ..core.graph import Node
 from ..core.table import Value
-from ..core.tensor import Tensor
-from ..core.trees import flatten
+from ..tensors import Tensor, current
+from ..trees import flatten
 from .record import Record
 
 _ENGINE = Path(__file__).parents[1]
@@ -66,7 +66,7 @@ def tensors_in(wrt: Any) -> list[Tensor]:
             raise TypeError(
                 f"wrt takes a Tensor, a list or dict of them, or a model, not {type(x).__name__}."
             )
-    return list(dict.fromkeys(x._current() for x in tensors))
+    return list(dict.fromkeys(current(x) for x in tensors))
 
 
 class Scope:
@@ -95,7 +95,7 @@ class Scope:
 
     def _add(self, name: str, thing: Any) -> None:
         if isinstance(thing, Tensor):
-            self.variables.setdefault(thing._node, name)
+            self.variables.setdefault(thing.node, name)
             self.tensors.append(thing)
         elif type(thing) is np.ndarray and thing.dtype.kind in "fiub":
             self._arrays.setdefault(name, thing)
@@ -112,7 +112,7 @@ class Scope:
         for key, item in items:
             self._add(key, item)
         is_only_tensors = items and len(list(_items(name, thing))) == len(thing)
-        if is_only_tensors and all(item._node.primitive is None for _, item in items):
+        if is_only_tensors and all(item.node.primitive is None for _, item in items):
             self.families.append([item for _, item in items])
 
     def _add_models(self, models: list[tuple[str, Any]], record: Record) -> None:
@@ -124,13 +124,13 @@ class Scope:
                 self.module_paths |= {id(m): path or name for path, m in model.named_modules()}
                 self.models.append([parameter for _, parameter in parameters])
                 outermost.append((name, parameters))
-        used = [any(p._node in record.by_node for _, p in found) for _, found in outermost]
+        used = [any(p.node in record.by_node for _, p in found) for _, found in outermost]
         for (name, parameters), is_used in zip(outermost, used, strict=True):
             prefix = (
                 f"{name}." if name and sum(used) > is_used else ""
             )  # if another is in the graph
             for path, parameter in parameters:
-                self.paths.setdefault(parameter._node, prefix + path)
+                self.paths.setdefault(parameter.node, prefix + path)
 
     def name_of(self, node: Node) -> str | None:
         return node.name or self.paths.get(node) or self.variables.get(node)

@@ -5,7 +5,7 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
-from ..core.primitives import no_gradient
+from ..core.rules import no_gradient
 from ..core.table import Value
 from .findings import Case, Finding
 from .formulas import operation, slope
@@ -79,7 +79,7 @@ def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str
     if entry.op in _SELECTING:
         cause = f"It stops at {at}, which selects nothing from {case.name(operand)} here."
         return "not selected", cause, "Check the condition or limits, or use a smooth function."
-    if entry.op in ("multiply", "matmul", "linear", "conv2d", "scale_and_shift", "divide"):
+    if entry.op in ("multiply", "matmul", "divide") or entry.role in ("layer", "product"):
         for other in entry.operands[:2]:
             if other is not operand and peak(other.value) == 0:
                 factor = "0" if other.is_number else f"{case.name(other)}, which is all zero"
@@ -224,7 +224,7 @@ def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
 
 
 def _has_a_small_cofactor(entry: Entry, operand: Entry) -> bool:
-    factors = entry.operands[:2] if entry.op in ("matmul", "linear", "conv2d") else []
+    factors = entry.operands[:2] if entry.is_matrix_product else []
     return operand in factors and any(
         peak(x.value) < _SMALL_FACTOR for x in factors if x is not operand
     )

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..core.tensor import Tensor
 from ..explanations.record import Record
+from ..tensors import Tensor
 from .dot import to_dot
 from .rendering import render, render_svg
 from .scene import Scene

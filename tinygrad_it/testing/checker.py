@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array
-from ..core.graph import Node, ancestors, shares_of
+from ..arraylike.arrays import as_array
+from ..core.graph import Node, chain_rule, topological_order
 from ..core.table import TABLE, Value
-from ..core.tensor import Tensor
-from ..core.trees import flatten, unflatten
+from ..tensors import Tensor
+from ..trees import flatten, unflatten
 from .comparison import Call, Mismatch
 from .differences import Array
 
@@ -136,8 +136,8 @@ def _not_finite(call: Call, names: list[str], level: int) -> str | None:
 
 
 def _shares(node: Node, call: Call) -> list[Value]:
-    shares = shares_of(node, np.ones_like(node.value), call.varying)
-    return [share for share in shares if isinstance(share, np.ndarray | np.generic)]
+    shares = chain_rule(node, np.ones_like(node.value), call.varying)
+    return [share for _, share in shares if isinstance(share, np.ndarray | np.generic)]
 
 
 def _origin(call: Call, arrays_of: Callable[[Node], list[Value]], part: str) -> str:
@@ -156,8 +156,8 @@ def _refuse_an_empty_check(call: Call, leaves: list[Any]) -> None:
             "the function gave two different results for the same arguments, so finite differences "
             "mean nothing. Seed its random numbers inside it, or call model.eval()."
         )
-    given = {leaf._node for leaf in leaves if isinstance(leaf, Tensor)}
-    if not call.operations and given.intersection(ancestors(filter(None, call.roots))):
+    given = {leaf.node for leaf in leaves if isinstance(leaf, Tensor)}
+    if not call.operations and given.intersection(topological_order(filter(None, call.roots))):
         raise ValueError(
             "the function ignores its arguments and uses the original tensors, which check_grads "
             "never changes. Compute the result from the arguments."

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import Node, ancestors, clock, shares_of, walk, with_descendants
-from ..core.modes import no_grad
-from ..core.tensor import Tensor
-from ..core.trees import flatten
-from ..transforms import vjp
+from ..core.graph import backpropagate, clock, topological_order
+from ..modes import no_grad
+from ..tensors import Tensor, current
+from ..transforms.derivatives import vjp
+from ..transforms.linearize import descendants
+from ..trees import flatten
 from .differences import Array, Line, careful_slope, quick_slope
 
 RELATIVE_TOLERANCE = 1e-6
@@ -46,13 +47,13 @@ class Call:
         self.unmeasured: tuple[int, int] | None = None  # an input and element at a domain's edge
 
     def _record(self, *tensors: Tensor) -> list[Any]:
-        given = {tensor._node for tensor in tensors}
+        given = {tensor.node for tensor in tensors}
         since = next(clock)
         results = flatten(self.function(*tensors))[0]
-        self.roots = [y._linked()._node if isinstance(y, Tensor) else None for y in results]
-        nodes = ancestors(filter(None, self.roots), since)[::-1]
-        self.varying = with_descendants(set(given), nodes)
-        self.operations = [node for node in nodes if node in self.varying and node not in given]
+        self.roots = [current(y).node if isinstance(y, Tensor) else None for y in results]
+        nodes = topological_order(filter(None, self.roots), since)
+        self.varying = descendants(given, nodes)
+        self.operations = [x for x in nodes[::-1] if x in self.varying and x not in given]
         return results
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
@@ -171,16 +172,14 @@ class Call:
     def _rounding(self, weights: Array) -> float:
         """Each operation rounds its result, and its gradient says how much that matters."""
         total = 0.0
-
-        def pull(node: Node, g: Any, within: Any) -> Sequence[Any]:
-            nonlocal total
-            if node.value.dtype.kind == "f":
-                total += np.nansum(abs(g * node.value)) * float(np.finfo(node.value.dtype).eps)
-            return shares_of(node, g, within)
-
-        for root, g in zip(self.roots, self.split(weights), strict=True):
-            if root in self.varying and g.any():
-                walk({root: g}, self.varying, pull)
+        for root, seed in zip(self.roots, self.split(weights), strict=True):
+            if root in self.varying and seed.any():
+                nodes = [node for node in topological_order([root]) if node in self.varying]
+                for node, g in backpropagate(nodes, {root: seed}):
+                    if node.parents and node.value.dtype.kind == "f":
+                        total += np.nansum(abs(g * node.value)) * float(
+                            np.finfo(node.value.dtype).eps
+                        )
         return total
 
 

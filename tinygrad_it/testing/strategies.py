@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..core.tensor import Tensor
 from ..optional import importing
+from ..tensors import Tensor
 from .expression import INPUT_LIMIT, Expression, Shape, build
 
 with importing("hypothesis", "a strategy", extra="all"):

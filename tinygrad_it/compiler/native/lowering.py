@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...core.primitives import reshape
+from ...core.rules import reshape
 from ...core.table import TABLE, Family
 from ..loops import split
 from ..program import Op, Program, Var

@@ -7,8 +7,8 @@ them a loop over the rows of an array costs one row a step.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...core.indexing import getitem, scatter, setitem
-from ...core.primitives import add
+from ...arraylike.indexing import getitem, scatter, setitem
+from ...core.rules import add
 from ..program import Op, Program, Var
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.indexing import getitem, setitem
+from ...arraylike.indexing import getitem, setitem
 from ...core.table import TABLE
 from ..program import Op, Program, Var, can_fail
 

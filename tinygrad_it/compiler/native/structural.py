@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...core.indexing import ARRAY, Index, scattered
+from ...arraylike.indexing import ARRAY, Index, scattered
 from ..indices import block_position, spelled_out
 from ..program import Op, Var
 from . import layouts
@@ -18,8 +18,8 @@ BLAS_FROM = 2**23
 _LONG_DOT = 8192  # float32 terms, past which a kernel's one running sum loses digits. BLAS has many
 Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
 _COMBINED_BY = {
-    "sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum",
-    "any": "bitwise_or", "all": "bitwise_and",
+    "sum": "add", "add_up": "add", "mean": "add", "prod": "multiply",
+    "max": "maximum", "min": "minimum", "any": "bitwise_or", "all": "bitwise_and",
 }  # fmt: skip
 
 

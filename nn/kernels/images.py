@@ -1,0 +1,138 @@
+"""Convolution and pooling, a few examples at a time, so that their windows stay in the cache.
+
+Below the two kernels, images and weights have their channels last.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinygrad_it.core.rules import Axes, as_rows, keep
+from tinygrad_it.core.table import Evaluated, Value
+from tinygrad_it.kernels import limits
+from tinygrad_it.kernels.tools import in_blocks, is_floats, kernel
+
+from ..ops.images import FEW_CHANNELS, conv2d, max_pool2d
+from ..ops.windows import Window, channels_last, channels_second
+
+
+@kernel(conv2d)
+def _conv2d(x: Value, w: Value, bias: Value, window: Window) -> Evaluated | None:
+    if not is_floats(x):
+        return None
+    x, w = channels_last(x), channels_last(w)
+
+    def input_rule(g: Value, *_: Value, window: Window) -> Value:
+        return channels_second(_spread(channels_last(g), w, x.shape, window))
+
+    def weight_rule(g: Value, *_: Value, window: Window) -> Value:
+        g, step = channels_last(g), _examples_at_once(x.shape, x.itemsize, window)
+        blocks = [slice(i, i + step) for i in range(0, len(x), step)]
+        total: Value = sum(as_rows(g[i]).T @ _rows(x[i], window) for i in blocks)
+        return channels_second(total.reshape(w.shape)).copy()
+
+    return channels_second(_product(x, w, bias, window)), [input_rule, weight_rule, conv2d.rules[2]]
+
+
+@kernel(max_pool2d)
+def _max_pool2d(x: Value, window: Window) -> Evaluated | None:
+    if not is_floats(x):
+        return None
+    rows = max(limits.BLOCK_BYTES // x[0].nbytes, 1)
+
+    def largest(x: Value) -> Value:
+        return functools.reduce(np.maximum, _shifted(window, x))
+
+    def among_winners(g: Value, out: Value, x: Value) -> Value:
+        won = [part == out for part in _shifted(window, x)]
+        if g.strides != out.strides:  # NumPy is slow on operands in different orders
+            g = np.positive(g, out=np.empty_like(out))
+        ties = functools.reduce(np.add, won[1:], won[0].astype(np.min_scalar_type(len(won))))
+        share = g / ties.astype(g.dtype)
+        return _unshifted(window, [keep(share, mask) for mask in won], x.shape)
+
+    def rule(g: Value, out: Value, x: Value, window: Window) -> Value:
+        if np.isnan(out).any():
+            return max_pool2d.rules[0](g, out, x, window)
+        return channels_second(
+            in_blocks(among_winners, *map(channels_last, (g, out, x)), rows=rows)
+        )
+
+    return channels_second(in_blocks(largest, channels_last(x), rows=rows)), [rule]
+
+
+# Unlike a window's own methods, these two keep the order of the axes in memory.
+
+
+def _shifted(window: Window, x: Value) -> list[Value]:
+    padded = x
+    if any(window.padding):
+        padded = np.full_like(x, -np.inf, shape=window.padded_shape(x.shape))
+        padded[window.inside(x.shape)] = x
+    return [padded[place] for place in window.places(x.shape)]
+
+
+def _unshifted(window: Window, parts: Sequence[Value], shape: Axes) -> Value:
+    total = np.zeros_like(parts[0], shape=window.padded_shape(shape))
+    overlap = window.size[0] > window.stride[0] or window.size[1] > window.stride[1]
+    for place, part in zip(window.places(shape), parts, strict=True):
+        if overlap:
+            total[place] += part
+        else:
+            total[place] = part
+    return total[window.inside(shape)]
+
+
+def _examples_at_once(shape: Axes, itemsize: int, window: Window) -> int:
+    windows = math.prod(window.grid(*shape[1:3]))
+    fitting = limits.BLOCK_BYTES // (windows * math.prod(window.size) * shape[3] * itemsize)
+    return max(fitting, math.ceil(limits.LONG_LINE / windows))  # BLAS is slow on fewer rows
+
+
+def _rows(x: Value, window: Window) -> Value:
+    """A row for each window of each example, copied in the order that has the longer runs."""
+    n, height, width, channels = shape = window.padded_shape(x.shape)
+    grid, (down, across) = window.grid(*x.shape[1:3]), window.stride
+    by_window = channels * window.size[1] >= grid[1] / across
+    memory = np.zeros(shape if by_window else (n, channels, height, width), x.dtype)
+    padded = memory if by_window else channels_last(memory)
+    padded[window.inside(x.shape)] = x
+    example, line, pixel, channel = padded.strides
+    strides = example, line * down, pixel * across, line, pixel, channel
+    view: Value = np.ndarray((n, *grid, *window.size, channels), x.dtype, memory, 0, strides)
+    if by_window:
+        return view.reshape(n * math.prod(grid), -1)
+    return view.transpose(3, 4, 5, 0, 1, 2).reshape(-1, n * math.prod(grid)).T
+
+
+def _product(x: Value, w: Value, bias: Value, window: Window) -> Value:
+    matrix, (rows, columns) = w.reshape(len(w), -1).T, window.grid(*x.shape[1:3])
+    line_of_biases = bias[None].repeat(columns, 0).ravel()
+
+    def product(x: Value) -> Value:
+        return (_rows(x, window) @ matrix).reshape(len(x), rows, -1) + line_of_biases
+
+    out = in_blocks(product, x, rows=_examples_at_once(x.shape, x.itemsize, window))
+    return out.reshape(len(x), rows, columns, -1)
+
+
+def _spread(g: Value, w: Value, shape: Axes, window: Window) -> Value:
+    (height, width), (top, left), channels = window.size, window.padding, shape[3]
+    padding = height - 1 - top, width - 1 - left
+    if window.stride == (1, 1) and min(padding) >= 0 and len(w) <= 4 * channels:
+        # The same product, with the window turned round: copying is quicker than adding up.
+        turned, no_bias = w.swapaxes(0, 3)[:, ::-1, ::-1], np.zeros(channels, g.dtype)
+        return _product(g, turned, no_bias, window._replace(padding=padding))
+    by_place = w.reshape(len(w), -1, channels).swapaxes(0, 1)
+
+    def spread(g: Value) -> Value:
+        if channels < FEW_CHANNELS:
+            parts = (as_rows(by_place.mT) @ as_rows(g).T).reshape(-1, channels, *g.shape[:3])
+            parts = parts.transpose(0, 2, 3, 4, 1)
+        else:
+            parts = (as_rows(g) @ by_place).reshape(-1, *g.shape[:3], channels)
+        return _unshifted(window, parts, (len(g), *shape[1:]))
+
+    return in_blocks(spread, g, rows=_examples_at_once(shape, g.itemsize, window))

@@ -1,0 +1,57 @@
+"""The linear layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tinygrad_it as ti
+from tinygrad_it.arraylike.arrays import as_array
+
+from ..checks import Seed
+from ..module import Module, Parameter
+from ..ops.dense import linear, times
+
+
+def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DTypeLike) -> Parameter:
+    """Uniform, with standard deviation `gain / sqrt(n)` for the n inputs of each output."""
+    limit = gain * math.sqrt(3 / math.prod(shape[1:]))
+    return Parameter(np.random.default_rng(rng).uniform(-limit, limit, shape), dtype=dtype)
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(n_in)`."""
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        bias: bool = True,
+        *,
+        gain: float = 1.0,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        if not all(isinstance(n, int | np.integer) and n > 0 for n in (n_in, n_out)):
+            raise ValueError(f"Linear needs positive whole sizes, not ({n_in!r}, {n_out!r}).")
+        self.weight = starting_weight((n_out, n_in), gain, rng, dtype)
+        self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
+
+    def forward(self, x: Any) -> ti.Tensor:
+        try:
+            return (
+                times(x, self.weight.T) if self.bias is None else linear(x, self.weight, self.bias)
+            )
+        except ValueError:
+            (n_out, n_in), shape = self.weight.shape, as_array(x).shape
+            if shape[-1:] == (n_in,):
+                raise
+            raise ValueError(
+                f"Linear({n_in}, {n_out}) needs {n_in} features in the last axis, but the input "
+                f"has shape {shape}. Reshape it to (examples, {n_in}), or resize the layer."
+            ) from None
+
+    def extra_repr(self) -> str:
+        n_out, n_in = self.weight.shape
+        return f"{n_in}, {n_out}" + ", bias=False" * (self.bias is None)

@@ -1,0 +1,76 @@
+"""Convolution, which is a matrix product with the windows of the images, and pooling.
+
+The windows of a batch are many times its size, so they are made again for the gradient, not kept.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from tinygrad_it.core.rules import add_up, keep
+from tinygrad_it.core.table import Value, row
+
+from .windows import Window, channels_last, channels_second
+
+FEW_CHANNELS = 8  # fewer are too short to be an inner loop
+
+
+def _pixels(x: Value) -> Value:
+    return x.reshape(len(x), x.shape[1] * x.shape[2], x.shape[3])
+
+
+def _rows(x: Value, window: Window) -> Value:
+    """For each example, a matrix with a row for each window."""
+    parts = window.shifted(channels_last(x), 0)
+    if x.shape[1] >= FEW_CHANNELS:
+        return _pixels(np.concatenate(parts, -1))
+    return _pixels(channels_last(np.concatenate([channels_second(part) for part in parts], 1)))
+
+
+def _filters(w: Value) -> Value:
+    """A matrix with a row for each filter."""
+    return channels_last(w).reshape(len(w), -1)
+
+
+def _convolve(x: Value, w: Value, bias: Value, window: Window) -> Value:
+    out = _rows(x, window) @ _filters(w).T + bias
+    return channels_second(out.reshape(len(x), *window.grid(*x.shape[2:]), len(w)))
+
+
+def _input_rule(g: Value, out: Value, x: Value, w: Value, bias: Value, window: Window) -> Value:
+    g, places, (n, channels, height, width) = channels_last(g), math.prod(window.size), x.shape
+    rows = (_pixels(g) @ _filters(w)).reshape(*g.shape[:3], places, channels)
+    parts = [rows[:, :, :, i] for i in range(places)]
+    return channels_second(window.unshifted(parts, (n, height, width, channels)))
+
+
+def _weight_rule(g: Value, out: Value, x: Value, w: Value, bias: Value, window: Window) -> Value:
+    total = add_up(_rows(x, window).mT @ _pixels(channels_last(g)), axis=(0,), keepdims=False).T
+    return channels_second(total.reshape(len(w), *window.size, w.shape[1])).copy()
+
+
+conv2d = row(
+    "conv2d",
+    _convolve,
+    _input_rule,
+    _weight_rule,
+    lambda g, out, x, w, bias, window: channels_last(g),
+    traceable=True,
+    role="layer",
+)
+
+
+def _largest(x: Value, window: Window) -> Value:
+    return channels_second(functools.reduce(np.maximum, window.shifted(channels_last(x), -np.inf)))
+
+
+def _share_among_winners(g: Value, out: Value, x: Value, window: Window) -> Value:
+    """As in `np.max`: ties share the gradient, and a NaN wins."""
+    g, out, x = map(channels_last, (g, out, x))
+    won = [(part == out) | (part != part) for part in window.shifted(x, -np.inf)]
+    share = g / functools.reduce(np.add, won[1:], won[0].astype(g.dtype))
+    return channels_second(window.unshifted([keep(share, mask) for mask in won], x.shape))
+
+
+max_pool2d = row("max_pool2d", _largest, _share_among_winners, selects=True, traceable=True)

@@ -1,0 +1,88 @@
+"""The losses of each example, and their means."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import tinygrad_it as ti
+from tinygrad_it.core.rules import keep, sigmoid
+from tinygrad_it.core.table import Primitive, Rule, Value, elementwise, row
+from tinygrad_it.ops.reductions import shared_out
+
+
+def _mean_of(each: Primitive, notation: str | Callable[..., Value]) -> Primitive:
+    def averaged(rule: Rule) -> Rule:
+        return lambda g, out, x, target: rule(shared_out(g, target.size), None, x, target)
+
+    return row(
+        f"mean_{each.name}",
+        lambda x, target: np.mean(each(x, target)),
+        *map(averaged, each.rules),
+        traceable=True,
+        notation=notation,
+        role=each.role,
+    )
+
+
+def _squared_error(x: Value, target: Value) -> Value:
+    return (x - target) ** 2
+
+
+squared_error = elementwise(
+    "squared_error",
+    _squared_error,
+    lambda g, out, x, target: 2 * g * (x - target),
+    lambda g, out, x, target: 2 * g * (target - x),
+    traceable=True,
+    notation=_squared_error,
+    role="loss",
+)
+mean_squared_error = _mean_of(squared_error, lambda x, target: _squared_error(x, target).mean())
+
+
+def _binary_cross_entropy(x: Value, target: Value) -> Value:
+    size, wrong = abs(x), abs((x > 0) - target)  # the probability on the other side from x
+    return keep(size, wrong != 0) * wrong + np.log1p(np.exp(-size))  # an infinite x may be right
+
+
+binary_cross_entropy = elementwise(
+    "binary_cross_entropy",
+    _binary_cross_entropy,
+    lambda g, out, x, target: g * (sigmoid(x) - target),
+    lambda g, out, x, target: -g * x,
+    traceable=True,
+    notation="bce",
+    role="loss of logits",
+)
+mean_binary_cross_entropy = _mean_of(binary_cross_entropy, "bce")
+
+
+def cross_entropy(logits: Value, target: Value) -> Value:
+    """The loss of each example, against its label or against a probability for each class."""
+    log_p = ti.log_softmax(logits)
+    if target.ndim < logits.ndim:
+        return -log_p[(*np.indices(target.shape, sparse=True), target)]
+    impossible = (log_p == -np.inf) & (target == 0)  # 0 log 0 is 0
+    return -(target * np.where(impossible, 0, log_p)).sum(-1)
+
+
+one_hot = row(
+    "onehot",
+    lambda labels, classes, dtype: (labels[..., None] == np.arange(classes)).astype(dtype),
+    traceable=True,
+)
+
+
+def _softmax_less_labels(g: Value, out: Value, logits: Value, labels: Value) -> Value:
+    error = ti.softmax(logits) - one_hot(labels, classes=logits.shape[-1], dtype=logits.dtype)
+    return shared_out(g, labels.size) * error
+
+
+mean_cross_entropy = row(
+    "mean_cross_entropy",
+    lambda logits, labels: cross_entropy(logits, labels).mean(),
+    _softmax_less_labels,
+    traceable=True,
+    notation="cross_entropy",
+    role="loss of logits",
+)

@@ -1,0 +1,121 @@
+"""From a `np.*` call on a Tensor to the code that handles it, or to an error that says why not."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.table import OVERLOADS, Family, Primitive, StandIn, Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+# Functions that only look at values, so that no gradient is lost by running them on arrays.
+INSPECTING: set[Callable[..., Any]] = set()
+# Ufuncs of libraries that we do not import, such as SciPy's `expit`.
+UFUNCS_BY_NAME: dict[str, Primitive] = {}
+
+
+class UnsupportedError(TypeError):
+    """Raised by an overload that was given an option it has no derivative for."""
+
+
+def overloads(*functions: Callable[..., Any]) -> Callable[[F], F]:
+    """Have the decorated function run whenever one of NumPy's `functions` meets a Tensor."""
+
+    def register(implementation: F) -> F:
+        OVERLOADS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) -> Any:
+    if method == "__call__":
+        if function.__name__ in UFUNCS_BY_NAME and not kwargs:
+            return UFUNCS_BY_NAME[function.__name__](*args)
+        if "out" in kwargs:
+            name = function.__name__
+            refusal = (
+                f"np.{name}(..., out=array), which is also what `array += tensor` and its like "
+                "call, would write a Tensor into an array and lose its gradient. Write "
+                "`array = array + tensor`, or start from np.zeros_like(tensor)."
+            )
+            return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
+        return call_function(caller, function, args, kwargs)
+    if method == "at" and isinstance(args[0], StandIn):
+        raise TypeError(f"np.{function.__name__}.at cannot write to a Tensor. Use t[index] = ....")
+    return call_function(caller, getattr(function, method), args, kwargs)
+
+
+def call_function(caller: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    overload = OVERLOADS.get(function)
+    refusal: str | None
+    if function in INSPECTING:
+        refusal = None
+    elif overload is None:
+        refusal = (
+            f"{_full_name(function)} has no derivative rule. Define one with "
+            "tinygrad_it.primitive, or pass t.numpy() if no gradient should flow through it."
+        )
+    elif isinstance(overload, Primitive):
+        refusal = _unsupported(function, f"the keyword {', '.join(kwargs)}")
+    else:
+        try:
+            return overload(*args, **kwargs)
+        except UnsupportedError as error:
+            refusal = _unsupported(function, str(error))
+        except TypeError:
+            mismatch = _signature_mismatch(overload, args, kwargs)
+            if mismatch is None:
+                raise
+            refusal = _unsupported(function, f"these arguments ({mismatch})")
+    return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
+
+
+def shape_error(primitive: Primitive, inputs: Sequence[Value], error: ValueError) -> ValueError:
+    """NumPy's complaint about an operation, with its name, its shapes and the fix."""
+    if type(error) is not ValueError:
+        return error
+    shapes = " and ".join(str(np.shape(x)) for x in inputs[:8])
+    if primitive.name == "matmul":
+        cause = (
+            "the left operand's last length must equal the right one's number of rows, and any "
+            "stack axes must broadcast. Transpose or reshape one; use * for a single number"
+        )
+    elif primitive.family is Family.ELEMENTWISE and "broadcast" in str(error):
+        cause = (
+            "compared from the right, lengths must be equal or 1 to broadcast. Reshape one, or "
+            "add an axis with [:, None]"
+        )
+    else:
+        cause = str(error).rstrip(". ")
+    return ValueError(f"{primitive.name} of shape{'s' * (len(inputs) > 1)} {shapes}: {cause}.")
+
+
+def _leader(caller: Any, args: Any) -> Any:
+    return max([caller, *args], key=lambda x: x.rank if isinstance(x, StandIn) else 0)  # type: ignore[attr-defined]
+
+
+def _signature_mismatch(overload: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
+    try:
+        inspect.signature(overload).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _unsupported(function: Any, what: str) -> str:
+    return (
+        f"{_full_name(function)} on a Tensor does not support {what}. Write the call without "
+        "it, or define the operation with tinygrad_it.primitive."
+    )
+
+
+def _full_name(function: Any) -> str:
+    if hasattr(function, "__self__") and hasattr(function.__self__, "nin"):  # np.add.reduceat
+        return f"{_full_name(function.__self__)}.{function.__name__}"
+    is_numpys = getattr(np, function.__name__, None) is function  # old ufuncs have no module
+    module = "np" if is_numpys else getattr(function, "__module__", None) or ""
+    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")

@@ -1,0 +1,221 @@
+"""`t[i] = v` and `t += v`. Arrays in a graph are never written, so the handle gets a new one."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+from weakref import ref
+
+import numpy as np
+
+from ..core import rules as p
+from ..core.table import StandIn, Value
+from .arrays import as_array
+from .indexing import ARRAY, Index, setitem, split_index
+from .methods import Methods
+from .operators import numpy
+from .views import View
+
+
+class InPlace(Methods):
+    """An operand that can be written to."""
+
+    _pending: Any = None  # perhaps a View. Then the value is that of `_pending.catch_up(self)`
+    _writes = 0
+    _is_a_copied_part = False  # taken in a way that looks like a view, but is not one
+
+    def _become(self, result: Any) -> None:
+        """Take on the value and history of `result`."""
+        raise NotImplementedError
+
+    def _is_immutable_scalar(self) -> bool:
+        """Whether `+=` should only rebind the name, as it does for a NumPy scalar."""
+        raise NotImplementedError
+
+    def _follow(self, result: Any) -> None:
+        """`_become`, when the write that it shows was made earlier."""
+        self._become(result)
+
+    def _local(self) -> Self:
+        """What takes this operand's place in the current trace."""
+        return self
+
+    def _version(self) -> tuple[Value, int]:
+        """One of these changes with every write."""
+        return self._value, self._writes
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        if self._is_a_copied_part:
+            self._refuse_if_nameless()
+        if self._view():
+            raise TypeError(
+                "this writes into a slice or view of another tensor. Write A[i, j] = v instead of "
+                "A[i][j] = v, or take a .copy() first."
+            )
+        index, arrays = split_index(key)
+        if type(new) not in (int, float):
+            new = as_array(new)
+            while new.ndim and new.shape[0] == 1:  # NumPy ignores leading axes of length 1
+                new = new.reshape(new.shape[1:])
+            if self.dtype.kind != "f" and getattr(new, "requires_grad", False):
+                raise TypeError(
+                    f"writing into a tensor of {self.dtype} would round the value and lose its "
+                    "gradient. Create that tensor with dtype=float."
+                )
+        if index == (ARRAY,) and arrays[0].dtype == bool and np.ndim(new) == 0:
+            self._become(self._filled_where(arrays[0], new))
+        else:
+            self._assign(new, index, arrays)
+        self._writes += 1
+
+    def _assign(self, new: Value, index: Index, arrays: Sequence[Value]) -> None:
+        self._become(setitem(self, new, *arrays, index=index))
+
+    def _filled_where(self, mask: Value, new: Value) -> Value:
+        # As a `where`, no shape depends on the mask's values, so it can be compiled.
+        if mask.shape != self.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {self.shape}.")
+        if mask.ndim < self.ndim:
+            mask = mask.reshape(mask.shape + (1,) * (self.ndim - mask.ndim))
+        return p.where(mask, _cast(new, self.dtype), self)
+
+    def lend(
+        self,
+        part: Any,
+        index: Index | None = None,
+        again: Callable[[Value], Value] | None = None,
+        may_copy: bool = False,
+    ) -> Any:
+        if index is not None and (ARRAY in index or not (part.shape or ... in index)):
+            part._is_a_copied_part = True
+            return part
+        if (
+            type(self._pending) is not View
+            and not self._value.shape
+            and self._is_immutable_scalar()
+        ):
+            return part
+        earlier = self._pending and self._view()
+        whole = earlier.whole if earlier else self
+        if may_copy and not np.may_share_memory(_example(part), _example(self)):
+            if _example(whole).flags.c_contiguous or not part.size:
+                return part
+            again = None  # NumPy might have laid the whole out otherwise, and not copied
+        part._pending = View(whole, again if index is None else index, earlier)
+        return part
+
+    def _view(self) -> View | None:
+        """The link to the whole, if anything else could see a write to this."""
+        view = self._pending
+        if type(view) is not View:
+            return None
+        if view.catch_up(self) is not self:
+            return view
+        whole = ref(view.whole)
+        view.whole = None  # let go of it, and see whether it survives
+        view.whole = whole()
+        if view.whole is None:
+            self._pending = None
+        return self._pending
+
+    def _refuse_if_nameless(self) -> None:
+        """A write to a copy that the statement itself made could never be read."""
+        if sys.getrefcount(self) <= _Nameless.references and not any(
+            map(id(self).__eq__, map(id, sys._getframe(2).f_locals.values()))
+        ):
+            raise TypeError(
+                "this writes into a temporary copy, so the write would be lost. Index once: write "
+                "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v."
+            )
+
+    def _update(self, result: Any) -> Self:
+        view = self._view()
+        if not view and self._is_immutable_scalar():
+            return result
+        if result.shape != self.shape:
+            raise ValueError(
+                f"an in-place operation cannot turn shape {self.shape} into {result.shape}. "
+                "Write `t = t + other`."
+            )
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TypeError(
+                f"an in-place operation cannot store {result.dtype} in a tensor of {self.dtype}. "
+                "Write `t = t + other`, or create it with dtype=float."
+            )
+        result = _cast(result, self.dtype)
+        if not view:
+            self._become(result)
+            self._writes += 1
+        elif isinstance(view.step, tuple) and not view.earlier:
+            view.whole[view.step] = result
+        else:
+            places = view.take(np.arange(view.whole.size).reshape(view.whole.shape))
+            if not places.flags.writeable:
+                raise TypeError("this view of another tensor is read-only. Take a .copy() first.")
+            flat = view.whole.reshape(-1).copy()
+            flat[places] = result
+            view.whole[...] = flat.reshape(view.whole.shape)
+        return self
+
+    def __iadd__(self, other: Any) -> Self:
+        return self._update(self + other)
+
+    def __isub__(self, other: Any) -> Self:
+        return self._update(self - other)
+
+    def __imul__(self, other: Any) -> Self:
+        return self._update(self * other)
+
+    def __itruediv__(self, other: Any) -> Self:
+        return self._update(self / other)
+
+    def __ipow__(self, other: Any) -> Self:
+        return self._update(self**other)
+
+    def __imod__(self, other: Any) -> Self:
+        return self._update(self % other)
+
+    def __ifloordiv__(self, other: Any) -> Self:
+        return self._update(self // other)
+
+    def __imatmul__(self, other: Any) -> Self:
+        return self._update(self @ other)
+
+    def __iand__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self & other))
+
+    def __ior__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self | other))
+
+    def __ixor__(self, other: Any) -> Self:
+        return self._update(self._as_operand(self ^ other))
+
+    def _as_operand(self, x: Value) -> Value:
+        return x if isinstance(x, InPlace) and x.rank >= self.rank else self.from_array(x)
+
+
+def _example(x: Value) -> Value:
+    """The array that an operand holds or, under a trace, the example of it."""
+    while isinstance(x, Methods):
+        x = x._value
+    return x
+
+
+class _Nameless:
+    """Counts the references to a temporary while it is written to. Python's versions differ."""
+
+    references = 0
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        self._count()
+
+    def _count(self) -> None:
+        _Nameless.references = sys.getrefcount(self)
+
+
+_Nameless()[0] = 0
+
+
+def _cast(value: Value, dtype: np.dtype[Any]) -> Value:
+    if not isinstance(value, StandIn):
+        return np.asarray(value, dtype)[()]
+    return value if numpy.result_type(value) == dtype else numpy.astype(value, dtype)

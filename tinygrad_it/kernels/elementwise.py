@@ -1,0 +1,110 @@
+"""Elementwise rows, where the obvious call of NumPy branches or fails to use vectors."""
+
+import math
+
+import numpy as np
+
+from ..core import rules as p
+from ..core.table import Evaluated, Value
+from ..ops import checks, elementwise
+from . import limits
+from .tools import BITS, filled, forward_kernel, is_floats, kernel
+
+
+def _kept(x: Value, mask: Value) -> Value:
+    """Multiplying the bit patterns is exact, and far faster than a branch for each element."""
+    return (x.view(BITS[x.itemsize]) * mask).view(x.dtype)
+
+
+@forward_kernel(p.keep)
+def _keep(x: Value, mask: Value) -> Value:
+    return _kept(x, mask) if is_floats(x, limits.SMALL) else None
+
+
+@forward_kernel(p.where)
+def _where(mask: Value, x: Value, y: Value) -> Value:
+    is_mask = type(mask) is np.ndarray and mask.size > limits.HUGE and mask.dtype == bool
+    if not is_mask or (dtype := np.result_type(x, y)).char not in "fd":
+        return None
+    x, y = (np.asarray(z, dtype).view(BITS[dtype.itemsize]) for z in (x, y))
+    bits = (x ^ y) * mask
+    bits ^= y
+    return bits.view(dtype)
+
+
+# NumPy vectorises a maximum or a minimum only for two arrays.
+
+
+@kernel(p.relu)
+def _relu(x: Value) -> Evaluated | None:
+    if not is_floats(x):
+        return None
+    if x.size <= limits.CACHED:
+        zeros = filled(0, x.shape, x.dtype)
+        return np.maximum(x, zeros), [lambda g, out, x: _kept(g, out != zeros)]
+    if not x.flags.c_contiguous:
+        return np.maximum(x, result := np.zeros_like(x), out=result), p.relu.rules
+    flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
+    zeros, end = filled(0, limits.CACHED, x.dtype), x.size - x.size % limits.CACHED
+    np.maximum(flat[:end].reshape(-1, len(zeros)), zeros, out=result[:end].reshape(-1, len(zeros)))
+    np.maximum(flat[end:], zeros[: x.size - end], out=result[end:])
+    return result.reshape(x.shape), p.relu.rules
+
+
+def _limited(function: np.ufunc, x: Value, limit: Value) -> Value:
+    if type(limit) not in (int, float) or not is_floats(x, limits.LARGE):
+        return None
+    return function(x, result := np.full_like(x, limit), out=result)
+
+
+forward_kernel(elementwise.maximum)(lambda x, y: _limited(np.maximum, x, y))
+forward_kernel(elementwise.minimum)(lambda x, y: _limited(np.minimum, x, y))
+
+
+@kernel(p.fixed_power)
+def _fixed_power(x: Value, n: float) -> Evaluated:
+    """To the last digit but one. NumPy is 100 times slower where `x` is negative."""
+    if n == 2:
+        return x**n, [lambda g, out, x, n: g * (2 * x)]
+    if -1 <= n <= 2 or not is_floats(x, limits.SHORT_LINE) or not abs(n) < 2**24 or n % 1:
+        return x**n, p.fixed_power.rules
+    if n == 3:
+        return x * x * x, p.fixed_power.rules
+    size = abs(x) ** n
+    return np.copysign(size, x, out=size) if n % 2 else size, p.fixed_power.rules
+
+
+@forward_kernel(p.sigmoid)
+def _sigmoid(x: Value) -> Value:
+    if not is_floats(x):
+        return None
+    result = np.negative(x)
+    with np.errstate(over="ignore"):  # only where the result is below any normal number
+        np.exp(result, out=result)
+    result += 1
+    return np.divide(1, result, out=result)
+
+
+@forward_kernel(elementwise.logaddexp)
+def _logaddexp(x: Value, y: Value) -> Value:
+    is_large = is_floats(x, limits.LARGE) or is_floats(y, limits.LARGE)
+    if not is_large or np.result_type(x, y).char not in "fd":
+        return None
+    with np.errstate(all="ignore"):
+        gap = -abs(x - y)
+        gap[np.isnan(gap)] = 0  # for equal infinities; a NaN operand comes through the maximum
+        return np.log1p(np.exp(gap, out=gap), out=gap) + np.maximum(x, y)
+
+
+@forward_kernel(p.broadcast_to)
+def _broadcast_to(x: Value, shape: p.Axes) -> Value:
+    """A small array is quicker to fill than to view."""
+    return None if np.ndim(x) or math.prod(shape) > limits.HUGE else np.full(shape, x)
+
+
+@kernel(checks.within)
+def _labels_within(x: Value, low: float, high: float, **_: object) -> Evaluated | None:
+    if x.dtype.kind != "i" or low != 0 or high >= 2 ** (8 * x.itemsize - 1) or not x.size:
+        return None
+    unsigned = x.view(BITS[x.itemsize])  # so that -1 is too large
+    return (x, checks.within.rules) if unsigned.item(unsigned.argmax()) <= high else None

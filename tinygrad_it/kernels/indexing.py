@@ -1,0 +1,69 @@
+"""Indexing. NumPy is several times faster with one index array than with more."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.indexing import Index, getitem, scatter
+from ..core.rules import Axes
+from ..core.table import Evaluated, Value
+from . import limits
+from .tools import forward_kernel, is_floats, kernel
+
+
+def _row_numbers(shape: Axes, key: Sequence[Any]) -> Value:
+    """Integer arrays for the first axes, as one for those axes merged. None for any other key."""
+    rows: Value = None
+    for n, part in zip(shape, key, strict=False):
+        if type(part) is not np.ndarray or part.dtype.kind != "i" or not part.size:
+            return None
+        low = part.min()
+        if low < -n or part.max() >= n:
+            return None  # NumPy will say so
+        part = part.astype(np.intp, copy=False)
+        part = part + n * (part < 0) if low < 0 else part
+        rows = part if rows is None else rows * n + part
+    return rows if len(key) <= len(shape) else None
+
+
+@kernel(getitem)
+def _take(x: Value, *arrays: Value, index: Index) -> Evaluated | None:
+    if len(index) == len(arrays) > 1 and is_floats(x, limits.LARGE) and x.flags.c_contiguous:
+        is_worth_it = max([array.size for array in arrays]) > limits.HUGE
+        with contextlib.suppress(ValueError):  # they do not broadcast, as NumPy will say
+            if is_worth_it and (rows := _row_numbers(x.shape, arrays)) is not None:
+                return x.reshape(-1, *x.shape[len(index) :]).take(rows, 0), getitem.rules
+    return None
+
+
+@forward_kernel(scatter)
+def _scatter(*operands: Value, **settings: Any) -> Value:
+    return scatter.forward(*operands, **settings, add_at=_add_at)
+
+
+def _add_at(total: Value, key: tuple[Any, ...], terms: Value) -> None:
+    """`np.add.at`, for a contiguous `total`. It is ten times faster when all is flat."""
+    if not is_floats(terms, limits.LARGE) or terms.dtype != total.dtype:
+        return np.add.at(total, key, terms)
+    flat, rows = total.reshape(-1), _row_numbers(total.shape, key)
+    if rows is not None:
+        line = total.shape[len(key) :]
+        terms, width = np.broadcast_to(terms, rows.shape + line).ravel(), math.prod(line)
+        if width >= limits.LONG_LINE:
+            lines = total.reshape(-1, width)
+            for row, term in zip(rows.ravel().tolist(), terms.reshape(-1, width), strict=True):
+                lines[row] += term
+            return None
+        if not width % 2:  # as complex numbers, two are added at a time
+            pairs = total.dtype.char.upper()
+            flat, terms, width = flat.view(pairs), terms.view(pairs), width // 2
+        places = rows.reshape(-1, 1) * width + np.arange(width) if width > 1 else rows
+    elif total.size <= 4 * terms.size:
+        places = np.arange(total.size).reshape(total.shape)[key]
+        terms = np.broadcast_to(terms, places.shape)
+    else:
+        return np.add.at(total, key, terms)
+    return np.add.at(flat, places.ravel(), terms.ravel())

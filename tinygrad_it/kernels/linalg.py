@@ -1,0 +1,45 @@
+"""Solving and inverting by halves where a quarter of the matrix is zero, as in a Cholesky factor.
+
+NumPy has no triangular solver, and would factorise such a matrix again.
+"""
+
+import numpy as np
+
+from ..core.table import Value
+from ..ops import linalg
+from . import limits
+from .tools import forward_kernel
+
+
+def _halves(a: Value) -> tuple[slice, slice] | None:
+    """The unknowns that can be found without the others, and then those others."""
+    if a.ndim == 2 and len(a) >= limits.HALVED_FROM and a.dtype == np.float64:
+        head, tail = slice(len(a) // 2), slice(len(a) // 2, None)
+        for first, rest, corner in ((head, tail, a[0, -1]), (tail, head, a[-1, 0])):
+            if not corner and not a[first, rest].any():
+                return first, rest
+    return None
+
+
+@forward_kernel(linalg.solve_matrices)
+def solve_by_halves(a: Value, b: Value) -> Value:
+    """`np.linalg.solve`, for a matrix or a stack on the right."""
+    halves = _halves(a) if b.ndim == 2 and len(a) >= 2 * limits.HALVED_FROM else None
+    if halves is None:
+        return np.linalg.solve(a, b)
+    (first, rest), x = halves, np.empty(b.shape)
+    x[first] = solve_by_halves(a[first, first], b[first])
+    x[rest] = solve_by_halves(a[rest, rest], b[rest] - a[rest, first] @ x[first])
+    return x
+
+
+@forward_kernel(linalg.inverse)
+def invert_by_halves(a: Value) -> Value:
+    """`np.linalg.inv`."""
+    if (halves := _halves(a)) is None:
+        return np.linalg.inv(a)
+    (first, rest), x = halves, np.zeros(a.shape)
+    x[first, first] = invert_by_halves(a[first, first])
+    x[rest, rest] = invert_by_halves(a[rest, rest])
+    x[rest, first] = -(x[rest, rest] @ (a[rest, first] @ x[first, first]))
+    return x

@@ -1,0 +1,95 @@
+"""Reductions and running totals. NumPy starts them afresh for each line, however short."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from ..core import rules as p
+from ..core.table import Value
+from ..ops import norms, reductions
+from ..ops.operands import count, kept_shape
+from . import limits
+from .tools import filled, forward_kernel, is_floats
+
+_reduce: Value = np.add.reduce
+
+
+@forward_kernel(p.reduce_sum)
+def _sum(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    """In NumPy's order, and so to its last bit."""
+    if is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and x.shape[-1] <= 4:
+        total: Value = sum(x[..., i] for i in range(x.shape[-1]))
+        return total[..., None] if keepdims else total
+    return _reduce(x, axis, keepdims=keepdims)
+
+
+@forward_kernel(reductions.reduce_mean)
+def _mean(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return _sum(x, axis, keepdims) / count(x, axis) if is_floats(x) else None
+
+
+@forward_kernel(p.add_up)
+def _add_up(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    """As a product with ones."""
+    if not is_floats(x) or not axis:
+        return None
+    if x.size <= limits.SMALL:
+        return _reduce(x, axis, keepdims=keepdims)
+    if not x.flags.c_contiguous or axis[-1] - axis[0] >= len(axis):
+        return None
+    n, after, run = count(x, axis), math.prod(x.shape[axis[-1] + 1 :]), limits.SAFE_TERMS
+    if after == 1 and n > limits.LARGE:
+        return _reduce(x, axis, keepdims=keepdims)  # which adds a long line in pairs
+    terms = x.reshape(-1, n, after)
+    if after == 1:
+        total = terms[..., 0].dot(filled(1, n, x.dtype))
+    elif n <= run:
+        total = filled(1, n, x.dtype) @ terms
+    else:
+        runs = filled(1, run, x.dtype) @ terms[:, n % run :].reshape(len(terms), -1, run, after)
+        total = (runs.sum(1, float) + terms[:, : n % run].sum(1, float)).astype(x.dtype)
+    kept = x.shape[: axis[0]] + (1,) * len(axis) * keepdims + x.shape[axis[-1] + 1 :]
+    return total.reshape(kept)[()]
+
+
+@forward_kernel(reductions.reduce_max)
+def _max(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if not is_floats(x) or axis != (x.ndim - 1,) or x.size <= x.shape[-1] * limits.SHORT_LINE // 2:
+        return None
+    if x.shape[-1] < limits.SHORT_LINE:
+        peaks = np.maximum.reduce(p.as_rows(x).T.copy())
+    else:
+        peaks = np.take_along_axis(x, x.argmax(-1, keepdims=True), -1)
+    return peaks.reshape(kept_shape(x, axis) if keepdims else x.shape[:-1])[()]
+
+
+@forward_kernel(norms.euclidean)
+def _length(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return np.linalg.norm(x) if is_floats(x) and len(axis) == x.ndim and not keepdims else None
+
+
+@forward_kernel(norms.sum_of_squares)
+def _sum_of_squares(x: Value) -> Value:
+    if not is_floats(x, limits.LARGE):
+        return np.vdot(wide := x.astype(float), wide)
+    rows, rest = np.split(x.ravel("K"), [x.size - x.size % limits.LARGE])
+    rows = rows.reshape(-1, limits.LARGE)  # short sums of squares keep their digits even in float32
+    with np.errstate(all="ignore"):
+        total = np.vecdot(rows, rows).sum(dtype=np.float64) + rest.dot(rest)
+    return total if 1e-20 < total < 1e30 else None
+
+
+def _running(function: np.ufunc, x: Value, axis: int) -> Value:
+    is_wide = is_floats(x, limits.LARGE) and x.size >= limits.SMALL * x.shape[axis]
+    if not is_wide or (axis and x.shape[axis] > 8):
+        return None
+    layers = np.moveaxis(x, axis, 0)[..., None].copy()
+    for before, layer in itertools.pairwise(layers):
+        function(before, layer, out=layer)
+    return np.moveaxis(layers[..., 0], 0, axis)
+
+
+forward_kernel(reductions.cumsum)(functools.partial(_running, np.add))
+forward_kernel(reductions.cumprod)(functools.partial(_running, np.multiply))

@@ -1,0 +1,84 @@
+"""What kernels are attached with, and built from."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core.table import Evaluated, Primitive, Value
+from . import limits
+
+Kernel: TypeAlias = Callable[..., Evaluated | None]
+BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view an element's bits as
+
+
+def kernel(row: Primitive) -> Callable[[Kernel], Kernel]:
+    """Attach the decorated function to a row."""
+
+    def attach(function: Kernel) -> Kernel:
+        row.kernel = function
+        return function
+
+    return attach
+
+
+def forward_kernel(row: Primitive) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    """Attach a function that returns only the result, or None. The row's rules stay."""
+
+    def attach(function: Callable[..., Value]) -> Callable[..., Value]:
+        def with_rules(*inputs: Value, **settings: Any) -> Evaluated | None:
+            value = function(*inputs, **settings)
+            return None if value is None else (value, row.rules)
+
+        row.kernel = with_rules
+        return function
+
+    return attach
+
+
+def is_floats(x: Value, more_than: int = 0) -> bool:
+    """Whether `x` is an array of float32 or float64, with axes and enough elements."""
+    return type(x) is np.ndarray and x.size > more_than and x.dtype.char in "fd" and x.ndim > 0
+
+
+@functools.lru_cache(64)
+def filled(value: int, shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+    """An array to read, not to write. As an operand, a small one is quicker than a number."""
+    return np.full(shape, value, dtype)
+
+
+def in_blocks(formula: Callable[..., Value], *arrays: Value, rows: int) -> Value:
+    """`formula(*arrays)`, a few `rows` at a time. No row of the result may depend on another."""
+    first = formula(*[x[:rows] for x in arrays])
+    if rows >= len(arrays[0]):
+        return first
+    result = np.empty_like(first, shape=(len(arrays[0]), *first.shape[1:]))
+    result[:rows] = first
+    for start in range(rows, len(result), rows):
+        result[start : start + rows] = formula(*[x[start : start + rows] for x in arrays])
+    return result
+
+
+def blockwise(formula: Callable[..., Value], *arrays: Value, **settings: Any) -> Value:
+    """A formula of arrays of one shape, elementwise or along an `axis`, in blocks if big."""
+    x = arrays[-1]
+    axis = settings.get("axis", x.ndim)
+    is_big = x.nbytes > 8 * limits.BLOCK_BYTES
+    if not (is_big and axis and all(a.flags.c_contiguous for a in arrays)):
+        return formula(*arrays, **settings)
+    lines = [a.reshape(-1, *x.shape[axis:]) for a in arrays]
+    on_lines = functools.partial(formula, **settings | ({"axis": 1} if settings else {}))
+    rows = max(limits.BLOCK_BYTES // lines[0][0].nbytes, 1)
+    return in_blocks(on_lines, *lines, rows=rows).reshape(x.shape)
+
+
+def run_blockwise(row: Primitive, rule: Callable[..., Value] | None = None) -> None:
+    """Attach a kernel that runs a row of one input `blockwise`, perhaps with a quicker `rule`."""
+
+    @kernel(row)
+    def blocked(x: Value, **settings: Any) -> Evaluated | None:
+        if not is_floats(x, limits.LARGE):
+            return None
+        rules = [functools.partial(blockwise, rule or row.rules[0])]
+        return blockwise(row.forward, x, **settings), rules

@@ -1,0 +1,24 @@
+"""NumPy's functions on Tensors, and the activations. Importing these modules registers them.
+
+Everything here also runs on traced values and symbols, so nothing branches on a value, and no
+shape depends on one.
+"""
+
+from . import (  # noqa: F401
+    activations,
+    decompositions,
+    einsum,
+    elementwise,
+    inspecting,
+    joining,
+    linalg,
+    norms,
+    padding,
+    picking,
+    products,
+    reductions,
+    sampled,
+    shapes,
+    special,
+    statistics,
+)

@@ -1,0 +1,154 @@
+"""The functions of neural networks that NumPy lacks. They take Tensors, arrays and numbers."""
+
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..arraylike.arrays import as_array
+from ..arraylike.methods import Axis, Methods
+from ..core import rules as p
+from ..core.table import OVERLOADS, Family, Value, elementwise, row
+from . import special
+from .elementwise import lead, maximum
+from .operands import as_floats, axes_of
+from .reductions import reduce_max
+
+P = ParamSpec("P")
+T = TypeVar("T", bound=Methods)
+
+
+class Activation(Protocol[P]):
+    """For type checkers: a Tensor gives a Tensor."""
+
+    @overload
+    def __call__(self, x: T, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def __call__(self, x: object, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+
+def _keeps_kind(function: Callable[Concatenate[Any, P], Any]) -> Activation[P]:
+    return function  # type: ignore[return-value]
+
+
+@_keeps_kind
+def relu(x: Any) -> Any:
+    """max(x, 0). Its derivative at 0 is 0."""
+    return x.relu() if isinstance(x, Methods) else p.relu(as_array(x))
+
+
+@_keeps_kind
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + exp(-x)), without overflow."""
+    return p.sigmoid(as_floats(x))
+
+
+@_keeps_kind
+def softplus(x: Any) -> Any:
+    """log(1 + exp(x)), without overflow."""
+    return _softplus(as_floats(x))
+
+
+@_keeps_kind
+def silu(x: Any) -> Any:
+    """x * sigmoid(x)."""
+    return _silu(as_floats(x))
+
+
+@_keeps_kind
+def erf(x: Any) -> Any:
+    """The error function."""
+    return special.erf(as_floats(x))
+
+
+@_keeps_kind
+def gelu(x: Any) -> Any:
+    """x times the probability that a standard normal variable is below x. Not the tanh estimate."""
+    return special.gelu(as_floats(x))
+
+
+@_keeps_kind
+def softmax(x: Any, axis: int = -1) -> Any:
+    """exp(x), scaled to sum to 1 along `axis`."""
+    x = as_floats(x)
+    return _softmax(x, axis=normalize_axis_index(axis, x.ndim))
+
+
+@_keeps_kind
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    """log(softmax(x)), accurate even where the softmax rounds to 0."""
+    x = as_floats(x)
+    return _log_softmax(x, axis=normalize_axis_index(axis, x.ndim))
+
+
+@_keeps_kind
+def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))), without overflow."""
+    x = as_floats(x)
+    return _logsumexp(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+
+
+def line_sum(x: Value, axis: int) -> Value:
+    """The sum along `axis`, which is kept."""
+    return p.add_up(x, axis=(axis,), keepdims=True)
+
+
+def _below_peak(x: Value, axis: int) -> Value:
+    return x - reduce_max(x, axis=(axis,), keepdims=True) if x.size else x
+
+
+def _softmax_forward(x: Value, axis: int) -> Value:
+    weights = np.exp(_below_peak(x, axis))
+    return weights / line_sum(weights, axis)
+
+
+def _softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
+    return out * (g - line_sum(g * out, axis))
+
+
+def _log_softmax_forward(x: Value, axis: int) -> Value:
+    x = _below_peak(x, axis)
+    return x - np.log(line_sum(np.exp(x), axis)) if x.size else x
+
+
+def _log_softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
+    return g - np.exp(out) * line_sum(g, axis)
+
+
+def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+    peak = p.keep(peak, np.isfinite(peak))
+    with np.errstate(divide="ignore", over="ignore"):  # only where the result is infinite
+        total = np.log(np.exp(x - peak).sum(axis, keepdims=keepdims))
+    return total + peak.reshape(total.shape)
+
+
+def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    # The weights sum to 1 only if `out` is exact, and a large `out` has lost its last digits.
+    weights = np.exp(lead(x, p.unreduce(out, x, axis)))
+    scale = p.unreduce(g, x, axis) / np.add.reduce(weights, axis, keepdims=True)
+    return p.keep(scale * weights, x != -np.inf)
+
+
+def _silu_rule(g: Value, out: Value, x: Value) -> Value:
+    gate = p.sigmoid(x)
+    return g * (gate + out * (1 - gate))
+
+
+_softplus = elementwise(
+    "softplus",
+    lambda x: maximum(x, 0) + np.log1p(np.exp(-abs(x))),
+    lambda g, out, x: g * p.sigmoid(x),
+    traceable=True,
+)
+_silu = elementwise("silu", lambda x: x * p.sigmoid(x), _silu_rule, traceable=True)
+_softmax = row("softmax", _softmax_forward, _softmax_rule, family=Family.ALONG_AXIS, traceable=True)
+_log_softmax = row(
+    "log_softmax", _log_softmax_forward, _log_softmax_rule, family=Family.ALONG_AXIS, traceable=True
+)
+_logsumexp = row(
+    "logsumexp", _logsumexp_forward, _logsumexp_rule, family=Family.REDUCTION, traceable=True
+)
+ROWS = _softplus, _silu, _softmax, _log_softmax
+OVERLOADS[np.logaddexp.reduce] = lambda x, axis=0, *, keepdims=False: logsumexp(x, axis, keepdims)

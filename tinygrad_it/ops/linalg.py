@@ -1,0 +1,151 @@
+"""Linear systems, determinants and Cholesky factors, of matrices or stacks of them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.dispatch import overloads
+from ..arraylike.indexing import getitem
+from ..core import rules as p
+from ..core.table import OVERLOADS, Family, Primitive, Value, row
+from .operands import as_floats, require_square, reshaped
+from .reductions import product_of_others
+
+_SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
+_WELL_CONDITIONED = 1e5
+
+
+def square_matrices(a: Any, function: str) -> Value:
+    a = as_floats(a)
+    require_square(a, function)
+    return a
+
+
+# Solving
+
+
+def _solve_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
+    share = solve_matrices(a.mT, g)
+    return [-share @ out.mT, share]
+
+
+solve_matrices: Primitive = row(
+    "solve", np.linalg.solve, joint_rule=_solve_rule, family=Family.MATRIX
+)
+inverse = row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, family=Family.MATRIX)
+OVERLOADS[np.linalg.inv] = lambda a: inverse(square_matrices(a, "np.linalg.inv"))
+
+
+@overloads(np.linalg.solve)
+def solve(a: Any, b: Any) -> Value:
+    a, b = square_matrices(a, "np.linalg.solve"), as_floats(b)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ValueError(
+            f"np.linalg.solve of shapes {a.shape} and {b.shape}: b must be one vector of length "
+            f"{a.shape[-1]}, or matrices with that many rows. For a stack of vectors, pass "
+            "b[..., None]."
+        )
+    if b.ndim > 1:
+        return solve_matrices(a, b)
+    return reshaped(solve_matrices(a, reshaped(b, (*b.shape, 1))), a.shape[:-1])
+
+
+# Determinants. The gradient is the matrix of cofactors, which a singular matrix has too.
+
+
+def _cofactors_forward(a: Value) -> Value:
+    wide = a.astype(float)
+    try:
+        inv = np.linalg.inv(wide)
+    except np.linalg.LinAlgError:
+        return _cofactors_without_inverse(wide).astype(a.dtype)
+    condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inv).sum(-1).max(-1, initial=0)
+    if (condition < _WELL_CONDITIONED).all():
+        return (np.linalg.det(wide)[..., None, None] * inv.mT).astype(a.dtype)
+    return _cofactors_without_inverse(wide).astype(a.dtype)
+
+
+def _cofactors_without_inverse(a: Value) -> Value:
+    """The cofactors of a product are the product of the cofactors, and a diagonal's are easy."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    a, scales = np.where(finite, a, 0), np.where(finite, 1, np.nan)
+    for axis, across in ((a.ndim - 1, a.ndim - 2), (a.ndim - 2, a.ndim - 1)):
+        sizes = abs(a).max(axis, keepdims=True)  # or the SVD would round small rows away
+        a, scales = a / np.where(sizes, sizes, 1), scales * product_of_others(sizes, (across,))
+    u, s, vt = np.linalg.svd(a)
+    signs = np.sign(np.linalg.det(u @ vt))[..., None, None]
+    return signs * scales * ((u * product_of_others(s, (s.ndim - 1,))[..., None, :]) @ vt)
+
+
+def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
+    # A determinant is linear in each row, so moving `a` along `g` replaces one row at a time.
+    replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
+    variants = p.where(replaced, g[..., None, :, :], a[..., None, :, :])
+    return p.where(replaced, 0, _cofactors(variants)).sum(-3)
+
+
+_cofactors: Primitive = row("cofactors", _cofactors_forward, _cofactors_rule, family=Family.MATRIX)
+_determinant = row(
+    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a), family=Family.MATRIX
+)
+OVERLOADS[np.linalg.det] = lambda a: _determinant(square_matrices(a, "np.linalg.det"))
+
+
+def _slogdet_forward(a: Value) -> Value:
+    """A primitive has one result, so the sign and the logarithm share a last axis."""
+    both = np.empty((*a.shape[:-2], 2), a.dtype)
+    both[..., 0], both[..., 1] = np.linalg.slogdet(a)
+    return both
+
+
+_sign_and_log = row(
+    "slogdet",
+    _slogdet_forward,
+    lambda g, out, a: g[..., 1, None, None] * inverse(a).mT,
+    family=Family.MATRIX,
+)
+
+
+@overloads(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    both = _sign_and_log(square_matrices(a, "np.linalg.slogdet"))
+    return _SlogdetResult(getitem(both, index=(..., 0)), getitem(both, index=(..., 1)))
+
+
+# Cholesky factors
+
+
+@functools.lru_cache(1)
+def _lower_half(n: int, dtype: np.dtype[Any]) -> Value:
+    """Ones below the diagonal, and halves on it."""
+    return np.tri(n, dtype=dtype) - np.eye(n, dtype=dtype) / 2
+
+
+def onto_lower_triangle(share: Value) -> Value:
+    """NumPy reads only the lower triangle, where each element also stands for its mirror image."""
+    return (share + share.mT) * _lower_half(share.shape[-1], share.dtype)
+
+
+def _cholesky_forward(a: Value) -> Value:
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(
+            f"np.linalg.cholesky of shape {a.shape}: the matrix is not positive definite. If only "
+            f"rounding is to blame, add a little to its diagonal: a + 1e-6 * np.eye({a.shape[-1]})."
+        ) from None
+
+
+def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
+    inv, lower_half = inverse(out), _lower_half(a.shape[-1], out.dtype)
+    return onto_lower_triangle(inv.mT @ ((out.mT @ g) * lower_half) @ inv)
+
+
+_cholesky = row("cholesky", _cholesky_forward, _cholesky_rule, family=Family.MATRIX)
+
+
+@overloads(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Value:
+    a = square_matrices(a, "np.linalg.cholesky")
+    return _cholesky(a.mT).mT.copy() if upper else _cholesky(a)

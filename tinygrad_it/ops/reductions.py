@@ -1,0 +1,223 @@
+"""Sums, products, extremes and their running forms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arraylike.dispatch import overloads
+from ..arraylike.methods import Axis
+from ..core import rules as p
+from ..core.table import OVERLOADS, Family, Primitive, Value, row
+from .elementwise import maximum, minimum, ratio
+from .operands import (
+    along,
+    as_floats,
+    axes_of,
+    cast,
+    count,
+    merged_last,
+    one_axis,
+    permuted,
+    reshaped,
+)
+from .operands import reversed_along as backwards
+
+
+def reducer(function: np.ufunc) -> Callable[..., Value]:
+    """The forward function that reduces with a ufunc."""
+    return lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims)
+
+
+def shared_out(g: Value, n: int) -> Value:
+    """`g / n`, where `n` may be too large for g's own dtype."""
+    return p.astype(g / np.float64(n), dtype=g.dtype)
+
+
+def _mean_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return p.spread(shared_out(g, count(x, axis)), out, x, axis, keepdims)
+
+
+def _share_among_winners(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    won = (x == p.unreduce(out, x, axis)) | (x != x)
+    ties = p.add_up(won.astype(g.dtype), axis=axis, keepdims=True)
+    return p.keep(p.unreduce(g, x, axis) / ties, won)
+
+
+reduce_mean = row("mean", np.mean, _mean_rule, family=Family.REDUCTION, routes=True)
+reduce_max, reduce_min = (
+    row(name, reducer(function), _share_among_winners, family=Family.REDUCTION, selects=True)
+    for name, function in (("max", np.maximum), ("min", np.minimum))
+)
+
+# Running sums and products. No rule divides by an element, so zeros are exact to every order.
+
+
+def _delayed(x: Value, axis: int, steps: int, fill: int) -> Value:
+    """`x` moved `steps` places up an axis, with `fill` coming in."""
+    steps = min(steps, x.shape[axis])
+    start = np.full((*x.shape[:axis], steps, *x.shape[axis + 1 :]), fill, x.dtype)
+    return p.concatenate(start, along(x, axis, slice(x.shape[axis] - steps)), axis=axis)
+
+
+def _product_before(x: Value, axis: int) -> Value:
+    return _delayed(cumprod(x, axis=axis), axis, 1, 1)
+
+
+def _cumprod_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
+    # Solve later[i] = g[i] + x[i + 1] * later[i + 1], looking twice as far ahead at each turn.
+    later, factor = backwards(g, axis), _delayed(backwards(x, axis), axis, 1, 1)
+    for turn in range((x.shape[axis] - 1).bit_length()):
+        later = later + factor * _delayed(later, axis, 2**turn, 0)
+        factor = factor * _delayed(factor, axis, 2**turn, 0)
+    return _delayed(out, axis, 1, 1) * backwards(later, axis)
+
+
+cumsum: Primitive = row(
+    "cumsum",
+    np.add.accumulate,
+    lambda g, out, x, axis: backwards(cumsum(backwards(g, axis), axis=axis), axis),
+    family=Family.ALONG_AXIS,
+    routes=True,
+)
+cumprod: Primitive = row(
+    "cumprod",
+    np.multiply.accumulate,
+    _cumprod_rule,
+    family=Family.ALONG_AXIS,
+)
+
+
+def product_of_others(x: Value, axis: p.Axes) -> Value:
+    """For each element, the product of the rest along `axis`."""
+    lines = merged_last(x, axis)
+    last = lines.ndim - 1
+    after = backwards(_product_before(backwards(lines, last), last), last)
+    order = [i for i in range(x.ndim) if i not in axis] + list(axis)
+    others = reshaped(_product_before(lines, last) * after, [x.shape[i] for i in order])
+    return permuted(others, [order.index(i) for i in range(x.ndim)])
+
+
+reduce_prod = row(
+    "prod",
+    reducer(np.multiply),
+    lambda g, out, x, axis, keepdims: p.unreduce(g, x, axis) * product_of_others(x, axis),
+    family=Family.REDUCTION,
+)
+
+# Spread
+
+
+def centred(x: Value, axis: p.Axes) -> Value:
+    return x - reduce_mean(x, axis=axis, keepdims=True)
+
+
+def _variance(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return reduce_mean(centred(x, axis) ** 2, axis=axis, keepdims=keepdims)
+
+
+def _variance_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return p.unreduce(2 * g / count(x, axis), x, axis) * centred(x, axis)
+
+
+def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if count(x, axis) == 1:
+        return np.zeros(x.shape, x.dtype)
+    # Centred twice: for equal elements, the mean's rounding error would be all there is to divide.
+    scores = ratio(centred(centred(x, axis), axis), p.unreduce(out, x, axis))
+    return p.unreduce(g / count(x, axis), x, axis) * scores
+
+
+variance = row("var", _variance, _variance_rule, family=Family.REDUCTION, traceable=True)
+deviation = row(
+    "std",
+    lambda x, axis, keepdims: np.sqrt(_variance(x, axis, keepdims)),
+    _deviation_rule,
+    family=Family.REDUCTION,
+    traceable=True,
+)
+
+# NumPy's ways of calling them
+
+
+def _total(primitive: Primitive, default_axis: Axis) -> Callable[..., Value]:
+    def reduce(
+        a: Value,
+        axis: Axis = default_axis,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+    ) -> Value:
+        settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
+        if dtype is None:
+            return primitive(a, **settings)
+        return cast(primitive(cast(a, dtype), **settings), dtype)
+
+    return reduce
+
+
+def _extreme(primitive: Primitive, of_two: Primitive, default_axis: Axis) -> Callable[..., Value]:
+    def reduce(
+        a: Value, axis: Axis = default_axis, *, keepdims: bool = False, initial: Any = None
+    ) -> Value:
+        settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
+        if initial is None:
+            return primitive(a, **settings)
+        if not a.size:
+            return cast(p.reduce_sum(a, **settings) + initial, a.dtype)
+        return cast(of_two(primitive(a, **settings), initial), a.dtype)
+
+    return reduce
+
+
+def _running(primitive: Primitive, default_axis: int | None) -> Callable[..., Value]:
+    def accumulate(a: Value, axis: int | None = default_axis, dtype: Any = None) -> Value:
+        a, axis = one_axis(a, axis)
+        return cast(primitive(cast(a, dtype), axis=axis), dtype)
+
+    return accumulate
+
+
+def _spread(primitive: Primitive, power: float) -> Callable[..., Value]:
+    def reduce(
+        a: Value,
+        axis: Axis = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        correction: float = 0,
+    ) -> Value:
+        if ddof and correction:
+            raise ValueError("ddof and correction mean the same. Give only one.")
+        axes, ddof = axes_of(a, axis), ddof or correction
+        result = primitive(as_floats(cast(a, dtype)), axis=axes, keepdims=bool(keepdims))
+        if not ddof:
+            return result
+        n = count(a, axes)
+        return result * (float(n / (n - ddof)) if n > ddof else np.inf) ** power
+
+    return reduce
+
+
+OVERLOADS[np.sum] = _total(p.reduce_sum, None)
+OVERLOADS[np.mean] = _total(reduce_mean, None)
+OVERLOADS[np.prod] = _total(reduce_prod, None)
+OVERLOADS[np.max] = OVERLOADS[np.amax] = _extreme(reduce_max, maximum, None)
+OVERLOADS[np.min] = OVERLOADS[np.amin] = _extreme(reduce_min, minimum, None)
+OVERLOADS[np.cumsum] = _running(cumsum, None)
+OVERLOADS[np.cumprod] = _running(cumprod, None)
+OVERLOADS[np.var] = _spread(variance, 1)
+OVERLOADS[np.std] = _spread(deviation, 0.5)
+OVERLOADS[np.add.reduce] = _total(p.reduce_sum, 0)
+OVERLOADS[np.multiply.reduce] = _total(reduce_prod, 0)
+OVERLOADS[np.maximum.reduce] = _extreme(reduce_max, maximum, 0)
+OVERLOADS[np.minimum.reduce] = _extreme(reduce_min, minimum, 0)
+OVERLOADS[np.add.accumulate] = _running(cumsum, 0)
+OVERLOADS[np.multiply.accumulate] = _running(cumprod, 0)
+
+
+@overloads(np.ptp)
+def ptp(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)

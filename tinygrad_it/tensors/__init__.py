@@ -1,0 +1,29 @@
+"""The `Tensor` that users get: the core's, with writes, checks, and care for memory.
+
+Only this package and the core touch a Tensor's fields. The floors above use what is named here.
+
+- writable, drafts: how a Tensor changes, while the arrays that its graphs have seen do not;
+- gradients: `.grad`, and which optimizers have used it;
+- conversion: the ways out of the graph;
+- tensor: the class itself, and `backward()`;
+- selection, release: what `backward()` does about unselected NaNs, and about old graphs;
+- twin: a Tensor that takes another's place during a trace.
+"""
+
+from . import torch_names  # noqa: F401 (adds their error messages)
+from .conversion import is_differentiated, leave_graph
+from .tensor import Tensor, handle
+from .writable import current, is_view, live_data, local, set_value, value_of
+
+__all__ = [
+    "Tensor",
+    "current",
+    "handle",
+    "is_differentiated",
+    "is_view",
+    "leave_graph",
+    "live_data",
+    "local",
+    "set_value",
+    "value_of",
+]

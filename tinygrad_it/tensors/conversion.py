@@ -1,0 +1,113 @@
+"""The ways out of the graph. The deliberate ones always work; accidental ones raise."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..arraylike.arrays import own_copy, read_only
+from ..core.table import Value
+from ..modes import is_recording
+from ..trees import tree_map
+from .gradients import KeepsGradient
+from .writable import value_of
+
+
+class Convertible(KeepsGradient):
+    """Conversions to arrays, numbers and text."""
+
+    def _is_recording(self) -> bool:
+        """Whether a gradient would be lost by converting this tensor."""
+        self = self._linked()
+        return self._node.requires_grad and is_recording() and not self._differentiated
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the value."""
+        return own_copy(value_of(self))
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f".item() needs one element, not shape {self.shape}. Use .numpy().")
+        return value_of(self).item()
+
+    def tolist(self) -> Any:
+        """The value as nested lists of Python numbers."""
+        return value_of(self).tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        value = leave_graph(self, "converting to an ndarray")
+        if copy is False:
+            raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
+        return np.array(value, dtype)
+
+    def __float__(self) -> float:
+        leave_graph(self, "float(t), which math functions and `array[i] = t` also call,")
+        return float(self.item())
+
+    def __int__(self) -> int:
+        leave_graph(self, "int(t)")
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(value_of(self))
+
+    def __bool__(self) -> bool:
+        return bool(value_of(self))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)  # piecewise constant: there is no gradient to lose
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        value = value_of(self)
+        if not isinstance(value, np.ndarray):
+            return format(value, spec)
+        if self.size == 1:
+            return format(self.item(), spec)
+        return np.array2string(value, formatter={"all": lambda element: format(element, spec)})
+
+    def __repr__(self) -> str:
+        opening = f"{type(self).__name__}("
+        value = value_of(self)
+        if isinstance(value, np.ndarray | np.generic):
+            value = np.array2string(np.asarray(value), separator=", ", prefix=opening)
+        details = [str(value)]
+        if self.dtype not in (np.float64, np.int64, np.bool_):
+            details.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            details.append("requires_grad=True")
+        if self.name is not None:
+            details.append(f"name={self.name!r}")
+        return opening + ", ".join(details) + ")"
+
+    @classmethod
+    def _without_rule(cls, function: Any, args: Any, kwargs: Any, refusal: str | None) -> Any:
+        def unwrap(argument: Any) -> Any:
+            if not isinstance(argument, Convertible):
+                return argument
+            if refusal and argument._is_recording():
+                raise TypeError(refusal)
+            return read_only(value_of(argument))
+
+        args, kwargs = tree_map(unwrap, (args, kwargs))
+        return function(*args, **kwargs)
+
+
+def leave_graph(tensor: Convertible, how: str) -> Value:
+    """The value, unless taking it `how` it is taken would lose a gradient."""
+    if tensor._is_recording():
+        raise TypeError(
+            f"{how} would take a Tensor out of the graph and lose its gradient. To keep it, "
+            "use NumPy's functions (np.sin, not math.sin; np.linalg, not scipy.linalg), "
+            "np.stack([a, b]) instead of np.array([a, b]), and assign into np.zeros_like(t). "
+            "To leave on purpose, use .item(), .numpy() or .detach()."
+        )
+    return value_of(tensor)
+
+
+def is_differentiated(tensor: Convertible) -> bool:
+    """Whether it is a result whose `backward()` has run."""
+    return tensor._differentiated

@@ -1,0 +1,128 @@
+"""The one owner of a Tensor's gradient: its array, and which optimizers have used it.
+
+Gradients add up until they are cleared or used. The next `backward()` replaces a used one.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ..arraylike.arrays import is_unshared, own_copy
+from ..core.graph import Node
+from ..core.table import Value
+from ..modes import mode
+from .writable import Writable
+
+Marks: TypeAlias = tuple[int, ...]  # those of the users that have used a gradient
+
+
+class KeepsGradient(Writable):
+    _marks: Marks = ()
+    _is_lent = False  # whether `.grad` has handed out `_grad`. Until then, others may share it
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
+        self = self._with_draft_reads()
+        if self._grad is not None and not self._is_lent:
+            if not (is_unshared(self, "_grad") and self._grad.flags.c_contiguous):
+                self._grad = own_copy(self._grad)
+            self._is_lent = True
+        return self._grad
+
+    @grad.setter
+    def grad(self, new: Any) -> None:
+        self = self._with_draft_reads()
+        if new is None:
+            set_gradient(self, None)
+        elif new is not self._grad:  # `t.grad *= 2` assigns the array that it has just edited
+            new = np.full(self.shape, new) if np.isscalar(new) else new
+            set_gradient(self, own_copy(self._matching(new, ".grad"), self.dtype))
+
+    def _with_draft_reads(self) -> "KeepsGradient":
+        """What was read from a draft bypassed this tensor's node, but counts in its gradient."""
+        self = self._local()
+        for key, part in self._draft_reads:
+            if part._grad is not None:
+                total = np.zeros(self.shape, self.dtype)
+                np.add.at(total, key, part._grad)
+                set_gradient(self, total if self._grad is None else self._grad + total)
+                set_gradient(part, None)
+        return self
+
+    def _deliver(self, found: Mapping[Node, Value]) -> None:
+        for node in found:
+            if (tensor := node.owner()) is not None and tensor._grad is not None:
+                set_gradient(tensor, None if tensor._marks else tensor._grad)
+        super()._deliver(found)
+
+
+T = TypeVar("T", bound=KeepsGradient)
+
+
+def gradient_of(tensor: KeepsGradient) -> Value:
+    """The array, which must not be written to, or None."""
+    return tensor._grad
+
+
+def marks_of(tensor: KeepsGradient) -> Marks | None:
+    """What decides how `backward()` and a step treat the gradient. None if there is none."""
+    return None if tensor._grad is None else tensor._marks
+
+
+def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None:
+    """Replace the gradient with an array that nothing else will write to, or with None."""
+    tensor._grad, tensor._marks, tensor._is_lent = array, marks, False
+
+
+def _local(tensors: Sequence[T]) -> Sequence[T]:
+    return [tensor._local() for tensor in tensors] if mode.get() else tensors
+
+
+def clear_gradients(tensors: Sequence[KeepsGradient]) -> None:
+    for tensor in _local(tensors):
+        tensor._grad, tensor._marks, tensor._is_lent = None, (), False
+
+
+class User:
+    """Whoever uses up the gradients of some `params`: an optimizer."""
+
+    def __init__(self, params: list[Any]) -> None:
+        self.params = params
+        self._mark = int.from_bytes(os.urandom(7))  # unlike id(self), it survives pickling
+        _users[id(self)] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _users[id(self)] = self
+
+    def _use_up(self, tensor: KeepsGradient) -> None:
+        if self._mark not in tensor._marks:
+            tensor._marks += (self._mark,)
+
+
+_users: WeakValueDictionary[int, User] = WeakValueDictionary()
+
+
+def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:
+    """The gradients that `user`, or any user, has yet to use, with their positions and tensors.
+
+    The others are left over from a forgotten `zero_grad()`. They count only if there are no more.
+    """
+    new: list[tuple[int, T, Value]] = []
+    old: list[tuple[int, T, Value]] = []
+    for i, tensor in enumerate(_local(tensors)):
+        if (g := tensor._grad) is not None:
+            is_used = tensor._marks and _is_used(tensors[i], tensor._marks, user)
+            (old if is_used else new).append((i, tensor, g))
+    return new or old
+
+
+def _is_used(tensor: KeepsGradient, marks: Marks, user: User | None) -> bool:
+    if user:
+        return user._mark in marks
+    others = [other for other in list(_users.values()) if other._mark not in marks]
+    return not any(id(tensor) in map(id, other.params) for other in others)

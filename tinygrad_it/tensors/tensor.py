@@ -1,0 +1,172 @@
+"""The `Tensor` that users import."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+from weakref import ref
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arraylike.arrays import as_array, constant, frozen
+from ..arraylike.dispatch import shape_error
+from ..core import tensor as core
+from ..core.graph import Node
+from ..core.table import Primitive, Value
+from ..modes import mode
+from . import selection
+from .conversion import Convertible, leave_graph
+from .gradients import marks_of
+from .release import Pass, release_older
+
+
+class Tensor(Convertible):
+    """An array of real numbers that can be differentiated.
+
+    >>> x = Tensor(3.0, requires_grad=True)
+    >>> (x * x + 2 * x).backward()
+    >>> x.grad
+    array(8.)
+    """
+
+    _last_pass: Pass | None = None  # the newest that reached it as a leaf, or that it started
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(requires_grad, int | np.bool_):
+            raise TypeError(
+                f"requires_grad must be True or False, not {requires_grad!r}. Pass dtype= and "
+                "name= by keyword."
+            )
+        array = as_array(leave_graph(data, "Tensor(t)") if isinstance(data, Tensor) else data)
+        if dtype is None:
+            dtype = float if requires_grad and array.dtype.kind != "f" else None
+        elif np.dtype(dtype).kind not in ("f" if requires_grad else "fiub"):
+            needed = "a float dtype to have a gradient" if requires_grad else "a real dtype"
+            raise TypeError(f"a Tensor needs {needed}, not {np.dtype(dtype)}.")
+        self._hold(frozen(array, dtype), bool(requires_grad))
+        if name is not None:
+            self.name = name
+
+    def _hold(self, value: Value, requires_grad: bool) -> None:
+        self._value, self._node, self._grad, self._pending = value, Node(requires_grad), None, None
+        self._node.owner = ref(self)
+
+    @np.errstate(all="ignore")  # a NaN that is about to be dropped is no cause for a warning
+    def backward(
+        self, gradient: Any = None, retain_graph: bool = False, *, create_graph: bool = False
+    ) -> None:
+        """Add the gradient of this tensor to the `.grad` of every tensor that it depends on.
+
+        `gradient` weighs the elements of a non-scalar. `retain_graph=True` keeps the graph even
+        after its parameters have changed and a newer graph has been differentiated.
+        """
+        if create_graph:
+            raise TypeError(
+                "backward() has no create_graph, because .grad is a plain array. For a derivative "
+                "that can be differentiated again, use tinygrad_it.grad(f)(x) inside the loss."
+            )
+        self = self._linked() if self._pending or mode.get() else self
+        root = self._node
+        if not root.requires_grad:
+            cause = f"it came through {root.cut[0]}" if root.cut else "none of its inputs does"
+            raise RuntimeError(
+                f"backward() on a tensor that needs no gradient: {cause}. Create the inputs with "
+                "requires_grad=True, and compute the loss outside no_grad, without .detach()."
+            )
+        core.Tensor.backward(self, gradient)
+        self._differentiated = root.primitive is not None  # a leaf goes on into new graphs
+        if retain_graph and self._last_pass:
+            self._last_pass.results.clear()
+
+    def _seed(self, gradient: Any) -> Value:
+        if gradient is not None:
+            return frozen(self._matching(gradient, "the gradient passed to backward()"), self.dtype)
+        if not self._value.shape:
+            return self._value.dtype.type(1)
+        if self.size != 1:
+            raise RuntimeError(
+                f"backward() needs a scalar, but this tensor has shape {self.shape}. Reduce it "
+                "with .sum() or .mean(), or pass a gradient of that shape."
+            )
+        return super()._seed(1)
+
+    def _deliver(self, found: Mapping[Node, Value]) -> None:
+        found = selection.checked(found, self._node)
+        super()._deliver(found)
+        self._last_pass = release_older(self._node, found)
+
+    def detach(self) -> "Tensor":
+        """The same value, as a constant."""
+        self = self._current()
+        node = Node(requires_grad=False)
+        node.cut = ("detach", ref(self._node)) if self.requires_grad else self._node.cut
+        result = handle(self._value, node)
+        result._is_a_copied_part = True
+        return result
+
+    @property
+    def name(self) -> str | None:
+        """What pictures and explanations call this tensor."""
+        return self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.name = None if name is None else str(name)
+
+    # What the base classes leave to us
+
+    _constant = staticmethod(constant)
+
+    def _explained(self, error: ValueError, primitive: Primitive, inputs: Sequence[Value]) -> Any:
+        return shape_error(primitive, inputs, error)
+
+    @classmethod
+    def from_array(cls, array: Value) -> Any:
+        return Tensor(array)
+
+    # Copies
+
+    def __copy__(self) -> Self:
+        if self._is_recording() and self._node.primitive:
+            return self.copy()  # stays in the graph, like any other function of it
+        clone = object.__new__(type(self))
+        clone.__setstate__(self.__getstate__())
+        return clone
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self = self._current()
+        if self._node.primitive:  # its graph cannot go with it
+            leave_graph(self, "pickling")
+        return {
+            "value": self._value,
+            "requires_grad": self.requires_grad and not self._node.primitive,
+            "name": self.name,
+            "grad": self.grad,
+            "used": marks_of(self) or (),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Tensor.__init__(self, state["value"], state["requires_grad"], name=state["name"])
+        self.grad = state["grad"]
+        self._marks = state["used"]
+
+
+Tensor._result_class = Tensor
+
+
+def handle(value: Value, node: Node, differentiated: bool = False) -> Tensor:
+    """One more Tensor for a value that is already in a graph. It gets no `.grad` from there."""
+    tensor = object.__new__(Tensor)
+    tensor._value, tensor._node, tensor._grad, tensor._pending = value, node, None, None
+    if differentiated:
+        tensor._differentiated = True
+    return tensor

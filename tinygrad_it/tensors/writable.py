@@ -1,0 +1,215 @@
+"""How a Tensor changes, while the arrays that its graphs have seen do not.
+
+A write gives the Tensor a new array. Where that can wait, it is noted in `_pending`: as a `View`
+of another Tensor, a `Draft` of many small writes, or the `LiveData` that `.data` handed out.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arraylike.arrays import as_array, frozen, is_unshared, own_copy, same_contents
+from ..arraylike.in_place import InPlace
+from ..arraylike.indexing import Index, join_index
+from ..core import tensor as core
+from ..core.graph import Node, nobody
+from ..core.rules import reshape
+from ..core.table import Value
+from ..modes import current_observer, is_recording, mode
+from .drafts import Draft, is_small
+
+DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
+DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
+
+
+class LiveData:
+    """Graphs share a Tensor's value, so `.data` hands out a copy, and this watches it for edits."""
+
+    def __init__(self, array: Value) -> None:
+        self.array = array
+
+    def catch_up(self, tensor: "Writable") -> None:
+        still_held = sys.getrefcount(self.array) > 2  # by more than us and this call
+        array = self.array
+        if not same_contents(array, tensor._value):
+            tensor._value = frozen(array) if still_held or not array.ndim else array
+        if not still_held:
+            tensor._pending = None
+
+
+class Writable(core.Tensor, InPlace):
+    """The changing side of a Tensor."""
+
+    rank = 100
+    grad: Any
+    name: Any
+    _differentiated = False  # whether `backward()` has been called on it
+    _draft_reads: Sequence[tuple[Index, Any]] = ()
+    _drafted_at = 0
+
+    @property
+    def made_at(self) -> int:
+        """When it got its history. A draft makes its nodes later, once they are needed."""
+        return self._drafted_at or self._node.order
+
+    @property
+    def requires_grad(self) -> bool:
+        if self._pending or mode.get():
+            self = self._local() if type(self._pending) is Draft else self._linked()
+        return self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self = self._current()
+        if wanted == self.requires_grad:
+            return
+        if not wanted and self._node.primitive:
+            raise RuntimeError("a computed tensor cannot stop requiring a gradient. Use .detach().")
+        if self.dtype.kind != "f":
+            self._value, self._pending = frozen(self._value, float), None
+        elif type(self._pending) is not LiveData:
+            self._pending = None
+        self._attach(Node(bool(wanted)))  # graphs already recorded keep the old node
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """The value as a live array: writing to it changes this tensor, but no recorded graph."""
+        self = self._linked()
+        if view := self._view():
+            return view.take(view.whole.data)
+        if not self._pending:
+            self._pending = LiveData(own_copy(self._value))
+        return self._pending.array
+
+    @data.setter
+    def data(self, new: Any) -> None:
+        if self._is_a_copied_part:
+            self._refuse_if_nameless()
+        self = self._linked()
+        if self._view():
+            self.data[...] = self._matching(new, ".data")
+        elif new is None or new is not live_data(self):  # `t.data -= 1` assigns what it has edited
+            new = self._matching(new, ".data")
+            if self.dtype.kind != "f" and new.dtype != self.dtype:
+                self._pending = None  # its live array could not hold the new numbers
+            set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
+
+    def _local(self) -> Self:
+        active = mode.get()
+        return active.observer.stand_in(self) if active and active.observer else self
+
+    def _linked(self) -> Self:
+        """This tensor, with the node that its view or draft now calls for."""
+        if self._pending and type(self._pending) is not LiveData:
+            self = self._pending.catch_up(self)
+        return self._local()
+
+    def _current(self) -> Self:
+        """This tensor, with every write so far taken into `_value`, those through `.data` too."""
+        self = self._linked() if self._pending else self._local()
+        if type(self._pending) is LiveData:
+            self._pending.catch_up(self)
+        return self
+
+    def _matching(self, new: Any, what: str) -> Value:
+        new = as_array(value_of(new))
+        if new.shape != self.shape:
+            raise ValueError(f"{what} must have the tensor's shape {self.shape}, not {new.shape}.")
+        return new
+
+    def _attach(self, node: Node) -> None:
+        node.owner, node.name = ref(self), self._node.name
+        self._node = node
+
+    # What `InPlace` leaves to us
+
+    def _version(self) -> tuple[Value, int]:
+        own = self._local()
+        return (own._current() if type(own._pending) is LiveData else own)._value, self._writes
+
+    def _follow(self, result: Any) -> None:
+        self._attach(result._node)
+        self._value, self._differentiated = result._value, False
+
+    def _is_immutable_scalar(self) -> bool:
+        node = self._local()._node
+        is_variable = node.primitive is None or (node.requires_grad and not is_recording())
+        return not self.shape and not is_variable
+
+    def _become(self, result: Any) -> None:
+        self = self._current()
+        if result.requires_grad:
+            if self.requires_grad and self._node.primitive is None:
+                raise RuntimeError(
+                    "an in-place change to a tensor created with requires_grad=True cannot be "
+                    "recorded. To update it, use `with no_grad():` or its .data; to compute with "
+                    "it, write `t = t + other` or work on t.copy()."
+                )
+            self._leave_node()
+            self._attach(result._node)
+        set_value(self, result._value)
+
+    def _leave_node(self) -> None:
+        self._node.owner = nobody  # `.grad` now belongs to the new value
+        self._differentiated, self._draft_reads, self._drafted_at = False, (), 0
+        self.grad = None
+
+    def _part(self, index: Index, arrays: Sequence[Value]) -> Any:
+        if type(self._pending) is Draft and not current_observer():
+            part = self._pending.read(index, [frozen(value_of(array)) for array in arrays])
+            if part is not None:
+                return part
+        return super()._part(index, arrays)
+
+    def _assign(self, new: Value, index: Index, arrays: Sequence[Value]) -> None:
+        if self.size < DRAFT_FROM_SIZE or type(self._pending) is LiveData or current_observer():
+            return super()._assign(new, index, arrays)
+        key, node = join_index(index, map(value_of, arrays)), self._node
+        if not (is_recording() and (node.requires_grad or getattr(new, "requires_grad", False))):
+            new = value_of(new)
+            if is_unshared(self._linked(), "_value"):
+                self._value[key] = new
+                return None
+        elif node.requires_grad and node.primitive and is_small(self._value[key], self._value):
+            if not isinstance(new, Writable):
+                new = self.from_array(np.array(new, self.dtype))
+            # Before the draft is looked at: if `new` is a view of us, reading it may end the draft.
+            flat = reshape(new.astype(self.dtype) if new.dtype != self.dtype else new, shape=(-1,))
+            if self._pending or self._writes % DRAFT_FROM_WRITE == DRAFT_FROM_WRITE - 1:
+                draft = self._pending or Draft(self.copy())
+                draft.write(flat, new.shape, key)
+                self._leave_node()
+                self._pending, self._draft_reads = draft, draft.reads
+                self._drafted_at = flat._node.order
+                return None
+        return super()._assign(new, index, arrays)
+
+
+local, current = Writable._local, Writable._current
+
+
+def value_of(x: Value) -> Value:
+    """A Tensor's value, which must not be written to, and anything else as it is."""
+    if not isinstance(x, Writable):
+        return x
+    return (x._current() if x._pending or mode.get() else x)._value
+
+
+def set_value(tensor: Writable, value: Value) -> None:
+    """Replace the value with an array that nothing else will write to."""
+    tensor._value = value
+    if tensor._pending and type(tensor._pending) is LiveData:
+        tensor._pending.array[...] = value
+
+
+def live_data(tensor: Writable) -> Value:
+    """The array that `.data` handed out, or None."""
+    return tensor._pending.array if type(tensor._pending) is LiveData else None
+
+
+def is_view(tensor: Writable) -> bool:
+    return tensor._view() is not None

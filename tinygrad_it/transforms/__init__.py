@@ -1,0 +1,1 @@
+"""`grad` and its relatives, and operations of the user's own."""

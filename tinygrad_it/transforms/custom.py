@@ -1,0 +1,114 @@
+"""`primitive`: an operation of the user's own, with checks around its forward and its rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.arrays import as_array, frozen, read_only
+from ..arraylike.operators import Operand
+from ..core.table import Family, Primitive, Rule, StandIn, Value
+from ..tensors import Tensor
+from ..trees import tree_map
+
+# What code that is written for real arrays raises when it is given a stand-in.
+STAND_IN_ERRORS = (TypeError, ValueError, AttributeError)
+
+
+def primitive(
+    forward: Callable[..., Any],
+    *rules: Rule | None,
+    name: str | None = None,
+    elementwise: bool = False,
+) -> Primitive:
+    """Define an operation by its NumPy `forward` and one `rule(g, out, *inputs)` for each input.
+
+    A rule returns that input's gradient; None stands for an input that has none. Keywords are
+    passed on to `forward` and the rules. `elementwise=True` promises that each element of the
+    result depends only on the elements at its position, which lets `np.where` hide its NaNs.
+
+    >>> from tinygrad_it import grad
+    >>> cube = primitive(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube")
+    >>> grad(cube)(2.0)
+    array(12.)
+    """
+    name = name or getattr(forward, "__name__", "primitive").strip("<>")
+    if not callable(forward) or not rules or not all(r is None or callable(r) for r in rules):
+        raise TypeError("primitive takes a forward function, then one rule for each of its inputs.")
+    return UserPrimitive(
+        name,
+        _Forward(forward),
+        *[_CheckedRule(rule, name, position) for position, rule in enumerate(rules)],
+        family=Family.ELEMENTWISE if elementwise else Family.OTHER,
+    )
+
+
+class UserPrimitive(Primitive):
+    """What `primitive` returns."""
+
+    def __call__(self, /, *operands: Value, **settings: Any) -> Value:
+        if len(operands) != len(self.rules):
+            raise TypeError(
+                f"{self.name} has {len(self.rules)} rule(s) but was given {len(operands)} "
+                "input(s). Give one rule for each input, and pass settings by keyword."
+            )
+        operands = tuple([x if type(x) in (int, float) else as_array(x) for x in operands])
+        return super().__call__(*operands, **(settings and tree_map(self._setting, settings)))
+
+    def _setting(self, value: Any) -> Any:
+        if isinstance(value, StandIn):
+            raise TypeError(f"pass Tensors to {self.name} by position: a keyword has no rule.")
+        return frozen(value) if isinstance(value, np.ndarray) else value
+
+
+class _Forward:
+    """Keeps the user's code from writing to the graph's arrays, now or later."""
+
+    def __init__(self, forward: Callable[..., Any]) -> None:
+        self.function = forward
+
+    def __call__(self, *inputs: Value, **settings: Any) -> Value:
+        result = self.function(*map(read_only, inputs), **settings)
+        if isinstance(result, StandIn):
+            raise TypeError(
+                "a primitive's forward used a Tensor that is not one of its inputs, so no rule "
+                "covers it. Pass that Tensor as an input."
+            )
+        result = as_array(result)
+        return frozen(result, None if result.dtype.kind == "f" else float)
+
+
+class _CheckedRule:
+    def __init__(self, rule: Rule | None, name: str, position: int) -> None:
+        self.function, self.name, self.position = rule, name, position
+
+    def __call__(self, g: Value, out: Value, *inputs: Value, **settings: Any) -> Value:
+        culprit = f"the rule of {self.name} for input {self.position}"
+        if self.function is None:
+            raise TypeError(f"{culprit} is None, but that input needs a gradient. Detach it.")
+        # Each of these may be shared, so the rule gets handles and views of its own.
+        arguments = [+x if isinstance(x, Operand) else read_only(x) for x in (g, out, *inputs)]
+        try:
+            share = self.function(*arguments, **settings)
+        except STAND_IN_ERRORS:
+            traced = [x for x in arguments if hasattr(x, "as_one_operation")]
+            if not traced or any(isinstance(x, Tensor) for x in arguments):
+                raise
+            # It needs real numbers, for `math` or SciPy perhaps, so the program will call it.
+            share = traced[0].as_one_operation(culprit, self.function, arguments, settings)
+        if share is None:
+            raise TypeError(f"{culprit} returned None instead of a gradient.")
+        share = as_array(share)
+        if isinstance(share, Tensor) and not any(isinstance(x, Tensor) for x in arguments):
+            share = share.numpy()  # it read a Tensor from outside, and only numbers are wanted
+        wanted = np.shape(inputs[self.position])
+        if share.shape != wanted and not share.shape == out.shape == _broadcast_shape(inputs):
+            raise ValueError(f"{culprit} returned shape {share.shape}, but the input has {wanted}.")
+        return share if isinstance(share, StandIn) else frozen(share)
+
+
+def _broadcast_shape(inputs: tuple[Value, ...]) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(*map(np.shape, inputs))
+    except ValueError:
+        return None

@@ -1,0 +1,168 @@
+"""One recorded call of a function, ready to pull gradients back to its arguments.
+
+Every transform is built on this. It uses the same loop and the same rules as `backward()`. When
+the result must itself be differentiable, the rules are given Tensors instead of arrays, so that
+the backward pass is recorded like any other computation.
+"""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.arrays import as_array, constant, own_copy
+from ..core.graph import (
+    CONSTANT,
+    ChainRule,
+    Node,
+    Shares,
+    backpropagate,
+    chain_rule,
+    clock,
+    topological_order,
+)
+from ..core.table import StandIn, Value
+from ..modes import Switch, is_recording
+from ..tensors import Tensor, current, handle, selection, value_of
+from ..tensors.release import RELEASED
+from ..trees import flatten, unflatten
+
+
+class Linearization:
+    """Calls `function(argument)`. Both may be nested containers; `pull` works on their leaves."""
+
+    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
+        self._since = next(clock)
+        leaves, self.in_structure = flatten(argument)
+        variables = [_fresh(leaf) for leaf in leaves]
+        self.inputs = [(tensor.node, value_of(tensor)) for tensor in variables]
+        with Switch(records=True):
+            inputs = [tensor.copy() for tensor in variables]  # it may assign into these
+            results, self.out_structure = flatten(function(unflatten(self.in_structure, inputs)))
+        self.outputs = [_node_and_value(result) for result in results]
+
+        self._roots = {node for node, _ in self.outputs if node.requires_grad}
+        nodes = topological_order(self._roots, self._since)
+        # What depends on the argument, and what on tensors that are recording outside.
+        self._varying = descendants([node for node, _ in self.inputs], nodes)
+        self._nodes = [node for node in nodes if node in self._varying]
+        sources = self._outer_sources(nodes) if is_recording() else ()
+        self._outside = descendants(sources, nodes) if sources else set()
+
+    def _outer_sources(self, nodes: Sequence[Node]) -> list[Node]:
+        """Where else a gradient could end: at results from before the call, or at held leaves."""
+        since, ours = self._since, {node for node, _ in self.inputs}
+        sources = []
+        for node in nodes:
+            for parent in node.parents:
+                if parent.order < since and parent.requires_grad:
+                    sources.append(parent)
+            is_other_end = not node.parents and node not in ours
+            if node.order < since or (is_other_end and _is_held(node)):
+                sources.append(node)
+        return sources
+
+    def largest_result(self) -> int:
+        """The most elements that any one gradient of a backward pass will have."""
+        sizes = [x.size for _, x in self.inputs]
+        return max(sizes + [node.value.size for node in self._nodes if hasattr(node.value, "size")])
+
+    def value(self) -> Any:
+        """What the function returned."""
+        values = [
+            handle(value, node).copy() if node in self._outside else own_copy(value)
+            for node, value in self.outputs
+        ]
+        return unflatten(self.out_structure, values)
+
+    @np.errstate(all="ignore")  # as in any backward pass
+    def pull(self, cotangents: Sequence[Value], one_hot: bool = False) -> list[Value]:
+        """From a gradient for each output (or None) to one for each input.
+
+        `one_hot` says that the zeros in `cotangents` stand for outputs that were not selected.
+        """
+        seeds: dict[Node, Value] = {}
+        differentiable = bool(self._outside)
+        for (node, _), g in zip(self.outputs, cotangents, strict=True):
+            if g is not None and node in self._varying:
+                seeds[node] = seeds[node] + g if node in seeds else g
+                differentiable = differentiable or isinstance(g, Tensor)
+        nodes = self._nodes
+        if not self._roots <= seeds.keys():
+            nodes = [
+                node for node in topological_order(seeds, self._since) if node in self._varying
+            ]
+        plain: ChainRule = chain_rule
+        if any(isinstance(g, StandIn) for g in seeds.values()) or differentiable:
+            plain = self._on_tensors if differentiable else _by_the_table
+        found = self._inputs_among(backpropagate(nodes, seeds)) if plain is chain_rule else None
+        if found is None or selection.may_hold_nan(found.values()):
+            shares_of = selection.masked(nodes, seeds, plain, one_hot)
+            if found is None or shares_of is not plain:
+                found = self._inputs_among(backpropagate(nodes, seeds, shares_of))
+        return [
+            settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
+            for node, x in self.inputs
+        ]
+
+    def _inputs_among(self, gradients: Iterable[tuple[Node, Value]]) -> Mapping[Node, Value]:
+        ours = dict(self.inputs)
+        return {node: g for node, g in gradients if node in ours}
+
+    def _on_tensors(self, node: Node, g: Value, wanted: Container[Node]) -> Shares:
+        """The chain rule, recorded: its rules get Tensors for all that a gradient could reach."""
+        if node not in self._outside and not isinstance(g, Tensor):
+            return _by_the_table(node, g, wanted)
+        out, *inputs = [
+            x if type(x) in (int, float) else handle(x, n if n in self._outside else CONSTANT)
+            for x, n in zip((node.value, *node.inputs), (node, *node.parents), strict=True)
+        ]
+        if not isinstance(g, Tensor | tuple):  # an array's methods, as in g.dot(x), take no Tensor
+            g = handle(constant(g), CONSTANT)
+        return chain_rule(with_values(node, out, inputs), g, wanted)
+
+
+def with_values(node: Node, out: Value, inputs: Sequence[Value]) -> Node:
+    """A copy of `node` for these stand-ins. It has the table's rules, never a kernel's."""
+    assert node.primitive is not None
+    return Node(
+        True, node.primitive, out, inputs, node.parents, node.settings, node.primitive.rules
+    )
+
+
+def _by_the_table(node: Node, g: Value, wanted: Container[Node]) -> Shares:
+    return chain_rule(with_values(node, node.value, node.inputs), g, wanted)
+
+
+def descendants(sources: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
+    """`sources`, and those of `nodes`, given in topological order, that were computed from them."""
+    found = set(sources)
+    for node in reversed(nodes):
+        if not found.isdisjoint(node.parents):
+            found.add(node)
+    return found
+
+
+def _is_held(node: Node) -> bool:
+    return node.primitive is RELEASED or node.owner() is not None
+
+
+def settle(value: Value) -> Value:
+    """A Tensor if it is recording, and otherwise an array of its own."""
+    if not isinstance(value, Tensor):
+        return own_copy(value)
+    return value.copy() if value.requires_grad and is_recording() else value.numpy()
+
+
+def _fresh(leaf: Any) -> Tensor:
+    """A new node for an argument, so that nested transforms cannot confuse their variables."""
+    if isinstance(leaf, Tensor) and leaf.requires_grad and is_recording():
+        return leaf.copy()
+    return Tensor(leaf, requires_grad=True)
+
+
+def _node_and_value(result: Any) -> tuple[Node, Value]:
+    if not isinstance(result, Tensor):
+        return CONSTANT, as_array(result)
+    result = current(result)
+    return result.node, value_of(result)
