@@ -13,8 +13,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import nn
-from nn.perceptron import rule
 import tinygrad_it as ti
+from nn.perceptron import rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::nn.ConvergenceWarning")
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])

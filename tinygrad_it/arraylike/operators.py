@@ -5,6 +5,7 @@ that means: a Tensor records it, a symbol spells it, a traced value adds it to a
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -12,11 +13,19 @@ import numpy as np
 
 from ..core import rules as p
 from ..core.operators import Operators
-from ..core.table import Value
+from ..core.table import Value, ufunc
 from . import dispatch
 from .indexing import Index, getitem, split_index
 
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
+
+# Comparisons have no rules, and return plain boolean arrays.
+less = ufunc(np.less, forward=operator.lt)
+less_equal = ufunc(np.less_equal, forward=operator.le)
+greater = ufunc(np.greater, forward=operator.gt)
+greater_equal = ufunc(np.greater_equal, forward=operator.ge)
+equal = ufunc(np.equal, forward=operator.eq)
+not_equal = ufunc(np.not_equal, forward=operator.ne)
 
 
 class Operand(Operators):
@@ -111,16 +120,16 @@ class Operand(Operators):
         return self // other, self % other
 
     def __lt__(self, other: Any) -> Any:
-        return self._apply(p.less, (self, other))
+        return self._apply(less, (self, other))
 
     def __le__(self, other: Any) -> Any:
-        return self._apply(p.less_equal, (self, other))
+        return self._apply(less_equal, (self, other))
 
     def __gt__(self, other: Any) -> Any:
-        return self._apply(p.greater, (self, other))
+        return self._apply(greater, (self, other))
 
     def __ge__(self, other: Any) -> Any:
-        return self._apply(p.greater_equal, (self, other))
+        return self._apply(greater_equal, (self, other))
 
     def __and__(self, other: Any) -> Any:
         return numpy.bitwise_and(self, other)
@@ -145,11 +154,11 @@ class Operand(Operators):
     def __eq__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return self._apply(p.equal, (self, other))
+        return self._apply(equal, (self, other))
 
     def __ne__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return self._apply(p.not_equal, (self, other))
+        return self._apply(not_equal, (self, other))
 
     __hash__ = object.__hash__

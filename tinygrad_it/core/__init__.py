@@ -5,6 +5,6 @@
 - graph: what is remembered of a computation, and backpropagation over that;
 - operators, tensor: the object that people compute with.
 
-The `Tensor` that users import is a subclass of the one here, with the rest of NumPy's interface
-and more checks. Its operations and its `backward()` run this code.
+That is enough to train a network. The `Tensor` that users import is a subclass of the one here,
+with the rest of NumPy's interface and more checks. Its operations and `backward()` run this code.
 """

@@ -18,10 +18,6 @@ from .table import NO_SETTINGS, Primitive, Rule, Settings, Value
 clock = itertools.count(1)
 
 
-def nobody() -> None:
-    """What a weak reference returns once its object is gone."""
-
-
 class Node:
     """One value in the graph. It points only to its parents, so graphs have no cycles.
 
@@ -55,9 +51,13 @@ class Node:
         self.inputs = inputs  # from these arrays, which nothing ever writes to
         self.parents = parents  # the node of each input
         self.settings = settings
-        self.rules = rules  # the primitive's, or its kernel's
+        self.rules = rules  # those that `primitive.evaluate` returned
         self.order = next(clock)  # when it was made: always later than its parents
         self.owner: Callable[[], Any] = nobody  # a weak reference to the Tensor that it belongs to
+
+
+def nobody() -> None:
+    """The owner of a node that no Tensor holds: None, as from a dead weak reference."""
 
 
 CONSTANT = Node(requires_grad=False)  # the parent of every plain number or array
@@ -79,7 +79,7 @@ ChainRule: TypeAlias = Callable[[Node, Value, Container[Node]], Shares]
 def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
     """`roots` and all that their gradients can reach, each node before its parents.
 
-    Parents that were made before the time `since` are left out.
+    A caller that wants only the newer part of a graph says `since` when.
     """
     seen = set(roots)
     nodes = list(seen)
@@ -110,14 +110,17 @@ def backpropagate(
     """Yield each of `nodes`, given in topological order, with its gradient.
 
     `seeds` are the gradients to start from: usually just that of the loss in itself, which is 1.
+    A caller that wants to watch or change what flows back passes its own `shares_of`.
     """
     gradients, wanted = dict(seeds), set(nodes)
     for node in nodes:
         g = gradients.pop(node)
-        if isinstance(g, Sparse):
+        if isinstance(g, Sparse):  # only after indexing
             g = g.dense()
         yield node, g
-        for i, share in shares_of(node, g, wanted) if node.primitive is not None else ():
+        if node.primitive is None:  # a leaf
+            continue
+        for i, share in shares_of(node, g, wanted):
             parent, share = node.parents[i], unbroadcast(share, node.inputs[i])
             # A value that was used several times gets the sum of the shares from all its uses.
             gradients[parent] = _add(gradients[parent], share) if parent in gradients else share
@@ -151,7 +154,10 @@ def _add(total: Value, share: Value) -> Value:
 
 
 class Sparse:
-    """A share that is nearly all zeros, as that of `x[i]` is. Adding to it writes none out."""
+    """A share that is nearly all zeros, and stays short when it is added to.
+
+    Only indexing makes these, in arraylike/indexing.py: the gradient of `x[i]` is one element.
+    """
 
     def __add__(self, other: Value) -> "Sparse":
         raise NotImplementedError

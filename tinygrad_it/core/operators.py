@@ -76,6 +76,9 @@ class Operators(StandIn):
     def log(self) -> Self:
         return self._apply(rules.log, (self,))
 
+    def sum(self) -> Self:
+        return rules.reduce_sum(self, axis=tuple(range(len(self.shape))), keepdims=False)
+
     def __array_ufunc__(self, function: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """NumPy calls this instead of running `np.sin(t)` or `array * t` itself."""
         if function in OVERLOADS and method == "__call__" and not kwargs:

@@ -1,5 +1,8 @@
 """The calculus: each basic operation, and the rule that sends a gradient back through it.
 
+To add an operation, add a row: `ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))` is all that
+`np.arctan(t)` needs. The keywords after the rules are traits, which can be skipped at first.
+
 A rule may return its share in the broadcast shape of `out`. Backpropagation sums it down to the
 input's own shape, so no rule has to. Inputs past the last rule, such as a mask, get no gradient.
 """
@@ -36,6 +39,53 @@ divide = ufunc(
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 
+# Functions of one number
+
+exp = ufunc(np.exp, lambda g, out, x: g * out)
+log = ufunc(np.log, lambda g, out, x: g / x)
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
+sign = ufunc(np.sign, no_gradient, selects=True)
+absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+
+
+def _sigmoid(x: Value) -> Value:
+    x = x * 1.0  # unsigned integers cannot be negated
+    small = np.exp(-abs(x))  # at most 1, so nothing overflows
+    return np.maximum(small, x >= 0) / (1 + small)
+
+
+sigmoid = elementwise("sigmoid", _sigmoid, lambda g, out, x: g * (out * (1 - out)), traceable=True)
+
+# Choosing
+
+# `x` where the mask holds, and 0 elsewhere. Unlike `x * mask`, it drops a NaN or an infinity too.
+keep: Primitive = elementwise(
+    "keep",
+    lambda x, mask: np.where(mask, x, False),
+    lambda g, out, x, mask: keep(g, mask),
+    selects=True,
+)
+where: Primitive = elementwise(
+    "where",
+    np.where,
+    no_gradient,
+    lambda g, out, mask, x, y: keep(g, mask),
+    lambda g, out, mask, x, y: where(mask, 0, g),
+    selects=True,
+)
+relu = elementwise(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: keep(g, out != 0),
+    selects=True,
+    traceable=True,
+)
+
+# Powers
+
 
 def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     y = astype(y, dtype=out.dtype)
@@ -65,60 +115,6 @@ def raised(x: Value, y: Value, /) -> Value:
 
 
 OVERLOADS[np.power] = raised
-
-# Functions of one number
-
-exp = ufunc(np.exp, lambda g, out, x: g * out)
-log = ufunc(np.log, lambda g, out, x: g / x)
-sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
-sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
-cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
-tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
-sign = ufunc(np.sign, no_gradient, selects=True)
-absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
-relu = elementwise(
-    "relu",
-    lambda x: np.maximum(x, 0),
-    lambda g, out, x: keep(g, out != 0),
-    selects=True,
-    traceable=True,
-)
-
-
-def _sigmoid(x: Value) -> Value:
-    x = x * 1.0  # unsigned integers cannot be negated
-    small = np.exp(-abs(x))  # at most 1, so nothing overflows
-    return np.maximum(small, x >= 0) / (1 + small)
-
-
-sigmoid = elementwise("sigmoid", _sigmoid, lambda g, out, x: g * (out * (1 - out)), traceable=True)
-
-# Comparisons have no rules, and return plain boolean arrays.
-
-less = ufunc(np.less, forward=operator.lt)
-less_equal = ufunc(np.less_equal, forward=operator.le)
-greater = ufunc(np.greater, forward=operator.gt)
-greater_equal = ufunc(np.greater_equal, forward=operator.ge)
-equal = ufunc(np.equal, forward=operator.eq)
-not_equal = ufunc(np.not_equal, forward=operator.ne)
-
-# Choosing
-
-# `x` where the mask holds, and 0 elsewhere. Unlike `x * mask`, it drops a NaN or an infinity too.
-keep: Primitive = elementwise(
-    "keep",
-    lambda x, mask: np.where(mask, x, False),
-    lambda g, out, x, mask: keep(g, mask),
-    selects=True,
-)
-where: Primitive = elementwise(
-    "where",
-    np.where,
-    no_gradient,
-    lambda g, out, mask, x, y: keep(g, mask),
-    lambda g, out, mask, x, y: where(mask, 0, g),
-    selects=True,
-)
 
 # Shapes and types
 

@@ -1,9 +1,7 @@
 """The table of operations. A row is a NumPy function, and a derivative rule for each input.
 
 A rule is called as `rule(g, out, *inputs)`. `g` is the gradient of the loss with respect to the
-result `out`, and the rule returns one input's share of it. Rules are plain NumPy, so what is
-passed in decides what they do: arrays give numbers, and stand-ins for arrays give other things.
-Tensors, for one, give a derivative that can be differentiated again.
+result `out`, and the rule returns one input's share of it.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +20,11 @@ OVERLOADS: dict[Callable[..., Any], Callable[..., Value]] = {}
 
 
 class StandIn:
-    """Something that takes an array's place, and decides what an operation does with it."""
+    """Something that takes an array's place, and decides what an operation does with it.
+
+    A Tensor is one: it records the operation. Since rules are plain NumPy they take stand-ins too,
+    and a rule that is given Tensors yields a derivative that can be differentiated again.
+    """
 
     __slots__ = ()
 
@@ -63,7 +65,7 @@ class Primitive:
         self.joint_rule = joint_rule
         # Without either, the result is a plain array: a comparison, say.
         self.differentiable = bool(rules or joint_rule)
-        # A faster way to the same numbers, which may be attached later. It returns None to decline.
+        # kernels/ may attach a faster way to the same numbers, which returns None to decline.
         self.kernel: Callable[..., Evaluated | None] | None = None
 
         # Traits: optional facts about the row. Backpropagation reads none of them.
@@ -83,9 +85,10 @@ class Primitive:
     def evaluate(self, inputs: Sequence[Value], settings: Settings) -> Evaluated:
         """Compute the result from plain arrays and numbers."""
         kernel, forward = self.kernel, self.forward
-        if kernel and (quicker := kernel(*inputs, **settings) if settings else kernel(*inputs)):
+        if kernel and (quicker := kernel(*inputs, **settings)):
             return quicker
-        return forward(*inputs, **settings) if settings else forward(*inputs), self.rules
+        value = forward(*inputs, **settings) if settings else forward(*inputs)
+        return value, self.rules
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"

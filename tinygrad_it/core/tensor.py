@@ -13,11 +13,9 @@ from .table import NO_SETTINGS, Primitive, Settings, Value
 
 
 class Mode(Protocol):
-    """While one is on, it computes each result and makes its node. `no_grad` is a mode."""
+    """A hook for the floors above: while a mode such as `no_grad` is on, it makes the nodes."""
 
-    def record(
-        self, primitive: Primitive, inputs: Sequence[Value], parents: Sequence[Node], settings: Any
-    ) -> tuple[Value, Node]: ...
+    def record(self, primitive: Primitive, inputs: Any, parents: Any, settings: Any) -> Any: ...
 
 
 mode: ContextVar[Mode | None] = ContextVar("mode", default=None)  # each thread has its own
@@ -27,21 +25,24 @@ _new = object.__new__  # skips `__init__`, which is for the user's data
 class Tensor(Operators):
     """A value, the node that says where it came from, and the gradient that it has been given.
 
+    Two hooks, `mode` and `_pending`, are always None here. Skip them on a first reading.
+
     >>> x = Tensor(3.0, requires_grad=True)
     >>> (x * x + 2 * x).backward()
-    >>> float(x.grad)
-    8.0
+    >>> x.data, x.grad = x.data - 0.25 * x.grad, None  # one step of gradient descent
+    >>> x
+    Tensor(1.0)
     """
 
     __slots__ = ("__dict__", "__weakref__", "_grad", "_node", "_pending", "_value")
-    _result_class: ClassVar[type["Tensor"]]
+    _result_class: ClassVar[type["Tensor"]]  # this class, or the subclass that users get
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._value = np.array(data, float)[()]  # [()] unwraps a single number
         self._node = Node(requires_grad)
         self._node.owner = ref(self)  # weak, so that a graph keeps no Tensor and no gradient alive
         self._grad: Value = None
-        self._pending: Any = None  # a change that the value has yet to catch up with
+        self._pending: Any = None  # a write that the value has yet to catch up with
 
     @property
     def node(self) -> Node:
@@ -50,6 +51,21 @@ class Tensor(Operators):
     @property
     def grad(self) -> Value:
         return self._grad
+
+    @grad.setter
+    def grad(self, new: Value) -> None:
+        self._grad = new
+
+    @property
+    def data(self) -> Value:
+        return self._value.copy()  # the graph may still need the original
+
+    @data.setter
+    def data(self, new: Value) -> None:
+        self._value = np.array(new, float)[()]
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._value})"
 
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
@@ -112,7 +128,7 @@ class Tensor(Operators):
         return data if isinstance(data, int) else np.array(data)
 
     def _current(self) -> Self:
-        """This tensor, with whatever is pending or a mode asks for taken into account."""
+        """This tensor, once the two hooks have had their say."""
         return self
 
     def _explained(self, error: ValueError, primitive: Primitive, inputs: Any) -> ValueError:

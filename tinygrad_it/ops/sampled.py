@@ -32,7 +32,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         parts = [as_array(x) for x in (prepend, a, append) if x is not None]
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        a = (p.not_equal if a.dtype == bool else p.subtract)(*_neighbours(a, axis))
+        a = (np.not_equal if a.dtype == bool else np.subtract)(*_neighbours(a, axis))
     return a
 
 
