@@ -1,0 +1,163 @@
+"""What a Module finds inside itself, its state, its dtype, and how it prints."""
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+
+class Holder(nn.Module):
+    def __init__(self, **attributes):
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+def names(model):
+    return [name for name, _ in model.named_parameters()]
+
+
+def test_layers_in_lists_and_dicts_are_found_and_shared_ones_once():
+    shared = nn.Linear(2, 2, bias=False)
+    model = Holder(
+        stack=[shared, (nn.Linear(2, 1),)],
+        heads={"a": shared, "b": {"scale": ti.Tensor(1.0, requires_grad=True)}},
+        constant=ti.Tensor([1.0]),
+    )
+    model.stack[1][0].parent = model
+    assert names(model) == ["stack.0.weight", "stack.1.0.weight", "stack.1.0.bias", "heads.b.scale"]
+    assert set(model.state_dict()) == {*names(model), "heads.a.weight", "constant"}
+
+
+def test_a_layer_in_a_set_is_refused_rather_than_missed():
+    with pytest.raises(TypeError, match="in a set"):
+        Holder(layers={nn.Linear(1, 1)}).parameters()
+
+
+def test_a_kept_result_is_not_a_parameter():
+    model = Holder(layer=nn.Linear(2, 1))
+    model.last = model.layer(np.ones(2))
+    assert names(model) == list(model.state_dict()) == ["layer.weight", "layer.bias"]
+
+
+def test_a_running_mean_stays_in_the_state():
+    model = Holder(mean=ti.Tensor(np.zeros(2)))
+    model.mean = 0.5 * model.mean + 1
+    assert model.state_dict()["mean"].tolist() == [1, 1]
+    assert model.parameters() == []
+
+
+def test_a_parameter_is_not_replaced_by_a_constant():
+    layer = nn.Linear(2, 1, rng=0)
+    weight, before = layer.weight, layer.weight.numpy()
+    with pytest.raises(TypeError, match=r"\.weight\.data ="):
+        layer.weight = np.ones((1, 2))
+    with ti.no_grad():
+        with pytest.raises(TypeError, match="drop that parameter"):
+            layer.weight = layer.weight - 1
+        layer.weight -= 1
+    assert layer.weight is weight
+    np.testing.assert_array_equal(weight.data, before - 1)
+
+
+def test_modes_reach_every_layer():
+    model = Holder(inner={"drop": [nn.Dropout()]})
+    assert model.eval() is model and not model.inner["drop"][0].training
+    assert model.train().inner["drop"][0].training
+
+
+def test_the_state_is_a_copy_in_both_directions():
+    model, other = nn.MLP([2, 3, 1], rng=0), nn.MLP([2, 3, 1], rng=1, dtype=np.float32)
+    state, expected = model.state_dict(), model([1, 2]).item()
+    other.load_state_dict(state)
+    for array in state.values():
+        array[...] = 0
+    assert model([1, 2]).item() == expected != 0
+    assert other([1, 2]).item() == pytest.approx(expected, rel=1e-6)
+    assert {p.dtype for p in other.parameters()} == {np.dtype(np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"2.bias": None}, r"missing \['2.bias'\]"),
+        ({"extra": 1.0}, r"unexpected \['extra'\]"),
+        ({"2.bias": np.ones(4)}, r"2.bias has shape \(1,\) in the model, but \(4,\)"),
+        ({"2.bias": [1e300]}, "too large for float32"),
+        ({"2.bias": ["a"]}, "text"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(change, message):
+    model = nn.MLP([2, 3, 1], rng=0, dtype=np.float32)
+    before, state = model.state_dict(), nn.MLP([2, 3, 1], rng=1).state_dict() | change
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.load_state_dict({name: a for name, a in state.items() if a is not None})
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_shared_weights_need_one_name_and_must_agree():
+    layer = nn.Linear(1, 1, bias=False)
+    model = nn.Sequential(layer, layer)
+    model.load_state_dict({"1.weight": [[3.0]]})
+    assert model([1]).item() == 9
+    with pytest.raises(ValueError, match="one tensor"):
+        model.load_state_dict({"0.weight": [[1.0]], "1.weight": [[2.0]]})
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Scale(nn.Module):
+    def __init__(self):
+        self.factor = nn.Parameter([1, 2], dtype=np.float32)
+
+    def forward(self, x):
+        return self.factor * x
+
+
+@pytest.mark.parametrize("x", [np.ones((3, 2)), np.ones((3, 2), int), [[1.0, 2.0]]])
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.MLP([2, 3, 2], "tanh", dtype=np.float32),
+        nn.Sequential(nn.Dropout(), nn.LayerNorm(2, dtype=np.float32), nn.Dropout()),
+        Residual(nn.Linear(2, 2, dtype=np.float32)),
+        Scale(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_float32_model_casts_plain_data(model, x):
+    out = model(x)
+    out.sum().backward()
+    assert {out.dtype, *[p.grad.dtype for p in model.parameters()]} == {np.dtype(np.float32)}
+
+
+def test_printing_shows_layers_and_counts():
+    body = nn.MLP([784, 128, 10])
+    body[2].bias.requires_grad = False
+    model = Holder(body=body, after=nn.Sequential(np.tanh, nn.Dropout(0.1), body[0]))
+    assert str(model).splitlines() == [
+        "Holder                        101,770 parameters (10 frozen)",
+        "  body: MLP                   101,770",
+        "    body.0: Linear(784, 128)  100,480",
+        "    body.1: ReLU()",
+        "    body.2: Linear(128, 10)     1,290",
+        "  after: Sequential           100,480",
+        "    after.0: tanh",
+        "    after.1: Dropout(0.1)",
+        "    after.2: same as body.0",
+    ]
+
+
+def test_forward_must_be_defined():
+    with pytest.raises(NotImplementedError, match="Holder must define forward"):
+        Holder()(1)
+
+
+def test_a_float32_model_casts_what_it_is_fed():
+    model = nn.MLP([2, 3, 1], rng=0, dtype=np.float32)
+    loss = nn.mse_loss(model(np.ones((4, 2))), np.ones((4, 1)))
+    loss.backward()
+    assert {loss.dtype, *(p.grad.dtype for p in model.parameters())} == {np.dtype(np.float32)}

@@ -1,0 +1,164 @@
+"""Optimizers and clipping, against the formulas and against PyTorch."""
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+SETTINGS = [
+    ("SGD", {"lr": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.1, "weight_decay": 0.3}),
+]
+
+
+def descend(kind, gradients, **settings):
+    """The values that a parameter takes, from 0, when it is given these gradients."""
+    w = nn.Parameter(0.0)
+    optimizer, path = kind([w], **settings), []
+    for g in gradients:
+        (w * g).backward()
+        optimizer.step()
+        path.append(w.item())
+    return path
+
+
+def test_inertia_remembers_one_gradient_and_momentum_the_whole_move():
+    assert descend(nn.SGD, [1, 2, 4, 0], lr=1) == [-1, -3, -7, -7]
+    assert descend(nn.SGD, [1, 2, 4, 0], lr=1, momentum=0.5) == [-1, -3.5, -8.75, -11.375]
+    assert descend(nn.Inertia, [1, 2, 4, 0], lr=1, inertia=0.5) == [-1, -3.5, -8.5, -10.5]
+
+
+def test_adam_moves_by_its_rate_whatever_the_size_of_a_steady_gradient():
+    for g in (1e-3, 1e6):
+        assert descend(nn.Adam, [g] * 3, lr=0.1, eps=0) == pytest.approx([-0.1, -0.2, -0.3])
+
+
+def test_adamw_decays_without_any_gradient():
+    w = nn.Parameter(2.0)
+    w.grad = 0
+    nn.AdamW([w], lr=0.5, weight_decay=0.5).step()
+    assert w.item() == 1.5
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_agrees_with_pytorch(name, settings, dtype, tolerance):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    starts = [rng.normal(size=shape).astype(dtype) for shape in [(), (3,), (2, 3)]]
+    ours, theirs = [nn.Parameter(a) for a in starts], [torch.tensor(a) for a in starts]
+    optimizer, peer = getattr(nn, name)(ours, **settings), getattr(torch.optim, name)
+    peer = peer(theirs, **settings)
+    for step in range(30):
+        for p, q in zip(ours, theirs, strict=True):
+            g = rng.normal(size=p.shape).astype(dtype)
+            p.grad, q.grad = (g, torch.tensor(g)) if rng.random() < 0.8 else (None, None)
+        if step == 10:
+            optimizer.lr = peer.param_groups[0]["lr"] = 0.03
+        optimizer.step()
+        peer.step()
+    for p, q in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(p.data, q, atol=tolerance, rtol=0, strict=True)
+
+
+def test_a_numpy_setting_does_not_widen_float32():
+    w = nn.Parameter([1.0], dtype=np.float32)
+    optimizer = nn.SGD([w], lr=np.float64(0.5))
+    optimizer.weight_decay = np.sqrt(4)
+    w.grad = 1
+    optimizer.step()
+    assert (w.dtype, w.item()) == (np.float32, -0.5)
+
+
+def test_a_forgotten_zero_grad_changes_nothing_even_for_a_branch_that_was_skipped():
+    def run(clears):
+        a, b = nn.Parameter(1.0), nn.Parameter(2.0)
+        optimizer = nn.Adam([a, b], lr=0.1)
+        for step in range(5):
+            if clears:
+                optimizer.zero_grad()
+            (a * a * (b if step % 2 else 1)).backward()
+            nn.clip_grad_norm([a, b], 1)
+            optimizer.step()
+        return a.item(), b.item(), a.grad
+
+    assert run(clears=False) == run(clears=True)
+
+
+def test_a_step_respects_live_arrays_and_recorded_graphs():
+    w = nn.Parameter([3.0])
+    live, square = w.data, w * w
+    live += 1
+    w.grad = 2
+    nn.SGD([w, w], lr=1, momentum=0.5).step()
+    assert live.tolist() == w.tolist() == w.grad.tolist() == [2]
+    square.backward()
+    assert w.grad.tolist() == [6]
+
+
+def test_clipping_by_norm():
+    a, b, unused = nn.Parameter([0.0, 0.0]), nn.Parameter(0.0), nn.Parameter(0.0)
+    a.grad, b.grad = [3, 4], 12
+    assert nn.clip_grad_norm([a, b, unused], 20) == 13 and b.grad == 12
+    assert nn.clip_grad_norm([a, b, unused], 1.3) == 13
+    assert [*a.grad, b.grad] == pytest.approx([0.3, 0.4, 1.2])
+
+
+def test_clipping_survives_a_float32_gradient_whose_square_overflows():
+    w = nn.Parameter([0, 0], dtype=np.float32)
+    w.grad = [3e30, 4e30]
+    assert nn.clip_grad_norm([w], 1) == pytest.approx(5e30)
+    np.testing.assert_allclose(w.grad, np.float32([0.6, 0.8]), rtol=1e-6, strict=True)
+
+
+def test_clipping_one_tensor_leaves_another_that_got_the_same_gradient():
+    a, b = nn.Parameter([0.0, 0.0]), nn.Parameter([0.0, 0.0])
+    (a + b).backward([5, -0.5])
+    nn.clip_grad_value(a, 1)
+    assert (a.grad.tolist(), b.grad.tolist()) == ([1, -0.5], [5, -0.5])
+
+
+@pytest.mark.parametrize("name", ["clip_grad_norm", "clip_grad_value"])
+def test_clipping_agrees_with_pytorch(name):
+    torch = pytest.importorskip("torch")
+    g = np.random.default_rng(0).normal(size=(2, 5))
+    ours, theirs = [nn.Parameter(row) for row in g], [torch.tensor(row) for row in g]
+    for p, q, row in zip(ours, theirs, g, strict=True):
+        p.grad, q.grad = row, torch.tensor(row)
+    getattr(nn, name)(ours, 0.5)
+    getattr(torch.nn.utils, f"{name}_")(theirs, 0.5)
+    np.testing.assert_allclose([p.grad for p in ours], [q.grad.numpy() for q in theirs], rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda w: nn.SGD([], 0.1), "no parameters"),
+        (lambda w: nn.SGD([ti.Tensor(1.0)], 0.1), "no parameters"),
+        (lambda w: nn.SGD(w, 0.1), "list of tensors"),
+        (lambda w: nn.SGD(nn.Linear(1, 1), 0.1), r"model.parameters\(\)"),
+        (lambda w: nn.SGD([w.data], 0.1), "ndarray"),
+        (lambda w: nn.SGD([w], -0.1), "lr must"),
+        (lambda w: nn.SGD([w], np.nan), "lr must"),
+        (lambda w: nn.SGD([w], "0.1"), "lr must"),
+        (lambda w: nn.SGD([w], None), "lr must"),
+        (lambda w: nn.Adam([w], betas=(0.9, 1)), "less than 1"),
+        (lambda w: nn.Adam([w], betas=0.9), "a pair"),
+        (lambda w: nn.clip_grad_norm([w], -1), "max_norm"),
+    ],
+)
+def test_bad_settings(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(nn.Parameter([1.0]))
+
+
+@pytest.mark.parametrize("size", [1e-30, 0.1, 1e30])
+def test_the_length_of_a_large_gradient(size):
+    w = ti.Tensor(np.zeros(1_000_003, np.float32), requires_grad=True)
+    w.grad = size
+    np.testing.assert_allclose(nn.clip_grad_norm(w, 1), size * w.size**0.5, 1e-6)

@@ -1,0 +1,105 @@
+"""NumPy's functions at singular points, ties and zeros."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_it as ti
+from tinygrad_it.testing import check_grads
+
+pytestmark = pytest.mark.filterwarnings("error")
+norm, det = np.linalg.norm, np.linalg.det
+NAN, INF = np.nan, np.inf
+
+
+def gradient(f, x):
+    return ti.grad(lambda x: np.sum(f(x)))(np.array(x, float))
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "expected"),
+    [
+        (norm, [0, 0], [0, 0]),
+        (lambda x: norm(x, axis=1), [[0, 0], [3, 4]], [[0, 0], [0.6, 0.8]]),
+        *[(lambda x, p=p: norm(x, p), [0, 0], [0, 0]) for p in (0, 1, 1.5, 3, INF)],
+        *[(lambda x, p=p: norm(x, p), np.zeros((2, 2)), np.zeros((2, 2))) for p in (1, 2, "nuc")],
+        (lambda x: norm(x, 3), [0, -2], [0, -1]),
+        (lambda x: norm(x, 2), np.eye(2), np.eye(2) / 2),
+        (lambda x: np.hypot(x[0], x[1]), [0, 0], [0, 0]),
+        (np.std, [2.5] * 4, [0] * 4),
+        (np.std, [0.1] * 3, [0] * 3),
+        (lambda x: np.std(x, 0, ddof=1), [[0.7]] * 7, [[0]] * 7),
+        (np.prod, [3, 0, 5], [0, 15, 0]),
+        (np.prod, [0, 0, 5], [0, 0, 0]),
+        (np.cumprod, [2, 0, 3], [1, 8, 0]),
+        (np.max, [7, 1, 7], [0.5, 0, 0.5]),
+        (lambda x: np.fmax(x, x), [1], [1]),
+        (lambda x: np.fmax(x, NAN), [1], [1]),
+        (lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 2], [0, 0.5, 1, 0]),
+        (lambda x: np.sort(x) * [1, 2, 3], [5, 5, 1], [2, 3, 1]),
+        (np.median, [4, 1, 3, 2], [0, 0, 0.5, 0.5]),
+        (np.nan_to_num, [NAN, INF, 1], [0, 0, 1]),
+        (np.nanmean, [NAN, 2, 4], [0, 0.5, 0.5]),
+        (np.sinc, [0], [0]),
+        (lambda x: np.logaddexp(x, -INF), [-INF, 1], [0, 1]),
+        (lambda x: np.einsum("k,k->", x, np.array([4.0])), [1, 2, 3], [4, 4, 4]),
+        (lambda x: np.take(x, [2, 0, 2, 2]), [1, 2, 3], [1, 0, 3]),
+        (lambda x: np.interp(x, [0, 1, 2], [0, 2, 5]), [-INF, 0, 1, 2, INF], [0, 2, 3, 3, 0]),
+        (lambda x: np.interp(x, [0, 1, 1], [0, 2, 5]), [0.5, 1, 3], [2, 0, 0]),
+    ],
+)
+def test_gradients_at_special_points(f, x, expected):
+    assert_allclose(gradient(f, x), expected, 1e-15)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda y: np.tril(y),
+        lambda y: np.trace(y) + np.diagonal(y, -1),
+        lambda y: np.take(y, [0, 2, 3]),
+        lambda y: np.take_along_axis(y, np.array([[0, 0], [0, 1]]), 1),
+        lambda y: np.sort(y, None)[:3],
+        lambda y: np.repeat(y, [1, 0, 2, 1]),
+        lambda y: np.delete(y, 1),
+        lambda y: np.select([np.isfinite(y)], [y]),
+        lambda y: np.einsum("ii->i", y),
+        lambda y: np.roll(y, 1)[:, 1] + norm(y, axis=1)[1] + np.cumsum(y, 0)[1, 0],
+        np.nan_to_num,
+        np.nansum,
+    ],
+)
+def test_an_element_that_is_not_picked_contributes_zero(pick):
+    with np.errstate(invalid="ignore"):
+        found = gradient(lambda x: pick(np.sqrt(x)), [[1, -1], [4, 9]])
+    assert found[0, 1] == 0 and np.isfinite(found).all() and found.any()
+
+
+@pytest.mark.parametrize(
+    ("f", "truth"),
+    [
+        (lambda x: norm(x) ** 2, 2 * np.eye(2)),
+        (lambda x: np.hypot(x[0], x[1]) ** 2, 2 * np.eye(2)),
+        (lambda x: np.std(x) ** 2, np.array([[0.5, -0.5], [-0.5, 0.5]])),
+        (lambda x: norm(x[None], 2) ** 2, 2 * np.eye(2)),
+    ],
+)
+def test_a_hessian_at_the_tip_of_a_norm_is_right_or_nan(f, truth):
+    found = ti.hessian(f)(np.zeros(2))
+    assert (np.isnan(found) | np.isclose(found, truth)).all()
+
+
+@pytest.mark.parametrize("f", [np.prod, np.cumprod])
+def test_products_with_zeros_to_third_order(f):
+    check_grads(f, np.array([2.0, 0, 3, 0, -1]), order=3)
+
+
+@pytest.mark.parametrize("fp", [[1, 2, 4, 8], [1, NAN, 4, INF]])
+def test_interp_at_its_knots_and_at_nan(fp):
+    x, xp = np.array([-INF, 0, 1, 2, INF, NAN]), [0, 1, 1, 2]
+    with np.errstate(invalid="ignore"):
+        assert_array_equal(np.interp(ti.Tensor(x), xp, fp).numpy(), np.interp(x, xp, fp))
+
+
+def test_a_median_with_a_nan_is_nan():
+    assert_array_equal(np.median(ti.Tensor([[1, NAN, 2], [3, 1, 2]]), 1).numpy(), [NAN, 2])

@@ -1,0 +1,48 @@
+"""Nothing leaves the graph by accident."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import tinygrad_it as ti
+
+
+def leaf(data, **options):
+    return ti.Tensor(data, requires_grad=True, **options)
+
+
+EXITS = [
+    "math.sin(t)", "float(t)", "int(t)", "np.asarray(t)", "np.array([t, t])", "ti.Tensor(t)",
+    "ti.Tensor([t, t])", "np.float64(t)", "np.zeros(2).__setitem__(0, t)", "np.zeros(2).dot(t)",
+    "np.zeros(2).__iadd__(t)", "np.i0(t)", "pickle.dumps(t)",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("code", EXITS)
+def test_an_accidental_exit_raises_only_while_a_gradient_would_be_lost(code):
+    names = {"t": leaf(2.0) * 3, "math": math, "np": np, "ti": ti, "pickle": pickle}
+    with pytest.raises((TypeError, ValueError)) as caught:
+        eval(code, names)
+    error = caught.value.__cause__ or caught.value
+    assert isinstance(error, TypeError)
+    assert any(fix in str(error) for fix in (".numpy()", "np.zeros_like"))
+    with ti.no_grad():
+        eval(code, names)
+    names["t"].backward()
+    eval(code, names)
+
+
+def test_a_leaf_stays_guarded_after_its_own_backward():
+    x = leaf(1.0)
+    x.backward()
+    with pytest.raises(TypeError, match=r"np\.sin"):
+        x + math.sin(x)
+
+
+def test_looking_always_works():
+    loss = leaf(0.25, name="w") * 0.02
+    assert f"{loss:.3f}" == "0.005" and str(loss) == "Tensor(0.005, requires_grad=True)"
+    assert loss < 0.01 and loss and loss != None and min(loss, 1.0) is loss  # noqa: E711
+    assert f"{leaf([1, 2]):.1f}" == "[1.0 2.0]"
