@@ -1,8 +1,9 @@
 """`t[i] = v` and `t += v`. Arrays in a graph are never written, so the handle gets a new one."""
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -14,6 +15,17 @@ from .indexing import ARRAY, Index, setitem, split_index
 from .methods import Methods
 from .operators import numpy
 from .views import View
+
+T = TypeVar("T", bound="InPlace")
+
+
+def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[T, Any], T]:
+    def method(self: T, other: Any) -> T:
+        result = operation(self, other)  # which for `&` and its like may be a plain array
+        is_ours = isinstance(result, InPlace) and result.rank >= self.rank
+        return self._update(result if is_ours else self.from_array(result))
+
+    return method
 
 
 class InPlace(Methods):
@@ -156,41 +168,12 @@ class InPlace(Methods):
             view.whole[...] = flat.reshape(view.whole.shape)
         return self
 
-    def __iadd__(self, other: Any) -> Self:
-        return self._update(self + other)
-
-    def __isub__(self, other: Any) -> Self:
-        return self._update(self - other)
-
-    def __imul__(self, other: Any) -> Self:
-        return self._update(self * other)
-
-    def __itruediv__(self, other: Any) -> Self:
-        return self._update(self / other)
-
-    def __ipow__(self, other: Any) -> Self:
-        return self._update(self**other)
-
-    def __imod__(self, other: Any) -> Self:
-        return self._update(self % other)
-
-    def __ifloordiv__(self, other: Any) -> Self:
-        return self._update(self // other)
-
-    def __imatmul__(self, other: Any) -> Self:
-        return self._update(self @ other)
-
-    def __iand__(self, other: Any) -> Self:
-        return self._update(self._as_operand(self & other))
-
-    def __ior__(self, other: Any) -> Self:
-        return self._update(self._as_operand(self | other))
-
-    def __ixor__(self, other: Any) -> Self:
-        return self._update(self._as_operand(self ^ other))
-
-    def _as_operand(self, x: Value) -> Value:
-        return x if isinstance(x, InPlace) and x.rank >= self.rank else self.from_array(x)
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ixor__ = _in_place(operator.xor)
 
 
 def _example(x: Value) -> Value:

@@ -1,29 +1,35 @@
 """The usual ndarray methods. Each is the NumPy function of the same name."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Protocol, Self, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core import rules as p
 from .operators import Operand, numpy
 
 Axis = int | tuple[int, ...] | None
+T = TypeVar("T", bound=Operand)
+
+
+class Method(Protocol):
+    """For type checkers: a method whose result has the class of its object."""
+
+    def __get__(self, instance: T, owner: object = None) -> Callable[..., T]: ...
+
+
+def _query(function: Callable[..., Any]) -> Any:
+    return lambda self, *args, **options: function(self, *args, **options)
+
+
+method: Callable[[Callable[..., Any]], Method] = _query
 
 
 class Methods(Operand):
-    """Spelled out one by one, so that editors and type checkers can see them."""
+    """Listed one by one, so that editors and type checkers can see them."""
 
-    def sqrt(self) -> Self:
-        return self._apply(p.sqrt, (self,))
-
-    def sin(self) -> Self:
-        return self._apply(p.sin, (self,))
-
-    def cos(self) -> Self:
-        return self._apply(p.cos, (self,))
-
-    def abs(self) -> Self:
-        return self._apply(p.absolute, (self,))
+    sqrt, sin, cos, abs = method(p.sqrt), method(p.sin), method(p.cos), method(p.absolute)
 
     def copy(self, order: str = "C") -> Self:
         return self._apply(p.identity, (self,))
@@ -58,74 +64,27 @@ class Methods(Operand):
     def conj(self) -> Self:
         return self.copy()
 
-    def sum(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.sum(self, axis, **options)
-
-    def mean(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.mean(self, axis, **options)
-
-    def prod(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.prod(self, axis, **options)
-
-    def max(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.max(self, axis, **options)
-
-    def min(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.min(self, axis, **options)
-
-    def var(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.var(self, axis, **options)
-
-    def std(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.std(self, axis, **options)
-
-    def cumsum(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.cumsum(self, axis, **options)
-
-    def cumprod(self, axis: Axis = None, **options: Any) -> Self:
-        return numpy.cumprod(self, axis, **options)
-
-    def argmax(self, axis: Axis = None, **options: Any) -> Any:
-        return numpy.argmax(self, axis, **options)
-
-    def argmin(self, axis: Axis = None, **options: Any) -> Any:
-        return numpy.argmin(self, axis, **options)
-
-    def any(self, axis: Axis = None, **options: Any) -> Any:
-        return numpy.any(self, axis, **options)
-
-    def all(self, axis: Axis = None, **options: Any) -> Any:
-        return numpy.all(self, axis, **options)
-
-    def ravel(self, *args: Any, **options: Any) -> Self:
-        return numpy.ravel(self, *args, **options)
-
-    def squeeze(self, *args: Any, **options: Any) -> Self:
-        return numpy.squeeze(self, *args, **options)
-
-    def swapaxes(self, *args: Any, **options: Any) -> Self:
-        return numpy.swapaxes(self, *args, **options)
-
-    def dot(self, *args: Any, **options: Any) -> Self:
-        return numpy.dot(self, *args, **options)
-
-    def repeat(self, *args: Any, **options: Any) -> Self:
-        return numpy.repeat(self, *args, **options)
-
-    def take(self, *args: Any, **options: Any) -> Self:
-        return numpy.take(self, *args, **options)
-
-    def diagonal(self, *args: Any, **options: Any) -> Self:
-        return numpy.diagonal(self, *args, **options)
-
-    def trace(self, *args: Any, **options: Any) -> Self:
-        return numpy.trace(self, *args, **options)
-
-    def round(self, *args: Any, **options: Any) -> Self:
-        return numpy.round(self, *args, **options)
-
-    def argsort(self, *args: Any, **options: Any) -> Any:
-        return numpy.argsort(self, *args, **options)
-
-    def nonzero(self, *args: Any, **options: Any) -> Any:
-        return numpy.nonzero(self, *args, **options)
+    sum = method(np.sum)
+    mean = method(np.mean)
+    prod = method(np.prod)
+    max = method(np.max)
+    min = method(np.min)
+    var = method(np.var)
+    std = method(np.std)
+    cumsum = method(np.cumsum)
+    cumprod = method(np.cumprod)
+    ravel = method(np.ravel)
+    squeeze = method(np.squeeze)
+    swapaxes = method(np.swapaxes)
+    dot = method(np.dot)
+    repeat = method(np.repeat)
+    take = method(np.take)
+    diagonal = method(np.diagonal)
+    trace = method(np.trace)
+    round = method(np.round)
+    argmax = _query(np.argmax)
+    argmin = _query(np.argmin)
+    any = _query(np.any)
+    all = _query(np.all)
+    argsort = _query(np.argsort)
+    nonzero = _query(np.nonzero)
