@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad_it.files import write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
@@ -54,7 +55,9 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     # safetensors ignores strides, and would save a transposed array in the wrong order.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata["checksum"] = _checksum(arrays, metadata)
-    _write_atomically(Path(path), safetensors.numpy.save(arrays, metadata))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(f"cannot save {path}: it is not a file. Pass a name like model.safetensors.")
+    write_whole(Path(path), lambda: safetensors.numpy.save(arrays, metadata))
 
 
 def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
@@ -222,22 +225,3 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
         raise ValueError(
             f"{path} holds a type of number that NumPy lacks ({error}). Save it as float32."
         ) from None
-
-
-def _write_atomically(path: Path, contents: bytes) -> None:
-    target = path.resolve()  # a link keeps pointing at the checkpoint
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: create the folder {target.parent} first.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"cannot save {path}: it is not a file. Pass a name like model.safetensors.")
-    draft = target.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        with draft.open("xb") as file:
-            if target.is_file():
-                draft.chmod(target.stat().st_mode)
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """`draw`, and the picture that it returns."""
 
 import os
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..explanations.record import Record
+from ..files import write_whole
 from ..tensors import Tensor
 from .dot import to_dot
 from .rendering import render, render_svg
@@ -68,9 +68,7 @@ class Picture:
         }
         if path.suffix.lower() not in writers:
             raise ValueError(f"cannot save {path.name!r}: end it with one of {', '.join(writers)}.")
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"cannot save {path}: create the folder {path.parent} first.")
-        _write_whole(path, writers[path.suffix.lower()]())
+        write_whole(path, writers[path.suffix.lower()])
         return path
 
     def svg(self) -> str:
@@ -89,16 +87,3 @@ class Picture:
 
     def __repr__(self) -> str:
         return f"<Picture of {len(self._scene.cards)} nodes: .save() it, or show it in a notebook>"
-
-
-def _write_whole(path: Path, contents: bytes) -> None:
-    """If the write fails, whatever was at `path` stays."""
-    path = path.resolve()  # so that a link keeps pointing at the picture
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        draft.write_bytes(contents)
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
