@@ -13,7 +13,7 @@ from .notation import as_text
 from .numbers import counted
 from .record import Entry, Record, reachable
 from .scope import Scope
-from .terms import Term, constant, make, name, unstretched
+from .terms import Term, constant, make, name
 
 _LONGEST_INLINED = 36  # characters
 _MOST_SHARES = 8
@@ -67,7 +67,7 @@ class Derivation:
                 or entry.activation
                 or is_preactivation(entry)
                 or _splits_a_formula(entry)
-                or any(map(_has_a_long_rule, [entry, *(use for use, _ in entry.uses)]))
+                or any(map(_has_a_long_rule, [entry, *entry.users]))
                 or len(as_text(term)) > _LONGEST_INLINED
             ):
                 kept.add(entry)
@@ -79,7 +79,7 @@ class Derivation:
         root = self.record.root
         if root.gradient is None:
             return []
-        on_the_way = set(reachable(self._wanted, lambda entry: (use for use, _ in entry.uses)))
+        on_the_way = set(reachable(self._wanted, lambda entry: entry.users))
         self._gradients[root] = one = constant(root.gradient)
         equations = [Equation([self.partial(root)], [one], root)] if root in self._wanted else []
         # A parameter comes as soon as all its uses are done.
@@ -126,7 +126,7 @@ class Derivation:
         p = z.uses[0][0]
         if len(z.uses) > 1 or p.op not in ("sigmoid", "softmax") or p not in self._kept:
             return []
-        if not any(use.op == "log" for use, _ in p.uses):
+        if not any(use.op == "log" for use in p.users):
             return []
         for y in self.given:
             if y.shape == p.shape and not y.node.requires_grad:
@@ -147,7 +147,7 @@ def _turn(entry: Entry) -> tuple[int, int, int]:
 def _splits_a_formula(entry: Entry) -> bool:
     """Whether its gradient would otherwise be spelt out again for each operand."""
     is_fork = sum(operand.node.requires_grad for operand in entry.operands) > 1
-    return is_fork and any(use.op not in _PASS_IT_ON for use, _ in entry.uses)
+    return is_fork and any(use.op not in _PASS_IT_ON for use in entry.users)
 
 
 def _has_a_long_rule(entry: Entry) -> bool:
@@ -158,5 +158,5 @@ def _has_a_long_rule(entry: Entry) -> bool:
 def _is_passed_over(entry: Entry, total: Term) -> bool:
     """A textbook goes from one layer's δ to the next in one step, through the activation."""
     is_layer = entry.activation not in ("", "softmax") and bool(entry.shape)
-    is_short = len(entry.uses) == 1 and len(as_text(unstretched(total))) <= _LONGEST_INLINED
+    is_short = len(entry.uses) == 1 and len(as_text(total)) <= _LONGEST_INLINED
     return is_layer and is_short and is_preactivation(entry.argument)

@@ -30,10 +30,7 @@ def diagnose(t: Tensor, wrt: Any = None) -> "Diagnosis":
     with np.errstate(all="ignore"):
         record = Record(t, "diagnose")
         tensors = None if wrt is None else tensors_in(wrt)
-        wanted = record.parameters
-        if tensors is not None:
-            wanted = [record.by_node[x.node] for x in tensors if x.node in record.by_node]
-            wanted = [entry for entry in wanted if entry.gradient is not None]
+        wanted = record.parameters if tensors is None else record.reached(tensors)
         findings = list(_examine(Case(record, Scope(record), wanted), tensors))
     return Diagnosis(findings, record)
 
@@ -59,15 +56,13 @@ class Diagnosis:
 
     def __init__(self, findings: list[Finding], record: Record) -> None:
         self.findings = findings
-        self._extent = (
-            f"{counted(len(record.results), 'operation')} and "
-            f"{counted(len(record.parameters), 'parameter')}"
-        )
+        self._operations = counted(len(record.results), "operation")
+        self._parameters = counted(len(record.parameters), "parameter")
         self._lacks_lines = bool(record.results) and not any(x.node.line for x in record.results)
 
     def __str__(self) -> str:
         if not self.findings:
-            return f"Found nothing wrong in {self._extent}."
+            return f"Found nothing wrong in {self._operations} and {self._parameters}."
         parts = list(map(str, self.findings[:_MOST_PRINTED]))
         if rest := self.findings[_MOST_PRINTED:]:
             parts.append(f"{len(rest):,} more are in .findings.")

@@ -1,7 +1,6 @@
 """`explain`, and its derivation set as text and as LaTeX."""
 
 import textwrap
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +42,8 @@ def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explan
         scope, notes, wanted = Scope(record), record.caveats(), record.parameters
         if wrt is not None:
             tensors = tensors_in(wrt)
-            found = {x: record.by_node.get(x.node) for x in tensors}
-            wanted = [entry for entry in found.values() if entry and entry.gradient is not None]
-            missing = [x for x in tensors if found[x] not in wanted]
+            wanted = record.reached(tensors)
+            missing = [x for x in tensors if record.by_node.get(x.node) not in wanted]
             if missing and record.root.gradient is not None:
                 names = [describe(x, scope) for x in missing]
                 notes.append(f"No gradient reaches {listed(names)}: diagnose(t, wrt) says why.")
@@ -74,28 +72,25 @@ class Explanation:
         given = [Equation([name(names[x], x.value)], [], x) for x in derivation.given]
         self._notes = [line for note in notes for line in textwrap.wrap(note, 100)]
         self._key = [", ".join(paths[i : i + 4]) for i in range(0, len(paths), 4)]
+        equations = [*given, *derivation.forward, *derivation.backward]
         sections = {
             "Forward": list(map(_in_symbols, derivation.forward)),
             "Backward": list(map(_in_symbols, derivation.backward)),
-            "With the numbers": list(
-                map(_in_numbers, [*given, *derivation.forward, *derivation.backward])
-            ),
+            "With the numbers": list(map(_in_numbers, equations)),
         }
         self._sections = {heading: rows for heading, rows in sections.items() if rows}
 
     def __str__(self) -> str:
-        return "\n".join([*self._key, *self._text_lines(), *self._notes])
-
-    __repr__ = __str__
-
-    def _text_lines(self) -> Iterator[str]:
+        lines = []
         for heading, rows in self._sections.items():
-            yield heading
+            lines.append(heading)
             width = max(len(row.text[0]) for row in rows)
             for left, *sides in (row.text for row in rows):
-                yield f"  {left:{width}} = " + " = ".join(sides).replace(
-                    "\n", "\n" + " " * (width + 5)
-                )
+                right = " = ".join(sides).replace("\n", "\n" + " " * (width + 5))
+                lines.append(f"  {left:{width}} = {right}")
+        return "\n".join([*self._key, *lines, *self._notes])
+
+    __repr__ = __str__
 
     @property
     def latex(self) -> str:

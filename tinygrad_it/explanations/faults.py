@@ -1,6 +1,7 @@
 """Following a NaN or an infinity, element by element, to the operation where it began."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -54,6 +55,11 @@ def _first_bad(x: Value, among: Value = True) -> Position | None:
     return None
 
 
+def _bad_at(x: Value, position: Position) -> Position | None:
+    """Where `x` has the element that broadcasting puts at `position`, unless that is finite."""
+    return None if np.isfinite(element(x, position)) else _narrowed(position, np.shape(x))
+
+
 def _forward_origin(entry: Entry, position: Position) -> Fault:
     turned = None
     while True:
@@ -74,14 +80,10 @@ def _bad_operand(entry: Entry, position: Position) -> tuple[Entry, Position] | N
     for slot, operand in enumerate(entry.operands):
         if np.isfinite(operand.value).all():
             continue
-        at: Position | None
+        if entry.op == "where" and slot != (1 if element(entry.operands[0].value, position) else 2):
+            continue  # it was not selected
         if entry.is_elementwise:
-            at = _narrowed(position, operand.shape)
-            unselected = entry.op == "where" and slot != 2 - bool(
-                element(entry.operands[0].value, position)
-            )
-            if unselected or np.isfinite(element(operand.value, at)):
-                continue
+            at = _bad_at(operand.value, position)
         else:
             at = _first_bad(operand.value, _read_by(entry, slot, position))
         if at is not None:
@@ -115,15 +117,10 @@ def _backward_origin(entry: Entry, position: Position, followed: set[Entry]) -> 
             return Fault(entry, position, element(entry.gradient, position), backward=True)
         share = use.raw_share(slot)
         at = _first_bad(share) or (0,) * share.ndim
-        if use.is_elementwise:
-            upstream = None if np.isfinite(element(use.gradient, at)) else at
-        else:
-            upstream = _first_bad(use.gradient)
-        if upstream is None:
+        first_bad = partial(_bad_at, position=at) if use.is_elementwise else _first_bad
+        if (upstream := first_bad(use.gradient)) is None:
             for operand in (use, *use.operands):  # the forward pass may have hidden a bad value
-                hidden = _narrowed(at, operand.shape) if use.is_elementwise else None
-                hidden = _first_bad(operand.value) if hidden is None else hidden
-                if hidden is not None and not np.isfinite(element(operand.value, hidden)):
+                if (hidden := first_bad(operand.value)) is not None:
                     return _forward_origin(use if operand.is_number else operand, hidden)
             return Fault(use, at, element(share, at), slot, backward=True)
         entry, position = use, upstream

@@ -1,8 +1,8 @@
 """What `diagnose` reports, and the wording that its checks share."""
 
-import textwrap
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import TextWrapper
 
 from .formulas import definition, named
 from .names import Names
@@ -24,8 +24,8 @@ class Finding:
 
     def __str__(self) -> str:
         parts = [self.detail, f"Remedy: {self.remedy}"]
-        indent = {"initial_indent": "  ", "subsequent_indent": "  ", "break_on_hyphens": False}
-        lines = [textwrap.fill(part, 100, **indent) for part in parts if part]  # type: ignore[arg-type]
+        wrap = TextWrapper(100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+        lines = [wrap.fill(part) for part in parts if part]
         return "\n".join([self.headline, *([f"  {self.line}"] if self.line else []), *lines])
 
 

@@ -31,13 +31,15 @@ class Symbol(InPlace):
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
     ) -> Any:
-        if isinstance(primitive.notation, Primitive):
-            primitive = primitive.notation
         args = tuple(map(_term, operands))
-        if TABLE.get(primitive.name) is primitive:
-            return Symbol(make(primitive.name, *args, **settings))
-        value = primitive.forward(*[arg.value for arg in args], **settings)
-        return Symbol(Term("call", args, value, text=printable(primitive.name)))
+        row = primitive.notation if isinstance(primitive.notation, Primitive) else primitive
+        return type(self)(self._formula(row, args, settings))
+
+    def _formula(self, row: Primitive, args: tuple[Term, ...], settings: Settings) -> Term:
+        if TABLE.get(row.name) is row:
+            return make(row.name, *args, **settings)
+        value = row.forward(*[arg.value for arg in args], **settings)
+        return Term("call", args, value, text=printable(row.name))
 
     def _own_copy(self, dtype: Any = None) -> Value:
         return Symbol(self.term)
@@ -63,13 +65,8 @@ class Symbol(InPlace):
 class _Verbatim(Symbol):
     """A symbol whose formula is left exactly as it is written."""
 
-    def _apply(
-        self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
-    ) -> Any:
-        args = tuple(map(_term, operands))
-        value = primitive(*[arg.value for arg in args], **settings)
-        shown = primitive.notation if isinstance(primitive.notation, Primitive) else primitive
-        return _Verbatim(Term(shown.name, args, value, settings))
+    def _formula(self, row: Primitive, args: tuple[Term, ...], settings: Settings) -> Term:
+        return Term(row.name, args, row(*[arg.value for arg in args], **settings), settings)
 
 
 def _term(operand: Value) -> Term:
@@ -80,17 +77,17 @@ def named(entry: Entry, text: str) -> Term:
     return constant(entry.value) if entry.is_number else name(text, entry.value)
 
 
-def operand_terms(entry: Entry, spell: Spell) -> tuple[Term, ...]:
-    return tuple(constant(x.value) if x.is_number else spell(x) for x in entry.operands)
+def _spelt(operands: Sequence[Entry], spell: Spell) -> tuple[Term, ...]:
+    return tuple(constant(x.value) if x.is_number else spell(x) for x in operands)
 
 
 def definition(entry: Entry, spell: Spell) -> Term:
     """How a result was computed, exactly as it was written."""
     if len(entry.operands) > MOST_OPERANDS:
-        first, last = (named(x, "") if x.is_number else spell(x) for x in _ends(entry))
+        first, last = _spelt([entry.operands[0], entry.operands[-1]], spell)
         args: tuple[Term, ...] = (first, name("…", None), last)
     else:
-        args = operand_terms(entry, spell)
+        args = _spelt(entry.operands, spell)
     if entry.is_opaque and "position" in entry.settings:
         return Term("call", args, entry.value, text=f"result{entry.settings['position']}")
     if entry.op in ("custom", "broadcast_to"):
@@ -98,10 +95,6 @@ def definition(entry: Entry, spell: Spell) -> Term:
     if entry.row and callable(entry.row.notation):
         return replace(entry.row.notation(*map(_Verbatim, args)).term, value=entry.value)
     return Term(entry.op, args, entry.value, entry.settings)
-
-
-def _ends(entry: Entry) -> tuple[Entry, Entry]:
-    return entry.operands[0], entry.operands[-1]
 
 
 def share_formula(entry: Entry, slot: int, g: Term, spell: Spell) -> Term:
@@ -143,7 +136,7 @@ def operation(entry: Entry) -> str:
 
 
 def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
-    args = operand_terms(entry, spell)
+    args = _spelt(entry.operands, spell)
     text = f"{operation(entry)}′" if len(args) == 1 else f"∂{slot + 1}{operation(entry)}"
     return Term("call", args, slope(entry, slot), text=text)
 
@@ -157,7 +150,7 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     """The rule's formula, or None if it does not run on symbols."""
     if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_opaque:
         return None  # a joint rule spells every share to give one
-    args = operand_terms(entry, spell)
+    args = _spelt(entry.operands, spell)
     out = replace(spell(entry), relu_of=args[slot] if entry.activation == "relu" else None)
     inputs = [arg.value if arg.op == "number" else Symbol(arg) for arg in args]
     try:

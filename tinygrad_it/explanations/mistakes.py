@@ -31,11 +31,8 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
         wrt = [*_kin(case), *(tensor for node in lost if (tensor := node.owner()) is not None)]
         if untraceable:  # a model that has never had a gradient may have been behind it
             weights = (x for model in case.scope.models for x in model if x.requires_grad)
-            wrt += [
-                x
-                for x in weights
-                if gradient_of(x) is None and x.node.order < untraceable.node.order
-            ]
+            older = (x for x in weights if x.node.order < untraceable.node.order)
+            wrt += [x for x in older if gradient_of(x) is None]
     missing = [x for x in dict.fromkeys(wrt) if x.node not in record.by_node or not x.requires_grad]
 
     groups: dict[Entry | str, list[str]] = {}
@@ -48,17 +45,14 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
         headline = f"No gradient reaches {listed(names)}" if names else "The result has no gradient"
         if cause == "constant":
             detail = "It is a constant." if names else "None of its inputs requires one."
-            yield Finding(
-                "constant", headline, detail, "Create parameters with requires_grad=True."
-            )
+            yield Finding(cause, headline, detail, "Create parameters with requires_grad=True.")
         elif cut := cause if isinstance(cause, Entry) else untraceable:
             assert cut.node.cut is not None
             how, is_sure = cut.node.cut[0], cut is cause or cut is record.root
             detail = f"{case.name(cut)} came through {how}, which cuts the graph."
             detail = detail if is_sure else f"It is not used, unless by way of a cut: {detail}"
-            yield Finding(
-                how, headline, detail, _UNCUT[how], cut.uses[0][0].node.line if cut.uses else None
-            )
+            line = cut.users[0].node.line if cut.uses else None
+            yield Finding(how, headline, detail, _UNCUT[how], line)
         else:
             yield Finding(
                 "unused",
@@ -124,7 +118,7 @@ def _is_meant(entry: Entry, flat: Entry, column: Entry) -> bool:
         return True
     if np.array_equal(column.value[:, 0], flat.value) and flat in column.operands:
         return True
-    later = reachable([entry], lambda x: (use for use, _ in x.uses if x.shape == entry.shape))
+    later = reachable([entry], lambda x: (use for use in x.users if x.shape == entry.shape))
     return any(x.is_matrix_product or len(x.shape) > 2 for x in later)
 
 

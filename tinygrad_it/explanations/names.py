@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,9 +34,8 @@ def is_preactivation(entry: Entry) -> bool:
     """Whether a textbook would call it z, and its gradient δ."""
     if not entry.operands or entry.activation:
         return False
-    return entry.role == "layer" or any(
-        use.activation or use.role == "loss of logits" for use, _ in entry.uses
-    )
+    feeds_an_activation = any(use.activation or use.role == "loss of logits" for use in entry.users)
+    return entry.role == "layer" or feeds_an_activation
 
 
 class Names(dict[Entry, str]):
@@ -63,13 +62,12 @@ class Names(dict[Entry, str]):
                 self[entry] = stems.pop(entry) + subscript(layer[1])
         repeats = Counter(self.values())
         stems |= {entry: self.pop(entry) for entry in list(self) if repeats[self[entry]] > 1}
-        self._number((entry, stems[entry]) for entry in shown if entry in stems)
+        self._number({entry: stems[entry] for entry in shown if entry in stems})
 
-    def _number(self, stems: Iterable[tuple[Entry, str]]) -> None:
-        stems = list(stems)
+    def _number(self, stems: dict[Entry, str]) -> None:
         taken = set(self.values())
-        total, so_far = Counter(stem for _, stem in stems), Counter[str]()
-        for entry, stem in stems:
+        total, so_far = Counter(stems.values()), Counter[str]()
+        for entry, stem in stems.items():
             name = stem if total[stem] == 1 else ""
             while not name or name in taken or (name != stem and f"{stem}{so_far[stem]}" in taken):
                 so_far[stem] += 1
@@ -122,4 +120,4 @@ def _stem(entry: Entry) -> str:
     for word, level in (("zeros", 0), ("ones", 1)):
         if entry.shape and np.all(entry.value == level):
             return word
-    return "x" if any(use.is_matrix_product for use, _ in entry.uses) else "c"
+    return "x" if any(use.is_matrix_product for use in entry.users) else "c"

@@ -70,15 +70,13 @@ def arithmetic(fault: Fault) -> str | None:
 
 
 def _where(case: Case, fault: Fault) -> str:
-    entry = fault.entry
-    at = f"At element {list(fault.position)}" if fault.position else "Here"
+    entry, position = fault.entry, fault.position
+    operands = [x for x in entry.operands if not x.is_number]
+    at = f"At element {list(position)}" if position else "Here"
     if calculation := arithmetic(fault):
-        operands = [x for x in entry.operands if not x.is_number]
-        values = [
-            f"{case.name(x)} is {number(element(x.value, fault.position), 4)}" for x in operands
-        ]
+        values = [f"{case.name(x)} is {number(element(x.value, position), 4)}" for x in operands]
         if fault.backward:
-            arriving = number(element(entry.gradient, fault.position))
+            arriving = number(element(entry.gradient, position))
             values.append(f"the gradient that arrives is {arriving}")
         return f"{at}, {calculation}: {', '.join(values)}."
     sizes = [

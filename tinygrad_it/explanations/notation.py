@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..arraylike.indexing import ARRAY
 from ..core.table import TABLE
@@ -144,7 +144,7 @@ class _Writer:
         sign = rf"\sum_{{\text{{{over}}}}}" if self.latex else "Σ" + f"_{over}" * bool(over)
         return f"{sign} {self.operand(x, PRODUCT)}", SUM
 
-    def _index(self, index: Any, arrays: tuple[Term, ...]) -> str:
+    def _index(self, index: tuple[object, ...], arrays: tuple[Term, ...]) -> str:
         remaining = iter(arrays)
         return ", ".join(
             self.operand(next(remaining)) if part is ARRAY else self.plain(_index_part(part))
@@ -153,7 +153,9 @@ class _Writer:
 
     def _call(self, term: Term) -> str:
         op, args, settings = term.op, term.args, term.settings
-        function, parts = term.text or _short_name(op), list(map(self.operand, args))
+        notation = TABLE[op].notation if op in TABLE else None
+        function = term.text or (notation if isinstance(notation, str) else op)
+        parts = list(map(self.operand, args))
         if op == "broadcast_to" and args[0].equals(1):
             function, parts = "ones", list(map(str, term.shape))
         elif op in ("broadcast_to", "reshape"):
@@ -176,11 +178,6 @@ class _Writer:
         return f"{function}({inside})"
 
 
-def _short_name(op: str) -> str:
-    notation = TABLE[op].notation if op in TABLE else None
-    return notation if isinstance(notation, str) else op
-
-
 def _form(term: Term) -> Form | None:
     if term.op in ("multiply", "keep"):
         return _ELEMENTWISE if all(arg.shape for arg in term.args) else _TIMES
@@ -195,14 +192,14 @@ def _mixes(arg: Term, form: Form) -> bool:
     return arg.op == "divide" or (arg.op == "matmul" and form is _ELEMENTWISE)
 
 
-def _added_axes(term: Term) -> tuple[Any, ...]:
+def _added_axes(term: Term) -> tuple[slice | None, ...]:
     """A reshape as an index such as [:, None], if it only adds axes. Otherwise nothing."""
     if tuple(n for n in term.shape if n != 1) != term.args[0].shape:
         return ()
     return tuple(None if n == 1 else slice(None) for n in term.shape)
 
 
-def _index_part(part: Any) -> str:
+def _index_part(part: object) -> str:
     if not isinstance(part, slice):
         return "..." if part is Ellipsis else str(part)
     bounds = (part.start, part.stop) if part.step is None else (part.start, part.stop, part.step)

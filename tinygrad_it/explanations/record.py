@@ -9,7 +9,7 @@ import numpy as np
 from ..arraylike.indexing import Piece
 from ..core.graph import CONSTANT, Node, Shares, backpropagate, topological_order, unbroadcast
 from ..core.rules import identity
-from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, StandIn, Value
+from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, Settings, StandIn, Value
 from ..tensors import Tensor, current, selection, value_of
 from ..tensors.release import RELEASED
 
@@ -43,6 +43,10 @@ class Entry:
         return getattr(self.value, "shape", ())
 
     @property
+    def users(self) -> list["Entry"]:
+        return [use for use, _ in self.uses]
+
+    @property
     def row(self) -> Primitive | None:
         """The primitive that made it, or the one which that is written as."""
         primitive = self.node.primitive
@@ -65,7 +69,7 @@ class Entry:
         return self.op == "matmul" or self.role == "layer"
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         return self.node.settings if self.operands else NO_SETTINGS
 
     @property
@@ -202,6 +206,11 @@ class Record:
             for use, _ in hub.uses:
                 use.raw_shares = {0: _joined(use.raw_share(0), parts)}
 
+    def reached(self, tensors: Iterable[Tensor]) -> list[Entry]:
+        """The entries of those `tensors` that get a gradient."""
+        entries = (self.by_node.get(x.node) for x in tensors)
+        return [entry for entry in entries if entry and entry.gradient is not None]
+
     @property
     def is_compiled(self) -> bool:
         """Whether the root came straight out of `jit`."""
@@ -236,9 +245,8 @@ def _is_plain_copy(node: Node) -> bool:
 
 
 def _joined(parts: Sequence[Value], like: Sequence[Value]) -> Value:
-    filled = (
-        np.zeros_like(x) if part is None else part for part, x in zip(parts, like, strict=True)
-    )
+    pairs = zip(parts, like, strict=True)
+    filled = (np.zeros_like(x) if part is None else part for part, x in pairs)
     return np.concatenate([np.ravel(part) for part in filled], dtype=float)
 
 

@@ -104,14 +104,12 @@ class Scope:
         if hasattr(type(thing), "initial_state") and hasattr(thing, "params"):  # an optimizer
             self.optimized.update(thing.params)
             self.families.append(list(thing.params))
-        items = [(key, x) for key, x in _items(name, thing) if isinstance(x, Tensor)]
-        for outer, inner in islice(_items(name, thing), _ROWS_SEARCHED):
-            items += [
-                (key, x) for key, x in _items(outer, inner, bare=False) if isinstance(x, Tensor)
-            ]
+        contents = list(_items(name, thing))
+        rows = [x for row in contents[:_ROWS_SEARCHED] for x in _items(*row, bare=False)]
+        items = [(key, x) for key, x in contents + rows if isinstance(x, Tensor)]
         for key, item in items:
             self._add(key, item)
-        is_only_tensors = items and len(list(_items(name, thing))) == len(thing)
+        is_only_tensors = items and len(contents) == len(thing)
         if is_only_tensors and all(item.node.primitive is None for _, item in items):
             self.families.append([item for _, item in items])
 
@@ -126,9 +124,8 @@ class Scope:
                 outermost.append((name, parameters))
         used = [any(p.node in record.by_node for _, p in found) for _, found in outermost]
         for (name, parameters), is_used in zip(outermost, used, strict=True):
-            prefix = (
-                f"{name}." if name and sum(used) > is_used else ""
-            )  # if another is in the graph
+            has_a_rival = sum(used) > is_used  # another model that is in the graph
+            prefix = f"{name}." if name and has_a_rival else ""
             for path, parameter in parameters:
                 self.paths.setdefault(parameter.node, prefix + path)
 

@@ -28,9 +28,8 @@ def weak_gradients(case: Case) -> Iterator[Finding]:
     blocks = _blocks(case)
     for (entry, slot), starved in blocks.items():
         kind, cause, remedy = _cause_of_zero(case, entry, slot)
-        yield Finding(
-            kind, f"The gradient of {case.names(starved)} is zero", cause, remedy, entry.node.line
-        )
+        headline = f"The gradient of {case.names(starved)} is zero"
+        yield Finding(kind, headline, cause, remedy, entry.node.line)
     explained = {entry for entry, _ in blocks}
     found = [*_flat_activations(case, explained)]
     yield from found
@@ -42,7 +41,7 @@ def _blocks(case: Case) -> dict[tuple[Entry, int | None], list[Entry]]:
     """For each place where a gradient stops, the parameters that are left with none."""
     starved = [p for p in case.wanted if np.size(p.value) and peak(p.gradient) == 0]
     stops: dict[Entry, tuple[Entry, int | None]] = {}
-    silent = reachable(starved, lambda x: (use for use, _ in x.uses if peak(use.gradient) == 0))
+    silent = reachable(starved, lambda x: (use for use in x.users if peak(use.gradient) == 0))
     for entry in sorted(silent, key=lambda x: -x.node.order if x.operands else 0):
         use, slot = entry.uses[-1]
         if any(other.share_peak(i) for other, i in entry.uses):
@@ -126,9 +125,8 @@ def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
             done.add(function)
             kind, headline, detail, remedy = flat
             detail += f" Little gradient reaches {case.names(behind)} this way."
-            yield Finding(
-                kind, f"{headline}: {case.formula(entry)}", detail, remedy, entry.node.line
-            )
+            headline += f": {case.formula(entry)}"
+            yield Finding(kind, headline, detail, remedy, entry.node.line)
 
 
 def _function(entry: Entry) -> tuple[str, Entry]:
@@ -157,10 +155,7 @@ def _is_one_of_many(case: Case, entry: Entry) -> bool:
     """A network built of scalars has a node for each neuron and example. A few may be flat."""
     if entry.shape:
         return False
-    in_series = {
-        *reachable([entry], lambda x: x.operands),
-        *reachable([entry], lambda x: (use for use, _ in x.uses)),
-    }
+    in_series = {*reachable([entry], lambda x: x.operands), *reachable([entry], lambda x: x.users)}
     function, _ = _function(entry)
     beside = [x for x in case.record.results if _function(x)[0] == function and x not in in_series]
     return bool(np.mean([peak(_slopes(x)) < _FLAT_SLOPE for x in [entry, *beside]]) < _MOSTLY)
@@ -179,7 +174,7 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
     slopes = _slopes(entry)
     flat = np.mean((slopes < _FLAT_SLOPE) & (peak(x.value) > 2))
     # A log after it multiplies the gradient back up.
-    if flat < _MOSTLY or any(use.op == "log" for use, _ in entry.uses) or _has_converged(case):
+    if flat < _MOSTLY or any(use.op == "log" for use in entry.users) or _has_converged(case):
         return None
     detail = (
         f"Its input is {_span(x)}, so its slope is below {_FLAT_SLOPE} for {flat:.0%} of it "
@@ -189,7 +184,7 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
 
 
 def _fading_or_growing(case: Case) -> Iterator[Finding]:
-    involved = reachable(case.wanted, lambda x: (use for use, _ in x.uses))
+    involved = reachable(case.wanted, lambda x: x.users)
     sizes = {entry: size for entry in involved if (size := peak(entry.gradient))}
     ranked = sorted(sizes, key=sizes.__getitem__)
     for entry, sign in zip(ranked[:1] + ranked[-1:], (1, -1), strict=False):
@@ -198,7 +193,7 @@ def _fading_or_growing(case: Case) -> Iterator[Finding]:
         steps = np.sort(sign * np.diff(np.log10([sizes[x] for x in path])))
         gradual = steps[:-2]  # without a mean or a small loss, which are no fault of depth
         if gradual.sum() > _DECADES and np.count_nonzero(gradual > 0.001) >= _FEWEST_STEPS:
-            yield _over_depth(case, path, sizes, vanishes=sign > 0)
+            yield _over_depth(case, path, vanishes=sign > 0)
             return
     tiny = [p for p in case.wanted if 0 < peak(p.gradient) < _TINY]
     if tiny and not _has_converged(case):
@@ -225,9 +220,8 @@ def _one_small_factor(case: Case, tiny: list[Entry]) -> Iterator[Finding]:
 
 def _has_a_small_cofactor(entry: Entry, operand: Entry) -> bool:
     factors = entry.operands[:2] if entry.is_matrix_product else []
-    return operand in factors and any(
-        peak(x.value) < _SMALL_FACTOR for x in factors if x is not operand
-    )
+    cofactors = [x for x in factors if x is not operand]
+    return operand in factors and any(peak(x.value) < _SMALL_FACTOR for x in cofactors)
 
 
 def _main_path(entry: Entry) -> list[Entry]:
@@ -238,14 +232,12 @@ def _main_path(entry: Entry) -> list[Entry]:
     return path
 
 
-def _over_depth(
-    case: Case, path: list[Entry], sizes: dict[Entry, float], vanishes: bool
-) -> Finding:
+def _over_depth(case: Case, path: list[Entry], vanishes: bool) -> Finding:
     start, end = path[0], path[-1]
     detail = (
-        f"Over {counted(len(path) - 1, 'operation')} it goes from {number(sizes[end])} at "
-        f"{case.name(end)} to {number(sizes[start])} at {case.formula(start)}. No single one is "
-        "to blame: their slopes multiply."
+        f"Over {counted(len(path) - 1, 'operation')} it goes from {number(peak(end.gradient))} at "
+        f"{case.name(end)} to {number(peak(start.gradient))} at {case.formula(start)}. No single "
+        "one is to blame: their slopes multiply."
     )
     if vanishes:
         remedy = 'Use fewer steps or layers, add skip connections, or use "relu" or larger weights.'

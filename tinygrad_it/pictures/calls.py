@@ -2,15 +2,13 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from typing import Any
 
 from ..explanations.record import Record
-from .folding import Card, Items
 
 
 @dataclass(eq=False)
 class Call:
-    module: Any  # None once it has been deleted
+    module: object  # None once it has been deleted
     start: int  # among the record's results
     stop: int
     level: int = 0  # how many calls are around it
@@ -41,21 +39,3 @@ def module_calls(record: Record) -> list[Call]:
         call.level = len(around)
         around.append(call)
     return calls
-
-
-def cards_at(depth: int, record: Record, calls: list[Call], close_layers: bool) -> Items:
-    """A card for each result, but only one for each call that lies deeper than `depth`."""
-    closed = {
-        call.start: call
-        for call in reversed(calls)  # of two that start together, the outer one wins
-        if call.level == depth or (close_layers and call.is_layer)
-    }
-    cards: Items = []
-    i = 0
-    while i < len(record.results):
-        call = closed.get(i)
-        turn = record.results[i : call.stop if call else i + 1]
-        kind = call.kind if call else turn[0].node.primitive
-        cards.append(Card([turn], (kind, len(turn), turn[-1].shape), call))
-        i += len(turn)
-    return cards

@@ -1,22 +1,21 @@
 """A scene in Graphviz's DOT language."""
 
 import math
-from typing import Any
 
-import graphviz
 import numpy as np
+from graphviz import Digraph
 
 from . import labels
-from .folding import Card
+from .folding import Box, Card
 from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
-from .scene import Box, Link, Scene
+from .scene import Link, Scene
 
 _WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
 _MOST_CURVED = 100
 
 
 def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
-    graph = graphviz.Digraph()
+    graph = Digraph()
     # Across, a picture that is too wide gets narrow cards and links, with the grad under the value.
     across = direction == "right" or (not direction and _width_across(scene, True) <= widest)
     narrow = across and _width_across(scene, False) > widest
@@ -28,10 +27,12 @@ def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
     _add_cards(graph, scene, scene.cards, narrow, level=0)
 
-    sizes = {link: _size(link) for link in scene.links.values()}
-    widths = _widths(sizes)
-    for link, size in sizes.items():
-        _add_link(graph, scene, link, size, widths[link], across, narrow)
+    sizes = {link: link.size for link in scene.links.values()}
+    for link, width in _widths(sizes).items():
+        # One that loops back is laid out as a forward link, so that it does not turn the loop over.
+        ends = [f"card{place}" for place in sorted([link.source.place, link.target.place])]
+        look = _look(scene, link, width, across, narrow)
+        graph.edge(*ends, id=f"link{link.place}", tooltip=" ", **look)
     if not across:
         _put_loops_below_their_start(graph, scene)
     cuts = _add_cuts(graph, scene)
@@ -43,18 +44,13 @@ def _width_across(scene: Scene, narrow: bool) -> float:
     """A small graph reads best from left to right, and a long one from top to bottom."""
     reach: dict[Card, float] = {}
     for card in scene.cards:
-        before = [
-            reach[link.source]
-            + 40
-            + 6 * max(map(len, labels.link_lines(scene, link, narrow)[0]), default=0)
-            for link in scene.links.values()
-            if link.target is card and not link.loops_back
-        ]
+        links = [x for x in scene.links.values() if x.target is card and not x.loops_back]
+        before = [reach[link.source] + labels.link_width(scene, link, narrow) for link in links]
         reach[card] = labels.card_width(scene, card, narrow) + max(before, default=0)
     return max(reach.values())
 
 
-def _add_cards(graph: Any, scene: Scene, cards: list[Card], narrow: bool, level: int) -> None:
+def _add_cards(graph: Digraph, scene: Scene, cards: list[Card], narrow: bool, level: int) -> None:
     boxes: dict[Box, list[Card]] = {}
     for card in cards:
         if len(card.boxes) > level:
@@ -70,7 +66,7 @@ def _add_cards(graph: Any, scene: Scene, cards: list[Card], narrow: bool, level:
             _add_cards(cluster, scene, inside, narrow, level + 1)
 
 
-def _add_card(graph: Any, scene: Scene, card: Card, narrow: bool) -> None:
+def _add_card(graph: Digraph, scene: Scene, card: Card, narrow: bool) -> None:
     role = labels.role(card)
     fill, outline = labels.LOOKS[role]
     look = {"style": "filled,rounded" if role == "result" else "filled", "penwidth": "1.2"}
@@ -84,13 +80,6 @@ def _add_card(graph: Any, scene: Scene, card: Card, narrow: bool) -> None:
     graph.node(name, label, id=name, fillcolor=fill, color=outline, tooltip=role, **look)
 
 
-def _size(link: Link) -> float | None:
-    """How large a gradient goes back along a link. None if its source needs none."""
-    if not link.entry.operands[link.slot].node.requires_grad:
-        return None
-    return link.entry.share_peak(link.slot)
-
-
 def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
     logs = {link: math.log10(size) for link, size in sizes.items() if size and math.isfinite(size)}
     top = max(logs.values(), default=0)
@@ -98,15 +87,8 @@ def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
     return {link: 4.2 - 3.4 * (top - logs[link]) / span if link in logs else 1.3 for link in sizes}
 
 
-def _add_link(
-    graph: Any,
-    scene: Scene,
-    link: Link,
-    size: float | None,
-    width: float,
-    across: bool,
-    narrow: bool,
-) -> None:
+def _look(scene: Scene, link: Link, width: float, across: bool, narrow: bool) -> dict[str, str]:
+    size = link.size
     look = {"penwidth": f"{width:.2f}", "arrowsize": f"{np.interp(width, (1, 4), (0.8, 0.55)):.2f}"}
     if size is not None:
         look |= {"color": GRADIENT, "style": "dashed" if size == 0 else "solid"}
@@ -123,17 +105,14 @@ def _add_link(
         look["minlen"] = "1" if label else "0"
     if label:
         look["label"] = f"<{label}>"
-    ends = [f"card{link.source.place}", f"card{link.target.place}"]
-    if link.loops_back:  # laid out as a forward link, so that it does not turn the loop over
-        ends, look["dir"], look["weight"] = ends[::-1], "back", "0"
-    graph.edge(*ends, id=f"link{link.place}", tooltip=" ", **look)
+    return look | {"dir": "back", "weight": "0"} if link.loops_back else look
 
 
 def _leaves_a_box(link: Link) -> bool:
     return not link.loops_back and any(box not in link.target.boxes for box in link.source.boxes)
 
 
-def _put_loops_below_their_start(graph: Any, scene: Scene) -> None:
+def _put_loops_below_their_start(graph: Digraph, scene: Scene) -> None:
     """Or dot sets what comes before a loop beside it, and the picture is twice as wide."""
     fed = {link.target for link in scene.links.values() if not link.loops_back}
     orders = {
@@ -149,7 +128,7 @@ def _put_loops_below_their_start(graph: Any, scene: Scene) -> None:
         graph.edge(f"card{above}", f"card{below}", style="invis")
 
 
-def _add_cuts(graph: Any, scene: Scene) -> bool:
+def _add_cuts(graph: Digraph, scene: Scene) -> bool:
     """Join what was detached to where it came from, if that is in the picture."""
     found = False
     for card in scene.cards:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..explanations.record import Entry
+from ..explanations.record import Entry, Record
+from .calls import Call
 
 _SHORT_PERIODS = range(1, 41)
 _LIKELY_PERIODS = 24
@@ -21,15 +23,23 @@ class Card:
 
     turns: list[list[Entry]]  # a turn is one value, or all that a closed module computed
     pattern: Hashable = None  # equal for cards that could be turns of one loop
-    module: Any = None  # the call, if this is a closed module
+    module: Call | None = None  # if this is a closed module
     is_gap: bool = False  # whether it only marks what was left out
     shown: int = -1  # the turn whose numbers appear, counted from the end
     place: int = 0  # among the cards, each after its operands
-    boxes: list[Any] = field(default_factory=list)  # those around it, outermost first
+    boxes: list["Box"] = field(default_factory=list)  # those around it, outermost first
 
     @property
     def entry(self) -> Entry:
         return self.turns[self.shown][-1]
+
+
+@dataclass(eq=False)
+class Box:
+    title: str
+    cards: set[Card]
+    is_loop: bool
+    start: int  # among the record's results
 
 
 @dataclass(eq=False)
@@ -40,6 +50,24 @@ class Loop:
 
 
 Items = list[Card | Loop]
+
+
+def cards_at(depth: int, record: Record, calls: list[Call], close_layers: bool) -> Items:
+    """A card for each result, but only one for each call that lies deeper than `depth`."""
+    closed = {
+        call.start: call
+        for call in reversed(calls)  # of two that start together, the outer one wins
+        if call.level == depth or (close_layers and call.is_layer)
+    }
+    cards: Items = []
+    i = 0
+    while i < len(record.results):
+        call = closed.get(i)
+        turn = record.results[i : call.stop if call else i + 1]
+        kind = call.kind if call else turn[0].node.primitive
+        cards.append(Card([turn], (kind, len(turn), turn[-1].shape), call))
+        i += len(turn)
+    return cards
 
 
 def cards_in(items: Items) -> Iterator[Card]:
@@ -95,7 +123,7 @@ def _fold_once(items: Items, least_saving: int) -> Items | None:
     return folded + items[done:]
 
 
-def _periods(codes: Any) -> list[int]:
+def _periods(codes: NDArray[np.intp]) -> list[int]:
     """Every short period, and the commonest distances between two operations of a kind."""
     order = np.argsort(codes, kind="stable")
     gaps, votes = np.unique(np.diff(order)[np.diff(codes[order]) == 0], return_counts=True)
@@ -103,7 +131,7 @@ def _periods(codes: Any) -> list[int]:
     return sorted(period for period in {*_SHORT_PERIODS, *likely} if 2 * period <= len(codes))
 
 
-def _repeats(codes: Any, period: int) -> list[tuple[int, int]]:
+def _repeats(codes: NDArray[np.intp], period: int) -> list[tuple[int, int]]:
     """The start and stop of each run in which a stretch of `period` codes repeats."""
     same = np.concatenate([[False], codes[period:] == codes[:-period], [False]])
     spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
@@ -119,7 +147,7 @@ def _repeats(codes: Any, period: int) -> list[tuple[int, int]]:
     return runs
 
 
-def _is_itself_a_repeat(body: Any) -> bool:
+def _is_itself_a_repeat(body: NDArray[np.intp]) -> bool:
     """Then its shorter period is the real one."""
     data = body.tobytes()
     return (data + data).find(data, body.itemsize) < len(data)

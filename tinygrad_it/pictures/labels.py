@@ -2,7 +2,6 @@
 
 import textwrap
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,24 +12,9 @@ from ..explanations.notation import as_text
 from ..explanations.numbers import as_matrix, counted, number
 from ..explanations.record import peak
 from ..explanations.terms import constant, name
+from . import markup
 from .folding import Card
-from .markup import (
-    FAULT,
-    GRADIENT,
-    INK,
-    LINE,
-    MUTED,
-    array,
-    array_width,
-    bars,
-    cell,
-    formula,
-    heat,
-    is_tiny,
-    swatch,
-    table,
-    text,
-)
+from .markup import FAULT, GRADIENT, INK, LINE, MUTED, cell, formula, table, text
 from .scene import Link, Scene
 
 # The fill and the outline of each kind of card.
@@ -59,18 +43,14 @@ def title(scene: Scene, card: Card, turn: int | None = None) -> str:
         if result.op == "getitem" and len(card.turns) > 1 and turn is None:
             term = replace(term, settings={"index": _index_by_turn(card)})
         return f"{scene.name(card)} = {as_text(term)}"
-    inside = set(entries)
-    given = (x for entry in entries for x in entry.operands if x not in inside)
-    operands = list(dict.fromkeys(spell(x).text for x in given if x in scene.card_of))
-    weights = {
-        spell(x).text for entry in entries for x in entry.operands if x.node in scene.scope.paths
-    }
-    operands.sort(key=lambda text: text in weights)
+    given = [entry.operands[slot] for entry, slot in scene.crossings(entries)]
+    weights = {spell(x).text for x in given if x.node in scene.scope.paths}
+    operands = sorted(dict.fromkeys(spell(x).text for x in given), key=lambda text: text in weights)
     operands[3:-1] = ["…"] if len(operands) > 4 else []
     return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(operands)})"
 
 
-def _index_by_turn(card: Card) -> tuple[Any, ...]:
+def _index_by_turn(card: Card) -> tuple[object, ...]:
     """The index of a folded `x[t]`, with t for the part that counts the turns."""
     indices = [turn[-1].settings["index"] for turn in card.turns]
     return tuple(
@@ -117,12 +97,13 @@ def _part(kind: str, card: Card) -> dict[str, str]:
 def _numbers(card: Card, narrow: bool) -> str:
     value, gradient = card.entry.value, card.entry.gradient
     if gradient is None:
-        return table([[cell(array(value, INK), **_part("value", card))]])
+        return table([[cell(markup.array(value, INK), **_part("value", card))]])
     in_rows = _in_rows(card, narrow)
     rows = []
     for kind, x, colour in (("value", value, INK), ("grad", gradient, GRADIENT)):
         caption = text(kind, 10.5, MUTED if kind == "value" else colour)
-        numbers = cell(array(x, colour), align="left" if in_rows else "center", **_part(kind, card))
+        figure = markup.array(x, colour)
+        numbers = cell(figure, align="left" if in_rows else "center", **_part(kind, card))
         rows.append([cell(caption, align="right" if in_rows else "center"), numbers])
     pairs = rows if in_rows else zip(*rows, strict=True)
     upper, lower = ([left, cell(width=8), right] for left, right in pairs)
@@ -133,12 +114,13 @@ def _numbers(card: Card, narrow: bool) -> str:
 def _in_rows(card: Card, narrow: bool) -> bool:
     """Whether the gradient goes under the value, rather than beside it."""
     value = card.entry.value
-    return (narrow and not is_tiny(value)) or (len(as_matrix(value)) == 1 and np.size(value) <= 64)
+    is_one_short_row = len(as_matrix(value)) == 1 and np.size(value) <= 64
+    return is_one_short_row or (narrow and not markup.is_tiny(value))
 
 
 def card_width(scene: Scene, card: Card, narrow: bool) -> float:
     """An estimate in points, to choose the direction by without a layout."""
-    numbers = array_width(card.entry.value)
+    numbers = markup.array_width(card.entry.value)
     if card.entry.gradient is not None:
         numbers += 36 if _in_rows(card, narrow) else numbers + 8
     return 16 + max(numbers, 7.5 * len(title(scene, card)))
@@ -161,13 +143,12 @@ def _trend(card: Card) -> str:
     span = max(top - finite.min(initial=top), 1.0)
     heights = np.nan_to_num(1 - 0.92 * (top - logs) / span, nan=1, posinf=1, neginf=0)
     colours = [GRADIENT if np.isfinite(size) else INK for size in peaks]
-    chart = bars(heights, colours, width=min(200 // len(peaks), 16), height=38)
+    chart = markup.bars(heights, colours, width=min(200 // len(peaks), 16), height=38)
     first = cell(text(f"first {number(peaks[0])}", 11, GRADIENT), align="left")
     last = cell(text(f"last {number(peaks[-1])}", 11, GRADIENT), align="right")
     caption = text(f"largest |grad| in each of {len(card.turns):,} turns, log scale", 10.5, MUTED)
-    return table(
-        [[cell(caption, colspan=2, cellpadding=2)], [cell(chart, colspan=2)], [first, last]]
-    )
+    above = [[cell(caption, colspan=2, cellpadding=2)], [cell(chart, colspan=2)]]
+    return table([*above, [first, last]])
 
 
 def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[str]]:
@@ -196,6 +177,10 @@ def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[
     return [derivative, f"= {factor}", f"= {value}"], remarks
 
 
+def link_width(scene: Scene, link: Link, narrow: bool) -> float:
+    return 40 + 6 * max(map(len, link_lines(scene, link, narrow)[0]), default=0)
+
+
 def link_label(scene: Scene, link: Link, narrow: bool) -> str | None:
     lines, remarks = link_lines(scene, link, narrow)
     is_worked_out = len(lines) > 1 and lines[-1].startswith("=")
@@ -217,15 +202,14 @@ def legend(scene: Scene, blocked: bool) -> str:
             keys.append(cell(table([[cell(text(kind, 11), width=62)]], **look, **size), **size))
     lines = []
     if any(card.entry.shape for card in scene.cards):
-        scale = [swatch(heat(fraction), 9, 11) for fraction in np.linspace(-1, 1, 7)]
+        scale = [markup.swatch(markup.heat(fraction), 9, 11) for fraction in np.linspace(-1, 1, 7)]
         ends = [cell(text(word, 11, MUTED), cellpadding=3) for word in ("negative", "positive")]
         strip = cell(table([scale], width=63, height=11, fixedsize="true"))
         keys.append(cell(table([[ends[0], strip, ends[1]]])))
     if scene.links and scene.record.root.node.requires_grad:
-        root = scene.name(scene.card_of[scene.record.root])
         lines.append(
-            f"grad is ∂{root}/∂(this card). It flows back against the arrows; thicker is larger"
-            + (", dashed is blocked." if blocked else ".")
+            f"grad is ∂{scene.root_name}/∂(this card). It flows back against the arrows; thicker "
+            + ("is larger, dashed is blocked." if blocked else "is larger.")
         )
         has_arrays = any(link.source.entry.shape for link in scene.links.values())
         lines.append(

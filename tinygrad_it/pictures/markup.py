@@ -109,8 +109,7 @@ def _heat_map(matrix: Value) -> str:
     rows, columns = matrix.shape
     width, height = min(max(104 // columns, 2), 18), min(max(56 // rows, 2), 13)
     cells = ([swatch(heat(value), width, height) for value in row] for row in matrix)
-    size = {"width": width * columns, "height": height * rows, "fixedsize": "true"}
-    return table(cells, **size)
+    return table(cells, width=width * columns, height=height * rows, fixedsize="true")
 
 
 def _histogram(values: Value) -> str:
@@ -124,12 +123,7 @@ def bars(fractions: Iterable[float], colours: Iterable[str], width: int, height:
     columns = []
     for fraction, colour in zip(fractions, colours, strict=True):
         tall = max(round(fraction * height), 1)
-        bar = table(
-            [[swatch(colour if fraction else LINE, width, tall)]],
-            valign="bottom",
-            width=width,
-            height=tall,
-            fixedsize="true",
-        )
+        fill = swatch(colour if fraction else LINE, width, tall)
+        bar = table([[fill]], valign="bottom", width=width, height=tall, fixedsize="true")
         columns.append(cell(bar, valign="bottom", width=width, height=height, fixedsize="true"))
     return table([columns], width=width * len(columns), height=height, fixedsize="true")

@@ -1,8 +1,9 @@
 """What goes into a picture: cards, the links between them, the boxes around them, and notes."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from itertools import takewhile
 
 from ..explanations.faults import Fault, find_faults
 from ..explanations.formulas import MOST_OPERANDS, Spell, named
@@ -10,8 +11,9 @@ from ..explanations.names import Names, for_every_turn, given_name, printable
 from ..explanations.numbers import counted
 from ..explanations.record import Entry, Record
 from ..explanations.scope import Scope
-from .calls import Call, cards_at, module_calls
-from .folding import Card, Items, cards_in, fold, loops_in
+from ..explanations.terms import Term
+from .calls import Call, module_calls
+from .folding import Box, Card, Items, cards_at, cards_in, fold, loops_in
 
 _AROUND_A_FAULT = 3
 _ALWAYS_SHOWN = 2  # so few parameters are what the picture is for, even if a gap hides their uses
@@ -31,13 +33,11 @@ class Link:
     def loops_back(self) -> bool:
         return self.source.place >= self.target.place
 
-
-@dataclass(eq=False)
-class Box:
-    title: str
-    cards: set[Card]
-    is_loop: bool
-    start: int  # among the record's results
+    @property
+    def size(self) -> float | None:
+        """How large a gradient goes back along it. None if its source needs none."""
+        is_needed = self.entry.operands[self.slot].node.requires_grad
+        return self.entry.share_peak(self.slot) if is_needed else None
 
 
 class Scene:
@@ -67,6 +67,7 @@ class Scene:
             self._link(card)
         self.carried = {link.source for link in self.links.values() if link.loops_back}
         self._put_in_boxes(items, results)
+        self.root_name = self.name(self.card_of[record.root])
 
     def name(self, card: Card) -> str:
         name = self.names.get(card.entry, "…")
@@ -79,29 +80,37 @@ class Scene:
     def speller(self, user: Card, result: Entry) -> Spell:
         """How the formulas of one result on a card refer to values."""
 
-        def spell(entry: Entry) -> Any:
+        def spell(entry: Entry) -> Term:
             card = self.card_of.get(entry)
             name = "…" if card is None else self.name(card)
             if card and len(card.turns) > 1:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
                 if not _in_step(card, user):
                     if entry is not card.entry or len(user.turns) == 1:
-                        name = self._name_of_turn(entry, f"{stem}[{turn + len(card.turns)}]")
+                        given = given_name(entry, self.scope) or ""
+                        numbered = f"{stem}[{turn + len(card.turns)}]"
+                        name = printable(given) if given.endswith("]") else numbered
                 elif ahead := turn - self._turn_of[result]:
                     name = f"{stem}[t{'+' if ahead > 0 else '−'}{abs(ahead)}]"
             return named(entry, name)
 
         return spell
 
-    def _name_of_turn(self, entry: Entry, otherwise: str) -> str:
-        given = given_name(entry, self.scope) or ""
-        return printable(given) if given.endswith("]") else otherwise
-
     def fault_in(self, card: Card) -> Fault | None:
         return next((f for f in self.faults if self.card_of.get(f.entry) is card), None)
 
-    def link_of(self, entry: Entry, slot: int) -> Link | None:
-        return self.links.get(self._link_key(entry, slot))
+    def crossings(self, turn: list[Entry]) -> list[tuple[Entry, int]]:
+        """The operands that come into a turn from another card, each as its user and slot."""
+        inside = set(turn)
+        return [
+            (entry, slot)
+            for entry in turn
+            for slot, operand in enumerate(entry.operands)
+            if operand in self.card_of and operand not in inside
+        ]
+
+    def link_of(self, entry: Entry, slot: int) -> Link:
+        return self.links[self._link_key(entry, slot)]
 
     def module_title(self, call: Call) -> str:
         path = self.scope.module_paths.get(id(call.module))
@@ -136,7 +145,7 @@ class Scene:
         if self._size(cards) <= self.max_nodes:
             return cards
         origins = {fault.entry for fault in self.faults[:1]}
-        origins |= {use for entry in origins if not entry.operands for use, _ in entry.uses[:1]}
+        origins |= {use for entry in origins if not entry.operands for use in entry.users[:1]}
         kept = {cards[-1]}
         for i, card in enumerate(cards):
             if origins and any(entry in origins for turn in card.turns for entry in turn):
@@ -163,12 +172,12 @@ class Scene:
     def _with_leaves(self, results: list[Card]) -> list[Card]:
         """Leaves that play the same part in each turn of a loop share a card."""
         self.card_of = {entry: card for card in results for turn in card.turns for entry in turn}
-        leaves: dict[Card | None, dict[Any, Card]] = {}
+        leaves: dict[Card | None, dict[Hashable, Card]] = {}
         few = self.record.parameters if len(self.record.parameters) <= _ALWAYS_SHOWN else ()
         for entry in self.record.entries:
             if entry.operands:
                 continue
-            users = [self.card_of[use] for use, _ in entry.uses]
+            users = [self.card_of[use] for use in entry.users]
             is_behind_a_gap = entry in few and any(user.is_gap for user in users)
             if users and not is_behind_a_gap and not any(self._sees(u, entry) for u in users):
                 continue
@@ -186,7 +195,7 @@ class Scene:
         hides_weights = user.module and not user.module.is_layer
         return not user.is_gap and not (hides_weights and leaf.node in self.scope.paths)
 
-    def _part_played(self, leaf: Entry) -> tuple[Card | None, Any]:
+    def _part_played(self, leaf: Entry) -> tuple[Card | None, Hashable]:
         """The first card to use a leaf, and what tells it from that card's other leaves."""
         if not leaf.uses:
             return None, leaf
@@ -215,21 +224,16 @@ class Scene:
 
     # Links and boxes
 
-    def _link_key(self, entry: Entry, slot: int) -> Any:
-        source, target = self.card_of.get(entry.operands[slot]), self.card_of[entry]
+    def _link_key(self, entry: Entry, slot: int) -> tuple[Card, Card, int]:
+        source, target = self.card_of[entry.operands[slot]], self.card_of[entry]
         return source, target, 0 if target.module or target.is_gap else _part(entry, slot)
 
     def _link(self, card: Card) -> None:
         for turn in (*card.turns, card.turns[card.shown]):  # the shown turn has the last word
-            inside = set(turn)
-            for entry in turn:
-                for slot, operand in enumerate(entry.operands):
-                    if operand in self.card_of and operand not in inside:
-                        key = self._link_key(entry, slot)
-                        if link := self.links.get(key):
-                            link.entry, link.slot = entry, slot
-                        else:
-                            self.links[key] = Link(key[0], card, entry, slot, len(self.links))
+            for entry, slot in self.crossings(turn):
+                key = self._link_key(entry, slot)
+                link = self.links.setdefault(key, Link(key[0], card, entry, slot, len(self.links)))
+                link.entry, link.slot = entry, slot
 
     def _put_in_boxes(self, items: Items, results: list[Card]) -> None:
         drawn = {card for card in results if not card.is_gap}
@@ -255,12 +259,8 @@ class Scene:
     def _boxes_of_leaf(self, card: Card) -> list[Box]:
         users = [link.target for link in self.links.values() if link.source is card]
         around = Counter(box for user in users for box in user.boxes)
-        boxes = []
-        for box in (box for box, n in around.items() if n == len(users)):
-            if box.is_loop and len(card.turns) == 1:
-                break
-            boxes.append(box)
-        return boxes
+        shared = (box for box, n in around.items() if n == len(users))
+        return list(takewhile(lambda box: not box.is_loop or len(card.turns) > 1, shared))
 
 
 def _in_step(a: Card, b: Card) -> bool:

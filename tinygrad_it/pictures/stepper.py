@@ -23,7 +23,7 @@ _MOST_OPERATIONS = 600  # beyond this, a loop is stepped through once
 _MOST_IN_A_STEP = 24  # numbers of one array
 _MOST_ON_A_CARD = 2**17
 Json = dict[str, Any]
-Turn = tuple[Card, int]
+Row = list[Json | str]  # boxes of numbers, and the signs between them
 
 
 class Stepper:
@@ -38,7 +38,7 @@ class Stepper:
         self.html = Template(parts.pop("html")).substitute(
             parts,
             svg=svg,
-            title=html.escape(f"The gradient of {scene.name(scene.card_of[scene.record.root])}"),
+            title=html.escape(f"The gradient of {scene.root_name}"),
             data=json.dumps(data, ensure_ascii=False).replace("<", "\\u003c"),
         )
 
@@ -68,92 +68,63 @@ class _Steps:
         note = "Step with ← and →. Drag to pan, scroll to zoom, click a card for its numbers."
         if not self.is_whole:
             note += " This graph is long, so each loop is stepped through once."
-        steps: list[Json] = [
-            {
-                "phase": "Start",
-                "heading": "The inputs and parameters are given",
-                "note": note,
-                "values": leaves,
-            }
-        ]
-        steps += map(self._forward, self.turns)
+        start = {"phase": "Start", "heading": "The inputs and parameters are given"}
+        steps: list[Json] = [start | {"note": note, "values": leaves}]
+        steps += [self._forward(card, i) for card, i in self.turns]
         if root.gradient is not None:
-            card = scene.card_of[root]
-            heading = f"The backward pass starts from ∂{scene.name(card)}/∂{scene.name(card)} = 1"
-            steps.append(
-                {"phase": "Backward", "heading": heading, "card": card.place, "grads": [card.place]}
-            )
-            for turn in reversed(self.turns):
-                steps += self._backward(turn)
-        everything = [card.place for card in scene.cards]
-        done = {
-            "phase": "Done",
-            "heading": "Both passes are complete",
-            "note": " ".join(scene.notes),
-        }
+            place = scene.card_of[root].place
+            heading = f"The backward pass starts from ∂{scene.root_name}/∂{scene.root_name} = 1"
+            steps.append({"phase": "Backward", "heading": heading, "card": place, "grads": [place]})
+            for card, i in reversed(self.turns):
+                steps += self._backward(card, i)
+        everything, note = [card.place for card in scene.cards], " ".join(scene.notes)
+        done = {"phase": "Done", "heading": "Both passes are complete", "note": note}
         return [*steps, done | {"values": everything, "grads": everything}]
 
-    def _crossings(self, turn: Turn) -> list[tuple[Entry, int]]:
-        """The operands that come into a turn from another card."""
-        entries = turn[0].turns[turn[1]]
-        inside = set(entries)
-        return [
-            (entry, slot)
-            for entry in reversed(entries)
-            for slot, operand in enumerate(entry.operands)
-            if operand not in inside and self.scene.link_of(entry, slot)
-        ]
-
-    def _step(self, phase: str, turn: Turn, crossings: list[tuple[Entry, int]]) -> Json:
-        card, i = turn
-        links = [link for crossing in crossings if (link := self.scene.link_of(*crossing))]
+    def _step(self, phase: str, card: Card, i: int, crossings: list[tuple[Entry, int]]) -> Json:
+        links = [self.scene.link_of(*crossing) for crossing in crossings]
+        turn = f", turn {i + 1} of {len(card.turns)}" if len(card.turns) > 1 else ""
         return {
-            "phase": phase
-            + (f", turn {i + 1} of {len(card.turns)}" if len(card.turns) > 1 else ""),
+            "phase": phase + turn,
             "heading": labels.title(self.scene, card, i),
             "card": card.place,
             "links": [*{link.place for link in links}],
             "sources": [*{link.source.place for link in links}],
         }
 
-    def _forward(self, turn: Turn) -> Json:
-        card, crossings = turn[0], self._crossings(turn)
-        entry = card.turns[turn[1]][-1]
+    def _forward(self, card: Card, i: int) -> Json:
+        entry, crossings = card.turns[i][-1], self.scene.crossings(card.turns[i][::-1])
         spell = self.scene.speller(card, entry)
         operands = [*dict.fromkeys(user.operands[slot] for user, slot in crossings)][:4]
-        row: list[Any] = [_box(spell(x).text, x.value) for x in operands]
+        row: Row = [_box(spell(x).text, x.value) for x in operands]
         row += ["→", _box(spell(entry).text, entry.value, "result")]
         shown = [card.place] if entry is card.entry else []
-        return self._step("Forward", turn, crossings) | {"row": row, "values": shown}
+        return self._step("Forward", card, i, crossings) | {"row": row, "values": shown}
 
-    def _backward(self, turn: Turn) -> Iterator[Json]:
-        card = turn[0]
-        crossings = [
-            (x, slot) for x, slot in self._crossings(turn) if x.operands[slot].node.requires_grad
-        ]
+    def _backward(self, card: Card, i: int) -> Iterator[Json]:
+        crossings = self.scene.crossings(card.turns[i][::-1])
+        crossings = [(x, slot) for x, slot in crossings if x.operands[slot].node.requires_grad]
         for entry, slot in crossings[-1:] if card.is_gap else crossings[:_MOST_OPERATIONS]:
             operand = entry.operands[slot]
             source = self.scene.card_of[operand]
             row = [] if card.is_gap else self._chain_rule(card, entry, slot)
-            step = self._step("Backward", turn, [(entry, slot)])
+            step = self._step("Backward", card, i, [(entry, slot)])
             row += self._adding_up(card, entry, slot)
             is_complete = self.sums[operand][0] == len(operand.uses) or not self.is_whole
             shown = [source.place] if is_complete and operand is source.entry else []
             yield step | {"row": row, "grads": shown}
 
     def _partial(self, card: Card, result: Entry, entry: Entry) -> str:
-        root = self.scene.name(self.scene.card_of[self.scene.record.root])
-        return f"∂{root}/∂{self.scene.speller(card, result)(entry).text}"
+        return f"∂{self.scene.root_name}/∂{self.scene.speller(card, result)(entry).text}"
 
-    def _chain_rule(self, card: Card, entry: Entry, slot: int) -> list[Any]:
+    def _chain_rule(self, card: Card, entry: Entry, slot: int) -> Row:
         operand, spell = entry.operands[slot], self.scene.speller(card, entry)
         contribution = _box(f"contribution to {spell(operand).text}", entry.share(slot), "gradient")
         if card.module:
             return [f"back through {self.scene.module_title(card.module)} →", contribution]
         g = name(self.scene.upstream, entry.gradient)
-        upstream = _box(
-            f"upstream {g.text} = {self._partial(card, entry, entry)}", g.value, "gradient"
-        )
+        partial = self._partial(card, entry, entry)
+        upstream = _box(f"upstream {g.text} = {partial}", g.value, "gradient")
         local = local_derivative(entry, slot, spell)
         if local is None:
             rule = as_text(share_formula(entry, slot, g, spell))
@@ -163,26 +134,19 @@ class _Steps:
         is_summed = entry.is_elementwise and operand.shape != entry.shape
         return [upstream, "×", factor, "summed =" if is_summed else "=", contribution]
 
-    def _adding_up(self, card: Card, entry: Entry, slot: int) -> list[Any]:
+    def _adding_up(self, card: Card, entry: Entry, slot: int) -> Row:
         operand, share = entry.operands[slot], entry.share(slot)
         count, before = self.sums.get(operand, (0, 0.0))
         self.sums[operand] = count + 1, before + share
         partial, n = self._partial(card, entry, operand), len(operand.uses)
         if n == 1:
             return []
-        if not self.is_whole or any(self.scene.card_of[use].is_gap for use, _ in operand.uses):
-            return [
-                "|",
-                _box(f"{partial}, from all {n:,} contributions", operand.gradient, "result"),
-            ]
-        total = _box(
-            f"{partial}, with {count + 1:,} of {counted(n, 'contribution')}",
-            before + share,
-            "result",
-        )
-        if not count:
-            return ["|", total]
-        return ["|", _box("so far", before, "gradient"), "+ this =", total]
+        if not self.is_whole or any(self.scene.card_of[use].is_gap for use in operand.users):
+            label = f"{partial}, from all {n:,} contributions"
+            return ["|", _box(label, operand.gradient, "result")]
+        label = f"{partial}, with {count + 1:,} of {counted(n, 'contribution')}"
+        earlier: Row = [_box("so far", before, "gradient"), "+ this ="] if count else []
+        return ["|", *earlier, _box(label, before + share, "result")]
 
 
 def _box(label: str, x: Value, kind: str = "") -> Json:
