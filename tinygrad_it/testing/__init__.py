@@ -9,23 +9,15 @@ from typing import TYPE_CHECKING, Any
 from .checker import check_grads
 from .expression import Expression
 
-if TYPE_CHECKING:
-    from .strategies import arrays as arrays
-    from .strategies import axes as axes
-    from .strategies import broadcastable_shapes as broadcastable_shapes
-    from .strategies import expressions as expressions
-    from .strategies import inputs_of as inputs_of
-    from .strategies import shapes as shapes
-    from .strategies import tensors as tensors
-    from .strategies import values as values
-
 __all__ = ["Expression", "check_grads"]  # so that `import *` works without Hypothesis
 _STRATEGIES = {
     "arrays", "axes", "broadcastable_shapes", "expressions", "inputs_of", "shapes", "tensors",
     "values",
 }  # fmt: skip
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from .strategies import *  # noqa: F403
+else:
 
     def __getattr__(name: str) -> Any:
         if name not in _STRATEGIES:

@@ -1,6 +1,7 @@
 """`check_grads`: compare a function's derivatives with finite differences, and name the culprit."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,19 +38,24 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     chosen = _positions(leaves, "f") or _positions(leaves, "iu")
     if not chosen:
         raise TypeError("check_grads got no numbers to vary. Write check_grads(f, x).")
-
-    def of_chosen(*tensors: Tensor) -> Any:
-        replaced = dict(zip(chosen, tensors, strict=True))
-        return f(*unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)]))
-
-    call = Call(of_chosen, [_float64(leaves[i]) for i in chosen])
     paths = [path for i, arg in enumerate(args) for path in _paths(arg, f"argument {i}")]
+    call = _varying(lambda *xs: f(*unflatten(structure, xs)), leaves, {i: paths[i] for i in chosen})
     _refuse_an_empty_check(call, leaves)
-    if fault := _first_fault(call, [paths[i] for i in chosen], order):
+    if fault := _first_fault(call, order):
         raise AssertionError(fault)
 
 
-def _first_fault(first: Call, names: list[str], order: int) -> str | None:
+def _varying(function: Callable[..., Any], arguments: list[Any], names: dict[int, str]) -> Call:
+    """A call in which only the arguments at the named positions vary."""
+
+    def of_those(*tensors: Tensor) -> Any:
+        replaced = dict(zip(names, tensors, strict=True))
+        return function(*[replaced.get(i, x) for i, x in enumerate(arguments)])
+
+    return Call(of_those, [_float64(arguments[i]) for i in names], list(names.values()))
+
+
+def _first_fault(first: Call, order: int) -> str | None:
     # The user's own operations are always checked alone too, where nothing can drown their error.
     own = [node for node in first.operations if node.primitive not in TABLE.values()]
     call = first
@@ -57,19 +63,18 @@ def _first_fault(first: Call, names: list[str], order: int) -> str | None:
         if fault := _faulty_operation(own, level):
             return fault
         if level > 1:
-            names = [*names, *_incoming(call)]
             call = call.derivative()
-        if fault := _not_finite(call, names, level):
+        if fault := _not_finite(call, level):
             return fault
         if mismatch := call.find_mismatch():
             fault = _faulty_operation(first.operations, level)
             return fault or (
                 f"the {_ordinal(level)} of the function is wrong in "
-                f"{_details(call, mismatch, names)} {_NO_RULE_AT_FAULT}"
+                f"{_details(call, mismatch)} {_NO_RULE_AT_FAULT}"
             )
         if call.unmeasured:
             return (
-                f"the function is not finite next to {_element(call, *call.unmeasured, names)}, so "
+                f"the function is not finite next to {_element(call, *call.unmeasured)}, so "
                 "there is no finite difference. Check it at a point inside its domain."
             )
     return None
@@ -78,10 +83,9 @@ def _first_fault(first: Call, names: list[str], order: int) -> str | None:
 def _faulty_operation(nodes: Sequence[Node], level: int) -> str | None:
     """Check operations one at a time, each at the values that it was given."""
     for node in nodes:
-        call, names = _alone(node)
+        call = _alone(node)
         try:
             for _ in range(level - 1):
-                names = [*names, *_incoming(call)]
                 call = call.derivative()
         except (TypeError, AttributeError) as error:
             return (
@@ -94,27 +98,19 @@ def _faulty_operation(nodes: Sequence[Node], level: int) -> str | None:
             hint = " Does the rule take a value out of the graph, or treat it as a constant?"
             return inner or (
                 f"the rule of {_name(node)} gives a wrong {_ordinal(level)} in "
-                f"{_details(call, mismatch, names)}{hint * (level > 1)}"
+                f"{_details(call, mismatch)}{hint * (level > 1)}"
             )
     return None
 
 
-def _alone(node: Node) -> tuple[Call, list[str]]:
-    primitive: Any = node.primitive
+def _alone(node: Node) -> Call:
+    assert node.primitive is not None
     # Inputs that come only from a closure's parameters may have no rule.
-    moving = [
-        i for i, parent in enumerate(node.parents) if parent.requires_grad and _has_rule(node, i)
-    ]
-    fixed = [
-        _float64(x) if getattr(x, "dtype", None) in (np.float16, np.float32) else x
-        for x in node.inputs
-    ]
-
-    def operation(*tensors: Tensor) -> Value:
-        replaced = dict(zip(moving, tensors, strict=True))
-        return primitive(*[replaced.get(i, x) for i, x in enumerate(fixed)], **node.settings)
-
-    return Call(operation, [_float64(fixed[i]) for i in moving]), [f"input {i}" for i in moving]
+    moving = [i for i, x in enumerate(node.parents) if x.requires_grad and _has_rule(node, i)]
+    narrow = (np.float16, np.float32)
+    inputs = [_float64(x) if getattr(x, "dtype", None) in narrow else x for x in node.inputs]
+    operation = partial(node.primitive, **node.settings)
+    return _varying(operation, inputs, {i: f"input {i}" for i in moving})
 
 
 def _has_rule(node: Node, i: int) -> bool:
@@ -122,7 +118,7 @@ def _has_rule(node: Node, i: int) -> bool:
     return i >= len(rules) or getattr(rules[i], "function", rules[i]) is not None
 
 
-def _not_finite(call: Call, names: list[str], level: int) -> str | None:
+def _not_finite(call: Call, level: int) -> str | None:
     if not np.isfinite(call.value).all():
         first = np.argmin(np.isfinite(call.value))
         what = f"the function's {_ordinal(level - 1)} is {call.value[first]}"
@@ -130,7 +126,7 @@ def _not_finite(call: Call, names: list[str], level: int) -> str | None:
     for i, gradient in enumerate(call.gradients(call.random(call.value.size))):
         if not np.isfinite(gradient).all():
             k = int(np.argmin(np.isfinite(gradient)))
-            what = f"the {_ordinal(level)} is {gradient[k]} in {_element(call, i, k, names)}"
+            what = f"the {_ordinal(level)} is {gradient[k]} in {_element(call, i, k)}"
             return what + _origin(call, lambda node: _shares(node, call), "rule")
     return None
 
@@ -165,10 +161,8 @@ def _refuse_an_empty_check(call: Call, leaves: list[Any]) -> None:
 
 
 def _positions(leaves: list[Any], kinds: str) -> list[int]:
-    def is_wanted(leaf: Any) -> bool:
-        return np.asarray(leaf.numpy() if isinstance(leaf, Tensor) else leaf).dtype.kind in kinds
-
-    return [i for i, leaf in enumerate(leaves) if is_wanted(leaf)]
+    arrays = (np.asarray(leaf.numpy() if isinstance(leaf, Tensor) else leaf) for leaf in leaves)
+    return [i for i, array in enumerate(arrays) if array.dtype.kind in kinds]
 
 
 def _float64(leaf: Any) -> Array:
@@ -181,10 +175,6 @@ def _paths(tree: Any, path: str) -> Iterator[str]:
             yield from _paths(child, f"{path}[{key!r}]")
     elif tree is not None:
         yield path
-
-
-def _incoming(call: Call) -> list[str]:
-    return ["the incoming gradient g"] * len(call.outputs)
 
 
 def _name(node: Node) -> str:
@@ -201,12 +191,12 @@ def _index(flat: int, shape: tuple[int, ...]) -> list[int]:
     return [int(i) for i in np.unravel_index(flat, shape)]
 
 
-def _element(call: Call, i: int, k: int, names: list[str]) -> str:
+def _element(call: Call, i: int, k: int) -> str:
     x = call.inputs[i]
-    return f"{names[i]}, element {_index(k, x.shape) or '()'} (value {x.flat[k]:.9g})"
+    return f"{call.names[i]}, element {_index(k, x.shape) or '()'} (value {x.flat[k]:.9g})"
 
 
-def _details(call: Call, mismatch: Mismatch, names: list[str]) -> str:
+def _details(call: Call, mismatch: Mismatch) -> str:
     i, k, output, by_rules, by_differences, error = mismatch
     parts = call.split(np.arange(call.value.size) == output)
     n = next(n for n, part in enumerate(parts) if part.any())
@@ -214,6 +204,6 @@ def _details(call: Call, mismatch: Mismatch, names: list[str]) -> str:
     where += f" at {_index(int(parts[n].argmax()), parts[n].shape)}" if parts[n].ndim else ""
     ratio = f" (a ratio of {by_rules / by_differences:.6g})" if abs(by_differences) > error else ""
     return (
-        f"{_element(call, i, k, names)}: for {where} the engine gives {by_rules:.9g}, but finite "
+        f"{_element(call, i, k)}: for {where} the engine gives {by_rules:.9g}, but finite "
         f"differences give {by_differences:.9g} ± {error:.1g}{ratio}."
     )

@@ -38,8 +38,8 @@ class Mismatch(NamedTuple):
 class Call:
     """`function(*inputs)` on float64 arrays, recorded. Its outputs count as one flat vector."""
 
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Array]) -> None:
-        self.function, self.inputs = function, inputs
+    def __init__(self, function: Callable[..., Any], inputs: list[Array], names: list[str]) -> None:
+        self.function, self.inputs, self.names = function, inputs, names
         self._rng = np.random.default_rng(0)
         with no_grad():  # so that results are arrays, whatever the function closes over
             self.outputs, self._pullback = vjp(self._record, *inputs)
@@ -82,7 +82,9 @@ class Call:
             pullback = vjp(lambda *xs: flatten(function(*xs))[0], *arguments[:n])[1]
             return pullback(arguments[n:])
 
-        return Call(backward, [*self.inputs, *self.split(self.random(self.value.size))])
+        incoming = self.split(self.random(self.value.size))
+        names = self.names + ["the incoming gradient g"] * len(incoming)
+        return Call(backward, self.inputs + incoming, names)
 
     def find_mismatch(self) -> Mismatch | None:
         """A wrong entry of the Jacobian, if there is one. Whatever is not finite is passed over."""
@@ -117,17 +119,15 @@ class Call:
         slope, error = careful_slope(line, scale)
         tolerance = _tolerance(slope, error)
         outputs = np.flatnonzero(np.isfinite(tolerance))
-        if outputs.size < np.isfinite(self.value).sum():  # some element sits at a domain's edge
-            if elements.size > 1:
-                yield from self._suspects_by_halves(i, elements)
-                return
-            self.unmeasured = i, int(elements[0])
-        if not outputs.size or agrees(outputs, slope, tolerance):
-            return
+        is_at_an_edge = outputs.size < np.isfinite(self.value).sum()  # of the function's domain
         if elements.size > 1:
-            yield from self._suspects_by_halves(i, elements)
+            if is_at_an_edge or (outputs.size and not agrees(outputs, slope, tolerance)):
+                for half in np.array_split(elements, 2):
+                    yield from self._suspects(i, half)
             return
-        waiting = [outputs]
+        if is_at_an_edge:
+            self.unmeasured = i, int(elements[0])
+        waiting = [outputs] if outputs.size and not agrees(outputs, slope, tolerance) else []
         while waiting:
             outputs = waiting.pop()
             if outputs.size == 1:
@@ -135,10 +135,6 @@ class Call:
             else:
                 halves = np.array_split(outputs, 2)[::-1]
                 waiting += [half for half in halves if not agrees(half, slope, tolerance)]
-
-    def _suspects_by_halves(self, i: int, elements: Array) -> Iterator[tuple[int, int]]:
-        for half in np.array_split(elements, 2):
-            yield from self._suspects(i, half)
 
     def _confirm(self, i: int, element: int, output: int) -> Mismatch | None:
         """Measure one entry on its own, allowing for all the rounding on the way to it."""
@@ -177,9 +173,8 @@ class Call:
                 nodes = [node for node in topological_order([root]) if node in self.varying]
                 for node, g in backpropagate(nodes, {root: seed}):
                     if node.parents and node.value.dtype.kind == "f":
-                        total += np.nansum(abs(g * node.value)) * float(
-                            np.finfo(node.value.dtype).eps
-                        )
+                        eps = float(np.finfo(node.value.dtype).eps)
+                        total += np.nansum(abs(g * node.value)) * eps
         return total
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 import tinygrad_it as ti
 
+from .differences import Array
+
 Shape: TypeAlias = tuple[int, ...]
 Choose: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -81,17 +83,14 @@ def build(
     return Expression(shapes, [*lines, f"return {' + '.join(totals)}"])
 
 
-def _fitted(code: str, operand: str, samples: dict[str, Any]) -> tuple[str, Any]:
+def _fitted(code: str, operand: str, samples: dict[str, Array]) -> tuple[str, Array]:
     """A step that runs and keeps its result small, and a sample of that result."""
     try:
         sample = eval(code, _NAMES | samples)
+        fits = sample.size <= _LARGEST_SIZE and ("axis=" not in code or samples[operand].ndim)
     except (ValueError, IndexError):
-        sample = None
-    if (
-        sample is None
-        or sample.size > _LARGEST_SIZE
-        or ("axis=" in code and not samples[operand].ndim)
-    ):
+        fits = False
+    if not fits:
         code, sample = f"{operand} * np.cos({operand})", samples[operand]
     peak = np.max(abs(sample))
     if peak > _LARGEST_VALUE:

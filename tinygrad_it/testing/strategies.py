@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,11 +114,8 @@ def inputs_of(
     expression: Expression, dtype: DTypeLike = np.float64
 ) -> st.SearchStrategy[tuple[NDArray[Any], ...]]:
     """Arguments for an expression."""
-    each = [
-        arrays(shape, -INPUT_LIMIT, INPUT_LIMIT, distinct=True, dtype=dtype)
-        for shape in expression.shapes
-    ]
-    return st.tuples(*each)
+    argument = partial(arrays, low=-INPUT_LIMIT, high=INPUT_LIMIT, distinct=True, dtype=dtype)
+    return st.tuples(*map(argument, expression.shapes))
 
 
 def _grid(low: float, high: float, kinks: Sequence[float], margin: float, n: int) -> Any:
