@@ -68,9 +68,8 @@ class Perceptron:
         if self.keep_path:
             paths = [_path(y, points, rows) for y, rows in zip(signs, corrected, strict=True)]
             self.path_: Any = paths if len(paths) > 1 else paths[0]
-            self.corrected_: Any = (
-                [*map(np.array, corrected)] if paths[1:] else np.array(*corrected)
-            )
+            indices = [np.array(rows) for rows in corrected]
+            self.corrected_: Any = indices if len(paths) > 1 else indices[0]
         if not self.converged_:
             warnings.warn(
                 "the perceptron did not converge: it was still making mistakes in pass "

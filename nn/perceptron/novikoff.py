@@ -124,7 +124,6 @@ class _Support:
         mirror[-1] += math.copysign(1, mirror[-1])
         mirror *= math.sqrt(2) / np.linalg.norm(mirror)
         self.basis = (self.basis - np.outer(mirror, mirror @ self.basis))[:-1]
-        self.inverse = np.delete(self.inverse - np.outer(self.inverse @ mirror, mirror), i, 0)[
-            :, :-1
-        ]
+        reflected = self.inverse - np.outer(self.inverse @ mirror, mirror)
+        self.inverse = np.delete(reflected, i, 0)[:, :-1]
         self.points, self.weights = np.delete(self.points, i, 0), np.delete(self.weights, i)

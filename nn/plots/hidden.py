@@ -68,10 +68,8 @@ def _boundary(
         if not np.array_equal(output.ravel(), z):  # an activation follows: find where it crosses
             order = z.argsort()
             above = output.ravel()[order] > level
-            if np.array_equal(above, z[order] > 0):
-                level = 0.0
-            else:
-                level = float(np.interp(level, output.ravel()[order], z[order]))
+            crossing = float(np.interp(level, output.ravel()[order], z[order]))
+            level = 0.0 if np.array_equal(above, z[order] > 0) else crossing
     return (normal, float(level - z[0] + last.x[0] @ normal)) if normal.any() else None
 
 

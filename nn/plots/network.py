@@ -1,6 +1,5 @@
 """A network drawn as neurons and edges."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..checks import finite_examples
 from ..layers import Linear
 from ..losses import mse_loss
 from ..module import Module
+from ..training.epochs import Loss
 from .probe import Array, deltas, evaluated, plain, working_copy
 from .style import BLUE, INK, ORANGE, axes, legend
 
@@ -24,7 +24,7 @@ def plot_network(
     x: Any = None,
     target: Any = None,
     *,
-    loss: Callable[[Any, Any], Any] | None = None,
+    loss: Loss | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Neurons, joined by edges as thick as their weights. A wide layer shows its first ten.
@@ -90,7 +90,7 @@ def _weights_alone(model: Module) -> Described:
     )
 
 
-def _pass(model: Module, x: Any, target: Any, loss: Any) -> Described:
+def _pass(model: Module, x: Any, target: Any, loss: Loss | None) -> Described:
     x = finite_examples(np.atleast_1d(plain(x)), "x")
     x = x if x.ndim > 1 and len(x) == 1 else x[None]  # a batch of one
     output, layers = evaluated(model, x)

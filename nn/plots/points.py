@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from ..checks import check_lengths, feature_matrix, label_vector, number_classes
 from .probe import Array, plain
-from .style import colour, literal, marker
+from .style import colour, literal
 
 MOST_CLASSES = 50
+_MARKERS = "os^DvP*"
 
 
 class Points:
@@ -53,7 +54,7 @@ class Points:
                 places[self.numbers == k, 1],
                 s=size,
                 color=colour(k),
-                marker=marker(k),
+                marker=_MARKERS[k % len(_MARKERS)],
                 edgecolors="white",
                 linewidths=0.5,
                 zorder=3,

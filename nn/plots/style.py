@@ -9,15 +9,10 @@ from matplotlib.axes import Axes
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b4fb5", "#8c6d31")
 BLUE, ORANGE = COLOURS[:2]
 INK, GREY = "#222222", "#777777"
-_MARKERS = "os^DvP*"
 
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
-
-
-def marker(number: int) -> str:
-    return _MARKERS[number % len(_MARKERS)]
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (5.2, 4.4)) -> Axes:

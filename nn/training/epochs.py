@@ -55,7 +55,7 @@ class Steps:
             self.compiled |= shape in native
             yield (self._native if shape in native else self._eager)(X[chosen], y[chosen])
 
-    def _step(self, X: Any, y: Any) -> ti.Tensor:
+    def _step(self, X: Array, y: Array) -> ti.Tensor:
         self.optimizer.zero_grad()
         value = self.loss(self.model(X), y)
         if not isinstance(value, ti.Tensor) or value.size != 1:
@@ -78,7 +78,7 @@ class Steps:
         return np.array(losses)
 
     def _loop(self, inputs: Array, targets: Array) -> Array:
-        def turn(nothing: None, batch: Any) -> tuple[None, Any]:
+        def turn(nothing: None, batch: tuple[Array, Array]) -> tuple[None, Array]:
             return None, self._step(*batch).numpy().reshape(())
 
         return ti.scan(turn, None, (inputs, targets))[1]

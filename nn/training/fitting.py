@@ -1,5 +1,6 @@
 """`fit`: the training loop."""
 
+import copy
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
@@ -7,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tinygrad_it as ti
 from tinygrad_it.randomness import new_stream
@@ -18,10 +18,8 @@ from ..checks import Seed, check_lengths, finite_examples, whole_number
 from ..layers.dropout import Dropout
 from ..losses import binary_cross_entropy_with_logits, cross_entropy
 from ..module import Module
-from .epochs import Loss, Steps
+from .epochs import Array, Loss, Steps
 from .optimizers import Optimizer
-
-Array = NDArray[Any]
 
 
 class History(dict[str, list[float]]):
@@ -147,7 +145,7 @@ def _undone_on_failure(
     # A tensor's array is never written to, so there is no need to copy it.
     values = {name: value_of(tensor) for name, tensor in _tensors(model, optimizer).items()}
     variables = [optimizer._variables, *streams]
-    states = [tree_map(_copied, dict(state)) for state in variables]
+    states = [tree_map(copy.copy, dict(state)) for state in variables]
     try:
         yield
     except BaseException as error:
@@ -171,10 +169,6 @@ def _undone_on_failure(
         )
         diverged.history = history
         raise diverged from None
-
-
-def _copied(part: Any) -> Any:
-    return part.copy() if isinstance(part, np.ndarray) else part
 
 
 def _tensors(model: Module, optimizer: Optimizer) -> dict[Any, ti.Tensor]:
