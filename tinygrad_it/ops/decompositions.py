@@ -10,8 +10,8 @@ import numpy as np
 
 from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
-from ..core.table import Family, Primitive, Value, row
-from .linalg import onto_lower_triangle, square_matrices
+from ..core.table import Primitive, Value
+from .linalg import matrix_row, onto_lower_triangle, square_matrices
 from .operands import as_floats
 
 _SVDResult: Any = type(np.linalg.svd([[1.0]]))
@@ -47,8 +47,8 @@ def _values_rule(g: Value, out: Value, a: Value) -> Value:
     return (u * (g * np.sign(out))[..., None, :]) @ v.mT
 
 
-_singular_vectors = row("singular_vectors", _vectors_forward, _vectors_rule, family=Family.MATRIX)
-singular_values: Primitive = row("svdvals", np.linalg.svdvals, _values_rule, family=Family.MATRIX)
+_singular_vectors = matrix_row("singular_vectors", _vectors_forward, _vectors_rule)
+singular_values: Primitive = matrix_row("svdvals", np.linalg.svdvals, _values_rule)
 
 
 @overloads(np.linalg.svdvals)
@@ -73,7 +73,7 @@ def _pseudoinverse_rule(g: Value, out: Value, a: Value) -> Value:
     return left - a @ (out @ left) + right - (right @ out) @ a - out.mT @ g @ out.mT
 
 
-_pseudoinverse = row("pinv", np.linalg.pinv, _pseudoinverse_rule, family=Family.MATRIX)
+_pseudoinverse = matrix_row("pinv", np.linalg.pinv, _pseudoinverse_rule)
 
 
 @overloads(np.linalg.pinv)
@@ -95,11 +95,9 @@ def _eigenvectors_rule(g: Value, out: Value, a: Value) -> Value:
     return onto_lower_triangle(out @ turns @ out.mT)
 
 
-_eigenvalues: Primitive = row(
-    "eigvalsh", np.linalg.eigvalsh, _eigenvalues_rule, family=Family.MATRIX
-)
-_eigenvectors: Primitive = row(
-    "eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvectors_rule, family=Family.MATRIX
+_eigenvalues: Primitive = matrix_row("eigvalsh", np.linalg.eigvalsh, _eigenvalues_rule)
+_eigenvectors: Primitive = matrix_row(
+    "eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvectors_rule
 )
 
 

@@ -12,7 +12,6 @@ from ..arraylike.operators import Operand
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, StandIn, Value, row, ufunc
 from .operands import as_shape, axes_of, cast, kept_shape, merged_last, one_axis
-from .reductions import reducer
 
 # Rows without rules. They return plain arrays, and can be traced.
 
@@ -45,8 +44,8 @@ def _add_reduction(function: Any, forward: Callable[..., Value]) -> None:
 
 _add_reduction(np.argmax, _position_of(np.argmax))
 _add_reduction(np.argmin, _position_of(np.argmin))
-_add_reduction(np.any, reducer(np.logical_or))
-_add_reduction(np.all, reducer(np.logical_and))
+_add_reduction(np.any, np.logical_or.reduce)
+_add_reduction(np.all, np.logical_and.reduce)
 _argsort = row("argsort", lambda x, axis: np.argsort(x, axis, "stable"), family=Family.ALONG_AXIS)
 _searchsorted = row("searchsorted", np.searchsorted)
 
@@ -91,11 +90,8 @@ def _of_layout(function: Callable[..., Any]) -> Callable[..., Any]:
 
 OVERLOADS[np.shape] = lambda a: a.shape
 OVERLOADS[np.ndim] = lambda a: a.ndim
-OVERLOADS[np.result_type] = lambda *xs: np.result_type(
-    *[x.dtype if isinstance(x, Operand) else x for x in xs]
-)
 for _query in (
-    *(np.size, np.isrealobj, np.iscomplexobj),
+    *(np.size, np.result_type, np.isrealobj, np.iscomplexobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 ):
     OVERLOADS[_query] = _of_layout(_query)

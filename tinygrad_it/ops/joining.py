@@ -18,18 +18,14 @@ from .operands import along, as_shape, cast, reshaped
 Arrays = Sequence[Any]
 
 
-def _joined(parts: Sequence[Value], axis: int, dtype: Any) -> Value:
-    if dtype is not None and not all(np.can_cast(x.dtype, dtype, "same_kind") for x in parts):
-        raise TypeError(f"joining into {np.dtype(dtype)} would round the values. Use .astype().")
-    return cast(p.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), dtype)
-
-
 @overloads(np.concatenate)
 def concatenate(arrays: Arrays, /, axis: int | None = 0, *, dtype: Any = None) -> Value:
     parts = [as_array(part) for part in arrays]
     if axis is None:
         parts, axis = [reshaped(part, [part.size]) for part in parts], 0
-    return _joined(parts, axis, dtype)
+    if dtype is not None and not all(np.can_cast(x.dtype, dtype, "same_kind") for x in parts):
+        raise TypeError(f"joining into {np.dtype(dtype)} would round the values. Use .astype().")
+    return cast(p.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), dtype)
 
 
 @overloads(np.stack)
@@ -39,18 +35,18 @@ def stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None) -> Value:
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
     if len(shapes := {part.shape for part in parts}) > 1:
         raise ValueError(f"np.stack needs parts of one shape, not {sorted(shapes)}.")
-    return _joined([p.reshape(part, shape=shape) for part in parts], axis, dtype)
+    return concatenate([p.reshape(part, shape=shape) for part in parts], axis, dtype=dtype)
 
 
 @overloads(np.hstack)
 def hstack(tup: Arrays, *, dtype: Any = None) -> Value:
     parts = [np.atleast_1d(as_array(part)) for part in tup]
-    return _joined(parts, int(parts[0].ndim > 1), dtype)
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @overloads(np.vstack)
 def vstack(tup: Arrays, *, dtype: Any = None) -> Value:
-    return _joined([np.atleast_2d(as_array(part)) for part in tup], 0, dtype)
+    return concatenate([np.atleast_2d(as_array(part)) for part in tup], 0, dtype=dtype)
 
 
 @overloads(np.dstack)
@@ -60,9 +56,8 @@ def dstack(tup: Arrays) -> Value:
 
 @overloads(np.column_stack)
 def column_stack(tup: Arrays) -> Value:
-    return concatenate(
-        [x if x.ndim > 1 else reshaped(x, [x.size, 1]) for x in map(as_array, tup)], 1
-    )
+    columns = [x if x.ndim > 1 else reshaped(x, [x.size, 1]) for x in map(as_array, tup)]
+    return concatenate(columns, 1)
 
 
 @overloads(np.append)

@@ -1,5 +1,6 @@
 """Linear systems, determinants and Cholesky factors, of matrices or stacks of them."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -14,6 +15,7 @@ from .reductions import product_of_others
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
+matrix_row = functools.partial(row, family=Family.MATRIX)
 
 
 def square_matrices(a: Any, function: str) -> Value:
@@ -30,10 +32,8 @@ def _solve_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
     return [-share @ out.mT, share]
 
 
-solve_matrices: Primitive = row(
-    "solve", np.linalg.solve, joint_rule=_solve_rule, family=Family.MATRIX
-)
-inverse = row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, family=Family.MATRIX)
+solve_matrices: Primitive = matrix_row("solve", np.linalg.solve, joint_rule=_solve_rule)
+inverse = matrix_row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 OVERLOADS[np.linalg.inv] = lambda a: inverse(square_matrices(a, "np.linalg.inv"))
 
 
@@ -56,13 +56,11 @@ def solve(a: Any, b: Any) -> Value:
 
 def _cofactors_forward(a: Value) -> Value:
     wide = a.astype(float)
-    try:
+    with contextlib.suppress(np.linalg.LinAlgError):
         inv = np.linalg.inv(wide)
-    except np.linalg.LinAlgError:
-        return _cofactors_without_inverse(wide).astype(a.dtype)
-    condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inv).sum(-1).max(-1, initial=0)
-    if (condition < _WELL_CONDITIONED).all():
-        return (np.linalg.det(wide)[..., None, None] * inv.mT).astype(a.dtype)
+        condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inv).sum(-1).max(-1, initial=0)
+        if (condition < _WELL_CONDITIONED).all():
+            return (np.linalg.det(wide)[..., None, None] * inv.mT).astype(a.dtype)
     return _cofactors_without_inverse(wide).astype(a.dtype)
 
 
@@ -85,9 +83,9 @@ def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
     return p.where(replaced, 0, _cofactors(variants)).sum(-3)
 
 
-_cofactors: Primitive = row("cofactors", _cofactors_forward, _cofactors_rule, family=Family.MATRIX)
-_determinant = row(
-    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a), family=Family.MATRIX
+_cofactors: Primitive = matrix_row("cofactors", _cofactors_forward, _cofactors_rule)
+_determinant = matrix_row(
+    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a)
 )
 OVERLOADS[np.linalg.det] = lambda a: _determinant(square_matrices(a, "np.linalg.det"))
 
@@ -99,11 +97,8 @@ def _slogdet_forward(a: Value) -> Value:
     return both
 
 
-_sign_and_log = row(
-    "slogdet",
-    _slogdet_forward,
-    lambda g, out, a: g[..., 1, None, None] * inverse(a).mT,
-    family=Family.MATRIX,
+_sign_and_log = matrix_row(
+    "slogdet", _slogdet_forward, lambda g, out, a: g[..., 1, None, None] * inverse(a).mT
 )
 
 
@@ -142,7 +137,7 @@ def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
     return onto_lower_triangle(inv.mT @ ((out.mT @ g) * lower_half) @ inv)
 
 
-_cholesky = row("cholesky", _cholesky_forward, _cholesky_rule, family=Family.MATRIX)
+_cholesky = matrix_row("cholesky", _cholesky_forward, _cholesky_rule)
 
 
 @overloads(np.linalg.cholesky)

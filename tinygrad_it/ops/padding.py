@@ -39,18 +39,16 @@ def pad(array: Value, pad_width: Any, mode: str = "constant", *, constant_values
         else:
             n = array.shape[axis]
             sources = np.pad(np.arange(n), width, mode)  # type: ignore[call-overload]
-            ends = [
-                along(result, axis, at) for at in (sources[: width[0]], sources[width[0] + n :])
-            ]
+            before, _, after = np.split(sources, [width[0], width[0] + n])
+            ends = [along(result, axis, before), along(result, axis, after)]
         result = p.concatenate(ends[0], result, ends[1], axis=axis)
     return array.copy() if result is array else result
 
 
 def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
-        by_axis = dict(
-            zip(normalize_axis_tuple([*pad_width], ndim), pad_width.values(), strict=True)
-        )
+        axes = normalize_axis_tuple([*pad_width], ndim)
+        by_axis = dict(zip(axes, pad_width.values(), strict=True))
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(ndim)]
     widths = as_setting(pad_width, "pad_width")
     if widths.dtype.kind not in "iu" or (widths < 0).any():
@@ -93,13 +91,10 @@ def sliding_windows(x: Value, window_shape: Any, axis: Any = None) -> Value:
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, None, True)
     if len(sizes) != len(axes):
         raise ValueError(f"window_shape {sizes} needs one length for each of the axes {axes}.")
-
-    def again(whole: Value) -> Value:
-        return sliding_window_view(whole, sizes, axes)
-
     if len(set(axes)) == len(axes):
-        return view_of(x, windows(x, sizes=sizes, axes=axes), again)
-    result = x
-    for size, i in zip(sizes, axes, strict=True):
-        result = windows(result, sizes=(size,), axes=(i,))
-    return view_of(x, result, again)
+        result = windows(x, sizes=sizes, axes=axes)
+    else:
+        result = x
+        for size, i in zip(sizes, axes, strict=True):
+            result = windows(result, sizes=(size,), axes=(i,))
+    return view_of(x, result, lambda whole: sliding_window_view(whole, sizes, axes))

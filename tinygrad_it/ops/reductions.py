@@ -11,23 +11,8 @@ from ..arraylike.methods import Axis
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Primitive, Value, row
 from .elementwise import maximum, minimum, ratio
-from .operands import (
-    along,
-    as_floats,
-    axes_of,
-    cast,
-    count,
-    merged_last,
-    one_axis,
-    permuted,
-    reshaped,
-)
+from .operands import along, axes_of, cast, count, merged_last, one_axis, permuted, reshaped
 from .operands import reversed_along as backwards
-
-
-def reducer(function: np.ufunc) -> Callable[..., Value]:
-    """The forward function that reduces with a ufunc."""
-    return lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims)
 
 
 def shared_out(g: Value, n: int) -> Value:
@@ -47,7 +32,7 @@ def _share_among_winners(g: Value, out: Value, x: Value, axis: p.Axes, keepdims:
 
 reduce_mean = row("mean", np.mean, _mean_rule, family=Family.REDUCTION, routes=True)
 reduce_max, reduce_min = (
-    row(name, reducer(function), _share_among_winners, family=Family.REDUCTION, selects=True)
+    row(name, function.reduce, _share_among_winners, family=Family.REDUCTION, selects=True)
     for name, function in (("max", np.maximum), ("min", np.minimum))
 )
 
@@ -81,12 +66,7 @@ cumsum: Primitive = row(
     family=Family.ALONG_AXIS,
     routes=True,
 )
-cumprod: Primitive = row(
-    "cumprod",
-    np.multiply.accumulate,
-    _cumprod_rule,
-    family=Family.ALONG_AXIS,
-)
+cumprod: Primitive = row("cumprod", np.multiply.accumulate, _cumprod_rule, family=Family.ALONG_AXIS)
 
 
 def product_of_others(x: Value, axis: p.Axes) -> Value:
@@ -101,7 +81,7 @@ def product_of_others(x: Value, axis: p.Axes) -> Value:
 
 reduce_prod = row(
     "prod",
-    reducer(np.multiply),
+    np.multiply.reduce,
     lambda g, out, x, axis, keepdims: p.unreduce(g, x, axis) * product_of_others(x, axis),
     family=Family.REDUCTION,
 )
@@ -150,8 +130,6 @@ def _total(primitive: Primitive, default_axis: Axis) -> Callable[..., Value]:
         keepdims: bool = False,
     ) -> Value:
         settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
-        if dtype is None:
-            return primitive(a, **settings)
         return cast(primitive(cast(a, dtype), **settings), dtype)
 
     return reduce
@@ -179,28 +157,6 @@ def _running(primitive: Primitive, default_axis: int | None) -> Callable[..., Va
     return accumulate
 
 
-def _spread(primitive: Primitive, power: float) -> Callable[..., Value]:
-    def reduce(
-        a: Value,
-        axis: Axis = None,
-        dtype: DTypeLike | None = None,
-        *,
-        ddof: float = 0,
-        keepdims: bool = False,
-        correction: float = 0,
-    ) -> Value:
-        if ddof and correction:
-            raise ValueError("ddof and correction mean the same. Give only one.")
-        axes, ddof = axes_of(a, axis), ddof or correction
-        result = primitive(as_floats(cast(a, dtype)), axis=axes, keepdims=bool(keepdims))
-        if not ddof:
-            return result
-        n = count(a, axes)
-        return result * (float(n / (n - ddof)) if n > ddof else np.inf) ** power
-
-    return reduce
-
-
 OVERLOADS[np.sum] = _total(p.reduce_sum, None)
 OVERLOADS[np.mean] = _total(reduce_mean, None)
 OVERLOADS[np.prod] = _total(reduce_prod, None)
@@ -208,8 +164,6 @@ OVERLOADS[np.max] = OVERLOADS[np.amax] = _extreme(reduce_max, maximum, None)
 OVERLOADS[np.min] = OVERLOADS[np.amin] = _extreme(reduce_min, minimum, None)
 OVERLOADS[np.cumsum] = _running(cumsum, None)
 OVERLOADS[np.cumprod] = _running(cumprod, None)
-OVERLOADS[np.var] = _spread(variance, 1)
-OVERLOADS[np.std] = _spread(deviation, 0.5)
 OVERLOADS[np.add.reduce] = _total(p.reduce_sum, 0)
 OVERLOADS[np.multiply.reduce] = _total(reduce_prod, 0)
 OVERLOADS[np.maximum.reduce] = _extreme(reduce_max, maximum, 0)

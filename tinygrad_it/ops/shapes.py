@@ -69,10 +69,6 @@ OVERLOADS[np.atleast_2d] = _at_least((0, 1), 0)
 OVERLOADS[np.atleast_3d] = _at_least((0, 1, 2), (0, 2), 2)
 
 
-def _transposed(a: Value, axes: p.Axes) -> Value:
-    return a.lend(p.transpose(a, axes=axes), None, lambda x: x.transpose(axes))
-
-
 @overloads(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
@@ -81,7 +77,8 @@ def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
             f"transpose of shape {a.shape} needs all {a.ndim} axes in their new order, not {axes}. "
             "To exchange two, use swapaxes, or .mT for the last two."
         )
-    return _transposed(a, tuple(order))
+    axes = tuple(order)
+    return a.lend(p.transpose(a, axes=axes), None, lambda x: x.transpose(axes))
 
 
 @overloads(np.swapaxes)
@@ -89,7 +86,7 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     order = list(range(a.ndim))
     i, j = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     order[i], order[j] = j, i
-    return _transposed(a, tuple(order))
+    return transpose(a, order)
 
 
 @overloads(np.matrix_transpose, np.linalg.matrix_transpose)

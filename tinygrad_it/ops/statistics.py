@@ -1,17 +1,19 @@
-"""Averages and covariances, composed of the reductions."""
+"""Averages, variances and covariances, composed of the reductions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import overloads
 from ..arraylike.methods import Axis
 from ..core import rules as p
-from ..core.table import Value
-from .operands import as_floats, axes_of, cast, kept_shape, merged_last, permuted, picked, reshaped
-from .reductions import centred
+from ..core.table import OVERLOADS, Primitive, Value
+from .operands import as_floats, axes_of, cast, count, kept_shape, merged_last, permuted, reshaped
+from .reductions import centred, deviation, variance
 
 
 @overloads(np.average)
@@ -36,9 +38,9 @@ def median(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
     axes = axes_of(a, axis)
     lines = np.sort(merged_last(as_floats(a), axes))
     n = lines.shape[-1]
-    middle = picked(lines, (..., slice((n - 1) // 2, n // 2 + 1))).mean(-1)
+    middle = lines[..., (n - 1) // 2 : n // 2 + 1].mean(-1)
     if n:
-        last = picked(lines, (..., -1))  # where sorting puts a NaN
+        last = lines[..., -1]  # where sorting puts a NaN
         middle = p.where(np.isnan(last), last, middle)
     return reshaped(middle, kept_shape(a, axes)) if keepdims else middle
 
@@ -52,6 +54,32 @@ def nansum(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
 def nanmean(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
     total = nansum(as_floats(a), axis, keepdims=keepdims)
     return total / cast(np.sum(~np.isnan(a), axis, keepdims=keepdims), total.dtype)
+
+
+def _spread(primitive: Primitive, power: float) -> Callable[..., Value]:
+    def reduce(
+        a: Value,
+        axis: Axis = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        correction: float = 0,
+    ) -> Value:
+        if ddof and correction:
+            raise ValueError("ddof and correction mean the same. Give only one.")
+        axes, ddof = axes_of(a, axis), ddof or correction
+        result = primitive(as_floats(cast(a, dtype)), axis=axes, keepdims=bool(keepdims))
+        if not ddof:
+            return result
+        n = count(a, axes)
+        return result * (float(n / (n - ddof)) if n > ddof else np.inf) ** power
+
+    return reduce
+
+
+OVERLOADS[np.var] = _spread(variance, 1)
+OVERLOADS[np.std] = _spread(deviation, 0.5)
 
 
 @overloads(np.cov)
