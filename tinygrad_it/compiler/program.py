@@ -1,7 +1,7 @@
 """A straight-line program of primitives: what tracing makes, and every later stage reads."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,13 +57,14 @@ class Program:
     ops: Sequence[Op]
     outputs: Sequence[Var]
 
-    def pruned(self) -> "Program":
-        """Without the operations that neither feed an output nor can raise an error."""
+    def pruned(self, as_check: Callable[[Op], Op] = lambda op: op) -> "Program":
+        """Without unused operations. One that can raise an error stays, as `as_check` makes it."""
         needed, kept = set(self.outputs), []
         for op in reversed(self.ops):
-            if not needed.isdisjoint(op.outputs) or can_fail(op):
-                needed.update(op.inputs)
-                kept.append(op)
+            is_used = not needed.isdisjoint(op.outputs)
+            if is_used or _can_fail(op):
+                kept.append(op if is_used else as_check(op))
+                needed.update(kept[-1].inputs)
         return Program(self.inputs, kept[::-1], self.outputs)
 
     @cached_property
@@ -118,13 +119,13 @@ class Program:
         yield f"    return {listed(self.outputs)}"
 
 
-def can_fail(op: Op) -> bool:
+def _can_fail(op: Op) -> bool:
     """Whether it checks values, as a label check or an index does, and so must always run."""
     name = op.primitive.name
     if name in ("getitem", "setitem"):
         return any(var.constant is None for var in op.inputs[1 + (name == "setitem") :])
     if "body" in op.settings:
-        return any(map(can_fail, op.settings["body"].ops))
+        return any(map(_can_fail, op.settings["body"].ops))
     return name == "within"
 
 

@@ -3,10 +3,10 @@
 - simplify: basic primitives only, nothing computed twice;
 - expressions, lowering, elementwise, structural: each operation as a formula for one element;
 - overwriting: which assignments need no copy;
-- layouts, schedule, kernels, memory: the loops that store formulas, and where they store them;
-- ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR;
+- layouts, schedule, kernels: the loops that store formulas;
+- ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR, with its memory;
 - threads: a large kernel on several cores;
-- machine, entry, callbacks, runtime: compiling it, calling it, and calling back to NumPy.
+- host, entry, runtime: compiling it, calling it, and calling back to NumPy.
 """
 
 from ...optional import importing

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..program import Op, Var
 from . import instructions
-from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number
+from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number, tested
 from .mathematics import POLYNOMIALS
 from .schedule import Schedule
 
@@ -29,19 +29,16 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
 
     if name in ("astype", "copy", "weaken"):
         return None if xs[0].dtype.kind == "f" and dtype.str[1:] == "u8" else cast(xs[0], dtype)
-    if name == "within":
-        plan.require(_is_within(xs[0], **op.settings))
-        return xs[0]
-    if name == "divisor":
-        plan.require(cast(xs[0], BOOL))
+    if name in ("within", "divisor"):
+        plan.require(_is_within(xs[0], **op.settings) if name == "within" else cast(xs[0], BOOL))
         return xs[0]
     if name == "where":
-        return applied("where", dtype, *operands(BOOL, dtype, dtype))
+        return applied("where", *operands(BOOL, dtype, dtype))
     if name == "keep":
         x, mask = operands(dtype, BOOL)
-        return applied("where", dtype, mask, x, number(0, dtype))
+        return applied("where", mask, x, 0)
     if name in _LOGIC or name in instructions.COMPARISONS:
-        return applied(_LOGIC.get(name, name), BOOL, *operands())
+        return tested(_LOGIC.get(name, name), *operands())
     if out.weak and not _python_agrees(plan, name, xs, dtype):
         return None
     is_fixed_power = name == "power" and isinstance(xs[1].expr, Number) and dtype.kind == "f"
@@ -53,11 +50,11 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
         return _logaddexp(*[plan.stored(x) for x in operands()])
     if dtype.kind in "iu" and name in ("floor_divide", "remainder"):
         x, y = operands()
-        plan.require(applied("greater", BOOL, y, number(0, dtype)))
-        return applied(name, dtype, x, applied("maximum", dtype, y, number(1, dtype)))
+        plan.require(tested("greater", y, 0))
+        return applied(name, x, applied("maximum", y, 1))
     if name in ("left_shift", "right_shift"):
         is_small = isinstance(xs[1].expr, Number) and 0 <= xs[1].expr.value < 8 * dtype.itemsize
-        return applied(name, dtype, *operands()) if is_small else None
+        return applied(name, *operands()) if is_small else None
     is_native = name in instructions.OF_ANY_DTYPE or (
         dtype.kind == "f"
         and (
@@ -68,10 +65,10 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     )
     if not is_native:
         return None
-    result = applied(name, dtype, *operands())
+    result = applied(name, *operands())
     if out.weak and name == "power":  # Python raises, or goes complex
         result = plan.stored(result)
-        plan.require(applied("isfinite", BOOL, result))
+        plan.require(tested("isfinite", result))
     return result
 
 
@@ -95,10 +92,10 @@ def _python_agrees(plan: Schedule, name: str, xs: Sequence[Array], dtype: DType)
     if name == "divide":
         plan.require(cast(xs[1], BOOL))
     if dtype.kind == "i" and name in ("add", "subtract", "multiply", "negative"):
-        exact = applied(name, DOUBLE, *[cast(x, DOUBLE) for x in xs])
-        plan.require(applied("less", BOOL, applied("fabs", DOUBLE, exact), number(2**62, DOUBLE)))
+        exact = applied(name, *[cast(x, DOUBLE) for x in xs])
+        plan.require(tested("less", applied("fabs", exact), 2**62))
     if dtype.kind == "i" and name == "power":  # a negative exponent would give a float
-        plan.require(applied("greater_equal", BOOL, cast(xs[1], INDEX), number(0, INDEX)))
+        plan.require(tested("greater_equal", cast(xs[1], INDEX), 0))
     return dtype.kind != "i" or name != "power"
 
 
@@ -106,39 +103,29 @@ def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
     if exponent in (0, 1):
         return x if exponent else number(1, x.dtype, x.shape)
     if name := {2: "square", 0.5: "sqrt", -1: "reciprocal"}.get(exponent):
-        return applied(name, x.dtype, x)
+        return applied(name, x)
     if exponent == 3:
         x = plan.stored(x)
-        return applied("multiply", x.dtype, applied("square", x.dtype, x), x)
+        return applied("multiply", applied("square", x), x)
     first = {4.0: 2, -2.0: -1}.get(exponent)
     if first and (root := _small_power(plan, x, first)):
-        return applied("square", x.dtype, root)
+        return applied("square", root)
     if exponent != -0.5:
         return None
     x = plan.stored(x)  # unlike a root, this power is 0 at -inf, and inf at -0.0
-    root = applied("fabs", x.dtype, applied("sqrt", x.dtype, x))
-    zero = number(0, x.dtype)
-    return applied(
-        "where", x.dtype, applied("isinf", BOOL, x), zero, applied("reciprocal", x.dtype, root)
-    )
+    root = applied("fabs", applied("sqrt", x))
+    return applied("where", tested("isinf", x), 0, applied("reciprocal", root))
 
 
 def _logaddexp(x: Array, y: Array) -> Array:
-    def of(name: str, *operands: Array) -> Array:
-        return applied(name, x.dtype, *operands)
-
-    gap = of("negative", of("fabs", of("subtract", x, y)))
-    gap = of("where", applied("equal", BOOL, x, y), number(0, x.dtype), gap)  # for infinities
-    return of("add", of("maximum", x, y), of("log1p", of("exp", gap)))
+    gap = applied("negative", applied("fabs", applied("subtract", x, y)))
+    gap = applied("where", tested("equal", x, y), 0, gap)  # for infinities
+    return applied("add", applied("maximum", x, y), applied("log1p", applied("exp", gap)))
 
 
 def _is_within(x: Array, low: float, high: float, whole: bool, **_: str) -> Array:
     x = x if x.dtype.kind == "f" else cast(x, INDEX)
-    above = applied("greater_equal", BOOL, x, number(low, x.dtype))
-    good = applied(
-        "bitwise_and", BOOL, above, applied("less_equal", BOOL, x, number(high, x.dtype))
-    )
+    good = applied("bitwise_and", tested("greater_equal", x, low), tested("less_equal", x, high))
     if whole and x.dtype.kind == "f":
-        is_whole = applied("equal", BOOL, x, applied("floor", x.dtype, x))
-        return applied("bitwise_and", BOOL, good, is_whole)
+        return applied("bitwise_and", good, tested("equal", x, applied("floor", x)))
     return good

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..program import Var
-from .machine import MachineCode
+from .host import MachineCode
 
 _HEAD = object.__basicsize__  # every object's own fields start here
 _NEW_ARRAY, _ARRAY_OR_SCALAR = 94, 76  # PyArray_NewFromDescr and PyArray_Return, in NumPy's table

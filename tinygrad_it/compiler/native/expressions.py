@@ -23,7 +23,7 @@ class Buffer:
     dtype: DType
     size: int
     depth: int  # in how many loops its contents change
-    address: str | None = None  # its pointer in the IR; None until scratch memory is planned
+    is_scratch: bool = True  # or else an input, a result, a constant or a pointer that a loop moves
     ready: int = -1  # the step, at that depth, after which it is complete
 
 
@@ -168,11 +168,21 @@ def number(value: Any, dtype: DType, shape: Shape = ()) -> Array:
         return Array(shape, Number(np.asarray(value).astype(dtype).tobytes(), dtype))
 
 
-def applied(name: str, dtype: DType, *arguments: Array) -> Array:
-    """An elementwise operation, with broadcasting."""
-    shape = np.broadcast_shapes(*{x.shape for x in arguments})
-    exprs = tuple([x.broadcast(shape).expr for x in arguments])
-    return Array(shape, Apply(name, exprs, dtype, 1 + sum(map(nodes, exprs))))
+def applied(name: str, *arguments: Array | float, dtype: DType | None = None) -> Array:
+    """An elementwise operation, with broadcasting.
+
+    Plain numbers take the last array's dtype, and so does the result unless it is given a `dtype`.
+    """
+    last = [x.dtype for x in arguments if isinstance(x, Array)][-1]
+    arrays = [x if isinstance(x, Array) else number(x, last) for x in arguments]
+    shape = np.broadcast_shapes(*{x.shape for x in arrays})
+    exprs = tuple([x.broadcast(shape).expr for x in arrays])
+    size = 1 + sum(map(nodes, exprs))
+    return Array(shape, Apply(name, exprs, last if dtype is None else dtype, size))
+
+
+def tested(name: str, *arguments: Array | float) -> Array:
+    return applied(name, *arguments, dtype=BOOL)
 
 
 def cast(x: Array, dtype: DType) -> Array:
@@ -180,4 +190,4 @@ def cast(x: Array, dtype: DType) -> Array:
         return x
     if isinstance(x.expr, Number):
         return number(x.expr.value, dtype, x.shape)
-    return applied("cast", dtype, x)
+    return applied("cast", x, dtype=dtype)

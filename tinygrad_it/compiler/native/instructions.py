@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from operator import methodcaller
 
 import numpy as np
 
@@ -51,11 +52,7 @@ OF_FLOATS: dict[str, Callable[..., Vector]] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "fabs": abs,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "floor": lambda x: x.intrinsic("floor"),
-    "ceil": lambda x: x.intrinsic("ceil"),
-    "trunc": lambda x: x.intrinsic("trunc"),
-    "rint": lambda x: x.intrinsic("rint"),
+    **{f: methodcaller("intrinsic", f) for f in ("sqrt", "floor", "ceil", "trunc", "rint")},
     "copysign": lambda x, y: x.intrinsic("copysign", y),
 }
 COMPARISONS: dict[str, Callable[..., Vector]] = {
@@ -72,7 +69,6 @@ COMPARISONS: dict[str, Callable[..., Vector]] = {
 _ALL: dict[str, Callable[..., Vector]] = OF_ANY_DTYPE | OF_FLOATS | COMPARISONS
 _ALL |= {
     "where": Vector.choose,
-    "multiply_add": lambda x, y, total: x.intrinsic("fmuladd", y, total),
     "left_shift": operator.lshift,
     "right_shift": operator.rshift,
     "floor_divide": _floor_divide,
@@ -105,9 +101,8 @@ def cast(x: Vector, dtype: DType) -> Vector:
         return cast(whole.made(f"freeze {whole}"), dtype)
     if source != "b" and dtype.itemsize == x.dtype.itemsize:
         return Vector(x.code, x.name, dtype, x.lanes)
-    return x.converted(
-        ("sext" if source == "i" else "zext") if grows or source == "b" else "trunc", dtype
-    )
+    extend = "sext" if source == "i" else "zext"
+    return x.converted(extend if grows or source == "b" else "trunc", dtype)
 
 
 def _polynomial(name: str, x: Vector) -> Vector:

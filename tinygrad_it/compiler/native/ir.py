@@ -2,7 +2,7 @@
 
 import struct
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -89,6 +89,10 @@ class Function:
         return "\n".join(filter(None, self.lines))
 
 
+def _operator(opcodes: str, dtype: DType | None = None) -> "Callable[[Vector, Any], Vector]":
+    return lambda x, y: x.binary(opcodes, y, dtype)
+
+
 class Vector:
     """A register of `lanes` values, or a plain scalar if there is one lane."""
 
@@ -152,25 +156,28 @@ class Vector:
 
     def resized(self, lanes: int) -> "Vector":
         """Its first lanes, or its lanes repeated."""
-        return (
-            self if lanes == self.lanes else self.shuffled([i % self.lanes for i in range(lanes)])
-        )
+        positions = [i % self.lanes for i in range(lanes)]
+        return self if lanes == self.lanes else self.shuffled(positions)
 
     def choose(self, yes: Any, no: Any) -> "Vector":
         model = yes if isinstance(yes, Vector) else no
         return model.made(f"select {self}, {model.like(yes)}, {model.like(no)}")
 
-    def __add__(self, other: Any) -> "Vector":
-        return self.binary("fadd,add,add,or", other)
-
-    def __sub__(self, other: Any) -> "Vector":
-        return self.binary("fsub,sub", other)
-
-    def __mul__(self, other: Any) -> "Vector":
-        return self.binary("fmul,mul,mul,and", other)
-
-    def __truediv__(self, other: Any) -> "Vector":
-        return self.binary("fdiv", other)
+    __add__ = _operator("fadd,add,add,or")
+    __sub__ = _operator("fsub,sub")
+    __mul__ = _operator("fmul,mul,mul,and")
+    __truediv__ = _operator("fdiv")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("-,ashr,lshr")
+    __lt__ = _operator("fcmp olt,icmp slt,icmp ult", BOOL)
+    __le__ = _operator("fcmp ole,icmp sle,icmp ule", BOOL)
+    __gt__ = _operator("fcmp ogt,icmp sgt,icmp ugt", BOOL)
+    __ge__ = _operator("fcmp oge,icmp sge,icmp uge", BOOL)
+    __eq__ = _operator("fcmp oeq,icmp eq", BOOL)  # type: ignore[assignment]
+    __ne__ = _operator("fcmp une,icmp ne", BOOL)  # type: ignore[assignment]
 
     def __neg__(self) -> "Vector":
         return self.made(f"fneg {self}") if self.dtype.kind == "f" else self.like(0) - self
@@ -178,41 +185,8 @@ class Vector:
     def __abs__(self) -> "Vector":
         return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).choose(-self, self)
 
-    def __and__(self, other: Any) -> "Vector":
-        return self.binary("and", other)
-
-    def __or__(self, other: Any) -> "Vector":
-        return self.binary("or", other)
-
-    def __xor__(self, other: Any) -> "Vector":
-        return self.binary("xor", other)
-
     def __invert__(self) -> "Vector":
         return self ^ -1
-
-    def __lshift__(self, other: Any) -> "Vector":
-        return self.binary("shl", other)
-
-    def __rshift__(self, other: Any) -> "Vector":
-        return self.binary("-,ashr,lshr", other)
-
-    def __lt__(self, other: Any) -> "Vector":
-        return self.binary("fcmp olt,icmp slt,icmp ult", other, BOOL)
-
-    def __le__(self, other: Any) -> "Vector":
-        return self.binary("fcmp ole,icmp sle,icmp ule", other, BOOL)
-
-    def __gt__(self, other: Any) -> "Vector":
-        return self.like(other) < self
-
-    def __ge__(self, other: Any) -> "Vector":
-        return self.like(other) <= self
-
-    def __eq__(self, other: Any) -> "Vector":  # type: ignore[override]
-        return self.binary("fcmp oeq,icmp eq", other, BOOL)
-
-    def __ne__(self, other: Any) -> "Vector":  # type: ignore[override]
-        return self.binary("fcmp une,icmp ne", other, BOOL)
 
 
 def _literal(value: Any, dtype: DType) -> str:

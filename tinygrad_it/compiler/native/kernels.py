@@ -44,9 +44,7 @@ class Kernel:
     def collapsed(self) -> "Kernel":
         """With no axis of length 1, and neighbours joined where one loop can serve both."""
         patterns = {load.strides for load in self.all_loads()}
-        vector_axis = (
-            None if self.vector_axis is None else self.vector_axis % (len(self.shape) or 1)
-        )
+        vector_axis = len(self.shape) - 1 if self.vector_axis == -1 else self.vector_axis
         groups: list[list[int]] = []
         for axis, n in enumerate(self.shape):
             outer = groups[-1][-1] if groups else None

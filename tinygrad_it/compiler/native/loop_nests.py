@@ -170,23 +170,16 @@ class Nest:
         """Square blocks, turned over in registers by interleaving their rows again and again."""
         ((target, source),) = self.kernel.stores
         assert isinstance(source, Load) and self.axis is not None
-        size = min(
-            8, *[layouts.lanes_for(self.shape[i], target.dtype) for i in (across, self.axis)]
-        )
+        size = layouts.lanes_for(min(8, self.shape[across], self.shape[self.axis]), target.dtype)
         steps = dict.fromkeys(range(len(self.shape)), 1) | {across: size, self.axis: size}
         half = size // 2
+        mixes = [[start + j // 2 + j % 2 * size for j in range(size)] for start in (0, half)]
         with self._loops({}, steps) as at:
             rows = [
                 self._read(source, at, size, i * source.strides[self.axis]) for i in range(size)
             ]
             for _ in range(size.bit_length() - 1):
-                rows = [
-                    rows[i].shuffled(
-                        [start + j // 2 + j % 2 * size for j in range(size)], rows[i + half]
-                    )
-                    for i in range(half)
-                    for start in (0, half)
-                ]
+                rows = [rows[i].shuffled(mix, rows[i + half]) for i in range(half) for mix in mixes]
             for i, row in enumerate(rows):
                 self._write(target, at, row, i * target.strides[across])
 
@@ -242,9 +235,8 @@ class Nest:
         if nodes(expr) > 3 or axis is None:
             return None, 1, 1
         room = HOST.registers * 3 // 4
-        vectors = (
-            _even_share(math.ceil(self.shape[axis] / self.lanes), room // 6) if axis in kept else 1
-        )
+        in_axis = math.ceil(self.shape[axis] / self.lanes)
+        vectors = _even_share(in_axis, room // 6) if axis in kept else 1
         read_as_vectors = [load for load in loads(expr) if load.strides[axis]]
         sharing = [i for i in kept if i != axis and any(not x.strides[i] for x in read_as_vectors)]
         if not sharing:

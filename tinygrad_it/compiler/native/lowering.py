@@ -51,8 +51,7 @@ def lower(
 
     absorbed = set(overwrites.scatters.values())
     for op in [op for op in overwrites.ops if op not in absorbed]:
-        results = results_of(op)
-        for var, x in zip(op.outputs, results, strict=True):
+        for var, x in zip(op.outputs, results_of(op), strict=True):
             if isinstance(x.expr, Apply) and (var in homes or _is_worth_storing(x.expr, uses[var])):
                 x = plan.stored(x, into=homes.get(var))
             values[var] = x
@@ -90,15 +89,14 @@ def _lower_loop(
     plan: Schedule, op: Op, xs: Sequence[Array], homes: Mapping[Var, Array]
 ) -> Sequence[Array]:
     n, length = op.settings["carries"], op.settings["length"]
-    carry, columns, fixed = split(
-        [x if isinstance(x.expr, Number) else plan.stored(x) for x in xs], n, op.settings["columns"]
-    )
+    xs = [x if isinstance(x.expr, Number) else plan.stored(x) for x in xs]
+    carry, columns, fixed = split(xs, n, op.settings["columns"])
     loop, inside = Loop(length), plan.depth + 1
 
     def row_of(x: Array) -> Array:
         if isinstance(x.expr, Number):
             return Array(x.shape[1:], x.expr)
-        row = Buffer(x.dtype, 0, inside, address="")
+        row = Buffer(x.dtype, 0, inside, is_scratch=False)
         loop.rows.append((row, x.expr.buffer, x.expr.offset, x.expr.strides[0]))
         return Array(x.shape[1:], Load(row, 0, x.expr.strides[1:]))
 
@@ -119,7 +117,7 @@ def _lower_loop(
         pair = [plan.scratch(x.shape, x.dtype, order) for _ in range(2)]
         pair[1] = pair[before in read and not stays]
         plan.write(pair[0], x)
-        now, then = (Buffer(x.dtype, x.size, inside, address="") for _ in range(2))
+        now, then = (Buffer(x.dtype, x.size, inside, is_scratch=False) for _ in range(2))
         now.ready = 0 if before in overwritten else -1  # so that no write joins an earlier kernel
         loop.carries.append((now, then, pair[0].expr.buffer, pair[1].expr.buffer))
         current.append(laid_out(now, x.shape, order))

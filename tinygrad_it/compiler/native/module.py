@@ -4,6 +4,7 @@
 that differ only in their constants share their machine code.
 """
 
+import bisect
 import math
 from collections.abc import Sequence
 from enum import IntEnum
@@ -13,7 +14,6 @@ from .expressions import INDEX, Buffer, loads, nodes
 from .ir import Function, Vector
 from .kernels import Callback, Kernel, Loop, Places, Require, Step, buffers_of, every_step
 from .loop_nests import Nest
-from .memory import plan_memory
 from .threads import Sharing, share_function, sharing
 
 _WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
@@ -28,6 +28,7 @@ attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins"
 ; A vector that is kept on the stack must not straddle two pages, or its loop is five times slower.
 attributes #1 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" alignstack=64 }
 """
+ALIGNMENT = 64
 
 
 class Status(IntEnum):
@@ -40,15 +41,14 @@ class Module:
     """`table` lists what each slot of the table must point to, after those of `given`."""
 
     def __init__(self, steps: Sequence[Step], given: Sequence[Buffer]) -> None:
-        self._offsets, self.scratch_bytes = plan_memory(steps)
+        self._offsets, self.scratch_bytes = _plan_memory(steps)
         self._slots = {buffer: slot for slot, buffer in enumerate(given)}
-        self._first_free_slot = len(given) + 1  # after the scratch memory's
         self.table: list[Any] = []
         self._pointers: dict[Buffer, str] = {}  # those that loops move
         self._declarations: dict[str, str] = {}
         self._kernels: dict[str, str] = {}
         self._functions: dict[Any, tuple[str, list[tuple[int, int]]]] = {}  # by pattern
-        self._scratch_slot = len(given)
+        self._scratch_slot = len(given)  # the slots of `table` follow it
         self._parts: list[str] = []
         run = f"define i32 @run{self._definition(steps, [])}"
         kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
@@ -94,7 +94,7 @@ class Module:
 
     def _new_slot(self, content: Any) -> int:
         self.table.append(content)
-        return self._first_free_slot + len(self.table) - 1
+        return self._scratch_slot + len(self.table)
 
     def _pointer(self, buffer: Buffer, offset: int = 0) -> str:
         if buffer in self._slots:
@@ -216,3 +216,42 @@ def _work(steps: Sequence[Step]) -> int:
         elif isinstance(step, Loop):
             total += step.length * _work(step.steps)
     return total
+
+
+def _plan_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
+    """The byte offset of each scratch buffer that outlives one kernel, and the size of them all.
+
+    Buffers that are not in use at the same time may share a place.
+    """
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    open_loops: list[tuple[Loop, set[Buffer]]] = []
+    for time, step in enumerate(every_step(steps)):
+        touched = {buffer: None for buffer in buffers_of(step) if buffer.is_scratch}
+        if open_loops and open_loops[-1][0] is step:  # the next turn needs what this one did
+            touched |= {b: None for b in open_loops.pop()[1] if b.depth <= len(open_loops)}
+        elif isinstance(step, Loop):
+            open_loops.append((step, set()))
+        for buffer in touched:
+            first.setdefault(buffer, time)
+            last[buffer] = time + (first[buffer] == time and not isinstance(step, Kernel))
+        if open_loops:
+            open_loops[-1][1].update(touched)
+
+    offsets: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = {}  # offsets, by size
+    in_use: list[tuple[int, int, int]] = []  # when each ends, negated so that the soonest is last
+    total = 0
+    for buffer, start in first.items():
+        if last[buffer] == start:
+            continue
+        while in_use and -in_use[-1][0] < start:
+            _, size, offset = in_use.pop()
+            free.setdefault(size, []).append(offset)
+        size = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        if free.get(size):
+            offsets[buffer] = free[size].pop()
+        else:
+            offsets[buffer], total = total, total + size
+        bisect.insort(in_use, (-last[buffer], size, offsets[buffer]))
+    return offsets, total

@@ -1,21 +1,26 @@
 """The stages put together: a program goes in, and a Python function comes out."""
 
+import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...core.table import TABLE
 from ..program import Program, Var
-from .callbacks import Caller
+from ..replay import run_op
 from .entry import built_in_function
-from .expressions import Array, Buffer, laid_out
+from .expressions import Array, Buffer, DType, Shape, laid_out
+from .host import compiled
+from .kernels import Callback
 from .lowering import lower
-from .machine import compiled
-from .memory import ALIGNMENT
-from .module import Module
+from .module import ALIGNMENT, Module
 from .overwriting import Overwrites
 from .schedule import Schedule
 from .simplify import simplified
+
+_ANY_MEMORY = ctypes.POINTER(ctypes.c_char * 2**46)
 
 
 def compile_program(program: Program) -> Callable[..., Any] | None:
@@ -50,20 +55,19 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
 
 
 def _given(var: Var) -> Array:
-    return laid_out(Buffer(var.dtype, 0, 0, address=""), var.shape)
+    return laid_out(Buffer(var.dtype, 0, 0, is_scratch=False), var.shape)
 
 
 def _has_native_dtypes(program: Program) -> bool:
     variables = [*program.inputs, *program.outputs]
     variables += [var for op in program.ops for var in op.inputs + op.outputs]
-    return all(
-        var.dtype.isnative
-        and var.dtype.char in "?bBhHiIlLqQfd"
-        and not (type(var.constant) is int and abs(var.constant) >= 2**63)
-        for var in variables
-    ) and all(
-        _has_native_dtypes(op.settings["body"]) for op in program.ops if "body" in op.settings
-    )
+    bodies = [op.settings["body"] for op in program.ops if "body" in op.settings]
+    return all(map(_is_native, variables)) and all(map(_has_native_dtypes, bodies))
+
+
+def _is_native(var: Var) -> bool:
+    is_huge = type(var.constant) is int and abs(var.constant) >= 2**63
+    return var.dtype.isnative and var.dtype.char in "?bBhHiIlLqQfd" and not is_huge
 
 
 def _with_python_integers(run: Callable[..., Any], program: Program) -> Callable[..., Any]:
@@ -86,3 +90,54 @@ def _with_python_integers(run: Callable[..., Any], program: Program) -> Callable
         return outputs
 
     return converting if taken or given else run
+
+
+class Caller:
+    """Runs an operation in NumPy, on the arrays that `addresses`, a part of the table, point to."""
+
+    def __init__(self, step: Callback, addresses: Any) -> None:
+        self.op, self.addresses = step.op, addresses
+        self.layouts = [_layout(x) for x in (*step.inputs, *step.outputs)]
+        self.writes_directly = type(step.op.primitive.forward) is np.ufunc and not step.op.settings
+
+    @np.errstate(all="ignore")
+    def __call__(self) -> Any:
+        op, n = self.op, len(self.op.inputs)
+        places = zip(self.addresses.tolist(), self.layouts, strict=True)
+        arrays: list[Any] = [layout and _view(address, *layout) for address, layout in places]
+        operands = [
+            var.constant if var.constant is not None else x if var.shape else _number(x, var)
+            for var, x in zip(op.inputs, arrays, strict=False)
+        ]
+        try:
+            if self.writes_directly:
+                op.primitive.forward(*operands, out=arrays[n])
+                return self
+            if TABLE.get(op.primitive.name) is not op.primitive:
+                # Code that is not ours might keep them, and this memory is used again.
+                operands = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
+            for output, result in zip(arrays[n:], run_op(op, operands), strict=True):
+                output[...] = result
+        except Exception:
+            return None  # the program is replayed, and raises it again from ordinary arrays
+        return self
+
+
+def _number(x: Any, var: Var) -> Any:
+    return x.item() if var.weak else x[()]
+
+
+def _layout(x: Array) -> tuple[Shape, DType, Shape] | None:
+    strides = getattr(x.expr, "strides", None)  # a number has none, and is not in memory
+    return None if strides is None else (x.shape, x.dtype, strides)
+
+
+@functools.lru_cache(1024)
+def _view(address: int, shape: Shape, dtype: DType, strides: Shape) -> Any:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    strides = tuple([stride * dtype.itemsize for stride in strides])
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    memory: Any = ctypes.cast(address - before, _ANY_MEMORY).contents
+    return np.ndarray(shape, dtype, memory, before, strides)

@@ -22,7 +22,7 @@ from .expressions import (
     nodes,
     replaced,
     strides_of,
-)  # fmt: skip
+)
 from .kernels import Kernel, Require, Step
 
 MAX_NODES = 48  # in one kernel: LLVM's time grows faster than a function's length
@@ -58,12 +58,11 @@ class Schedule:
         core = np.array(core, order="C")
         contents = core.tobytes()
         if contents == contents[: core.itemsize] * core.size:
-            return Array(
-                array.shape, Number(contents[: core.itemsize] or bytes(core.itemsize), core.dtype)
-            )
+            bits = contents[: core.itemsize] or bytes(core.itemsize)
+            return Array(array.shape, Number(bits, core.dtype))
         key = core.shape, core.dtype, contents
         if key not in self._by_contents:
-            buffer = Buffer(core.dtype, core.size, 0, address="")
+            buffer = Buffer(core.dtype, core.size, 0, is_scratch=False)
             self.constants[buffer] = core
             self._by_contents[key] = laid_out(buffer, core.shape)
         return self._by_contents[key].broadcast(array.shape)
@@ -169,14 +168,13 @@ class Schedule:
         return target
 
     def _written_out(self, name: str, x: Array, axes: Sequence[int], kept: Sequence[int]) -> Array:
-        terms = [
-            x if nodes(x.expr) <= 7 or math.prod(x.shape[i] for i in axes) == 1 else self.stored(x)
-        ]
+        is_cheap = nodes(x.expr) <= 7 or math.prod(x.shape[i] for i in axes) == 1
+        terms = [x if is_cheap else self.stored(x)]
         for axis in axes:
             terms = [term.sliced(axis, i, 1) for term in terms for i in range(x.shape[axis])]
         total = terms[0]
         for term in terms[1:]:
-            total = applied("add" if name == "dot" else name, x.dtype, total, term)
+            total = applied("add" if name == "dot" else name, total, term)
         return total.viewed([x.shape[axis] for axis in kept], [(axis, 1) for axis in kept])
 
     def require(self, condition: Array) -> None:
@@ -190,9 +188,8 @@ class Schedule:
 
 
 def _can_share_loops(old: Kernel, new: Kernel) -> bool:
-    if old.shape != new.shape or old.reduction or old.adds or new.adds:
-        return False
-    if old.vector_axis != new.vector_axis:
+    has_same_loops = (old.shape, old.vector_axis) == (new.shape, new.vector_axis)
+    if not has_same_loops or old.reduction or old.adds or new.adds:
         return False
     stores = old.stores + new.stores
     if sum(nodes(expr) for _, expr in stores) > MAX_NODES or any(x.pick for x in old.all_loads()):

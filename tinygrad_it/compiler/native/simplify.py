@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arraylike.indexing import getitem, setitem
 from ...core.table import TABLE
-from ..program import Op, Program, Var, can_fail
+from ..program import Op, Program, Var
 
 _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they are one object
 
@@ -16,27 +16,20 @@ _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they
 def simplified(program: Program) -> Program:
     writer = _Writer()
     outputs = writer.inline(program, program.inputs)
-    pruned = Program(program.inputs, _pruned(writer.ops, outputs), outputs)
-    used = {var for op in pruned.ops for var in op.inputs}.union(outputs)
-    ops = [_simplified_loop(op, used) if "body" in op.settings else op for op in pruned.ops]
+    ops = Program(program.inputs, writer.ops, outputs).pruned(_only_the_check).ops
+    used = {var for op in ops for var in op.inputs}.union(outputs)
+    ops = [_simplified_loop(op, used) if "body" in op.settings else op for op in ops]
     return Program(program.inputs, ops, outputs)
 
 
-def _pruned(ops: Sequence[Op], outputs: Sequence[Var]) -> list[Op]:
-    """Like `Program.pruned`, but of indexing whose result is unused only the check stays."""
-    needed, kept = set(outputs), []
-    for op in reversed(ops):
-        is_used = not needed.isdisjoint(op.outputs)
-        if not is_used and op.primitive in (getitem, setitem) and can_fail(op):
-            arrays = op.inputs[1 + (op.primitive is setitem) :]
-            whole = np.broadcast_to(False, op.inputs[0].shape)
-            blanks = [np.zeros(var.shape, int) for var in arrays]
-            part = getitem.forward(whole, *blanks, **op.settings)
-            op = Op(getitem, (Var(whole, constant=True), *arrays), op.settings, (Var(part),))
-        if is_used or can_fail(op):
-            needed.update(op.inputs)
-            kept.append(op)
-    return kept[::-1]
+def _only_the_check(op: Op) -> Op:
+    """Of indexing whose result is unused, only the check of its index arrays has to stay."""
+    if op.primitive not in (getitem, setitem):
+        return op
+    arrays = op.inputs[1 + (op.primitive is setitem) :]
+    whole = np.broadcast_to(False, op.inputs[0].shape)
+    part = getitem.forward(whole, *[np.zeros(var.shape, int) for var in arrays], **op.settings)
+    return Op(getitem, (Var(whole, constant=True), *arrays), op.settings, (Var(part),))
 
 
 def _simplified_loop(op: Op, used: set[Var]) -> Op:

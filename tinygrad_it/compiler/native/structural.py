@@ -9,7 +9,7 @@ from ...arraylike.indexing import ARRAY, Index, scattered
 from ..indices import block_position, spelled_out
 from ..program import Op, Var
 from . import layouts
-from .expressions import BOOL, INDEX, Array, applied, cast, number
+from .expressions import INDEX, Array, applied, cast, number, tested
 from .kernels import Kernel
 from .schedule import Schedule
 
@@ -25,9 +25,8 @@ _COMBINED_BY = {
 
 def _reshape(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
     shape = op.outputs[0].shape
-    return xs[0].reshaped(shape) or plan.stored(xs[0], tuple(range(len(xs[0].shape)))).reshaped(
-        shape
-    )
+    in_c_order = tuple(range(len(xs[0].shape)))
+    return xs[0].reshaped(shape) or plan.stored(xs[0], in_c_order).reshaped(shape)
 
 
 def _transpose(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
@@ -59,7 +58,7 @@ def _reduce(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     fits = name != "mean" and not op.settings["keepdims"]
     total = plan.reduced(_COMBINED_BY[name], cast(xs[0], out.dtype), axes, into if fits else None)
     if name == "mean":
-        total = applied("divide", out.dtype, total, number(xs[0].size // total.size, out.dtype))
+        total = applied("divide", total, xs[0].size // total.size)
     return total.reshaped(out.shape)
 
 
@@ -72,7 +71,7 @@ def _running(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) ->
     layers = result.transposed(order)
     plan.write(layers.sliced(0, 0, 1), x.sliced(0, 0, 1))
     if n > 1:
-        step = applied(name, out.dtype, layers.sliced(0, 0, n - 1), x.sliced(0, 1, n - 1))
+        step = applied(name, layers.sliced(0, 0, n - 1), x.sliced(0, 1, n - 1))
         is_wide = x.size // n >= layouts.LONG  # or a vector would read what it has yet to write
         last = max([i for i, length in enumerate(step.shape) if length != 1], default=None)
         stores = [(layers.sliced(0, 1, n - 1).expr, step.expr)]
@@ -87,12 +86,10 @@ def _position(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -
     kept = tuple([1 if i in axes else n for i, n in enumerate(x.shape)])
     extreme = plan.stored(plan.reduced(_COMBINED_BY[op.primitive.name[3:]], x, axes)).reshaped(kept)
     assert extreme is not None
-    wins = applied(
-        "bitwise_or", BOOL, applied("equal", BOOL, x, extreme), applied("isnan", BOOL, x)
-    )
+    wins = applied("bitwise_or", tested("equal", x, extreme), tested("isnan", x))
     count = x.size // extreme.size
     positions = np.arange(count).reshape([n if i in axes else 1 for i, n in enumerate(x.shape)])
-    candidates = applied("where", INDEX, wins, plan.constant(positions), number(count, INDEX))
+    candidates = applied("where", wins, plan.constant(positions), count)
     return plan.reduced("minimum", candidates, axes).reshaped(op.outputs[0].shape)
 
 
@@ -112,7 +109,7 @@ def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
         b = b.transposed([*range(n - 2), n - 1, n - 2])
         a = _with_axis(a, -1)
         b = _with_axis(b, -2) if is_matrix[0] else b
-    products = applied("multiply", out.dtype, a, b)
+    products = applied("multiply", a, b)
     name = "dot" if out.dtype.kind == "f" else "add"
     return plan.reduced(name, products, [len(products.shape) - 1], into)
 
@@ -161,24 +158,23 @@ def _offsets(
         if var.constant is not None:  # checked when it was traced
             known = known + np.asarray(var.constant, INDEX) % n * stride
             continue
-        index, length = plan.stored(cast(index, INDEX)), number(n, INDEX)
-        from_end = applied("less", BOOL, index, number(0, INDEX))
-        index = applied("where", INDEX, from_end, applied("add", INDEX, index, length), index)
+        index = plan.stored(cast(index, INDEX))
+        index = applied("where", tested("less", index, 0), applied("add", index, n), index)
         unsigned = np.dtype(np.uint64)  # so that what is still negative is too large
         # The check and the offset read one copy, which not even another thread can change.
         index = plan.stored(index)
-        plan.require(applied("less", BOOL, cast(index, unsigned), cast(length, unsigned)))
-        terms.append(applied("multiply", INDEX, index, number(stride, INDEX)))
+        plan.require(tested("less", cast(index, unsigned), n))
+        terms.append(applied("multiply", index, stride))
     total = plan.constant(known)
     for term in terms:
-        total = applied("add", INDEX, total, term)
+        total = applied("add", total, term)
     return plan.stored(total)
 
 
 def _getitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
-    if len(xs) == 1:
-        return _part(plan, xs[0], op.settings["index"], ())
     arrays = list(zip(op.inputs, xs, strict=True))[1:]
+    if not arrays:
+        return _part(plan, xs[0], op.settings["index"], ())
     return plan.stored(_part(plan, plan.stored(xs[0]), op.settings["index"], arrays), into=into)
 
 

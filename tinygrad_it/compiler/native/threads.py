@@ -19,10 +19,9 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .expressions import Apply, Buffer, Expr, Load, loads
-from .host import HOST, MOST_THREADS
+from .host import HOST, MOST_THREADS, MachineCode
 from .instructions import COSTLY
 from .kernels import Kernel
-from .machine import MachineCode
 
 # In elementary operations. For less, moving the data between the cores' caches eats the gain.
 WORK_IN_A_PART = 2**20
