@@ -1,14 +1,13 @@
 """Running a program on a batch. The batch axis always comes first, and the rules go by family."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
 from ..core import rules as p
-from ..core.table import Family, Value
+from ..core.table import Family, Primitive, Value
 from .indices import block_position, spelled_out
 from .loops import split
 from .program import Op, Program
@@ -43,10 +42,9 @@ def with_batch_axis(x: Value, has_it: bool, size: int) -> Value:
 
 
 def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
-    primitive = op.primitive
     if "body" in op.settings:
-        return _loop(xs, flags, size, **op.settings)
-    if rule := _BY_PRIMITIVE.get(primitive) or _BY_FAMILY.get(primitive.family):
+        return _loop(op, xs, flags, size)
+    if rule := _BY_PRIMITIVE.get(op.primitive) or _BY_FAMILY.get(op.primitive.family):
         return [rule(op, xs, flags, size)], [True]
     if op.expansion:
         return replay_batched(op.expansion, xs, flags, size)
@@ -148,8 +146,6 @@ class _BatchedIndex:
 
 def _getitem(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     index, ndim = op.settings["index"], len(op.inputs[0].shape)
-    if len(xs) == 1:
-        return getitem(xs[0], index=(slice(None), *index))
     key = _BatchedIndex(index, ndim, xs[1:], flags[1:], size)
     if flags[0]:
         part = getitem(key.whole(xs[0]), *key.arrays, index=key.index)
@@ -161,16 +157,12 @@ def _getitem(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
 def _setitem(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     index, shape = op.settings["index"], op.inputs[0].shape
     key = _BatchedIndex(index, len(shape), xs[2:], flags[2:], size)
-    part_rank = _part_rank(index, len(shape), [len(var.shape) for var in op.inputs[2:]])
+    kept = sum(part is None or type(part) is slice for part in spelled_out(index, len(shape)))
+    part_rank = kept + max([len(var.shape) for var in op.inputs[2:]], default=0)
     new = xs[1] if flags[1] else as_array(xs[1])[None]
     whole = key.whole(with_batch_axis(xs[0], flags[0], size))
     result = setitem(whole, key.part(_of_rank(new, part_rank)), *key.arrays, index=key.index)
     return _moved(result, key.in_whole, 0)
-
-
-def _part_rank(index: Index, ndim: int, array_ranks: Sequence[int]) -> int:
-    kept = sum(part is None or type(part) is slice for part in spelled_out(index, ndim))
-    return kept + max(array_ranks, default=0)
 
 
 def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
@@ -189,19 +181,10 @@ def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     return sum(rest, first)
 
 
-def _loop(
-    operands: Sequence[Value],
-    flags: Flags,
-    size: int,
-    body: Program,
-    carries: int,
-    columns: int,
-    length: int,
-    flows: Flags,
-    **_: Any,
-) -> tuple[Sequence[Value], Flags]:
+def _loop(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
     """A loop of batched steps. What one step makes depend on the example does so from the start."""
-    carry, xs, fixed = split(operands, carries, columns)
+    body, carries, flows = op.settings["body"], op.settings["carries"], op.settings["flows"]
+    carry, xs, fixed = split(xs, carries, op.settings["columns"])
     inner = list(flags)
     while True:
         reached = body.reached_from(var for var, f in zip(body.inputs, inner, strict=True) if f)
@@ -215,13 +198,13 @@ def _loop(
         triples = zip(values, has_axis, varies, strict=False)
         return [with_batch_axis(x, has, size) if needs else x for x, has, needs in triples]
 
-    def step(carry: Sequence[Value], x: Sequence[Value]) -> tuple[Any, Any]:
+    def step(carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         values, has_axis = replay_batched(body, [*carry, *x, *fixed], inner, size)
         values = widened(only_flowing(values, flows), has_axis)
         return values[:carries], values[carries:]
 
     xs = [_moved(x, 0, 1) if flag else x for x, flag in zip(xs, flags[carries:], strict=False)]
-    carry, ys = pure_scan(step, widened(carry, flags), xs, length)
+    carry, ys = pure_scan(step, widened(carry, flags), xs, op.settings["length"])
     ys = [_moved(y, 1, 0) if flag else y for y, flag in zip(ys, varies[carries:], strict=True)]
     return only_flowing(carry + ys, flows), varies
 
@@ -233,7 +216,7 @@ _BY_FAMILY: dict[Family, Rule] = {
     Family.REDUCTION: _along_axes,
     Family.ALONG_AXIS: _along_axes,
 }
-_BY_PRIMITIVE: dict[Any, Rule] = {
+_BY_PRIMITIVE: dict[Primitive, Rule] = {
     p.reshape: _reshape,
     p.transpose: _transpose,
     p.broadcast_to: _broadcast_to,

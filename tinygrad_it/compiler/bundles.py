@@ -35,10 +35,8 @@ class Bundled(Primitive):
         Its rule gets the setting `wanted`, the positions of the operands that need one.
         """
         flows = settings.get("flows", ())
-        wanted = (
-            tuple([i for i, x in enumerate(operands) if needs_gradient(x)]) if any(flows) else ()
-        )
-        if not wanted:
+        wanted = tuple([i for i, x in enumerate(operands) if needs_gradient(x)])
+        if not wanted or not any(flows):
             return self(*map(value_of, operands), **settings)
         hub = self(*operands, **settings | {"wanted": wanted})
         return Bundle(item_of(hub, i, flow) for i, flow in enumerate(flows))

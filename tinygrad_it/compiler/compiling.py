@@ -124,10 +124,8 @@ class Compiled(Generic[P, R]):
     def _is_traced(self, x: Any) -> bool:
         if type(x) in self._traced_numbers:
             return type(x) is float or abs(x) < 2**63
-        # A matrix has operators of its own.
-        return (
-            isinstance(x, np.ndarray | Tensor | np.number | np.bool_) and type(x) is not np.matrix
-        )
+        is_array = isinstance(x, np.ndarray | Tensor | np.number | np.bool_)
+        return is_array and type(x) is not np.matrix  # a matrix has operators of its own
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None

@@ -74,9 +74,8 @@ def users_frame(frame: FrameType | None) -> FrameType | None:
 
 def _line(frame: FrameType, number: int) -> str:
     path = frame.f_code.co_filename
-    return (
-        f'\n  File "{path}", line {number}\n    {linecache.getline(path, number).strip()}'.rstrip()
-    )
+    text = linecache.getline(path, number).strip()
+    return f'\n  File "{path}", line {number}\n    {text}'.rstrip()
 
 
 def refusal(message: str, kind: type[TracingError] = TracingError) -> TracingError:

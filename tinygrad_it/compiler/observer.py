@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.graph import CONSTANT, Node
-from ..core.table import Evaluated, Primitive, Value, elementwise
+from ..core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ..modes import Observer, Switch, Variables, current_observer
 from ..tensors import Tensor
 from ..tensors.gradients import Marks, marks_of, set_gradient
@@ -87,10 +87,8 @@ class Tracer(Observer):
         self.tensors.append(tensor)
         value = self._read(TensorValue(number))
         twin = StandInTensor(tensor, value, self._import_grad)
-        twin.number, twin.kind = (
-            number,
-            tensor.kind if type(tensor) is StandInTensor else type(tensor),
-        )
+        twin.number = number
+        twin.kind = tensor.kind if type(tensor) is StandInTensor else type(tensor)
         self.stand_ins.append((twin, twin.node))
         if twin.node.requires_grad:
             self.connected[twin.node] = value.variable
@@ -98,9 +96,8 @@ class Tracer(Observer):
 
     def _import_grad(self, twin: StandInTensor) -> None:
         marks = self.grad_states[twin.number] = marks_of(self.tensors[twin.number])
-        set_gradient(
-            twin, None if marks is None else self._read(TensorGrad(twin.number)), marks or ()
-        )
+        gradient = None if marks is None else self._read(TensorGrad(twin.number))
+        set_gradient(twin, gradient, marks or ())
 
     def _adopted(self, variables: Variables) -> Variables:
         """State that was made inside, with arrays that can take an optimizer's `mean += ...`."""
@@ -132,7 +129,9 @@ class Tracer(Observer):
         for held in (self.stand_ins, self.variables, self.met, self.connected, self.sealed):
             held.clear()
 
-    def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
+    def evaluate(
+        self, primitive: Primitive, inputs: Sequence[Value], settings: Settings
+    ) -> Evaluated:
         written = len(self.tape.ops)
         run = pick.forward if primitive is pick else primitive
         result = run(*inputs, **settings)

@@ -18,7 +18,6 @@ from .bundles import Bundled, needs_gradient
 from .bytecode import names_read
 from .errors import EagerOnly, users_frame
 from .guards import Guards
-from .history import History
 from .places import TensorGrad
 from .program import PYTHON_NUMBERS, Program, Var
 from .randomness import trace_without_outside_randomness
@@ -40,44 +39,43 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
     array([0., 1., 3.])
     """
-    return _run(_Loop(f, init, xs, is_pure=False), init, xs, length, reverse)
+    return _Loop(f, is_pure=False).run(init, xs, length, reverse)
 
 
 def pure_scan(f: Body, init: Any, xs: Any, length: int, reverse: bool = False) -> tuple[Any, Any]:
     """`scan`, for a function that is known to have no state and no randomness of its own."""
-    return _run(_Loop(f, init, xs, is_pure=True), init, xs, length, reverse)
-
-
-def _run(loop: "_Loop", init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
-    carry, columns = list(map(_own, flatten(init)[0])), list(map(as_array, flatten(xs)[0]))
-    length = _common_length(columns, length)
-    # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
-    columns = [column.copy() if isinstance(column, Tensor) else column for column in columns]
-    if reverse:
-        columns = [column[::-1] for column in columns]
-    if not length:
-        ys = loop.no_ys(carry, columns)
-    elif is_tracing():
-        carry, ys = loop.traced(carry, columns, length)
-    else:
-        rows = []
-        for i in range(length):
-            carry, y = loop.step(carry, [column[i] for column in columns])
-            rows.append(y)
-        ys = list(map(np.stack, zip(*rows, strict=True)))
-    if reverse:
-        ys = [y[::-1].copy() for y in ys]
-    return unflatten(loop.carry_structure, carry), unflatten(loop.y_structure[0], ys)
+    return _Loop(f, is_pure=True).run(init, xs, length, reverse)
 
 
 class _Loop:
-    """One call of `scan`, on flat lists of values."""
+    """One call of `scan`. Inside it, values are flat lists."""
 
-    def __init__(self, f: Body, init: Any, xs: Any, is_pure: bool) -> None:
+    def __init__(self, f: Body, is_pure: bool) -> None:
         self.f, self.is_pure = f, is_pure
         self.changes_variables = False  # whether the step last traced assigns to what it reads
-        self.carry_structure, self.x_structure = flatten(init)[1], flatten(xs)[1]
         self.y_structure: list[Structure] = []  # known after the first step
+
+    def run(self, init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
+        (carry, self.carry_structure), (columns, self.x_structure) = flatten(init), flatten(xs)
+        carry, columns = list(map(_own, carry)), list(map(as_array, columns))
+        length = _common_length(columns, length)
+        # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
+        columns = [column.copy() if isinstance(column, Tensor) else column for column in columns]
+        if reverse:
+            columns = [column[::-1] for column in columns]
+        if not length:
+            ys = self.no_ys(carry, columns)
+        elif is_tracing():
+            carry, ys = self.traced(carry, columns, length)
+        else:
+            rows = []
+            for i in range(length):
+                carry, y = self.step(carry, [column[i] for column in columns])
+                rows.append(y)
+            ys = list(map(np.stack, zip(*rows, strict=True)))
+        if reverse:
+            ys = [y[::-1].copy() for y in ys]
+        return unflatten(self.carry_structure, carry), unflatten(self.y_structure[0], ys)
 
     def step(self, carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         x = [item.copy() if type(item) is np.ndarray else item for item in x]
@@ -132,9 +130,7 @@ class _Loop:
                 parts.append(ys)
                 break
             carry, y = self.step(carry, x)
-            parts.append(
-                [as_array(item)[None] if np.ndim(item) else np.stack([item]) for item in y]
-            )
+            parts.append([as_array(v)[None] if np.ndim(v) else np.stack([v]) for v in y])
         if len(parts) == 1:
             return carry, parts[0]
         return carry, list(map(np.concatenate, zip(*parts, strict=True)))
@@ -152,9 +148,8 @@ def _promoted(carry: Sequence[Value], step: Trace) -> list[Value] | None:
         Tensor(value_of(x), requires_grad=True).copy() if gain else x
         for x, gain in zip(carry, gains, strict=True)
     ]
-    return (
-        promoted if sum(map(needs_gradient, promoted)) > sum(map(needs_gradient, carry)) else None
-    )
+    has_grown = sum(map(needs_gradient, promoted)) > sum(map(needs_gradient, carry))
+    return promoted if has_grown else None
 
 
 def _repeats(step: Trace, carries: int) -> bool:
@@ -210,7 +205,7 @@ def _run_loop(
     """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
     operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
     if any(flows) and any(map(needs_gradient, operands)):  # the rule needs every step's carry
-        kept = History(body, n).kept
+        kept = loops.History(body, n).kept
         body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
         flows = [*flows, *[flows[i] or needs_gradient(carry[i]) for i, _ in kept]]
     outputs = _as_one_operation.results(

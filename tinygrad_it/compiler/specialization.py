@@ -75,12 +75,8 @@ def _has_grad(x: Tensor) -> bool:
     """Other than the 1 of a loss, which every compiled loss is given."""
     if (isinstance(x, StandInTensor) and not x.touched_grad) or gradient_of(x) is None:
         return False
-    return (
-        not is_differentiated(x)
-        or isinstance(gradient_of(x), Traced)
-        or x.ndim > 0
-        or bool(gradient_of(x) != 1)
-    )
+    is_loss = is_differentiated(x) and not x.ndim
+    return not is_loss or isinstance(gradient_of(x), Traced) or bool(gradient_of(x) != 1)
 
 
 class Specialization:
@@ -142,9 +138,8 @@ class Specialization:
         self._write(tensors, outputs)
         for number in call.cleared:
             set_gradient(tensors[number], None)
-        if self._assignments:
-            for watch in self._assignments:
-                assign(watch)
+        for watch in self._assignments or ():
+            assign(watch)
         result = call.result(outputs)
         return result.attached() if type(result) is _WithGradients else result
 
@@ -152,9 +147,7 @@ class Specialization:
         """Whether a write would reach two things that the program takes to be different."""
         tensors = [values[i] for i in self._unnamed] + self._tensors
         changed = [values[i] for i in self._call.changed]
-        written = changed + [
-            live_data(tensor) for tensor in tensors if live_data(tensor) is not None
-        ]
+        written = changed + [data for data in map(live_data, tensors) if data is not None]
         read = [x for i, x in enumerate(values) if i not in self._call.changed] + self._arrays
         pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
         return (

@@ -179,10 +179,10 @@ class Traced(InPlace):
                     "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor.",
                     EagerOnly,
                 )
-            if "where" not in kwargs:
+            if "where" in kwargs:
+                out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
+            else:
                 out[...] = function(*args, **kwargs)
-                return out
-            out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
             return out
         return self.as_one_operation(name, function, args, kwargs)
 
