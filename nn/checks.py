@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import Tensor, leave_graph
 
@@ -17,7 +17,7 @@ _ELEMENTS_AT_ONCE = 1 << 18  # so that a check never needs an array the size of 
 def finite_examples(data: Any, name: str) -> NDArray[Any]:
     """`data` as an array with one example in each row, not copied if it already is one."""
     array = np.asarray(
-        leave_graph(data, f"using it as {name}") if isinstance(data, Tensor) else as_array(data)
+        leave_graph(data, f"using it as {name}") if isinstance(data, Tensor) else as_data(data)
     )
     if not array.ndim:
         raise ValueError(f"{name} must hold one entry for each example, not the number {array}.")
@@ -62,7 +62,7 @@ def in_range(name: str, value: Any, below: float = math.inf) -> float:
 
 def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     """`x` as an array or Tensor of `dtype`."""
-    x = x if isinstance(x, Tensor) else as_array(x)
+    x = x if isinstance(x, Tensor) else as_data(x)
     return x if x.dtype == dtype else x.astype(dtype)
 
 

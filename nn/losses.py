@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tinygrad_it as ti
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.table import Primitive, Settings, Value
 from tinygrad_it.ops.checks import within
 from tinygrad_it.ops.operands import as_floats
@@ -36,7 +36,7 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.T
 
     `target` holds a class number for each example, or else a probability for each class.
     """
-    logits, target = _as_tensor(prediction), as_array(target)
+    logits, target = _as_tensor(prediction), as_data(target)
     shape = logits.shape
     if shape and target.shape == shape[:-1]:
         labels = target.numpy() if isinstance(target, ti.Tensor) else target

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
@@ -26,6 +26,8 @@ class _HasForward(Protocol[P, R]):
 
 class Parameter(Tensor):
     """A tensor to be trained."""
+
+    is_weight = True
 
     def __init__(
         self,
@@ -196,7 +198,7 @@ class Module:
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
             )
-        arrays = {path: as_array(value_of(state[path])) for path in state}
+        arrays = {path: as_data(value_of(state[path])) for path in state}
         for path, array in arrays.items():
             if array.shape != own[path].shape:
                 raise ValueError(

@@ -1,6 +1,7 @@
 """`no_grad` holds where it was asked for, and in no other thread or task."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -61,3 +62,68 @@ def test_no_grad_nests_is_reusable_and_ends_with_an_error():
     with pytest.raises(ZeroDivisionError), off:
         raise ZeroDivisionError
     assert (x * 2).requires_grad
+
+
+@contextlib.contextmanager
+def evaluating():
+    with ti.no_grad():
+        yield
+
+
+class Evaluating:
+    def __enter__(self):
+        self.stack = contextlib.ExitStack()
+        self.stack.enter_context(evaluating())
+
+    def __exit__(self, *error):
+        self.stack.close()
+
+
+def is_recording():
+    return (ti.Tensor(1.0, requires_grad=True) * 2).requires_grad
+
+
+def samples(block):
+    with block():
+        for v in 1, 2:
+            assert not is_recording()
+            yield v
+
+
+BLOCKS = pytest.mark.parametrize("block", [ti.no_grad, evaluating, Evaluating])
+
+
+@BLOCKS
+def test_a_block_holds_for_its_own_code_only_though_a_generator_leaves_it_open(block):
+    with block():
+        assert not is_recording()
+    w = ti.Tensor(3.0, requires_grad=True)
+    total = w * w
+    for v in samples(block):
+        total = total + w * v
+    total.backward()
+    assert w.grad == 9
+
+
+@BLOCKS
+def test_a_generator_may_begin_and_end_in_other_blocks(block):
+    first, second = samples(block), samples(block)
+    next(first)
+    with ti.no_grad():
+        next(second)
+        assert list(first) == [2] and not is_recording()
+    assert is_recording()
+    assert ti.grad(lambda x: x * next(second))(1.0) == 2
+    assert list(second) == [] and is_recording()
+
+
+def test_an_async_generator_does_not_hold_for_its_reader():
+    async def items():
+        with ti.no_grad():
+            yield is_recording()
+            yield is_recording()
+
+    async def read():
+        return [(inside, is_recording()) async for inside in items()]
+
+    assert asyncio.run(read()) == [(False, True)] * 2

@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from contextvars import ContextVar, Token
-from typing import Any, NamedTuple, TypeVar, cast, overload
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, TypeVar, cast, overload
 from weakref import ref
 
 from .core import tensor
@@ -17,22 +19,75 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Observer:
-    """Sees every operation on Tensors. Tracing and the recording of source lines build on it."""
+    """Sees every operation on Tensors. Tracing and the recording of source lines build on it.
+
+    Unless a subclass says otherwise, it leaves everything to the one that was on before it.
+    """
+
+    def __init__(self) -> None:
+        self.outer = current_observer()
+
+    @property
+    def tracer(self) -> "Observer | None":
+        """The observer that is writing a program, if any is."""
+        return self.outer and self.outer.tracer
 
     def stand_in(self, state: T) -> T:
         """What to read and write in place of a Tensor or of `Variables`."""
-        return state
+        return self.outer.stand_in(state) if self.outer else state
 
     def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
+        if self.outer:
+            return self.outer.evaluate(primitive, inputs, settings)
         return primitive.evaluate(inputs, settings)
 
     def recorded(self, node: Node) -> None:
         """Called with each node that joins a graph."""
+        if self.outer:
+            self.outer.recorded(node)
+
+    def differentiated(self, given: Sequence[Value], gradients: Sequence[Value]) -> None:
+        """Called after a backward pass on stand-ins, in which no NaN could be looked for."""
+        if self.outer:
+            self.outer.differentiated(given, gradients)
 
 
-class Mode(NamedTuple):
-    records: bool
-    observer: Observer | None
+class _Block:
+    """One `with` block of a `Switch`."""
+
+    def __init__(self, switch: "Switch", frame: FrameType) -> None:
+        self.switch = switch
+        self.frame: FrameType | None = frame  # that of the `with`, and None once it has ended
+        self.may_pause = bool(frame.f_code.co_flags & _GENERATORS)
+
+
+class Mode:
+    """The blocks that are open, innermost first.
+
+    A block in a generator stays open while the generator is suspended, but must not hold for the
+    code that runs meanwhile. Where there is one, the innermost block that is running decides.
+    """
+
+    def __init__(self, blocks: Sequence[_Block]) -> None:
+        self.blocks = blocks
+        self.observer: Observer | None = None
+        self._records, self._may_pause = True, False
+        for block in reversed(blocks):
+            if block.switch.observer is not _UNCHANGED:
+                self.observer = block.switch.observer
+            if block.switch.records is not None:
+                self._may_pause |= block.may_pause
+                self._records = self._records if block.may_pause else block.switch.records
+
+    @property
+    def records(self) -> bool:
+        frame = sys._getframe(1) if self._may_pause else None
+        while frame:
+            for block in self.blocks:
+                if block.frame is frame and block.switch.records is not None:
+                    return block.switch.records
+            frame = frame.f_back
+        return self._records
 
     def record(
         self,
@@ -58,31 +113,54 @@ class Mode(NamedTuple):
 
 
 mode = cast(ContextVar[Mode | None], tensor.mode)
-_USUAL = Mode(records=True, observer=None)
+_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
+_UNCHANGED: Any = object()
 
 
 def is_recording() -> bool:
-    return (mode.get() or _USUAL).records
+    active = mode.get()
+    return not active or active.records
 
 
 def current_observer() -> Observer | None:
-    return (mode.get() or _USUAL).observer
+    active = mode.get()
+    return active.observer if active else None
+
+
+def current_tracer() -> Observer | None:
+    observer = current_observer()
+    return observer and observer.tracer
 
 
 class Switch:
     """Changes `records`, `observer` or both, for the length of a `with` block."""
 
-    def __init__(self, **changes: Any) -> None:
-        self._changes = changes
-        self._tokens: list[Token[Mode | None]] = []
+    def __init__(self, records: bool | None = None, observer: Observer | None = _UNCHANGED) -> None:
+        self.records, self.observer = records, observer
 
     def __enter__(self) -> None:
-        old, changes = mode.get() or _USUAL, self._changes
-        new = Mode(changes.get("records", old.records), changes.get("observer", old.observer))
-        self._tokens.append(mode.set(None if new == _USUAL else new))
+        active = mode.get()
+        mode.set(Mode([_Block(self, _owner(sys._getframe(1))), *(active.blocks if active else ())]))
 
     def __exit__(self, *error: object) -> None:
-        mode.reset(self._tokens.pop())
+        # Generators end in any order, so this need not be the innermost block.
+        blocks = active.blocks if (active := mode.get()) else ()
+        own = next((block for block in blocks if block.switch is self and block.frame), None)
+        if own:
+            own.frame = None
+            rest = [block for block in blocks if block is not own]
+            mode.set(Mode(rest) if rest else None)
+
+
+def _owner(frame: FrameType) -> FrameType:
+    """The frame whose `with` this is, behind any context managers that merely pass it on."""
+    while frame.f_back:
+        is_driven = frame.f_code.co_flags & _GENERATORS and frame.f_back.f_code.co_name in _ENTERING
+        if frame.f_code.co_name not in _ENTERING and not is_driven:
+            break
+        frame = frame.f_back
+    return frame
 
 
 class Variables(dict[Any, Any]):

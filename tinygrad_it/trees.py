@@ -1,10 +1,45 @@
 """Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 # None for a leaf; otherwise the container's type, its keys if it is a dict, and its children.
 Structure: TypeAlias = "tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None"
+_BUILT_IN = frozenset({list, tuple, dict})
+
+
+class _Keys(tuple[Any, ...]):
+    """A container's keys, for one that has `attributes` of its own, which count as part of them."""
+
+    attributes: dict[str, Any]
+    aliases: dict[str, int]  # the attributes that are one of its items, by position
+
+    def _signature(self) -> tuple[Any, ...]:
+        return *self, *self.aliases.items(), *[(k, id(x)) for k, x in self.attributes.items()]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keys) and self._signature() == other._signature()
+
+    def __hash__(self) -> int:
+        return hash(self._signature())
+
+
+def _keys(tree: Any, items: Sequence[Any]) -> tuple[Any, ...]:
+    keys = _Keys(tree if isinstance(tree, dict) else ())
+    own = dict(getattr(tree, "__dict__", ()))
+    if getattr(tree, "__dict__", None) is tree:  # a dict whose items are its attributes
+        own = {"__dict__": None}
+    for kind in () if isinstance(tree, tuple) else type(tree).__mro__:
+        slots = [name for name, x in vars(kind).items() if type(x) is MemberDescriptorType]
+        own |= {name: getattr(tree, name) for name in slots if hasattr(tree, name)}
+    # Equal numbers are often one object by chance, so they count as an item only under its name.
+    positions = {id(x): i for i, x in enumerate(items) if not isinstance(x, int | float | None)}
+    keys.aliases = {name: positions[id(x)] for name, x in own.items() if id(x) in positions}
+    keys.aliases |= {name: i for i, name in enumerate(keys) if own.get(name, keys) is items[i]}
+    keys.attributes = {name: x for name, x in own.items() if name not in keys.aliases}
+    return keys if own else tuple(keys)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -14,10 +49,16 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _describe(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, list | tuple):
-        return type(tree), (), tuple([_describe(child, leaves) for child in tree])
-    if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([_describe(c, leaves) for c in tree.values()])
+    if isinstance(tree, list | tuple | dict):
+        items = list(tree.values()) if isinstance(tree, dict) else tree
+        keys = (
+            tuple(tree)
+            if type(tree) is dict
+            else ()
+            if type(tree) in _BUILT_IN
+            else _keys(tree, items)
+        )
+        return type(tree), keys, tuple([_describe(item, leaves) for item in items])
     if tree is None:
         return type(None), (), ()
     leaves.append(tree)
@@ -34,13 +75,23 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, children = structure
     items = [_build(child, leaves) for child in children]
-    if issubclass(kind, dict):
-        rebuilt = kind()
-        rebuilt.update(zip(keys, items, strict=True))
-        return rebuilt
+    if kind in _BUILT_IN:
+        return dict(zip(keys, items, strict=True)) if kind is dict else kind(items)
     if kind is type(None):
         return None
-    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    # A subclass's constructor may take anything, so it is passed by, as `copy` does.
+    if issubclass(kind, tuple):
+        rebuilt = kind(items) if hasattr(kind, "n_fields") else tuple.__new__(kind, items)
+    elif issubclass(kind, list):
+        list.extend(rebuilt := kind.__new__(kind), items)
+    else:
+        rebuilt, base = kind.__new__(kind), OrderedDict if issubclass(kind, OrderedDict) else dict
+        for key, item in zip(keys, items, strict=True):
+            base.__setitem__(rebuilt, key, item)
+    if isinstance(keys, _Keys):
+        for name, x in (keys.attributes | {k: items[i] for k, i in keys.aliases.items()}).items():
+            object.__setattr__(rebuilt, name, rebuilt if name == "__dict__" else x)
+    return rebuilt
 
 
 def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:

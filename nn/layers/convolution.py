@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.table import Primitive, Value
 from tinygrad_it.ops.operands import as_floats, reshaped
 
@@ -112,7 +112,7 @@ class Flatten(Module):
     """Turns each example of a batch into a vector."""
 
     def forward(self, x: Any) -> Any:
-        x = as_array(x)
+        x = as_data(x)
         return x.reshape(*x.shape[:1], math.prod(x.shape[1:]))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.ops.checks import within
 
 from ..checks import Seed, whole_number
@@ -23,7 +23,7 @@ class Embedding(Module):
         self.weight = Parameter(np.random.default_rng(rng).standard_normal(shape), dtype=dtype)
 
     def forward(self, items: Any) -> ti.Tensor:
-        items = items.numpy() if isinstance(items, ti.Tensor) else as_array(items)
+        items = items.numpy() if isinstance(items, ti.Tensor) else as_data(items)
         last = len(self.weight) - 1
         message = (
             f"Embedding({self.extra_repr()}) takes whole numbers from 0 to {last}, but "

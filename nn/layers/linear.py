@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
-from tinygrad_it.arraylike.arrays import as_array
+from tinygrad_it.arraylike.arrays import as_data
 
 from ..checks import Seed
 from ..module import Module, Parameter
@@ -39,12 +39,13 @@ class Linear(Module):
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Any) -> ti.Tensor:
+        x = as_data(x)
         try:
             return (
                 times(x, self.weight.T) if self.bias is None else linear(x, self.weight, self.bias)
             )
         except ValueError:
-            (n_out, n_in), shape = self.weight.shape, as_array(x).shape
+            (n_out, n_in), shape = self.weight.shape, x.shape
             if shape[-1:] == (n_in,):
                 raise
             raise ValueError(

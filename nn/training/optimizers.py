@@ -1,14 +1,16 @@
 """Optimizers, with PyTorch's arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import StandIn, Value
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, set_value, value_of
-from tinygrad_it.tensors.gradients import User, clear_gradients, due
+from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
+from tinygrad_it.trees import tree_map
 
 from ..checks import in_range
 from ..kernels.dense import operands
@@ -43,6 +45,21 @@ class Optimizer(User):
     def lr(self, lr: float) -> None:
         self._variables.local()["lr"] = lr if isinstance(lr, StandIn) else in_range("lr", lr)
 
+    def __init_subclass__(cls) -> None:
+        # The built-in updates write to nothing, so they can be given the real arrays.
+        cls._update = cls.update if cls.update.__module__ == __name__ else Optimizer._guarded_update
+
+    def _guarded_update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        copy = tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
+        new, state = self.update(read_only(w), read_only(g), copy, lr)
+        if np.shape(new) != w.shape:
+            raise ValueError(
+                f"update() turned a parameter of shape {w.shape} into {np.shape(new)}."
+            )
+        return frozen(new), tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
+
+    _update = _guarded_update
+
     def initial_state(self, parameter: Tensor) -> Any:
         """What to remember for one parameter: an array, a float, or a tuple of those."""
         return ()
@@ -55,13 +72,27 @@ class Optimizer(User):
         clear_gradients(self.params)
 
     def step(self) -> None:
-        """Move every parameter that has a gradient."""
-        variables, update = self._variables.local(), self.update
-        for i, parameter, g in due(self.params, self):
-            old = value_of(parameter)
-            new, variables[i] = update(old, g, variables[i], variables["lr"])
-            # One np.float64 among the settings would otherwise widen a float32 model.
-            set_value(parameter, new if new.dtype == old.dtype else new.astype(old.dtype))
+        """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""
+        variables = self._variables.local()
+        with LOCK:
+            moves = []
+            for i, parameter, g in due(self.params, self):
+                old = value_of(parameter)
+                new, state = self._update(old, g, variables[i], variables["lr"])
+                # One np.float64 among the settings would otherwise widen a float32 model.
+                moves.append(
+                    (i, parameter, new if new.dtype == old.dtype else new.astype(old.dtype), state)
+                )
+            try:
+                self._make(moves, variables)
+            except BaseException:  # Ctrl-C. Making a move twice does no harm
+                self._make(moves, variables)
+                raise
+
+    def _make(self, moves: Sequence[tuple[int, Tensor, Value, Any]], variables: Variables) -> None:
+        for i, parameter, new, state in moves:
+            variables[i] = state
+            set_value(parameter, new)
             self._use_up(parameter)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,7 +122,7 @@ class SGD(Optimizer):
             g = g + w * self.weight_decay
         momentum, rate = operands(w, self.momentum, -lr)
         if self.momentum:
-            velocity *= momentum
+            velocity = velocity * momentum
             velocity += g
             g = velocity
         moved = g * rate
@@ -145,8 +176,8 @@ class Adam(Optimizer):
             w, g = self._decayed(w, g, lr)
         beta1, beta2 = self.betas
         mean, square, steps = state
-        mean += (g - mean) * (1 - beta1)
-        square += (g * g - square) * (1 - beta2)
+        mean = mean + (g - mean) * (1 - beta1)
+        square = square + (g * g - square) * (1 - beta2)
         steps = steps + 1
         # Both means start at 0, so early on they are too small by these factors.
         short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5

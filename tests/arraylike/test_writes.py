@@ -1,5 +1,6 @@
 """Assignment, in-place operators and views: NumPy's meaning, or an error. No write is lost."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -313,3 +314,27 @@ def test_filling_a_diagonal_keeps_both_gradients():
     filled.sum().backward()
     assert_array_equal(a.grad, [[0, 2], [2, 0]])
     assert value.grad == 2
+
+
+def test_a_debugger_does_not_hide_a_lost_write():
+    def stepping(frame, event, _):
+        frame.f_locals.keys()  # as a debugger does, which adds references
+        return stepping
+
+    A, previous = ti.Tensor(GRID), sys.gettrace()
+    sys.settrace(stepping)
+    try:
+        with pytest.raises(TypeError, match="temporary copy"):
+            A[[0, 1]][0] = 5
+    finally:
+        sys.settrace(previous)
+
+
+@pytest.mark.parametrize("write", ["v += 1", "t += 1; t *= 2", "t[...] = 5"])
+@pytest.mark.parametrize("view", ["t[None]", "t[...]", "t.reshape(1)", "np.atleast_1d(t)"])
+@pytest.mark.parametrize("make", ["new(1.0)", "new(1.0).copy()", "new([1.0]).reshape(())"])
+def test_views_of_an_array_without_axes(make, view, write):
+    ours, numpys = ({"new": new, "np": np} for new in (ti.Tensor, np.array))
+    for names in ours, numpys:
+        exec(f"t = {make}; v = {view}; {write}", names)
+    assert [ours[name].tolist() for name in "tv"] == [numpys[name].tolist() for name in "tv"]

@@ -11,6 +11,7 @@ from tinygrad_it.core.graph import topological_order
 from tinygrad_it.testing import check_grads
 
 
+@np.errstate(invalid="ignore")
 def test_equal_eigenvalues():
     def log_determinant(a):
         return np.log(np.linalg.eigh(a).eigenvalues).sum()

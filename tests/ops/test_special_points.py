@@ -84,6 +84,7 @@ def test_an_element_that_is_not_picked_contributes_zero(pick):
         (lambda x: norm(x[None], 2) ** 2, 2 * np.eye(2)),
     ],
 )
+@np.errstate(invalid="ignore")
 def test_a_hessian_at_the_tip_of_a_norm_is_right_or_nan(f, truth):
     found = ti.hessian(f)(np.zeros(2))
     assert (np.isnan(found) | np.isclose(found, truth)).all()

@@ -2,9 +2,11 @@
 
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure  # noqa: F401 (for exec)
 
 import tinygrad_it as ti
 
@@ -46,3 +48,29 @@ def test_looking_always_works():
     assert f"{loss:.3f}" == "0.005" and str(loss) == "Tensor(0.005, requires_grad=True)"
     assert loss < 0.01 and loss and loss != None and min(loss, 1.0) is loss  # noqa: E711
     assert f"{leaf([1, 2]):.1f}" == "[1.0 2.0]"
+
+
+def test_a_loss_whose_graph_is_retained_stays_guarded():
+    w = ti.Tensor(2.0, requires_grad=True)
+    loss = w * w
+    loss.backward(retain_graph=True)
+    with pytest.raises(TypeError, match="lose its gradient"):
+        np.mean([loss])
+
+
+@pytest.mark.parametrize(
+    ("code", "opening"),
+    [
+        ("np.zeros(2)[0] = t[0]", r"`array\[i\] = t`"),
+        ("np.zeros(2)[:] = t", r"`array\[i\] = t`"),
+        ("np.eye(2).dot(t)", r"`array\.dot\(t\)`, unlike `array @ t`"),
+        ("'%.2f' % t[0]", "a Tensor is not formatted with %"),
+        ("math.exp(t[0])", r"math\.exp\(t\)"),
+        ("Figure().subplots().plot(t)", r"matplotlib takes arrays, not Tensors: pass t\.numpy"),
+    ],
+)
+def test_the_first_sentence_fits_what_was_written(code, opening):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        exec(code, globals() | {"t": ti.Tensor([1.0, 2], requires_grad=True)})
+    # NumPy puts an error of its own on top of one from an element's assignment.
+    assert re.match(opening, str(caught.value.__cause__ or caught.value))

@@ -5,6 +5,7 @@ import pytest
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.core.table import elementwise
 
 
 def leaf(data, **options):
@@ -89,3 +90,14 @@ def test_a_bad_index_is_an_index_error(key):
         x[key]
     with pytest.raises(IndexError):
         x[key] = 0
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (2, 1)])
+def test_sizes_are_not_taken_for_data(sizes):
+    with pytest.raises(TypeError, match=r"np\.zeros\(\(2, "):
+        ti.Tensor(*sizes)
+
+
+def test_a_name_in_the_table_cannot_be_taken_twice():
+    with pytest.raises(ValueError, match="already has a row called 'tanh'"):
+        elementwise("tanh", np.sinh, lambda g, out, x: g * np.cosh(x))

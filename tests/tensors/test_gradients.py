@@ -1,5 +1,8 @@
 """Gradients add up until they are cleared or used, and each has its own memory."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -58,3 +61,71 @@ def test_a_gradient_is_handed_over_only_if_nothing_else_sees_it():
     for tensor in (z, x, total, y):
         assert (tensor.grad == 2).all()
         tensor.grad[...] = 7
+
+
+def test_a_gradient_that_one_optimizer_has_used_is_clipped_for_the_other():
+    trunk, a, b = (ti.Tensor(1.0, requires_grad=True) for _ in range(3))
+    first, second = nn.SGD([trunk, a], 1.0), nn.SGD([trunk, b], 1.0)
+    (3 * trunk + a + 4 * b).backward()
+    first.step()
+    assert nn.clip_grad_norm([trunk, b], 1) == 5
+    second.step()
+    np.testing.assert_allclose([trunk.item(), b.item()], [-2.6, 0.2], 1e-5)
+
+
+def test_a_write_into_a_used_gradient_counts():
+    w = ti.Tensor([1.0], requires_grad=True)
+    optimizer = nn.SGD([w], lr=0.1)
+    w.grad = 0
+    for _ in range(5):
+        w.grad[:] = 0.5 * w.data
+        (w * w).sum().backward()
+        optimizer.step()
+    np.testing.assert_allclose(w.data, 0.75**5)
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["w.grad[:] = 1", "w.grad.fill(1)", "np.copyto(w.grad, 1)", "np.abs(w.grad, out=w.grad)"],
+)
+def test_so_does_a_write_of_the_numbers_that_were_there(write):
+    w = ti.Tensor([1.0], requires_grad=True)
+    w.grad = 1
+    nn.SGD([w], lr=0.1).step()
+    assert repr(w.grad) == "array([1.])" and type(w.grad * 2) is np.ndarray
+    exec(write)
+    (2 * w).sum().backward()
+    assert w.grad == 3
+
+
+def test_threads_lose_no_gradient():
+    w, interval = ti.Tensor(np.ones(2000), requires_grad=True), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: [w.sum().backward() for _ in range(500)], range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert (w.grad == 2000).all()
+
+
+def test_an_update_that_fails_moves_nothing():
+    class Failing(nn.Optimizer):
+        def initial_state(self, parameter):
+            return np.zeros(parameter.shape)
+
+        def update(self, w, g, total, lr):
+            total += g
+            if w.size == fails_at:
+                raise ZeroDivisionError
+            return w - lr * total, total
+
+    a, b = ti.Tensor([1.0], requires_grad=True), ti.Tensor([1.0, 1], requires_grad=True)
+    optimizer, fails_at = Failing([a, b], 0.5), 2
+    (a + b).sum().backward()
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step()
+    assert a.item() == 1
+    fails_at = None
+    optimizer.step()
+    assert (a.item(), b.tolist()) == (0, [0.5, 0.5])

@@ -145,11 +145,13 @@ def test_an_unselected_branch_is_zero_at_every_order():
         (lambda x: (np.sqrt(np.stack([x, x])) ** 2)[0], 1),
     ],
 )
+@np.errstate(invalid="ignore")
 def test_a_numeric_zero_hides_no_nan(f, true):
     for gradient in by_backward(f, 0.0), by_recorded_grad(f, 0.0):
         assert np.isnan(gradient) or gradient == true
 
 
+@np.errstate(invalid="ignore")
 def test_hessian_of_the_squared_norm_at_zero_is_not_zero():
     hessian = ti.hessian(lambda x: np.linalg.norm(x) ** 2)(np.zeros(2))
     assert (np.isnan(hessian) | (hessian == 2 * np.eye(2))).all()

@@ -1,5 +1,10 @@
 """Forward passes, backward passes, updates and edits in any order, beside plain NumPy."""
 
+import contextlib
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -12,6 +17,28 @@ import tinygrad_it as ti
 WHICH, PLACES = st.integers(0, 1), st.integers(0, 2)
 NUMBERS = st.sampled_from([-1.5, -0.25, 0.5, 2.0])
 RATE = 0.125
+HELD = [[0], [0, 1], [1, 0]]  # the parameters of each optimizer
+OPTIMIZERS = st.integers(0, len(HELD) - 1)
+
+
+@contextlib.contextmanager
+def interrupted_at(line):
+    """Ctrl-C, at so many lines of Python into the block."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        is_inside = frame.f_code.co_name not in ("step", "__exit__", "interrupted_at")
+        if event == "line" and is_inside and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
 
 
 class Result:
@@ -30,11 +57,14 @@ class Training(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.values = np.array([[0.5, -1.0, 0.25], [1.5, 0.75, -0.5]])
-        self.grads, self.used, self.versions = [None, None], [False, False], [0, 0]
+        self.grads, self.versions = [None, None], [0, 0]
+        self.used_by, self.edited = [set(), set()], [False, False]
+        self.velocities = np.zeros((len(HELD), 2, 3))
+        self.held_gradients = {}
         self.params = [ti.Tensor(row, requires_grad=True) for row in self.values]
         self.views = [w[::-1] for w in self.params]
         self.seen = {}
-        self.optimizers = [nn.SGD([w], lr=RATE) for w in self.params]
+        self.optimizers = [nn.SGD([self.params[i] for i in held], RATE, 0.5) for held in HELD]
         self.array, self.index, self.live = np.array([1.0, 2, 3]), np.array([0, 0, 2]), {}
 
     # Forward
@@ -84,27 +114,93 @@ class Training(RuleBasedStateMachine):
         for old in a.history:
             old.differentiated |= not retain
         for i in {i for i, _ in a.uses}:
-            earlier = 0 if self.grads[i] is None or self.used[i] else self.grads[i]
-            self.grads[i], self.used[i] = earlier + self.array @ a.jacobian[:, i], False
+            self.add(i, self.array @ a.jacobian[:, i])
+
+    def add(self, i, gradient):
+        earlier = 0 if self.grads[i] is None or self.used_by[i] else self.grads[i]
+        self.replace(i, earlier + gradient)
+
+    def replace(self, i, gradient):
+        self.grads[i], self.used_by[i], self.edited[i] = gradient, set(), False
+        self.held_gradients.pop(i, None)
 
     @rule(i=WHICH)
-    def step(self, i):
-        self.optimizers[i].step()
-        if self.grads[i] is not None:
-            self.values[i] -= RATE * self.grads[i]
-            self.used[i] = True
-            self.versions[i] += 1
+    def backward_in_threads(self, i):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda _: self.params[i].sum().backward(), range(6)))
+        self.add(i, np.full(3, 6.0))
 
-    @rule(i=WHICH, how=st.sampled_from(["zero_grad", "zero", "halve"]))
-    def edit_gradient(self, i, how):
-        if how == "zero_grad":
-            self.optimizers[i].zero_grad()
-            self.grads[i] = None
-        elif how == "zero":
-            self.params[i].grad, self.grads[i], self.used[i] = 0, np.zeros(3), False
-        elif self.grads[i] is not None:
-            self.params[i].grad *= 0.5
-            self.grads[i] = self.grads[i] * 0.5
+    def due(self, candidates, is_used):
+        present = [i for i in candidates if self.grads[i] is not None]
+        unused = [i for i in present if not is_used(i)]
+        return unused if not all(self.edited[i] for i in unused) else present
+
+    @rule(k=OPTIMIZERS, line=st.none() | st.integers(0, 90))
+    def step(self, k, line):
+        due = self.due(HELD[k], lambda i: k in self.used_by[i])
+        before = [w.numpy() for w in self.params]
+        velocities = {i: 0.5 * self.velocities[k, i] + self.grads[i] for i in due}
+        if not any(abs(velocity).max() > 1e-6 for velocity in velocities.values()):
+            line = None  # there would be no telling whether it had moved
+        with interrupted_at(line):
+            self.optimizers[k].step()
+        if line is not None and np.array_equal(before, [w.numpy() for w in self.params]):
+            return
+        for i in due:
+            self.velocities[k, i] = velocities[i]
+            self.values[i] -= RATE * velocities[i]
+            self.used_by[i].add(k)
+            self.edited[i] = False
+            self.versions[i] += 1
+        for i in range(2):
+            self.look(i)
+
+    @rule()
+    def clip(self):
+        holders = [{k for k, held in enumerate(HELD) if i in held} for i in range(2)]
+        due = self.due(range(2), lambda i: self.used_by[i] == holders[i])
+        norm = np.sqrt(sum((self.grads[i] ** 2).sum() for i in due))
+        assert_allclose(nn.clip_grad_norm(self.params, 0.5), norm, 1e-9, 1e-9)
+        for i in due:
+            self.grads[i] = self.grads[i] * min(0.5 / (norm + 1e-6), 1)
+            self.held_gradients.pop(i, None)
+
+    @rule(k=OPTIMIZERS)
+    def zero_grad(self, k):
+        self.optimizers[k].zero_grad()
+        for i in HELD[k]:
+            self.replace(i, None)
+
+    @rule(i=WHICH, x=NUMBERS)
+    def assign_gradient(self, i, x):
+        self.params[i].grad = x
+        self.replace(i, np.full(3, x))
+
+    @rule(i=WHICH)
+    def hold_gradient(self, i):
+        if self.grads[i] is not None:
+            self.held_gradients[i] = self.params[i].grad
+
+    @rule(i=WHICH, x=NUMBERS, how=st.integers(0, 5))
+    def edit_gradient(self, i, x, how):
+        w = self.params[i]
+        if self.grads[i] is None:
+            return
+        if how == 0:
+            w.grad += x
+        elif how == 1:
+            w.grad[...] += x
+        elif how == 2:
+            np.add(w.grad, x, out=w.grad)
+        elif how == 3:
+            w.grad.flat = w.grad + x
+        elif how == 4:
+            self.held_gradients.get(i, w.grad)[:] += x
+        else:  # the numbers that it has already
+            w.grad[:], x = w.grad.tolist(), 0
+        self.grads[i] = self.grads[i] + x
+        self.edited[i] |= bool(self.used_by[i])
+        self.used_by[i] = set()
 
     # Edits
 

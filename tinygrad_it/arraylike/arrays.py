@@ -12,9 +12,12 @@ from numpy.typing import DTypeLike
 
 from ..core.table import StandIn, Value
 from ..modes import is_recording
+from .watched import Watched
 
 _USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
+_PLAIN = frozenset({np.ndarray, list, tuple, float, int, bool})
+_MEANING = ("__array_ufunc__", "__array_function__", "__mul__", "__add__", "__getitem__")
 _SHARE_COPIES_FROM_BYTES = 32_768
 # Entries are checked against the array's contents before use, so sharing them is safe.
 _copies: dict[int, ref[Value]] = {}
@@ -26,7 +29,41 @@ np.empty(30_000_000, np.uint8)
 
 
 def as_array(data: Any) -> Value:
-    """`data` as an array of real numbers, not copied if it already is one."""
+    """An argument of one of NumPy's functions, which would take a table for its numbers too."""
+    if type(data) is np.ndarray:
+        if data.dtype in _USUAL:
+            return data
+    elif isinstance(data, StandIn):
+        return data
+    elif hasattr(data, "__array_function__"):
+        refuse_foreign(data)
+    return as_data(data)
+
+
+def refuse_foreign(x: Any) -> None:
+    """Raise if `x` has arithmetic of its own, whose meaning would be lost in a plain array."""
+    kind = type(x)
+    if (
+        kind in _PLAIN
+        or kind is Watched
+        or isinstance(x, StandIn | numbers.Number | np.generic | np.memmap)
+    ):
+        return
+    if isinstance(x, np.ndarray):
+        is_foreign = any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _MEANING)
+    else:
+        is_foreign = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__rtruediv__")
+    if is_foreign and not hasattr(x, "filled"):  # a masked array has a message of its own
+        ways = [f"x.{name}()" for name in ("to_numpy", "toarray", "numpy") if hasattr(kind, name)]
+        raise TypeError(
+            f"a {kind.__name__} has arithmetic of its own, such as aligning labels, carrying units "
+            "or * as a matrix product, which a Tensor would not follow. For NumPy's meaning, pass "
+            f"{[*ways, 'np.asarray(x)'][0]}."
+        )
+
+
+def as_data(data: Any) -> Value:
+    """The numbers in `data`, as a real array. It is not copied if it already is one."""
     if type(data) is np.ndarray:
         if data.dtype in _USUAL:
             return data
@@ -99,7 +136,9 @@ def constant(data: Any) -> Value:
     """A plain operand, copied in case the caller changes it before the backward pass reads it."""
     if type(data) in _NUMBERS:
         return data
-    array = as_array(data)
+    if type(data) is not np.ndarray:
+        refuse_foreign(data)
+    array = as_data(data)
     if type(array) is not np.ndarray:
         return array.__copy__()
     if not array.ndim:
@@ -122,7 +161,9 @@ def constant(data: Any) -> Value:
 
 def same_contents(a: Value, b: Value) -> bool:
     """Whether two arrays are equal bit for bit."""
-    if isinstance(a, StandIn) or isinstance(b, StandIn) or (a.shape, a.dtype) != (b.shape, b.dtype):
+    if isinstance(a, StandIn) or isinstance(b, StandIn):
+        return isinstance(a, StandIn) and a._is_same_as(b)  # type: ignore[attr-defined]
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     if a.nbytes < _SHARE_COPIES_FROM_BYTES or a.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())

@@ -8,9 +8,10 @@ from weakref import ref
 
 import numpy as np
 
+from ..callers import Place, is_operand_of
 from ..core import rules as p
 from ..core.table import StandIn, Value
-from .arrays import as_array
+from .arrays import as_data
 from .indexing import ARRAY, Index, setitem, split_index
 from .methods import Methods
 from .operators import numpy
@@ -33,7 +34,8 @@ class InPlace(Methods):
 
     _pending: Any = None  # perhaps a View. Then the value is that of `_pending.catch_up(self)`
     _writes = 0
-    _is_a_copied_part = False  # taken in a way that looks like a view, but is not one
+    _copied_at: Place | None = None  # where it was taken, if that looks like a view but is none
+    _is_array = False  # even without axes, so that `+=` writes to it
 
     def _become(self, result: Any) -> None:
         """Take on the value and history of `result`."""
@@ -55,8 +57,14 @@ class InPlace(Methods):
         """One of these changes with every write."""
         return self._value, self._writes
 
+    def copy(self, order: str = "C") -> Self:
+        result = super().copy(order)
+        if not self.shape and not self._is_immutable_scalar():
+            result._is_array = True
+        return result
+
     def __setitem__(self, key: Any, new: Any) -> None:
-        if self._is_a_copied_part:
+        if self._copied_at:
             self._refuse_if_nameless()
         if self._view():
             raise TypeError(
@@ -65,7 +73,7 @@ class InPlace(Methods):
             )
         index, arrays = split_index(key)
         if type(new) not in (int, float):
-            new = as_array(new)
+            new = as_data(new)
             while new.ndim and new.shape[0] == 1:  # NumPy ignores leading axes of length 1
                 new = new.reshape(new.shape[1:])
             if self.dtype.kind != "f" and getattr(new, "requires_grad", False):
@@ -98,7 +106,8 @@ class InPlace(Methods):
         may_copy: bool = False,
     ) -> Any:
         if index is not None and (ARRAY in index or not (part.shape or ... in index)):
-            part._is_a_copied_part = True
+            caller = sys._getframe(2)
+            part._copied_at = caller.f_code, caller.f_lasti
             return part
         if (
             type(self._pending) is not View
@@ -108,10 +117,15 @@ class InPlace(Methods):
             return part
         earlier = self._pending and self._view()
         whole = earlier.whole if earlier else self
-        if may_copy and not np.may_share_memory(_example(part), _example(self)):
+        if (
+            may_copy
+            and self._value.shape
+            and not np.may_share_memory(_example(part), _example(self))
+        ):
             if _example(whole).flags.c_contiguous or not part.size:
                 return part
             again = None  # NumPy might have laid the whole out otherwise, and not copied
+        part._is_array = True
         part._pending = View(whole, again if index is None else index, earlier)
         return part
 
@@ -131,13 +145,12 @@ class InPlace(Methods):
 
     def _refuse_if_nameless(self) -> None:
         """A write to a copy that the statement itself made could never be read."""
-        if sys.getrefcount(self) <= _Nameless.references and not any(
-            map(id(self).__eq__, map(id, sys._getframe(2).f_locals.values()))
-        ):
+        if self._copied_at and is_operand_of(sys._getframe(2), self._copied_at):
             raise TypeError(
                 "this writes into a temporary copy, so the write would be lost. Index once: write "
                 "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v."
             )
+        self._copied_at = None
 
     def _update(self, result: Any) -> Self:
         view = self._view()
@@ -156,7 +169,7 @@ class InPlace(Methods):
         result = _cast(result, self.dtype)
         if not view:
             self._become(result)
-            self._writes += 1
+            self._writes, self._is_array = self._writes + 1, True
         elif isinstance(view.step, tuple) and not view.earlier:
             view.whole[view.step] = result
         else:
@@ -181,21 +194,6 @@ def _example(x: Value) -> Value:
     while isinstance(x, Methods):
         x = x._value
     return x
-
-
-class _Nameless:
-    """Counts the references to a temporary while it is written to. Python's versions differ."""
-
-    references = 0
-
-    def __setitem__(self, key: Any, new: Any) -> None:
-        self._count()
-
-    def _count(self) -> None:
-        _Nameless.references = sys.getrefcount(self)
-
-
-_Nameless()[0] = 0
 
 
 def _cast(value: Value, dtype: np.dtype[Any]) -> Value:

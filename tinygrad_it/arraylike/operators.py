@@ -99,6 +99,10 @@ class Operand(Operators):
         """The stand-in for `np.array(self, dtype)`."""
         raise NotImplementedError
 
+    def _is_same_as(self, other: Any) -> bool:
+        """Whether `other` is known to hold the same numbers."""
+        return False
+
     @classmethod
     def from_array(cls, array: Value) -> Self:
         """A constant of this class, as `np.zeros_like` returns."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.graph import CONSTANT, Node
 from ..core.table import Evaluated, Primitive, Settings, Value, elementwise
-from ..modes import Observer, Switch, Variables, current_observer
+from ..modes import Observer, Switch, Variables
 from ..tensors import Tensor
 from ..tensors.gradients import Marks, marks_of, set_gradient
 from ..tensors.twin import Twin
@@ -54,7 +54,7 @@ class StandInTensor(Twin):
 
 class Tracer(Observer):
     def __init__(self) -> None:
-        self.outer = current_observer()
+        super().__init__()
         self.tape = Tape()
         self.tensors: list[Tensor] = []
         self.stand_ins: list[tuple[StandInTensor, Node]] = []  # each with the node it began with
@@ -67,6 +67,13 @@ class Tracer(Observer):
         self.sealed: set[Node] = set()
         self.made_variables = False
         self._was_written = False  # whether the last operation went on our tape
+
+    @property
+    def tracer(self) -> "Tracer":
+        return self
+
+    def differentiated(self, given: Sequence[Value], gradients: Sequence[Value]) -> None:
+        pass
 
     def stand_in(self, state: Any) -> Any:
         if isinstance(state, Variables):

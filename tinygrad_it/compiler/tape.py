@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.arrays import frozen
+from ..arraylike.arrays import frozen, refuse_foreign
 from ..arraylike.dispatch import shape_error
 from ..core import rules as p
 from ..core.graph import clock
@@ -123,6 +123,7 @@ def _harmless(x: Value) -> Value:
 
 def _as_operand(primitive: Primitive, x: Value) -> Value:
     if not isinstance(x, Traced):
+        refuse_foreign(x)
         return x if type(x) in PYTHON_NUMBERS else np.asarray(x)
     if x.variable.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
         return x if isinstance(primitive, Bundled) else p.astype(x, dtype=x.dtype)

@@ -11,7 +11,7 @@ from ..arraylike.arrays import read_only
 from ..arraylike.in_place import InPlace
 from ..core import rules as p
 from ..core.table import NO_SETTINGS, Primitive, Settings, Value, elementwise
-from ..modes import current_observer
+from ..modes import current_tracer
 from ..tensors import leave_graph
 from ..trees import flatten, unflatten
 from .bundles import Bundle, Bundled
@@ -81,7 +81,7 @@ class Traced(InPlace):
         if var.dtype.kind not in "fiub":  # the engine's functions take real numbers for granted
             raise refusal(f"a program holds only real numbers, not {var.dtype}.", EagerOnly)
         self.tape, self.variable, self._value = tape, var, example
-        self.made_under = current_observer()
+        self.made_under = current_tracer()
 
     @property
     def example(self) -> Value:
@@ -135,6 +135,9 @@ class Traced(InPlace):
         self = self.current()
         return Traced(self.tape, self.variable, self._value)
 
+    def _is_same_as(self, other: Any) -> bool:
+        return isinstance(other, Traced) and self.current().variable is other.current().variable
+
     def __deepcopy__(self, memo: Any) -> "Traced":
         return self.__copy__()
 
@@ -154,7 +157,7 @@ class Traced(InPlace):
     def _become(self, result: Any) -> None:
         if not isinstance(result, Traced):  # a Tensor, which an array would not take either
             result = leave_graph(result, "writing into an array")
-        if self.made_under is not current_observer():
+        if self.made_under is not current_tracer():
             raise refusal(
                 "this writes to an array from outside the function given to scan or vmap, which "
                 "is traced only once. Return the value instead.",

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.graph import Node
 from ..core.table import StandIn, Value
-from ..modes import Switch, current_observer
+from ..modes import Switch, current_tracer
 from ..tensors import Tensor, current, handle, is_differentiated, value_of
 from ..tensors.gradients import gradient_of, marks_of, set_gradient
 from ..trees import Structure, flatten, unflatten
@@ -142,7 +142,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
 
 
 def is_tracing() -> bool:
-    return isinstance(current_observer(), Tracer)
+    return current_tracer() is not None
 
 
 def _unwrapping_refusals(function: Callable[..., Any], arguments: Sequence[Value]) -> Any:

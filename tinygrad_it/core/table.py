@@ -96,6 +96,8 @@ class Primitive:
 
 def row(name: str, forward: Callable[..., Value], *rules: Rule, **traits: Any) -> Primitive:
     """Add an operation to the table."""
+    if name in TABLE:
+        raise ValueError(f"the table already has a row called {name!r}. Choose another name.")
     TABLE[name] = Primitive(name, forward, *rules, **traits)
     return TABLE[name]
 

@@ -107,10 +107,13 @@ class Tensor(Operators):
 
     def backward(self, gradient: Any = 1.0) -> None:
         """The backward pass: add this tensor's gradient to the `.grad` of all that it came from."""
-        nodes = topological_order([self._node])
-        seeds = {self._node: self._seed(gradient)}
-        found = {node: g for node, g in backpropagate(nodes, seeds) if node.owner() is not None}
+        found = self._gradients(self._seed(gradient))
         self._deliver(found)  # only now that no rule can fail
+
+    def _gradients(self, seed: Value) -> Mapping[Node, Value]:
+        """Those of the nodes whose Tensors someone still holds."""
+        turns = backpropagate(topological_order([self._node]), {self._node: seed})
+        return {node: g for node, g in turns if node.owner() is not None}
 
     def _deliver(self, found: Mapping[Node, Value]) -> None:
         for node, g in found.items():

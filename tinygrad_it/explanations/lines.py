@@ -1,13 +1,12 @@
 """`record_lines`: remembering which line of the user's code made each result."""
 
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..core.graph import Node
-from ..core.table import Evaluated, Primitive, Value
-from ..modes import Observer, Switch, current_observer
+from ..modes import Observer, Switch
 from .scope import user_frame
 
 T = TypeVar("T")
@@ -19,22 +18,13 @@ def record_lines() -> Iterator[None]:
 
     It slows every operation, so it is off by default.
     """
-    with Switch(observer=_LineRecorder(current_observer() or Observer())):
+    with Switch(observer=_LineRecorder()):
         yield
 
 
 class _LineRecorder(Observer):
-    def __init__(self, outer: Observer) -> None:
-        self._outer = outer
-
-    def stand_in(self, state: T) -> T:
-        return self._outer.stand_in(state)
-
-    def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
-        return self._outer.evaluate(primitive, inputs, settings)
-
     def recorded(self, node: Node) -> None:
-        self._outer.recorded(node)
+        super().recorded(node)
         frame = user_frame()
         file, line = frame.f_code.co_filename, frame.f_lineno
         node.line = f"{file}:{line}: {linecache.getline(file, line).strip()}".rstrip(": ")

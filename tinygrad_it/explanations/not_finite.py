@@ -1,16 +1,20 @@
 """The cause of a NaN or an infinity, in words, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from ..core.graph import Node
+from ..core.table import Value
+from ..tensors import handle
 from .faults import Fault, element, find_faults
 from .findings import Case, Finding
 from .formulas import definition, operation
 from .names import given_name
 from .notation import as_text
 from .numbers import listed, number
-from .record import peak
+from .record import Record, peak
+from .scope import Scope
 from .terms import constant
 
 _MOST_FAULTS = 3
@@ -31,13 +35,20 @@ _REMEDIES = {
     "arcsin": _UNIT_INTERVAL,
     "arctanh": _UNIT_INTERVAL,
     "custom": "Check this primitive's forward function and rules at these values.",
-    "exp": "Subtract the largest value first, or use ti.softmax, ti.logsumexp or ti.softplus.",
+    "exp": (
+        "Use ti.sigmoid, ti.softmax, ti.logsumexp or ti.softplus, which do not overflow, or "
+        "subtract the largest value first."
+    ),
     "log": _LOG,
     "log10": _KEEP_POSITIVE,
     "log1p": "Keep the operand above -1.",
     "log2": _LOG,
     "reciprocal": _DIVISOR,
-    "sqrt": "Keep the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12)).",
+    "sqrt": (
+        "For a length, use np.linalg.norm or np.hypot, whose gradient at 0 is 0. Otherwise keep "
+        "the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12))."
+    ),
+    "ratio": "A norm has no second derivative at 0. For its square, write (x**2).sum().",
 }
 
 
@@ -58,6 +69,17 @@ def not_finite(case: Case) -> Iterator[Finding]:
         detail = " ".join([_where(case, fault), *_consequences(case, fault)])
         kind = "nan" if np.isnan(fault.value) else "infinity"
         yield Finding(kind, headline, detail, _remedy(fault), entry.node.line)
+
+
+@np.errstate(all="ignore")
+def cause_of_nan(seeds: Mapping[Node, Value]) -> str:
+    """For the error of a backward pass that started from `seeds`."""
+    for root, seed in seeds.items():
+        record = Record(handle(root.value, root), "backward()", seed)
+        record.parameters += [entry for entry in record.entries if entry.is_probe]
+        for finding in not_finite(Case(record, Scope(record), record.parameters)):
+            return str(finding)
+    return "A derivative is infinite or undefined here. Move the point, or smooth the function."
 
 
 def arithmetic(fault: Fault) -> str | None:

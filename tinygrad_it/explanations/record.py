@@ -134,7 +134,7 @@ class Entry:
 class Record:
     """The graph of `t` and its gradients. No `.grad` is read or written."""
 
-    def __init__(self, t: Tensor, caller: str) -> None:
+    def __init__(self, t: Tensor, caller: str, seed: Value = 1) -> None:
         if not isinstance(t, Tensor):
             raise TypeError(
                 f"{caller} needs a Tensor, such as a loss, not {type(t).__name__}. Pass the result "
@@ -161,7 +161,7 @@ class Record:
         self.results = [entry for entry in self.entries if entry.operands]
         self.parameters = [entry for entry in self.entries if entry.is_parameter]
         if t.node.requires_grad and not _is_sealed(t.node):
-            self._watch_backpropagation(nodes[::-1])
+            self._watch_backpropagation(nodes[::-1], seed)
             self._flatten_bundles()
 
     def _add_result(self, node: Node) -> None:
@@ -185,8 +185,8 @@ class Record:
             self.entries.append(known[key])
         return known[key]
 
-    def _watch_backpropagation(self, nodes: Sequence[Node]) -> None:
-        seeds = {self.tensor.node: np.ones_like(self.root.value)[()]}
+    def _watch_backpropagation(self, nodes: Sequence[Node], seed: Value) -> None:
+        seeds = {self.tensor.node: np.full_like(self.root.value, seed)[()]}
         real_shares = selection.masked(nodes, seeds)
 
         def noted_shares(node: Node, g: Value, wanted: Container[Node]) -> Shares:

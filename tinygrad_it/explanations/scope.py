@@ -12,6 +12,7 @@ import numpy as np
 from ..core.graph import Node
 from ..core.table import Value
 from ..tensors import Tensor, current
+from ..transforms.linearize import is_model
 from ..trees import flatten
 from .record import Record
 
@@ -52,15 +53,10 @@ def _variables() -> list[tuple[str, Any]]:
     ]
 
 
-def is_module(thing: Any) -> bool:
-    """Whether it is a model. The engine does not import `nn`, so it goes by the methods."""
-    return hasattr(type(thing), "named_parameters") and hasattr(type(thing), "_members")
-
-
 def tensors_in(wrt: Any) -> list[Tensor]:
     """The tensors that a `wrt` argument stands for."""
     leaves, _ = flatten(list(wrt) if isinstance(wrt, Iterator) else wrt)
-    tensors = [x for leaf in leaves for x in (leaf.parameters() if is_module(leaf) else [leaf])]
+    tensors = [x for leaf in leaves for x in (leaf.parameters() if is_model(leaf) else [leaf])]
     for x in tensors:
         if not isinstance(x, Tensor):
             raise TypeError(
@@ -84,7 +80,7 @@ class Scope:
         self._spellings: dict[tuple[int, ...], dict[bytes, str]] = {}
 
         variables = _variables()
-        models = [(name, thing) for name, thing in variables if is_module(thing)]
+        models = [(name, thing) for name, thing in variables if is_model(thing)]
         called = (call[0]() for entry in record.results for call in entry.node.calls)
         models += [("", model) for model in {id(m): m for m in called if m is not None}.values()]
         self._add_models(models, record)

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arraylike.arrays import as_array
+from ..arraylike.arrays import as_data
 from ..arraylike.methods import Axis, Methods
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Value, elementwise, row
@@ -35,7 +35,7 @@ def _keeps_kind(function: Callable[Concatenate[Any, P], Any]) -> Activation[P]:
 @_keeps_kind
 def relu(x: Any) -> Any:
     """max(x, 0). Its derivative at 0 is 0."""
-    return x.relu() if isinstance(x, Methods) else p.relu(as_array(x))
+    return x.relu() if isinstance(x, Methods) else p.relu(as_data(x))
 
 
 @_keeps_kind

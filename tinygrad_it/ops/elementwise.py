@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arraylike.arrays import as_array
+from ..arraylike.arrays import as_array, refuse_foreign
 from ..arraylike.dispatch import overloads
 from ..core import rules as p
 from ..core.table import OVERLOADS, Value, elementwise, ufunc
-from .operands import as_floats, as_operand, cast
+from .operands import as_floats, cast
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -186,10 +186,11 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("np.clip takes a_min and a_max, or min and max, but not both.")
+    refuse_foreign(a)
     result = a = as_array(a)
     for bound, limit in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):
         if bound is not None:
-            result = limit(result, as_operand(bound))
+            result = limit(result, bound)
     return a.copy() if result is a else result
 
 

@@ -6,7 +6,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - gradients: `.grad`, and which optimizers have used it;
 - conversion: the ways out of the graph;
 - tensor: the class itself, and `backward()`;
-- selection, release: what `backward()` does about unselected NaNs, and about old graphs;
+- selection, nans, release: what `backward()` does about NaNs, and about old graphs;
 - twin: a Tensor that takes another's place during a trace.
 """
 

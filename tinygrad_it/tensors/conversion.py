@@ -1,12 +1,16 @@
 """The ways out of the graph. The deliberate ones always work; accidental ones raise."""
 
+import math
 import operator
+import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..arraylike.arrays import own_copy, read_only
+from ..callers import what_it_does
 from ..core.table import Value
 from ..modes import is_recording
 from ..trees import tree_map
@@ -37,17 +41,17 @@ class Convertible(KeepsGradient):
         return value_of(self).tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        value = leave_graph(self, "converting to an ndarray")
+        value = leave_graph(self)
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
         return np.array(value, dtype)
 
     def __float__(self) -> float:
-        leave_graph(self, "float(t), which math functions and `array[i] = t` also call,")
+        leave_graph(self)
         return float(self.item())
 
     def __int__(self) -> int:
-        leave_graph(self, "int(t)")
+        leave_graph(self)
         return int(self.item())
 
     def __index__(self) -> int:
@@ -96,16 +100,64 @@ class Convertible(KeepsGradient):
         return function(*args, **kwargs)
 
 
-def leave_graph(tensor: Convertible, how: str) -> Value:
-    """The value, unless taking it `how` it is taken would lose a gradient."""
+def leave_graph(tensor: Convertible, how: str | None = None) -> Value:
+    """The value, unless taking it would lose a gradient. `how` says what is taking it."""
     if tensor._is_recording():
-        raise TypeError(
-            f"{how} would take a Tensor out of the graph and lose its gradient. To keep it, "
-            "use NumPy's functions (np.sin, not math.sin; np.linalg, not scipy.linalg), "
-            "np.stack([a, b]) instead of np.array([a, b]), and assign into np.zeros_like(t). "
-            "To leave on purpose, use .item(), .numpy() or .detach()."
-        )
+        raise TypeError(_LOSES.format(how, _ON_PURPOSE) if how else _advice(sys._getframe(2)))
     return value_of(tensor)
+
+
+_LOSES = "{} would take a Tensor out of the graph and lose its gradient. {}"
+_ON_PURPOSE = "To leave on purpose, use .item(), .numpy() or .detach()."
+_TEXT = "a Tensor is not formatted with %: write f'{t:.2f}', or '%.2f' % t.item()."
+_METHODS = {
+    "dot": "array @ t",
+    "clip": "np.clip(array, t, ...)",
+    "fill": "np.broadcast_to(t, shape)",
+}
+
+
+def _advice(frame: FrameType) -> str:
+    """NumPy and Python ask for a number without saying why, so look at what their caller wrote."""
+    package = _package(frame)
+    while frame.f_back and package == "numpy" and _package(frame.f_back) in _LIBRARIES:
+        package = _package(frame := frame.f_back)
+    doing = what_it_does(frame)
+    if doing in ("%", "%="):
+        return f"{_TEXT} {_ON_PURPOSE}"
+    if package in _LIBRARIES[1:]:
+        keep = "To keep the gradient, use np.linalg and NumPy's other functions, not scipy.linalg. "
+        return (
+            f"{package} takes arrays, not Tensors: pass t.numpy(), or t.item() for a number. "
+            f"{keep * (package == 'scipy')}Converting by itself would lose a gradient."
+        )
+    if doing == "STORE_SUBSCR":
+        how, fix = (
+            "`array[i] = t`",
+            "start from np.zeros_like(t) or Tensor(array), and assign to that",
+        )
+    elif doing in _METHODS:
+        how, fix = f"`array.{doing}(t)`, unlike `{_METHODS[doing]}`,", f"write {_METHODS[doing]}"
+    elif doing in ("float", "int"):
+        how, fix = f"{doing}(t)", "go on computing with t itself"
+    elif hasattr(math, doing):
+        how, fix = f"math.{doing}(t)", "use NumPy's functions: np.sin, not math.sin"
+    else:
+        how, fix = (
+            "converting to an ndarray",
+            (
+                "write np.stack([a, b]) instead of np.array([a, b]), and use NumPy's functions "
+                "(np.linalg, not scipy.linalg)"
+            ),
+        )
+    return _LOSES.format(how, f"To keep it, {fix}. {_ON_PURPOSE}")
+
+
+_LIBRARIES = ("numpy", "matplotlib", "seaborn", "pandas", "scipy", "sklearn")
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_differentiated(tensor: Convertible) -> bool:

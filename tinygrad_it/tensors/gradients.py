@@ -1,46 +1,71 @@
 """The one owner of a Tensor's gradient: its array, and which optimizers have used it.
 
-Gradients add up until they are cleared or used. The next `backward()` replaces a used one.
+Gradients add up until they are cleared or used. The next `backward()` replaces a used one,
+unless it has been written to since.
 """
 
+import functools
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..arraylike.arrays import is_unshared, own_copy
+from ..arraylike.arrays import is_unshared, own_copy, same_contents
+from ..arraylike.watched import Watched
 from ..core.graph import Node
-from ..core.table import Value
+from ..core.table import StandIn, Value
 from ..modes import mode
 from .writable import Writable
 
 Marks: TypeAlias = tuple[int, ...]  # those of the users that have used a gradient
+EDITED = 0  # in place of all marks, once a used gradient has been edited
+LOCK = threading.RLock()  # held from reading gradients to writing what follows from them
 
 
 class KeepsGradient(Writable):
     _marks: Marks = ()
     _is_lent = False  # whether `.grad` has handed out `_grad`. Until then, others may share it
+    _as_used: Value = None  # of a lent gradient, a copy from when it was used
 
     @property
     def grad(self) -> Any:
         """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
-        self = self._with_draft_reads()
-        if self._grad is not None and not self._is_lent:
-            if not (is_unshared(self, "_grad") and self._grad.flags.c_contiguous):
-                self._grad = own_copy(self._grad)
-            self._is_lent = True
-        return self._grad
+        with LOCK:
+            self = self._with_draft_reads()
+            if self._grad is None:
+                return None
+            if not self._is_lent:
+                if not (is_unshared(self, "_grad") and self._grad.flags.c_contiguous):
+                    self._grad = own_copy(self._grad)
+                self._is_lent = True
+            if not any(self._marks):
+                return self._grad
+            if self._as_used is None:
+                self._as_used = own_copy(self._grad)
+            if isinstance(self._grad, StandIn):
+                return self._grad
+            view = self._grad.view(Watched)
+            view.whole, view.on_write = self._grad, functools.partial(self._edited, self._grad)
+            return view
 
     @grad.setter
     def grad(self, new: Any) -> None:
-        self = self._with_draft_reads()
-        if new is None:
-            set_gradient(self, None)
-        elif new is not self._grad:  # `t.grad *= 2` assigns the array that it has just edited
-            new = np.full(self.shape, new) if np.isscalar(new) else new
-            set_gradient(self, own_copy(self._matching(new, ".grad"), self.dtype))
+        with LOCK:
+            self = self._with_draft_reads()
+            if new is None:
+                set_gradient(self, None)
+            elif new is self._grad or (type(new) is Watched and new.whole is self._grad):
+                self._edited(self._grad)  # `t.grad *= 2` assigns the array that it has just edited
+            else:
+                new = np.full(self.shape, new) if np.isscalar(new) else new
+                set_gradient(self, own_copy(self._matching(new, ".grad"), self.dtype))
+
+    def _edited(self, array: Value) -> None:
+        if array is self._grad and self._marks:
+            self._marks, self._as_used = (EDITED,), None
 
     def _with_draft_reads(self) -> "KeepsGradient":
         """What was read from a draft bypassed this tensor's node, but counts in its gradient."""
@@ -56,7 +81,7 @@ class KeepsGradient(Writable):
     def _deliver(self, found: Mapping[Node, Value]) -> None:
         for node in found:
             if (tensor := node.owner()) is not None and tensor._grad is not None:
-                set_gradient(tensor, None if tensor._marks else tensor._grad)
+                set_gradient(tensor, None if any(marks_of(tensor) or ()) else tensor._grad)
         super()._deliver(found)
 
 
@@ -70,12 +95,18 @@ def gradient_of(tensor: KeepsGradient) -> Value:
 
 def marks_of(tensor: KeepsGradient) -> Marks | None:
     """What decides how `backward()` and a step treat the gradient. None if there is none."""
-    return None if tensor._grad is None else tensor._marks
+    if tensor._grad is None:
+        return None
+    if tensor._as_used is not None and not same_contents(tensor._grad, tensor._as_used):
+        tensor._edited(tensor._grad)
+    return tensor._marks
 
 
 def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None:
     """Replace the gradient with an array that nothing else will write to, or with None."""
-    tensor._grad, tensor._marks, tensor._is_lent = array, marks, False
+    tensor._grad, tensor._marks = array, marks
+    if tensor._is_lent:
+        tensor._is_lent, tensor._as_used = False, None
 
 
 def _local(tensors: Sequence[T]) -> Sequence[T]:
@@ -84,7 +115,7 @@ def _local(tensors: Sequence[T]) -> Sequence[T]:
 
 def clear_gradients(tensors: Sequence[KeepsGradient]) -> None:
     for tensor in _local(tensors):
-        tensor._grad, tensor._marks, tensor._is_lent = None, (), False
+        set_gradient(tensor, None)
 
 
 class User:
@@ -101,7 +132,12 @@ class User:
 
     def _use_up(self, tensor: KeepsGradient) -> None:
         if self._mark not in tensor._marks:
-            tensor._marks += (self._mark,)
+            tensor._marks = (
+                (self._mark,) if tensor._marks == (EDITED,) else (*tensor._marks, self._mark)
+            )
+        if tensor._is_lent and tensor._as_used is None:
+            tensor._is_lent = not is_unshared(tensor, "_grad")  # whether anyone still holds it
+            tensor._as_used = own_copy(tensor._grad) if tensor._is_lent else None
 
 
 _users: WeakValueDictionary[int, User] = WeakValueDictionary()
@@ -110,19 +146,23 @@ _users: WeakValueDictionary[int, User] = WeakValueDictionary()
 def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:
     """The gradients that `user`, or any user, has yet to use, with their positions and tensors.
 
-    The others are left over from a forgotten `zero_grad()`. They count only if there are no more.
+    Beside a new gradient, a used one is left over from a forgotten `zero_grad()`. With none that
+    is new, a step is being repeated, and all count.
     """
-    new: list[tuple[int, T, Value]] = []
-    old: list[tuple[int, T, Value]] = []
+    unused, used, is_any_new = [], [], False
     for i, tensor in enumerate(_local(tensors)):
-        if (g := tensor._grad) is not None:
-            is_used = tensor._marks and _is_used(tensors[i], tensor._marks, user)
-            (old if is_used else new).append((i, tensor, g))
-    return new or old
+        if (g := tensor._grad) is None:
+            continue
+        if tensor._marks and _is_used(tensors[i], marks_of(tensor) or (), user):
+            used.append((i, tensor, g))
+        else:
+            unused.append((i, tensor, g))
+            is_any_new = is_any_new or EDITED not in tensor._marks
+    return unused if is_any_new else unused + used
 
 
 def _is_used(tensor: KeepsGradient, marks: Marks, user: User | None) -> bool:
-    if user:
-        return user._mark in marks
+    if user or not any(marks):
+        return user is not None and user._mark in marks
     others = [other for other in list(_users.values()) if other._mark not in marks]
     return not any(id(tensor) in map(id, other.params) for other in others)

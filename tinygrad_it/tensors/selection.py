@@ -6,42 +6,20 @@ So we work out which elements the result actually reads, and drop only the other
 """
 
 from collections import deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
-from ..core.graph import ChainRule, Node, Shares, backpropagate, chain_rule, topological_order
+from ..core.graph import ChainRule, Node, Shares, backpropagate, chain_rule
 from ..core.rules import broadcast_to, keep, reduce_sum, spread
 from ..core.table import Family, StandIn, Value
 
 _LOCAL_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS)
-Gradients = Mapping[Node, Value]
-
-
-def checked(found: Gradients, root: Node) -> Gradients:
-    """What a backward pass from `root` has `found`, without the NaNs of unselected elements."""
-    if not may_hold_nan(found.values()):  # masks can only turn a NaN into a number
-        return found
-    nodes, seeds = topological_order([root]), {root: found[root]}
-    if (shares_of := masked(nodes, seeds)) is chain_rule:
-        return found
-    return {node: g for node, g in backpropagate(nodes, seeds, shares_of) if node in found}
-
-
-def may_hold_nan(gradients: Iterable[Value]) -> bool:
-    for g in gradients:
-        if type(g) is np.ndarray:  # either way, the first NaN comes through
-            g = g.item(g.argmax()) if 0 < g.size < 4096 else (flat := g.ravel("K")).dot(flat)
-        elif isinstance(g, StandIn):
-            return True
-        if g != g:
-            return True
-    return False
 
 
 def masked(
     nodes: Sequence[Node],
-    seeds: Gradients,
+    seeds: Mapping[Node, Value],
     shares_of: ChainRule = chain_rule,
     seeds_select: bool = False,
 ) -> ChainRule:

@@ -1,5 +1,6 @@
 """The `Tensor` that users import."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from weakref import ref
@@ -7,15 +8,15 @@ from weakref import ref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arraylike.arrays import as_array, constant, frozen
+from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
 from ..core import tensor as core
 from ..core.graph import Node
 from ..core.table import Primitive, Value
 from ..modes import mode
-from . import selection
+from . import nans
 from .conversion import Convertible, leave_graph
-from .gradients import marks_of
+from .gradients import LOCK, marks_of
 from .release import Pass, release_older
 
 
@@ -28,6 +29,7 @@ class Tensor(Convertible):
     array(8.)
     """
 
+    is_weight = False  # whether it belongs to a model
     _last_pass: Pass | None = None  # the newest that reached it as a leaf, or that it started
 
     def __init__(
@@ -38,12 +40,17 @@ class Tensor(Convertible):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
+        if type(requires_grad) is int and (type(data) is int or requires_grad not in (0, 1)):
+            raise TypeError(
+                f"Tensor takes data, not sizes. For an array of shape ({data}, {requires_grad}), "
+                f"write Tensor(np.zeros(({data}, {requires_grad})))."
+            )
         if not isinstance(requires_grad, int | np.bool_):
             raise TypeError(
                 f"requires_grad must be True or False, not {requires_grad!r}. Pass dtype= and "
                 "name= by keyword."
             )
-        array = as_array(leave_graph(data, "Tensor(t)") if isinstance(data, Tensor) else data)
+        array = as_data(leave_graph(data, "Tensor(t)") if isinstance(data, Tensor) else data)
         if dtype is None:
             dtype = float if requires_grad and array.dtype.kind != "f" else None
         elif np.dtype(dtype).kind not in ("f" if requires_grad else "fiub"):
@@ -57,7 +64,6 @@ class Tensor(Convertible):
         self._value, self._node, self._grad, self._pending = value, Node(requires_grad), None, None
         self._node.owner = ref(self)
 
-    @np.errstate(all="ignore")  # a NaN that is about to be dropped is no cause for a warning
     def backward(
         self, gradient: Any = None, retain_graph: bool = False, *, create_graph: bool = False
     ) -> None:
@@ -80,7 +86,8 @@ class Tensor(Convertible):
                 "requires_grad=True, and compute the loss outside no_grad, without .detach()."
             )
         core.Tensor.backward(self, gradient)
-        self._differentiated = root.primitive is not None  # a leaf goes on into new graphs
+        # A leaf, or a graph that is retained, goes on into new graphs.
+        self._differentiated = root.primitive is not None and not retain_graph
         if retain_graph and self._last_pass:
             self._last_pass.results.clear()
 
@@ -96,10 +103,19 @@ class Tensor(Convertible):
             )
         return super()._seed(1)
 
+    # A NaN that is about to be dropped is no cause for a warning.
+    _quietly = np.errstate(all="ignore")(core.Tensor._gradients)
+
+    def _gradients(self, seed: Value) -> Mapping[Node, Value]:
+        found = self._quietly(seed)
+        if nans.may_hold_nan(found.values()):
+            return nans.checked(self._node, self._value, found)
+        return found
+
     def _deliver(self, found: Mapping[Node, Value]) -> None:
-        found = selection.checked(found, self._node)
-        super()._deliver(found)
-        self._last_pass = release_older(self._node, found)
+        with LOCK:
+            super()._deliver(found)
+            self._last_pass = release_older(self._node, found)
 
     def detach(self) -> "Tensor":
         """The same value, as a constant."""
@@ -107,7 +123,8 @@ class Tensor(Convertible):
         node = Node(requires_grad=False)
         node.cut = ("detach", ref(self._node)) if self.requires_grad else self._node.cut
         result = handle(self._value, node)
-        result._is_a_copied_part = True
+        caller = sys._getframe(1)
+        result._copied_at = caller.f_code, caller.f_lasti
         return result
 
     @property
@@ -150,7 +167,7 @@ class Tensor(Convertible):
             "value": self._value,
             "requires_grad": self.requires_grad and not self._node.primitive,
             "name": self.name,
-            "grad": self.grad,
+            "grad": None if self.grad is None else np.asarray(self.grad),
             "used": marks_of(self) or (),
         }
 

@@ -12,7 +12,7 @@ class Twin(Tensor):
 
     def __init__(self, original: Tensor, value: Value, fetch: Callable[[Any], None]) -> None:
         self._hold(value, original.node.requires_grad)
-        self.name, self._fetch = original.name, fetch
+        self.name, self.is_weight, self._fetch = original.name, original.is_weight, fetch
         del self._grad
 
     def __getattr__(self, name: str) -> Any:

@@ -12,7 +12,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arraylike.arrays import as_array, frozen, is_unshared, own_copy, same_contents
+from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_contents
 from ..arraylike.in_place import InPlace
 from ..arraylike.indexing import Index, join_index
 from ..core import tensor as core
@@ -87,7 +87,7 @@ class Writable(core.Tensor, InPlace):
 
     @data.setter
     def data(self, new: Any) -> None:
-        if self._is_a_copied_part:
+        if self._copied_at:
             self._refuse_if_nameless()
         self = self._linked()
         if self._view():
@@ -116,7 +116,7 @@ class Writable(core.Tensor, InPlace):
         return self
 
     def _matching(self, new: Any, what: str) -> Value:
-        new = as_array(value_of(new))
+        new = as_data(value_of(new))
         if new.shape != self.shape:
             raise ValueError(f"{what} must have the tensor's shape {self.shape}, not {new.shape}.")
         return new
@@ -138,7 +138,7 @@ class Writable(core.Tensor, InPlace):
     def _is_immutable_scalar(self) -> bool:
         node = self._local()._node
         is_variable = node.primitive is None or (node.requires_grad and not is_recording())
-        return not self.shape and not is_variable
+        return not (self.shape or is_variable or self._is_array)
 
     def _become(self, result: Any) -> None:
         self = self._current()

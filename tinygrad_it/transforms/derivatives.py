@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array
+from ..core.rules import keep
 from ..core.table import Value
-from ..modes import current_observer
-from ..tensors import Tensor
+from ..modes import current_tracer
+from ..tensors import Tensor, nans, value_of
 from ..trees import Structure, leaves_like, unflatten
 from .linearize import Linearization, settle
 
@@ -69,7 +70,10 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
         raise TypeError("jvp takes a tuple of arguments and one of tangents: jvp(f, (x,), (v,)).")
     call = Linearization(lambda args: f(*args), tuple(args))
     moves = _matching(tangents, call.in_structure, call.inputs, "the tangent")
-    return call.value(), unflatten(call.out_structure, _transposed(call).pull(moves))
+    with np.errstate(invalid="ignore"):
+        changes = _transposed(call).pull(moves)
+    _refuse_nans(call, changes, moves)
+    return call.value(), unflatten(call.out_structure, changes)
 
 
 def jacobian(f: Function, argnums: Argnums = 0) -> Function:
@@ -81,7 +85,10 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         if _size(call.outputs) <= _size(call.inputs):
             blocks = _blocks(call)
         else:  # fewer passes this way round
-            by_input = _blocks(_transposed(call))
+            with np.errstate(invalid="ignore"):
+                by_input = _blocks(_transposed(call))
+            for row in by_input:
+                _refuse_nans(call, row)
             blocks = [
                 [_swap_sides(row[i], x) for row, (_, x) in zip(by_input, call.inputs, strict=True)]
                 for i in range(len(call.outputs))
@@ -156,6 +163,16 @@ def _transposed(call: Linearization) -> Linearization:
     return Linearization(call.pull, [np.zeros(y.shape, y.dtype) for _, y in call.outputs])
 
 
+def _refuse_nans(
+    call: Linearization, changes: Sequence[Value], moves: Sequence[Value] = ()
+) -> None:
+    """For forward mode, where `changes` end in the shapes of the outputs."""
+    if nans.may_hold_nan(changes):
+        pairs = list(zip(call.outputs, map(value_of, changes), strict=True))
+        seeds = {node: np.ones(y.shape, y.dtype) for (node, y), _ in pairs if node.parents}
+        nans.refuse_nans([keep(change, np.isfinite(y)) for (_, y), change in pairs], seeds, moves)
+
+
 def _blocks(call: Linearization) -> list[list[Value]]:
     """The Jacobian of each output in each input, from one pass for each output element."""
     blocks = []
@@ -178,7 +195,7 @@ def _blocks(call: Linearization) -> list[list[Value]]:
 @np.errstate(all="ignore")  # as in any backward pass
 def _in_batches(call: Linearization, pull_one: Function, y: Value) -> list[Value] | None:
     """The passes for `y` through `vmap`, or None if a plain loop is quicker or safer."""
-    is_traced = current_observer() is not None
+    is_traced = current_tracer() is not None
     if y.size < (2 if is_traced else _PASSES_WORTH_TRACING):
         return None
     size = _ELEMENTS_AT_ONCE // max(call.largest_result(), 1)

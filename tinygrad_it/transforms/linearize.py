@@ -5,12 +5,13 @@ the result must itself be differentiable, the rules are given Tensors instead of
 the backward pass is recorded like any other computation.
 """
 
+import contextlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..arraylike.arrays import as_array, constant, own_copy
+from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -21,11 +22,14 @@ from ..core.graph import (
     clock,
     topological_order,
 )
+from ..core.rules import keep
 from ..core.table import StandIn, Value
-from ..modes import Switch, is_recording
-from ..tensors import Tensor, current, handle, selection, value_of
+from ..modes import Observer, Switch, is_recording
+from ..tensors import Tensor, current, handle, local, nans, value_of
 from ..tensors.release import RELEASED
-from ..trees import flatten, unflatten
+from ..trees import flatten, tree_map, unflatten
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class Linearization:
@@ -33,13 +37,19 @@ class Linearization:
 
     def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
         self._since = next(clock)
-        leaves, self.in_structure = flatten(argument)
+        parts, structure = flatten(argument)
+        leaves, self.in_structure = parts, structure
+        if has_model := any(map(is_model, parts)):  # it stands for the dict of its parameters
+            leaves, self.in_structure = flatten(tree_map(_opened, argument))
         variables = [_fresh(leaf) for leaf in leaves]
         self.inputs = [(tensor.node, value_of(tensor)) for tensor in variables]
-        with Switch(records=True):
-            inputs = [tensor.copy() for tensor in variables]  # it may assign into these
-            results, self.out_structure = flatten(function(unflatten(self.in_structure, inputs)))
-        self.outputs = [_node_and_value(result) for result in results]
+        with _AS_IT_IS if is_recording() else Switch(records=True):
+            inputs = list(map(_writable, variables, leaves))
+            models = _Substitution(parts, leaves, inputs) if has_model else None
+            with Switch(observer=models) if models else _AS_IT_IS:
+                given = unflatten(structure, models.arguments if models else inputs)
+                results, self.out_structure = flatten(function(given))
+                self.outputs = [_node_and_value(result) for result in results]
 
         self._roots = {node for node, _ in self.outputs if node.requires_grad}
         nodes = topological_order(self._roots, self._since)
@@ -48,6 +58,31 @@ class Linearization:
         self._nodes = [node for node in nodes if node in self._varying]
         sources = self._outer_sources(nodes) if is_recording() else ()
         self._outside = descendants(sources, nodes) if sources else set()
+        if any(isinstance(leaf, Tensor) for leaf in leaves):
+            self._refuse_bypassed(leaves, models.replaced if models else (), nodes)
+
+    def _refuse_bypassed(
+        self, leaves: Sequence[Any], replaced: Container[int], nodes: Sequence[Node]
+    ) -> None:
+        """The function gets copies. The originals, if it uses them, would count as constants."""
+        reached = {parent for node in nodes for parent in node.parents} | self._roots
+        is_any_used = not reached.isdisjoint(node for node, _ in self.inputs)
+        for leaf in leaves:
+            if not isinstance(leaf, Tensor) or id(leaf) in replaced:
+                continue
+            node = local(leaf).node
+            if node in reached and not node.primitive:
+                is_bypassed = leaf.is_weight or not is_any_used
+            else:
+                is_bypassed = leaf.is_weight and not leaf.requires_grad and not is_any_used
+            if is_bypassed:
+                raise ValueError(
+                    "the function computes with the Tensors that were passed to the transform, and "
+                    "not with its own argument, so their gradient would be missed. Compute from "
+                    "the argument. For a model's weights, pass the model: "
+                    "grad(lambda model: loss(model(X)))(model). If the originals are meant as "
+                    "constants, pass [p.copy() for p in params]."
+                )
 
     def _outer_sources(self, nodes: Sequence[Node]) -> list[Node]:
         """Where else a gradient could end: at results from before the call, or at held leaves."""
@@ -75,7 +110,6 @@ class Linearization:
         ]
         return unflatten(self.out_structure, values)
 
-    @np.errstate(all="ignore")  # as in any backward pass
     def pull(self, cotangents: Sequence[Value], one_hot: bool = False) -> list[Value]:
         """From a gradient for each output (or None) to one for each input.
 
@@ -95,19 +129,29 @@ class Linearization:
         plain: ChainRule = chain_rule
         if any(isinstance(g, StandIn) for g in seeds.values()) or differentiable:
             plain = self._on_tensors if differentiable else _by_the_table
-        found = self._inputs_among(backpropagate(nodes, seeds)) if plain is chain_rule else None
-        if found is None or selection.may_hold_nan(found.values()):
-            shares_of = selection.masked(nodes, seeds, plain, one_hot)
-            if found is None or shares_of is not plain:
-                found = self._inputs_among(backpropagate(nodes, seeds, shares_of))
+        found = self._first_try(nodes, seeds) if plain is chain_rule else None
+        if found is None or nans.may_hold_nan(found.values()):
+            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, one_hot)
+            self.refuse_nans(list(found.values()), cotangents, one_hot)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
             for node, x in self.inputs
         ]
 
-    def _inputs_among(self, gradients: Iterable[tuple[Node, Value]]) -> Mapping[Node, Value]:
+    @np.errstate(all="ignore")  # as in any backward pass
+    def _first_try(
+        self, nodes: Sequence[Node], seeds: Mapping[Node, Value]
+    ) -> Mapping[Node, Value]:
         ours = dict(self.inputs)
-        return {node: g for node, g in gradients if node in ours}
+        return {node: g for node, g in backpropagate(nodes, seeds) if node in ours}
+
+    def refuse_nans(
+        self, found: Sequence[Value], cotangents: Sequence[Value], one_hot: bool = False
+    ) -> None:
+        """Raise for a NaN in what was `found`, if the results and the cotangents are finite."""
+        pairs = [pair for pair in zip(self.outputs, cotangents, strict=True) if pair[1] is not None]
+        given = [keep(y, g != 0) if one_hot else y for (_, y), g in pairs] + [g for _, g in pairs]
+        nans.refuse_nans(found, {node: g for (node, _), g in pairs if node.parents}, given)
 
     def _on_tensors(self, node: Node, g: Value, wanted: Container[Node]) -> Shares:
         """The chain rule, recorded: its rules get Tensors for all that a gradient could reach."""
@@ -120,6 +164,43 @@ class Linearization:
         if not isinstance(g, Tensor | tuple):  # an array's methods, as in g.dot(x), take no Tensor
             g = handle(constant(g), CONSTANT)
         return chain_rule(with_values(node, out, inputs), g, wanted)
+
+
+def is_model(x: Any) -> bool:
+    """The engine does not import `nn`, so it goes by the methods."""
+    return hasattr(type(x), "named_parameters") and hasattr(type(x), "_members")
+
+
+def _opened(x: Any) -> Any:
+    return dict(x.named_parameters()) if is_model(x) else x
+
+
+class _Substitution(Observer):
+    """A model is passed as it is, and each use of a parameter gets a variable instead."""
+
+    def __init__(
+        self, parts: Sequence[Any], leaves: Sequence[Any], inputs: Sequence[Tensor]
+    ) -> None:
+        super().__init__()
+        self.arguments: list[Any] = []
+        self.replaced: dict[int, Tensor] = {}
+        remaining = zip(leaves, inputs, strict=True)
+        for part in parts:
+            pairs = [next(remaining) for _ in (_opened(part) if is_model(part) else [part])]
+            self.arguments.append(part if is_model(part) else pairs[0][1])
+            for leaf, variable in pairs if is_model(part) else ():
+                if self.replaced.setdefault(id(leaf), variable) is not variable:
+                    raise ValueError(
+                        "two of the models share a parameter. Pass one Module that holds both."
+                    )
+
+    def stand_in(self, state: Any) -> Any:
+        return super().stand_in(self.replaced.get(id(state), state))
+
+
+def _writable(variable: Tensor, leaf: Any) -> Tensor:
+    """A copy that the function may assign into. That of a number is a number: `+=` rebinds it."""
+    return variable.copy() if type(leaf) is np.ndarray else +variable
 
 
 def with_values(node: Node, out: Value, inputs: Sequence[Value]) -> Node:
@@ -158,6 +239,7 @@ def _fresh(leaf: Any) -> Tensor:
     """A new node for an argument, so that nested transforms cannot confuse their variables."""
     if isinstance(leaf, Tensor) and leaf.requires_grad and is_recording():
         return leaf.copy()
+    refuse_foreign(leaf)
     return Tensor(leaf, requires_grad=True)
 
 

@@ -1,0 +1,57 @@
+"""An operand with arithmetic of its own is refused. As data, its numbers are taken."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import nn
+import tinygrad_it as ti
+
+
+class Metres(np.ndarray):
+    def __array_ufunc__(self, *args, **kwargs):
+        return NotImplemented
+
+
+SQUARE = np.array([[1.0, 2], [3, 4]])
+FOREIGN = [
+    (pd.Series([1.0, 2], index=[1, 0]), r"x\.to_numpy\(\)"),
+    (pd.DataFrame(SQUARE), r"x\.to_numpy\(\)"),
+    (pd.Index([1.0, 2]), r"x\.to_numpy\(\)"),
+    (SQUARE.view(np.matrix), r"np\.asarray"),
+    (SQUARE.view(Metres), r"np\.asarray"),
+    (scipy.sparse.csr_matrix(SQUARE), r"x\.toarray\(\)"),
+]
+
+
+@pytest.mark.parametrize(
+    "code", ["t * x", "t @ x", "t < x", "np.maximum(t, x)", "np.clip(t, x, 9)"]
+)
+@pytest.mark.parametrize(("x", "fix"), FOREIGN)
+def test_it_is_refused_as_an_operand(x, fix, code):
+    with pytest.raises(TypeError, match=fix):
+        eval(code, {"t": ti.Tensor(SQUARE, requires_grad=True), "x": x, "np": np})
+
+
+@pytest.mark.parametrize(("x", "fix"), FOREIGN)
+def test_it_is_refused_as_the_argument_of_a_transform(x, fix):
+    with pytest.raises(TypeError, match=fix):
+        ti.grad(lambda x: (x * x).std())(x)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame(SQUARE), SQUARE.view(np.matrix)])
+def test_tensors_layers_and_losses_take_tables(table):
+    assert ti.Tensor(table).tolist() == SQUARE.tolist()
+    for layer in nn.MLP([2, 3, 2], rng=0), nn.LayerNorm(2), nn.Linear(2, 2, bias=False, rng=0):
+        assert nn.mse_loss(layer(table), table) == nn.mse_loss(layer(SQUARE), SQUARE)
+
+
+def test_a_function_in_which_numpy_drops_the_labels_takes_a_series():
+    s, t = pd.Series([1.0, 2], index=[1, 0]), ti.Tensor([1.0, 10], requires_grad=True)
+    assert np.dot(s, t) == np.dot(s, t.numpy()) == 21
+
+
+def test_a_memory_map_is_an_array(tmp_path):
+    np.save(tmp_path / "x.npy", SQUARE)
+    assert (ti.Tensor(2.0) * np.load(tmp_path / "x.npy", "r")).tolist() == (2 * SQUARE).tolist()

@@ -1,0 +1,111 @@
+"""What a transform can be given: containers of any kind, and models."""
+
+from collections import OrderedDict, defaultdict, namedtuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(5, 2))
+
+
+class Scaled(dict):
+    scale = 1.0
+
+    def __init__(self, scale, **items):
+        super().__init__(**items)
+        self.scale = scale
+
+
+class Dotted(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+
+class Mirrored(OrderedDict):
+    def __init__(self, w):
+        super().__init__(w=w)
+        self.w, self.scale = w, 3.0
+
+
+class Slotted(list):
+    __slots__ = ("scale",)
+
+
+def slotted(w):
+    items = Slotted([w])
+    items.scale = 3.0
+    return items
+
+
+@pytest.mark.parametrize("transform", [ti.grad, lambda f: ti.jit(ti.grad(f))])
+@pytest.mark.parametrize(
+    ("argument", "f", "key"),
+    [
+        (Scaled(3.0, w=2.0), lambda p: p.scale * p["w"], "w"),
+        (Dotted(w=2.0), lambda p: 3 * p.w, "w"),
+        (Mirrored(2.0), lambda p: p.scale * p.w, "w"),
+        (slotted(2.0), lambda p: p.scale * p[0], 0),
+        (defaultdict(lambda: 3.0, w=2.0), lambda p: p.default_factory() * p["w"], "w"),
+        (namedtuple("Pair", "w b")(2.0, 1.0), lambda p: 3 * p.w, 0),
+    ],
+)
+def test_a_container_keeps_its_attributes(argument, f, key, transform):
+    gradient = transform(f)(argument)
+    assert type(gradient) is type(argument) and gradient[key] == 3
+
+
+def loss(model, X=X):
+    return (model(X) ** 2).sum()
+
+
+def by_backward(model, X=X):
+    model.zero_grad()
+    loss(model, X).backward()
+    return {name: p.grad for name, p in model.named_parameters()}
+
+
+@pytest.fixture
+def model():
+    return nn.MLP([2, 3, 1], "tanh", rng=0)
+
+
+@pytest.mark.parametrize("compiled", [lambda f: f, ti.jit])
+def test_a_model_gets_a_dict_of_gradients(model, compiled):
+    with ti.no_grad():
+        gradients = compiled(ti.grad(loss))(model)
+        each = compiled(ti.vmap(ti.grad(loss), (None, 0)))(model, X)
+    assert [p.grad for p in model.parameters()] == [None] * 4
+    assert list(gradients) == [name for name, _ in model.named_parameters()]
+    for name, expected in by_backward(model).items():
+        assert_allclose(gradients[name], expected)
+        assert_allclose(each[name], [by_backward(model, x)[name] for x in X])
+
+
+def test_a_models_hessian_and_a_penalty_on_its_gradient(model):
+    with ti.no_grad():
+        gradient, hessian = ti.grad(loss)(model), ti.hessian(loss)(model)
+        product = ti.hvp(loss, model, gradient)
+    sum((g**2).sum() / 2 for g in ti.grad(loss)(model).values()).backward()
+    for name, p in model.named_parameters():
+        expected = sum(np.tensordot(hessian[name][k], g, g.ndim) for k, g in gradient.items())
+        assert_allclose(product[name], expected)
+        assert_allclose(p.grad, expected)
+    assert hessian["2.bias"]["2.bias"] == 2 * len(X)
+
+
+@pytest.mark.parametrize("penalty", [lambda ps: 0, lambda ps: sum((p**2).sum() for p in ps)])
+def test_parameters_that_the_function_reaches_by_another_way_are_refused(model, penalty):
+    with pytest.raises(ValueError, match=r"grad\(lambda model: loss\(model\(X\)\)\)\(model\)"):
+        ti.grad(lambda ps: loss(model) + penalty(ps))(model.parameters())
+
+
+def test_an_ignored_tensor_is_refused_but_a_partial_derivative_is_not():
+    w = ti.Tensor(3.0, requires_grad=True)
+    with pytest.raises(ValueError, match="its own argument"):
+        ti.grad(lambda _: w * w)(w)
+    assert ti.grad(lambda v: v * w)(w) == 3

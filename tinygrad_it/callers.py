@@ -1,0 +1,47 @@
+"""What the calling code is doing just now, read from its bytecode."""
+
+import dis
+import functools
+import itertools
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+Place: TypeAlias = tuple[CodeType, int]  # a code object, and the offset of one of its instructions
+
+
+@functools.lru_cache(64)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+def _up_to(code: CodeType, offset: int) -> list[dis.Instruction]:
+    return list(itertools.takewhile(lambda step: step.offset <= offset, _instructions(code)))
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
+    at = step.positions
+    return None if at is None or at.col_offset is None else (at.lineno, at.col_offset)
+
+
+def is_operand_of(frame: FrameType, made_at: Place) -> bool:
+    """Whether the frame's present expression begins with the one that ran at `made_at`.
+
+    That is so for `A[i]` in `A[i][j] = v`, and no name can then hold its value.
+    """
+    if made_at[0] is not frame.f_code or made_at[1] >= frame.f_lasti:
+        return False
+    earlier, now = (_up_to(frame.f_code, offset)[-1] for offset in (made_at[1], frame.f_lasti))
+    return _start(now) is not None and _start(earlier) == _start(now)
+
+
+def what_it_does(frame: FrameType) -> str:
+    """The name that the frame is calling, the operator that it applies, or else its opcode."""
+    steps = _up_to(frame.f_code, frame.f_lasti)
+    now = steps[-1]
+    if now.opname == "BINARY_OP":
+        return now.argrepr
+    if "CALL" in now.opname:
+        for step in reversed(steps):
+            if _start(step) == _start(now) and step.opname.startswith("LOAD"):
+                return str(step.argval)
+    return now.opname

@@ -1,0 +1,74 @@
+"""A finite result never gets a NaN gradient: it is dropped as unselected, or is an error."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
+from ..core.table import StandIn, Value
+from ..modes import current_observer
+from .selection import masked
+from .writable import value_of
+
+Gradients = Mapping[Node, Value]
+
+
+class GradientError(FloatingPointError, RuntimeError):
+    """A result is finite, but its gradient is NaN."""
+
+
+def may_hold_nan(gradients: Iterable[Value]) -> bool:
+    """The processor's flag cannot tell: a NaN from the forward pass, or from BLAS, raises none."""
+    for g in gradients:
+        if type(g) is np.ndarray:  # either way, the first NaN comes through
+            g = g.item(g.argmax()) if 0 < g.size < 4096 else np.vdot(flat := g.ravel("K"), flat)
+        elif isinstance(g, StandIn):
+            return True
+        if g != g:
+            return True
+    return False
+
+
+def carefully(
+    nodes: Sequence[Node],
+    seeds: Gradients,
+    wanted: Collection[Node],
+    found: Gradients | None = None,
+    shares_of: ChainRule = chain_rule,
+    seeds_select: bool = False,
+) -> Gradients:
+    """The gradients of the nodes `wanted`, without unselected NaNs. `found` is a first try."""
+    with np.errstate(all="ignore"):
+        careful = masked(nodes, seeds, shares_of, seeds_select)
+        if found is None or careful is not shares_of:
+            found = {node: g for node, g in backpropagate(nodes, seeds, careful) if node in wanted}
+    return found
+
+
+def checked(root: Node, result: Value, found: Gradients) -> Gradients:
+    """What `backward()` delivers, if a NaN may be among the gradients that it has `found`."""
+    nodes, seeds = topological_order([root]), {root: found[root]}
+    leaves = {node for node in nodes if node.primitive is None}
+    found = carefully(
+        nodes, seeds, leaves | found.keys(), found if leaves <= found.keys() else None
+    )
+    refuse_nans([found[leaf] for leaf in leaves], seeds, [result, found[root]])
+    return found
+
+
+def refuse_nans(gradients: Sequence[Value], seeds: Gradients, given: Sequence[Value]) -> None:
+    """Raise if there is a NaN in `gradients`, though all that the pass was `given` is finite."""
+    gradients, given = list(map(value_of, gradients)), list(map(value_of, given))
+    if np.geterr()["invalid"] == "ignore":
+        return
+    if any(isinstance(x, StandIn) for x in (*gradients, *given)):
+        if observer := current_observer():
+            observer.differentiated(given, gradients)
+    elif may_hold_nan(gradients) and all(np.isfinite(x).all() for x in given):
+        from ..explanations.not_finite import cause_of_nan  # a higher floor, for the words alone
+
+        cause = cause_of_nan({node: value_of(g) for node, g in seeds.items()})
+        raise GradientError(
+            f"the result is finite, but its gradient is NaN. {cause}\n"
+            'To get the NaN instead of this error, use `with np.errstate(invalid="ignore"):`.'
+        )
