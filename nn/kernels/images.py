@@ -121,7 +121,8 @@ def _product(x: Value, w: Value, bias: Value, window: Window) -> Value:
 def _spread(g: Value, w: Value, shape: Axes, window: Window) -> Value:
     (height, width), (top, left), channels = window.size, window.padding, shape[3]
     padding = height - 1 - top, width - 1 - left
-    if window.stride == (1, 1) and min(padding) >= 0 and len(w) <= 4 * channels:
+    can_turn = window.stride == (1, 1) and min(padding) >= 0 and len(w) <= 4 * channels
+    if can_turn and np.isfinite(w).all():  # the padding's zeros would spread an infinite weight
         # The same product, with the window turned round: copying is quicker than adding up.
         turned, no_bias = w.swapaxes(0, 3)[:, ::-1, ::-1], np.zeros(channels, g.dtype)
         return _product(g, turned, no_bias, window._replace(padding=padding))

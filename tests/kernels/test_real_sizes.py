@@ -165,3 +165,11 @@ def test_repeated_rows_add_up(dtype):
     g, expected = RNG.normal(size=(2, 3, 4, 5)), np.zeros((101, 4, 5))
     np.add.at(expected, rows, g)
     assert_array_equal(ti.vjp(lambda x: x[rows], expected)[1](g)[0], expected)
+
+
+def test_a_nan_spreads_through_a_triangular_system_as_in_numpy():
+    a, b = np.tril(RNG.normal(size=(100, 100))) + 20 * np.eye(100), np.ones((100, 1))
+    b[-1] = np.nan
+    assert_array_equal(np.linalg.solve(ti.Tensor(a), b).numpy(), np.linalg.solve(a, b))
+    a[-1, 1] = np.nan
+    assert_array_equal(np.linalg.inv(ti.Tensor(a)).numpy(), np.linalg.inv(a))

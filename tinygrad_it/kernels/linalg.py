@@ -17,7 +17,7 @@ def _halves(a: Value) -> tuple[slice, slice] | None:
         head, tail = slice(len(a) // 2), slice(len(a) // 2, None)
         for first, rest, corner in ((head, tail, a[0, -1]), (tail, head, a[-1, 0])):
             if not corner and not a[first, rest].any():
-                return first, rest
+                return (first, rest) if np.isfinite(a).all() else None  # NumPy spreads a NaN
     return None
 
 
@@ -25,7 +25,7 @@ def _halves(a: Value) -> tuple[slice, slice] | None:
 def solve_by_halves(a: Value, b: Value) -> Value:
     """`np.linalg.solve`, for a matrix or a stack on the right."""
     halves = _halves(a) if b.ndim == 2 and len(a) >= 2 * limits.HALVED_FROM else None
-    if halves is None:
+    if halves is None or not np.isfinite(b).all():
         return np.linalg.solve(a, b)
     (first, rest), x = halves, np.empty(b.shape)
     x[first] = solve_by_halves(a[first, first], b[first])

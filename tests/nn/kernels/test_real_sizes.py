@@ -73,3 +73,12 @@ def test_formulas_in_blocks(layer, monkeypatch):
     x = RNG.normal(size=(37, 70, 31))
     x[5, 5, :4] = 0, 1e-200, -50, -800
     assert_same_as_traced(layer, x)
+
+
+@np.errstate(invalid="ignore")
+def test_an_infinite_weight_reaches_only_the_pixels_that_it_met():
+    layer = nn.Conv2d(1, 1, 2, rng=0)
+    layer.weight.data[...] = [[np.inf, 1], [1, 1]]
+    gradient = ti.grad(lambda x: layer(x).sum())(np.ones((1, 1, 2, 2)))
+    with ti.no_grad():
+        assert gradient.tolist() == [[[[np.inf, 1], [1, 1]]]]
