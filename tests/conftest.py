@@ -17,3 +17,18 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-kernels", action="store_true", help="run every row by its own function and rules"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--no-kernels"):
+        import nn  # noqa: F401 (attaches its kernels, after the engine's)
+        from tinygrad_it.core.table import TABLE
+
+        for row in TABLE.values():
+            row.kernel = None

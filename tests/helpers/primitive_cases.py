@@ -16,7 +16,6 @@ from tinygrad_it.arraylike.indexing import split_index
 from tinygrad_it.core.table import Family
 
 DOMAINS = [(-2.5, 2.5), (0.2, 2.5), (-0.9, 0.9), (0.1, 0.9), (1.2, 2.9)]
-SHAPES = testing.shapes(min_dims=1)
 SETTINGS = {
     "keepdims": st.booleans(),
     "dtype": st.just(np.dtype(float)),
@@ -31,13 +30,22 @@ CONSTANTS = {"mask": lambda x: x > 0, "n": lambda x: x.astype(int)}
 class Maker:
     """Shapes come from Hypothesis. Values are random, so that they meet no tie and no kink."""
 
-    def __init__(self, draw):
+    def __init__(self, draw, roomy):
         self.draw, self.rng = draw, np.random.default_rng(draw(st.integers(0, 2**32)))
+        self.roomy, self.sides = roomy, {"max_side": 9} if roomy else {}
+
+    def shape(self, min_dims=1):
+        return self.draw(testing.shapes(min_dims=min_dims, **self.sides))
 
     def __call__(self, shape, low=-2.5, high=2.5):
         return np.asarray(self.rng.uniform(low, high, shape))
 
     def key(self, shape):
+        if self.roomy and self.draw(st.booleans()):  # arrays for the first axes, as in Embedding
+            leading = shape[: self.draw(st.integers(1, len(shape)))]
+            return tuple(self.rng.integers(-n, n, 5) for n in leading)
+        if self.roomy and len(shape) > 1 and self.draw(st.booleans()):  # few elements of many
+            return (0, ..., [0, -1, 0])
         return self.draw(
             hnp.basic_indices(shape, allow_newaxis=True)
             | hnp.integer_array_indices(shape, result_shape=hnp.array_shapes(max_side=3))
@@ -47,13 +55,13 @@ class Maker:
 
 
 @st.composite
-def cases(draw, primitive):
-    """The inputs and the settings of one call."""
-    make = Maker(draw)
+def cases(draw, primitive, roomy=False):
+    """The inputs and the settings of one call. `roomy` ones are too many for finite differences."""
+    make = Maker(draw, roomy)
     if recipe := RECIPES.get(primitive.name.removeprefix("mean_")):
         return recipe(make)
     inputs, settings = parameters(primitive)
-    shapes = input_shapes(draw, primitive.family, len(inputs))
+    shapes = input_shapes(make, primitive.family, len(inputs))
     settings = {name: draw(setting(name, primitive.family, len(shapes[0]))) for name in settings}
     for domain in DOMAINS:
         values = [
@@ -69,8 +77,10 @@ def cases(draw, primitive):
 
 def parameters(primitive):
     """The names of a row's inputs, and of its settings."""
-    rule = primitive.joint_rule or primitive.rules[0]
-    names = list(inspect.signature(rule).parameters)[2:]
+    if primitive.differentiable:
+        names = list(inspect.signature(primitive.joint_rule or primitive.rules[0]).parameters)[2:]
+    else:
+        names = list(inspect.signature(primitive.forward).parameters)
     if "inputs" in names:  # a rule that takes anything
         names = [f"x{i}" for i in range(len(primitive.rules))]
         if inspect.isfunction(primitive.forward):
@@ -79,19 +89,22 @@ def parameters(primitive):
     return [name for name in names if name not in settings], settings
 
 
-def input_shapes(draw, family, n):
+def input_shapes(make, family, n):
+    draw = make.draw
     if family is Family.ELEMENTWISE:
-        return draw(testing.broadcastable_shapes(n))
+        return draw(testing.broadcastable_shapes(n, **make.sides))
     if family is Family.MATRIX:
-        side = draw(st.integers(1, 3))
+        side = draw(st.integers(1, 9 if make.roomy else 3))
         stacks = draw(testing.broadcastable_shapes(n, max_dims=1, max_side=2))
         return [(*stack, side, side) for stack in stacks]
-    return [draw(SHAPES)] * n
+    return [make.shape(0 if make.roomy and family is not Family.ALONG_AXIS else 1)] * n
 
 
 def setting(name, family, ndim):
     if name != "axis":
         return SETTINGS[name]
+    if not ndim:
+        return st.just(())
     axis = st.integers(0, ndim - 1)
     if family is Family.REDUCTION:
         return st.sets(axis, min_size=1).map(lambda axes: tuple(sorted(axes)))
@@ -108,7 +121,12 @@ def is_defined(primitive, values, settings, domain):
 
 
 def fixed_power(make):
-    return [make(make.draw(SHAPES), 0.2), make.draw(st.sampled_from([-2, 0, 1, 2, 3, 4, 0.5]))], {}
+    if make.roomy:
+        return [
+            make(make.shape(0)),
+            make.draw(st.integers(-3, 5) | st.sampled_from([2.5, 3.0])),
+        ], {}
+    return [make(make.shape(), 0.2), make.draw(st.sampled_from([-2, 0, 1, 2, 3, 4, 0.5]))], {}
 
 
 def where(make):
@@ -117,12 +135,12 @@ def where(make):
 
 
 def reshape(make):
-    x = make(make.draw(SHAPES))
+    x = make(make.shape())
     return [x], {"shape": make.draw(st.sampled_from([(-1,), x.shape[::-1], (1, x.size, 1)]))}
 
 
 def transpose(make):
-    x = make(make.draw(SHAPES))
+    x = make(make.shape())
     return [x], {"axes": tuple(make.draw(st.permutations(range(x.ndim))))}
 
 
@@ -132,7 +150,7 @@ def broadcast_to(make):
 
 
 def concatenate(make):
-    shape = make.draw(SHAPES)
+    shape = make.shape()
     axis = make.draw(st.integers(0, len(shape) - 1))
     lengths = make.draw(st.lists(st.integers(0, 2), min_size=1, max_size=3))
     return [make((*shape[:axis], n, *shape[axis + 1 :])) for n in lengths], {"axis": axis}
@@ -144,13 +162,13 @@ def matmul(make):
 
 
 def getitem(make):
-    x = make(make.draw(SHAPES))
+    x = make(make.shape())
     index, arrays = split_index(make.key(x.shape))
     return [x, *arrays], {"index": index}
 
 
 def setitem(make):
-    x = make(make.draw(SHAPES))
+    x = make(make.shape())
     key = make.key(x.shape)
     index, arrays = split_index(key)
     shape = x[key].shape[make.draw(st.integers(0, 2)) :]
@@ -158,7 +176,7 @@ def setitem(make):
 
 
 def scatter(make):
-    x, operands, indices = make(make.draw(SHAPES)), [], []
+    x, operands, indices = make(make.shape()), [], []
     for key in make.key(x.shape), make.key(x.shape):
         index, arrays = split_index(key)
         operands += [make(x[key].shape), *arrays]
@@ -183,7 +201,11 @@ def images(make, most_padding):
     size = tuple(make.rng.integers(1, 4, 2).tolist())
     stride = tuple(make.rng.integers(1, 3, 2).tolist())
     padding = tuple(int(make.rng.integers(most_padding(n) + 1)) for n in size)
-    return make((*make.rng.integers(1, 3, 2), 3, 4)), Window(size, stride, padding)
+    if make.roomy:
+        shape = make.rng.integers([1, 1, 3, 3], [5, 12, 7, 9])
+    else:
+        shape = (*make.rng.integers(1, 3, 2), 3, 4)
+    return make(shape), Window(size, stride, padding)
 
 
 def conv2d(make):
@@ -197,7 +219,7 @@ def max_pool2d(make):
 
 
 def cross_entropy(make):
-    x = make(make.draw(SHAPES))
+    x = make(make.shape())
     return [x, np.asarray(make.rng.integers(x.shape[-1], size=x.shape[:-1]))], {}
 
 
@@ -207,7 +229,11 @@ def binary_cross_entropy(make):
 
 
 def within(make):
-    return [make(make.draw(SHAPES))], {"low": -9, "high": 9, "whole": False, "message": ""}
+    if make.roomy and make.draw(st.booleans()):  # labels, of which some may be out of range
+        labels = np.asarray(make.rng.integers(make.draw(st.integers(-1, 0)), 4, make.shape(0)))
+        high = make.draw(st.sampled_from([2, 3, 300]))
+        return [labels], {"low": 0, "high": high, "whole": True, "message": ""}
+    return [make(make.shape())], {"low": -9, "high": 9, "whole": False, "message": ""}
 
 
 RECIPES = {

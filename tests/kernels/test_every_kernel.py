@@ -1,0 +1,205 @@
+"""Every kernel against its row's own forward function and rules. A new kernel needs no new test.
+
+The cases are small, so the limits are lowered to meet them. `test_real_sizes.py` leaves them alone.
+"""
+
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, note, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from primitive_cases import cases
+
+import nn  # noqa: F401 (adds rows)
+from tinygrad_it.core.graph import Node, Sparse, chain_rule, unbroadcast
+from tinygrad_it.core.table import TABLE, Family, Primitive
+from tinygrad_it.kernels import limits
+
+ROWS = [row for row in TABLE.values() if row.kernel]
+REAL_LIMITS = {name: size for name, size in vars(limits).items() if name.isupper()}
+LOWEST_LIMITS = dict.fromkeys(REAL_LIMITS, 2)
+MIXED_LIMITS = st.fixed_dictionaries(
+    {name: st.integers(2, 40) | st.just(size) for name, size in REAL_LIMITS.items()}
+)
+# How far apart two orders of adding up may end, in units of the last place.
+ROUNDING = {np.float64: 64, np.float32: 64, np.float16: 4}
+NOT_FINITE = [np.nan, np.inf, -np.inf]
+LAYOUTS = {
+    "contiguous": np.array,
+    "reversed axes": lambda x: np.array(x, order="F"),
+    "second axis last": lambda x: np.moveaxis(
+        np.moveaxis(x, 1 % x.ndim, -1).copy(), -1, 1 % x.ndim
+    ),
+    "gaps, backwards": lambda x: np.repeat(x[..., ::-1], 2, -1)[..., ::-2],
+}
+
+
+def is_float(x):
+    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f"
+
+
+# What makes a case awkward
+
+
+def sprinkled(x, values, rng):
+    x = np.array(x)
+    if x.size:
+        x.flat[rng.integers(x.size, size=2)] = rng.choice(values, 2)
+    return x
+
+
+VALUES = {
+    "ordinary": lambda x, rng: x,
+    "ties and zeros": lambda x, rng: np.asarray(np.round(x)),
+    "extreme": lambda x, rng: sprinkled(x, [1e-30, -1e-200, 60, -100], rng),
+    "not finite": lambda x, rng: sprinkled(x, NOT_FINITE, rng),
+}
+# Rounding would make a matrix singular, and then no two methods agree.
+MATRICES = {
+    "ordinary": lambda x, rng: x,
+    "lower": lambda x, rng: np.tril(x),
+    "upper": lambda x, rng: np.triu(x),
+    "lower, not finite": lambda x, rng: np.tril(sprinkled(x, NOT_FINITE, rng)),
+}
+
+
+def laid_out(x, dtype, layout):
+    """Read-only, because a graph shares its arrays. A single number is as a Tensor holds it."""
+    if not isinstance(x, np.ndarray):
+        return x
+    x = x.astype(dtype) if is_float(x) else x
+    if not x.ndim:
+        return x if layout == "contiguous" else x[()]
+    x = LAYOUTS[layout](x)
+    x.flags.writeable = False
+    return x
+
+
+@st.composite
+def awkward_cases(draw, row):
+    """Inputs in float64, the settings, and a layout for each input and for the gradient."""
+    inputs, options = draw(cases(row, roomy=True))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    kinds = MATRICES if row.family is Family.MATRIX else VALUES
+    change, small_integers = kinds[draw(st.sampled_from(list(kinds)))], draw(st.booleans())
+    for i, x in enumerate(inputs):
+        if is_float(x):
+            inputs[i] = change(x, rng) if rng.random() < 0.8 else x
+        elif small_integers and isinstance(x, np.ndarray) and x.dtype.kind == "i":
+            inputs[i] = x.astype(np.int8)
+    may_be_a_number = row.family is Family.ELEMENTWISE and len(inputs) > 1 and is_float(inputs[-1])
+    if may_be_a_number and draw(st.booleans()):
+        inputs[-1] = inputs[-1].item(0)
+    layout = st.just("contiguous") | st.sampled_from(list(LAYOUTS))
+    return inputs, options, [draw(layout) for _ in range(len(inputs) + 1)]
+
+
+# Running a row, with and without
+
+
+@contextlib.contextmanager
+def changed(*changes):
+    with pytest.MonkeyPatch.context() as patch:
+        for change in changes:
+            patch.setattr(*change)
+        yield
+
+
+def shares(row, value, rules, inputs, options, g):
+    """What backpropagation would hand to each input that can have a gradient."""
+    parents = [Node(True) for _ in inputs]
+    ruled = len(inputs) if row.joint_rule else len(row.rules)
+    wanted = [parent for parent, x in zip(parents[:ruled], inputs, strict=False) if is_float(x)]
+    node, found = Node(True, row, value, inputs, parents, options, rules), {}
+    for i, share in chain_rule(node, g, wanted) if wanted else ():
+        share = unbroadcast(share, inputs[i])
+        found[f"share {i}"] = np.array(share.dense() if isinstance(share, Sparse) else share)
+    return found
+
+
+def outcome(row, inputs, options, gradient_for):
+    """The value and every share, or else the kind of error."""
+    try:
+        value, rules = row.evaluate(inputs, options)
+    except (TypeError, ValueError) as error:  # a label out of range, or float16 in LAPACK
+        return type(error)
+    before, g = np.array(value), gradient_for(value)
+    first, second = (shares(row, value, rules, inputs, options, g) for _ in range(2))
+    for name in first:
+        assert_array_equal(second[name], first[name], f"{name}, asked for again", strict=True)
+    assert_array_equal(value, before, "the value, after its rules have run")
+    return {"value": before} | first
+
+
+def assert_agree(found, expected, dtype, row):
+    if isinstance(expected, type) or isinstance(found, type):
+        assert found == expected
+        return
+    assert found.keys() == expected.keys()
+    tolerance = ROUNDING[dtype] * float(np.finfo(dtype).eps)
+    for name, wanted in expected.items():
+        # A sum is only as exact as its largest terms.
+        largest = np.max(abs(wanted), initial=1, where=np.isfinite(wanted))
+        scale = 1 if row.family is Family.ELEMENTWISE and name == "value" else float(largest)
+        assert_allclose(
+            found[name], wanted, tolerance, tolerance * scale, err_msg=name, strict=True
+        )
+
+
+def compare_with_its_rules(row, **how_to_search):
+    accepted = []
+
+    @settings(max_examples=2 * settings().max_examples, **how_to_search)
+    @given(awkward_cases(row), MIXED_LIMITS, st.sampled_from(list(VALUES)))
+    @np.errstate(all="ignore")
+    def compare(case, mixed_limits, kind_of_gradient):
+        originals, options, (*layouts, gradient_layout) = case
+
+        def gradient_for(value):
+            rng = np.random.default_rng(0)
+            g = VALUES[kind_of_gradient](rng.uniform(-2, 2, np.shape(value)), rng)
+            return laid_out(np.asarray(g), value.dtype, gradient_layout)
+
+        for dtype in ROUNDING:
+            inputs = [laid_out(x, dtype, how) for x, how in zip(originals, layouts, strict=True)]
+            with changed(*[(other, "kernel", None) for other in (row, *ROWS)]):
+                expected = outcome(row, inputs, options, gradient_for)
+            for sizes in (REAL_LIMITS, LOWEST_LIMITS, mixed_limits):
+                note(f"{dtype.__name__}, with {sizes}")
+                with changed(*[(limits, name, size) for name, size in sizes.items()]):
+                    assert_agree(outcome(row, inputs, options, gradient_for), expected, dtype, row)
+                    if not accepted and isinstance(expected, dict):
+                        accepted.extend(row.kernel(*inputs, **options) or ())
+
+    compare()
+    assert accepted, f"the kernel of {row.name} declined every case. Give it a recipe."
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_a_kernel_changes_only_the_time(row):
+    compare_with_its_rules(row)
+
+
+def _spends_its_by_product(x):
+    slope = np.array(np.cos(x))
+    return np.sin(x), [lambda g, out, x: np.multiply(slope, g, out=slope)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "complaint"),
+    [
+        (lambda x: None, "declined every case"),
+        (lambda x: (np.sin(x, dtype=float), TABLE["sin"].rules), "value"),
+        (lambda x: (np.sin(np.nan_to_num(x)), TABLE["sin"].rules), "value"),
+        (lambda x: (np.sin(x), [lambda g, *_: g]) if x.size > limits.HUGE else None, "share 0"),
+        (_spends_its_by_product, "asked for again"),
+    ],
+    ids=["idle", "dtype", "nan", "rule beyond a limit", "rule that works once"],
+)
+def test_a_faulty_kernel_would_be_caught(kernel, complaint):
+    row = Primitive("sin", np.sin, *TABLE["sin"].rules, family=Family.ELEMENTWISE)
+    row.kernel = kernel
+    with pytest.raises(AssertionError, match=complaint):
+        compare_with_its_rules(row, phases=[Phase.generate], report_multiple_bugs=False)
