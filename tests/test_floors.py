@@ -1,6 +1,7 @@
-"""Each floor imports only from those below it, and the lowest need nothing but NumPy."""
+"""The design, as far as it can be read from the source: who imports whom, and who owns what."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -9,43 +10,190 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FLOORS = [
-    "tinygrad_it.core.table tinygrad_it.core.quick "
-    "tinygrad_it.core.primitives tinygrad_it.core.indexing",
-    "tinygrad_it.core",
-    "tinygrad_it",
-    "tinygrad_it.compiler tinygrad_it.testing tinygrad_it.explanations tinygrad_it.pictures",
-    "nn",
-    "nn.plots",
+# Lowest first. Parts that share a floor do not import each other.
+ENGINE = [
+    "core files optional trees",
+    "modes",
+    "arraylike randomness",
+    "ops tensors",
+    "kernels transforms",
+    "compiler explanations stored testing",
+    "pictures",
 ]
-FLOOR_OF = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
-MODULES = sorted(path for name in ("tinygrad_it", "nn") for path in (ROOT / name).rglob("*.py"))
+NN = ["checks printing", "module ops perceptron", "kernels layers losses", "training", "plots"]
+FLOORS = [
+    *[[f"tinygrad_it.{name}" for name in floor.split()] for floor in ENGINE],
+    ["tinygrad_it"],
+    *[[f"nn.{name}" for name in floor.split()] for floor in NN],
+    ["nn"],
+]
+FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
+ON_FIRST_USE = {
+    *[f"tinygrad_it.{name}" for name in ("compiler", "explanations", "pictures", "testing")],
+    "nn.plots",
+}
+EXCEPTIONS = [
+    # A random expression is source code in a user's words, such as `ti.relu(a)`.
+    ("tinygrad_it.testing.expression", "tinygrad_it"),
+    # A large Jacobian asks for `vmap` when it is called, for speed alone.
+    ("tinygrad_it.transforms.derivatives", "tinygrad_it.compiler"),
+]
+
+PATHS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("tinygrad_it", "nn")
+    for path in sorted((ROOT / package).rglob("*.py"))
+}
+TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in PATHS.items()}
 
 
-def floor_of(module):
-    while module and module not in FLOOR_OF:
-        module = module.rpartition(".")[0]
-    return FLOOR_OF.get(module, -1)
+def part_of(module):
+    return ".".join(module.split(".")[:2])
 
 
-def imported_by(path, package):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def imported_by(module):
+    """Wherever the import stands: at the top, in a function, or under TYPE_CHECKING."""
+    package = ".".join(PATHS[module].relative_to(ROOT).parts[:-1])
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{base}.{alias.name}" for alias in node.names)
+            for alias in node.names:
+                yield name if (name := f"{base}.{alias.name}") in PATHS else base
 
 
-def test_no_module_imports_from_a_floor_above():
-    upward = []
-    for path in MODULES:
-        parts = path.relative_to(ROOT).with_suffix("").parts
-        if parts[1:] != ("__init__",):  # a package's front door names all its floors
-            name, imports = ".".join(parts), imported_by(path, ".".join(parts[:-1]))
-            upward += [(name, other) for other in imports if floor_of(other) > floor_of(name)]
-    # A large Jacobian asks for `vmap` when it is called, for speed alone.
-    assert upward == [("tinygrad_it.transforms", "tinygrad_it.compiler.vmap")]
+IMPORTS = [(module, other) for module in PATHS for other in imported_by(module) if other in PATHS]
+
+
+def test_every_part_has_a_floor():
+    assert {part_of(module) for module in PATHS} == set(FLOOR_OF)
+
+
+def test_the_core_imports_nothing_else_of_ours():
+    used = {part_of(other) for module, other in IMPORTS if part_of(module) == "tinygrad_it.core"}
+    assert used == {"tinygrad_it.core"}
+
+
+def test_each_floor_imports_only_from_below():
+    upward = [
+        (module, other)
+        for module, other in IMPORTS
+        if part_of(module) != part_of(other)
+        and FLOOR_OF[part_of(other)] >= FLOOR_OF[part_of(module)]
+    ]
+    assert upward == EXCEPTIONS
+
+
+def test_there_is_no_import_circle():
+    sorter = graphlib.TopologicalSorter()
+    for pair in IMPORTS:
+        if pair not in EXCEPTIONS:
+            sorter.add(*pair)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+# Each piece of state has one owner
+
+TENSORS_OWNERS = ("tinygrad_it.core", "tinygrad_it.tensors")
+# Every stand-in has these, so `arraylike` and a stand-in's own class may use them.
+OF_ANY_STAND_IN = {"_value", "_pending", "_is_a_copied_part"}
+
+
+def attributes(tree):
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+
+
+def is_own(attribute):
+    return ast.unparse(attribute.value) == "self"
+
+
+def tensor_fields():
+    """The private names that the owners assign to, or declare in a class."""
+    names = set()
+    for module, tree in TREES.items():
+        if part_of(module) in TENSORS_OWNERS:
+            names |= {node.attr for node in attributes(tree) if isinstance(node.ctx, ast.Store)}
+            for kind in [node for node in tree.body if isinstance(node, ast.ClassDef)]:
+                names |= {node.target.id for node in kind.body if isinstance(node, ast.AnnAssign)}
+    return {name for name in names if name.startswith("_") and not name.endswith("__")}
+
+
+def test_only_its_owners_touch_a_tensors_fields():
+    fields = tensor_fields()
+    assert fields > {"_value", "_node", "_grad", "_marks", "_pending"}
+    found = [
+        f"{module}:{node.lineno}: {ast.unparse(node)}"
+        for module, tree in TREES.items()
+        if part_of(module) not in TENSORS_OWNERS
+        for node in attributes(tree)
+        if node.attr in fields and not is_allowed(module, node)
+    ]
+    assert found == []
+
+
+def is_allowed(module, attribute):
+    if is_own(attribute):
+        return True
+    defines_stand_in = module in (
+        "tinygrad_it.compiler.traced",
+        "tinygrad_it.explanations.formulas",
+    )
+    is_protocol = defines_stand_in or part_of(module) == "tinygrad_it.arraylike"
+    return is_protocol and attribute.attr in OF_ANY_STAND_IN
+
+
+def ways_round_the_constructor(tree):
+    """Where a Node might be made without its constructor, or be given another order."""
+    constructors = [x for x in ast.walk(tree) if getattr(x, "name", None) == "__init__"]
+    at_birth = {node for function in constructors for node in attributes(function) if is_own(node)}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(attr="order", ctx=ast.Store()) if node not in at_birth:
+                yield node
+            case ast.ClassDef(bases=bases) if any(map(is_a_node, bases)):
+                yield node
+            case ast.Call(func=function, args=[first, *rest]):
+                name = ast.unparse(function).rpartition(".")[2].strip("_")
+                sets_order = name == "setattr" and "'order'" in map(ast.unparse, [first, *rest])
+                if sets_order or (name in ("new", "copy", "deepcopy") and is_a_node(first)):
+                    yield node
+
+
+def is_a_node(expression):
+    return ast.unparse(expression).rpartition(".")[2] in ("Node", "node", "_node", "type(node)")
+
+
+def test_a_node_is_made_by_its_constructor_and_keeps_its_order():
+    found = [
+        f"{module}:{node.lineno}"
+        for module, tree in TREES.items()
+        for node in ways_round_the_constructor(tree)
+    ]
+    assert found == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "node.order = 1",
+        "t._node.order += 1",
+        "def move(self): self.order = 1",
+        "setattr(node, 'order', 1)",
+        "object.__new__(Node)",
+        "_new(graph.Node)",
+        "copy.copy(t.node)",
+        "class Late(Node): pass",
+    ],
+)
+def test_a_way_round_the_constructor_would_be_noticed(code):
+    assert list(ways_round_the_constructor(ast.parse(code)))
+
+
+# The lowest floors need nothing but NumPy
 
 
 def run(code):
@@ -61,7 +209,7 @@ def test_importing_loads_only_numpy_and_no_upper_floor():
     ).split()
     packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert packages == {"numpy", "tinygrad_it", "nn"}
-    assert [name for name in loaded if floor_of(name) in (3, 5)] == []
+    assert [name for name in loaded if part_of(name) in ON_FIRST_USE] == []
 
 
 WITH_NUMPY_ALONE = """
