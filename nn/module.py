@@ -89,6 +89,12 @@ class Module:
             value = value.detach()  # after `self.mean = 0.9 * self.mean + ...` it is still state
         super().__setattr__(name, value)
 
+    def register_buffer(self, name: str, tensor: Any) -> None:
+        """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
+        if tensor is not None:
+            tensor = Tensor(value_of(tensor))
+        setattr(self, name, tensor)
+
     def _forward_in_own_dtype(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = tuple(map(self._in_own_dtype, args))
         kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}

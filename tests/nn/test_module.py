@@ -161,3 +161,16 @@ def test_a_float32_model_casts_what_it_is_fed():
     loss = nn.mse_loss(model(np.ones((4, 2))), np.ones((4, 1)))
     loss.backward()
     assert {loss.dtype, *(p.grad.dtype for p in model.parameters())} == {np.dtype(np.float32)}
+
+
+def test_a_buffer_is_saved_but_not_trained_and_jit_follows_it():
+    model = Holder()
+    model.register_buffer("total", np.zeros(2))
+
+    @ti.jit
+    def add(x):
+        model.total.data = model.total + x
+
+    for _ in range(3):
+        add(np.array([1.0, 2.0]))
+    assert model.state_dict()["total"].tolist() == [3, 6] and model.parameters() == []
