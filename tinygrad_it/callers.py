@@ -3,6 +3,7 @@
 import dis
 import functools
 import itertools
+import sys
 from types import CodeType, FrameType
 from typing import TypeAlias
 
@@ -45,3 +46,11 @@ def what_it_does(frame: FrameType) -> str:
             if _start(step) == _start(now) and step.opname.startswith("LOAD"):
                 return str(step.argval)
     return now.opname
+
+
+def is_about_to_call(frame: FrameType) -> bool:
+    """Whether the attribute that the frame is loading is written as a method, as in `t.size(0)`."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    if sys.version_info < (3, 12):
+        return code[at] == dis.opmap["LOAD_METHOD"]
+    return code[at] == dis.opmap["LOAD_ATTR"] and bool(code[at + 1] & 1)

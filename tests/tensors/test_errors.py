@@ -57,10 +57,7 @@ T = ti.Tensor(np.ones((2, 3, 3)), requires_grad=True)
 @pytest.mark.parametrize(
     ("call", "advice"),
     [
-        (lambda: T.view(6, 3), r"t\.reshape"),
-        (lambda: T.masked_fill, r"np\.where"),
         (lambda: T.transpose(-2, -1), "swapaxes"),
-        (lambda: T.flatten(1), r"reshape\(len\(t\), -1\)"),
         (lambda: T.sum().backward(create_graph=True), r"tinygrad_it\.grad"),
         (lambda: np.linalg.cholesky(T), r"1e-6 \* np\.eye\(3\)"),
         (lambda: np.linalg.svd(T[:, 1:]), "full_matrices=False"),
@@ -77,10 +74,6 @@ T = ti.Tensor(np.ones((2, 3, 3)), requires_grad=True)
 def test_a_foreign_spelling_is_answered_with_ours(call, advice):
     with pytest.raises((AttributeError, TypeError, ValueError), match=advice):
         call()
-
-
-def test_absent_methods_stay_absent():
-    assert not hasattr(T, "view") and not hasattr(ti.Tensor, "view")
 
 
 @pytest.mark.parametrize("key", [[0, 7], 3, -4, np.array([True, False]), (0, 0), 1.0, [0.5]])

@@ -18,11 +18,6 @@ from .operands import as_shape, view_of
 def reshape(a: Value, shape: Any, order: str = "C") -> Value:
     if order == "F":
         return reshape(a.T, as_shape(shape)[::-1]).T
-    if not isinstance(order, str) and order is not None:
-        raise TypeError(
-            f"order is 'C' or 'F', not {order}. For PyTorch's flatten(1), write "
-            "t.reshape(len(t), -1)."
-        )
     if order != "C":
         raise UnsupportedError(f"order={order!r}")
     shape = as_shape(shape)

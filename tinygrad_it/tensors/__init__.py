@@ -5,12 +5,12 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - writable, drafts: how a Tensor changes, while the arrays that its graphs have seen do not;
 - gradients: `.grad`, and which optimizers have used it;
 - conversion: the ways out of the graph;
+- torch_names: PyTorch's spellings;
 - tensor: the class itself, and `backward()`;
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;
 - twin: a Tensor that takes another's place during a trace.
 """
 
-from . import torch_names  # noqa: F401 (adds their error messages)
 from .conversion import is_differentiated, leave_graph
 from .tensor import Tensor, handle
 from .writable import current, is_view, live_data, local, set_value, value_of

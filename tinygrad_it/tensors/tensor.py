@@ -15,12 +15,13 @@ from ..core.graph import Node
 from ..core.table import Primitive, Value
 from ..modes import mode
 from . import nans
-from .conversion import Convertible, leave_graph
+from .conversion import leave_graph
 from .gradients import LOCK, marks_of
 from .release import Pass, release_older
+from .torch_names import TorchSpellings
 
 
-class Tensor(Convertible):
+class Tensor(TorchSpellings):
     """An array of real numbers that can be differentiated.
 
     >>> x = Tensor(3.0, requires_grad=True)
