@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Lowest first. Parts that share a floor do not import each other.
 ENGINE = [
-    "core files optional trees",
+    "callers core files optional trees",
     "modes",
     "arraylike randomness",
     "ops tensors",
@@ -33,6 +33,8 @@ ON_FIRST_USE = {
     "nn.plots",
 }
 EXCEPTIONS = [
+    # The error for a NaN gradient asks for its wording when it is raised.
+    ("tinygrad_it.tensors.nans", "tinygrad_it.explanations.not_finite"),
     # A random expression is source code in a user's words, such as `ti.relu(a)`.
     ("tinygrad_it.testing.expression", "tinygrad_it"),
     # A large Jacobian asks for `vmap` when it is called, for speed alone.
@@ -99,8 +101,6 @@ def test_there_is_no_import_circle():
 # Each piece of state has one owner
 
 TENSORS_OWNERS = ("tinygrad_it.core", "tinygrad_it.tensors")
-# Every stand-in has these, so `arraylike` and a stand-in's own class may use them.
-OF_ANY_STAND_IN = {"_value", "_pending", "_is_a_copied_part"}
 
 
 def attributes(tree):
@@ -111,19 +111,23 @@ def is_own(attribute):
     return ast.unparse(attribute.value) == "self"
 
 
-def tensor_fields():
-    """The private names that the owners assign to, or declare in a class."""
+def fields_of(*parts):
+    """The private names that these parts assign to, or declare in a class."""
     names = set()
     for module, tree in TREES.items():
-        if part_of(module) in TENSORS_OWNERS:
+        if part_of(module) in parts:
             names |= {node.attr for node in attributes(tree) if isinstance(node.ctx, ast.Store)}
             for kind in [node for node in tree.body if isinstance(node, ast.ClassDef)]:
                 names |= {node.target.id for node in kind.body if isinstance(node, ast.AnnAssign)}
     return {name for name in names if name.startswith("_") and not name.endswith("__")}
 
 
+# Every stand-in has these, so `arraylike` and a stand-in's own class may use them.
+OF_ANY_STAND_IN = ({"_value"} | fields_of("tinygrad_it.arraylike")) - {"_node", "_grad", "_marks"}
+
+
 def test_only_its_owners_touch_a_tensors_fields():
-    fields = tensor_fields()
+    fields = fields_of(*TENSORS_OWNERS)
     assert fields > {"_value", "_node", "_grad", "_marks", "_pending"}
     found = [
         f"{module}:{node.lineno}: {ast.unparse(node)}"

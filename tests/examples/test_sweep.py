@@ -11,7 +11,9 @@ SWEEP = str(Path(__file__).parents[2] / "examples" / "sweep.py")
 
 
 @pytest.fixture
-def run_sweep(monkeypatch, capsys):
+def run_sweep(monkeypatch, capsys, pytestconfig):
+    if pytestconfig.getoption("--no-kernels"):
+        pytest.skip("the workers keep their kernels, and so round differently")
     """Runs the script, and returns what it printed and the weights of the models that came back."""
     joblib = pytest.importorskip("joblib")
     runs, call = [], joblib.Parallel.__call__
