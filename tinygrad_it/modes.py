@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from contextvars import ContextVar
 from types import FrameType
@@ -46,10 +46,12 @@ class Observer:
         if self.outer:
             self.outer.recorded(node)
 
-    def differentiated(self, given: Sequence[Value], gradients: Sequence[Value]) -> None:
+    def differentiated(
+        self, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
+    ) -> None:
         """Called after a backward pass on stand-ins, in which no NaN could be looked for."""
         if self.outer:
-            self.outer.differentiated(given, gradients)
+            self.outer.differentiated(given, gradients, seeds)
 
 
 class _Block:

@@ -8,8 +8,10 @@ from ..arraylike.arrays import as_array
 from ..arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
 from ..core import rules as p
 from ..core.table import Family, Primitive, Value
+from ..tensors import value_of
 from .indices import block_position, spelled_out
 from .loops import split
+from .nan_checks import mark
 from .program import Op, Program
 from .replay import only_flowing, replay, run_op
 from .scanning import pure_scan
@@ -181,6 +183,11 @@ def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     return sum(rest, first)
 
 
+def _mark(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    settings = op.settings | {"recipe": None}  # it is for one example
+    return with_batch_axis(mark(*map(value_of, xs), **settings), False, size)
+
+
 def _loop(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
     """A loop of batched steps. What one step makes depend on the example does so from the start."""
     body, carries, flows = op.settings["body"], op.settings["carries"], op.settings["flows"]
@@ -225,4 +232,5 @@ _BY_PRIMITIVE: dict[Primitive, Rule] = {
     getitem: _getitem,
     setitem: _setitem,
     scatter: _scatter,
+    mark: _mark,
 }

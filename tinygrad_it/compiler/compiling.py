@@ -13,11 +13,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from ..arraylike.arrays import as_array
-from ..modes import is_recording, mode
+from ..modes import mode
 from ..tensors import Tensor, current
 from ..trees import flatten, unflatten
 from .errors import EagerOnly, obstacle, warn_eager
 from .executable import BACKENDS, default_backend
+from .nan_checks import error_handling, refuse_error_handling
 from .program import Program
 from .specialization import MISS, NeedsRealNumbers, Specialization, specialize
 from .surroundings import PLAIN
@@ -84,7 +85,7 @@ class Compiled(Generic[P, R]):
         active = mode.get()
         if active and active.observer:  # it becomes part of the program that is being traced
             return self.__wrapped__(*args, **kwargs)
-        key: list[Any] = [not active or active.records]
+        key: list[Any] = [(not active or active.records, error_handling())]
         values: Sequence[Any] = args
         for x in args:
             if type(x) is not np.ndarray:
@@ -162,6 +163,7 @@ class Compiled(Generic[P, R]):
         function = self.__wrapped__
 
         def on_traced(*traced: Any) -> Any:
+            refuse_error_handling()
             given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
             args, kwargs = unflatten(structure, given.values())
             result = function(*args, **kwargs)
@@ -184,7 +186,7 @@ class Compiled(Generic[P, R]):
             return new, values
         # A number may be a size or a count, so build its value in.
         self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
-        narrower = [is_recording()]
+        narrower = [key[0]]
         self._describe(args, kwargs, narrower)
         return self._specialize(tuple(narrower), args, kwargs)
 

@@ -5,7 +5,7 @@ values. That is how derivatives get into a program without the compiler knowing 
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..tensors.gradients import Marks, marks_of, set_gradient
 from ..tensors.twin import Twin
 from .bundles import pick
 from .errors import is_users
+from .nan_checks import leave_mark
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import Op, Var
 from .tape import Tape
@@ -72,8 +73,10 @@ class Tracer(Observer):
     def tracer(self) -> "Tracer":
         return self
 
-    def differentiated(self, given: Sequence[Value], gradients: Sequence[Value]) -> None:
-        pass
+    def differentiated(
+        self, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
+    ) -> None:
+        leave_mark(self.tape, given, gradients, seeds)
 
     def stand_in(self, state: Any) -> Any:
         if isinstance(state, Variables):

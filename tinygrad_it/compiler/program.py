@@ -126,7 +126,7 @@ def _can_fail(op: Op) -> bool:
         return any(var.constant is None for var in op.inputs[1 + (name == "setitem") :])
     if "body" in op.settings:
         return any(map(_can_fail, op.settings["body"].ops))
-    return name == "within"
+    return name in ("within", "backward_pass", "refuse_nan")
 
 
 def _brief(setting: Any) -> str:

@@ -14,6 +14,7 @@ from ..tensors import Tensor, current, handle, is_differentiated, value_of
 from ..tensors.gradients import gradient_of, marks_of, set_gradient
 from ..trees import Structure, flatten, unflatten
 from .errors import EagerOnly, TracingError, is_users, refusal
+from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import PYTHON_NUMBERS, Program, Var
@@ -127,6 +128,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
         tape.is_open = False
         tape.refusals.clear()
     program = Program(inputs, tape.ops, outputs).pruned()
+    if not is_tracing():
+        program = with_checks(program, set(outputs[len(outputs) - len(changed) - len(written) :]))
     used = {var for op in program.ops for var in op.inputs}.union(outputs)
     # A Tensor's value stays an input even if it is unused, so that its shape is checked.
     reads = {

@@ -63,12 +63,20 @@ def refuse_nans(gradients: Sequence[Value], seeds: Gradients, given: Sequence[Va
         return
     if any(isinstance(x, StandIn) for x in (*gradients, *given)):
         if observer := current_observer():
-            observer.differentiated(given, gradients)
-    elif may_hold_nan(gradients) and all(np.isfinite(x).all() for x in given):
-        from ..explanations.not_finite import cause_of_nan  # a higher floor, for the words alone
+            observer.differentiated(given, gradients, seeds)
+    elif is_unexpected(gradients, given):
+        raise gradient_error(seeds)
 
-        cause = cause_of_nan({node: value_of(g) for node, g in seeds.items()})
-        raise GradientError(
-            f"the result is finite, but its gradient is NaN. {cause}\n"
-            'To get the NaN instead of this error, use `with np.errstate(invalid="ignore"):`.'
-        )
+
+def is_unexpected(gradients: Sequence[Value], given: Sequence[Value]) -> bool:
+    return may_hold_nan(gradients) and all(np.isfinite(x).all() for x in given)
+
+
+def gradient_error(seeds: Gradients) -> GradientError:
+    from ..explanations.not_finite import cause_of_nan  # a higher floor, for the words alone
+
+    cause = cause_of_nan({node: value_of(g) for node, g in seeds.items()})
+    return GradientError(
+        f"the result is finite, but its gradient is NaN. {cause}\n"
+        'To get the NaN instead of this error, use `with np.errstate(invalid="ignore"):`.'
+    )

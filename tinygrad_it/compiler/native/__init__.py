@@ -4,6 +4,7 @@
 - expressions, lowering, elementwise, structural: each operation as a formula for one element;
 - overwriting: which assignments need no copy;
 - layouts, schedule, kernels: the loops that store formulas;
+- alarms: a test for NaN gradients inside those loops;
 - ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR, with its memory;
 - threads: a large kernel on several cores;
 - host, entry, runtime: compiling it, calling it, and calling back to NumPy.

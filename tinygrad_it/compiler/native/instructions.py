@@ -69,6 +69,7 @@ COMPARISONS: dict[str, Callable[..., Vector]] = {
 _ALL: dict[str, Callable[..., Vector]] = OF_ANY_DTYPE | OF_FLOATS | COMPARISONS
 _ALL |= {
     "where": Vector.choose,
+    "alarm": lambda x: x,
     "left_shift": operator.lshift,
     "right_shift": operator.rshift,
     "floor_divide": _floor_divide,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ..program import Op
-from .expressions import Array, Buffer, Expr, Load, Shape, loads, replaced
+from .expressions import Apply, Array, Buffer, Expr, Load, Shape, loads, replaced
 
 Places: TypeAlias = list[tuple[Buffer, int]]  # each with an offset into it
 
@@ -93,6 +93,11 @@ class Loop:
 
 
 Step: TypeAlias = Kernel | Require | Callback | Loop
+
+
+def is_alarm(expr: Expr) -> bool:
+    """Such a store sets one flag for the whole kernel, and only where its operand holds."""
+    return isinstance(expr, Apply) and expr.name == "alarm"
 
 
 def buffers_of(step: Step) -> Iterator[Buffer]:

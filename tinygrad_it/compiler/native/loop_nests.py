@@ -15,7 +15,7 @@ from . import instructions, layouts
 from .expressions import BOOL, DOUBLE, INDEX, Apply, Buffer, DType, Expr, Load, Number, loads, nodes
 from .host import HOST
 from .ir import Function, Vector, type_name
-from .kernels import Kernel
+from .kernels import Kernel, is_alarm
 
 _BYTE = np.dtype(np.uint8)
 _LONG_SUM = 256  # float32 terms, past which they are added in float64 to match NumPy's accuracy
@@ -150,11 +150,22 @@ class Nest:
     def _map(self) -> None:
         with self._loops({}, self._steps(range(len(self.shape)))) as at:
             for target, expr in self.kernel.stores:
+                if is_alarm(expr):
+                    self._set_if_any(target, self._value(expr, at))
+                    continue
                 x = self._just_stored[target] = self._value(expr, at)
                 if self.kernel.adds:
                     x = self._load(target, at) + self._not_overlapping(at, x, 0)
                 if target.buffer in self.needed:
                     self._store(target, at, x)
+
+    def _set_if_any(self, flag: Load, x: Vector) -> None:
+        code, onward, pointer = self.code, self.code.fresh("quiet"), self._address(flag, {})
+        bits = code.new(f"bitcast {x} to i{x.lanes}")
+        code.unless(code.new(f"icmp ne i{x.lanes} {bits}, 0"), onward)
+        code.do(f"store atomic i8 1, ptr {pointer} monotonic, align 1")
+        code.do(f"br label %{onward}")
+        code.begin(onward)
 
     def _transposed_axis(self) -> int | None:
         """For a copy that changes the layout, the axis along which the source lies."""

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from ...core.rules import reshape
 from ...core.table import TABLE, Family
 from ..loops import split
+from ..nan_checks import check
 from ..program import Op, Program, Var
 from . import layouts
+from .alarms import Alarm
 from .elementwise import lower_elementwise
 from .expressions import Apply, Array, Buffer, Load, Number, laid_out
 from .instructions import COSTLY
@@ -32,6 +34,7 @@ def lower(
         if home and home.size and (earlier := home.reshaped(op.inputs[0].shape)):
             homes.setdefault(op.inputs[0], earlier)
     uses = Counter(var for op in program.ops for var in op.inputs)
+    alarms = {op: Alarm(plan) for op in program.ops if op.primitive is check}
 
     def value_of(var: Var) -> Array:
         if var not in values:
@@ -50,13 +53,16 @@ def lower(
         return _lower_op(plan, op, xs, homes)
 
     absorbed = set(overwrites.scatters.values())
-    for op in [op for op in overwrites.ops if op not in absorbed]:
+    for op in [op for op in overwrites.ops if op not in absorbed and op not in alarms]:
         for var, x in zip(op.outputs, results_of(op), strict=True):
             if isinstance(x.expr, Apply) and (var in homes or _is_worth_storing(x.expr, uses[var])):
                 x = plan.stored(x, into=homes.get(var))
             values[var] = x
     for var, output in zip(program.outputs, outputs, strict=True):
         plan.write(output, value_of(var))
+    for op, alarm in alarms.items():
+        xs, n = list(map(value_of, op.inputs)), op.settings["gradients"]
+        alarm.refuse_nans(xs[:n], xs[n:])
 
 
 def _is_worth_storing(expr: Apply, uses: int) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...arraylike.indexing import getitem, setitem
 from ...core.table import TABLE
+from ..nan_checks import check
 from ..program import Op, Program, Var
 
 _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they are one object
@@ -61,6 +62,8 @@ class _Writer:
         name = op.primitive.name
         if op.expansion:
             return self.inline(op.expansion, operands)
+        if op.primitive is check:  # the rest is for the message, which NumPy's run will give
+            return self._write(op, operands[: op.settings["gradients"] + op.settings["given"]])
         if TABLE.get(name) is not op.primitive:  # a user's own, or a loop: no telling what it does
             return self._write(op, operands)
         if name in ("copy", "overwritten") and operands[-1].signature == op.outputs[0].signature:

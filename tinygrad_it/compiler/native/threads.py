@@ -21,7 +21,7 @@ import numpy as np
 from .expressions import Apply, Buffer, Expr, Load, loads
 from .host import HOST, MOST_THREADS, MachineCode
 from .instructions import COSTLY
-from .kernels import Kernel
+from .kernels import Kernel, is_alarm
 
 # In elementary operations. For less, moving the data between the cores' caches eats the gain.
 WORK_IN_A_PART = 2**20
@@ -49,7 +49,7 @@ def sharing(kernel: Kernel) -> Sharing | None:
     kernel = kernel.collapsed()
     for axis, n in enumerate(kernel.shape):
         strides = {(load.buffer, load.strides[axis]) for load in kernel.all_loads()}
-        is_kept = all(target.strides[axis] for target, _ in kernel.stores)
+        is_kept = all(target.strides[axis] or is_alarm(x) for target, x in kernel.stores)
         unit = 64 if axis == kernel.vector_axis else 1  # so that each part has the same vectors
         length = math.ceil(n / parts / unit) * unit
         is_even = length * parts <= 1.25 * n

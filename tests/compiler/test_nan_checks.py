@@ -1,0 +1,127 @@
+"""A compiled step never stores the NaN gradient of a finite result."""
+
+import numpy as np
+import pytest
+from twins import on_both_backends
+
+import nn
+import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
+from tinygrad_it.tensors.nans import GradientError
+
+pytestmark = on_both_backends
+
+
+def distance(w, x):
+    return np.sqrt(((w - x) ** 2).sum(-1)).sum()
+
+
+def with_optimizer(w):
+    optimizer = nn.SGD([w], lr=0.1, momentum=0.9)
+
+    def step(x):
+        optimizer.zero_grad()
+        distance(w, x).backward()
+        optimizer.step()
+
+    return step
+
+
+def backward_alone(w):
+    return lambda x: distance(w, x).backward()
+
+
+def by_hand(w):
+    def step(x):
+        w.data = w.data - 0.1 * ti.grad(distance)(w.numpy(), x)
+
+    return step
+
+
+def inside_scan(w):
+    step = with_optimizer(w)
+    return lambda x: ti.scan(lambda _, x: (None, step(x)), None, np.stack([x, x + 1, x + 2]))[0]
+
+
+def after_scan(w):
+    def step(x):
+        def descend(v, _):
+            return v - 0.1 * ti.grad(distance)(v, x), None
+
+        w.data = ti.scan(descend, w.numpy(), length=3)[0]
+
+    return step
+
+
+def after_vmap(w):
+    def step(x):
+        gradients = ti.vmap(ti.grad(distance), (None, 0))(w.numpy(), np.stack([x + 1, x]))
+        w.data = w.data - 0.1 * gradients.mean(0)
+
+    return step
+
+
+@pytest.mark.parametrize(
+    "make", [with_optimizer, backward_alone, by_hand, inside_scan, after_scan, after_vmap]
+)
+def test_a_step_raises_and_changes_nothing(make, backend):
+    w = nn.Parameter(np.ones((37, 2)))
+    step = ti.jit(make(w), backend=backend)
+    for _ in range(3):
+        step(np.full((37, 2), -9.0))
+    before, gradient = w.numpy(), None if w.grad is None else np.array(w.grad)
+    x = np.zeros((37, 2))
+    x[-1] = before[-1]
+    with pytest.raises(GradientError, match="is NaN" if make is after_vmap else "sqrt"):
+        step(x)
+    assert step.backend == backend
+    np.testing.assert_array_equal(w.numpy(), before)
+    np.testing.assert_array_equal(w.grad, gradient)
+    with np.errstate(invalid="ignore"):
+        step(x)
+    assert np.isnan(w.grad if make is backward_alone else w.numpy())[-1].all()
+
+
+@pytest.mark.parametrize("rows", [1, 300_000])
+def test_the_message_is_the_eager_one_even_after_a_call_that_ignored_nans(rows, backend):
+    w, x = nn.Parameter(np.ones((rows, 2))), np.zeros((rows, 2))
+    eager = with_optimizer(w)
+    step = ti.jit(eager, backend=backend)
+    with np.errstate(invalid="ignore"):
+        step(x), step(x)
+    x[-1] = w.numpy()[-1]
+    messages = []
+    for f in (step, eager):
+        with pytest.raises(GradientError) as error:
+            f(x)
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
+def test_an_array_that_is_updated_in_place_is_spared(backend):
+    def step(w, x):
+        w -= 0.1 * ti.grad(distance)(w, x)
+
+    w = np.ones(2)
+    with pytest.raises(GradientError):
+        ti.jit(step, backend=backend)(w, np.ones(2))
+    np.testing.assert_array_equal(w, 1)
+
+
+def test_a_nan_that_is_only_returned_or_comes_with_a_nan_result_is_no_error(backend):
+    slope = ti.jit(ti.grad(distance), backend=backend)
+    assert np.isnan(slope(np.ones(2), np.ones(2))).all()
+    w = nn.Parameter(np.ones(2))
+    ti.jit(with_optimizer(w), backend=backend)(np.full(2, np.nan))
+    assert np.isnan(w.numpy()).all()
+
+
+def test_errstate_raise_holds_around_a_compiled_call(backend):
+    log = ti.jit(lambda x: np.log(x), backend=backend)
+    assert log(np.zeros(1)) == -np.inf
+    with np.errstate(divide="raise"):
+        with pytest.warns(EagerWarning, match="errstate"):
+            log(np.ones(1))
+        with pytest.raises(FloatingPointError):
+            log(np.zeros(1))
+    assert log(np.zeros(1)) == -np.inf and log.backend == backend

@@ -1,0 +1,143 @@
+"""A compiled step raises rather than store the NaN gradient of a finite result.
+
+Each traced backward pass leaves a mark, which does nothing. Once the whole program is known, the
+marks whose gradients lead to something stored become checks, and the others are dropped.
+"""
+
+import functools
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import CONSTANT, Node, topological_order
+from ..core.table import Primitive, Value
+from ..tensors import nans, value_of
+from .errors import EagerOnly
+from .program import Op, Program, Var
+from .tape import Tape
+
+
+class Recipe:
+    """A graph without its values, from which one with real numbers can be made for the message."""
+
+    def __init__(self, seeds: Mapping[Node, Value], ingredients: list[Value]) -> None:
+        """Adds to `ingredients` the values that cannot be computed again."""
+        nodes = topological_order(seeds)[::-1]
+        numbers = {node: i for i, node in enumerate(nodes)}
+
+        def kept(value: Value) -> int:
+            ingredients.append(value_of(value))
+            return len(ingredients) - 1
+
+        self.steps: list[tuple[Any, ...]] = []
+        for node in nodes:
+            sources = [
+                (numbers.get(parent), None if parent in numbers and x is parent.value else kept(x))
+                for parent, x in zip(node.parents, node.inputs, strict=True)
+            ]
+            self.steps.append((node.primitive, node.settings, node.name, sources))
+        self.seeds = [(numbers[node], kept(g)) for node, g in seeds.items()]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.steps)} nodes>"
+
+    def seeds_from(self, ingredients: Sequence[Value]) -> dict[Node, Value]:
+        nodes: list[Node] = []
+        for primitive, settings, name, sources in self.steps:
+            node = Node(True)
+            if primitive and sources:
+                parents = [CONSTANT if i is None else nodes[i] for i, _ in sources]
+                pairs = zip(parents, sources, strict=True)
+                inputs = [parent.value if i is None else ingredients[i] for parent, (_, i) in pairs]
+                value, rules = primitive.evaluate(inputs, settings)
+                node = Node(True, primitive, value, inputs, parents, settings, rules)
+            node.name = name
+            nodes.append(node)
+        return {nodes[i]: ingredients[g] for i, g in self.seeds}
+
+
+def _check(*operands: Value, gradients: int, given: int, recipe: Recipe | None) -> Value:
+    """The operands are the gradients, what their pass was given, and the recipe's ingredients."""
+    end = gradients + given
+    if nans.is_unexpected(operands[:gradients], operands[gradients:end]):
+        raise nans.gradient_error(recipe.seeds_from(operands[end:]) if recipe else {})
+    return np.True_
+
+
+mark = Primitive("backward_pass", lambda *operands, **_: np.True_)
+check = Primitive("refuse_nan", _check)
+
+
+def leave_mark(
+    tape: Tape, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
+) -> None:
+    ingredients: list[Value] = []
+    recipe = Recipe(seeds, ingredients)
+    settings = {"gradients": len(gradients), "given": len(given), "recipe": recipe}
+    inputs = tuple(map(tape.var_of, [*gradients, *given, *ingredients]))
+    tape.ops.append(Op(mark, inputs, settings, (Var(np.True_),)))
+
+
+def with_checks(program: Program, sources: set[Var]) -> Program:
+    """`program` with no marks. `sources`, the outputs that are stored, gains all they come from."""
+    ops = []
+    for op in reversed(program.ops):
+        if "body" in op.settings:
+            op = _loop_with_checks(op, sources)
+        elif not sources.isdisjoint(op.outputs):
+            sources.update(op.inputs)
+        ops.append(op)
+    checked = []
+    for op in reversed(ops):
+        if op.primitive is not mark:
+            checked.append(op)
+            continue
+        n = op.settings["gradients"]
+        at_risk = [var for var in op.inputs[:n] if var in sources or (sources and _is_nan(var))]
+        if at_risk:
+            settings = op.settings | {"gradients": len(at_risk)}
+            checked.append(Op(check, (*at_risk, *op.inputs[n:]), settings, op.outputs))
+    return Program(program.inputs, checked, program.outputs).pruned()
+
+
+def _is_nan(var: Var) -> bool:
+    return var.constant is not None and nans.may_hold_nan([var.constant])
+
+
+def _loop_with_checks(op: Op, sources: set[Var]) -> Op:
+    body, carries = op.settings["body"], op.settings["carries"]
+    inner = {var for var, out in zip(body.outputs, op.outputs, strict=True) if out in sources}
+    while True:  # a carry that leads to something stored does so from the step before as well
+        checked = with_checks(body, inner)
+        earlier = {body.outputs[i] for i in range(carries) if body.inputs[i] in inner}
+        if earlier <= inner:
+            break
+        inner |= earlier
+    sources.update(x for x, var in zip(op.inputs, body.inputs, strict=True) if var in inner)
+    return replace(op, settings=op.settings | {"body": checked})
+
+
+# np.geterr() takes a third of the time of a small step, so ask only when its answer has changed.
+_numpy_state = importlib.import_module("numpy._core.umath")._extobj_contextvar
+
+
+def error_handling() -> tuple[bool, bool]:
+    """Whether `np.errstate` lets NaN gradients through, and whether it acts on any error."""
+    return _error_handling(_numpy_state.get())
+
+
+@functools.lru_cache(8)
+def _error_handling(state: Any) -> tuple[bool, bool]:
+    actions = np.geterr()
+    return actions["invalid"] == "ignore", not {"ignore", "warn"}.issuperset(actions.values())
+
+
+def refuse_error_handling() -> None:
+    if error_handling()[1]:
+        raise EagerOnly(
+            "np.errstate or np.seterr asks to act on floating-point errors, which a program does "
+            "not see. Call it outside that block, and test its results with np.isfinite."
+        )

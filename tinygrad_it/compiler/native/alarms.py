@@ -1,0 +1,58 @@
+"""Looking for a NaN gradient at next to no cost: in a kernel that has it in a register anyway."""
+
+from collections.abc import Sequence
+
+from .expressions import BOOL, Apply, Array, Load, Shape, applied, number, tested
+from .kernels import Kernel
+from .schedule import Schedule
+
+
+class Alarm:
+    """A flag that starts out false. It must be made before the kernels that may set it."""
+
+    def __init__(self, plan: Schedule) -> None:
+        self.plan, self.flag = plan, plan.scratch((), BOOL)
+        plan.write(self.flag, number(False, BOOL))
+
+    def refuse_nans(self, gradients: Sequence[Array], given: Sequence[Array]) -> None:
+        """Give up if there is a NaN in `gradients`, though all that is `given` is finite."""
+        plan, found = self.plan, self.flag
+        apart = [g for g in gradients if g.size and not self._watch(plan.stored(g))]
+        self.flag.expr.buffer.ready = len(plan.levels[-1])
+        for g in apart:
+            found = plan.stored(applied("bitwise_or", found, self._anywhere(tested("isnan", g))))
+        is_fine = applied("invert", found)
+        for x in [x for x in given if x.size]:
+            is_excused = self._anywhere(applied("invert", tested("isfinite", x)))
+            is_fine = applied("bitwise_or", is_fine, is_excused)
+        plan.require(is_fine)
+
+    def _anywhere(self, x: Array) -> Array:
+        return self.plan.reduced("bitwise_or", x, range(len(x.shape)))
+
+    def _watch(self, g: Array) -> bool:
+        """Have a kernel that goes through all of `g` set the flag, if there is such a kernel."""
+        whole, buffer = _extent(g.shape, g.expr), g.expr.buffer
+        if whole is None or buffer.depth != self.plan.depth:
+            return False
+        for step in self.plan.levels[-1][max(buffer.ready, self.flag.expr.buffer.ready + 1) :]:
+            if not isinstance(step, Kernel) or step.reduction or step.adds:
+                continue
+            if not any(isinstance(expr, Apply) for _, expr in step.stores):
+                continue  # it may be a transposition, which has loops of its own
+            for load in step.all_loads():
+                if _extent(step.shape, load) == whole:
+                    alarm = applied("alarm", tested("isnan", Array(step.shape, load)))
+                    step.stores.append((self.flag.broadcast(step.shape).expr, alarm.expr))
+                    return True
+        return False
+
+
+def _extent(shape: Shape, load: Load) -> tuple[object, int, int] | None:
+    """The stretch of memory that is read, if that has no gaps and nothing is read twice."""
+    size = 1
+    for stride, n in sorted(zip(load.strides, shape, strict=True)):
+        if n != 1 and stride != size:
+            return None
+        size *= n
+    return None if load.pick else (load.buffer, load.offset, size)
