@@ -4,6 +4,8 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from tinygrad_it.randomness import manual_seed
+
 from . import kernels  # noqa: F401 (attaches them)
 from .layers.activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from .layers.containers import MLP, Sequential
@@ -54,6 +56,7 @@ __all__ = [
     "cross_entropy",
     "fit",
     "load",
+    "manual_seed",
     "mse_loss",
     "novikoff_bound",
     "save",

@@ -14,9 +14,9 @@ ROOT = Path(__file__).parents[1]
 ENGINE = [
     "callers core files optional trees",
     "modes",
-    "arraylike randomness",
+    "arraylike",
     "ops tensors",
-    "kernels transforms",
+    "kernels randomness transforms",
     "compiler explanations stored testing",
     "pictures",
 ]

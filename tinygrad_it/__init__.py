@@ -18,6 +18,7 @@ from .ops.activations import (
     softmax,
     softplus,
 )
+from .randomness import Random
 from .tensors import Tensor
 from .transforms.custom import primitive
 from .transforms.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Random",
     "Tensor",
     "diagnose",
     "draw",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
+from tinygrad_it.randomness import generator
 
 from ..checks import Seed
 from ..module import Module
@@ -63,7 +64,7 @@ class MLP(Sequential):
     ) -> None:
         if len(sizes) < 2:
             raise ValueError(f"MLP needs an input and an output size at least, not {sizes}.")
-        rng = np.random.default_rng(rng)
+        rng = generator(rng)
         as_activation(activation)  # a misspelt name is refused even with no hidden layer
         layers: list[Callable[[Any], Any]] = []
         for n_in, n_out in pairwise(sizes[:-1]):

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.ops.checks import within
+from tinygrad_it.randomness import generator
 
 from ..checks import Seed, whole_number
 from ..module import Module, Parameter
@@ -20,7 +21,7 @@ class Embedding(Module):
         self, n_items: int, size: int, *, rng: Seed = None, dtype: DTypeLike = np.float64
     ) -> None:
         shape = whole_number("n_items", n_items), whole_number("size", size)
-        self.weight = Parameter(np.random.default_rng(rng).standard_normal(shape), dtype=dtype)
+        self.weight = Parameter(generator(rng).standard_normal(shape), dtype=dtype)
 
     def forward(self, items: Any) -> ti.Tensor:
         items = items.numpy() if isinstance(items, ti.Tensor) else as_data(items)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
+from tinygrad_it.randomness import generator
 
 from ..checks import Seed
 from ..module import Module, Parameter
@@ -17,7 +18,7 @@ from ..ops.dense import linear, times
 def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DTypeLike) -> Parameter:
     """Uniform, with standard deviation `gain / sqrt(n)` for the n inputs of each output."""
     limit = gain * math.sqrt(3 / math.prod(shape[1:]))
-    return Parameter(np.random.default_rng(rng).uniform(-limit, limit, shape), dtype=dtype)
+    return Parameter(generator(rng).uniform(-limit, limit, shape), dtype=dtype)
 
 
 class Linear(Module):
