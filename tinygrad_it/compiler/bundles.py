@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.indexing import Piece
-from ..core.table import Primitive, Value
+from ..core.table import Primitive, Rule, Value
 from ..modes import is_recording
 from ..tensors import Tensor, value_of
+from ..tensors.selection import is_whole
 
 
 class Bundle(tuple[Value, ...]):
@@ -21,6 +22,18 @@ class Bundle(tuple[Value, ...]):
 
     shape = (-1,)  # backpropagation asks every value for these
     dtype = np.dtype(float)
+    _reach: Sequence[Value] = ()
+
+    def read_as(self, reach: Sequence[Value]) -> "Bundle":
+        """The same gradients, of results that are read only where their `reach` is not zero."""
+        gradients = Bundle(self)
+        gradients._reach = [None if is_whole(x) else x for x in reach]
+        return gradients
+
+    @property
+    def reads(self) -> Sequence[Value]:
+        """For each gradient, the reach of its result, or None if all of it counts."""
+        return self._reach or [None] * len(self)
 
 
 class Bundled(Primitive):
@@ -28,6 +41,7 @@ class Bundled(Primitive):
 
     # Makes results of the right shapes, where `forward` would take too long just for that.
     sketch: Callable[..., Bundle] | None = None
+    reach_rule: Rule  # of one that has a program inside: see tensors/selection.py
 
     def results(self, operands: Sequence[Value], **settings: Any) -> Bundle:
         """Call it. The setting `flows` says which results a gradient can go back from.

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.table import StandIn, Value
+from ..core.table import Rule, StandIn, Value
+from ..trees import Structure, flatten, unflatten
 from .bundles import Bundle, Bundled
 from .program import Program, Var
-from .replay import pull_back, replay
+from .replay import pull_back, reach_back, replay
 from .tracing import trace
 
 BACKENDS = ("native", "numpy")
@@ -25,7 +26,7 @@ class Executable:
 
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
-        self._derivatives: dict[Any, Executable] = {}
+        self._derivatives: dict[Any, tuple[Executable, Structure]] = {}
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
@@ -56,32 +57,38 @@ class Executable:
             outputs = replay(self.program, inputs)
         return [np.array(x, order="C")[()] if isinstance(x, np.ndarray) else x for x in outputs]
 
-    def pull_back(
-        self, inputs: Sequence[Value], wanted: Sequence[int], gradients: Sequence[Value]
-    ) -> Sequence[Value]:
-        """`replay.pull_back`, compiled when it is first needed."""
-        seeded = tuple([i for i, g in enumerate(gradients) if g is not None])
-        values = [*inputs, *[gradients[i] for i in seeded]]
-        if any(isinstance(x, StandIn) for x in values):  # a higher derivative, or a trace
-            return pull_back(self.program, inputs, wanted, gradients)
+    def back(
+        self, go: Rule, inputs: Sequence[Value], wanted: Sequence[int], *seeds: Sequence[Value]
+    ) -> list[Value]:
+        """`pull_back` or `reach_back`, compiled when first needed. It answers for every input."""
+        values, structure = flatten([list(inputs), *map(list, seeds)])
 
         def derivative(*values: Value) -> list[Value]:
-            seeds = dict(zip(seeded, values[len(inputs) :], strict=True))
-            all_seeds = [seeds.get(i) for i in range(len(gradients))]
-            return pull_back(self.program, values[: len(inputs)], wanted, all_seeds)
+            inputs, *seeds = unflatten(structure, values)
+            shares = dict(zip(wanted, go(self.program, inputs, wanted, *seeds), strict=True))
+            return [shares.get(i) for i in range(len(inputs))]
 
-        if (wanted, seeded) not in self._derivatives:
-            program = trace(derivative, values).program
-            self._derivatives[wanted, seeded] = Executable(program, self.backend)
-        return self._derivatives[wanted, seeded](values)
+        if any(isinstance(x, StandIn) for x in values):  # a higher derivative, or a trace
+            return derivative(*values)
+        if (key := (go, wanted, structure)) not in self._derivatives:
+            call = trace(derivative, values)
+            self._derivatives[key] = Executable(call.program, self.backend), call.structure
+        run, layout = self._derivatives[key]
+        return unflatten(layout, run(values))
 
 
 def _rule(
     g: Bundle, out: Value, *inputs: Value, run: Executable, wanted: Sequence[int], **_: Any
 ) -> list[Value]:
-    shares = dict(zip(wanted, run.pull_back(inputs, wanted, g), strict=True))
-    return [shares.get(i) for i in range(len(inputs))]
+    return run.back(pull_back, inputs, wanted, g, g.reads)
+
+
+def _reach_rule(
+    reach: Bundle, out: Value, *inputs: Value, run: Executable, wanted: Sequence[int], **_: Any
+) -> list[Value]:
+    return run.back(reach_back, inputs, wanted, reach)
 
 
 # A compiled call as one node of the caller's graph.
 compiled_call = Bundled("jit", lambda *inputs, run, **_: Bundle(run(inputs)), joint_rule=_rule)
+compiled_call.reach_rule = _reach_rule

@@ -1,8 +1,10 @@
 """What a traced loop computes, and its derivative: another `scan`, which runs backward."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,12 @@ import numpy as np
 from ..arraylike.indexing import getitem, setitem
 from ..core.rules import add, identity
 from ..core.table import NO_SETTINGS, Value
+from ..tensors import value_of
+from ..trees import tree_map
 from .bundles import Bundle, item_of
+from .loop_reading import LoopReading, Read
 from .program import Op, Program, Var
-from .replay import pull_back, replay
+from .replay import pull_back, reach_back, reach_of, replay
 from .traced import weaken
 
 
@@ -42,42 +47,105 @@ def sketch(*operands: Value, length: int, carries: int, **settings: Any) -> Bund
 
 
 def derivative(
+    scan: Callable[..., Any], g: Bundle, out: Value, *operands: Value, **settings: Any
+) -> list[Value]:
+    return _WayBack(scan, reach_of(g, g.reads), out, operands, **settings).shares(g, g.reads)
+
+
+def reach(
     scan: Callable[..., Any],
-    g: Bundle,
+    reads: Bundle,
     out: Value,
     *operands: Value,
-    body: Program,
-    carries: int,
-    columns: int,
-    length: int,
-    flows: Sequence[bool],
-    wanted: Sequence[int],
+    asked: Sequence[int],
+    **settings: Any,
 ) -> list[Value]:
-    _, xs, fixed = split(operands, carries, columns)
-    history = History(body, carries)
-    kept = [item_of(out, i, flows[i]) for i in range(len(flows) - len(history.kept), len(flows))]
-    carried = [i for i in range(carries) if flows[i] or i in wanted]
-    scanned = [i for i in wanted if carries <= i < carries + columns]
-    summed = [i for i in wanted if i >= carries + columns]
+    """Where the operands are read. It takes a loop only if one that is `asked` is read in part."""
+    way = _WayBack(scan, reads, out, operands, **settings)
+    fixed_from = settings["carries"] + settings["columns"]
+    known = {i: way.reading.of_operand(i, i >= fixed_from) for i in settings["wanted"]}
+    partial = [i for i in asked if known.get(i) is Read.SOME]
+    found = way.shares(reads, [None] * len(reads), of_reach=True) if partial else []
+    return [
+        found[i] if i in partial else
+        None if known.get(i, Read.NONE) is Read.NONE else np.ones(x.shape, x.dtype)
+        for i, x in enumerate(operands)
+    ]  # fmt: skip
 
-    def step_back(state: Any, row: Any) -> tuple[Any, Any]:
-        (g_carry, totals), (values, x, g_ys) = state, row
-        step, carry, parts = history.restored(values)
-        carry = [weaken(c) if v.weak else c for c, v in zip(carry, body.inputs, strict=False)]
-        seeds = [g_carry[i] if flows[i] else None for i in range(carries)] + g_ys
-        positions = carried + scanned + summed
-        found = pull_back(step, [*carry, *x, *fixed, *parts], positions, seeds)
-        shares = dict(zip(positions, found, strict=True))
-        state = {i: shares[i] for i in carried}, {i: totals[i] + shares[i] for i in summed}
-        return state, {i: shares[i] for i in scanned}
 
-    def zeros(i: int) -> Value:
-        return np.zeros(body.inputs[i].shape, body.inputs[i].dtype)
+class _WayBack:
+    """From a loop's results, which have this `reach`, to its operands."""
 
-    start = {i: zeros(i) if g[i] is None else g[i] for i in carried}, {i: zeros(i) for i in summed}
-    rows = kept, xs, list(g[carries:])
-    (g_carry, totals), g_xs = scan(step_back, start, rows, length, reverse=True)
-    return [(g_carry | totals | g_xs).get(i) for i in range(len(operands))]
+    def __init__(
+        self,
+        scan: Callable[..., Any],
+        reach: Sequence[Value],
+        out: Value,
+        operands: Sequence[Value],
+        body: Program,
+        carries: int,
+        columns: int,
+        length: int,
+        flows: Sequence[bool],
+        wanted: Sequence[int],
+    ) -> None:
+        self.scan, self.reach, self.body, self.carries = scan, reach, body, carries
+        self.length, self.history = length, History(body, carries)
+        carry, self.xs, self.fixed = split(operands, carries, columns)
+        kept = range(len(flows) - len(self.history.kept), len(flows))
+        self.kept = [item_of(out, i, flows[i]) for i in kept]
+        self.carried = [i for i in range(carries) if flows[i] or i in wanted]
+        self.scanned = [i for i in wanted if carries <= i < carries + columns]
+        self.summed = [i for i in wanted if i >= carries + columns]
+        self.positions = self.carried + self.scanned + self.summed
+        first = [*carry, *[value_of(x)[0] for x in self.xs], *self.fixed]
+        results = list(map(Read.of, reach))
+        self.reading = LoopReading(body, first, self.positions, results, carries, length)
+
+    def shares(
+        self, g: Sequence[Value], reads: Sequence[Value], of_reach: bool = False
+    ) -> list[Value]:
+        """Each operand's gradient. With `of_reach`, `g` is a reach, and so are the answers."""
+        n, reading = self.carries, self.reading
+        state = (
+            {i: self._or_zeros(g[i], i) for i in self.carried},
+            {i: self._or_zeros(self.reach[i], i) for i in reading.in_part if not of_reach},
+            {i: self._or_zeros(None, i) for i in self.summed},
+        )
+        rows = self.kept, self.xs, list(g[n:]), list(reads[n:])
+        end, parts = self.length, []
+        for used in reading.used_apart:
+            end -= 1
+            state, row = self._step(used, of_reach, state, tree_map(itemgetter(end), rows))
+            parts.append({i: np.stack([x]) for i, x in row.items()})
+        rows = tree_map(itemgetter(slice(end)), rows) if parts else rows
+        step = functools.partial(self._step, reading.used, of_reach)
+        (g_carry, _, totals), g_xs = self.scan(step, state, rows, end, reverse=True)
+        if parts:
+            g_xs = {i: np.concatenate([x, *[p[i] for p in parts[::-1]]]) for i, x in g_xs.items()}
+        return [(g_carry | totals | g_xs).get(i) for i in range(len(self.body.inputs))]
+
+    def _step(self, used: set[int], of_reach: bool, state: Any, row: Any) -> tuple[Any, Any]:
+        (g_carry, masks, totals), (values, x, g_ys, y_reads) = state, row
+        step, carry, parts = self.history.restored(values)
+        carry = [weaken(c) if v.weak else c for c, v in zip(carry, self.body.inputs, strict=False)]
+        inputs = [*carry, *x, *self.fixed, *parts]
+        seeds = [g_carry[i] if i in used else None for i in range(self.carries)] + g_ys
+        reads = [masks.get(i) for i in range(self.carries)] + y_reads
+        if of_reach:
+            found = reach_back(step, inputs, self.positions, seeds)
+        else:
+            found = pull_back(step, inputs, self.positions, seeds, reads)
+        if masks:
+            earlier = reach_back(step, inputs, list(masks), reach_of(seeds, reads))
+            masks = {i: self._or_zeros(mask, i) for i, mask in zip(masks, earlier, strict=True)}
+        shares = {i: self._or_zeros(x, i) for i, x in zip(self.positions, found, strict=True)}
+        totals = {i: totals[i] + shares[i] for i in self.summed}
+        state = {i: shares[i] for i in self.carried}, masks, totals
+        return state, {i: shares[i] for i in self.scanned}
+
+    def _or_zeros(self, x: Value, i: int) -> Value:
+        return np.zeros(self.body.inputs[i].shape, self.body.inputs[i].dtype) if x is None else x
 
 
 class History:

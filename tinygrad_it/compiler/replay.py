@@ -44,19 +44,52 @@ def replay(program: Program, inputs: Sequence[Value], step: Step = run_op) -> li
     return [values.get(var, var.constant) for var in program.outputs]
 
 
-def pull_back(
-    program: Program, inputs: Sequence[Value], wanted: Sequence[int], gradients: Sequence[Value]
-) -> list[Value]:
-    """From `gradients` for the outputs, None where there is none, to the `wanted` inputs'."""
-    seeded = [i for i, g in enumerate(gradients) if g is not None]
+def linearized(
+    program: Program, inputs: Sequence[Value], wanted: Sequence[int], results: Sequence[int]
+) -> Linearization:
+    """Some of the program's `results`, as a function of its `wanted` inputs."""
 
     def of_wanted(chosen: Sequence[Value]) -> list[Value]:
         replaced = dict(zip(wanted, chosen, strict=True))
         outputs = replay(program, [replaced.get(i, x) for i, x in enumerate(inputs)])
-        return [outputs[i] for i in seeded]
+        return [outputs[i] for i in results]
 
-    call = Linearization(of_wanted, [inputs[i] for i in wanted])
-    return call.pull([gradients[i] for i in seeded])
+    return Linearization(of_wanted, [inputs[i] for i in wanted])
+
+
+def pull_back(
+    program: Program,
+    inputs: Sequence[Value],
+    wanted: Sequence[int],
+    gradients: Sequence[Value],
+    reads: Sequence[Value],
+) -> list[Value]:
+    """From `gradients` for the outputs, None where there is none, to the `wanted` inputs'.
+
+    `reads` has the reach of each output, or None if all of it counts.
+    """
+    seeded = [i for i, g in enumerate(gradients) if g is not None]
+    is_partial = any(reads[i] is not None for i in seeded)
+    reach = reach_of(gradients, reads) if is_partial else ()
+    call = linearized(program, inputs, wanted, seeded)
+    return call.pull([gradients[i] for i in seeded], reads=reach and [reach[i] for i in seeded])
+
+
+def reach_back(
+    program: Program, inputs: Sequence[Value], wanted: Sequence[int], reach: Sequence[Value]
+) -> list[Value]:
+    """From the `reach` of the outputs to that of the `wanted` inputs. None stands for unused."""
+    used = [i for i, x in enumerate(reach) if x is not None]
+    call = linearized(program, list(map(value_of, inputs)), wanted, used)
+    return call.reach([reach[i] for i in used])[0]
+
+
+def reach_of(gradients: Sequence[Value], reads: Sequence[Value]) -> list[Value]:
+    """The arguments of `pull_back` as that of `reach_back`."""
+    return [
+        None if g is None else np.ones(g.shape, g.dtype) if read is None else read
+        for g, read in zip(gradients, reads, strict=True)
+    ]
 
 
 def only_flowing(values: Sequence[Value], flows: Sequence[bool]) -> list[Value]:

@@ -218,6 +218,7 @@ _as_one_operation = Bundled(
     "scan", loops.forward, joint_rule=functools.partial(loops.derivative, pure_scan)
 )
 _as_one_operation.sketch = loops.sketch
+_as_one_operation.reach_rule = functools.partial(loops.reach, pure_scan)
 
 
 def _own(x: Value) -> Value:

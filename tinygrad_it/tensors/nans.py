@@ -35,11 +35,11 @@ def carefully(
     wanted: Collection[Node],
     found: Gradients | None = None,
     shares_of: ChainRule = chain_rule,
-    seeds_select: bool = False,
+    reads: Gradients | None = None,
 ) -> Gradients:
     """The gradients of the nodes `wanted`, without unselected NaNs. `found` is a first try."""
     with np.errstate(all="ignore"):
-        careful = masked(nodes, seeds, shares_of, seeds_select)
+        careful = masked(nodes, seeds, shares_of, reads)
         if found is None or careful is not shares_of:
             found = {node: g for node, g in backpropagate(nodes, seeds, careful) if node in wanted}
     return found

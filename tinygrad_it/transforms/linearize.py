@@ -27,6 +27,7 @@ from ..core.table import StandIn, Value
 from ..modes import Observer, Switch, is_recording
 from ..tensors import Tensor, current, handle, local, nans, value_of
 from ..tensors.release import RELEASED
+from ..tensors.selection import Reading
 from ..trees import flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
@@ -110,33 +111,44 @@ class Linearization:
         ]
         return unflatten(self.out_structure, values)
 
-    def pull(self, cotangents: Sequence[Value], one_hot: bool = False) -> list[Value]:
+    def pull(
+        self, cotangents: Sequence[Value], one_hot: bool = False, reads: Sequence[Value] = ()
+    ) -> list[Value]:
         """From a gradient for each output (or None) to one for each input.
 
         `one_hot` says that the zeros in `cotangents` stand for outputs that were not selected.
+        Or else the zeros in `reads` do, if it is given.
         """
-        seeds: dict[Node, Value] = {}
-        differentiable = bool(self._outside)
-        for (node, _), g in zip(self.outputs, cotangents, strict=True):
-            if g is not None and node in self._varying:
-                seeds[node] = seeds[node] + g if node in seeds else g
-                differentiable = differentiable or isinstance(g, Tensor)
-        nodes = self._nodes
-        if not self._roots <= seeds.keys():
-            nodes = [
-                node for node in topological_order(seeds, self._since) if node in self._varying
-            ]
+        nodes, seeds = self._seeded(cotangents)
+        differentiable = bool(self._outside) or any(isinstance(g, Tensor) for g in seeds.values())
         plain: ChainRule = chain_rule
         if any(isinstance(g, StandIn) for g in seeds.values()) or differentiable:
             plain = self._on_tensors if differentiable else _by_the_table
         found = self._first_try(nodes, seeds) if plain is chain_rule else None
         if found is None or nans.may_hold_nan(found.values()):
-            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, one_hot)
+            partly = seeds if one_hot else self._seeded(reads)[1] if reads else None
+            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
             self.refuse_nans(list(found.values()), cotangents, one_hot)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
             for node, x in self.inputs
         ]
+
+    def reach(self, reads: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        """The reach of the inputs and of the outputs, if the caller `reads` those. None: unused."""
+        nodes, seeds = self._seeded(reads)
+        found = dict(Reading(nodes, seeds, [node for node, _ in self.inputs]).reach(seeds))
+        return [found.get(x) for x, _ in self.inputs], [found.get(y) for y, _ in self.outputs]
+
+    def _seeded(self, values: Sequence[Value]) -> tuple[list[Node], dict[Node, Value]]:
+        """The nodes and the seeds of a pass that starts from a value, or None, for each output."""
+        seeds: dict[Node, Value] = {}
+        for (node, _), g in zip(self.outputs, values, strict=True):
+            if g is not None and node in self._varying:
+                seeds[node] = seeds[node] + g if node in seeds else g
+        if self._roots <= seeds.keys():
+            return self._nodes, seeds
+        return [n for n in topological_order(seeds, self._since) if n in self._varying], seeds
 
     @np.errstate(all="ignore")  # as in any backward pass
     def _first_try(
