@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_it.core.rules import over_rows
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
@@ -14,7 +15,9 @@ from ..ops import dense, losses
 # On small matrices `.dot` takes half the time of `@`. On large ones it first clears its result.
 _LINEAR_RULES = (
     lambda g, out, x, weight, bias: g.dot(weight),
-    lambda g, out, x, weight, bias: g.T.dot(x) if weight.size < limits.CACHED else g.T @ x,
+    lambda g, out, x, weight, bias: (
+        g.T.dot(x) if max(weight.size, len(g)) < limits.CACHED else over_rows(g, x)
+    ),
     lambda g, out, x, weight, bias: (
         filled(1, len(g), g.dtype).dot(g) if len(g) <= limits.SAFE_TERMS else g
     ),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinygrad_it.core.rules import as_rows
+from tinygrad_it.core.rules import as_rows, over_rows
 from tinygrad_it.core.table import Family, Value, elementwise, row
 from tinygrad_it.ops.activations import line_sum
 
@@ -19,7 +19,7 @@ def times(x: Value, matrix: Value) -> Value:
 
 def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
     x = in_dtype(x, weight.dtype)
-    return g[:, None] * x if x.ndim == 1 else as_rows(g).T @ as_rows(x)
+    return g[:, None] * x if x.ndim == 1 else over_rows(as_rows(g), as_rows(x))
 
 
 linear = row(
@@ -41,7 +41,8 @@ def _line_mean(x: Value, axis: int) -> Value:
 def centred_and_scale(x: Value, axis: int, eps: float) -> tuple[Value, Value]:
     """`x` less its mean, and one over its standard deviation."""
     centred = x - _line_mean(x, axis)
-    return centred, 1 / np.sqrt(_line_mean(centred * centred, axis) + eps)
+    variance = _line_mean(centred * centred, axis) + eps
+    return centred, np.sqrt(variance) / variance  # NaN, and not a false 0, if it has overflowed
 
 
 def without_shift_and_stretch(g: Value, out: Value, axis: int) -> Value:

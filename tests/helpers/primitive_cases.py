@@ -236,10 +236,14 @@ def within(make):
     return [make(make.shape())], {"low": -9, "high": 9, "whole": False, "message": ""}
 
 
+def unique_vectors(make):
+    return [make(make.draw(testing.shapes(min_dims=1))), np.False_], {}
+
+
 RECIPES = {
     recipe.__name__: recipe
     for recipe in (
-        fixed_power,
+        fixed_power, unique_vectors,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )

@@ -11,7 +11,11 @@ FAULTS = [
     (lambda z: 1 / (1 + np.exp(-z)), np.float64([-800]), r"exp.*element \[0\].*ti\.sigmoid"),
     (lambda z: 1 / (1 + np.exp(-z)), np.float32([0, -90]), r"exp.*element \[1\].*ti\.sigmoid"),
     (lambda d: np.sqrt((d**2).sum()), np.zeros(2), r"sqrt.*np\.linalg\.norm"),
-    (lambda w: (GAPS @ w)[0], np.ones(2), r"already in the input.*\[1, 0\].*Drop or fill"),
+    (
+        lambda w: (GAPS @ w)[0],
+        np.ones(2),
+        r"already in the input.*\[1, 0\].*Drop or fill.*X\[rows\] @ W",
+    ),
     (lambda w: np.tanh(np.array([[np.inf, 1]]) @ w), np.ones(2), "already in the input"),
 ]
 

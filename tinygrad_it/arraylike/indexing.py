@@ -81,7 +81,18 @@ class Piece(Sparse):
         """The sum of `pieces`, which are all of this kind and of this whole."""
         operands = [operand for piece in pieces for operand in piece.operands]
         indices = tuple([piece.index for piece in pieces])
-        return scatter(*operands, indices=indices, shape=self.shape)
+        if not self._adds_too_many(pieces):
+            return scatter(*operands, indices=indices, shape=self.shape)
+        operands = [x.astype(float) if x.dtype.kind == "f" else x for x in operands]
+        return scatter(*operands, indices=indices, shape=self.shape).astype(self.dtype)
+
+    def _adds_too_many(self, pieces: Sequence["Piece"]) -> bool:
+        """Repeats are added one after another, and in float16 2048 + 1 is 2048."""
+        if self.dtype.itemsize != 4:
+            return self.dtype.itemsize < 4
+        lookups = sum([piece.operands[-1].size for piece in pieces if ARRAY in piece.index])
+        terms = sum([piece.operands[0].size for piece in pieces])
+        return lookups > 2**15 and terms > 4 * math.prod(self.shape)
 
 
 class _Pile(Piece):

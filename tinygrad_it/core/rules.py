@@ -183,6 +183,16 @@ def as_rows(x: Value) -> Value:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
+def over_rows(a: Value, b: Value, run: int = 1024) -> Value:
+    """`a.T @ b`. Very many rows are added up in runs, or float32 would lose digits."""
+    if len(a) <= 64 * run or b.dtype.itemsize > 4:
+        return a.T @ b
+    n, rest = divmod(len(a), run)
+    runs = a[rest:].reshape(n, run, a.shape[1]).mT @ b[rest:].reshape(n, run, b.size // len(b))
+    first = a[:rest].T @ b[:rest]
+    return first + add_up(runs, axis=(0,), keepdims=False).reshape(first.shape)
+
+
 def _matmul_left(g: Value, out: Value, a: Value, b: Value) -> Value:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
@@ -195,9 +205,9 @@ def _matmul_right(g: Value, out: Value, a: Value, b: Value) -> Value:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * (g if b.ndim == 2 else g[..., None, :])
     if b.ndim == 1:
-        return as_rows(a).T @ (g if g.ndim == 1 else g.reshape(-1))
+        return over_rows(as_rows(a), g if g.ndim == 1 else g.reshape(-1))
     if b.ndim == 2:  # every matrix of a stack met the same b
-        return as_rows(a).T @ as_rows(g)
+        return over_rows(as_rows(a), as_rows(g))
     return a.mT @ g
 
 

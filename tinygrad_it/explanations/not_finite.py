@@ -13,7 +13,7 @@ from .formulas import definition, operation
 from .names import given_name
 from .notation import as_text
 from .numbers import listed, number
-from .record import Record, peak
+from .record import Entry, Record, peak
 from .scope import Scope
 from .terms import constant
 
@@ -29,11 +29,19 @@ _OVERFLOW = (
     "The numbers are too large for their dtype. Lower the learning rate, scale the inputs, or "
     "clip the gradients with nn.clip_grad_norm."
 )
+_PRODUCT = "A part of the product is too large for its dtype. Add up logarithms instead."
+_SELECT_FIRST = (
+    "Or select first, as in X[rows] @ W rather than (X @ W)[rows]: the gradient of a product "
+    "reads all of its operands."
+)
 _REMEDIES = {
     "arccos": _UNIT_INTERVAL,
     "arccosh": "Keep the operand above 1: np.maximum(x, 1 + 1e-7).",
     "arcsin": _UNIT_INTERVAL,
     "arctanh": _UNIT_INTERVAL,
+    "arctan2": "The origin has no angle. Select the other points first, or move it a little.",
+    "cbrt": "Keep the operand away from 0, where the slope is infinite.",
+    "cumprod": _PRODUCT,
     "custom": "Check this primitive's forward function and rules at these values.",
     "exp": (
         "Use ti.sigmoid, ti.softmax, ti.logsumexp or ti.softplus, which do not overflow, or "
@@ -43,12 +51,20 @@ _REMEDIES = {
     "log10": _KEEP_POSITIVE,
     "log1p": "Keep the operand above -1.",
     "log2": _LOG,
+    "p_norm": "With ord below 1, a norm has no slope where an element is 0. Use abs(x) + 1e-12.",
+    "prod": _PRODUCT,
     "reciprocal": _DIVISOR,
     "sqrt": (
         "For a length, use np.linalg.norm or np.hypot, whose gradient at 0 is 0. Otherwise keep "
         "the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12))."
     ),
     "ratio": "A norm has no second derivative at 0. For its square, write (x**2).sum().",
+    "unique_vectors": (
+        "Pick the vectors of distinct values before using them, as in X @ v[:, -1], or avoid the "
+        "decomposition: whiten with np.linalg.cholesky, orthogonalise by repeating "
+        "a = (a + np.linalg.inv(a).T) / 2, and use np.trace or np.linalg.slogdet for a sum over "
+        "the values. Values that are only close may be told apart in float64."
+    ),
 }
 
 
@@ -68,7 +84,10 @@ def not_finite(case: Case) -> Iterator[Finding]:
             headline = f"{value} was already in the {kind} {case.name(entry)}"
         detail = " ".join([_where(case, fault), *_consequences(case, fault)])
         kind = "nan" if np.isnan(fault.value) else "infinity"
-        yield Finding(kind, headline, detail, _remedy(fault), entry.node.line)
+        remedy = _remedy(fault)
+        if _is_dropped_after_a_product(entry, case.record):
+            remedy += f" {_SELECT_FIRST}"
+        yield Finding(kind, headline, detail, remedy, entry.node.line)
 
 
 @np.errstate(all="ignore")
@@ -95,6 +114,11 @@ def _where(case: Case, fault: Fault) -> str:
     entry, position = fault.entry, fault.position
     operands = [x for x in entry.operands if not x.is_number]
     at = f"At element {list(position)}" if position else "Here"
+    if entry.op == "unique_vectors":
+        return (
+            f"Vector {position[-1]} belongs to a repeated eigenvalue or singular value, to within "
+            "rounding, so it is not unique and has no derivative."
+        )
     if calculation := arithmetic(fault):
         values = [f"{case.name(x)} is {number(element(x.value, position), 4)}" for x in operands]
         if fault.backward:
@@ -119,6 +143,18 @@ def _consequences(case: Case, fault: Fault) -> Iterator[str]:
         yield f"It becomes NaN at {case.formula(fault.turned_nan_at)}."
     if spoilt := [p for p in case.behind(case.record.root) if not np.isfinite(peak(p.gradient))]:
         yield f"The gradient of {case.names(spoilt)} is not finite."
+
+
+def _is_dropped_after_a_product(origin: Entry, record: Record) -> bool:
+    """Whether the values that are not finite go through a matrix product, and are then left out."""
+    is_mixed = {origin: False}  # for each entry that it has spoilt
+    for entry in record.entries:
+        if spoilt := [is_mixed[x] for x in entry.operands if x in is_mixed]:
+            if not np.isfinite(entry.value).all():
+                is_mixed[entry] = any(spoilt) or entry.is_matrix_product
+            elif any(spoilt) and entry.row and entry.row.selects:
+                return True
+    return False
 
 
 def _remedy(fault: Fault) -> str:

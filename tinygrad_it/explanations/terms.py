@@ -221,6 +221,7 @@ _TIDIERS: dict[str, Callable[..., Term | None]] = {
     "not_equal": _not_equal,
     "power": lambda term, a, b: a if b.equals(1) else None,
     "ratio": lambda term, a, b: make("divide", a, b) if np.all(b.value) else None,
+    "rescaling": lambda term, a: constant(1) if np.all(term.value == 1) else None,
     "reshape": _rearranged,
     "subtract": _subtract,
     "sum": _sum,

@@ -8,7 +8,7 @@ from ..core import rules as p
 from ..core.table import Evaluated, Value
 from ..ops import checks, elementwise
 from . import limits
-from .tools import BITS, filled, forward_kernel, is_floats, kernel
+from .tools import BITS, filled, forward_kernel, is_floats, is_squarable, kernel
 
 
 def _kept(x: Value, mask: Value) -> Value:
@@ -79,10 +79,19 @@ def _sigmoid(x: Value) -> Value:
     if not is_floats(x):
         return None
     result = np.negative(x)
-    with np.errstate(over="ignore"):  # only where the result is below any normal number
-        np.exp(result, out=result)
+    try:
+        with np.errstate(over="raise"):  # where the result is tiny, but perhaps not 0
+            np.exp(result, out=result)
+    except FloatingPointError:
+        return None
     result += 1
     return np.divide(1, result, out=result)
+
+
+@kernel(elementwise.hypot)
+def _hypot(x: Value, y: Value) -> Evaluated:
+    rules = [lambda g, out, x, y: g * (x / out), lambda g, out, x, y: g * (y / out)]
+    return (out := np.hypot(x, y)), rules if is_squarable(out) else elementwise.hypot.rules
 
 
 @forward_kernel(elementwise.logaddexp)

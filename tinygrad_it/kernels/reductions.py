@@ -7,11 +7,11 @@ import math
 import numpy as np
 
 from ..core import rules as p
-from ..core.table import Value
+from ..core.table import Evaluated, Value
 from ..ops import norms, reductions
 from ..ops.operands import count, kept_shape
 from . import limits
-from .tools import filled, forward_kernel, is_floats
+from .tools import filled, forward_kernel, is_floats, is_squarable, kernel
 
 _reduce: Value = np.add.reduce
 
@@ -65,9 +65,56 @@ def _max(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     return peaks.reshape(kept_shape(x, axis) if keepdims else x.shape[:-1])[()]
 
 
-@forward_kernel(norms.euclidean)
-def _length(x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return np.linalg.norm(x) if is_floats(x) and len(axis) == x.ndim and not keepdims else None
+def _is_accurate(size: Value, x: Value, axis: p.Axes) -> bool:
+    """Whether NumPy's root of a sum of squares is good enough for a rule to divide by."""
+    is_short = x.itemsize == 8 or x.size <= limits.HUGE * size.size
+    in_pairs = x.flags.c_contiguous and axis == tuple(range(x.ndim - len(axis), x.ndim))
+    return (is_short or in_pairs) and is_squarable(size)
+
+
+def _length_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if not _is_accurate(out, x, axis):
+        return norms.euclidean.rules[0](g, out, x, axis, keepdims)
+    if not out.ndim and x.itemsize == 4 and x.size > limits.CACHED:  # BLAS does not add in pairs
+        out = np.sqrt(norms.sum_of_squares(x)).astype(x.dtype)
+    return p.unreduce(g, x, axis) * (x / p.unreduce(out, x, axis))
+
+
+@kernel(norms.euclidean)
+def _length(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if not is_floats(x):
+        return None
+    is_whole = len(axis) == x.ndim and not keepdims
+    out = np.linalg.norm(x) if is_whole else norms.euclidean.forward(x, axis, keepdims)
+    return out, [_length_rule]
+
+
+def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if not _is_accurate(out, x, axis):
+        return reductions.deviation.rules[0](g, out, x, axis, keepdims)
+    scores = reductions.exact_deviations(x, axis) / p.unreduce(out, x, axis)
+    return p.unreduce(g / count(x, axis), x, axis) * scores
+
+
+@kernel(reductions.deviation)
+def _deviation(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if not is_floats(x):
+        return None
+    return reductions.deviation.forward(x, axis, keepdims), [_deviation_rule]
+
+
+def _product_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    try:
+        with np.errstate(over="raise", under="raise"):
+            others = reductions.product_of_others(x, axis, reductions.before_times_after)
+    except FloatingPointError:
+        others = reductions.product_of_others(x, axis)
+    return p.unreduce(g, x, axis) * others
+
+
+@kernel(reductions.reduce_prod)
+def _product(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    return (x.prod(axis, keepdims=keepdims), [_product_rule]) if is_floats(x) else None
 
 
 @forward_kernel(norms.sum_of_squares)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.table import Evaluated, Primitive, Value
+from ..ops.ranges import squarable
 from . import limits
 
 Kernel: TypeAlias = Callable[..., Evaluated | None]
@@ -40,6 +41,16 @@ def forward_kernel(row: Primitive) -> Callable[[Callable[..., Value]], Callable[
 def is_floats(x: Value, more_than: int = 0) -> bool:
     """Whether `x` is an array of float32 or float64, with axes and enough elements."""
     return type(x) is np.ndarray and x.size > more_than and x.dtype.char in "fd" and x.ndim > 0
+
+
+def is_squarable(sizes: Value) -> bool:
+    """Whether these are float32 or float64, and need no `rescaling`."""
+    if sizes.dtype.char not in "fd" or not sizes.size:
+        return False
+    least, most = squarable(sizes.dtype)
+    if not sizes.ndim:
+        return bool(least < sizes < most)
+    return bool(least < sizes.item(sizes.argmin()) and sizes.item(sizes.argmax()) < most)
 
 
 @functools.lru_cache(64)

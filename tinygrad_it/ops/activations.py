@@ -12,7 +12,8 @@ from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Value, elementwise, row
 from . import special
 from .elementwise import lead, maximum
-from .operands import as_floats, axes_of
+from .operands import as_floats, axes_of, cast
+from .ranges import widened
 from .reductions import reduce_max
 
 P = ParamSpec("P")
@@ -99,8 +100,8 @@ def _below_peak(x: Value, axis: int) -> Value:
 
 
 def _softmax_forward(x: Value, axis: int) -> Value:
-    weights = np.exp(_below_peak(x, axis))
-    return weights / line_sum(weights, axis)
+    weights = np.exp(_below_peak(widened(x), axis))
+    return cast(weights / line_sum(weights, axis), x.dtype)
 
 
 def _softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
@@ -108,26 +109,26 @@ def _softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
 
 
 def _log_softmax_forward(x: Value, axis: int) -> Value:
-    x = _below_peak(x, axis)
-    return x - np.log(line_sum(np.exp(x), axis)) if x.size else x
+    below = _below_peak(widened(x), axis)
+    return cast(below - np.log(line_sum(np.exp(below), axis)), x.dtype) if x.size else x
 
 
 def _log_softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
-    return g - np.exp(out) * line_sum(g, axis)
+    return g - np.exp(widened(out)) * line_sum(widened(g), axis)
 
 
 def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
     peak = p.keep(peak, np.isfinite(peak))
     with np.errstate(divide="ignore", over="ignore"):  # only where the result is infinite
-        total = np.log(np.exp(x - peak).sum(axis, keepdims=keepdims))
-    return total + peak.reshape(total.shape)
+        total = np.log(p.add_up(np.exp(widened(x) - peak), axis=axis, keepdims=keepdims))
+    return cast(total + peak.reshape(total.shape), x.dtype)
 
 
 def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
     # The weights sum to 1 only if `out` is exact, and a large `out` has lost its last digits.
-    weights = np.exp(lead(x, p.unreduce(out, x, axis)))
-    scale = p.unreduce(g, x, axis) / np.add.reduce(weights, axis, keepdims=True)
+    weights = np.exp(lead(widened(x), p.unreduce(out, x, axis)))
+    scale = p.unreduce(g, x, axis) / p.add_up(weights, axis=axis, keepdims=True)
     return p.keep(scale * weights, x != -np.inf)
 
 

@@ -1,7 +1,7 @@
 """Singular values, eigenvalues of symmetric matrices, and their vectors.
 
-Values and vectors are separate primitives. Where two values are equal the vectors have no
-derivative, and a function of the values alone must not meet that NaN.
+Values and vectors are separate primitives. Where two values are equal their vectors have no
+derivative, and a function of the values, or of the other vectors, must not meet that NaN.
 """
 
 from typing import Any
@@ -10,12 +10,44 @@ import numpy as np
 
 from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
-from ..core.table import Primitive, Value
+from ..core.table import Primitive, Value, elementwise
 from .linalg import matrix_row, onto_lower_triangle, square_matrices
 from .operands import as_floats
 
 _SVDResult: Any = type(np.linalg.svd([[1.0]]))
 _EighResult: Any = type(np.linalg.eigh([[1.0]]))
+
+# Repeated values. The rules for vectors leave out each gap that is only rounding, and whoever reads
+# a vector beside such a gap reads it through `unique`, whose gradient is NaN there. So selection
+# drops the NaN of a vector that is not read. A gradient that merely is 0 would not be safe: in
+# (v * log(w)) @ v.T at w = 1, it stands for 0 / 0.
+
+unique = elementwise(
+    "unique_vectors",
+    lambda x, mask: x,
+    lambda g, out, x, mask: g * p.where(mask, np.nan, 1).astype(g.dtype),
+    traceable=True,
+    notation=lambda x, mask: x,
+)
+
+
+def _is_rounding(gaps: Value, values: Value) -> Value:
+    """`values` are a row. Of float32's few digits, ordinary spectra need nearly all."""
+    tolerance = 1e-13 if values.dtype.itemsize > 4 else 1e-6
+    return abs(gaps) <= tolerance * np.maximum.reduce(abs(values), -1, keepdims=True, initial=0)
+
+
+_is_repeated = matrix_row(
+    "repeated",
+    lambda values: _is_rounding(values - values.mT, values).sum(-2, keepdims=True) > 1,
+    traceable=True,
+)
+
+
+def _over(x: Value, gaps: Value, values: Value) -> Value:
+    """`x / gaps`, and 0 where a gap is only rounding."""
+    return x / p.where(_is_rounding(gaps, values), np.inf, gaps)
+
 
 # Singular values. In a = U diag(s) Vᵀ, U is kept on top of V.
 
@@ -29,21 +61,31 @@ def _halves(stacked: Value, a: Value) -> tuple[Value, Value]:
     return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
 
 
+def _unique_halves(stacked: Value, a: Value, s: Value) -> tuple[Value, Value]:
+    """The longer vectors of an oblong matrix also have unlisted fellows, whose value is 0."""
+    (u, v), repeated = _halves(stacked, a), _is_repeated(s)
+    with_zero = repeated | _is_rounding(s, s)
+    return (
+        unique(u, with_zero if a.shape[-2] > a.shape[-1] else repeated),
+        unique(v, with_zero if a.shape[-2] < a.shape[-1] else repeated),
+    )
+
+
 def _vectors_rule(g: Value, out: Value, a: Value) -> Value:
-    (u, v), (gu, gv), s = _halves(out, a), _halves(g, a), singular_values(a)[..., None, :]
-    same = np.eye(s.shape[-1], dtype=bool)
-    gaps = p.where(same, 1, s**2 - s.mT**2)  # equal singular values give NaN
+    s = singular_values(a)[..., None, :]
+    (u, v), (gu, gv) = _unique_halves(out, a, s), _halves(g, a)
     in_u, in_v = u.mT @ gu, v.mT @ gv
-    share = u @ (((in_u - in_u.mT) * s + s.mT * (in_v - in_v.mT)) / gaps) @ v.mT
+    turn_u, turn_v = (in_u - in_u.mT) / 2, (in_v - in_v.mT) / 2
+    share = u @ (_over(turn_u + turn_v, s - s.mT, s) + _over(turn_u - turn_v, s + s.mT, s)) @ v.mT
     if a.shape[-2] > a.shape[-1]:  # the longer vectors can also leave the space that they span
-        return share + ((gu - u @ in_u) / s) @ v.mT
+        return share + _over(gu - u @ in_u, s, s) @ v.mT
     if a.shape[-2] < a.shape[-1]:
-        return share + u @ ((gv - v @ in_v) / s).mT
+        return share + u @ _over(gv - v @ in_v, s, s).mT
     return share
 
 
 def _values_rule(g: Value, out: Value, a: Value) -> Value:
-    u, v = _halves(_singular_vectors(a), a)
+    u, v = _unique_halves(_singular_vectors(a), a, out[..., None, :])
     return (u * (g * np.sign(out))[..., None, :]) @ v.mT
 
 
@@ -63,14 +105,14 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         return values
     if full_matrices and a.shape[-2] != a.shape[-1]:
         raise UnsupportedError("the extra vectors that it returns unless full_matrices=False")
-    u, v = _halves(_singular_vectors(a), a)
+    u, v = _unique_halves(_singular_vectors(a), a, values[..., None, :])
     return _SVDResult(u.copy(), values, v.mT.copy())
 
 
 def _pseudoinverse_rule(g: Value, out: Value, a: Value) -> Value:
     """Golub and Pereyra's, for changes that keep the rank."""
-    left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
-    return left - a @ (out @ left) + right - (right @ out) @ a - out.mT @ g @ out.mT
+    left, right = g.mT - a @ (out @ g.mT), g.mT - g.mT @ out @ a  # first, or `out`³ may underflow
+    return left @ out @ out.mT + out.mT @ (out @ right) - out.mT @ g @ out.mT
 
 
 _pseudoinverse = matrix_row("pinv", np.linalg.pinv, _pseudoinverse_rule)
@@ -85,14 +127,14 @@ def pinv(a: Any) -> Value:
 
 
 def _eigenvalues_rule(g: Value, out: Value, a: Value) -> Value:
-    v = _eigenvectors(a)
+    v = unique(_eigenvectors(a), _is_repeated(out[..., None, :]))
     return onto_lower_triangle((v * g[..., None, :]) @ v.mT)
 
 
 def _eigenvectors_rule(g: Value, out: Value, a: Value) -> Value:
-    w, same = _eigenvalues(a)[..., None, :], np.eye(a.shape[-1], dtype=bool)
-    turns = p.keep((out.mT @ g) / p.where(same, 1, w - w.mT), ~same)
-    return onto_lower_triangle(out @ turns @ out.mT)
+    w = _eigenvalues(a)[..., None, :]
+    v = unique(out, _is_repeated(w))
+    return onto_lower_triangle(v @ _over(v.mT @ g, w - w.mT, w) @ v.mT)
 
 
 _eigenvalues: Primitive = matrix_row("eigvalsh", np.linalg.eigvalsh, _eigenvalues_rule)
@@ -116,4 +158,5 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Value:
 @overloads(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     a = _by_lower_triangle(a, UPLO, "np.linalg.eigh")
-    return _EighResult(_eigenvalues(a), _eigenvectors(a))
+    w = _eigenvalues(a)
+    return _EighResult(w, unique(_eigenvectors(a), _is_repeated(w[..., None, :])))

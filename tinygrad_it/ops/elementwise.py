@@ -12,6 +12,7 @@ from ..arraylike.dispatch import overloads
 from ..core import rules as p
 from ..core.table import OVERLOADS, Value, elementwise, ufunc
 from .operands import as_floats, cast
+from .ranges import rescaling, widened
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -25,12 +26,12 @@ ratio = elementwise(
 
 OVERLOADS[np.positive] = OVERLOADS[np.conjugate] = p.identity
 ufunc(np.square, lambda g, out, x: g * (2 * x))
-ufunc(np.reciprocal, lambda g, out, x: -g * out**2)
+ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
 ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
 ufunc(np.exp2, lambda g, out, x: g * (out * LN2))
 ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
-ufunc(np.log2, lambda g, out, x: g / (x * LN2))
-ufunc(np.log10, lambda g, out, x: g / (x * LN10))
+ufunc(np.log2, lambda g, out, x: g / x / LN2)
+ufunc(np.log10, lambda g, out, x: g / LN10 / x)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 ufunc(np.ldexp, lambda g, out, x, n: np.ldexp(g, n))
 _exponent = elementwise("exponent", lambda x: np.frexp(x)[1])
@@ -76,24 +77,37 @@ def frexp(x: Value, /) -> tuple[Value, Value]:
 ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
 ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
 ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))
+ufunc(np.arctan, lambda g, out, x: g / (1 + widened(x) ** 2))
 ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
-ufunc(np.hypot, lambda g, out, x, y: g * ratio(x, out), lambda g, out, x, y: g * ratio(y, out))
 
 
-def _over_squared_radius(z: Value, y: Value, x: Value) -> Value:
-    radius = np.hypot(y, x)
+def _cosine(x: Value, y: Value, radius: Value) -> Value:
+    """x / radius, even if the radius has left the range."""
+    scale = widened(rescaling(radius))
+    x, y = x * scale, y * scale
+    return ratio(x, np.sqrt(x**2 + y**2))
+
+
+hypot = ufunc(
+    np.hypot,
+    lambda g, out, x, y: g * _cosine(x, y, out),
+    lambda g, out, x, y: g * _cosine(y, x, out),
+)
+
+
+def _over_squared_radius(z: Value, y: Value, x: Value, angle: Value) -> Value:
+    radius = np.hypot(p.astype(y, dtype=widened(angle).dtype), x)
     return z / radius / radius  # its square could overflow
 
 
 ufunc(
     np.arctan2,
-    lambda g, out, y, x: g * _over_squared_radius(x, y, x),
-    lambda g, out, y, x: -g * _over_squared_radius(y, y, x),
+    lambda g, out, y, x: g * _over_squared_radius(x, y, x, out),
+    lambda g, out, y, x: -g * _over_squared_radius(y, y, x, out),
 )
 OVERLOADS[np.radians] = ufunc(np.deg2rad, lambda g, out, x: np.deg2rad(g))
 OVERLOADS[np.degrees] = ufunc(np.rad2deg, lambda g, out, x: np.rad2deg(g))

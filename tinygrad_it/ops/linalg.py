@@ -15,6 +15,7 @@ from .reductions import product_of_others
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
+_LOG_RANGE = 700  # of float64. A determinant may leave it though its cofactors do not
 matrix_row = functools.partial(row, family=Family.MATRIX)
 
 
@@ -59,8 +60,9 @@ def _cofactors_forward(a: Value) -> Value:
     with contextlib.suppress(np.linalg.LinAlgError):
         inv = np.linalg.inv(wide)
         condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inv).sum(-1).max(-1, initial=0)
-        if (condition < _WELL_CONDITIONED).all():
-            return (np.linalg.det(wide)[..., None, None] * inv.mT).astype(a.dtype)
+        signs, logs = np.linalg.slogdet(wide)
+        if ((condition < _WELL_CONDITIONED) & (abs(logs) < _LOG_RANGE)).all():
+            return ((signs * np.exp(logs))[..., None, None] * inv.mT).astype(a.dtype)
     return _cofactors_without_inverse(wide).astype(a.dtype)
 
 

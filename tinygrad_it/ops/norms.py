@@ -12,6 +12,7 @@ from ..core.table import Family, Value, row
 from .decompositions import singular_values
 from .elementwise import ratio
 from .operands import as_floats, axes_of, kept_shape, reshaped
+from .ranges import rescaling, widened
 from .reductions import reduce_max, reduce_min
 
 
@@ -19,9 +20,21 @@ def _length(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     return np.sqrt(p.reduce_sum(x * x, axis=axis, keepdims=keepdims))
 
 
+def _length_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    # `out` may have overflowed or underflowed, as NumPy's does, but a direction has no scale.
+    scaled = widened(x) * p.unreduce(rescaling(out), x, axis)
+    length = np.sqrt(p.add_up(scaled**2, axis=axis, keepdims=True))
+    return p.unreduce(g, x, axis) * (scaled * ratio(1, length))
+
+
 def _p_norm_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool, ord: float) -> Value:
-    slope = np.sign(x) * ratio(abs(x), p.unreduce(out, x, axis)) ** (ord - 1)
-    return p.unreduce(g, x, axis) * slope
+    sizes = abs(widened(x))
+    if x.size:  # in units of the one that counts most, so that the sum of powers is in range
+        sizes = ratio(
+            sizes, (reduce_max if ord > 0 else reduce_min)(sizes, axis=axis, keepdims=True)
+        )
+    total = p.add_up(sizes**ord, axis=axis, keepdims=True)
+    return p.unreduce(g, x, axis) * np.sign(x) * ratio(sizes, total ** (1 / ord)) ** (ord - 1)
 
 
 # In float64, where the square of a large float32 does not overflow.
@@ -29,7 +42,7 @@ sum_of_squares = row("sum_of_squares", lambda x: np.square(x.astype(float)).sum(
 euclidean = row(
     "norm",
     _length,
-    lambda g, out, x, axis, keepdims: p.unreduce(g, x, axis) * ratio(x, p.unreduce(out, x, axis)),
+    _length_rule,
     family=Family.REDUCTION,
     traceable=True,
 )

@@ -13,20 +13,21 @@ from ..core.table import OVERLOADS, Family, Primitive, Value, row
 from .elementwise import maximum, minimum, ratio
 from .operands import along, axes_of, cast, count, merged_last, one_axis, permuted, reshaped
 from .operands import reversed_along as backwards
+from .ranges import for_adding, rescaling, widened
 
 
 def shared_out(g: Value, n: int) -> Value:
-    """`g / n`, where `n` may be too large for g's own dtype."""
-    return p.astype(g / np.float64(n), dtype=g.dtype)
+    """`g / n`, where `n` may be too large for g's own dtype, and the result too small."""
+    return widened(g) / n
 
 
 def _mean_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return p.spread(shared_out(g, count(x, axis)), out, x, axis, keepdims)
+    return p.spread(cast(shared_out(g, count(x, axis)), g.dtype), out, x, axis, keepdims)
 
 
 def _share_among_winners(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
     won = (x == p.unreduce(out, x, axis)) | (x != x)
-    ties = p.add_up(won.astype(g.dtype), axis=axis, keepdims=True)
+    ties = p.add_up(won.astype(widened(g).dtype), axis=axis, keepdims=True)
     return p.keep(p.unreduce(g, x, axis) / ties, won)
 
 
@@ -36,7 +37,7 @@ reduce_max, reduce_min = (
     for name, function in (("max", np.maximum), ("min", np.minimum))
 )
 
-# Running sums and products. No rule divides by an element, so zeros are exact to every order.
+# Running sums and products. No rule divides by a zero, so zeros are exact to every order.
 
 
 def _delayed(x: Value, axis: int, steps: int, fill: int) -> Value:
@@ -52,30 +53,49 @@ def _product_before(x: Value, axis: int) -> Value:
 
 def _cumprod_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
     # Solve later[i] = g[i] + x[i + 1] * later[i + 1], looking twice as far ahead at each turn.
+    g, x = cast(g, float), cast(x, float)  # a part of a product may be far larger than the whole
     later, factor = backwards(g, axis), _delayed(backwards(x, axis), axis, 1, 1)
     for turn in range((x.shape[axis] - 1).bit_length()):
         later = later + factor * _delayed(later, axis, 2**turn, 0)
         factor = factor * _delayed(factor, axis, 2**turn, 0)
-    return _delayed(out, axis, 1, 1) * backwards(later, axis)
+    return _product_before(x, axis) * backwards(later, axis)
+
+
+def _cumsum_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
+    return backwards(cumsum(backwards(for_adding(g, x.shape[axis]), axis), axis=axis), axis)
 
 
 cumsum: Primitive = row(
-    "cumsum",
-    np.add.accumulate,
-    lambda g, out, x, axis: backwards(cumsum(backwards(g, axis), axis=axis), axis),
-    family=Family.ALONG_AXIS,
-    routes=True,
+    "cumsum", np.add.accumulate, _cumsum_rule, family=Family.ALONG_AXIS, routes=True
 )
 cumprod: Primitive = row("cumprod", np.multiply.accumulate, _cumprod_rule, family=Family.ALONG_AXIS)
 
 
-def product_of_others(x: Value, axis: p.Axes) -> Value:
+def _product_after(x: Value, axis: int) -> Value:
+    return backwards(_product_before(backwards(x, axis), axis), axis)
+
+
+def before_times_after(x: Value, axis: int) -> Value:
+    return _product_before(x, axis) * _product_after(x, axis)
+
+
+def _others_in_range(x: Value, axis: int) -> Value:
+    """A part of a product may leave even float64, though the whole does not."""
+    x = cast(x, float)
+    before, after = _product_before(x, axis), _product_after(x, axis)
+    whole = along(cumprod(x, axis=axis), axis, slice(-1, None))
+    lost = (abs(after) < np.finfo(float).smallest_normal) | np.isinf(after)
+    lost = lost & (whole != 0) & np.isfinite(whole)  # so no element is 0
+    return p.where(lost, whole / p.where(lost, x, 1), before * after)
+
+
+def product_of_others(
+    x: Value, axis: p.Axes, of_lines: Callable[[Value, int], Value] = _others_in_range
+) -> Value:
     """For each element, the product of the rest along `axis`."""
     lines = merged_last(x, axis)
-    last = lines.ndim - 1
-    after = backwards(_product_before(backwards(lines, last), last), last)
     order = [i for i in range(x.ndim) if i not in axis] + list(axis)
-    others = reshaped(_product_before(lines, last) * after, [x.shape[i] for i in order])
+    others = reshaped(of_lines(lines, lines.ndim - 1), [x.shape[i] for i in order])
     return permuted(others, [order.index(i) for i in range(x.ndim)])
 
 
@@ -97,16 +117,30 @@ def _variance(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     return reduce_mean(centred(x, axis) ** 2, axis=axis, keepdims=keepdims)
 
 
+def _exact_mean(x: Value, axis: p.Axes) -> Value:
+    return p.add_up(x, axis=axis, keepdims=True) / count(x, axis)
+
+
+def _deviations(x: Value, axis: p.Axes) -> Value:
+    """`centred`, for rules, which need not round as NumPy does."""
+    return (x := widened(x)) - _exact_mean(x, axis)
+
+
 def _variance_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return p.unreduce(2 * g / count(x, axis), x, axis) * centred(x, axis)
+    return p.unreduce(2 * shared_out(g, count(x, axis)), x, axis) * _deviations(x, axis)
+
+
+def exact_deviations(x: Value, axis: p.Axes) -> Value:
+    """Centred twice: for equal elements, the mean's rounding error would be all that is left."""
+    return _deviations(centred(widened(x), axis), axis)
 
 
 def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
     if count(x, axis) == 1:
         return np.zeros(x.shape, x.dtype)
-    # Centred twice: for equal elements, the mean's rounding error would be all there is to divide.
-    scores = ratio(centred(centred(x, axis), axis), p.unreduce(out, x, axis))
-    return p.unreduce(g / count(x, axis), x, axis) * scores
+    scaled = exact_deviations(x, axis) * p.unreduce(rescaling(out), x, axis)
+    scores = scaled * ratio(1, np.sqrt(_exact_mean(scaled**2, axis)))
+    return p.unreduce(shared_out(g, count(x, axis)), x, axis) * scores
 
 
 variance = row("var", _variance, _variance_rule, family=Family.REDUCTION, traceable=True)

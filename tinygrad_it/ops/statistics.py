@@ -53,7 +53,7 @@ def nansum(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
 @overloads(np.nanmean)
 def nanmean(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
     total = nansum(as_floats(a), axis, keepdims=keepdims)
-    return total / cast(np.sum(~np.isnan(a), axis, keepdims=keepdims), total.dtype)
+    return cast(total / np.sum(~np.isnan(a), axis, keepdims=keepdims), total.dtype)
 
 
 def _spread(primitive: Primitive, power: float) -> Callable[..., Value]:

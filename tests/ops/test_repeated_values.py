@@ -1,0 +1,94 @@
+"""`eigh` and `svd` never divide by a gap that is only rounding."""
+
+import numpy as np
+import pytest
+from numpy.linalg import eigh, eigvalsh, svd, svdvals
+from numpy.testing import assert_allclose
+
+import tinygrad_it as ti
+from tinygrad_it.testing import check_grads
+
+RNG = np.random.default_rng(0)
+A = np.array([0.3, 0.7, 1.1])
+TURN = np.linalg.qr(RNG.normal(size=(3, 3)))[0]
+REMEDY = r"(?s)repeated eigenvalue or singular value.*cholesky"
+
+
+def spiked(a):
+    return np.outer(a, a) + np.eye(3, dtype=a.dtype)
+
+
+def whitening(a):
+    w, v = eigh(spiked(a))
+    return ((v / np.sqrt(w)) @ v.T)[0, 1]
+
+
+def logarithm(a):
+    """At the identity the vectors get a gradient of exactly 0, and yet they matter."""
+    w, v = eigh(a)
+    return ((v * np.log(w)) @ v.T)[1, 0]
+
+
+def nearest_rotation(a):
+    u, _, vt = svd(a)
+    return (u @ vt)[0, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("derivative", "x"),
+    [
+        (ti.grad(whitening), A),
+        (ti.grad(logarithm), np.eye(2)),
+        (ti.grad(nearest_rotation), TURN),
+        (lambda a: ti.jvp(whitening, (a,), (a[::-1],))[1], A),
+        (ti.hessian(lambda a: (eigvalsh(spiked(a)) ** 3).sum()), A),
+        (ti.hessian(lambda a: (svdvals(a) ** 3).sum()), TURN),
+        (ti.hessian(lambda a: eigh(spiked(a))[1][0, -1] ** 2), A),
+        (ti.grad(lambda a: svd(a, full_matrices=False)[0][0, 1]), np.outer(A, [1, 3])),
+    ],
+)
+def test_a_vector_that_is_not_unique_is_an_error(derivative, x, dtype):
+    with pytest.raises(FloatingPointError, match=REMEDY):
+        derivative(x.astype(dtype))
+
+
+def test_compiled_and_mapped_it_is_nan():
+    assert np.isnan(ti.jit(ti.grad(whitening))(A)).all()
+    with np.errstate(invalid="ignore"):
+        found = ti.vmap(ti.grad(logarithm))(np.array([np.eye(2), np.diag([1.0, 2])]))
+    assert_allclose(found[:, 1, 0], [np.nan, np.log(2)])
+
+
+def test_diagnose_names_the_cause():
+    report = str(ti.diagnose(whitening(ti.Tensor(A, requires_grad=True))))
+    assert "repeated eigenvalue" in report and "learning rate" not in report
+
+
+@pytest.mark.parametrize("a", [np.diag([1.0, 1, 5]), (TURN * [1, 1, 5]) @ TURN.T, np.outer(A, A)])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: (eigh(a)[1][:, -1] @ A) ** 2,
+        lambda a: (svd(a)[0][:, 0] @ A) * (svd(a)[2][0] @ A[::-1]),
+        lambda a: np.exp(eigh(a)[0]).sum(),
+    ],
+)
+def test_what_is_well_separated_has_its_gradient(f, a):
+    check_grads(f, a, order=1)
+    assert_allclose(ti.jit(ti.grad(f))(a), ti.grad(f)(a), atol=1e-12)
+
+
+def test_the_null_vector_of_a_tall_matrix_is_unique():
+    check_grads(lambda a: svd(a, full_matrices=False)[2][-1, 0] ** 2, np.outer(A, [1, 3]), order=1)
+
+
+def test_an_ordinary_spectrum_in_float32_is_no_error():
+    def f(a):
+        w, v = eigh(a)
+        return ((v * np.exp(w)) @ v.T)[0].sum()
+
+    turn = np.linalg.qr(RNG.normal(size=(200, 200)))[0]
+    a = ((turn * RNG.random(200)) @ turn.T).astype(np.float32)
+    exact = ti.grad(f)(a.astype(float))
+    assert_allclose(ti.grad(f)(a), exact, atol=1e-3 * abs(exact).max())
