@@ -20,7 +20,10 @@ from .perceptron import ConvergenceWarning, NovikoffBound, Perceptron, novikoff_
 from .training import DivergenceError, History, fit
 from .training.checkpoints import load, save
 from .training.clipping import clip_grad_norm, clip_grad_value
-from .training.optimizers import SGD, Adam, AdamW, Inertia, Optimizer
+from .training.data import batches, predict
+from .training.optimizer import Optimizer
+from .training.optimizers import SGD, Adam, AdamW, Inertia, RMSprop
+from .training.schedulers import CosineAnnealingLR, LambdaLR, ReduceLROnPlateau, StepLR
 
 __all__ = [
     "GELU",
@@ -30,12 +33,14 @@ __all__ = [
     "AdamW",
     "Conv2d",
     "ConvergenceWarning",
+    "CosineAnnealingLR",
     "DivergenceError",
     "Dropout",
     "Embedding",
     "Flatten",
     "History",
     "Inertia",
+    "LambdaLR",
     "LayerNorm",
     "Linear",
     "MaxPool2d",
@@ -44,12 +49,16 @@ __all__ = [
     "Optimizer",
     "Parameter",
     "Perceptron",
+    "RMSprop",
     "ReLU",
+    "ReduceLROnPlateau",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softplus",
+    "StepLR",
     "Tanh",
+    "batches",
     "binary_cross_entropy_with_logits",
     "clip_grad_norm",
     "clip_grad_value",
@@ -59,6 +68,7 @@ __all__ = [
     "manual_seed",
     "mse_loss",
     "novikoff_bound",
+    "predict",
     "save",
 ]
 

@@ -1,20 +1,33 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
+import sys
 import weakref
-from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
+from .members import (
+    ATOMS,
+    PARAMETER_NODES,
+    attributes,
+    is_leaf,
+    is_orphan,
+    is_parameter,
+    is_result,
+    orphan_error,
+    refuse_lost_weights,
+    search,
+)
 from .printing import summary
+from .state import State
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -39,6 +52,7 @@ class Parameter(Tensor):
     ) -> None:
         data = data.detach() if isinstance(data, Tensor) else data
         super().__init__(data, requires_grad, dtype=dtype, name=name)
+        PARAMETER_NODES.add(self.node)
 
 
 class Module:
@@ -46,6 +60,9 @@ class Module:
 
     training = True
     _casts_its_inputs = False
+    _unsaved: tuple[str, ...] = ()
+    # The attributes that have changed, and so are state. With the first value, if it was simple.
+    _reassigned: Mapping[str, tuple[Any, ...]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -75,25 +92,39 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
-        is_constant_result = (
-            isinstance(value, Tensor) and not _is_state(value) and not value.requires_grad
-        )
-        if _is_parameter(old):
-            if is_constant_result or isinstance(value, np.ndarray | np.generic | list | float):
+        if value is old or name == "training":
+            pass
+        elif is_parameter(old):
+            if not (value is None or is_parameter(value) or isinstance(value, Module)):
                 raise TypeError(
-                    f"assigning a constant to {type(self).__name__}.{name} would drop that "
-                    f"parameter from training. Write .{name}.data = ... to change its value, or "
-                    "assign an nn.Parameter."
+                    f"assigning this {type(value).__name__} to {type(self).__name__}.{name} would "
+                    f"drop that parameter from training. Write .{name}.data = ... to change its "
+                    "value, or assign an nn.Parameter."
                 )
-        elif is_constant_result and _is_state(old):
-            value = value.detach()  # after `self.mean = 0.9 * self.mean + ...` it is still state
+        elif sys._getframe(1).f_code.co_name == "__init__":
+            if any(is_orphan(member.value, any_leaf=True) for member in search(value)):
+                raise orphan_error(self, name)
+        elif name not in self._reassigned and hasattr(self, name) and not is_result(old):
+            is_setting = self._casts_its_inputs and type(value) in ATOMS  # of a built-in layer
+            if not (is_setting or callable(value)):
+                self._note_change(name)
+        if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
+            value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
         super().__setattr__(name, value)
 
-    def register_buffer(self, name: str, tensor: Any) -> None:
+    def _note_change(self, name: str) -> None:
+        old = getattr(self, name, ())
+        vars(self)["_reassigned"] = {name: (old,) * (type(old) in ATOMS), **self._reassigned}
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
-        if tensor is not None:
-            tensor = Tensor(value_of(tensor))
-        setattr(self, name, tensor)
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"a buffer needs a name without a dot, not {name!r}.")
+        if callable(old := getattr(self, name, None)) or is_parameter(old):
+            raise ValueError(f"{type(self).__name__}.{name} is taken. Choose another name.")
+        vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
+        if persistent == (name in self._unsaved):
+            self._unsaved = tuple({*self._unsaved} ^ {name})
 
     def _forward_in_own_dtype(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = tuple(map(self._in_own_dtype, args))
@@ -116,7 +147,7 @@ class Module:
         """The dtype of the parameters, or None if any is float64."""
         narrow = None
         for _, member in self._members():
-            if _is_parameter(member):
+            if is_parameter(member):
                 if member.dtype == np.float64:
                     return None
                 narrow = member.dtype
@@ -124,29 +155,19 @@ class Module:
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside, by each path that leads to it."""
-        found, in_sets = set(), []
-        for path, member in _search(self, "", ()):
-            if isinstance(member, set | frozenset):
-                in_sets += [(path, item) for item in member if isinstance(item, Module | Tensor)]
-            else:
-                found.add(id(member))
-                yield path, member
-        for path, item in in_sets:
-            if id(item) not in found:
-                raise TypeError(
-                    f"{type(self).__name__}.{path} holds a {type(item).__name__} in a set. A set "
-                    "has no order to name and save its weights by: use a list or a dict."
-                )
+        return ((m.path, m.value) for m in search(self) if isinstance(m.value, Module | Tensor))
 
     def _children(self) -> Mapping[Any, Any]:
-        return vars(self)
+        return attributes(self)
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter with its path. One that is shared appears once."""
+        members = list(search(self))
+        refuse_lost_weights(members)
         paths: dict[Tensor, str] = {}
-        for path, member in self._members():
-            if _is_parameter(member):
-                paths.setdefault(member, path)
+        for member in members:
+            if is_parameter(member.value):
+                paths.setdefault(member.value, member.path)
         return [(path, parameter) for parameter, path in paths.items()]
 
     def parameters(self) -> list[Tensor]:
@@ -172,6 +193,17 @@ class Module:
     def eval(self) -> Self:
         return self.train(False)
 
+    @contextmanager
+    def _in_mode(self, training: bool) -> Iterator[None]:
+        switched = [module for _, module in self.named_modules() if module.training != training]
+        try:
+            for module in switched:
+                module.training = training
+            yield
+        finally:
+            for module in switched:
+                module.training = not training
+
     def extra_repr(self) -> str:
         """The settings that printing shows after the class's name."""
         return ""
@@ -182,50 +214,14 @@ class Module:
     def __repr__(self) -> str:
         return summary(self)
 
-    def _state(self) -> dict[str, Tensor]:
-        return {path: member for path, member in self._members() if _is_state(member)}
-
     def state_dict(self) -> dict[str, NDArray[Any]]:
-        """A copy of every parameter, and of every constant Tensor such as a running mean."""
-        return {path: tensor.numpy() for path, tensor in self._state().items()}
+        """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
+        refuse_lost_weights(list(search(self)))
+        return State(self).copy()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Set every tensor from `state`. If anything does not fit, nothing is changed."""
-        for tensor, array in self._matched(state).items():
-            tensor.data = array
-
-    def _matched(self, state: Mapping[str, Any]) -> dict[Tensor, NDArray[Any]]:
-        """Each tensor's new value, once all of them are known to fit."""
-        own = self._state()
-        given = {own[path]: path for path in state if path in own}  # a shared one needs one name
-        missing = [path for path, tensor in own.items() if tensor not in given]
-        unexpected = sorted(state.keys() - own.keys())
-        if missing or unexpected:
-            raise ValueError(
-                f"the state is for a different model: missing {missing}, unexpected {unexpected}."
-            )
-        arrays = {path: as_data(value_of(state[path])) for path in state}
-        for path, array in arrays.items():
-            if array.shape != own[path].shape:
-                raise ValueError(
-                    f"{path} has shape {own[path].shape} in the model, but {array.shape} in the "
-                    "state. Build the model with the sizes that it was saved with."
-                )
-            twin = given[own[path]]
-            if twin != path and not np.array_equal(array, arrays[twin], equal_nan=True):
-                raise ValueError(
-                    f"{path} and {twin} are one tensor in the model, but differ in the state. "
-                    "Build the model without sharing them."
-                )
-            if own[path].dtype.kind == "f" and _overflows(array, own[path].dtype):
-                raise ValueError(
-                    f"{path} holds numbers too large for {own[path].dtype}. Build the model with "
-                    f"dtype={array.dtype}."
-                )
-        return {own[path]: array for path, array in arrays.items()}
-
-
-_SEARCHED = (Module, Tensor, dict, list, tuple, deque, set, frozenset)
+        """Set everything from `state`. If anything does not fit, nothing is changed."""
+        State(self).loader(state)()
 
 
 def _is_array(x: Any) -> bool:
@@ -239,36 +235,3 @@ def _is_plain_array(x: Any) -> bool:
 def _may_widen(x: Any) -> bool:
     """Lists and integers may be indices, so `forward` gets them as they are. Its result is cast."""
     return isinstance(x, list | tuple) or (_is_plain_array(x) and x.dtype.kind in "iu")
-
-
-def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    if np.can_cast(array.dtype, dtype):
-        return False
-    return bool((np.isfinite(array) & (abs(array) > np.finfo(dtype).max)).any())
-
-
-def _is_state(member: Any) -> bool:
-    """Whether it is a tensor of the model's own, and not a result kept from a forward pass."""
-    return isinstance(member, Tensor) and member.node.primitive is None
-
-
-def _is_parameter(member: Any) -> bool:
-    return isinstance(member, Parameter) or (_is_state(member) and member.requires_grad)
-
-
-def _search(item: Any, path: str, inside: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
-    if id(item) in inside:  # a child that refers back to its parent
-        return
-    if isinstance(item, Module | Tensor | set | frozenset):
-        yield path, item
-    if isinstance(item, Module):
-        children: Any = item._children().items()
-    elif isinstance(item, dict):
-        children = item.items()
-    elif isinstance(item, list | tuple | deque):
-        children = enumerate(item)
-    else:
-        return
-    for key, child in children:
-        if isinstance(child, _SEARCHED):
-            yield from _search(child, f"{path}.{key}" if path else str(key), (*inside, id(item)))

@@ -20,7 +20,14 @@ ENGINE = [
     "compiler explanations stored testing",
     "pictures",
 ]
-NN = ["checks printing", "module ops perceptron", "kernels layers losses", "training", "plots"]
+NN = [
+    "checks members",
+    "printing state",
+    "module ops perceptron",
+    "kernels layers losses",
+    "training",
+    "plots",
+]
 FLOORS = [
     *[[f"tinygrad_it.{name}" for name in floor.split()] for floor in ENGINE],
     ["tinygrad_it"],

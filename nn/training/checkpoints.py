@@ -1,38 +1,49 @@
 """Models and optimizers in safetensors files, which hold only numbers and text.
 
-Format 1. Weights are under their `state_dict` names. The metadata has "format_version", "checksum",
-and "layers": JSON with what the weights' shapes cannot tell, such as each activation. A file saved
-with an optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training":
-JSON with the optimizer's class, settings and parameters, and each Dropout's state.
+Format 2. Weights and other arrays are under their `state_dict` names. The metadata has
+"format_version"; "checksum", over everything else; "layers": JSON with what the weights' shapes
+cannot tell, such as each activation; and "layouts" (see nn/state.py). A file saved with an
+optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON with
+the rest of the optimizer's `state_dict`, and the state of the model's random numbers.
+
+Format 1 had only Tensors, no layouts, and a checksum over the arrays' bytes and "training".
 """
 
+import copy
 import json
 import os
+import warnings
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.files import write_whole
 from tinygrad_it.optional import importing
-from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..layers.activations import ACTIVATIONS
 from ..layers.convolution import Conv2d, MaxPool2d
-from ..layers.dropout import Dropout
+from ..members import is_leaf, is_plain_object, joined
 from ..module import Module
-from .optimizers import Optimizer
+from ..state import State, generators, with_layouts
+from .optimizer import Optimizer, all_or_none
+from .snapshots import random_state, set_random_state
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PREFIX = "optimizer/"
+_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
+}
 Arrays = dict[str, NDArray[Any]]
 
 
 def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
-    """Write the weights and, given the `optimizer`, everything that resuming training needs.
+    """Write the model's state and, given the `optimizer`, everything that resuming training needs.
 
     The file at `path` is replaced whole or not at all.
     """
@@ -41,19 +52,26 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
     _check_arguments("save", model, optimizer)
     arrays = model.state_dict()
-    metadata = {"format_version": str(FORMAT_VERSION), "layers": json.dumps(_layers(model))}
+    if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
+        raise ValueError(f"a checkpoint keeps the names {taken} for itself. Rename them.")
+    notes = {
+        "layers": _layers(model),
+        "layouts": getattr(arrays, "_metadata", {}).get("layouts", {}),
+    }
+    if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
+        "classes_" not in notes["layouts"]
+    ):
+        raise TypeError(f"the labels {classes} cannot be saved. Use numbers, text or tuples.")
     if optimizer is not None:
-        names = _parameter_names(model, optimizer)
-        arrays |= _optimizer_arrays(optimizer, names)
-        training = {
-            "optimizer": type(optimizer).__name__,
-            "settings": _settings(optimizer),
-            "parameters": names,
-            "dropout": {name: int(stream["key"][0]) for name, stream in _streams(model).items()},
-        }
-        metadata["training"] = json.dumps(training)
+        names, training = _parameter_names(model, optimizer), optimizer.state_dict()
+        for i, parts in training.pop("state").items():
+            arrays |= {f"{_PREFIX}{names[i]}/{j}": part for j, part in enumerate(parts)}
+        random = {name: random_state(x) for name, x in generators(model).items()}
+        notes["training"] = training | {"parameters": names, "random": random}
     # safetensors ignores strides, and would save a transposed array in the wrong order.
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    arrays = {name: np.asarray(as_data(array), order="C") for name, array in arrays.items()}
+    metadata = {name: json.dumps(note, default=np.ndarray.tolist) for name, note in notes.items()}
+    metadata["format_version"] = str(FORMAT_VERSION)
     metadata["checksum"] = _checksum(arrays, metadata)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(f"cannot save {path}: it is not a file. Pass a name like model.safetensors.")
@@ -64,29 +82,30 @@ def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     """Read what `save` wrote, or weights from PyTorch. If anything is wrong, nothing changes."""
     _check_arguments("load", model, optimizer)
     arrays, metadata = _read(Path(path))
-    weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIX)}
-    try:
-        matched = model._matched(weights)
-        _check_layers(model, json.loads(metadata.get("layers", "{}")))
-        resume = optimizer and _prepare_resuming(model, optimizer, arrays, metadata)
-    except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} has damaged contents ({error!r}). Copy it again.") from None
-    except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
     if metadata and metadata.get("checksum") != _checksum(arrays, metadata):
         raise ValueError(
             f"{path} is damaged: its contents do not match their checksum. Copy it again, or if "
             "you edited it, save it without its metadata."
         )
-    for tensor, array in matched.items():
-        tensor.data = array
-    if resume:
-        resume()
+    try:
+        loaders = [_model_loader(model, arrays, metadata)]
+        if optimizer is not None:
+            loaders += _training_loaders(model, optimizer, arrays, metadata)
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} has damaged contents ({error!r}). Copy it again.") from None
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    all_or_none(lambda: [put_in_place() for put_in_place in loaders])
 
 
 def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
     """An interrupted copy can leave a file of full length that ends in zeros."""
-    crc = zlib.crc32(metadata.get("training", "").encode())
+    if metadata["format_version"] == "1":
+        header = metadata.get("training", "")
+    else:
+        layout = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+        header = json.dumps([layout, metadata | {"checksum": ""}], sort_keys=True)
+    crc = zlib.crc32(header.encode())
     for name in sorted(arrays):
         crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
@@ -98,7 +117,7 @@ def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
     if optimizer is not None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be like nn.SGD(params, lr), not {optimizer!r}.")
-        _settings(optimizer)
+        optimizer._plain(optimizer._settings())
 
 
 def _layers(model: Module) -> dict[str, str]:
@@ -117,111 +136,121 @@ def _check_layers(model: Module, saved: dict[str, str]) -> None:
             )
 
 
-def _streams(model: Module) -> dict[str, Any]:
-    return {name: m.stream for name, m in model.named_modules() if isinstance(m, Dropout)}
+def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Callable[[], None]:
+    weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIX)}
+    state, never_held = State(model), []
+    if metadata.get("format_version") == "1":
+        for name, x in state.values.items():
+            if name in weights:  # its checksum left out the types
+                if getattr(x, "is_weight", False) and weights[name].dtype.kind != x.dtype.kind:
+                    raise TypeError(f"{name} holds {weights[name].dtype}")
+            elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
+                never_held.append(name)
+    elif metadata:
+        weights = with_layouts(weights, json.loads(metadata["layouts"]))
+    loader = state.loader(weights, optional=never_held)
+    _check_layers(model, json.loads(metadata.get("layers", "{}")))
+    if never_held:
+        warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
+    return loader
 
 
 def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
-    names = {tensor: name for name, tensor in reversed(model._state().items())}
-    if strangers := [p.shape for p in optimizer.params if p not in names]:
+    names = {id(x): name for name, x in reversed(State(model).values.items())}
+    if strangers := [p.shape for p in optimizer.params if id(p) not in names]:
         raise ValueError(
             f"the optimizer updates tensors that are not in the model, of shapes {strangers}. "
             "Create it from this model's parameters, or make those tensors attributes of the model."
         )
-    return [names[p] for p in optimizer.params]
+    return [names[id(p)] for p in optimizer.params]
 
 
-def _optimizer_arrays(optimizer: Optimizer, names: list[str]) -> Arrays:
-    return {
-        f"{_PREFIX}{name}/{j}": np.asarray(part)
-        for i, name in enumerate(names)
-        for j, part in enumerate(flatten(optimizer._variables[i])[0])
-    }
-
-
-def _settings(optimizer: Optimizer) -> dict[str, Any]:
-    settings = {"lr": optimizer.lr, "epochs_done": optimizer.epochs_done}
-    for name, value in optimizer.__getstate__().items():
-        if name not in ("params", "_variables", "_mark"):
-            value = tree_map(lambda x: x.item() if isinstance(x, np.generic) else x, value)
-            if not all(isinstance(part, int | float | str) for part in flatten(value)[0]):
-                raise TypeError(
-                    f"{type(optimizer).__name__}.{name} cannot be saved. Keep only plain numbers "
-                    "in attributes, and return arrays from initial_state() and update()."
-                )
-            settings[name] = value
-    return settings
-
-
-def _prepare_resuming(
+def _training_loaders(
     model: Module, optimizer: Optimizer, arrays: Arrays, metadata: dict[str, str]
-) -> Callable[[], None]:
-    """Check the saved training state, and return a function that puts it in place."""
+) -> list[Callable[[], None]]:
     if "training" not in metadata:
         raise ValueError(
             "it has no optimizer state. Leave out optimizer=, or pass it to nn.save as well."
         )
     training, names = json.loads(metadata["training"]), _parameter_names(model, optimizer)
-    streams = _streams(model)
+    sources, saved_names = generators(model), training["parameters"]
+    training["state"] = {}
+    for i, name in enumerate(saved_names):
+        parts: list[NDArray[Any]] = training["state"].setdefault(i, [])
+        while (key := f"{_PREFIX}{name}/{len(parts)}") in arrays:
+            parts.append(arrays[key])
+    if metadata["format_version"] == "1":
+        training = _from_format_1(training, optimizer, sources)
     for what, saved, ours in (
-        ("optimizer", training["optimizer"], type(optimizer).__name__),
-        ("optimized parameters", sorted(training["parameters"]), sorted(names)),
-        ("optimizer settings", sorted(training["settings"]), sorted(_settings(optimizer))),
-        ("Dropout layers", sorted(training["dropout"]), sorted(streams)),
+        ("optimized parameters", sorted(saved_names), sorted(names)),
+        ("sources of random numbers", sorted(training["random"]), sorted(sources)),
     ):
         if saved != ours:
             raise ValueError(
                 f"it was saved with the {what} {saved}, not {ours}. Build the same again, or leave "
                 "out optimizer= to load only the weights."
             )
-    for name, own in _optimizer_arrays(optimizer, names).items():
-        if (shape := getattr(arrays.get(name), "shape", "missing")) != own.shape:
-            raise ValueError(
-                f"{name} has shape {own.shape} here, but is {shape} in the file. Build the model "
-                "with the sizes that it was saved with."
-            )
-
-    def resume() -> None:
-        for i, name in enumerate(names):
-            parts, structure = flatten(optimizer._variables[i])
-            loaded = [_like(part, arrays[f"{_PREFIX}{name}/{j}"]) for j, part in enumerate(parts)]
-            optimizer._variables[i] = unflatten(structure, loaded)
-        for name, value in training["settings"].items():
-            was_tuple = isinstance(getattr(optimizer, name), tuple)  # JSON has only lists
-            setattr(optimizer, name, tuple(value) if was_tuple else value)
-        for name, key in training["dropout"].items():
-            streams[name]["key"] = np.array([key], np.uint64)
-        optimizer.zero_grad()  # those gradients belong to the weights that were replaced
-
-    return resume
+    # Parameters are matched by name, in whatever order the optimizer was given them.
+    places = {i: names.index(name) for i, name in enumerate(saved_names)}
+    training["state"] = {places[i]: parts for i, parts in training["state"].items()}
+    for group in training["param_groups"]:
+        group["params"] = sorted(places[i] for i in group["params"])
+    for name, source in sources.items():
+        set_random_state(copy.deepcopy(source), training["random"][name])  # a trial
+    return [
+        optimizer._loader(training),
+        *[partial(set_random_state, x, training["random"][name]) for name, x in sources.items()],
+        optimizer.zero_grad,  # those gradients belong to the weights that were replaced
+    ]
 
 
-def _like(own: Any, saved: NDArray[Any]) -> Any:
-    return np.array(saved, own.dtype) if hasattr(own, "dtype") else saved.item()
+def _from_format_1(training: Any, optimizer: Optimizer, sources: dict[str, Any]) -> Any:
+    """It had one group, no scheduler, and of all random numbers only Dropout's."""
+    settings, keys = optimizer._added_settings | training["settings"], training["dropout"]
+    if any(part.dtype.kind != "f" for parts in training["state"].values() for part in parts):
+        kinds = {part.dtype.kind for x in optimizer.state_dict()["state"].values() for part in x}
+        if kinds <= {"f"}:
+            raise TypeError("the optimizer's state holds integers")
+    random = {name: random_state(x) for name, x in sources.items()}
+    return training | {
+        "epochs_done": settings.pop("epochs_done"),
+        "param_groups": [{"lr": settings.pop("lr"), "params": list(training["state"])}],
+        "settings": settings,
+        "state": {i: optimizer._upgraded(parts) for i, parts in training["state"].items()},
+        "schedulers": optimizer.state_dict()["schedulers"],
+        "random": random | {joined(name, "stream"): key for name, key in keys.items()},
+    }
 
 
 def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
     with importing("safetensors", "loading"):
         import safetensors
 
-    path.open("rb").close()  # Python's errors for a missing file or a folder are the clearer ones
+    contents = path.read_bytes()
     try:
-        with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call, unused-ignore]
-            metadata = file.metadata() or {}
-            if "format_version" not in metadata:  # another program's notes mean nothing here
-                metadata = {}
-            elif (version := metadata["format_version"]) != str(FORMAT_VERSION):
-                raise ValueError(
-                    f"{path} has format version {version}, but this release reads version "
-                    f"{FORMAT_VERSION}. Upgrade tinygrad_it."
-                )
-            return {name: file.get_tensor(name) for name in file.keys()}, metadata  # noqa: SIM118
+        tensors = safetensors.deserialize(contents)  # type: ignore[no-untyped-call, unused-ignore]
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is truncated, damaged or not a safetensors file ({error}). Copy it again, or "
             "if it comes from PyTorch, write it with safetensors.torch.save_file."
         ) from None
-    except (TypeError, AttributeError) as error:
+    header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
+    metadata = header.get("__metadata__") or {}
+    if "format_version" not in metadata and not {"checksum", "layers"} <= metadata.keys():
+        metadata = {}  # another program's notes mean nothing here
+    elif (version := metadata.get("format_version")) not in ("1", "2"):
         raise ValueError(
-            f"{path} holds a type of number that NumPy lacks ({error}). Save it as float32."
-        ) from None
+            f"{path} has format version {version}, but this release reads versions up to "
+            f"{FORMAT_VERSION}. Upgrade tinygrad_it, or if it is damaged, copy it again."
+        )
+    arrays = {}
+    for name, tensor in tensors:
+        if (kind := tensor["dtype"]) not in _DTYPES:
+            raise ValueError(
+                f"{path} holds {name} as {kind}, which NumPy lacks. Save it as float32."
+            )
+        array = np.frombuffer(tensor["data"], _DTYPES[kind])
+        if kind == "BF16":  # the upper half of a float32
+            array = (array.astype(np.uint32) << 16).view(np.float32)
+        arrays[name] = array.reshape(tensor["shape"])
+    return arrays, metadata

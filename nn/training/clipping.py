@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable
+from itertools import starmap
 
 import numpy as np
 
 from tinygrad_it import Tensor
-from tinygrad_it.core.table import Value
+from tinygrad_it.core.table import StandIn, Value
 from tinygrad_it.ops.norms import sum_of_squares
-from tinygrad_it.tensors.gradients import due, marks_of, set_gradient
+from tinygrad_it.tensors.gradients import LOCK, due, marks_of, set_gradient
 
-from ..checks import in_range
-from .optimizers import distinct_tensors
+from ..checks import in_dtype, in_range
+from .optimizer import all_or_none, distinct_tensors
 
 
 def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
@@ -20,22 +21,40 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
     Returns the length that they had.
     """
     limit = max_norm if max_norm == math.inf else in_range("max_norm", max_norm)
-    gradients = _gradients("clip_grad_norm", params)
-    norm = np.sqrt(sum(sum_of_squares(g) for _, g in gradients))
-    scale = np.minimum(limit / (norm + 1e-6), 1.0)
-    for parameter, g in gradients:
-        set_gradient(parameter, g * scale.astype(g.dtype), marks_of(parameter) or ())
+    with LOCK:
+        gradients = _gradients("clip_grad_norm", params)
+        norm = _norm(list(gradients.values()))
+        scale = np.minimum(limit / (norm + 1e-6), 1.0)
+        # In float16, the scale itself could round to 0.
+        _replace(
+            {p: g * scale.astype(np.promote_types(g.dtype, "f")) for p, g in gradients.items()}
+        )
+    return norm
+
+
+@np.errstate(over="ignore")
+def _norm(gradients: list[Value]) -> Value:
+    norm = np.sqrt(sum(map(sum_of_squares, gradients)))
+    wide = [g for g in gradients if g.dtype == np.float64]
+    if wide and (isinstance(norm, StandIn) or norm == math.inf):  # a square may have overflowed
+        rescaled = np.sqrt(sum(sum_of_squares(g * 2.0**-600) for g in wide)) * 2.0**600
+        return np.where((norm == math.inf) & (rescaled > 1e150), rescaled, norm)[()]
     return norm
 
 
 def clip_grad_value(params: Iterable[Tensor], limit: float) -> None:
     """Move every element of the gradients into the range from `-limit` to `limit`."""
     limit = in_range("limit", limit)
-    for parameter, g in _gradients("clip_grad_value", params):
-        clipped = np.maximum(np.minimum(g, limit), -limit)
-        set_gradient(parameter, clipped, marks_of(parameter) or ())
+    with LOCK:
+        gradients = _gradients("clip_grad_value", params)
+        _replace({p: np.maximum(np.minimum(g, limit), -limit) for p, g in gradients.items()})
 
 
-def _gradients(caller: str, params: Iterable[Tensor]) -> list[tuple[Tensor, Value]]:
+def _gradients(caller: str, params: Iterable[Tensor]) -> dict[Tensor, Value]:
     tensors = distinct_tensors(caller, [params] if isinstance(params, Tensor) else params)
-    return [(tensor, g) for _, tensor, g in due(tensors)]
+    return {tensor: g for _, tensor, g in due(tensors)}
+
+
+def _replace(gradients: dict[Tensor, Value]) -> None:
+    new = [(p, in_dtype(g, p.dtype), marks_of(p) or ()) for p, g in gradients.items()]
+    all_or_none(lambda: list(starmap(set_gradient, new)))

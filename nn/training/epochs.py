@@ -4,20 +4,24 @@ import importlib.util
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tinygrad_it as ti
+from tinygrad_it.core.graph import topological_order
+from tinygrad_it.tensors import local
+from tinygrad_it.trees import flatten
 
 from ..checks import in_range
 from ..losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from ..module import Module
 from .clipping import clip_grad_norm
-from .optimizers import Optimizer
+from .data import Array
+from .optimizer import Optimizer
+from .snapshots import Snapshot
 
-Array = NDArray[Any]
 Loss = Callable[[Any, Any], Any]
 _LOSSES = (binary_cross_entropy_with_logits, cross_entropy, mse_loss)
 # Examples are gathered for many batches at once: a small share of the data, within these bounds.
@@ -44,42 +48,83 @@ class Steps:
             in_range("max_grad_norm", max_grad_norm)
         self.max_grad_norm = max_grad_norm
         self._native: Any = None
+        self._is_first = True
 
-    def epoch(self, X: Array, y: Array, order: Array, batch_size: int) -> Iterator[Array]:
+    def epoch(
+        self, X: Array, y: Array, order: Array, batch_size: int, start: Snapshot
+    ) -> Iterator[Array]:
         """Step through the examples in `order`. Yields the losses, a few batches at a time."""
         groups = _groups(len(X), batch_size, X[:1].nbytes + y[:1].nbytes)
-        native, start = self._shapes_to_compile(groups), 0
+        native, done = self._shapes_to_compile(groups), 0
         for shape in groups:
-            chosen = order[start : start + math.prod(shape)].reshape(shape)
-            start += chosen.size
+            chosen = order[done : done + math.prod(shape)].reshape(shape)
+            done += chosen.size
             self.compiled |= shape in native
-            yield (self._native if shape in native else self._eager)(X[chosen], y[chosen])
+            data, before = (X[chosen], y[chosen]), start.tensors_now()
+            if shape in native:
+                losses = start.whole(self._native, *data)
+            else:
+                losses = self._eager(*data, start)
+            if not (is_finite := start.is_finite()):
+                # A NaN gradient shows only later. Eager steps that look for one can tell its cause.
+                start.put_back(before)
+                with np.errstate(invalid="call", call=lambda *_: None):
+                    self._eager(*data, start)
+            yield losses
+            if not is_finite:
+                raise FloatingPointError("the weights are not finite after its last batch")
 
-    def _step(self, X: Array, y: Array) -> ti.Tensor:
+    def _step(self, X: Array, y: Array, check: bool = False) -> ti.Tensor:
         self.optimizer.zero_grad()
-        value = self.loss(self.model(X), y)
+        value = self.loss(prediction := self.model(X), y)
         if not isinstance(value, ti.Tensor) or value.size != 1:
             raise TypeError(
                 "loss must return a Tensor with one number for a batch, such as a mean, not a "
                 f"{type(value).__name__} of shape {getattr(value, 'shape', ())}."
             )
+        if check:
+            self._check_weights(prediction)
         value.backward()
         if self.max_grad_norm is not None:
             clip_grad_norm(self.optimizer.params, self.max_grad_norm)
         self.optimizer.step()
         return value
 
-    def _eager(self, inputs: Array, targets: Array) -> Array:
-        losses = []
+    def _check_weights(self, prediction: Any) -> None:
+        """The graph shows what no search of attributes can: the weights that are really used."""
+        outputs = [x.node for x in flatten(prediction)[0] if isinstance(x, ti.Tensor)]
+        leaves = [node.owner() for node in topological_order(outputs) if not node.primitive]
+        used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
+        own, trained = (
+            set(map(local, self.model.parameters())),
+            set(map(local, self.optimizer.params)),
+        )
+        if strangers := used - own - trained:
+            raise ValueError(
+                f"the model uses a Parameter of shape {strangers.pop().shape} that is not among "
+                "its attributes, and so would be neither trained nor saved. Assign it to one, or "
+                "set its requires_grad to False."
+            )
+        if replaced := {x.shape for x in used - trained} & {x.shape for x in trained - own - used}:
+            raise ValueError(
+                f"the model's Parameter of shape {replaced.pop()} is not the one that the "
+                "optimizer holds. Create the optimizer after replacing a layer or a weight."
+            )
+
+    def _eager(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
+        losses, step = [], self._step
+        if start.has_buffers:  # they change in `forward`, so the optimizer cannot keep them in step
+            step = partial(start.whole, step)
         for X, y in zip(inputs, targets, strict=True):
-            losses.append(self._step(X, y).item())
+            losses.append(step(X, y, self._is_first).item())
+            self._is_first = False
             if not math.isfinite(losses[-1]):
                 break
         return np.array(losses)
 
     def _loop(self, inputs: Array, targets: Array) -> Array:
         def turn(nothing: None, batch: tuple[Array, Array]) -> tuple[None, Array]:
-            return None, self._step(*batch).numpy().reshape(())
+            return None, self._step(*batch, check=True).numpy().reshape(())
 
         return ti.scan(turn, None, (inputs, targets))[1]
 

@@ -1,6 +1,5 @@
 """`fit`: the training loop."""
 
-import copy
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
@@ -10,16 +9,17 @@ from typing import Any
 import numpy as np
 
 import tinygrad_it as ti
-from tinygrad_it.randomness import new_stream
-from tinygrad_it.tensors import set_value, value_of
-from tinygrad_it.trees import tree_map
+from tinygrad_it.randomness import generator, new_stream
+from tinygrad_it.tensors.nans import GradientError
 
-from ..checks import Seed, check_lengths, finite_examples, whole_number
-from ..layers.dropout import Dropout
+from ..checks import Seed, whole_number
 from ..losses import binary_cross_entropy_with_logits, cross_entropy
 from ..module import Module
-from .epochs import Array, Loss, Steps
-from .optimizers import Optimizer
+from .data import Array, Examples
+from .epochs import Loss, Steps
+from .optimizer import Optimizer
+from .schedulers import LRScheduler, ReduceLROnPlateau
+from .snapshots import Snapshot
 
 
 class History(dict[str, list[float]]):
@@ -32,6 +32,10 @@ class DivergenceError(RuntimeError):
     """The loss or the weights stopped being finite. `history` has the epochs before that."""
 
     history: History
+
+
+class NanGradientError(DivergenceError, GradientError):
+    """The loss was finite, but its gradient was not."""
 
 
 def fit(
@@ -49,45 +53,50 @@ def fit(
     callback: Callable[[int, History], object] | None = None,
     max_grad_norm: float | None = None,
     compile: bool | None = None,
+    scheduler: LRScheduler | None = None,
 ) -> History:
     """Train on shuffled mini-batches, and return the history.
 
     `rng` decides the order of the examples and what Dropout drops. `callback(epoch, history)` runs
     after each epoch, counted from 1, and stops training by returning True. `compile` forces or
-    forbids `jit`; by default it is used when it is safe and pays.
+    forbids `jit`; by default it is used when it is safe and pays. A `scheduler` steps after each
+    epoch. Labels that are not class numbers are kept in `model.classes_`, for `nn.predict`.
 
     An epoch that fails or diverges is undone. Ctrl-C keeps the steps taken so far.
     """
     epochs, batch_size = whole_number("epochs", epochs, 0), whole_number("batch_size", batch_size)
-    _check_parts(model, loss, optimizer, callback)
+    _check_parts(model, loss, optimizer, callback, scheduler)
     if isinstance(rng, int | np.integer):
         whole_number("rng", rng, least=0)
-    X, y = _examples(X, y, ("X", "y"))
-    if validation is not None:
-        validation = _validation_like(X, y, validation)
+    data = Examples(model, loss, X, y, validation)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
-    if not _all_finite(model, optimizer):
-        raise ValueError(
-            "the model's weights are not finite. Create it anew, or load a checkpoint."
-        )
-    modules = [module for _, module in model.named_modules()]
-    streams = [module.stream for module in modules if isinstance(module, Dropout)]
     history = History(loss=[])
 
-    with _progress_bar(progress, epochs * math.ceil(len(X) / batch_size)) as bar:
+    with _progress_bar(progress, epochs * math.ceil(len(data.X) / batch_size)) as bar:
         for epoch in range(1, epochs + 1):
-            with _undone_on_failure(model, optimizer, streams, epoch, history):
-                generator = _generator(rng, optimizer.epochs_done)
-                order = generator.permutation(len(X))
-                for stream in streams if rng is not None else ():
-                    stream.update(new_stream(generator))
-                with _in_mode(modules, training=True):
-                    results = {"loss": _train(steps, X, y, order, batch_size, bar)}
-                if not _all_finite(model, optimizer):
-                    raise FloatingPointError("the weights are not finite after its last batch")
-                if validation is not None:
-                    with _in_mode(modules, training=False):
-                        results |= _evaluate(model, loss, *validation, batch_size)
+            start = Snapshot(model, optimizer)
+            if epoch == 1 and not start.is_finite():
+                raise ValueError(
+                    "the model's weights are not finite. Create it anew, or load a checkpoint."
+                )
+            with _undone_on_failure(start, epoch, history):
+                if data.classes is not None and getattr(model, "classes_", None) is None:
+                    model.classes_ = None  # which is what undoing the epoch goes back to
+                    model.classes_ = data.classes
+                numbers = _generator(rng, optimizer.epochs_done)
+                order = numbers.permutation(len(data.X))
+                for source in start.sources if rng is not None else ():
+                    if isinstance(source, dict):
+                        source.update(new_stream(numbers))
+                with model._in_mode(training=True):
+                    results = {"loss": _train(steps, start, data, order, batch_size, bar)}
+                if data.validation is not None:
+                    with model._in_mode(training=False):
+                        results |= _evaluate(model, loss, *data.validation, batch_size)
+                if isinstance(scheduler, ReduceLROnPlateau):
+                    scheduler.step(_watched(results, scheduler.mode))
+                elif scheduler is not None:
+                    scheduler.step()
             optimizer.epochs_done += 1
             history.compiled = steps.compiled
             for name, value in results.items():
@@ -101,12 +110,14 @@ def fit(
     return history
 
 
-def _train(steps: Steps, X: Array, y: Array, order: Array, batch_size: int, bar: Any) -> float:
+def _train(
+    steps: Steps, start: Snapshot, data: Examples, order: Array, batch_size: int, bar: Any
+) -> float:
     """Take a step on each batch, and return the mean loss."""
-    total, done = 0.0, 0
+    total, done, n = 0.0, 0, len(order)
     with np.errstate(over="ignore", invalid="ignore"):  # divergence has its own error
-        for losses in steps.epoch(X, y, order, batch_size):
-            share = min(batch_size, len(X) - done * batch_size) / len(X)
+        for losses in steps.epoch(data.X, data.y, order, batch_size, start):
+            share = min(batch_size, n - done * batch_size) / n
             for value in losses.tolist():
                 done += 1
                 if not math.isfinite(value):
@@ -115,6 +126,14 @@ def _train(steps: Steps, X: Array, y: Array, order: Array, batch_size: int, bar:
             if bar is not None:
                 bar.update(len(losses))
     return total
+
+
+def _watched(results: dict[str, float], mode: str) -> float:
+    if mode == "min":
+        return results.get("val_loss", results["loss"])
+    if "val_accuracy" not in results:
+        raise ValueError('mode="max" watches val_accuracy. Pass validation=, or use mode="min".')
+    return results["val_accuracy"]
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
@@ -135,65 +154,36 @@ def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) ->
 
 def _generator(rng: Seed, epochs_done: int) -> "np.random.Generator":
     """A seed gives each epoch its own numbers, so a run can stop and go on to the same result."""
-    return np.random.default_rng([rng, epochs_done] if isinstance(rng, int | np.integer) else rng)
+    if isinstance(rng, int | np.integer):
+        return np.random.default_rng([rng, epochs_done])
+    return generator(rng)
 
 
 @contextmanager
-def _undone_on_failure(
-    model: Module, optimizer: Optimizer, streams: list[Any], epoch: int, history: History
-) -> Iterator[None]:
-    # A tensor's array is never written to, so there is no need to copy it.
-    values = {name: value_of(tensor) for name, tensor in _tensors(model, optimizer).items()}
-    variables = [optimizer._variables, *streams]
-    states = [tree_map(copy.copy, dict(state)) for state in variables]
+def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) and _all_finite(model, optimizer):
+        if isinstance(error, KeyboardInterrupt) and start.is_finite():
+            start.optimizer.zero_grad()  # of a step that was not taken
             raise
-        for name, tensor in _tensors(model, optimizer).items():
-            if name in values:
-                set_value(tensor, values[name])
-            tensor.grad = None
-        for state, saved in zip(variables, states, strict=True):
-            state.update(saved)
+        start.restore()
         undone = f"The model and the optimizer are as they were before epoch {epoch}."
         if not isinstance(error, FloatingPointError):
             error.add_note(
                 f"fit works on shuffled batches: shapes and positions are a batch's. {undone}"
             )
             raise
-        diverged = DivergenceError(
-            f"training diverged in epoch {epoch}: {error}. Lower the learning rate, scale the "
-            f"data, or pass max_grad_norm. {undone}"
-        )
-        diverged.history = history
-        raise diverged from None
-
-
-def _tensors(model: Module, optimizer: Optimizer) -> dict[Any, ti.Tensor]:
-    """Everything that training may change. By name, since `forward` may replace an attribute."""
-    state: dict[Any, ti.Tensor] = model._state()
-    inside = set(state.values())
-    return state | {i: p for i, p in enumerate(optimizer.params) if p not in inside}
-
-
-def _all_finite(model: Module, optimizer: Optimizer) -> bool:
-    """A constant, such as an attention mask, may hold infinities."""
-    tensors = _tensors(model, optimizer).values()
-    return all(np.isfinite(value_of(tensor)).all() for tensor in tensors if tensor.requires_grad)
-
-
-@contextmanager
-def _in_mode(modules: list[Module], training: bool) -> Iterator[None]:
-    switched = [module for module in modules if module.training != training]
-    try:
-        for module in switched:
-            module.training = training
-        yield
-    finally:
-        for module in switched:
-            module.training = not training
+        if isinstance(error, GradientError):
+            cause = str(error).partition("\nTo get the NaN")[0]
+            stopped: DivergenceError = NanGradientError(f"in epoch {epoch}, {cause}\n{undone}")
+        else:
+            stopped = DivergenceError(
+                f"training diverged in epoch {epoch}: {error}. Lower the learning rate, scale the "
+                f"data, or pass max_grad_norm. {undone}"
+            )
+        stopped.history = history
+        raise stopped from None
 
 
 @contextmanager
@@ -207,7 +197,7 @@ def _progress_bar(wanted: bool, total: int) -> Iterator[Any]:
         yield bar
 
 
-def _check_parts(model: Any, loss: Any, optimizer: Any, callback: Any) -> None:
+def _check_parts(model: Any, loss: Any, optimizer: Any, callback: Any, scheduler: Any) -> None:
     for fits, needed, got in (
         (isinstance(model, Module), "model must be an nn.Module", model),
         (callable(loss), "loss must be a function, such as nn.cross_entropy", loss),
@@ -221,22 +211,7 @@ def _check_parts(model: Any, loss: Any, optimizer: Any, callback: Any) -> None:
             "the optimizer holds none of this model's parameters, so the model would not learn. "
             "Create it from model.parameters()."
         )
-
-
-def _examples(X: Any, y: Any, names: tuple[str, str]) -> tuple[Array, Array]:
-    X, y = finite_examples(X, names[0]), finite_examples(y, names[1])
-    check_lengths(X, y, names)
-    return X, y
-
-
-def _validation_like(X: Array, y: Array, validation: Any) -> tuple[Array, Array]:
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise TypeError("validation must be a pair: (X_validation, y_validation).")
-    checked = _examples(validation[0], validation[1], ("validation X", "validation y"))
-    for name, held_out, trained in zip("Xy", checked, (X, y), strict=True):
-        if held_out.shape[1:] != trained.shape[1:]:
-            raise ValueError(
-                f"validation {name} has shape {held_out.shape}, but {name} has {trained.shape}. "
-                "Their examples must have the same features."
-            )
-    return checked
+    if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
+        raise ValueError(
+            "scheduler must be made from this optimizer, as in nn.StepLR(optimizer, 10)."
+        )

@@ -1,121 +1,49 @@
-"""Optimizers, with PyTorch's arithmetic."""
+"""The optimizers' rules, with PyTorch's arithmetic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinygrad_it.arraylike.arrays import frozen, read_only
-from tinygrad_it.core.table import StandIn, Value
-from tinygrad_it.modes import Variables
-from tinygrad_it.tensors import Tensor, set_value, value_of
-from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
-from tinygrad_it.trees import tree_map
+from tinygrad_it.core.table import Value
+from tinygrad_it.tensors import Tensor
 
-from ..checks import in_range
 from ..kernels.dense import operands
+from ..ops.updates import length
+from .optimizer import Optimizer, Params
 
 
-class Optimizer(User):
-    """Subclasses say what to remember for each parameter, and how to move it."""
+def _zeros(parameter: Tensor) -> Value:
+    """In float32 at least: float16 has neither the range nor the digits for a running mean."""
+    return np.zeros(parameter.shape, np.promote_types(parameter.dtype, np.float32))
 
-    params: list[Tensor]
-    epochs_done = 0  # counted by `fit`, so that a resumed run shuffles as the whole one would
-    _compiled_steps: Any = None  # kept by `fit`, so that the next call need not compile again
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
-        name = type(self).__name__
-        super().__init__(distinct_tensors(name, params))
-        if not any(parameter.requires_grad for parameter in self.params):
-            raise ValueError(
-                f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
-                "hold weights as nn.Parameter or as Tensors with requires_grad=True."
-            )
-        self._variables = Variables(lr=0.0)
-        self.lr = lr
-        for i, parameter in enumerate(self.params):
-            self._variables[i] = self.initial_state(parameter)
-
-    @property
-    def lr(self) -> float:
-        """The learning rate. It can be changed at any time."""
-        return self._variables.local()["lr"]
-
-    @lr.setter
-    def lr(self, lr: float) -> None:
-        self._variables.local()["lr"] = lr if isinstance(lr, StandIn) else in_range("lr", lr)
-
-    def __init_subclass__(cls) -> None:
-        # The built-in updates write to nothing, so they can be given the real arrays.
-        cls._update = cls.update if cls.update.__module__ == __name__ else Optimizer._guarded_update
-
-    def _guarded_update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
-        copy = tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
-        new, state = self.update(read_only(w), read_only(g), copy, lr)
-        if np.shape(new) != w.shape:
-            raise ValueError(
-                f"update() turned a parameter of shape {w.shape} into {np.shape(new)}."
-            )
-        return frozen(new), tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
-
-    _update = _guarded_update
-
-    def initial_state(self, parameter: Tensor) -> Any:
-        """What to remember for one parameter: an array, a float, or a tuple of those."""
-        return ()
-
-    def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
-        """The new value of a parameter, and its new state. It may write to `state` only."""
-        raise NotImplementedError
-
-    def zero_grad(self) -> None:
-        clear_gradients(self.params)
-
-    def step(self) -> None:
-        """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""
-        variables = self._variables.local()
-        with LOCK:
-            moves = []
-            for i, parameter, g in due(self.params, self):
-                old = value_of(parameter)
-                new, state = self._update(old, g, variables[i], variables["lr"])
-                # One np.float64 among the settings would otherwise widen a float32 model.
-                moves.append(
-                    (i, parameter, new if new.dtype == old.dtype else new.astype(old.dtype), state)
-                )
-            try:
-                self._make(moves, variables)
-            except BaseException:  # Ctrl-C. Making a move twice does no harm
-                self._make(moves, variables)
-                raise
-
-    def _make(self, moves: Sequence[tuple[int, Tensor, Value, Any]], variables: Variables) -> None:
-        for i, parameter, new, state in moves:
-            variables[i] = state
-            set_value(parameter, new)
-            self._use_up(parameter)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled_steps"}
+def _running_size(size: Value, g: Value, keep: float) -> Value:
+    """The root of a running mean of g². The square itself would leave the dtype's range."""
+    old, new = operands(size, keep**0.5, (1 - keep) ** 0.5)
+    return length(size * old, g * new)
 
 
 class SGD(Optimizer):
     """Gradient descent, with classical momentum: each move repeats a share of the last one."""
 
+    nesterov = False
+    _added_settings: Mapping[str, Any] = {"nesterov": False}
+
     def __init__(
         self,
-        params: Iterable[Tensor],
-        lr: float,
+        params: Params,
+        lr: float = 1e-3,
         momentum: float = 0.0,
         *,
         weight_decay: float = 0.0,
+        nesterov: bool = False,
     ) -> None:
-        self.weight_decay = in_range("weight_decay", weight_decay)
-        self.momentum = in_range("momentum", momentum)
+        self.weight_decay, self.momentum, self.nesterov = weight_decay, momentum, nesterov
         super().__init__(params, lr)
 
     def initial_state(self, parameter: Tensor) -> Value:
-        return np.zeros(parameter.shape, parameter.dtype)
+        return _zeros(parameter)
 
     def update(self, w: Value, g: Value, velocity: Value, lr: float) -> tuple[Value, Value]:
         if self.weight_decay:
@@ -124,7 +52,7 @@ class SGD(Optimizer):
         if self.momentum:
             velocity = velocity * momentum
             velocity += g
-            g = velocity
+            g = g + velocity * momentum if self.nesterov else velocity
         moved = g * rate
         moved += w
         return moved, velocity
@@ -137,12 +65,12 @@ class Inertia(Optimizer):
     whole previous move. The two differ from the third step on.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, inertia: float = 0.9) -> None:
-        self.inertia = in_range("inertia", inertia)
+    def __init__(self, params: Params, lr: float, inertia: float = 0.9) -> None:
+        self.inertia = inertia
         super().__init__(params, lr)
 
     def initial_state(self, parameter: Tensor) -> Value:
-        return np.zeros(parameter.shape, parameter.dtype)
+        return _zeros(parameter)
 
     def update(self, w: Value, g: Value, previous: Value, lr: float) -> tuple[Value, Value]:
         change = g * -lr
@@ -154,35 +82,34 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        self.weight_decay = in_range("weight_decay", weight_decay)
-        if not isinstance(betas, tuple | list) or len(betas) != 2:
-            raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {betas!r}.")
-        self.betas = tuple(in_range("each of betas", beta, below=1) for beta in betas)
-        self.eps = in_range("eps", eps)
+        self.weight_decay, self.betas, self.eps = weight_decay, betas, eps
         super().__init__(params, lr)
 
     def initial_state(self, parameter: Tensor) -> tuple[Value, Value, float]:
-        mean, square = (np.zeros(parameter.shape, parameter.dtype) for _ in range(2))
-        return mean, square, 0.0
+        return _zeros(parameter), _zeros(parameter), 0.0
 
     def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
         if self.weight_decay:
             w, g = self._decayed(w, g, lr)
         beta1, beta2 = self.betas
-        mean, square, steps = state
-        mean = mean + (g - mean) * (1 - beta1)
-        square = square + (g * g - square) * (1 - beta2)
-        steps = steps + 1
+        mean, size, steps = state
+        old, new = operands(w, beta1, 1 - beta1)
+        mean, size, steps = mean * old + g * new, _running_size(size, g, beta2), steps + 1
         # Both means start at 0, so early on they are too small by these factors.
         short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5
-        change = mean * (-lr * short2 / short1) / (np.sqrt(square) + self.eps * short2)
-        return change + w, (mean, square, steps)
+        return mean / (size + self.eps * short2) * (-lr * short2 / short1) + w, (mean, size, steps)
+
+    def _upgraded(self, state: Sequence[Any]) -> Any:
+        if type(self).initial_state is not Adam.initial_state:
+            return state
+        mean, square, steps = state
+        return mean, np.sqrt(square), steps
 
     def _decayed(self, w: Value, g: Value, lr: float) -> tuple[Value, Value]:
         return w, g + w * self.weight_decay
@@ -193,7 +120,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -205,12 +132,36 @@ class AdamW(Adam):
         return w * (1 - lr * self.weight_decay), g
 
 
-def distinct_tensors(caller: str, params: Iterable[Tensor]) -> list[Tensor]:
-    """`params` as a list, in which a shared parameter appears once."""
-    if isinstance(params, Tensor) or hasattr(params, "parameters"):
-        raise TypeError(f"{caller} takes a list of tensors: pass model.parameters() or [tensor].")
-    listed = list(params.values() if isinstance(params, dict) else params)
-    for parameter in listed:
-        if not isinstance(parameter, Tensor):
-            raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
-    return list(dict.fromkeys(listed))
+class RMSprop(Optimizer):
+    """Steps divided by the root of a running mean of the gradient's square."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+    ) -> None:
+        self.alpha, self.eps, self.weight_decay = alpha, eps, weight_decay
+        self.momentum, self.centered = momentum, centered
+        super().__init__(params, lr)
+
+    def initial_state(self, parameter: Tensor) -> tuple[Value, Value, Value]:
+        return _zeros(parameter), _zeros(parameter), _zeros(parameter)
+
+    def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        if self.weight_decay:
+            g = g + w * self.weight_decay
+        size, mean, velocity = state
+        if self.centered:  # a running variance, in the form that rounding cannot make negative
+            size = _running_size(size, (g - mean) * self.alpha**0.5, self.alpha)
+            mean = mean * self.alpha + g * (1 - self.alpha)
+        else:
+            size = _running_size(size, g, self.alpha)
+        change = g / (size + self.eps)
+        if self.momentum:
+            change = velocity = velocity * self.momentum + change
+        return w - change * lr, (size, mean, velocity)

@@ -1,5 +1,8 @@
 """What a Module finds inside itself, its state, its dtype, and how it prints."""
 
+import functools
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -174,3 +177,70 @@ def test_a_buffer_is_saved_but_not_trained_and_jit_follows_it():
     for _ in range(3):
         add(np.array([1.0, 2.0]))
     assert model.state_dict()["total"].tolist() == [3, 6] and model.parameters() == []
+
+
+@pytest.mark.parametrize(
+    "new", [lambda w: w * 0.1, lambda w: ti.Tensor(w.data), lambda w: w.detach(), lambda w: 0]
+)
+def test_a_parameter_is_replaced_only_by_another(new):
+    layer = nn.Linear(2, 1)
+    with pytest.raises(TypeError, match="drop that parameter"):
+        layer.weight = new(layer.weight)
+    layer.weight, layer.bias = nn.Parameter(layer.weight * 0.1), None
+    assert names(layer) == ["weight"]
+
+
+@pytest.mark.parametrize("kind", [nn.Parameter, functools.partial(ti.Tensor, requires_grad=True)])
+def test_a_weight_that_was_scaled_after_it_was_made_is_refused(kind):
+    for make in (lambda: kind([1.0]) * 0.01, lambda: [kind([1.0]) * 0.01]):
+        with pytest.raises(TypeError, match=r"Holder\.W.*Wrap it last"):
+            Holder(W=make())
+    model = Holder(layers=[])
+    model.layers.append(nn.Parameter([1.0]) * 0.01)
+    for use in (model.parameters, model.state_dict):
+        with pytest.raises(TypeError, match=r"layers\.0.*Wrap it last"):
+            use()
+
+
+@dataclass(slots=True)
+class Record:
+    content: object
+
+
+def test_weights_in_plain_objects_and_object_arrays_are_found():
+    layers = np.array([nn.Linear(1, 1, bias=False), None])
+    model = Holder(record=Record(Record(nn.Parameter(1.0))), layers=layers)
+    model.optimizer, model.trainer = nn.SGD(model.parameters(), 0.1), Record(model)
+    assert names(model) == [*model.state_dict()] == ["record.content.content", "layers.0.weight"]
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda layer: lambda x: layer(x),
+        lambda layer: lambda x, layer=layer: layer(x),
+        lambda layer: layer.forward,
+        lambda layer: functools.partial(np.dot, layer.weight),
+        lambda layer: type("Inner", (nn.Module,), {"shared": layer})(),
+        lambda layer: {(1, layer)},
+        ti.jit,
+    ],
+)
+def test_a_weight_with_no_name_is_refused_unless_it_has_another_or_is_frozen(hide):
+    layer = nn.Linear(1, 1, bias=False)
+    with pytest.raises(TypeError, match=r"Holder\.part .*no name"):
+        Holder(part=hide(layer)).parameters()
+    assert names(Holder(part=hide(layer), layer=layer)) == ["layer.weight"]
+    layer.weight.requires_grad = False
+    assert names(Holder(part=hide(layer))) == []
+
+
+def test_a_layer_may_use_the_model_around_it():
+    model = Holder(scale=nn.Parameter(1.0))
+    model.inner = nn.Sequential(lambda x: x * model.scale)
+    assert (names(model), names(model.inner)) == (["scale"], [])
+
+
+def test_two_weights_cannot_have_one_name():
+    with pytest.raises(ValueError, match=r"both called 'heads\.1'"):
+        Holder(heads={1: nn.Parameter(1.0), "1": nn.Parameter(2.0)}).state_dict()

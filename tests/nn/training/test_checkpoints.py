@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import safetensors.numpy
 import nn
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "checkpoint_v1.safetensors"
+VERSION_2 = VERSION_1.with_name("checkpoint_v2.safetensors")
 X = np.random.default_rng(0).normal(size=(20, 2))
 
 
@@ -58,7 +61,7 @@ def test_any_layout_and_rank_comes_back(path):
     nn.save(saved, str(path))
     nn.load(loaded, str(path))
     assert [p.tolist() for p in loaded.parts] == [[[0, 3], [1, 4], [2, 5]], 7, []]
-    assert edit_metadata(path)["format_version"] == "1"
+    assert edit_metadata(path)["format_version"] == "2"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -69,6 +72,7 @@ def test_any_layout_and_rank_comes_back(path):
         (nn.Inertia, {"inertia": 0.3}),
         (nn.Adam, {"betas": (0.5, 0.7)}),
         (nn.AdamW, {"weight_decay": 0.2}),
+        (nn.RMSprop, {"momentum": 0.5, "centered": True}),
     ],
 )
 @pytest.mark.parametrize("through_fit", [False, True])
@@ -96,6 +100,64 @@ def test_version_1_opens_and_resumes():
     assert model.eval()([1, 2]).item() == pytest.approx(-0.02925660255589191, rel=1e-10)
 
 
+def test_version_1_opens_in_a_model_with_arrays_that_it_never_held():
+    model, optimizer = build(1)
+    model.mean, model.rng = np.ones(2), np.random.default_rng(0)
+    nn.load(model, VERSION_1, optimizer)
+    assert model.eval()([1, 2]).item() == pytest.approx(-0.22832853934873648, rel=1e-12)
+    assert model.mean.tolist() == [1, 1]
+    model.helper = SimpleNamespace(w=nn.Parameter(1.0))
+    with pytest.warns(UserWarning, match=r"did not hold \['helper.w'\]"):
+        nn.load(model, VERSION_1)
+
+
+def scheduled(seed):
+    model = build(seed)[0]
+    groups = [{"params": model[0].parameters(), "eps": 0.1}, {"params": model[3].parameters()}]
+    optimizer = nn.Adam(groups, lr=0.1)
+    return model, optimizer, nn.StepLR(optimizer, 2, 0.5)
+
+
+def test_version_2_opens_and_resumes():
+    model, optimizer, scheduler = scheduled(1)
+    nn.load(model, VERSION_2, optimizer)
+    assert model.notes["mean"].tolist() == [1, 2] and model.notes["words"].tolist() == ["a", "bc"]
+    assert (scheduler.last_epoch, optimizer.lr) == (3, 0.05)
+    take_steps(model, optimizer, 2)
+    expected = scheduled(0)
+    for _ in range(3):
+        take_steps(*expected[:2], 1)
+        expected[2].step()
+    take_steps(*expected[:2], 2)
+    assert model.eval()([1, 2]).item() == pytest.approx(expected[0].eval()([1, 2]).item(), 1e-10)
+    assert_refused(VERSION_2, "groups", *build(0))
+
+
+@pytest.mark.parametrize("stored", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("at", [0, -1])
+def test_a_changed_dtype_is_refused(path, stored, at):
+    whole = stored.read_bytes()
+    start = [found.start() for found in re.finditer(b'"F64"', whole)][at]
+    path.write_bytes(whole[:start] + b'"I64"' + whole[start + 5 :])
+    assert_refused(path, "damaged", *(build(1) if stored is VERSION_1 else scheduled(1)[:2]))
+
+
+def test_no_changed_byte_loads(path):
+    whole, (model, optimizer, _) = VERSION_2.read_bytes(), scheduled(1)
+    for at in range(0, len(whole), 7):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            nn.load(model, path, optimizer)
+
+
+def test_a_numpy_generator_in_a_model_resumes(path):
+    (model, optimizer), (again, its_optimizer) = build(0), build(1)
+    model.rng, again.rng = np.random.default_rng(0), np.random.default_rng(1)
+    nn.save(model, path, optimizer)
+    nn.load(again, path, its_optimizer)
+    assert again.rng.random() == model.rng.random()
+
+
 def test_weights_go_to_pytorch_and_back(path):
     torch = pytest.importorskip("torch")
     import safetensors.torch
@@ -118,8 +180,11 @@ def test_weights_go_to_pytorch_and_back(path):
         expected = theirs(torch.tensor(images)).detach()
         np.testing.assert_allclose(ours(images).numpy(), expected, atol=1e-9)
     safetensors.torch.save_file(theirs.bfloat16().state_dict(), path)
-    if "bfloat16" not in np.sctypeDict:  # JAX teaches it to NumPy
-        assert_refused(path, "Save it as float32", ours)
+    nn.load(ours, path)
+    for name, tensor in theirs.state_dict().items():
+        np.testing.assert_array_equal(ours.state_dict()[name], tensor.double())
+    safetensors.torch.save_file(theirs.to(torch.float8_e5m2).state_dict(), path)
+    assert_refused(path, "Save it as float32", ours)
 
 
 def test_a_file_cut_anywhere_is_refused(path):
@@ -170,7 +235,7 @@ def test_a_later_format_or_damaged_metadata_is_refused(path):
     path.write_bytes(VERSION_1.read_bytes())
     training = json.loads(edit_metadata(path)["training"])
     for changes, message in [
-        ({"format_version": "2"}, "version 2.*Upgrade"),
+        ({"format_version": "3"}, "version 3.*Upgrade"),
         ({"training": "{"}, "damaged"),
         ({"training": "[]"}, "damaged"),
         ({"layers": "3"}, "damaged"),

@@ -160,7 +160,9 @@ def spoiled(array, position, value):
         ({"X": X[:0], "y": y[:0]}, "X is empty"),
         ({"X": X[:, :3]}, "needs 4 features"),
         ({"y": spoiled(y, 49, 3)}, "from 0 to 2.* is 3"),
-        ({"y": y.astype(str)}, "text"),
+        ({"y": y.astype(str), "loss": nn.mse_loss}, "text"),
+        ({"y": np.arange(50).astype(str)}, "from 0 to 2"),
+        ({"y": y.astype(str), "validation": (X, ["z"] * 50)}, "has the label z"),
         ({"loss": nn.mse_loss}, r"\(16, 3\).*\(16,\)"),
         ({"validation": (X[:, :3], y)}, "validation X has shape"),
         ({"validation": (spoiled(X, (1, 1), np.nan), y)}, r"validation X\[1, 1\] is NaN"),
@@ -228,3 +230,87 @@ def test_frozen_parameters_stay():
     train(model, optimizer=nn.AdamW(model.parameters()))
     same = [name for name, array in model.state_dict().items() if (array == before[name]).all()]
     assert same == ["0.weight"]
+
+
+def test_validation_columns_are_matched_by_name():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame(X, columns=list("abcd"))
+    expected = train(X=table, validation=(table, y))[1]
+    assert train(X=table, validation=(table[list("dbac")], y))[1] == expected
+    with pytest.raises(ValueError, match="has the columns"):
+        train(X=table, validation=(table.rename(columns={"a": "e"}), y))
+    settings = {"X": table, "y": table[list("abc")], "loss": nn.mse_loss}
+    ordered, mixed = ({"validation": (X, table[list(names)])} for names in ("abc", "cab"))
+    assert train(**settings, **ordered)[1] == train(**settings, **mixed)[1]
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("batch_size", [10, 50])
+def test_a_nan_gradient_is_reported_with_its_own_cause(compile, batch_size):
+    model = nn.Sequential(nn.Linear(4, 3, rng=0), lambda h: 1 / (1 + np.exp(800 - h)))
+    before = model.state_dict()
+    with pytest.raises(nn.DivergenceError, match=r"(?s)gradient is NaN.*sigmoid") as caught:
+        train(model, compile=compile, batch_size=batch_size)
+    assert "learning rate" not in str(caught.value) and caught.value.history == {"loss": []}
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+STRANGER = nn.Parameter(1.0)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_weight_that_would_not_be_trained_is_refused(compile):
+    with pytest.raises(ValueError, match="neither trained nor saved"):
+        train(nn.Sequential(nn.Linear(4, 3), lambda h: h * STRANGER), compile=compile)
+    model = nn.Linear(4, 3)
+    optimizer = nn.SGD(model.parameters(), 0.1)
+    model.weight = nn.Parameter(np.ones((3, 4)))
+    with pytest.raises(ValueError, match="Create the optimizer after"):
+        train(model, optimizer=optimizer, compile=compile)
+
+
+def test_undoing_an_epoch_covers_arrays_and_counters():
+    class Counting(Spy):
+        def forward(self, x):
+            self.total += x.sum(0)
+            self.calls += 1
+            return super().forward(x)
+
+    model = Counting(RuntimeError("broken"), at=3)
+    model.total, model.calls = np.zeros(4), 0
+    with pytest.raises(RuntimeError, match="broken"):
+        train(model)
+    assert not model.total.any() and model.calls == 0
+
+
+@pytest.mark.parametrize("names", [["ant", "bee", "cow"], [-1, 0, 1], [1, 2, 3], [0.5, 1.5, 9]])
+def test_labels_of_any_kind_come_back(names, tmp_path):
+    labels = np.array(names)[y]
+    model, history = train(y=labels.tolist(), validation=(X[y > 0], labels[y > 0]))
+    by_number, expected = train(validation=(X[y > 0], y[y > 0]))
+    assert history == expected
+    nn.save(model, tmp_path / "model")
+    nn.load(again := nn.MLP([4, 8, 3]), tmp_path / "model")
+    assert nn.predict(again, X).tolist() == [names[i] for i in nn.predict(by_number, X)]
+    assert train(again, X[y > 0], labels[y > 0])[1] == train(by_number, X[y > 0], y[y > 0])[1]
+
+
+def test_two_labels_for_a_binary_loss():
+    labels = np.where(X[:, :1] > 0, "yes", "no")
+    settings = {"loss": nn.binary_cross_entropy_with_logits, "epochs": 30}
+    model = train(nn.Linear(4, 1, rng=0), y=labels, **settings)[0]
+    assert np.mean(nn.predict(model, X) == labels[:, 0]) > 0.95
+
+
+def test_batches_hold_every_row_once():
+    parts = list(nn.batches(X, ti.Tensor(y), y.astype(str).tolist(), batch_size=16, rng=0))
+    assert [len(x) for x, _, _ in parts] == [16, 16, 16, 2]
+    for x, labels, names in parts:
+        assert x[:, :3].argmax(1).tolist() == labels.tolist() == names.astype(int).tolist()
+    seen = np.concatenate([x[:, 0] for x, _, _ in parts]).tolist()
+    assert sorted(seen) == sorted(X[:, 0]) and seen != X[:, 0].tolist()
+    np.testing.assert_equal(
+        list(nn.batches(y, batch_size=30, shuffle=False)), [(y[:30],), (y[30:],)]
+    )
+    with pytest.raises(ValueError, match=r"\(50, 4\), \(49,\)"):
+        nn.batches(X, y[1:], batch_size=2)

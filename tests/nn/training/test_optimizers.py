@@ -9,6 +9,10 @@ import tinygrad_it as ti
 SETTINGS = [
     ("SGD", {"lr": 0.1}),
     ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1, "nesterov": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.9, "eps": 0.01, "weight_decay": 0.1, "momentum": 0.5}),
+    ("RMSprop", {"alpha": 0.9, "centered": True}),
     ("Adam", {}),
     ("Adam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
     ("AdamW", {}),
@@ -162,3 +166,40 @@ def test_the_length_of_a_large_gradient(size):
     w = ti.Tensor(np.zeros(1_000_003, np.float32), requires_grad=True)
     w.grad = size
     np.testing.assert_allclose(nn.clip_grad_norm(w, 1), size * w.size**0.5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "move"), [(nn.Adam, 0.125), (nn.AdamW, 0.125), (nn.RMSprop, 1.25)]
+)
+@pytest.mark.parametrize(
+    ("dtype", "gradients"),
+    [
+        (np.float16, [6e4, 1, 1e-4, 0]),
+        (np.float32, [3e38, 2e19, 1e-30, 0]),
+        (np.float64, [1e308, 1e160, 1e-200, 0]),
+        (np.float32, [1, 2, 1e-30, 0]),
+    ],
+)
+@pytest.mark.parametrize("how", ["small", "large", "compiled"])
+def test_the_first_step_has_one_length_over_the_whole_range(kind, move, dtype, gradients, how):
+    g = np.tile(np.array(gradients, dtype), 1000 if how == "large" else 1)
+    w = nn.Parameter(np.zeros_like(g))
+    optimizer = kind([w], lr=0.125, eps=float(np.finfo(np.promote_types(dtype, "f")).tiny) * 100)
+
+    def step(g):
+        w.grad = g
+        optimizer.step()
+
+    (ti.jit(step) if how == "compiled" else step)(g)
+    np.testing.assert_allclose(w.data, -move * np.sign(g), 1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "limit"), [(np.float64, 1e200, 1), (np.float16, 1e4, 1e-3)]
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit], ids=["eager", "compiled"])
+def test_clipping_keeps_the_direction_of_a_huge_gradient(dtype, size, limit, wrap):
+    w = nn.Parameter([0, 0], dtype=dtype)
+    w.grad = [3 * size, 4 * size]
+    assert wrap(lambda: nn.clip_grad_norm([w], limit))() == pytest.approx(5 * size)
+    np.testing.assert_allclose(w.grad / limit, [0.6, 0.8], 2e-3)

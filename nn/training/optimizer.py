@@ -1,0 +1,283 @@
+"""`Optimizer`: what all the rules share. Groups of parameters, the step, and the saved state."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tinygrad_it.arraylike.arrays import frozen, read_only
+from tinygrad_it.core.table import Value
+from tinygrad_it.modes import Variables
+from tinygrad_it.tensors import Tensor, set_value, value_of
+from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
+from tinygrad_it.trees import flatten, tree_map, unflatten
+
+from .groups import Group, checked, rate_key
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+_BUILT_IN = "nn.training.optimizers"
+
+
+class Optimizer(User):
+    """Subclasses say what to remember for each parameter, and how to move it."""
+
+    params: list[Tensor]
+    epochs_done = 0  # counted by `fit`, so that a resumed run shuffles as the whole one would
+    _compiled_steps: Any = None  # kept by `fit`, so that the next call need not compile again
+    _group_of: Sequence[int]  # for each parameter
+    _overrides: list[dict[str, Any]]  # for each group, the settings that are not the optimizer's
+    _schedulers: tuple[str, ...] = ()  # their classes. Their state is in `_variables`
+    _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
+    _is_built_in = False
+
+    def __init__(self, params: Params, lr: float) -> None:
+        name = type(self).__name__
+        if type(self).__init__.__module__ == _BUILT_IN:
+            vars(self).update({key: checked(key, x) for key, x in self._settings().items()})
+        if not (isinstance(params, Tensor | dict) or hasattr(params, "parameters")):
+            params = list(params)  # type: ignore[assignment]
+        is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
+        super().__init__([])
+        self._variables, self._group_of, self._overrides = Variables(), [], []
+        for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
+            self._add(group, lr)
+        if not any(parameter.requires_grad for parameter in self.params):
+            raise ValueError(
+                f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
+                "hold weights as nn.Parameter or as Tensors with requires_grad=True."
+            )
+
+    def _add(self, group: Any, lr: float) -> None:
+        if not isinstance(group, Mapping) or "params" not in group:
+            raise TypeError('each group must be a dict like {"params": [...], "lr": 0.1}.')
+        given = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+        known, number = dict(zip(self.params, self._group_of, strict=True)), len(self._overrides)
+        new = distinct_tensors(type(self).__name__, given)
+        if twice := [p for p in new if p in known]:
+            raise ValueError(
+                f"a parameter of shape {twice[0].shape} is in groups {known[twice[0]]} and "
+                f"{number}, but can move by only one's settings. Take it out of the other."
+            )
+        self._overrides.append({})
+        self._variables[rate_key(number)] = checked("lr", group.get("lr", lr))
+        for key in group.keys() - {"params", "lr"}:
+            self._overrides[-1][key] = self._checked_setting(key, group[key])
+        for i, parameter in enumerate(new, len(self.params)):
+            self._variables[i] = self.initial_state(parameter)
+        self.params += new
+        self._group_of = [*self._group_of, *[number] * len(new)]
+
+    def _checked_setting(self, key: str, value: Any) -> Any:
+        if type(self).__module__ != _BUILT_IN or key in ("name", "initial_lr"):
+            return value
+        if key not in (own := self._settings()):
+            raise ValueError(f"{type(self).__name__} has no setting {key!r}, only {['lr', *own]}.")
+        return checked(key, value)
+
+    @property
+    def param_groups(self) -> list[Group]:
+        """For each group, a dict of its "params" and its settings, which can be assigned to."""
+        return [Group(self, number) for number in range(len(self._overrides))]
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, or that of the first group. It can be changed at any time."""
+        return self._variables.local()["lr"]
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        first, *others = groups = self.param_groups
+        if any(group["lr"] != first["lr"] for group in others):
+            raise ValueError(
+                "the groups have different rates, which one lr would wipe out. Write "
+                '`for group in optimizer.param_groups: group["lr"] = ...`.'
+            )
+        for group in groups:
+            group["lr"] = lr
+
+    def __init_subclass__(cls) -> None:
+        # The built-in updates write to nothing, so they can be given the real arrays.
+        cls._is_built_in = cls.update.__module__ == _BUILT_IN
+        cls._update = cls.update if cls._is_built_in else Optimizer._guarded_update
+
+    def _guarded_update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        new, state = self.update(read_only(w), read_only(g), _copied(state), lr)
+        if np.shape(new) != w.shape:
+            raise ValueError(
+                f"update() turned a parameter of shape {w.shape} into {np.shape(new)}."
+            )
+        return frozen(new), _copied(state)
+
+    _update = _guarded_update
+
+    def initial_state(self, parameter: Tensor) -> Any:
+        """What to remember for one parameter: an array, a float, or a tuple of those."""
+        return ()
+
+    def update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
+        """The new value of a parameter, and its new state. It may write to `state` only."""
+        raise NotImplementedError
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if set_to_none:
+            return clear_gradients(self.params)
+        for parameter in self.params:
+            parameter.grad = None if parameter.grad is None else 0
+
+    def step(self) -> None:
+        """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""
+        variables = self._variables.local()
+        update, lr = self._update, variables["lr"]
+        rules = self._overrides != [{}] and [group._rule() for group in self.param_groups]
+        with LOCK:
+            moves = []
+            for i, parameter, g in due(self.params, self):
+                if rules:
+                    update, lr = rules[self._group_of[i]]
+                old = value_of(parameter)
+                if (dtype := old.dtype) == _HALF and self._is_built_in:
+                    old, g = old.astype(np.float32), g.astype(np.float32)
+                new, state = update(old, g, variables[i], lr)
+                # One np.float64 among the settings would otherwise widen a float32 model.
+                moves.append(
+                    (i, parameter, new if new.dtype == dtype else new.astype(dtype), state)
+                )
+            all_or_none(self._make, moves, variables)
+
+    def _make(self, moves: Sequence[tuple[int, Tensor, Value, Any]], variables: Variables) -> None:
+        for i, parameter, new, state in moves:
+            variables[i] = state
+            set_value(parameter, new)
+            self._use_up(parameter)
+
+    # Saving
+
+    def _settings(self) -> dict[str, Any]:
+        own = {name: x for name, x in vars(self).items() if name not in _NO_SETTINGS}
+        return self._added_settings | own  # type: ignore[operator]
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of what it remembers, of its settings, and of its schedulers' state."""
+        numbers = range(len(self.params))
+        groups = [
+            {"lr": group["lr"], "params": [i for i in numbers if self._group_of[i] == n]} | own
+            for n, (group, own) in enumerate(zip(self.param_groups, self._overrides, strict=True))
+        ]
+        schedulers = [
+            [kind, self._variables[f"schedule{n}"]] for n, kind in enumerate(self._schedulers)
+        ]
+        return {
+            "optimizer": type(self).__name__,
+            "state": {i: [np.array(x) for x in flatten(self._variables[i])[0]] for i in numbers},
+            "param_groups": [self._plain(group) for group in groups],
+            "settings": self._plain(self._settings()),
+            "schedulers": tree_map(lambda x: x if isinstance(x, str) else float(x), schedulers),
+            "epochs_done": self.epochs_done,
+        }
+
+    def _plain(self, settings: dict[str, Any]) -> dict[str, Any]:
+        settings = tree_map(lambda x: x.item() if isinstance(x, np.generic) else x, settings)
+        for name, value in settings.items():
+            if not all(isinstance(part, int | float | str) for part in flatten(value)[0]):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} cannot be saved. Keep only plain numbers in "
+                    "attributes, and return arrays from initial_state() and update()."
+                )
+        return settings
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave. If anything does not fit, nothing is changed."""
+        if missing := [key for key in self.state_dict() if key not in state]:
+            raise ValueError(f"this is not an optimizer's state_dict(): it lacks {missing}.")
+        all_or_none(self._loader(state))
+
+    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+        """Check that `state` fits, and return a function that puts it in place."""
+        own = self.state_dict()
+        schedulers = state["schedulers"][-len(self._schedulers) :]  # earlier ones have ended
+        for what, saved, ours in (
+            ("optimizer", state["optimizer"], own["optimizer"]),
+            ("settings", sorted(state["settings"]), sorted(own["settings"])),
+            ("groups", *[[group["params"] for group in x["param_groups"]] for x in (state, own)]),
+            ("schedulers", [kind for kind, _ in schedulers], list(self._schedulers)),
+        ):
+            if saved != ours:
+                raise ValueError(
+                    f"it was saved with the {what} {saved}, not {ours}. Build the same again "
+                    "before loading, or load only the weights."
+                )
+        variables: dict[Any, Any] = {
+            f"schedule{n}": tuple(x) for n, (_, x) in enumerate(schedulers)
+        }
+        for i in range(len(self.params)):
+            (parts, structure), saved = flatten(self._variables[i]), state["state"][i]
+            if (shapes := list(map(np.shape, saved))) != list(map(np.shape, parts)):
+                raise ValueError(
+                    f"the state of parameter {i} has the shapes {list(map(np.shape, parts))}, but "
+                    f"was saved with {shapes}. Build the model with the sizes that it had."
+                )
+            variables[i] = unflatten(structure, map(_like, parts, saved))
+        groups = [self._tupled(group) for group in state["param_groups"]]
+        for n, group in enumerate(groups):
+            variables[rate_key(n)] = checked("lr", group.pop("lr"))
+            del group["params"]
+        settings = self._tupled(state["settings"])
+        settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
+
+        def load() -> None:
+            self._variables.update(variables)
+            vars(self).update(settings)
+
+        return load
+
+    def _tupled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """JSON has only lists."""
+        was_tuple = {name for name, x in vars(self).items() if isinstance(x, tuple)}
+        return {name: tuple(x) if name in was_tuple else x for name, x in settings.items()}
+
+    def _upgraded(self, state: Any) -> Any:
+        """One parameter's state, from the form that it had in release 0.1.0."""
+        return state
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_steps"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_overrides" not in state:  # a pickle of release 0.1.0
+            self._overrides, self._group_of = [{}], [0] * len(self.params)
+            for i in range(len(self.params)):
+                self._variables[i] = self._upgraded(self._variables[i])
+
+
+_HALF = np.dtype(np.float16)
+_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps"}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers"}
+
+
+def _copied(state: Any) -> Any:
+    return tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
+
+
+def _like(own: Any, saved: Any) -> Any:
+    return np.array(saved, own.dtype) if hasattr(own, "dtype") else np.asarray(saved).item()
+
+
+def all_or_none(write: Callable[..., object], *arguments: Any) -> None:
+    """Finish `write` even if Ctrl-C comes in the middle. Doing it twice must do no harm."""
+    try:
+        write(*arguments)
+    except BaseException:
+        write(*arguments)
+        raise
+
+
+def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:
+    """`params` as a list, in which a shared parameter appears once."""
+    if isinstance(params, Tensor) or hasattr(params, "parameters"):
+        raise TypeError(f"{caller} takes a list of tensors: pass model.parameters() or [tensor].")
+    listed = list(params.values() if isinstance(params, dict) else params)
+    for parameter in listed:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
+    return list(dict.fromkeys(listed))

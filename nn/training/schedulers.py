@@ -1,0 +1,177 @@
+"""Schedules for the learning rate, with PyTorch's arithmetic.
+
+Their state is among the optimizer's variables, so `jit` follows it and a checkpoint holds it. For
+the same reason they choose with arithmetic, and not with `if`.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_it.core.table import Value
+from tinygrad_it.tensors import value_of
+
+from ..checks import in_range, whole_number
+from .groups import checked, rate_key
+from .optimizer import Optimizer
+
+
+class LRScheduler:
+    """Call `step()` after each epoch, or each batch."""
+
+    def __init__(self, optimizer: Optimizer, *more_state: float) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__} takes an optimizer first, not {optimizer!r}.")
+        self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
+        self._groups = len(optimizer.param_groups)
+        # A later scheduler starts from the same rates as the first.
+        first = optimizer._variables.get("schedule0")
+        rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
+        optimizer._variables[self._key] = (0.0, *rates, *more_state)
+        optimizer._schedulers += (type(self).__name__,)
+
+    @property
+    def _state(self) -> tuple[Any, ...]:
+        return self.optimizer._variables.local()[self._key]
+
+    @property
+    def last_epoch(self) -> int:
+        """How many steps it has taken."""
+        return int(self._state[0])
+
+    @property
+    def base_lrs(self) -> list[float]:
+        return list(self._state[1 : 1 + self._groups])
+
+    def get_last_lr(self) -> list[float]:
+        """The present rate of each group."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _rates(self, epoch: Value) -> list[Value]:
+        """The rates after step number `epoch`."""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        epoch, *rest = self._state
+        self._set(self._rates(epoch + 1), (epoch + 1, *rest))
+
+    def _set(self, rates: Sequence[Value], state: tuple[Value, ...]) -> None:
+        new = {rate_key(n): checked("lr", rate) for n, rate in enumerate(rates)}
+        self.optimizer._variables.local().update(new | {self._key: state})
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands. The optimizer's `state_dict` has this too, and the rates."""
+        return {"scheduler": type(self).__name__, "state": list(map(float, self._state))}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = type(self).__name__, len(self._state)
+        if (state.get("scheduler"), len(state.get("state", ()))) != own:
+            raise ValueError(f"this is not the state of a {own[0]} with {self._groups} groups.")
+        self.optimizer._variables[self._key] = tuple(state["state"])
+
+
+class StepLR(LRScheduler):
+    """Multiplies the rate by `gamma` after every `step_size` steps."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        self.step_size, self.gamma = whole_number("step_size", step_size), in_range("gamma", gamma)
+        super().__init__(optimizer)
+
+    def _rates(self, epoch: Value) -> list[Value]:
+        factor = _chosen(epoch % self.step_size == 0, self.gamma, 1.0)
+        return [rate * factor for rate in self.get_last_lr()]
+
+
+class LambdaLR(LRScheduler):
+    """The first rate times `lr_lambda(steps)`. With a list, each group has its own function."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+    ) -> None:
+        groups = len(getattr(optimizer, "param_groups", [None]))
+        self.lr_lambdas = [*lr_lambda] if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
+        if len(self.lr_lambdas) != groups or not all(map(callable, self.lr_lambdas)):
+            raise TypeError(f"lr_lambda must be a function, or a list of {groups}: {lr_lambda!r}.")
+        super().__init__(optimizer)
+        self._set(self._rates(0.0), self._state)
+
+    def _rates(self, epoch: Value) -> list[Value]:
+        epoch = int(epoch) if type(epoch) is float else epoch
+        return [rate * f(epoch) for rate, f in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Falls to `eta_min` in `T_max` steps along half a cosine wave, and then rises again."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+        self.T_max, self.eta_min = whole_number("T_max", T_max), in_range("eta_min", eta_min)
+        super().__init__(optimizer)
+
+    def _rates(self, epoch: Value) -> list[Value]:
+        # Each rate follows from the last, so that whatever else has changed it still counts.
+        before, now = ((1 + np.cos(math.pi * n / self.T_max)) / 2 for n in (epoch - 1, epoch))
+        was_lowest, low = (epoch - 1) % (2 * self.T_max) == self.T_max, self.eta_min
+        ratio = now / (before + was_lowest)
+        return [
+            _chosen(was_lowest, rate + (base - low) * now, low + (rate - low) * ratio)
+            for rate, base in zip(self.get_last_lr(), self.base_lrs, strict=True)
+        ]
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once `step(metric)` has seen no gain for `patience` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise ValueError(
+                'mode must be "min" or "max", and threshold_mode "rel" or "abs", not '
+                f"{mode!r} and {threshold_mode!r}."
+            )
+        self.mode, self.threshold_mode = mode, threshold_mode
+        self.factor, self.eps = in_range("factor", factor, below=1), in_range("eps", eps)
+        self.patience = whole_number("patience", patience, least=0)
+        self.cooldown = whole_number("cooldown", cooldown, least=0)
+        self.threshold = in_range("threshold", threshold)
+        groups = len(getattr(optimizer, "param_groups", [None]))
+        floors = min_lr if isinstance(min_lr, Sequence) else [min_lr] * groups
+        self.min_lrs = [in_range("min_lr", floor) for floor in floors]
+        if len(floors) != groups:
+            raise ValueError(f"min_lr must be a number, or a list of {groups}, not {min_lr}.")
+        super().__init__(optimizer, math.inf if mode == "min" else -math.inf, 0.0, 0.0)
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        epoch, *base, best, bad, resting = self._state
+        metric, sign = value_of(metrics), 1 if self.mode == "max" else -1
+        if np.size(metric) != 1 or metric is None:
+            raise ValueError(f"step() needs one number, such as a validation loss: {metrics!r}.")
+        metric, gain = np.sum(metric) * np.float64(1), sign * self.threshold
+        to_beat = best * (1 + gain) if self.threshold_mode == "rel" else best + gain
+        is_better = sign * metric > sign * to_beat
+        bad = _chosen(is_better | (resting > 0), 0.0, bad + 1)
+        is_stuck, rates = bad > self.patience, []
+        for rate, floor in zip(self.get_last_lr(), self.min_lrs, strict=True):
+            lower = np.maximum(rate * self.factor, floor)
+            rates.append(_chosen(is_stuck & (rate - lower > self.eps), lower, rate))
+        resting = _chosen(is_stuck, self.cooldown * 1.0, np.maximum(resting - 1, 0.0))
+        best, bad = _chosen(is_better, metric, best), _chosen(is_stuck, 0.0, bad)
+        self._set(rates, (epoch + 1, *base, best, bad, resting))
+
+
+def _chosen(condition: Value, yes: Value, no: Value) -> Value:
+    chosen: Value = np.where(condition, yes, no)
+    return chosen.item() if type(chosen) is np.ndarray else chosen

@@ -1,0 +1,93 @@
+"""Ctrl-C, at any line, leaves a state that some whole number of steps gives."""
+
+import contextlib
+import inspect
+import linecache
+import sys
+from itertools import chain
+
+import numpy as np
+import pytest
+
+import nn
+
+X = np.random.default_rng(0).normal(size=(4, 2))
+
+
+def interrupted(function, at):
+    """Call `function`, with Ctrl-C before line number `at`. Returns how many lines ran."""
+    count, previous = 0, sys.gettrace()
+
+    def trace(frame, event, argument):
+        nonlocal count
+        # Unlike a line event, a signal cannot come between a `with` block and its exit.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+        if event == "line" and not line.lstrip().startswith("with "):
+            count += 1
+            if count == at:
+                raise KeyboardInterrupt
+        # In a generator that is being closed, Python would swallow the exception.
+        return None if frame.f_code.co_flags & inspect.CO_GENERATOR else trace
+
+    with contextlib.suppress(KeyboardInterrupt), np.errstate():
+        sys.settrace(trace)
+        try:
+            function()
+        finally:
+            sys.settrace(previous)
+    return count
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        self.inner = nn.MLP([2, 2, 2], "tanh", rng=0)
+        self.register_buffer("calls", 0.0)
+
+    def forward(self, x):
+        self.calls.data = self.calls + 1
+        return self.inner(x)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_fit(compile):
+    model = Counting()
+    optimizer = nn.Adam(model.parameters(), 0.1)
+    first = model.state_dict(), optimizer.state_dict()
+    settings = {"loss": nn.mse_loss, "optimizer": optimizer, "batch_size": 2, "progress": False}
+
+    def state(at, epochs=1, compile=compile, rows=4):
+        model.load_state_dict(first[0])
+        optimizer.load_state_dict(first[1])
+        data = np.tile(X[:1], (rows, 1))
+        lines = interrupted(
+            lambda: nn.fit(model, data, data, epochs=epochs, compile=compile, **settings), at
+        )
+        parts = [*model.state_dict().values(), *chain(*optimizer.state_dict()["state"].values())]
+        return lines, np.concatenate([np.ravel(part) for part in parts])
+
+    whole = [state(0, epochs, False, rows=2)[1] for epochs in (0, 1, 2)]
+    nn.fit(model, X, X, epochs=1, compile=compile, **settings)
+    lines, found = state(0)[0], set()
+    for at in np.linspace(lines // 2, lines, 40).astype(int):
+        now = state(at)[1]
+        (steps,) = [
+            n for n, expected in enumerate(whole) if np.allclose(now, expected, 1e-9, 1e-12)
+        ]
+        found.add(steps)
+    assert len(found) > 1
+
+
+@pytest.mark.parametrize("clip", [nn.clip_grad_norm, nn.clip_grad_value])
+def test_clipping(clip):
+    params, found = [nn.Parameter(0.0) for _ in range(4)], set()
+
+    def clipped(at):
+        for parameter in params:
+            parameter.grad = 8
+        lines = interrupted(lambda: clip(params, 1), at)
+        found.add(tuple(parameter.grad < 8 for parameter in params))
+        return lines
+
+    for at in range(clipped(0)):
+        clipped(at)
+    assert found == {(False,) * 4, (True,) * 4}
