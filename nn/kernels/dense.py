@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_it.core.rules import over_rows
+from tinygrad_it.core.rules import in_runs
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
@@ -16,7 +16,7 @@ from ..ops import dense, losses
 _LINEAR_RULES = (
     lambda g, out, x, weight, bias: g.dot(weight),
     lambda g, out, x, weight, bias: (
-        g.T.dot(x) if max(weight.size, len(g)) < limits.CACHED else over_rows(g, x)
+        g.T.dot(x) if max(weight.size, len(g)) < limits.CACHED else in_runs(g.T, x)
     ),
     lambda g, out, x, weight, bias: (
         filled(1, len(g), g.dtype).dot(g) if len(g) <= limits.SAFE_TERMS else g

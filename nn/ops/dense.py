@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinygrad_it.core.rules import as_rows, over_rows
+from tinygrad_it.core.rules import as_rows, in_runs
 from tinygrad_it.core.table import Family, Value, elementwise, row
 from tinygrad_it.ops.activations import line_sum
 
@@ -19,7 +19,7 @@ def times(x: Value, matrix: Value) -> Value:
 
 def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
     x = in_dtype(x, weight.dtype)
-    return g[:, None] * x if x.ndim == 1 else over_rows(as_rows(g), as_rows(x))
+    return g[:, None] * x if x.ndim == 1 else in_runs(as_rows(g).T, as_rows(x))
 
 
 linear = row(

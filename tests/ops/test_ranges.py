@@ -272,6 +272,7 @@ def column(value):
         (lambda x: x[np.zeros(5000, int)], f16([0]), [5000]),
         (lambda b: (column(1) + b) * f32(0.37), f32([1]), [0.37 * ROWS]),
         (lambda b: b[np.zeros(ROWS, int)] * f32(0.37), f32([1]), [0.37 * ROWS]),
+        (lambda w: w @ column(0.37).T, f32([1]), [0.37 * ROWS]),
         (lambda w: column(0.37) @ w, f32([1]), [0.37 * ROWS]),
         (lambda w: dense.linear(column(0.37), w, f32([0, 0])), f32([[1], [1]]), 0.37 * ROWS),
         (lambda x: norm(column(0.37) * x), f32([1]), [0.37 * ROWS**0.5]),

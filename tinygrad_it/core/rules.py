@@ -183,13 +183,13 @@ def as_rows(x: Value) -> Value:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def over_rows(a: Value, b: Value, run: int = 1024) -> Value:
-    """`a.T @ b`. Very many rows are added up in runs, or float32 would lose digits."""
-    if len(a) <= 64 * run or b.dtype.itemsize > 4:
-        return a.T @ b
-    n, rest = divmod(len(a), run)
-    runs = a[rest:].reshape(n, run, a.shape[1]).mT @ b[rest:].reshape(n, run, b.size // len(b))
-    first = a[:rest].T @ b[:rest]
+def in_runs(a: Value, b: Value, run: int = 1024) -> Value:
+    """`a @ b`. A sum of very many terms is taken in runs, or float32 would lose digits."""
+    if a.shape[-1] <= 64 * run or b.ndim > 2 or b.dtype.itemsize > 4 or not a.size * b.size:
+        return a @ b
+    n, rest = divmod(a.shape[-1], run)
+    first = a[..., :rest] @ b[:rest]
+    runs = a[..., rest:].reshape(-1, n, run).transpose(1, 0, 2) @ b[rest:].reshape(n, run, -1)
     return first + add_up(runs, axis=(0,), keepdims=False).reshape(first.shape)
 
 
@@ -198,16 +198,16 @@ def _matmul_left(g: Value, out: Value, a: Value, b: Value) -> Value:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1 and b.ndim > 2:
         return (b @ g[..., None])[..., 0]
-    return g @ b.mT
+    return in_runs(g, b.mT)
 
 
 def _matmul_right(g: Value, out: Value, a: Value, b: Value) -> Value:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * (g if b.ndim == 2 else g[..., None, :])
     if b.ndim == 1:
-        return over_rows(as_rows(a), g if g.ndim == 1 else g.reshape(-1))
+        return in_runs(as_rows(a).T, g if g.ndim == 1 else g.reshape(-1))
     if b.ndim == 2:  # every matrix of a stack met the same b
-        return over_rows(as_rows(a), as_rows(g))
+        return in_runs(as_rows(a).T, as_rows(g))
     return a.mT @ g
 
 
