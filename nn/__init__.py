@@ -6,15 +6,36 @@ from typing import TYPE_CHECKING, Any
 
 from tinygrad_it.randomness import manual_seed
 
-from . import kernels  # noqa: F401 (attaches them)
-from .layers.activations import GELU, ReLU, Sigmoid, SiLU, Softplus, Tanh
-from .layers.containers import MLP, Sequential
-from .layers.convolution import Conv2d, Flatten, MaxPool2d
+from . import init, kernels  # noqa: F401 (kernels attaches itself)
+from .layers.activations import GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
+from .layers.attention import MultiheadAttention, scaled_dot_product_attention
+from .layers.containers import MLP, ModuleDict, ModuleList, Sequential
+from .layers.convolution import Conv2d, ConvTranspose2d
 from .layers.dropout import Dropout
-from .layers.embedding import Embedding
+from .layers.embedding import Embedding, one_hot
 from .layers.linear import Linear
-from .layers.normalization import LayerNorm
-from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from .layers.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+)
+from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from .layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
+from .layers.recurrent import GRU, LSTM, RNN
+from .layers.shapes import Flatten, Identity
+from .losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+)
 from .module import Module, Parameter
 from .perceptron import ConvergenceWarning, NovikoffBound, Perceptron, novikoff_bound
 from .training import DivergenceError, History, fit
@@ -27,24 +48,44 @@ from .training.schedulers import CosineAnnealingLR, LambdaLR, ReduceLROnPlateau,
 
 __all__ = [
     "GELU",
+    "GRU",
+    "LSTM",
     "MLP",
+    "RNN",
     "SGD",
     "Adam",
     "AdamW",
+    "AdaptiveAvgPool2d",
+    "AvgPool2d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Conv2d",
+    "ConvTranspose2d",
     "ConvergenceWarning",
     "CosineAnnealingLR",
+    "CrossEntropyLoss",
     "DivergenceError",
     "Dropout",
     "Embedding",
     "Flatten",
     "History",
+    "HuberLoss",
+    "Identity",
     "Inertia",
+    "L1Loss",
     "LambdaLR",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "MSELoss",
     "MaxPool2d",
     "Module",
+    "ModuleDict",
+    "ModuleList",
+    "MultiheadAttention",
+    "NLLLoss",
     "NovikoffBound",
     "Optimizer",
     "Parameter",
@@ -55,21 +96,29 @@ __all__ = [
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "StepLR",
     "Tanh",
     "batches",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "clip_grad_norm",
     "clip_grad_value",
     "cross_entropy",
     "fit",
+    "huber_loss",
+    "init",
+    "l1_loss",
     "load",
     "manual_seed",
     "mse_loss",
+    "nll_loss",
     "novikoff_bound",
+    "one_hot",
     "predict",
     "save",
+    "scaled_dot_product_attention",
 ]
 
 # Pickles of release 0.1.0 look for its names in these modules.
@@ -78,15 +127,7 @@ for _old in ("activations", "blocks", "convolution", "novikoff", "optimizers"):
 
 # For names that someone coming from PyTorch tries.
 _INSTEAD = {
-    "AvgPool2d": "x.reshape(n, channels, height // 2, 2, width // 2, 2).mean((3, 5))",
-    "BCEWithLogitsLoss": "the function nn.binary_cross_entropy_with_logits",
-    "CrossEntropyLoss": "the function nn.cross_entropy",
-    "LeakyReLU": "lambda x: np.maximum(x, 0.01 * x)",
-    "MSELoss": "the function nn.mse_loss",
-    "ModuleDict": "a plain dict",
-    "ModuleList": "a plain list",
     "ParameterList": "a plain list",
-    "Softmax": "the function tinygrad_it.softmax, but give nn.cross_entropy the logits",
     "functional": "the activations of tinygrad_it, and the losses of nn",
 }
 

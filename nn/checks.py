@@ -60,6 +60,11 @@ def in_range(name: str, value: Any, below: float = math.inf) -> float:
     return float(value)
 
 
+def broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    sizes = zip(shape[::-1], full[::-1], strict=False)
+    return len(shape) <= len(full) and all(n in (1, needed) for n, needed in sizes)
+
+
 def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     """`x` as an array or Tensor of `dtype`."""
     x = x if isinstance(x, Tensor) else as_data(x)

@@ -4,14 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
-from tinygrad_it.core.table import Primitive, Settings, Value
-from tinygrad_it.ops.checks import within
+from tinygrad_it.core.rules import keep
+from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
+from tinygrad_it.ops.checks import OutOfRangeError, within
 from tinygrad_it.ops.operands import as_floats
 
-from .checks import in_dtype
+from .checks import broadcasts_to, in_dtype
 from .ops import losses
+
+_CLASSES_LAST = "The classes are the last axis: np.moveaxis(prediction, 1, -1) puts them there."
 
 
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
@@ -21,41 +26,186 @@ def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor
     return _loss(losses.squared_error, losses.mean_squared_error, prediction, target, reduction)
 
 
-def binary_cross_entropy_with_logits(
-    prediction: Any, target: Any, reduction: str = "mean"
+def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
+    """The absolute difference."""
+    prediction = _as_tensor(prediction)
+    return _reduce(abs(prediction - _like(prediction, target, "l1_loss")), reduction)
+
+
+def huber_loss(
+    prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0
 ) -> ti.Tensor:
-    """The cross-entropy of `sigmoid(prediction)` against targets between 0 and 1."""
+    """Half the squared difference up to `delta`, and a straight line beyond."""
+    if not delta > 0:
+        raise ValueError(f"delta must be more than 0, not {delta!r}.")
+    prediction, delta = _as_tensor(prediction), float(delta)
+    error = prediction - _like(prediction, target, "huber_loss")
+    slope = np.clip(error, -delta, delta)
+    return _reduce(slope * (error - slope / 2), reduction)
+
+
+def binary_cross_entropy(
+    prediction: Any, target: Any, reduction: str = "mean", *, weight: Any = None
+) -> ti.Tensor:
+    """The cross-entropy of probabilities against targets between 0 and 1. It is at most 100."""
+    p = _as_tensor(prediction)
+    target = _probabilities(_like(p, target, "binary_cross_entropy"))
+    message = (
+        "binary_cross_entropy takes probabilities, but prediction{position} is {value}. For "
+        "logits, use binary_cross_entropy_with_logits."
+    )
+    each = losses.surprise(within(p, low=0, high=1, whole=False, message=message), target)
+    return _reduce(each if weight is None else each * _broadcast(p, weight, "weight"), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    weight: Any = None,
+    pos_weight: Any = None,
+) -> ti.Tensor:
+    """The cross-entropy of `sigmoid(prediction)` against targets between 0 and 1.
+
+    `weight` scales each element's loss, and `pos_weight` the part of it that a target of 1 causes.
+    """
     logits = _as_tensor(prediction)
     target = _probabilities(_like(logits, target, "binary_cross_entropy_with_logits"))
-    each, mean = losses.binary_cross_entropy, losses.mean_binary_cross_entropy
-    return _loss(each, mean, logits, target, reduction)
+    loss, mean = losses.binary_cross_entropy, losses.mean_binary_cross_entropy
+    if weight is None and pos_weight is None:
+        return _loss(loss, mean, logits, target, reduction)
+    if pos_weight is None:
+        each = loss(logits, target)
+    else:
+        positive = _broadcast(logits, pos_weight, "pos_weight") * target
+        each = _weighed(ti.softplus(-logits), positive) + _weighed(ti.softplus(logits), 1 - target)
+    each = each if weight is None else each * _broadcast(logits, weight, "weight")
+    return _reduce(each, reduction)
 
 
-def cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
+def cross_entropy(
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> ti.Tensor:
     """The cross-entropy of `softmax(prediction)`, whose last axis holds the classes.
 
-    `target` holds a class number for each example, or else a probability for each class.
+    `target` holds a class number for each example, or else a probability for each class. `weight`
+    has a factor for each class, and examples labelled `ignore_index` do not count.
+    `label_smoothing` is the share of each target that is spread evenly over the classes.
     """
     logits, target = _as_tensor(prediction), as_data(target)
-    shape = logits.shape
+    shape, weight = logits.shape, weight if weight is None else _for_each_class(logits, weight)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing!r}.")
     if shape and target.shape == shape[:-1]:
-        labels = target.numpy() if isinstance(target, ti.Tensor) else target
-        labels = within(labels, **_label_limits(shape[-1]))
-        labels = labels if labels.dtype.kind == "i" else labels.astype(int)
-        return _loss(losses.cross_entropy, losses.mean_cross_entropy, logits, labels, reduction)
+        labels, counted = _labels(target, shape[-1], ignore_index, "cross_entropy")
+        if weight is None and not label_smoothing and reduction == "mean" and labels.size:
+            if counted is None:
+                return losses.mean_cross_entropy(logits, labels)
+            return losses.counted_cross_entropy(logits, labels, counted)
+        log_p = ti.log_softmax(logits)
+        return _of_labels(log_p, labels, counted, weight, label_smoothing, reduction)
     if not shape or target.shape != shape:
         raise ValueError(
             f"cross_entropy got logits of shape {shape} and a target of shape {target.shape}. "
             f"The target needs shape {shape[:-1]} for labels, or {shape} for probabilities. "
-            "The classes are the last axis of the logits."
+            + _CLASSES_LAST
         )
     if shape[-1] == 1:
         raise ValueError(
             f"cross_entropy of logits of shape {shape} has one class, so it is always 0. Use "
             "binary_cross_entropy_with_logits, or give the model one output for each class."
         )
+    if ignore_index >= 0:
+        raise ValueError("ignore_index needs labels, but the target holds probabilities.")
     target = _probabilities(in_dtype(target, logits.dtype))
+    if label_smoothing:
+        target = target * (1 - float(label_smoothing)) + float(label_smoothing) / shape[-1]
+    target = target if weight is None else target * weight
     return _reduce(losses.cross_entropy(logits, target), reduction)
+
+
+def nll_loss(
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+) -> ti.Tensor:
+    """`cross_entropy` for labels, of a prediction that has been through `log_softmax` already."""
+    log_p, target = _as_tensor(prediction), as_data(target)
+    if not log_p.ndim or target.shape != log_p.shape[:-1]:
+        raise ValueError(
+            f"nll_loss got a prediction of shape {log_p.shape}, so it needs labels of shape "
+            f"{log_p.shape[:-1]}, not {target.shape}. {_CLASSES_LAST}"
+        )
+    labels, counted = _labels(target, log_p.shape[-1], ignore_index, "nll_loss")
+    weight = weight if weight is None else _for_each_class(log_p, weight)
+    return _of_labels(log_p, labels, counted, weight, 0.0, reduction)
+
+
+def _labels(target: Value, n_classes: int, ignore_index: int, loss: str) -> tuple[Value, Value]:
+    """Checked labels, with 0 for those to ignore, and which count: None if all are known to."""
+    labels = target.numpy() if isinstance(target, ti.Tensor) else target
+    limits = _label_limits(n_classes, loss)
+    if not isinstance(labels, StandIn) and not 0 <= ignore_index < n_classes:
+        try:
+            return _integers(within(labels, **limits)), None
+        except OutOfRangeError:
+            pass  # perhaps only those to ignore
+    counted = labels != ignore_index
+    return _integers(within(keep(labels, counted), **limits)), counted
+
+
+def _integers(labels: Value) -> Value:
+    return labels if labels.dtype.kind == "i" else labels.astype(int)
+
+
+def _of_labels(
+    log_p: Value, labels: Value, counted: Value, weight: Value, smoothing: float, reduction: str
+) -> ti.Tensor:
+    each, shares = -losses.at_labels(log_p, labels), np.ones(labels.shape, log_p.dtype)
+    if weight is not None:
+        shares = weight[labels]
+        each, log_p = each * shares, log_p * weight
+    if smoothing:
+        each = each * (1 - float(smoothing)) - log_p.mean(-1) * float(smoothing)
+    if counted is not None:
+        each, shares = keep(each, counted), keep(shares, counted)
+    if reduction != "mean" or not each.size:
+        return _reduce(each, reduction)
+    return each.sum() / shares.sum()
+
+
+def _weighed(loss: Value, share: Value) -> Value:
+    return np.where((loss == np.inf) & (share == 0), 0, loss) * share
+
+
+def _for_each_class(prediction: ti.Tensor, weight: Any) -> Value:
+    weight = in_dtype(weight, prediction.dtype)
+    if weight.shape != prediction.shape[-1:]:
+        raise ValueError(
+            f"weight needs a number for each class: shape {prediction.shape[-1:]} for a prediction "
+            f"of shape {prediction.shape}, not {weight.shape}."
+        )
+    return weight
+
+
+def _broadcast(prediction: ti.Tensor, weight: Any, name: str) -> Value:
+    weight = in_dtype(weight, prediction.dtype)
+    if not broadcasts_to(weight.shape, prediction.shape):
+        raise ValueError(
+            f"{name} has shape {weight.shape}, which does not broadcast to the prediction's "
+            f"{prediction.shape}. Reshape it."
+        )
+    return weight
 
 
 def _as_tensor(prediction: Any) -> ti.Tensor:
@@ -82,9 +232,9 @@ def _probabilities(target: Value) -> Value:
 
 
 @functools.cache
-def _label_limits(n_classes: int) -> Settings:
+def _label_limits(n_classes: int, loss: str) -> Settings:
     message = (
-        f"cross_entropy has {n_classes} classes, so labels must be whole numbers from 0 to "
+        f"{loss} has {n_classes} classes, so labels must be whole numbers from 0 to "
         f"{n_classes - 1}, but target{{position}} is {{value}}. Renumber them, or add outputs."
     )
     return {"low": 0, "high": n_classes - 1, "whole": True, "message": message}

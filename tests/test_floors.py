@@ -23,8 +23,9 @@ ENGINE = [
 NN = [
     "checks members",
     "printing state",
-    "module ops perceptron",
-    "kernels layers losses",
+    "init module ops perceptron",
+    "kernels losses",
+    "layers",
     "training",
     "plots",
 ]

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .core.table import Value, elementwise
-from .modes import Variables
+from .modes import Variables, current_tracer
 from .ops.checks import within
 from .ops.operands import as_operand, as_shape
 
@@ -102,7 +102,10 @@ def _float_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 def new_stream(rng: Seed = None) -> Variables:
     """A stream that starts from a seed or a generator, or else follows `manual_seed`."""
-    return _Unseeded((_seed or 0, next(_births))) if rng is None else Variables(key=_key(rng))
+    if rng is not None:
+        return Variables(key=_key(rng))
+    _refuse_tracing()
+    return _Unseeded((_seed or 0, next(_births)))
 
 
 def _key(seed: Any) -> Value:
@@ -168,6 +171,16 @@ def manual_seed(seed: int) -> None:
 def generator(rng: Seed = None) -> "np.random.Generator":
     """`np.random.default_rng(rng)`, except that None follows `manual_seed`."""
     if rng is None and _seed is not None:
+        _refuse_tracing()
         with _lock:
             rng = int(uniform(shared_stream, ()) * 2**53)
     return np.random.default_rng(rng)
+
+
+def _refuse_tracing() -> None:
+    """A trace notices when the system is asked for a seed, but not when `manual_seed` gives one."""
+    if _seed is not None and current_tracer():
+        raise TypeError(
+            "the traced function makes its own random numbers, and every call would get the same "
+            "ones. Make the layer or the ti.Random outside, and use it inside."
+        )

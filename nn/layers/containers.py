@@ -1,8 +1,8 @@
-"""Chains of layers."""
+"""Chains, lists and dicts of layers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,36 +15,118 @@ from ..module import Module
 from .activations import as_activation
 from .linear import Linear
 
+Layer = Callable[..., Any]
 
-class Sequential(Module):
-    """Calls its layers one after another. A layer is a Module or any function."""
 
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
-        for layer in layers:
-            if not callable(layer) or isinstance(layer, type):
-                raise TypeError(
-                    f"Sequential takes layers, not {layer!r}. Write Sequential(*layers) for a "
-                    "list, and ReLU() rather than ReLU."
-                )
-        self.layers = list(layers)
+def _checked(layer: Any, container: Module) -> Layer:
+    if not callable(layer) or isinstance(layer, type):
+        raise TypeError(
+            f"{type(container).__name__} takes layers, not {layer!r}. Write Sequential(*layers) "
+            "for a list, and ReLU() rather than ReLU."
+        )
+    return layer
 
-    def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
-        return x
+
+class _Listed(Module):
+    """Layers in a row, named by their numbers."""
+
+    layers: list[Layer]
+    names: Sequence[str] = ()  # in place of the first numbers
 
     def _children(self) -> Mapping[Any, Any]:
         others = {name: value for name, value in vars(self).items() if name != "layers"}
-        return {**dict(enumerate(self.layers)), **others}  # "0.weight", as in PyTorch
+        names = [*self.names, *range(len(self.names), len(self.layers))]
+        return {**dict(zip(names, self.layers, strict=False)), **others}  # "0.weight"
 
-    def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+    def append(self, module: Layer) -> Self:
+        return self.extend([module])
+
+    def extend(self, modules: Iterable[Layer]) -> Self:
+        self.layers += [_checked(module, self) for module in modules]
+        return self
+
+    def __setitem__(self, index: int, module: Layer) -> None:
+        self.layers[index] = _checked(module, self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.layers)
 
     def __len__(self) -> int:
         return len(self.layers)
+
+
+class Sequential(_Listed):
+    """Calls its layers in turn. A layer is a Module or any function. A dict gives them names."""
+
+    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
+        if len(layers) == 1 and isinstance(named := layers[0], Mapping):
+            self.names, layers = tuple(named), tuple(named.values())
+        self.layers = [_checked(layer, self) for layer in layers]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self.names:
+                return self.layers[self.names.index(name)]
+            return object.__getattribute__(self, name)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+
+class ModuleList(_Listed):
+    """A list of layers. A plain list does as well, but has no `parameters()` of its own."""
+
+    def __init__(self, modules: Iterable[Layer] | None = None) -> None:
+        self.layers = [_checked(module, self) for module in modules or ()]
+
+    def insert(self, index: int, module: Layer) -> None:
+        self.layers.insert(index, _checked(module, self))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return ModuleList(self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+
+class ModuleDict(Module):
+    """Layers by name. Each is an attribute too."""
+
+    def __init__(self, modules: Any = None) -> None:
+        self.update(modules or {})
+
+    def update(self, modules: Any) -> None:
+        for name, module in dict(modules).items():
+            self[name] = module
+
+    def _layers(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if callable(value)}
+
+    def keys(self) -> Iterable[str]:
+        return self._layers().keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._layers().values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._layers().items()
+
+    def __setitem__(self, name: str, module: Layer) -> None:
+        if not isinstance(name, str) or "." in name or hasattr(type(self), name):
+            raise KeyError(f"{name!r} cannot name a layer. Use text with no dot, and no method's.")
+        setattr(self, name, _checked(module, self))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._layers()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layers())
+
+    def __len__(self) -> int:
+        return len(self._layers())
 
 
 class MLP(Sequential):

@@ -1,57 +1,55 @@
-"""Layers for images of shape (examples, channels, height, width), or for one such image."""
+"""Convolutions of images, of shape (examples, channels, height, width) or without the first."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
-from tinygrad_it.arraylike.arrays import as_data
-from tinygrad_it.core.table import Primitive, Value
-from tinygrad_it.ops.operands import as_floats, reshaped
+from tinygrad_it.arraylike.indexing import scatter
+from tinygrad_it.core.table import Value
 
 from ..checks import Seed, in_dtype, whole_number
-from ..module import Module, Parameter
-from ..ops.images import conv2d, max_pool2d
+from ..module import Parameter
+from ..ops.images import conv2d, spread
 from ..ops.windows import Window
 from .linear import starting_weight
+from .windowed import Size, Windowed, check_images, on_batch, pair, shown
 
-Size = int | tuple[int, int]
 
+class _Convolution(Windowed):
+    weight: Parameter
+    bias: Parameter | None
+    in_channels: Any
+    out_channels: Any
 
-class _Windowed(Module):
-    """A layer that slides a window over an image."""
-
-    def __init__(self, kernel_size: Size, stride: Size, padding: Any) -> None:
-        self.kernel_size = _pair("kernel_size", kernel_size)
-        self.stride = _pair("stride", stride)
-        self.padding = _pair("padding", padding, least=0)
-
-    def _window_over(self, x: Value) -> Window:
-        if x.ndim not in (3, 4):
+    def _images(self, x: Any) -> Value:
+        x, n = in_dtype(x, self.weight.dtype), self.in_channels
+        check_images(self, x)
+        if x.shape[-3] != n:
+            fix = "Put the channels before the height (x[:, None] adds one), or resize the layer."
+            if x.shape[-1] == n:
+                fix = (
+                    "The channels seem to be last. Put the channels before the height with "
+                    "np.moveaxis(x, -1, -3)."
+                )
             raise ValueError(
-                f"{self._label()} needs shape (examples, channels, height, width), not {x.shape}. "
-                "Reshape the input."
+                f"{self._label()} needs shape (examples, {n}, height, width), not {x.shape}. {fix}"
             )
-        window = Window(self.kernel_size, self.stride, self.padding)
-        if min(window.grid(*x.shape[-2:])) < 1:
-            raise ValueError(
-                f"the window of {self._label()} does not fit in an input of shape {x.shape}. Use a "
-                "smaller kernel_size, or padding."
-            )
-        return window
+        return x
 
     def extra_repr(self) -> str:
-        sizes = {name: getattr(self, name) for name in ("kernel_size", "stride", "padding")}
-        return ", ".join(f"{name}={a if a == b else (a, b)}" for name, (a, b) in sizes.items())
+        channels = f"{self.in_channels}, {self.out_channels}"
+        return f"{channels}, {super().extra_repr()}" + ", bias=False" * (self.bias is None)
 
 
-class Conv2d(_Windowed):
+class Conv2d(_Convolution):
     """The same linear map, applied to every window. `padding` adds zeros on each side.
 
     With `padding="same"`, the result has the height and width of the input.
     """
+
+    dilation, groups = (1, 1), 1  # pickles of release 0.1.0 have neither
 
     def __init__(
         self,
@@ -60,69 +58,95 @@ class Conv2d(_Windowed):
         kernel_size: Size,
         stride: Size = 1,
         padding: Size | Literal["same", "valid"] = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        gain: float = 1.0,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        super().__init__(kernel_size, stride, 0 if padding in ("same", "valid") else padding)
+        self.dilation, self.groups = pair("dilation", dilation), whole_number("groups", groups)
+        if padding == "same":
+            height, width = self._reach()
+            if self.stride != (1, 1) or not height % 2 or not width % 2:
+                raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
+            self.padding = height // 2, width // 2
+        n_in = whole_number("in_channels", in_channels)
+        n_out = whole_number("out_channels", out_channels)
+        if n_in % groups or n_out % groups:
+            raise ValueError(f"groups={groups} must divide the channels, {n_in} and {n_out}.")
+        self.weight = starting_weight((n_out, n_in // groups, *self.kernel_size), gain, rng, dtype)
+        self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
+
+    in_channels = property(lambda self: self.weight.shape[1] * self.groups)
+    out_channels = property(lambda self: len(self.weight))
+
+    def _reach(self) -> tuple[int, int]:
+        """The size of a window, with the gaps that dilation leaves in it."""
+        (height, width), (down, across) = self.kernel_size, self.dilation
+        return (height - 1) * down + 1, (width - 1) * across + 1
+
+    def forward(self, x: Any) -> ti.Tensor:
+        x, weight = self._images(x), self.weight
+        window = self._window_over(x, self._reach())
+        bias = np.zeros(len(weight), x.dtype) if self.bias is None else self.bias
+        if window.size != self.kernel_size:
+            places = slice(None), slice(None), *[slice(None, None, n) for n in self.dilation]
+            weight = scatter(weight, indices=(places,), shape=(*weight.shape[:2], *window.size))
+        if self.groups == 1:
+            return on_batch(conv2d, x, weight, bias, window=window)
+        parts = [np.split(a, self.groups, axis) for a, axis in ((x, -3), (weight, 0), (bias, 0))]
+        outputs = [on_batch(conv2d, *group, window=window) for group in zip(*parts, strict=True)]
+        return np.concatenate(outputs, -3)  # type: ignore[return-value]
+
+    def extra_repr(self) -> str:
+        dilation = f", {shown(self, 'dilation')}" * (self.dilation != (1, 1))
+        return super().extra_repr() + dilation + f", groups={self.groups}" * (self.groups != 1)
+
+
+class ConvTranspose2d(_Convolution):
+    """`Conv2d` run backward: each pixel adds a window to a larger image, `stride` apart.
+
+    `padding` is cut from each side of the result, and `output_padding` is given back on one.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        output_padding: Size = 0,
         *,
         bias: bool = True,
         gain: float = 1.0,
         rng: Seed = None,
         dtype: DTypeLike = np.float64,
     ) -> None:
-        super().__init__(kernel_size, stride, 0 if padding in ("same", "valid") else padding)
-        if padding == "same":
-            height, width = self.kernel_size
-            if self.stride != (1, 1) or not height % 2 or not width % 2:
-                raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
-            self.padding = height // 2, width // 2
-        n_in = whole_number("in_channels", in_channels)
-        n_out = whole_number("out_channels", out_channels)
-        self.weight = starting_weight((n_out, n_in, *self.kernel_size), gain, rng, dtype)
+        super().__init__(kernel_size, stride, padding)
+        self.output_padding = pair("output_padding", output_padding, least=0)
+        if any(np.greater_equal(self.output_padding, self.stride)):
+            raise ValueError(f"output_padding={output_padding} must be less than stride={stride}.")
+        self.in_channels = n_in = whole_number("in_channels", in_channels)
+        self.out_channels = n_out = whole_number("out_channels", out_channels)
+        self.weight = starting_weight((n_in, n_out, *self.kernel_size), gain, rng, dtype)
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Any) -> ti.Tensor:
-        x, (n_out, n_in) = in_dtype(x, self.weight.dtype), self.weight.shape[:2]
-        window = self._window_over(x)
-        if x.shape[-3] != n_in:
+        x, window = self._images(x), Window(self.kernel_size, self.stride, self.padding)
+        sides = zip(x.shape[-2:], *window, self.output_padding, strict=True)
+        image = tuple((n - 1) * step + size - 2 * cut + more for n, size, step, cut, more in sides)
+        if min(image) < 1:
             raise ValueError(
-                f"{self._label()} needs shape (examples, {n_in}, height, width), not {x.shape}. "
-                "Put the channels before the height (x[:, None] adds one), or resize the layer."
+                f"{self._label()} leaves nothing of an input of shape {x.shape}. Use less padding."
             )
-        bias = np.zeros(n_out, x.dtype) if self.bias is None else self.bias
-        return _on_batch(conv2d, x, self.weight, bias, window=window)
+        out = on_batch(spread, x, self.weight, image=image, window=window)
+        return out if self.bias is None else out + self.bias[:, None, None]
 
     def extra_repr(self) -> str:
-        n_out, n_in = self.weight.shape[:2]
-        return f"{n_in}, {n_out}, {super().extra_repr()}" + ", bias=False" * (self.bias is None)
-
-
-class MaxPool2d(_Windowed):
-    """The largest element of each window. By default the windows lie side by side."""
-
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
-        super().__init__(kernel_size, kernel_size if stride is None else stride, padding)
-        if any(2 * pad > size for pad, size in zip(self.padding, self.kernel_size, strict=True)):
-            raise ValueError(
-                f"the padding of {self._label()} must be at most half its kernel_size."
-            )
-
-    def forward(self, x: Any) -> Any:
-        x = as_floats(x)
-        return _on_batch(max_pool2d, x, window=self._window_over(x))
-
-
-class Flatten(Module):
-    """Turns each example of a batch into a vector."""
-
-    def forward(self, x: Any) -> Any:
-        x = as_data(x)
-        return x.reshape(*x.shape[:1], math.prod(x.shape[1:]))
-
-
-def _on_batch(operation: Primitive, x: Value, *weights: Value, window: Window) -> Value:
-    if x.ndim == 4:
-        return operation(x, *weights, window=window)
-    out = operation(reshaped(x, (1, *x.shape)), *weights, window=window)
-    return reshaped(out, out.shape[1:])
-
-
-def _pair(name: str, size: Any, least: int = 1) -> tuple[int, int]:
-    height, width = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-    return whole_number(name, height, least), whole_number(name, width, least)
+        return super().extra_repr() + f", {shown(self, 'output_padding')}" * any(
+            self.output_padding
+        )

@@ -12,7 +12,8 @@ from tinygrad_it.randomness import generator
 
 from ..checks import Seed
 from ..module import Module, Parameter
-from ..ops.dense import linear, times
+from ..ops.dense import affine
+from .keywords import formerly
 
 
 def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DTypeLike) -> Parameter:
@@ -22,29 +23,37 @@ def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DType
 
 
 class Linear(Module):
-    """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(n_in)`."""
+    """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(in_features)`."""
 
+    @formerly(n_in="in_features", n_out="out_features")
     def __init__(
         self,
-        n_in: int,
-        n_out: int,
+        in_features: int,
+        out_features: int,
         bias: bool = True,
         *,
         gain: float = 1.0,
         rng: Seed = None,
         dtype: DTypeLike = np.float64,
     ) -> None:
+        n_in, n_out = in_features, out_features
         if not all(isinstance(n, int | np.integer) and n > 0 for n in (n_in, n_out)):
             raise ValueError(f"Linear needs positive whole sizes, not ({n_in!r}, {n_out!r}).")
         self.weight = starting_weight((n_out, n_in), gain, rng, dtype)
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
+    @property
+    def in_features(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[0]
+
     def forward(self, x: Any) -> ti.Tensor:
         x = as_data(x)
         try:
-            return (
-                times(x, self.weight.T) if self.bias is None else linear(x, self.weight, self.bias)
-            )
+            return affine(x, self.weight, self.bias)
         except ValueError:
             (n_out, n_in), shape = self.weight.shape, x.shape
             if shape[-1:] == (n_in,):

@@ -34,6 +34,10 @@ linear = row(
 )
 
 
+def affine(x: Value, weight: Value, bias: Value | None) -> Value:
+    return times(x, weight.T) if bias is None else linear(x, weight, bias)
+
+
 def _line_mean(x: Value, axis: int) -> Value:
     return line_sum(x, axis) * (1 / x.shape[axis])
 
@@ -73,8 +77,16 @@ scale_and_shift = elementwise(
 )
 
 
-def standardised(x: Value, eps: float) -> Value:
-    """`x` with mean 0 and variance 1 along its last axis."""
+def moments(rows: Value) -> tuple[Value, Value]:
+    """The mean of each column, and the unbiased estimate of its variance."""
+    rows = rows.astype(np.float32) if rows.dtype == np.float16 else rows
+    mean = _line_mean(rows, 0)
+    centred = rows - mean
+    return mean[0], line_sum(centred * centred, 0)[0] / (len(rows) - 1)
+
+
+def standardised(x: Value, axis: int, eps: float) -> Value:
+    """`x` with mean 0 and variance 1 along `axis`."""
     if x.dtype == np.float16:  # its squares would overflow
-        return standardised(x.astype(np.float32), eps).astype(x.dtype)
-    return standardise(x, axis=x.ndim - 1, eps=eps)
+        return standardised(x.astype(np.float32), axis, eps).astype(x.dtype)
+    return standardise(x, axis=axis, eps=eps)

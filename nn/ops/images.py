@@ -38,11 +38,12 @@ def _convolve(x: Value, w: Value, bias: Value, window: Window) -> Value:
     return channels_second(out.reshape(len(x), *window.grid(*x.shape[2:]), len(w)))
 
 
-def _input_rule(g: Value, out: Value, x: Value, w: Value, bias: Value, window: Window) -> Value:
-    g, places, (n, channels, height, width) = channels_last(g), math.prod(window.size), x.shape
+def spread(g: Value, w: Value, image: tuple[int, ...], window: Window) -> Value:
+    """A convolution's transpose: each pixel of `g` adds a window to an image of this size."""
+    g, places, channels = channels_last(g), math.prod(window.size), w.shape[1]
     rows = (_pixels(g) @ _filters(w)).reshape(*g.shape[:3], places, channels)
     parts = [rows[:, :, :, i] for i in range(places)]
-    return channels_second(window.unshifted(parts, (n, height, width, channels)))
+    return channels_second(window.unshifted(parts, (len(g), *image, channels)))
 
 
 def _weight_rule(g: Value, out: Value, x: Value, w: Value, bias: Value, window: Window) -> Value:
@@ -53,7 +54,7 @@ def _weight_rule(g: Value, out: Value, x: Value, w: Value, bias: Value, window: 
 conv2d = row(
     "conv2d",
     _convolve,
-    _input_rule,
+    lambda g, out, x, w, bias, window: spread(g, w, x.shape[2:], window),
     _weight_rule,
     lambda g, out, x, w, bias, window: channels_last(g),
     traceable=True,

@@ -57,11 +57,32 @@ binary_cross_entropy = elementwise(
 mean_binary_cross_entropy = _mean_of(binary_cross_entropy, "bce")
 
 
+def _log(p: Value) -> Value:
+    """The logarithm, but at least -100, as in PyTorch."""
+    return np.where(p == 0, -100, np.maximum(np.log(p + (p == 0)), -100))
+
+
+# Binary cross-entropy of a probability. Its gradient stays finite at 0 and 1, and points inward.
+surprise = elementwise(
+    "surprise",
+    lambda p, target: -(target * _log(p) + (1 - target) * _log(1 - p)),
+    lambda g, out, p, target: g * (p - target) / np.maximum(p * (1 - p), 1e-12),
+    lambda g, out, p, target: g * (_log(1 - p) - _log(p)),
+    traceable=True,
+    notation="bce",
+    role="loss",
+)
+
+
+def at_labels(x: Value, labels: Value) -> Value:
+    return x[(*np.indices(labels.shape, sparse=True), labels)]
+
+
 def cross_entropy(logits: Value, target: Value) -> Value:
     """The loss of each example, against its label or against a probability for each class."""
     log_p = ti.log_softmax(logits)
     if target.ndim < logits.ndim:
-        return -log_p[(*np.indices(target.shape, sparse=True), target)]
+        return -at_labels(log_p, target)
     impossible = (log_p == -np.inf) & (target == 0)  # 0 log 0 is 0
     return -(target * np.where(impossible, 0, log_p)).sum(-1)
 
@@ -82,6 +103,31 @@ mean_cross_entropy = row(
     "mean_cross_entropy",
     lambda logits, labels: cross_entropy(logits, labels).mean(),
     _softmax_less_labels,
+    traceable=True,
+    notation="cross_entropy",
+    role="loss of logits",
+)
+
+
+def _count(counted: Value, like: Value) -> Value:
+    return counted.sum().astype(np.result_type(like.dtype, np.float32))
+
+
+def _mean_where(logits: Value, labels: Value, counted: Value) -> Value:
+    each = keep(cross_entropy(logits, labels), counted)
+    return (each.sum(dtype=_count(counted, each).dtype) / _count(counted, each)).astype(each.dtype)
+
+
+def _counted_rule(g: Value, out: Value, logits: Value, labels: Value, counted: Value) -> Value:
+    error = ti.softmax(logits) - one_hot(labels, classes=logits.shape[-1], dtype=logits.dtype)
+    return keep((g / _count(counted, g)).astype(g.dtype) * error, counted[..., None])
+
+
+# The mean over the examples that are `counted`. A compiled loss is always this one.
+counted_cross_entropy = row(
+    "counted_cross_entropy",
+    _mean_where,
+    _counted_rule,
     traceable=True,
     notation="cross_entropy",
     role="loss of logits",

@@ -26,8 +26,9 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.files import write_whole
 from tinygrad_it.optional import importing
 
-from ..layers.activations import ACTIVATIONS
-from ..layers.convolution import Conv2d, MaxPool2d
+from ..layers.activations import ACTIVATIONS, LeakyReLU
+from ..layers.convolution import Conv2d, ConvTranspose2d
+from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..members import is_leaf, is_plain_object, joined
 from ..module import Module
 from ..state import State, generators, with_layouts
@@ -122,7 +123,7 @@ def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
 
 def _layers(model: Module) -> dict[str, str]:
     """The built-in layers that could be swapped for others without changing any weight's shape."""
-    kinds = (*ACTIVATIONS.values(), Conv2d, MaxPool2d)
+    kinds = (*ACTIVATIONS.values(), LeakyReLU, Conv2d, ConvTranspose2d, MaxPool2d, AvgPool2d)
     return {name: layer._label() for name, layer in model.named_modules() if type(layer) in kinds}
 
 

@@ -223,6 +223,16 @@ def cross_entropy(make):
     return [x, np.asarray(make.rng.integers(x.shape[-1], size=x.shape[:-1]))], {}
 
 
+def counted_cross_entropy(make):
+    (x, labels), _ = cross_entropy(make)
+    return [x, labels, np.asarray(labels >= np.median(labels))], {}
+
+
+def surprise(make):
+    shape = make.draw(testing.shapes())
+    return [make(shape, 0.1, 0.9), make(shape, 0.1, 0.9)], {}
+
+
 def binary_cross_entropy(make):
     shape = make.draw(testing.shapes())
     return [make(shape), make(shape, 0.1, 0.9)], {}
@@ -244,6 +254,7 @@ RECIPES = {
     recipe.__name__: recipe
     for recipe in (
         fixed_power, unique_vectors,
+        counted_cross_entropy, surprise,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )

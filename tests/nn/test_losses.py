@@ -1,4 +1,4 @@
-"""The three losses: their formulas, their edges, and what they refuse."""
+"""The losses: their formulas, their edges, and what they refuse."""
 
 import numpy as np
 import pytest

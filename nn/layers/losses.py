@@ -1,0 +1,68 @@
+"""The losses as modules, which remember their options."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import tinygrad_it as ti
+
+from .. import losses
+from ..module import Module
+
+_ARRAYS = ("weight", "pos_weight")
+
+
+class Loss(Module):
+    """`Loss(**options)(prediction, target)` is `function(prediction, target, **options)`."""
+
+    function: ClassVar[Callable[..., ti.Tensor]]
+    _options: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls, function: Callable[..., ti.Tensor] | None = None) -> None:
+        super().__init_subclass__()
+        if function:
+            options = list(inspect.signature(function).parameters.values())[2:]
+            if (
+                "weight" in inspect.signature(function).parameters
+            ):  # PyTorch's classes take it first
+                options = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
+                options.sort(key=lambda option: option.name != "weight")
+                options[0] = options[0].replace(kind=options[0].POSITIONAL_OR_KEYWORD)
+            cls.function, cls.__doc__ = staticmethod(function), function.__doc__
+            cls._options = inspect.Signature(options)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        options = self._options.bind(*args, **kwargs)
+        options.apply_defaults()
+        for name, value in options.arguments.items():
+            (self.register_buffer if name in _ARRAYS else self.__setattr__)(name, value)
+
+    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
+        options = {name: getattr(self, name) for name in self._options.parameters}
+        return type(self).function(prediction, target, **options)
+
+    def extra_repr(self) -> str:
+        options = [x for x in self._options.parameters.values() if x.name not in _ARRAYS]
+        changed = [x.name for x in options if getattr(self, x.name) != x.default]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
+
+
+class MSELoss(Loss, function=losses.mse_loss): ...
+
+
+class L1Loss(Loss, function=losses.l1_loss): ...
+
+
+class HuberLoss(Loss, function=losses.huber_loss): ...
+
+
+class BCELoss(Loss, function=losses.binary_cross_entropy): ...
+
+
+class BCEWithLogitsLoss(Loss, function=losses.binary_cross_entropy_with_logits): ...
+
+
+class CrossEntropyLoss(Loss, function=losses.cross_entropy): ...
+
+
+class NLLLoss(Loss, function=losses.nll_loss): ...

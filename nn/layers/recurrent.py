@@ -1,0 +1,172 @@
+"""Recurrent layers. They differ only in `step`, which takes the state one moment further."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tinygrad_it as ti
+from tinygrad_it.core.table import Value
+from tinygrad_it.randomness import generator
+
+from ..checks import Seed, in_dtype, whole_number
+from ..module import Module, Parameter
+from ..ops.dense import affine
+from .dropout import Dropout
+
+State = tuple[Value, ...]  # the hidden state, and for an LSTM the cell too
+
+
+class Recurrent(Module):
+    """`output, last = layer(x, first)`, for `x` of shape (steps, examples, input_size).
+
+    The states `first` and `last` have shape (layers * directions, examples, hidden_size). `first`
+    is zero by default. `output` has the last layer's hidden state at every step.
+    """
+
+    gates = 1  # how many blocks of `hidden_size` rows each weight has
+    states = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        self.input_size = whole_number("input_size", input_size)
+        self.hidden_size = whole_number("hidden_size", hidden_size)
+        self.num_layers = whole_number("num_layers", num_layers)
+        self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
+        numbers, rows, limit = generator(rng), self.gates * hidden_size, hidden_size**-0.5
+        for layer in range(num_layers):
+            n_in = hidden_size * len(self._directions(0)) if layer else input_size
+            shapes: dict[str, Any] = {"weight_ih": (rows, n_in), "weight_hh": (rows, hidden_size)}
+            shapes |= {"bias_ih": rows, "bias_hh": rows} if bias else {}
+            for suffix in self._directions(layer):
+                for name, shape in shapes.items():
+                    weight = Parameter(numbers.uniform(-limit, limit, shape), dtype=dtype)
+                    setattr(self, name + suffix, weight)
+        self.dropout = dropout
+        self.between = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
+
+    def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
+        """The next state, given the affine maps of this step's input and of the hidden state."""
+        raise NotImplementedError
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[ti.Tensor, Any]:
+        x = self._checked(x)
+        first, last = self._first_states(x, hx), list[State]()
+        swapped = self.batch_first and x.ndim == 3
+        x = x.swapaxes(0, 1) if swapped else x
+        for layer in range(self.num_layers):
+            x = self.between(x) if layer and self.between else x
+            outputs = []
+            for suffix in self._directions(layer):
+                state, output = self._sweep(x, tuple(part[len(last)] for part in first), suffix)
+                last.append(state)
+                outputs.append(output)
+            x = np.concatenate(outputs, -1) if self.bidirectional else outputs[0]
+        hx = tuple(np.stack(parts) for parts in zip(*last, strict=True))
+        return x.swapaxes(0, 1) if swapped else x, hx if self.states > 1 else hx[0]
+
+    def _sweep(self, x: Value, state: State, suffix: str) -> tuple[State, Value]:
+        """One layer, in one direction."""
+        weight, bias = getattr(self, "weight_hh" + suffix), getattr(self, "bias_hh" + suffix, None)
+
+        def turn(state: State, from_input: Value) -> tuple[State, Value]:
+            state = self.step(from_input, affine(state[0], weight, bias), state)
+            return state, state[0]
+
+        # The inputs do not wait for the state, so one product serves all the steps.
+        x = affine(x, getattr(self, "weight_ih" + suffix), getattr(self, "bias_ih" + suffix, None))
+        return ti.scan(turn, state, x, reverse=suffix.endswith("reverse"))
+
+    def _directions(self, layer: int) -> list[str]:
+        """How the names of a layer's weights end."""
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _checked(self, x: Any) -> Value:
+        x = in_dtype(x, vars(self)["weight_ih_l0"].dtype)
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.size:
+            axes = "examples, steps" if self.batch_first else "steps, examples"
+            raise ValueError(
+                f"{self._label()} needs shape ({axes}, {self.input_size}), with at least one of "
+                f"each, or (steps, {self.input_size}) for one example, not {x.shape}. Reshape the "
+                "input, or pass token numbers through an Embedding first."
+            )
+        return x
+
+    def _first_states(self, x: Value, hx: Any) -> State:
+        examples = x.shape[:-2] if self.batch_first else x.shape[1:-1]
+        shape = (self.num_layers * len(self._directions(0)), *examples, self.hidden_size)
+        if hx is None:
+            return (np.zeros(shape, x.dtype),) * self.states
+        parts = hx if self.states > 1 and isinstance(hx, tuple | list) else [hx]
+        first = tuple(in_dtype(part, x.dtype) for part in parts)
+        if (shapes := [part.shape for part in first]) != [shape] * self.states:
+            needed = "a pair (h, c), each" if self.states > 1 else "a hidden state"
+            raise ValueError(
+                f"for an input of shape {x.shape}, {self._label()} needs {needed} of shape "
+                f"{shape}, not {' and '.join(map(str, shapes))}. The axes are (layers * "
+                "directions, examples, hidden_size), even with batch_first. Pass None for zeros."
+            )
+        return first
+
+    def extra_repr(self) -> str:
+        defaults = {"num_layers": 1, "nonlinearity": "tanh", "bias": True}
+        defaults |= {"batch_first": False, "dropout": 0, "bidirectional": False}
+        changed = [name for name, usual in defaults.items() if getattr(self, name, usual) != usual]
+        settings = [f"{name}={getattr(self, name)!r}" for name in changed]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *settings])
+
+
+class RNN(Recurrent):
+    """Elman's network: a tanh or a ReLU of the input and the last hidden state."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}.')
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+    def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
+        total = from_input + from_hidden
+        return (np.tanh(total) if self.nonlinearity == "tanh" else ti.relu(total),)
+
+
+class GRU(Recurrent):
+    """A gated recurrent unit: an update gate chooses between the old state and a new one."""
+
+    gates = 3
+
+    def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
+        x, h = np.split(from_input, 3, -1), np.split(from_hidden, 3, -1)
+        reset, update = ti.sigmoid(x[0] + h[0]), ti.sigmoid(x[1] + h[1])
+        new = np.tanh(x[2] + reset * h[2])
+        return (new + update * (state[0] - new),)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory. Its state is a pair: the hidden state, and a cell behind gates."""
+
+    gates, states = 4, 2
+
+    def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
+        write, keep, new, read = np.split(from_input + from_hidden, 4, -1)
+        cell = ti.sigmoid(keep) * state[1] + ti.sigmoid(write) * np.tanh(new)
+        return ti.sigmoid(read) * np.tanh(cell), cell
