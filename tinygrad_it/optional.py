@@ -1,7 +1,10 @@
 """The engine needs only NumPy. What needs more says what to install."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+OLDEST_LLVMLITE = (0, 44)
 
 
 @contextmanager
@@ -12,3 +15,19 @@ def importing(package: str, purpose: str, extra: str | None = None) -> Iterator[
     except ImportError as error:
         install = f'"tinygrad_it[{extra}]"' if extra else package
         raise ImportError(f"{purpose} needs {package}: pip install {install}") from error
+
+
+@functools.cache
+def obstacle_to_native_code() -> str | None:
+    """What keeps llvmlite from making native code here, or None if nothing does."""
+    try:
+        import llvmlite
+
+        if tuple(map(int, llvmlite.__version__.split(".")[:2])) < OLDEST_LLVMLITE:
+            return f"llvmlite {llvmlite.__version__} is too old"
+        import llvmlite.binding
+
+        llvmlite.binding.check_jit_execution()  # a system may forbid executable memory
+    except Exception as error:  # missing, or its library does not load
+        return f"llvmlite cannot be used ({error})"
+    return None

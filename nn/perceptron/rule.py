@@ -1,10 +1,11 @@
 """Rosenblatt's rule. The labels y are ±1, and each x ends in a 1, whose weight is the bias."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tinygrad_it.optional import obstacle_to_native_code
 
 from .compiled import compiled_passes
 
@@ -31,7 +32,7 @@ def passes(
     Yields the mistakes of each pass, also with a row for each.
     """
     for done in range(most):
-        if (done + 1) * signs.size > _STEPS_WORTH_COMPILING and find_spec("llvmlite"):
+        if (done + 1) * signs.size > _STEPS_WORTH_COMPILING and not obstacle_to_native_code():
             yield from compiled_passes(weights, points, signs, most - done)
             return
         mistakes = np.array([one_pass(w, points, y) for w, y in zip(weights, signs, strict=True)])

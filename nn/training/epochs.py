@@ -1,6 +1,5 @@
 """The steps that `fit` takes: one at a time, or several batches in one call of native code."""
 
-import importlib.util
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.core.graph import topological_order
+from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
 from tinygrad_it.trees import flatten
 
@@ -138,7 +138,7 @@ class Steps:
                 for shape, times in Counter(groups).items()
                 if epochs * times * shape[0] >= _STEPS_WORTH_COMPILING
             }
-            if not (shapes and self._is_built_in() and importlib.util.find_spec("llvmlite")):
+            if not (shapes and self._is_built_in()) or obstacle_to_native_code():
                 return set()
         else:
             shapes = set(groups if self.compile else ())

@@ -1,14 +1,13 @@
 """Comparing a transformed function with the same code run eagerly."""
 
-import importlib.util
-
 import numpy as np
 import pytest
 
 import tinygrad_it as ti
+from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.trees import flatten
 
-_needs_llvmlite = pytest.mark.skipif(not importlib.util.find_spec("llvmlite"), reason="llvmlite")
+_needs_llvmlite = pytest.mark.skipif(bool(obstacle_to_native_code()), reason="llvmlite")
 BACKENDS = ["numpy", pytest.param("native", marks=_needs_llvmlite)]
 # Falling back to an eager run would make any comparison pass.
 must_trace = pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")

@@ -1,6 +1,5 @@
-"""A program made ready to run: natively if llvmlite is installed, and otherwise on NumPy."""
+"""A program made ready to run: natively if llvmlite is usable, and otherwise on NumPy."""
 
-import importlib.util
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.table import Rule, StandIn, Value
+from ..optional import obstacle_to_native_code
 from ..trees import Structure, flatten, unflatten
 from .bundles import Bundle, Bundled
 from .program import Program, Var
@@ -18,7 +18,7 @@ BACKENDS = ("native", "numpy")
 
 
 def default_backend() -> str:
-    return "native" if importlib.util.find_spec("llvmlite") else "numpy"
+    return "numpy" if obstacle_to_native_code() else "native"
 
 
 class Executable:

@@ -79,6 +79,14 @@ class LoopReading:
             or len({step[i] for step in made[apart:]}) > 1
         ]
 
+    def rows_read(self, i: int, length: int) -> Value:
+        """For what is scanned, whether each row is read. None unless that settles it."""
+        reads = [step[i] for step in self._inputs]
+        if Read.SOME in reads or len(set(reads[self._cycle :])) > 1:
+            return None
+        rows = [read is Read.ALL for read in reads]
+        return np.pad(rows, (0, length - len(rows)), "edge")[::-1]
+
     def of_operand(self, i: int, is_fixed: bool) -> Read:
         reads = {step[i] for step in self._inputs[self._cycle if i < self._carries else 0 :]}
         if is_fixed and Read.ALL in reads:

@@ -62,15 +62,20 @@ def reach(
 ) -> list[Value]:
     """Where the operands are read. It takes a loop only if one that is `asked` is read in part."""
     way = _WayBack(scan, reads, out, operands, **settings)
-    fixed_from = settings["carries"] + settings["columns"]
-    known = {i: way.reading.of_operand(i, i >= fixed_from) for i in settings["wanted"]}
-    partial = [i for i in asked if known.get(i) is Read.SOME]
-    found = way.shares(reads, [None] * len(reads), of_reach=True) if partial else []
-    return [
-        found[i] if i in partial else
-        None if known.get(i, Read.NONE) is Read.NONE else np.ones(x.shape, x.dtype)
-        for i, x in enumerate(operands)
-    ]  # fmt: skip
+    found: list[Value] = [None] * len(operands)
+    unknown = []
+    for i in settings["wanted"]:
+        x, read = operands[i], way.reading.of_operand(i, i in way.summed)
+        if read is Read.SOME and i in asked:
+            rows = way.reading.rows_read(i, way.length) if i in way.scanned else None
+            if rows is None:
+                unknown.append(i)
+            else:
+                found[i] = np.broadcast_to(rows.astype(x.dtype), x.shape[::-1]).T
+        elif read is not Read.NONE:
+            found[i] = np.ones(x.shape, x.dtype)
+    looped = way.shares(reads, [None] * len(reads), of_reach=True) if unknown else []
+    return [looped[i] if i in unknown else x for i, x in enumerate(found)]
 
 
 class _WayBack:

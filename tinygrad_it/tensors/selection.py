@@ -4,8 +4,8 @@ In `where(x > 1, sqrt(x), 2 * x)` at x = -4, the square root gets a gradient of 
 by its NaN derivative, and spoils the result. Treating every 0 * NaN as 0 would hide real faults.
 So we work out which elements the result actually reads, and drop only the others.
 
-A value's *reach* has its shape, and is zero where it is not read. A primitive with a whole program
-inside has a `reach_rule`, which takes the reach of its results to that of its inputs, or to None
+A value's *reach* has its shape, and is positive where it is read and zero elsewhere. A primitive
+with a whole program inside has a `reach_rule`, from its results' reach to its inputs', or to None
 for an input that is not used at all. Its gradient rule is told the reach of its results.
 """
 
@@ -74,7 +74,6 @@ class Reading:
     def reach(self, seeds: Mapping[Node, Value]) -> Iterator[tuple[Node, Value]]:
         """Each node that is used, with its reach."""
         self._used, self._whole = set(seeds), set[Node]()
-        seeds = {node: _ones_where(reach) for node, reach in seeds.items()}
         self._whole.update(node for node, reach in seeds.items() if is_whole(reach))
         for node, reach in backpropagate(self._nodes, seeds, self._shares):
             if node in self._used:
@@ -92,7 +91,7 @@ class Reading:
         unused = []
         if primitive.routes:
             is_weighted = primitive.selects and primitive.family in _LOCAL_FAMILIES  # as a tie is
-            shares = list(chain_rule(node, _ones_where(reach) if is_weighted else reach, wanted))
+            shares = list(chain_rule(node, ones_where(reach) if is_weighted else reach, wanted))
         elif node not in self._used:
             shares = _filled(node, np.False_, wanted)
         elif _has_program(node):
@@ -113,8 +112,8 @@ class Reading:
         return shares + unused
 
 
-def _ones_where(reach: Value) -> Value:
-    return (reach != 0).astype(reach.dtype)
+def ones_where(x: Value) -> Value:
+    return (x != 0).astype(x.dtype)
 
 
 def _filled(node: Node, read: Value, wanted: Container[Node]) -> list[tuple[int, Value]]:

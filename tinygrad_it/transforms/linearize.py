@@ -27,7 +27,7 @@ from ..core.table import StandIn, Value
 from ..modes import Observer, Switch, is_recording
 from ..tensors import Tensor, current, handle, local, nans, value_of
 from ..tensors.release import RELEASED
-from ..tensors.selection import Reading
+from ..tensors.selection import Reading, ones_where
 from ..trees import flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
@@ -126,7 +126,8 @@ class Linearization:
             plain = self._on_tensors if differentiable else _by_the_table
         found = self._first_try(nodes, seeds) if plain is chain_rule else None
         if found is None or nans.may_hold_nan(found.values()):
-            partly = seeds if one_hot else self._seeded(reads)[1] if reads else None
+            partly = self._seeded(reads)[1] if reads else {}
+            partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
             found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
             self.refuse_nans(list(found.values()), cotangents, one_hot)
         return [

@@ -1,7 +1,9 @@
 """Kernels that are shared among cores give exactly what one core gives."""
 
+import ctypes
 import multiprocessing
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -78,3 +80,19 @@ def test_a_forked_child_goes_on():
     child.start()
     child.join(30)
     assert child.exitcode == 0
+
+
+def test_a_caller_that_finds_the_board_taken_does_its_own_parts():
+    """ctypes lets go of Python's lock, so these callers overlap as they would without one."""
+    task_type = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+    share = ctypes.CFUNCTYPE(None, task_type, ctypes.c_void_p, ctypes.c_int64)
+    done = []
+
+    def note(caller, part):
+        done.append((caller, part))
+        time.sleep(0)
+
+    task, run = task_type(note), share(threads.share_function())
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda caller: run(task, caller, 3), range(1, 301)))
+    assert sorted(done) == [(caller, part) for caller in range(1, 301) for part in range(3)]

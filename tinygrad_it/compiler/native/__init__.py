@@ -10,10 +10,10 @@
 - host, entry, runtime: compiling it, calling it, and calling back to NumPy.
 """
 
-from ...optional import importing
+from ...optional import obstacle_to_native_code
 
-with importing("llvmlite", "native code", extra="fast"):
-    import llvmlite  # noqa: F401
+if _obstacle := obstacle_to_native_code():
+    raise ImportError(f'{_obstacle}. For native code: pip install --upgrade "tinygrad_it[fast]"')
 
 from .runtime import compile_program
 

@@ -14,6 +14,7 @@ from .schedule import Schedule
 _FROM_C_UP_TO = 256  # elements; past that, NumPy's vector code is worth the call
 _LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _LOGIC["logical_not"] = "invert"
+_EXACT_IN_PYTHON = {"divide", *instructions.COMPARISONS}  # these do not round an int first
 
 
 def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | None:
@@ -21,6 +22,12 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     dtype = _common_dtype(op.inputs) if name in instructions.COMPARISONS else out.dtype
     if dtype is None or not all(_fits(var, dtype) for var in op.inputs):
         return None
+    integers = [i for i, var in enumerate(op.inputs) if var.weak and var.dtype.kind == "i"]
+    if dtype.kind == "f" and all(var.weak for var in op.inputs) and name in _EXACT_IN_PYTHON:
+        for i in integers:
+            plan.require(tested("less", applied("fabs", cast(xs[i], DOUBLE)), 2**53))
+    if dtype.kind == "f":  # NumPy takes a Python int to float32 by way of float64
+        xs = [cast(x, DOUBLE) if i in integers else x for i, x in enumerate(xs)]
 
     def operands(*dtypes: DType) -> list[Array]:
         # A value that is broadcast, or the same in each turn of a loop, is computed once.

@@ -4,7 +4,7 @@ Calling through ctypes and allocating the results from Python would take longer 
 network's whole step. So this function, written in LLVM IR, checks the arguments, makes the result
 arrays through NumPy's C interface, and calls the program. It returns None if an argument is not
 exactly what the program was compiled for, if the program gave up, or if it is already running: it
-has one workspace, and a signal handler or a callback could call it again.
+has one workspace, and a signal handler, a callback or another thread could call it again.
 """
 
 import ctypes
@@ -67,12 +67,12 @@ start:
   {_field("table", "ptr", "plan", 8)}
   {_field("inputs", "i64", "plan", 16)}
   {_field("outputs", "i64", "plan", 24)}
-  {_field("busy", "i64", "plan", 32)}
+  %busy.at = getelementptr i64, ptr %plan, i64 4
+  %busy = atomicrmw xchg ptr %busy.at, i64 1 acquire
   %rows = getelementptr i64, ptr %plan, i64 5
   %is.busy = icmp ne i64 %busy, 0
   br i1 %is.busy, label %none, label %claim
 claim:
-  store i64 1, ptr %busy.at
   %count.fits = icmp eq i64 %count, %inputs
   br i1 %count.fits, label %next.input, label %decline
 
@@ -185,13 +185,13 @@ replace:
   br label %next.result
 
 finish:
-  store i64 0, ptr %busy.at
+  store atomic i64 0, ptr %busy.at release, align 8
   ret ptr %results
 give.up:
   call void @Py_DecRef(ptr %results)
   br label %decline
 decline:
-  store i64 0, ptr %busy.at
+  store atomic i64 0, ptr %busy.at release, align 8
   br label %none
 none:
   call void @Py_IncRef(ptr {known(id(None))})
@@ -200,7 +200,7 @@ abandon:
   call void @Py_DecRef(ptr %results)
   br label %fail
 fail:
-  store i64 0, ptr %busy.at
+  store atomic i64 0, ptr %busy.at release, align 8
   ret ptr null
 }}
 """

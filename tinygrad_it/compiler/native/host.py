@@ -13,9 +13,23 @@ from .expressions import DType
 
 MOST_THREADS = 8
 
+IS_OLD_LLVM = llvm.llvm_version_info[0] < 19  # that of llvmlite 0.44
+
+if IS_OLD_LLVM:
+    llvm.initialize()
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-_llvm_lock = threading.Lock()  # LLVM's context is shared
+# A context of our own, because numba uses the global one. The old one needs telling about `ptr`.
+_context = (
+    llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+    if IS_OLD_LLVM
+    else llvm.create_context()
+)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_context))  # it must outlive all code made in it
+_llvm_lock = threading.Lock()
+# What LLVM itself may call: for copies, and for rounding where the processor has no instruction.
+_IMPLIED = ["memcpy", "memmove", "memset"]
+_IMPLIED += [name + f for name in ("floor", "ceil", "trunc", "rint") for f in ("", "f")]
 
 
 @dataclass
@@ -49,21 +63,35 @@ def _threads() -> int:
 HOST = _detect()
 
 
+class MissingSymbolError(LookupError):
+    """Code calls a function that this process lacks. LLVM would have it jump to address 0."""
+
+
+def _resolve(name: str) -> None:
+    if name.startswith("Py"):
+        address = ctypes.cast(getattr(ctypes.pythonapi, name, 0), ctypes.c_void_p).value
+    else:  # the C library of Windows has _hypotf for hypotf
+        address = llvm.address_of_symbol(name) or llvm.address_of_symbol(f"_{name}")
+    if not address:
+        raise MissingSymbolError(name)
+    llvm.add_symbol(name, address)
+
+
 class MachineCode:
     """A compiled module, and the `address` of one function in it. It is freed with this object."""
 
     def __init__(self, source: str, function: str, tuned: bool = True) -> None:
         with _llvm_lock:
-            for name in re.findall(r"^declare \S+ @(Py\w+)", source, re.MULTILINE):
-                address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-                llvm.add_symbol(name, address)
             # The kernels are vectorised and scheduled already, so no optimisation pass is run.
             machine = llvm.Target.from_default_triple().create_target_machine(
                 HOST.cpu, HOST.features, opt=1 if tuned else 0, jit=True
             )
-            module = llvm.parse_assembly(source)
+            module = llvm.parse_assembly(source, _context)
             module.verify()  # a mistake of ours must be an exception, not a crash
             self._engine = llvm.create_mcjit_compiler(module, machine)
+            # Only now that there is an engine does LLVM look in this process's libraries.
+            for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE) + _IMPLIED:
+                _resolve(name)
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address(function)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .expressions import BOOL, DType
+from .host import IS_OLD_LLVM
 
 
 def type_name(dtype: DType, lanes: int = 1, stored: bool = False) -> str:
@@ -111,6 +112,8 @@ class Vector:
             name = _literal(np.ravel(values)[0], dtype)
         elif isinstance(values, list):
             name = f"<{', '.join(f'{kind} {_literal(value, dtype)}' for value in values)}>"
+        elif IS_OLD_LLVM:
+            name = f"<{', '.join([f'{kind} {_literal(values, dtype)}'] * lanes)}>"
         else:
             name = f"splat ({kind} {_literal(values, dtype)})"
         return Vector(code, name, dtype, lanes)

@@ -12,7 +12,7 @@ from ..program import Program, Var
 from ..replay import run_op
 from .entry import built_in_function
 from .expressions import Array, Buffer, DType, Shape, laid_out
-from .host import compiled
+from .host import MissingSymbolError, compiled
 from .kernels import Callback
 from .lowering import lower
 from .module import ALIGNMENT, Module
@@ -26,11 +26,17 @@ _ANY_MEMORY = ctypes.POINTER(ctypes.c_char * 2**46)
 def compile_program(program: Program) -> Callable[..., Any] | None:
     """A function from the inputs to the outputs, which gives None where NumPy has to take over.
 
-    There is none if the program uses a dtype that the processor lacks, such as float16.
+    There is none if the program uses a dtype that the processor lacks, such as float16, or a
+    function that the C library lacks.
     """
     program = simplified(program)
-    if not _has_native_dtypes(program):
+    try:
+        return _compile(program) if _has_native_dtypes(program) else None
+    except MissingSymbolError:
         return None
+
+
+def _compile(program: Program) -> Callable[..., Any]:
     plan = Schedule()
     inputs, outputs = list(map(_given, program.inputs)), list(map(_given, program.outputs))
     lower(plan, program, inputs, outputs, Overwrites(program))

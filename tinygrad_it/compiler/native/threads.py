@@ -5,7 +5,8 @@ not depend on how many cores there are. The caller offers each other part to one
 own, and then takes back whatever has not been started. So it never waits for a worker that is
 asleep, busy elsewhere or, after a fork, gone.
 
-The caller holds Python's lock throughout, which makes it the only one. Workers never touch Python.
+There is one board for the workers' tasks. Without Python's global lock a second caller may find it
+taken, and then does all its parts itself. Workers never touch Python.
 """
 
 import ctypes
@@ -76,13 +77,16 @@ def _cost(expr: Expr) -> int:
 
 
 def _source(board: int) -> str:
-    """Line 0 of the `board` has the task. A worker's has its state, a sleep flag and a lock."""
+    """Line 0 of the `board` has the task, and whether it is taken.
+
+    A worker's has its state, a sleep flag and a lock.
+    """
     is_x86 = llvm.get_process_triple().startswith("x86")
     pause = "call void @llvm.x86.sse2.pause()" if is_x86 else ""
     line = f"""%state = getelementptr [{_LINE} x i64], ptr inttoptr (i64 {board} to ptr), i64 %i
   %asleep = getelementptr i64, ptr %state, i64 1
   %lock.at = getelementptr i64, ptr %state, i64 2"""
-    task, arguments = (f"ptr inttoptr (i64 {board + offset} to ptr)" for offset in (0, 8))
+    task, arguments, taken = (f"ptr inttoptr (i64 {board + at} to ptr)" for at in (0, 8, 16))
     return f"""
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -170,11 +174,21 @@ done:
 
 define void @share(ptr %task, ptr %arguments, i64 %parts) nounwind {{
 start:
+  %was.taken = atomicrmw xchg {taken}, i64 1 acquire
+  %is.free = icmp eq i64 %was.taken, 0
+  br i1 %is.free, label %post, label %alone
+alone:
+  %k = phi i64 [0, %start], [%k.next, %alone]
+  call void %task(ptr %arguments, i64 %k)
+  %k.next = add i64 %k, 1
+  %is.last = icmp eq i64 %k.next, %parts
+  br i1 %is.last, label %done, label %alone
+post:
   store ptr %task, {task}
   store ptr %arguments, {arguments}
   br label %offer
 offer:
-  %i = phi i64 [1, %start], [%i.next, %offer]
+  %i = phi i64 [1, %post], [%i.next, %offer]
   call void @offer(i64 %i)
   %i.next = add i64 %i, 1
   %offered = icmp eq i64 %i.next, %parts
@@ -187,7 +201,10 @@ finish:
   call void @finish(ptr %task, ptr %arguments, i64 %j)
   %j.next = add i64 %j, 1
   %finished = icmp eq i64 %j.next, %parts
-  br i1 %finished, label %done, label %finish
+  br i1 %finished, label %leave, label %finish
+leave:
+  store atomic i64 0, {taken} release, align 8
+  br label %done
 done:
   ret void
 }}
