@@ -143,3 +143,14 @@ def test_a_loop_that_reads_everything_goes_back_without_masks():
     slope = ti.jit(ti.grad(loss), backend="numpy")
     slope(np.ones((2, 4)), np.ones((5, 4)))
     assert "keep(" not in str(slope.program) and str(slope.program).count("scan(") == 2
+
+
+def test_a_loop_that_checks_an_index_goes_back_only_once():
+    def loss(w, labels):
+        return ti.scan(lambda h, i: (np.tanh(h * w[i]), None), w[0], labels)[0]
+
+    w = ti.Tensor(X, requires_grad=True)
+    for f, x in ((ti.grad(loss), X), (lambda w, labels: loss(w, labels).backward(), w)):
+        compiled = ti.jit(f, backend="numpy")
+        compiled(x, np.arange(3))
+        assert str(compiled.program).count("scan(") == 2

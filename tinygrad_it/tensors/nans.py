@@ -45,14 +45,13 @@ def carefully(
     return found
 
 
-def checked(root: Node, result: Value, found: Gradients) -> Gradients:
-    """What `backward()` delivers, if a NaN may be among the gradients that it has `found`."""
-    nodes, seeds = topological_order([root]), {root: found[root]}
+def checked(root: Node, result: Value, seed: Value, found: Gradients) -> Gradients:
+    """What `backward()` delivers, if a gradient may be NaN. `found` is a first try, or empty."""
+    nodes, seeds = topological_order([root]), {root: seed}
+    held = {node for node in nodes if node.owner() is not None}
     leaves = {node for node in nodes if node.primitive is None}
-    found = carefully(
-        nodes, seeds, leaves | found.keys(), found if leaves <= found.keys() else None
-    )
-    refuse_nans([found[leaf] for leaf in leaves], seeds, [result, found[root]])
+    found = carefully(nodes, seeds, leaves | held, found if leaves <= found.keys() else None)
+    refuse_nans([found[leaf] for leaf in leaves], seeds, [result, seed])
     return found
 
 

@@ -12,7 +12,7 @@ from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
 from ..core import tensor as core
 from ..core.graph import Node
-from ..core.table import Primitive, Value
+from ..core.table import Primitive, StandIn, Value
 from ..modes import mode
 from . import nans
 from .conversion import leave_graph
@@ -108,9 +108,10 @@ class Tensor(TorchSpellings):
     _quietly = np.errstate(all="ignore")(core.Tensor._gradients)
 
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
-        found = self._quietly(seed)
-        if nans.may_hold_nan(found.values()):
-            return nans.checked(self._node, self._value, found)
+        # Traced values may always hold a NaN, and a first try would only lengthen the program.
+        found = {} if isinstance(self._value, StandIn) else self._quietly(seed)
+        if not found or nans.may_hold_nan(found.values()):
+            return nans.checked(self._node, self._value, seed, found)
         return found
 
     def _deliver(self, found: Mapping[Node, Value]) -> None:

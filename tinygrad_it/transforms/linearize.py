@@ -124,7 +124,9 @@ class Linearization:
         plain: ChainRule = chain_rule
         if any(isinstance(g, StandIn) for g in seeds.values()) or differentiable:
             plain = self._on_tensors if differentiable else _by_the_table
-        found = self._first_try(nodes, seeds) if plain is chain_rule else None
+        is_traced = any(isinstance(y, StandIn) for _, y in self.outputs)
+        is_on_numbers = plain is chain_rule and not is_traced
+        found = self._first_try(nodes, seeds) if is_on_numbers else None
         if found is None or nans.may_hold_nan(found.values()):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
