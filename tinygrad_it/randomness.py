@@ -136,11 +136,10 @@ _box_muller = elementwise(
 # What is given no seed
 
 _seed: int | None = None
-_births = itertools.count()
+_births = itertools.count(1)
 _unseeded: "WeakValueDictionary[int, _Unseeded]" = WeakValueDictionary()
 _lock = threading.RLock()
-# For functions, which have nowhere to keep a stream of their own.
-shared_stream = Variables(key=np.frombuffer(os.urandom(8), np.uint64).copy())
+_seeds: "np.random.Generator | None" = None  # from which each call of `generator` gets its own
 
 
 class _Unseeded(Variables):
@@ -156,24 +155,27 @@ class _Unseeded(Variables):
         return _Unseeded, (self.birth, dict(self))
 
 
+# For functions, which have nowhere to keep a stream of their own.
+shared_stream = _Unseeded((0, 0), {"key": np.frombuffer(os.urandom(8), np.uint64).copy()})
+
+
 def manual_seed(seed: int) -> None:
     """Seed whatever is made or run from now on with no `rng=`. Each gets its own numbers."""
-    global _seed, _births
+    global _seed, _seeds, _births
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"the seed must be a whole number, at least 0, not {seed!r}.")
     with _lock:
         _seed, _births = operator.index(seed), itertools.count(1)
-        shared_stream.local()["key"] = _key(_seed)
+        _seeds = np.random.default_rng([_seed, 0, 0, 1])  # unlike any stream's
         for stream in _unseeded.values():
             stream.local()["key"] = _key([_seed, *stream.birth])
 
 
 def generator(rng: Seed = None) -> "np.random.Generator":
     """`np.random.default_rng(rng)`, except that None follows `manual_seed`."""
-    if rng is None and _seed is not None:
+    if rng is None and _seed is not None and _seeds:
         _refuse_tracing()
-        with _lock:
-            rng = int(uniform(shared_stream, ()) * 2**53)
+        rng = int(_seeds.integers(2**63))
     return np.random.default_rng(rng)
 
 

@@ -66,3 +66,8 @@ class CrossEntropyLoss(Loss, function=losses.cross_entropy): ...
 
 
 class NLLLoss(Loss, function=losses.nll_loss): ...
+
+
+def function_of(loss: Any) -> Any:
+    """The function behind one of these modules. Any other loss is returned as it is."""
+    return loss.function if type(loss).__module__ == __name__ else loss

@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.files import write_whole
 from tinygrad_it.optional import importing
+from tinygrad_it.randomness import shared_stream
 
 from ..layers.activations import ACTIVATIONS, LeakyReLU
 from ..layers.convolution import Conv2d, ConvTranspose2d
@@ -69,6 +70,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             arrays |= {f"{_PREFIX}{names[i]}/{j}": part for j, part in enumerate(parts)}
         random = {name: random_state(x) for name, x in generators(model).items()}
         notes["training"] = training | {"parameters": names, "random": random}
+        notes["training"]["shared_random"] = random_state(shared_stream)
     # safetensors ignores strides, and would save a transposed array in the wrong order.
     arrays = {name: np.asarray(as_data(array), order="C") for name, array in arrays.items()}
     metadata = {name: json.dumps(note, default=np.ndarray.tolist) for name, note in notes.items()}
@@ -198,8 +200,10 @@ def _training_loaders(
         group["params"] = sorted(places[i] for i in group["params"])
     for name, source in sources.items():
         set_random_state(copy.deepcopy(source), training["random"][name])  # a trial
+    shared = np.uint64(training.get("shared_random", random_state(shared_stream)))
     return [
         optimizer._loader(training),
+        partial(set_random_state, shared_stream, shared),
         *[partial(set_random_state, x, training["random"][name]) for name, x in sources.items()],
         optimizer.zero_grad,  # those gradients belong to the weights that were replaced
     ]

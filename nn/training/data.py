@@ -18,11 +18,22 @@ from ..checks import (
     number_classes,
     whole_number,
 )
-from ..losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from ..layers.losses import function_of
+from ..losses import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+)
 from ..module import Module
 
 Array = NDArray[Any]
-_IGNORED = -100  # a label that cross_entropy skips
+
+
+def ignored_label(loss: Any) -> int:
+    return getattr(loss, "ignore_index", -100)
 
 
 def batches(
@@ -123,9 +134,10 @@ def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
         return None
     known = getattr(model, "classes_", None)
     known = None if known is None else np.asarray(known)
-    is_classifier = loss in (cross_entropy, binary_cross_entropy_with_logits)
+    ignored, loss = ignored_label(loss), function_of(loss)
+    is_classifier = loss in (cross_entropy, nll_loss, binary_cross_entropy_with_logits)
     if not _are_numbers(values):
-        if loss is mse_loss:
+        if loss in (mse_loss, l1_loss, huber_loss):
             return None
         classes = number_classes(label_vector(y))[0] if known is None else known
         if loss is binary_cross_entropy_with_logits and len(classes) != 2:
@@ -141,7 +153,7 @@ def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
     classes = np.unique(finite_examples(y, "y"))
     if loss is binary_cross_entropy_with_logits:
         return classes if len(classes) == 2 and not 0 <= classes[0] < classes[1] <= 1 else None
-    if _IGNORED in classes or np.array_equal(classes, range(len(classes))):
+    if ignored in classes or np.array_equal(classes, range(len(classes))):
         return None
     return classes if _outputs(model, X[:2]).shape[1:] == classes.shape else None
 

@@ -15,7 +15,7 @@ from tinygrad_it.tensors import local
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
-from ..losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from ..layers.losses import function_of
 from ..module import Module
 from .clipping import clip_grad_norm
 from .data import Array
@@ -23,7 +23,6 @@ from .optimizer import Optimizer
 from .snapshots import Snapshot
 
 Loss = Callable[[Any, Any], Any]
-_LOSSES = (binary_cross_entropy_with_logits, cross_entropy, mse_loss)
 # Examples are gathered for many batches at once: a small share of the data, within these bounds.
 _LEAST_BYTES, _MOST_BYTES = 1 << 19, 1 << 23
 _BATCHES_AT_ONCE = 256  # Ctrl-C keeps the steps of whole calls only
@@ -157,7 +156,7 @@ class Steps:
     def _is_built_in(self) -> bool:
         """Other code may count, print or draw random numbers, which a trace would do only once."""
         parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
-        return self.loss in _LOSSES and all(
+        return getattr(function_of(self.loss), "__module__", "") == "nn.losses" and all(
             type(part).__module__.startswith("nn.")
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
             for part in parts

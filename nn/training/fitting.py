@@ -1,5 +1,6 @@
 """`fit`: the training loop."""
 
+import copy
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 
 import tinygrad_it as ti
-from tinygrad_it.randomness import generator, new_stream
+from tinygrad_it.randomness import generator, new_stream, shared_stream
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
-from ..losses import binary_cross_entropy_with_logits, cross_entropy
+from ..layers.losses import function_of
+from ..losses import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, nll_loss
 from ..module import Module
-from .data import Array, Examples
+from .data import Array, Examples, ignored_label
 from .epochs import Loss, Steps
 from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
@@ -86,7 +88,9 @@ def fit(
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
                 for source in start.sources if rng is not None else ():
-                    if isinstance(source, dict):
+                    if source is shared_stream:  # a copy, to leave the later epochs' order alone
+                        source.update(new_stream(copy.deepcopy(numbers)))
+                    elif isinstance(source, dict):
                         source.update(new_stream(numbers))
                 with model._in_mode(training=True):
                     results = {"loss": _train(steps, start, data, order, batch_size, bar)}
@@ -137,19 +141,21 @@ def _watched(results: dict[str, float], mode: str) -> float:
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    total, accuracy = 0.0, 0.0
+    total, right, counted, function = 0.0, 0, 0, function_of(loss)
     with ti.no_grad():
         for start in range(0, len(X), batch_size):
             prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
             total += loss(prediction, target).item() * len(target)
-            if loss is cross_entropy:
+            if function in (cross_entropy, nll_loss):
                 labels = target.argmax(-1) if target.shape == prediction.shape else target
-                accuracy += np.mean(prediction.argmax(-1) == labels) * len(target)
-            elif loss is binary_cross_entropy_with_logits:
-                accuracy += np.mean((prediction > 0) == (target > 0.5)) * len(target)
-    if loss in (cross_entropy, binary_cross_entropy_with_logits):
-        return {"val_loss": total / len(X), "val_accuracy": float(accuracy / len(X))}
-    return {"val_loss": total / len(X)}
+                hits = (prediction.argmax(-1) == labels)[labels != ignored_label(loss)]
+            elif function in (binary_cross_entropy, binary_cross_entropy_with_logits):
+                threshold = 0.5 if function is binary_cross_entropy else 0
+                hits = (prediction > threshold) == (target > 0.5)
+            else:
+                continue
+            right, counted = right + int(hits.sum()), counted + hits.size
+    return {"val_loss": total / len(X)} | ({"val_accuracy": right / counted} if counted else {})
 
 
 def _generator(rng: Seed, epochs_done: int) -> "np.random.Generator":

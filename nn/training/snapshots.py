@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
 from ..members import is_leaf, is_parameter
@@ -18,7 +19,8 @@ class Snapshot:
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
         state = State(model, all_layouts=True)
-        self.model, self.optimizer, self.sources = model, optimizer, generators(model).values()
+        self.model, self.optimizer = model, optimizer
+        self.sources = [*generators(model).values(), shared_stream]
         self.tensors = list({*filter(is_leaf, state.values.values()), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
         arrays = {
