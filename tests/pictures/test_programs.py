@@ -64,8 +64,17 @@ def test_what_comes_before_a_folded_loop_is_set_above_it():
             return x + self.mlp(self.norm(x))
 
     X = np.random.default_rng(0).random((20, 6))
-    model = nn.Sequential(*[Block() for _ in range(6)])
+    model = nn.Sequential(nn.Linear(6, 6, rng=0), *[Block() for _ in range(6)])
     picture = ti.draw(model(X).sum())
-    heights = [-float(y) for y in re.findall(r' y="([-\d.]+)"[^>]*>(?:u₁ = |×6<)', picture.svg())]
+    heights = [-float(y) for y in re.findall(r' y="([-\d.]+)"[^>]*>(?:z₁ = |×6<)', picture.svg())]
     loop, before = heights
     assert before > loop
+
+
+def test_the_result_of_a_loop_is_named_by_its_turn():
+    w, h = variable(0.5), variable(1.0)
+    for _ in range(50):
+        h = np.tanh(w * h)
+    picture = ti.draw(h)
+    assert "grad is ∂h[49]/∂(this card)" in picture.source
+    assert "∂h[t]/∂h[t]" not in picture.stepper().html

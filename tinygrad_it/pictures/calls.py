@@ -37,5 +37,6 @@ def module_calls(record: Record) -> list[Call]:
         while around and around[-1].stop <= call.start:
             around.pop()
         call.level = len(around)
+        call.stop = min([call.stop, *[outer.stop for outer in around[-1:]]])
         around.append(call)
     return calls

@@ -6,7 +6,7 @@ import numpy as np
 from graphviz import Digraph
 
 from . import labels
-from .folding import Box, Card
+from .cards import Card, Group
 from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Link, Scene
 
@@ -51,7 +51,7 @@ def _width_across(scene: Scene, narrow: bool) -> float:
 
 
 def _add_cards(graph: Digraph, scene: Scene, cards: list[Card], narrow: bool, level: int) -> None:
-    boxes: dict[Box, list[Card]] = {}
+    boxes: dict[Group, list[Card]] = {}
     for card in cards:
         if len(card.boxes) > level:
             boxes.setdefault(card.boxes[level], []).append(card)
@@ -59,7 +59,8 @@ def _add_cards(graph: Digraph, scene: Scene, cards: list[Card], narrow: bool, le
             _add_card(graph, scene, card, narrow)
     for box, inside in boxes.items():
         with graph.subgraph(name=f"cluster{inside[0].place}_{level}") as cluster:
-            title = text(box.title, 20, INK, True) if box.is_loop else text(box.title, 13, MUTED)
+            words = scene.module_title(box.module) if box.module else f"×{box.count:,}"
+            title = text(words, 20, INK, True) if box.is_loop else text(words, 13, MUTED)
             fill, line = ("#fffaef", "#d9b96a") if box.is_loop else ("#f5f8fc", "#c2cddd")
             cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", tooltip=" ")
             cluster.attr(style="rounded,filled", fillcolor=fill, color=line, margin="14")

@@ -1,126 +1,162 @@
-"""Finding the loops that a program ran, from the list of operations that it left behind."""
+"""Finding the loops that a program ran, from the list of operations that it left behind.
+
+A stretch is a loop only if its turns do the same things and are wired in the same way. A module is
+never cut in two: it repeats as a whole, or holds the whole loop.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..explanations.record import Entry, Record
-from .calls import Call
+from .cards import Card, Group, Items, Wiring, entries_in
 
 _SHORT_PERIODS = range(1, 41)
 _LIKELY_PERIODS = 24
 _PASSES = 12
 _LONG = 6  # cards saved
-
-
-@dataclass(eq=False)
-class Card:
-    """One node of the picture. It stands for one `turn` or, in a loop, for several."""
-
-    turns: list[list[Entry]]  # a turn is one value, or all that a closed module computed
-    pattern: Hashable = None  # equal for cards that could be turns of one loop
-    module: Call | None = None  # if this is a closed module
-    is_gap: bool = False  # whether it only marks what was left out
-    shown: int = -1  # the turn whose numbers appear, counted from the end
-    place: int = 0  # among the cards, each after its operands
-    boxes: list["Box"] = field(default_factory=list)  # those around it, outermost first
-
-    @property
-    def entry(self) -> Entry:
-        return self.turns[self.shown][-1]
-
-
-@dataclass(eq=False)
-class Box:
-    title: str
-    cards: set[Card]
-    is_loop: bool
-    start: int  # among the record's results
-
-
-@dataclass(eq=False)
-class Loop:
-    count: int
-    body: list["Card | Loop"]
-    pattern: Hashable
-
-
-Items = list[Card | Loop]
-
-
-def cards_at(depth: int, record: Record, calls: list[Call], close_layers: bool) -> Items:
-    """A card for each result, but only one for each call that lies deeper than `depth`."""
-    closed = {
-        call.start: call
-        for call in reversed(calls)  # of two that start together, the outer one wins
-        if call.level == depth or (close_layers and call.is_layer)
-    }
-    cards: Items = []
-    i = 0
-    while i < len(record.results):
-        call = closed.get(i)
-        turn = record.results[i : call.stop if call else i + 1]
-        kind = call.kind if call else turn[0].node.primitive
-        cards.append(Card([turn], (kind, len(turn), turn[-1].shape), call))
-        i += len(turn)
-    return cards
-
-
-def cards_in(items: Items) -> Iterator[Card]:
-    for item in items:
-        if isinstance(item, Card):
-            yield item
-        else:
-            yield from cards_in(item.body)
-
-
-def loops_in(items: Items) -> Iterator[Loop]:
-    """Outer loops first."""
-    for item in items:
-        if isinstance(item, Loop):
-            yield item
-            yield from loops_in(item.body)
+Run = tuple[int, int]  # a start and a stop
 
 
 def fold(items: Items, fits: Callable[[Items], bool]) -> Items:
     """Fold the repeats that save most, and then those inside them, until the picture fits."""
-    whole = Loop(1, items, None)
-    waiting = [whole]
-    for loop in waiting:
-        if fits(whole.body):
-            break
-        for _ in range(_PASSES):
-            # Once one loop is folded, other long ones are too, for the picture to be consistent.
-            folded = _fold_once(loop.body, least_saving=_LONG if fits(whole.body) else 1)
-            if folded is None:
-                break
-            loop.body = folded
-        inner = [item for item in loop.body if isinstance(item, Loop)]
-        waiting += sorted(inner, key=lambda loop: -len(loop.body))[:_PASSES]
+    whole, is_enough = Group(items), fits(items)
+    for least_saving in (_LONG, 1):
+        waiting = [whole]
+        for group in waiting:
+            if is_enough:
+                return whole.body
+            for _ in range(_PASSES):
+                # Once it fits, other long loops are folded too, for the picture to be consistent.
+                folded = _Sequence(group.body).folded(_LONG if is_enough else least_saving)
+                if folded is None:
+                    break
+                group.body = folded
+                is_enough = is_enough or fits(whole.body)
+            inner = [item for item in group.body if isinstance(item, Group)]
+            waiting += sorted(inner, key=lambda group: -_size(group))[:_PASSES]
     return whole.body
 
 
-def _fold_once(items: Items, least_saving: int) -> Items | None:
-    numbering: dict[Hashable, int] = {}
-    codes = np.array([numbering.setdefault(item.pattern, len(numbering)) for item in items])
-    choices = [(period, _repeats(codes, period)) for period in _periods(codes)]
-    savings = [sum(stop - start - period for start, stop in runs) for period, runs in choices]
-    if max(savings, default=0) < least_saving:
-        return None
-    period, runs = choices[int(np.argmax(savings))]
-    folded: Items = []
-    done = 0
-    for start, stop in runs:
-        run = items[start:stop]
-        body = [_merge(run[i::-period][::-1]) for i in range(-period, 0)]
-        pattern = hash((len(run), *[item.pattern for item in body]))
-        folded += [*items[done:start], Loop(math.ceil(len(run) / period), body, pattern)]
-        done = stop
-    return folded + items[done:]
+def _size(item: Card | Group) -> int:
+    return 1 if isinstance(item, Card) else sum(map(_size, item.body))
+
+
+class _Sequence:
+    """The items of one group, in the order in which they ran."""
+
+    def __init__(self, items: Items) -> None:
+        numbering: dict[Hashable, int] = {}
+        self.items = items
+        self.codes = np.array([numbering.setdefault(x.pattern, len(numbering)) for x in items])
+        self.cards_before = [0, *np.cumsum([_size(item) for item in items]).tolist()]
+
+    @cached_property
+    def reads(self) -> list[set[int]]:
+        """For each item, how far back the items are whose results it uses."""
+        entries = [list(entries_in([item])) for item in self.items]
+        place = {entry: i for i, inside in enumerate(entries) for entry in inside}
+        return [
+            {i - j for entry in inside for x in entry.operands if (j := place.get(x, i)) < i}
+            for i, inside in enumerate(entries)
+        ]
+
+    def folded(self, least_saving: int) -> Items | None:
+        """With the loops of the one period that saves most cards. None if none saves enough."""
+        alike = {period: self._alike(period) for period in _periods(self.codes)}
+        at_most = {period: self._saving(period, runs) for period, runs in alike.items()}
+        best, period, runs = least_saving - 1, 0, []
+        for tried in sorted(alike, key=lambda period: -at_most[period]):
+            if at_most[tried] > best:
+                found = list(self._loops(tried, alike[tried]))
+                if (saving := self._saving(tried, found)) > best:
+                    best, period, runs = saving, tried, found
+        folded: Items = []
+        done = 0
+        for start, stop in runs:
+            folded += [*self.items[done:start], self._loop(period, start, stop)]
+            done = stop
+        return folded + self.items[done:] if runs else None
+
+    def _saving(self, period: int, runs: list[Run]) -> int:
+        before = self.cards_before
+        return sum(before[stop - period] - before[start] for start, stop in runs)
+
+    def _is_long_enough(self, period: int, start: int, stop: int) -> bool:
+        cards = self.cards_before[min(start + period, stop)] - self.cards_before[start]
+        return stop - start >= period * (2 if cards > 3 else 3)  # `a + b + c` is not a loop
+
+    def _alike(self, period: int) -> list[Run]:
+        """The runs in which a stretch of `period` patterns repeats."""
+        same = np.concatenate([[False], self.codes[period:] == self.codes[:-period], [False]])
+        spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
+        return [
+            (start, stop + period)
+            for start, stop in spans[spans[:, 1] - spans[:, 0] >= period].tolist()
+            if self._is_long_enough(period, start, stop + period)
+        ]
+
+    def _loops(self, period: int, alike: list[Run]) -> Iterator[Run]:
+        """The parts of those runs whose turns are also wired alike."""
+        done = 0
+        for start, end in alike:
+            start = max(start, done)
+            while self._is_long_enough(period, start, end):
+                stop = self._wired_alike_until(period, start, end)
+                if not self._is_long_enough(period, start, stop):
+                    start = max(start + 1, stop - 2 * period + 1)
+                elif self._has_a_shorter_period(period, start):
+                    break
+                else:
+                    start, done = self._whole_turns(period, start, stop)
+                    yield start, done
+                    start = done
+
+    def _wired_alike_until(self, period: int, start: int, end: int) -> int:
+        """The first item that does not use the run as its twin in the turn before did."""
+        for i in range(start + period, end):
+            differences = self.reads[i] ^ self.reads[i - period]
+            if differences and min(differences) <= i - period - start:
+                return i
+        return end
+
+    def _has_a_shorter_period(self, period: int, start: int) -> bool:
+        body = self.codes[start : start + period]
+        data, stop = body.tobytes(), start + 2 * period
+        shorter = math.ceil((data + data).find(data, body.itemsize) / body.itemsize)
+        return shorter < period and self._wired_alike_until(shorter, start, stop) == stop
+
+    def _whole_turns(self, period: int, start: int, stop: int) -> Run:
+        """Where a turn could begin at several places, it does where fewest values cross over."""
+        extra = (stop - start) % period
+        if 2 * extra > period:  # a short first turn: what it did with constants left no trace
+            return start, stop
+        crossing = np.zeros(2 * period + 1, int)
+        for i in range(period, min(3 * period, stop - start)):
+            for back in self.reads[start + i]:
+                if back <= period:
+                    crossing[i - back + 1 : i + 1] += 1
+        shift = int(np.argmin(crossing[period : period + extra + 1]))
+        return start + shift, stop - extra + shift
+
+    def _loop(self, period: int, start: int, stop: int) -> Group:
+        run = self.items[start:stop]
+        body = [_overlay(run[i::-period][::-1]) for i in range(-period, 0)]
+        count = math.ceil(len(run) / period)
+        return Group(body, None, count, self._wiring(period, start, stop))
+
+    def _wiring(self, period: int, start: int, stop: int) -> Wiring:
+        last = stop - period
+        if not any(start <= i - back < last for i in range(last, stop) for back in self.reads[i]):
+            return "parallel"
+        ours, theirs = (
+            {x for entry in entries_in(turn) for x in entry.operands if x.is_parameter}
+            for turn in (self.items[last:stop], self.items[last - period : last])
+        )
+        return "stacked" if ours and not ours & theirs else "recurrent"
 
 
 def _periods(codes: NDArray[np.intp]) -> list[int]:
@@ -131,33 +167,11 @@ def _periods(codes: NDArray[np.intp]) -> list[int]:
     return sorted(period for period in {*_SHORT_PERIODS, *likely} if 2 * period <= len(codes))
 
 
-def _repeats(codes: NDArray[np.intp], period: int) -> list[tuple[int, int]]:
-    """The start and stop of each run in which a stretch of `period` codes repeats."""
-    same = np.concatenate([[False], codes[period:] == codes[:-period], [False]])
-    spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
-    fewest = 2 if period > 3 else 3  # `a + b + c` is not a loop
-    runs, done = [], 0
-    for start, stop in spans[spans[:, 1] - spans[:, 0] >= (fewest - 1) * period].tolist():
-        start = max(start, done)
-        count, extra = divmod(stop + period - start, period)
-        if count >= fewest and not _is_itself_a_repeat(codes[start : start + period]):
-            # A first turn is often short: what it does with constants alone is not in the graph.
-            done = start + count * period + (extra if 2 * extra > period else 0)
-            runs.append((start, done))
-    return runs
-
-
-def _is_itself_a_repeat(body: NDArray[np.intp]) -> bool:
-    """Then its shorter period is the real one."""
-    data = body.tobytes()
-    return (data + data).find(data, body.itemsize) < len(data)
-
-
-def _merge(alike: list[Any]) -> Card | Loop:
+def _overlay(alike: list[Any]) -> Card | Group:
     last = alike[-1]
     if isinstance(last, Card):
         turns = [turn for card in alike for turn in card.turns]
         turns.sort(key=lambda turn: turn[-1].node.order)  # those of an inner loop interleave
         return Card(turns, last.pattern, last.module)
-    body = [_merge(list(column)) for column in zip(*[loop.body for loop in alike], strict=True)]
-    return Loop(last.count, body, last.pattern)
+    body = [_overlay(list(column)) for column in zip(*[group.body for group in alike], strict=True)]
+    return Group(body, last.module, last.count, last.wiring)

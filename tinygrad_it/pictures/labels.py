@@ -13,7 +13,7 @@ from ..explanations.numbers import as_matrix, counted, number
 from ..explanations.record import peak
 from ..explanations.terms import constant, name
 from . import markup
-from .folding import Card
+from .cards import Card
 from .markup import FAULT, GRADIENT, INK, LINE, MUTED, cell, formula, table, text
 from .scene import Link, Scene
 
@@ -155,7 +155,8 @@ def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[
     """What the backward pass does along a link, and any remarks on the link."""
     entry, slot, target = link.entry, link.slot, link.target
     operand, spell = entry.operands[slot], scene.speller(target, entry)
-    remarks = ["next turn"] if link.loops_back and not link.source.is_gap else []
+    loop = scene.loop_of(link)
+    remarks = [] if not loop else ["next copy" if loop.wiring == "stacked" else "next turn"]
     if target.module or target.is_gap or link.source.is_gap:
         return [], remarks
     if entry.is_elementwise and operand.shape != entry.shape:

@@ -11,8 +11,9 @@ from ..explanations.record import Record
 from ..files import write_whole
 from ..tensors import Tensor
 from .dot import to_dot
+from .fitting import full_scene
 from .rendering import render, render_svg
-from .scene import Scene
+from .scene import Scene, Survey
 from .stepper import Stepper
 
 MOST_NODES = 120
@@ -45,7 +46,7 @@ def draw(
     if direction not in (None, "right", "down"):
         raise ValueError(f'direction must be "right", "down" or None, not {direction!r}.')
     with np.errstate(all="ignore"):
-        return Picture(Scene(Record(t, "draw"), depth, max_nodes), direction)
+        return Picture(full_scene(Survey(Record(t, "draw")), depth, max_nodes), direction)
 
 
 class Picture:

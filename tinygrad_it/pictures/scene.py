@@ -1,6 +1,5 @@
 """What goes into a picture: cards, the links between them, the boxes around them, and notes."""
 
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,9 +12,8 @@ from ..explanations.record import Entry, Record
 from ..explanations.scope import Scope
 from ..explanations.terms import Term
 from .calls import Call, module_calls
-from .folding import Box, Card, Items, cards_at, cards_in, fold, loops_in
+from .cards import Card, Group, Items, cards_in, groups_in
 
-_AROUND_A_FAULT = 3
 _ALWAYS_SHOWN = 2  # so few parameters are what the picture is for, even if a gap hides their uses
 
 
@@ -40,17 +38,25 @@ class Link:
         return self.entry.share_peak(self.slot) if is_needed else None
 
 
-class Scene:
-    """A graph cut down to about `max_nodes` cards."""
+class Survey:
+    """What every scene of one graph starts from. It looks at the caller's variables."""
 
-    def __init__(self, record: Record, depth: int | None, max_nodes: int) -> None:
-        self.record, self.scope, self.max_nodes = record, Scope(record), max_nodes
-        self.notes = record.caveats()
+    def __init__(self, record: Record) -> None:
+        self.record, self.scope = record, Scope(record)
         self.faults = find_faults(record)
-        self._calls = module_calls(record)
-        items = self._fit(depth)
+        self.calls = module_calls(record)
+
+
+class Scene:
+    """The cards of a tree, with those of its leaves, and their names, links and boxes."""
+
+    def __init__(self, survey: Survey, items: Items, results: list[Card] | None = None) -> None:
+        """`results` are the cards of `items` that are drawn, with gaps in place of the others."""
+        record = survey.record
+        self.record, self.scope, self.faults = record, survey.scope, survey.faults
+        results = results or list(cards_in(items))
+        self.notes = record.caveats() + _what_is_hidden(record, results)
         self.card_of: dict[Entry, Card] = {}
-        results = self._abridge(list(cards_in(items)))
         self.cards = self._with_leaves(results)
         self._turn_of = {
             entry: i - len(card.turns)
@@ -66,8 +72,9 @@ class Scene:
         for card in results:
             self._link(card)
         self.carried = {link.source for link in self.links.values() if link.loops_back}
-        self._put_in_boxes(items, results)
-        self.root_name = self.name(self.card_of[record.root])
+        self._put_in_boxes(items)
+        # The result of a loop is one turn's value, and `h[t]` would mean any turn's.
+        self.root_name = self.speller(Card([[record.root]]), record.root)(record.root).text
 
     def name(self, card: Card) -> str:
         name = self.names.get(card.entry, "…")
@@ -116,58 +123,13 @@ class Scene:
         path = self.scope.module_paths.get(id(call.module))
         return printable(f"{path}: {call.kind}" if path else call.kind)
 
-    # Making it fit
+    def loop_of(self, link: Link) -> Group | None:
+        """The loop whose next turn a link leads to."""
+        around = (box for box in link.target.boxes[::-1] if box in link.source.boxes)
+        chained = (box for box in around if box.wiring in ("stacked", "recurrent"))
+        return next(chained, None) if link.loops_back else None
 
-    def _fit(self, depth: int | None) -> Items:
-        deepest = 1 + max((call.level for call in self._calls), default=-1)
-        # Closing the outermost model would leave nothing to look at.
-        for level in range(deepest, 0, -1) or [0] if depth is None else [depth]:
-            items = fold(cards_at(level, self.record, self._calls, depth is None), self._fits)
-            if self._fits(items):
-                break
-        if closed := [card.module.level for card in cards_in(items) if card.module]:
-            self.notes.append(
-                f"A double outline is a closed module: depth={min(closed) + 1} opens it."
-            )
-        return items
-
-    def _fits(self, items: Items) -> bool:
-        return len(items) <= self.max_nodes and self._size(list(cards_in(items))) <= self.max_nodes
-
-    def _size(self, cards: list[Card]) -> int:
-        opened = (card for card in cards if not card.module or card.module.is_layer)
-        results = (entry for card in opened for entry in card.turns[-1])
-        operands = (x for entry in results for x in entry.operands[:MOST_OPERANDS])
-        return len(cards) + len({x for x in operands if not x.operands and not x.is_number})
-
-    def _abridge(self, cards: list[Card]) -> list[Card]:
-        """Keep the newest cards and those around a fault, and put a gap in place of the others."""
-        if self._size(cards) <= self.max_nodes:
-            return cards
-        origins = {fault.entry for fault in self.faults[:1]}
-        origins |= {use for entry in origins if not entry.operands for use in entry.users[:1]}
-        kept = {cards[-1]}
-        for i, card in enumerate(cards):
-            if origins and any(entry in origins for turn in card.turns for entry in turn):
-                kept.update(cards[max(i - _AROUND_A_FAULT, 0) : i + _AROUND_A_FAULT])
-        for card in reversed(cards):
-            if self._size([*kept, card]) >= self.max_nodes and card not in kept:
-                break
-            kept.add(card)
-        abridged: list[Card] = []
-        for card in cards:
-            if card in kept:
-                abridged.append(card)
-                continue
-            if not abridged or not abridged[-1].is_gap:
-                abridged.append(Card([[]], is_gap=True))
-            abridged[-1].turns[0] += [entry for turn in card.turns for entry in turn]
-        if missing := sum(len(card.turns[0]) for card in abridged if card.is_gap):
-            self.notes.append(
-                f"{missing:,} of {counted(len(self.record.results), 'operation')} are left out. "
-                "Raise max_nodes=, or draw an earlier result."
-            )
-        return abridged
+    # Leaves
 
     def _with_leaves(self, results: list[Card]) -> list[Card]:
         """Leaves that play the same part in each turn of a loop share a card."""
@@ -235,32 +197,35 @@ class Scene:
                 link = self.links.setdefault(key, Link(key[0], card, entry, slot, len(self.links)))
                 link.entry, link.slot = entry, slot
 
-    def _put_in_boxes(self, items: Items, results: list[Card]) -> None:
-        drawn = {card for card in results if not card.is_gap}
-        index = {entry: i for i, entry in enumerate(self.record.results)}
-        boxes = []
-        for loop in loops_in(items):
-            body = list(cards_in(loop.body))
-            start = min(index[card.turns[0][0]] for card in body)
-            boxes.append(Box(f"×{loop.count:,}", drawn.intersection(body), True, start))
-        for call in self._calls:
-            cards = {card for card in drawn if call.start <= index[card.entry] < call.stop}
-            if cards and not any(c.module and c.module.level <= call.level for c in cards):
-                others = [box.cards for box in boxes if box.cards & cards]
-                if all(other <= cards or cards <= other for other in others):
-                    boxes.append(Box(self.module_title(call), cards, False, call.start))
-        for box in sorted(boxes, key=lambda box: (-len(box.cards), box.start, box.is_loop)):
-            for card in box.cards:
-                card.boxes.append(box)
+    def _put_in_boxes(self, items: Items) -> None:
         for card in self.cards:
-            if not card.entry.operands:
-                card.boxes = self._boxes_of_leaf(card)
+            card.boxes = []
+        for group in groups_in(items):
+            for card in cards_in(group.body):
+                card.boxes.append(group)
+        users: dict[Card, list[Card]] = {}
+        for link in self.links.values():
+            if not link.source.entry.operands:
+                users.setdefault(link.source, []).append(link.target)
+        for leaf, cards in users.items():
+            leaf.boxes = _boxes_of_leaf(leaf, cards)
 
-    def _boxes_of_leaf(self, card: Card) -> list[Box]:
-        users = [link.target for link in self.links.values() if link.source is card]
-        around = Counter(box for user in users for box in user.boxes)
-        shared = (box for box, n in around.items() if n == len(users))
-        return list(takewhile(lambda box: not box.is_loop or len(card.turns) > 1, shared))
+
+def _boxes_of_leaf(leaf: Card, users: list[Card]) -> list[Group]:
+    shared = (box for box in users[0].boxes if all(box in user.boxes for user in users))
+    return list(takewhile(lambda box: not box.is_loop or len(leaf.turns) > 1, shared))
+
+
+def _what_is_hidden(record: Record, cards: list[Card]) -> list[str]:
+    notes = []
+    if closed := [card.module.level for card in cards if card.module]:
+        notes.append(f"A double outline is a closed module: depth={min(closed) + 1} opens it.")
+    if missing := sum(len(card.turns[0]) for card in cards if card.is_gap):
+        notes.append(
+            f"{missing:,} of {counted(len(record.results), 'operation')} are left out. "
+            "Raise max_nodes=, or draw an earlier result."
+        )
+    return notes
 
 
 def _in_step(a: Card, b: Card) -> bool:

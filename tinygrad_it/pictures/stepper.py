@@ -16,7 +16,7 @@ from ..explanations.numbers import aligned, as_matrix, counted, number, summary
 from ..explanations.record import Entry
 from ..explanations.terms import name
 from . import labels
-from .folding import Card
+from .cards import Card
 from .scene import Scene
 
 _MOST_OPERATIONS = 600  # beyond this, a loop is stepped through once
