@@ -5,6 +5,7 @@ import collections
 import contextvars
 import dataclasses
 import functools
+import logging
 import operator
 import sys
 import types
@@ -14,8 +15,8 @@ import numpy as np
 import pytest
 from twins import check_story, on_both_backends
 
-import nn
 import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
 
 pytestmark = on_both_backends
 X = np.array([1.0, 2.0])
@@ -212,35 +213,24 @@ def test_a_function_that_changes_what_it_reads(backend):
             if i == 1:
                 config.k, total[:] = 1.0, 0
 
-    check_story(story, backend)
+    with pytest.warns(EagerWarning, match="each time it runs"):
+        check_story(story, backend)
 
 
-def test_side_effects_happen_only_while_tracing(backend, capsys):
-    class Counting(nn.Module):
-        def forward(self, x):
-            self.calls += 1
-            return x
-
-    log, calls, counts, config, model = [], 0, {"f": 0}, Config(), Counting()
-    model.calls = 0
-
+def test_printing_and_logging_happen_only_while_tracing(backend, capsys, caplog):
     @ti.jit(backend=backend)
-    def f(x):
-        nonlocal calls
-        calls += 1
-        counts["f"] += 1
-        log.append("traced")
-        config.last = x
-        print("tracing", x)
-        return config.k * model(np.log(x))
+    def f(x, k):
+        print("tracing", x, f"{k:.1f}", file=sys.stdout)
+        logging.getLogger(__name__).warning(
+            "with %s and " + str(x),
+            k,
+        )
+        return k * np.log(x)
 
     for i in range(3):
-        f(X + i)
-    assert (log, calls, counts, model.calls) == (["traced"], 1, {"f": 1}, 1)
-    assert capsys.readouterr().out == "tracing <traced float64[2]>\n"
-    for use in (lambda x: x + 1, lambda x: x.item()):
-        with pytest.raises(TypeError, match="side effect"):
-            use(config.last)
+        f(X + i, i / 2)
+    assert capsys.readouterr().out == "tracing <traced float64[2]> <traced float>\n"
+    assert caplog.messages == ["with <traced float> and <traced float64[2]>"]
 
 
 def test_a_value_that_changes_before_each_call_is_not_compiled_each_time(backend):
@@ -289,4 +279,5 @@ def test_objects_of_installed_packages(backend):
         matrix.data[0] = 3
         yield f(X)
 
-    assert check_story(story, backend)[0].backend == backend
+    with pytest.warns(EagerWarning, match="cannot follow"):  # they end in compiled code
+        check_story(story, backend)

@@ -18,10 +18,11 @@ from ..tensors import Tensor, current
 from ..trees import flatten, unflatten
 from .errors import EagerOnly, obstacle, warn_eager
 from .executable import BACKENDS, default_backend
+from .following import roots_of
+from .guards import is_plain
 from .nan_checks import error_handling, refuse_error_handling
 from .program import Program
-from .specialization import MISS, NeedsRealNumbers, Specialization, specialize
-from .surroundings import PLAIN
+from .specialization import MISS, Specialization, specialize
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,6 +70,7 @@ class Compiled(Generic[P, R]):
         self._last: Specialization | None = None
         self._misses = 0
         self._untraceable: deque[Any] = deque(maxlen=MAX_PROGRAMS)  # keys
+        self._reasons: deque[str] = deque(maxlen=MAX_PROGRAMS)  # that were given in a warning
         self._traced_numbers: tuple[type, ...] = (float, int)
 
     @property
@@ -109,7 +111,7 @@ class Compiled(Generic[P, R]):
         values = []
         for x in leaves:
             if not self._is_traced(x):
-                key.append((type(x), repr(x)) if isinstance(x, PLAIN) else _identity(x))
+                key.append((type(x), repr(x)) if is_plain(x) or type(x) is slice else _identity(x))
                 continue
             if isinstance(x, Tensor):
                 node = current(x).node
@@ -132,11 +134,9 @@ class Compiled(Generic[P, R]):
         self._last = None
         if key in self._untraceable or self._is_restless(key):
             return self.__wrapped__(*args, **kwargs)
-        numbers = self._traced_numbers
         try:
-            new, values = self._specialize(key, args, kwargs)
+            new, values = self._with_fewest_numbers_built_in(key, args, kwargs)
         except Exception as error:
-            self._traced_numbers = numbers
             if (reason := obstacle(error)) is None:
                 raise
         else:
@@ -144,17 +144,35 @@ class Compiled(Generic[P, R]):
             return new.run(values, checked=False)
         result = self.__wrapped__(*args, **kwargs)
         self._untraceable.append(key)
-        warn_eager("jit", reason)
+        if reason not in self._reasons:
+            warn_eager("jit", reason)
+            self._reasons.append(reason)
         return result
 
     def _is_restless(self, key: Any) -> bool:
         """Whether to run eagerly, because each program has been outdated by the next call."""
-        if key not in self._known:
+        if key not in self._known and float in self._traced_numbers:
             return False
-        if any("body" in op.settings for op in self._known[key][0].executable.program.ops):
+        last = self._known.get(key) or next(reversed(self._known.values()))
+        if any("body" in op.settings for op in last[0].executable.program.ops):
             return False  # a loop repays its tracing within one call
         self._misses += 1
         return self._misses > _RESTLESS and self._misses.bit_count() > 1  # try less and less often
+
+    def _with_fewest_numbers_built_in(self, key: Any, args: Any, kwargs: Any) -> Any:
+        """A number may be a size, a count or a name. Then its value is part of the program."""
+        numbers, given = self._traced_numbers, set(map(type, flatten((args, kwargs))[0]))
+        choices = [c for c in (set(), {int}, {float}, {int, float}) if c <= given & set(numbers)]
+        for built_in in choices:
+            self._traced_numbers = tuple(set(numbers) - built_in)
+            if built_in:
+                self._describe(args, kwargs, key := [key[0]])
+            try:
+                return self._specialize(tuple(key), args, kwargs)
+            except BaseException as error:
+                self._traced_numbers = numbers
+                if built_in is choices[-1] or not isinstance(error, Exception):
+                    raise
 
     def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
         leaves, structure = flatten((args, kwargs))
@@ -174,21 +192,10 @@ class Compiled(Generic[P, R]):
                 )
             return result
 
-        roots = [function, *[x for x in leaves if not self._is_traced(x)]]
-        try:
-            new = specialize(on_traced, values, roots, self._backend or default_backend())
-        except Exception as error:
-            suspects = {int, float} if isinstance(error, NeedsRealNumbers) else {int}
-            if not (fixed := suspects.intersection(map(type, values))):
-                raise
-        else:
-            self._remember(key, new)
-            return new, values
-        # A number may be a size or a count, so build its value in.
-        self._traced_numbers = tuple(set(self._traced_numbers) - fixed)
-        narrower = [key[0]]
-        self._describe(args, kwargs, narrower)
-        return self._specialize(tuple(narrower), args, kwargs)
+        roots = [function, *[x for x in leaves if not self._is_traced(x)], *roots_of(structure)]
+        new = specialize(on_traced, values, roots, self._backend or default_backend())
+        self._remember(key, new)
+        return new, values
 
     def _remember(self, key: Any, new: Specialization) -> None:
         self._known[key] = [new, *self._known.pop(key, ())]

@@ -3,14 +3,19 @@
 import functools
 import inspect
 import linecache
+import os
+import site
 import sys
 import traceback
 import warnings
-from types import FrameType
+from enum import Enum, auto
+from pathlib import Path
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
 
 from ..transforms.custom import STAND_IN_ERRORS
-
-_OURS = frozenset({"tinygrad_it", "nn", "numpy"})
 
 
 class TracingError(TypeError):
@@ -25,57 +30,81 @@ class EagerWarning(UserWarning):
     """A function could not be traced and ran eagerly: the answer is right, but no faster."""
 
 
-def is_library(module: object) -> bool:
-    """Whether the module of this name is ours, NumPy's or Python's, rather than the user's."""
-    package = str(module).partition(".")[0]
-    return package in _OURS or (package in sys.stdlib_module_names and package != "test")
+class Origin(Enum):
+    """Whose code it is. That goes by where its file lies: a user's module may have any name."""
+
+    ENGINE = auto()
+    NN = auto()
+    NUMPY = auto()
+    PACKAGE = auto()  # any other that is installed
+    PYTHON = auto()
+    USER = auto()
 
 
-def is_foreign(module: object) -> bool:
-    """Whether it is part of an installed package that knows nothing of ours, such as SciPy."""
-    return not is_library(module) and _is_foreign(str(module).partition(".")[0])
+_ENGINE = next(p for p in Path(__file__).resolve().parents if p.name == "tinygrad_it")
+_FOLDERS = [
+    (_ENGINE, Origin.ENGINE),
+    (_ENGINE.with_name("nn"), Origin.NN),
+    (Path(np.__file__).parent, Origin.NUMPY),
+    *[(Path(p), Origin.PACKAGE) for p in (*site.getsitepackages(), site.getusersitepackages())],
+    (Path(os.__file__).parent, Origin.PYTHON),
+    (Path(sys.base_exec_prefix, "DLLs"), Origin.PYTHON),
+]
 
 
 @functools.cache
-def _is_foreign(package: str) -> bool:
-    modules = [m for name, m in sys.modules.copy().items() if name.partition(".")[0] == package]
-    scopes = [getattr(module, "__dict__", {}) for module in modules]
-    if not any("-packages" in str(scope.get("__file__")) for scope in scopes):
-        return False
-    ours = [sys.modules[name] for name in ("tinygrad_it", "nn") if name in sys.modules]
-    ours += [x for module in ours for x in vars(module).values() if _is_ours(x)]
-    return {*map(id, ours)}.isdisjoint(id(x) for scope in scopes for x in [*scope.values()])
+def _origin_of_file(file: str | None) -> Origin:
+    folders = Path(file).resolve().parents if file else ()
+    return next((origin for p, origin in _FOLDERS if p.resolve() in folders), Origin.USER)
 
 
-def _is_ours(x: object) -> bool:
-    return callable(x) and str(x.__module__).startswith(("tinygrad_it.", "nn."))
+def origin_of_code(frame: FrameType) -> Origin:
+    return _origin_of_file(frame.f_globals.get("__file__"))
 
 
-def _is_at_fault(frame: FrameType) -> bool:
-    return is_users(frame) and not is_foreign(frame.f_globals.get("__name__"))
+def origin_of(item: Any) -> Origin:
+    """Of a module, a class or a function."""
+    if type(item) is FunctionType:
+        return _origin_of_file(item.__globals__.get("__file__"))
+    module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
+    scope = getattr(module, "__dict__", {})
+    if isinstance(item, type) and not is_native(item) and scope.get(item.__name__) is not item:
+        return Origin.USER  # its module may merely have the name of that one
+    is_built_in = getattr(scope.get("__spec__"), "origin", None) in ("built-in", "frozen")
+    return Origin.PYTHON if is_built_in else _origin_of_file(scope.get("__file__"))
+
+
+def is_native(kind: type) -> bool:
+    """Whether the class is compiled code, whose state and methods cannot be seen."""
+    return kind.__flags__ & (3 << 8) != 1 << 9  # a class statement makes a mutable heap type
 
 
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs code that is not ours, NumPy's or Python's."""
-    return not is_library(frame.f_globals.get("__name__"))
+    return origin_of_code(frame) in (Origin.USER, Origin.PACKAGE)
+
+
+def _is_at_fault(frame: FrameType) -> bool:
+    return origin_of_code(frame) is Origin.USER
+
+
+def place_of(frame: FrameType | None) -> tuple[str, int] | None:
+    """Where the user's code stands, at or below `frame`."""
+    while frame and not _is_at_fault(frame):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def line_of(frame: FrameType | None) -> str:
-    """Where the user's code stands, at or below `frame`."""
-    frame = users_frame(frame)
-    return _line(frame, frame.f_lineno) if frame else ""
+    return line_at(place_of(frame))
 
 
-def users_frame(frame: FrameType | None) -> FrameType | None:
-    while frame and not _is_at_fault(frame):
-        frame = frame.f_back
-    return frame
-
-
-def _line(frame: FrameType, number: int) -> str:
-    path = frame.f_code.co_filename
-    text = linecache.getline(path, number).strip()
-    return f'\n  File "{path}", line {number}\n    {text}'.rstrip()
+def line_at(place: tuple[str, int] | None) -> str:
+    if not place:
+        return ""
+    return (
+        f'\n  File "{place[0]}", line {place[1]}\n    {linecache.getline(*place).strip()}'.rstrip()
+    )
 
 
 def refusal(message: str, kind: type[TracingError] = TracingError) -> TracingError:
@@ -89,7 +118,8 @@ def obstacle(error: Exception) -> str | None:
         return str(error) if isinstance(error, EagerOnly) else None
     if isinstance(error, IndexError) or not isinstance(error, STAND_IN_ERRORS):
         return None
-    lines = [_line(*at) for at in traceback.walk_tb(error.__traceback__) if _is_at_fault(at[0])]
+    steps = traceback.walk_tb(error.__traceback__)
+    lines = [line_at((at.f_code.co_filename, n)) for at, n in steps if _is_at_fault(at)]
     return f"{type(error).__name__}: {error}{''.join(lines[-1:])}"
 
 

@@ -1,186 +1,248 @@
-"""The test that `jit` runs before it reuses a program: is all that it had built in unchanged?"""
+"""Watches on Python's state. Each can tell whether it has changed, and can put it back."""
 
+import array
 import functools
+import gc
 import operator
-from collections import deque
-from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Any
+import pickle
+import random
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from types import NoneType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arraylike.arrays import same_contents
-from ..tensors import Tensor, value_of
-from ..tensors.gradients import marks_of
-from ..trees import flatten
-from .errors import EagerOnly
-from .observer import Tracer
-from .surroundings import PLAIN, Surroundings, Watch
-from .traced import Traced
 
-_COPIED: tuple[Any, ...] = (list, deque, dict, set, bytearray)  # any other container is an array
-_SHORT = 8  # a list of up to this many items has a check for each, which is quicker than a loop
+PLAIN = (bool, int, float, complex, str, bytes, NoneType, np.number, np.bool_, np.dtype, range)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+CACHE: Any = type(functools.cache(abs))
+_FILLED: tuple[Any, ...] = (OrderedDict, dict, list, deque, set, bytearray, array.array)
+CONTAINERS = (*_FILLED, *GENERATORS, np.ndarray, CACHE, ContextVar, weakref.ref)
+MISSING: Any = object()
+Namer = Callable[[Any], str]  # gives an object a name in the source of a guard
 
 
-class Guards:
-    """Takes its snapshots when made, so make it before the function runs and changes anything."""
+class Change(NamedTuple):
+    holder: Any
+    name: str | None  # None for the holder's contents
+    put: Callable[[Any], None]
+    old: Any
+    new: Any
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        self._namespace: dict[str, Any] = {"same": same, "same_items": _same_items}
-        self._conditions: list[str] = []
-        self._reachable = surroundings.tensors
-        self._snapshots = [(item, _snapshot(item)) for item in surroundings.containers]
-        self._watches = [(watch, _kept(watch.value)) for watch in surroundings.watches]
-        for (path, holder, _), kept in self._watches:
-            self._conditions.append(self._is(path.format(self._named(holder)), kept))
-        for path, holder, value in surroundings.fixtures:
-            self._conditions.append(self._is(path.format(self._named(holder)), value))
-        for container, snapshot in self._snapshots:
-            name = self._named(container)
-            if type(container) is list and len(container) <= _SHORT:
-                self._conditions.append(f"len({name}) == {len(container)}")
-                for i, item in enumerate(container):
-                    self._conditions.append(self._is(f"{name}[{i}]", item))
-            else:
-                self._conditions.append(f"same_items({name}, {self._named(snapshot)})")
+    def __str__(self) -> str:
+        return f"`{self.name}`" if self.name else f"a {type(self.holder).__name__}"
 
-    def _named(self, value: Any) -> str:
-        name = f"v{len(self._namespace)}"
-        self._namespace[name] = value
-        return name
 
-    def _is(self, expression: str, value: Any) -> str:
-        name = self._named(value)
-        return f"({expression} is {name} or same({expression}, {name}))"
+class Namespace:
+    """Some `names` in the dict of an object, a class or a module. That one is absent counts too."""
 
-    def compiled(self, tracer: Tracer, arguments: int) -> Callable[[Sequence[Tensor]], bool]:
-        """One function for all the checks. `arguments`: how many of the Tensors were passed in."""
-        conditions = list(self._conditions)
-        for i, tensor in enumerate(tracer.tensors[:arguments]):
-            if tensor in self._reachable:  # it was traced as itself, and no other will do
-                conditions.append(f"tensors[{i}] is {self._named(tensor)}")
-            else:
-                conditions.append(f"tensors[{i}] not in {self._named(self._reachable)}")
-        for tensor in tracer.tensors[arguments:]:
-            conditions.append(f"{self._named(tensor)}.requires_grad is {tensor.requires_grad}")
-        for number, marks in tracer.grad_states.items():
-            conditions.append(f"{self._named(marks_of)}(tensors[{number}]) == {marks}")
-        source = (
-            "def hold(tensors):\n"
-            "    try:\n"
-            f"        return {' and '.join(conditions) or True}\n"
-            "    except (AttributeError, LookupError, ValueError):  # something was deleted\n"
-            "        return False\n"
+    def __init__(self, holder: Any, entries: Any) -> None:
+        self.holder, self.entries = holder, entries
+        self.names: set[str] = set()
+        self.kept: dict[str, Any] = {}
+
+    def keep(self, names: Iterable[str]) -> list[Any]:
+        """Watch these too. Returns the values of those that are there."""
+        there = {name: self.entries[name] for name in names if name in self.entries}
+        self.kept |= {name: x for name, x in there.items() if name not in self.names}
+        self.names.update(names)
+        return list(there.values())
+
+    def conditions(self, named: Namer, may_appear: set[str]) -> Iterator[str]:
+        entries, absent = named(self.entries), (self.names & may_appear) - self.kept.keys()
+        if (self.kept or absent) and getattr(self.holder, "__dict__", None) is self.entries:
+            holder, kind = named(self.holder), named(type(self.holder))
+            yield f"{holder}.__dict__ is {entries} and type({holder}) is {kind}"
+        yield from (holds(f"{entries}[{name!r}]", x, named) for name, x in self.kept.items())
+        if len(absent) > len(self.entries) / 3:
+            yield f"{named(absent)}.isdisjoint({entries})"
+        else:
+            yield from (f"{name!r} not in {entries}" for name in absent)
+
+    def changes(self) -> Iterator[Change]:
+        for name in self.kept.keys() | self.names.intersection(self.entries):
+            old, new = self.kept.get(name, MISSING), self.entries.get(name, MISSING)
+            if not same(new, old):
+                yield Change(self.holder, name, functools.partial(self._put, name), old, new)
+
+    def _put(self, name: str, value: Any) -> None:
+        if isinstance(self.holder, type):
+            _assign(self.holder, name, value)
+        elif value is MISSING:
+            self.entries.pop(name, None)
+        else:
+            self.entries[name] = value
+
+
+class Slot:
+    """An attribute that is in no dict, such as a closure's variable."""
+
+    def __init__(self, holder: Any, attribute: str, name: str) -> None:
+        self.holder, self.attribute, self.name = holder, attribute, name
+        self.kept = _slot(holder, attribute)
+
+    def conditions(self, named: Namer) -> Iterator[str]:
+        holder = named(self.holder)
+        if self.kept is MISSING:
+            yield f"{named(_slot)}({holder}, {self.attribute!r}) is {named(MISSING)}"
+        else:
+            yield holds(f"{holder}.{self.attribute}", self.kept, named)
+
+    def changes(self) -> Iterator[Change]:
+        if not same(new := _slot(self.holder, self.attribute), self.kept):
+            put = functools.partial(_assign, self.holder, self.attribute)
+            yield Change(self.holder, self.name, put, self.kept, new)
+
+
+class Contents:
+    """All that is in one of the `CONTAINERS`."""
+
+    def __init__(self, holder: Any) -> None:
+        self.holder, self.kept = holder, _contents(holder)
+        if isinstance(self.kept, np.ndarray):
+            self.kept = self.kept.copy()
+
+    def conditions(self, named: Namer) -> Iterator[str]:
+        holder = named(self.holder)
+        if type(self.holder) is list and len(self.kept) <= 8:  # quicker than a loop
+            yield f"len({holder}) == {len(self.kept)}"
+            yield from (holds(f"{holder}[{i}]", x, named) for i, x in enumerate(self.kept))
+        elif type(self.holder) is np.ndarray and self.holder.dtype.kind in "fiub":
+            yield f"{named(same_contents)}({holder}, {named(self.kept)})"
+        else:
+            yield f"{named(self.is_unchanged)}()"
+
+    def items(self) -> tuple[Any, ...]:
+        if type(self.kept) is list:
+            return tuple(self.kept)
+        return tuple(self.kept.ravel().tolist()) if self.kept.dtype.hasobject else ()
+
+    def is_unchanged(self) -> bool:
+        new, old = _contents(self.holder), self.kept
+        if isinstance(old, np.ndarray):
+            return (new.shape, new.dtype, new.tobytes()) == (old.shape, old.dtype, old.tobytes())
+        return len(new) == len(old) and (
+            all(map(operator.is_, new, old)) or all(map(same, new, old))
         )
-        exec(source, self._namespace)
-        return self._namespace.pop("hold")
 
-    def _changed(self) -> tuple[list[tuple[Watch, Any]], list[tuple[Any, Any]]]:
-        """The watches and the containers that no longer match, each with its snapshot."""
-        return (
-            [(watch, kept) for watch, kept in self._watches if not same(_now(watch), kept)],
-            [pair for pair in self._snapshots if not _same_items(*pair)],
+    def changes(self) -> Iterator[Change]:
+        if not self.is_unchanged():
+            yield Change(self.holder, None, self._put, self.kept, _contents(self.holder))
+
+    def _put(self, items: Any) -> None:
+        holder = self.holder
+        if isinstance(holder, np.ndarray):
+            if holder.shape != items.shape:
+                holder.shape = items.shape
+            np.copyto(np.asarray(holder), items)
+        elif isinstance(holder, GENERATORS):
+            _set_state(holder, pickle.loads(items[0]))
+        elif isinstance(holder, dict):
+            (base := _base(holder)).clear(holder)
+            for key, value in zip(items, items[len(items) // 2 :], strict=False):
+                base.__setitem__(holder, key, value)
+        elif base := _base(holder):
+            base.__delitem__(holder, slice(None)) if base is array.array else base.clear(holder)
+            (base.update if base is set else base.extend)(holder, items)
+
+
+def _contents(x: Any) -> Any:
+    """A list or an array. No method of a subclass is called."""
+    if base := _base(x):
+        return [*base.__iter__(x), *(base.values(x) if isinstance(x, dict) else ())]
+    if isinstance(x, np.ndarray):
+        return np.asarray(x)
+    if isinstance(x, GENERATORS):
+        return [pickle.dumps(_state(x))]
+    if isinstance(x, CACHE):
+        parts = [part for part in gc.get_referents(x) if part is not vars(x)]
+        results = [y for part in parts for y in (part.values() if type(part) is dict else [part])]
+        return sorted(
+            [
+                y
+                for y in results
+                if "_lru_" not in type(y).__name__ and type(y) not in (type, object)
+            ],
+            key=id,
         )
-
-    def undo(self) -> bool:
-        """Put back what has changed since the snapshots, and say whether anything had."""
-        watches, containers = self._changed()
-        for watch, kept in watches:
-            assign(watch)
-            if isinstance(kept, np.ndarray) and not _same_array(watch.value, kept):
-                watch.value[...] = kept
-        for container, snapshot in containers:
-            if isinstance(container, _COPIED):
-                container.clear()
-                refill = "update" if isinstance(container, dict | set) else "extend"
-                getattr(container, refill)(snapshot)
-            else:
-                np.asarray(container)[...] = snapshot
-        return bool(watches or containers)
-
-    def assignments(self) -> list[Watch] | None:
-        """What the traced call did to the things that it reads, as `model.eval()` does.
-
-        None if it did more than assign plain values, which only running it can do again.
-        """
-        watches, containers = self._changed()
-        made = [watch._replace(value=_now(watch)) for watch, _ in watches]
-        leaks = [path.format("").strip(".[']") for path, _, value in made if _holds_traced(value)]
-        leaks += [f"an item of a {type(c).__name__}" for c, _ in containers if _holds_traced(c)]
-        if leaks:
-            where = leaks[0].replace("cell_contents", "a variable of its closure")
-            raise EagerOnly(
-                f"it assigns a traced value to {where}, which it also reads. Keep that state in a "
-                "Tensor and write to it with `t.data = ...`, or pass it in and return it."
-            )
-        return made if not containers and all(isinstance(w.value, PLAIN) for w in made) else None
+    return [x.get(None) if isinstance(x, ContextVar) else weakref.ref.__call__(x)]
 
 
-def assign(watch: Watch) -> None:
-    """Make a watch's expression give its value."""
-    exec(_code(watch.path + " = value", "exec"), watch._asdict())
+def _base(x: Any) -> Any:
+    return next((base for base in _FILLED if isinstance(x, base)), None)
 
 
-@functools.lru_cache(1024)
-def _code(path: str, mode: str) -> CodeType:
-    return compile(path.format("holder"), "<guard>", mode)
+def _state(x: Any) -> Any:
+    if isinstance(x, random.Random):
+        return random.Random.getstate(x)
+    if isinstance(x, np.random.RandomState):
+        return x.get_state(legacy=False)
+    bits = getattr(x, "bit_generator", x)
+    return bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
+
+
+def _set_state(x: Any, state: Any) -> None:
+    if isinstance(x, random.Random):
+        random.Random.setstate(x, state)
+    elif isinstance(x, np.random.RandomState):
+        x.set_state(state)
+    else:
+        getattr(x, "bit_generator", x).state = state[0]
+
+
+def _slot(holder: Any, attribute: str) -> Any:
+    try:
+        return object.__getattribute__(holder, attribute)
+    except (AttributeError, ValueError):
+        return MISSING
+
+
+def _assign(holder: Any, attribute: str, value: Any) -> None:
+    base: Any = type if isinstance(holder, type) else object
+    if value is MISSING:
+        base.__delattr__(holder, attribute)
+    else:
+        base.__setattr__(holder, attribute, value)
 
 
 def same(new: Any, old: Any) -> bool:
     """Whether a program that had `old` built in is right for `new` too."""
-    if new is old:
-        return True
-    if type(new) is not type(old):
-        return False
-    if isinstance(old, np.ndarray):
-        return _same_array(new, old)
-    if type(old) is tuple:  # any mutable item was checked by identity, as its contents are apart
-        return len(new) == len(old) and all(map(_same_item, new, old))
-    return isinstance(old, PLAIN) and repr(new) == repr(old)  # tells -0.0 from 0.0, and NaN is NaN
+    if new is old or type(new) is not type(old):
+        return new is old
+    if type(old) is tuple:
+        return len(new) == len(old) and all(map(same, new, old))
+    return is_plain(old) and repr(new) == repr(old)  # tells -0.0 from 0.0, and NaN is NaN
 
 
-def _same_item(new: Any, old: Any) -> bool:
-    return new is old or (not isinstance(old, np.ndarray) and same(new, old))
+def is_plain(x: Any) -> bool:
+    if type(x) is tuple:
+        return all(map(is_plain, x))
+    return type(x) in PLAIN or issubclass(type(x), np.number | np.dtype)
 
 
-def _same_array(new: Any, old: Any) -> bool:
-    if old.dtype.kind in "fiub":
-        return same_contents(new, old)
-    return bool(new.shape == old.shape and new.tobytes() == old.tobytes())
+def holds(expression: str, value: Any, named: Namer) -> str:
+    test = f"{expression} is {named(value)}"
+    return f"({test} or {named(same)}({expression}, {named(value)}))" if is_plain(value) else test
 
 
-def _kept(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
+def guard(conditions: Callable[[Namer], Iterable[str]]) -> Callable[..., bool]:
+    """One function of `tensors` that tests all the conditions."""
+    scope: dict[str, Any] = {}
 
+    def named(value: Any) -> str:
+        scope[f"v{id(value)}"] = value
+        return f"v{id(value)}"
 
-def _snapshot(container: Any) -> Any:
-    for kind in _COPIED:
-        if isinstance(container, kind):
-            return kind(container)
-    return np.array(container)
-
-
-def _same_items(container: Any, snapshot: Any) -> bool:
-    if isinstance(snapshot, np.ndarray):
-        return _same_array(np.asarray(container), snapshot)
-    if isinstance(snapshot, set | bytearray):
-        return bool(container == snapshot)
-    if isinstance(snapshot, dict):
-        if list(container) != list(snapshot):
-            return False
-        container, snapshot = container.values(), snapshot.values()
-    return len(container) == len(snapshot) and (
-        all(map(operator.is_, container, snapshot)) or all(map(_same_item, container, snapshot))
+    source = (
+        "def hold(tensors=()):\n"
+        "    try:\n"
+        f"        return {' and '.join(conditions(named)) or True}\n"
+        "    except (AttributeError, LookupError, ValueError):  # something was deleted\n"
+        "        return False\n"
     )
-
-
-def _now(watch: Watch) -> Any:
-    try:
-        return eval(_code(watch.path, "eval"), {"holder": watch.holder})
-    except (AttributeError, LookupError, ValueError):
-        return ...  # it was deleted
-
-
-def _holds_traced(tree: Any) -> bool:
-    leaves = flatten(list(tree) if isinstance(tree, deque) else tree)[0]
-    return any(isinstance(value_of(x), Traced) for x in leaves)
+    exec(source, scope)
+    return scope.pop("hold")

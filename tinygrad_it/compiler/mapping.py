@@ -14,7 +14,7 @@ from ..transforms.linearize import settle
 from ..trees import Structure, flatten, leaves_like, unflatten
 from .batching import replay_batched, with_batch_axis
 from .errors import obstacle, refusal, warn_eager
-from .randomness import trace_without_outside_randomness
+from .following import Followed, roots_of
 from .replay import only_flowing
 from .scanning import scan
 from .tracing import Kind, is_tracing
@@ -47,16 +47,21 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             return f(*args, **kwargs)
 
         first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in batches.values()]
+        shared = [x for i, x in enumerate(leaves) if i not in batches]
+        followed, reason = None, None
         try:
-            call = trace_without_outside_randomness(on_one, first)
+            followed = Followed(on_one, first, [f, *shared, *roots_of(structure)])
+            followed.check_that_it_settles()
+            followed.undo()
         except Exception as error:
             if not size or is_tracing() or (reason := obstacle(error)) is None:
                 raise
-            call = None
-        if call is None:
+        if reason or not followed or (size and followed.changes):  # the first example may differ
             result = _one_by_one(on_one, list(batches.values()), out_axes)
-            warn_eager("vmap", str(reason))
+            if reason:
+                warn_eager("vmap", reason)
             return result
+        call = followed.call
         if call.has_effects:
             raise refusal(
                 "the function given to vmap changes an argument, a Tensor, a gradient or a random "

@@ -66,7 +66,6 @@ class Tracer(Observer):
         # The nodes through which a gradient would reach an outer Tensor, and their variables.
         self.connected: dict[Node, Var] = {}
         self.sealed: set[Node] = set()
-        self.made_variables = False
         self._was_written = False  # whether the last operation went on our tape
 
     @property
@@ -111,7 +110,6 @@ class Tracer(Observer):
 
     def _adopted(self, variables: Variables) -> Variables:
         """State that was made inside, with arrays that can take an optimizer's `mean += ...`."""
-        self.made_variables = True
         for entry in entries(variables):
             if isinstance(array := entry.read(()), np.ndarray):
                 traced = Traced(self.tape, Var(array, constant=True), array)

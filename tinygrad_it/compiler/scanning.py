@@ -15,13 +15,11 @@ from ..tensors.gradients import marks_of
 from ..trees import Structure, flatten, leaves_like, unflatten
 from . import loops
 from .bundles import Bundled, needs_gradient
-from .bytecode import names_read
-from .errors import EagerOnly, users_frame
-from .guards import Guards
+from .errors import EagerOnly, line_of
+from .following import Followed, roots_of
+from .guards import Change
 from .places import TensorGrad
 from .program import PYTHON_NUMBERS, Program, Var
-from .randomness import trace_without_outside_randomness
-from .surroundings import Surroundings
 from .traced import Traced
 from .tracing import Kind, Trace, dressed, is_tracing, trace
 
@@ -52,7 +50,7 @@ class _Loop:
 
     def __init__(self, f: Body, is_pure: bool) -> None:
         self.f, self.is_pure = f, is_pure
-        self.changes_variables = False  # whether the step last traced assigns to what it reads
+        self.changes: list[Change] = []  # what the step last traced did to Python's state
         self.y_structure: list[Structure] = []  # known after the first step
 
     def run(self, init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
@@ -95,13 +93,10 @@ class _Loop:
 
         if self.is_pure:
             return trace(body, [*carry, *x])
-        caller = users_frame(inspect.currentframe())  # it may read a list that the steps fill
-        surroundings = Surroundings([self.f], names_read(caller.f_code).used if caller else ())
-        guards = Guards(surroundings)
-        try:
-            return trace_without_outside_randomness(body, [*carry, *x], surroundings)
-        finally:
-            self.changes_variables = guards.undo()
+        roots = [self.f, *roots_of(self.carry_structure), *roots_of(self.x_structure)]
+        (followed := Followed(body, [*carry, *x], roots)).undo()
+        self.changes = followed.changes
+        return followed.call
 
     def no_ys(self, carry: Sequence[Value], columns: Sequence[Value]) -> list[Value]:
         step = self._trace_step(carry, [np.zeros(c.shape[1:], c.dtype) for c in columns])
@@ -119,12 +114,12 @@ class _Loop:
             examples = carry
             while (promoted := _promoted(examples, step)) is not None:
                 examples, step = promoted, self._trace_step(promoted, x)
-            if self.changes_variables and done >= _MOST_UNROLLED:
+            if self.changes and done >= _MOST_UNROLLED:
                 raise EagerOnly(
-                    "the function given to scan changes a variable that it reads, so each step "
-                    "is another program. Put that variable in the carry."
+                    f"the function given to scan changes {self.changes[0]}, so each step is "
+                    f"another program. Put that in the carry.{line_of(inspect.currentframe())}"
                 )
-            if not self.changes_variables and _repeats(step, len(carry)):
+            if not self.changes and _repeats(step, len(carry)):
                 rest = [column[done:] for column in columns] if done else columns
                 carry, ys = _write_loop(step, carry, rest, length - done)
                 parts.append(ys)

@@ -1,55 +1,65 @@
 """One compiled program of a `jit` function, with what it needs around it to stand for a call."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.table import Value
 from ..tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
-from ..tensors.gradients import gradient_of, set_gradient
+from ..tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
 from ..trees import flatten
-from .errors import EagerOnly
 from .executable import Executable, compiled_call
-from .guards import Guards, assign
+from .following import Followed
+from .guards import Namer, guard, is_plain
 from .observer import StandInTensor
 from .places import accessors
-from .program import PYTHON_NUMBERS
-from .randomness import trace_without_outside_randomness
-from .surroundings import Surroundings
 from .traced import Traced
-from .tracing import Trace
 
 MISS: Any = object()  # the program is not right for this call
-
-
-class NeedsRealNumbers(Exception):
-    """The function asks what type its arguments are, and a traced number would mislead it."""
 
 
 def specialize(
     function: Callable[..., Any], values: Sequence[Value], roots: Sequence[Any], backend: str
 ) -> "Specialization":
     """Trace and compile `function(*values)`. `roots` lead to whatever else it can read."""
-    surroundings = Surroundings(roots)
-    asks_for_types = not surroundings.user_globals.isdisjoint({"type", "hasattr"})
-    if asks_for_types and any(type(x) in PYTHON_NUMBERS for x in values):
-        raise NeedsRealNumbers
-    guards = Guards(surroundings)
+    named: dict[int, Tensor] = {}
+
+    def extended(*given: Value) -> Any:
+        return _with_gradients(function(*[named.get(i, x) for i, x in enumerate(given)]))
+
+    while True:
+        followed = Followed(extended, values, roots)
+        # An argument that the function also reaches by name has to be the same object both ways.
+        reached = followed.surroundings.tensors
+        both = {i: x for i, x in enumerate(values) if isinstance(x, Tensor) and x in reached}
+        if both.keys() <= named.keys():
+            break
+        followed.undo()
+        named |= both
+    followed.check_that_it_settles()
     try:
-        # An argument that the function can also reach by name has to be the same object both ways.
-        named = {i: x for i, x in enumerate(values) if isinstance(x, Tensor)}
-        named = {i: x for i, x in named.items() if x in surroundings.tensors}
-
-        def extended(*given: Value) -> Any:
-            return _with_gradients(function(*[named.get(i, x) for i, x in enumerate(given)]))
-
-        call = trace_without_outside_randomness(extended, values, surroundings)
-        return Specialization(function, call, values, surroundings, guards, backend)
+        return Specialization(function, followed, values, set(named.values()) | reached, backend)
     except BaseException:
-        guards.undo()  # it may be run again, and must not count or advance twice
+        followed.undo()
         raise
+
+
+def _conditions(
+    followed: Followed, passed: int, reached: set[Tensor], named: Namer
+) -> Iterator[str]:
+    """When the program may be used again. The first few of the `tensors` were `passed` in."""
+    yield from followed.surroundings.conditions(named)
+    tracer = followed.call.tracer
+    for i, tensor in enumerate(tracer.tensors):
+        if i >= passed:
+            yield f"{named(tensor)}.requires_grad is {tensor.requires_grad}"
+        elif tensor in reached:  # it was traced as itself, and no other will do
+            yield f"tensors[{i}] is {named(tensor)}"
+        else:
+            yield f"tensors[{i}] not in {named(reached)}"
 
 
 class _WithGradients(NamedTuple):
@@ -83,23 +93,21 @@ class Specialization:
     def __init__(
         self,
         function: Callable[..., Any],
-        call: Trace,
+        followed: Followed,
         values: Sequence[Value],
-        surroundings: Surroundings,
-        guards: Guards,
+        reached: set[Tensor],
         backend: str,
     ) -> None:
-        self._function, self._call = function, call
+        self._function, self._call = function, (call := followed.call)
         self._passed = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         self._tensors = call.tracer.tensors[len(self._passed) :]
-        self._guards_hold = guards.compiled(call.tracer, len(self._passed))
-        self._assignments = guards.assignments()
-        if self._assignments is None:  # it is right for this one call
-            self._guards_hold = lambda _: False
-            if call.tracer.made_variables:
-                raise EagerOnly("it makes an optimizer and keeps it. Make the optimizer outside.")
-        self._arrays = surroundings.arrays()
-        self._unnamed = [i for i in self._passed if values[i] not in surroundings.tensors]
+        self._guards_hold = guard(partial(_conditions, followed, len(self._passed), reached))
+        self._assignments = followed.changes  # as `model.eval()` makes
+        if not all(change.name and is_plain(change.new) for change in followed.changes):
+            self._guards_hold, self._assignments = lambda _: False, []  # right for this one call
+        self._gradients = list(call.tracer.grad_states.items())  # those that it reads
+        self._arrays = followed.surroundings.arrays()
+        self._unnamed = [i for i in self._passed if values[i] not in reached]
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
         self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
         self._flows = tuple(call.flows) if any(call.flows) else ()
@@ -110,6 +118,12 @@ class Specialization:
 
     def run(self, values: Sequence[Value], checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""
+        if not self._gradients:
+            return self._run(values, checked)
+        with LOCK:  # or what another thread adds to them meanwhile would be lost
+            return self._run(values, checked)
+
+    def _run(self, values: Sequence[Value], checked: bool) -> Any:
         call, tensors, inputs = self._call, self._tensors, list(values)
         if self._passed:
             tensors = [values[i] for i in self._passed] + tensors
@@ -117,7 +131,12 @@ class Specialization:
                 inputs[i] = value_of(values[i])
         if checked and not self._guards_hold(tensors):
             return MISS
-        if self._may_alias and self._aliased(values):
+        is_outdated = False
+        for number, marks in self._gradients:
+            is_outdated = is_outdated or marks_of(tensors[number]) != marks
+        if is_outdated and checked:
+            return MISS
+        if is_outdated or (self._may_alias and self._aliased(values)):
             return self._function(*values)
         inputs += self._read(tensors)
 
@@ -138,8 +157,8 @@ class Specialization:
         self._write(tensors, outputs)
         for number in call.cleared:
             set_gradient(tensors[number], None)
-        for watch in self._assignments or ():
-            assign(watch)
+        for change in self._assignments:
+            change.put(change.new)
         result = call.result(outputs)
         return result.attached() if type(result) is _WithGradients else result
 

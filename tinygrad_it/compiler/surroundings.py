@@ -1,237 +1,242 @@
-"""Everything outside a function that it could read: its closure, its globals and their attributes.
+"""The objects outside a traced function that it has been found to reach, each under watch.
 
-A program has these values built in, so `jit` checks them before each call. An attribute counts if
-any code that the function can reach mentions its name. The search leaves out the code of libraries.
+An attribute counts, in every object found so far, once a line that mentions its name is about to
+run. What the attribute holds is then found in turn.
 """
 
-import array
 import functools
 import gc
-import io
 import random
-import sys
-import types
-import weakref
-from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Container, Iterable, Iterator, MappingView
+import threading
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
 
 import numpy as np
 
-from ..core.graph import Node
-from ..core.table import StandIn
 from ..modes import Variables
 from ..tensors import Tensor
-from .bytecode import names_read
-from .errors import is_foreign, is_library
+from ..trees import flatten
+from .errors import Origin, origin_of
+from .guards import CONTAINERS, GENERATORS, PLAIN, Change, Contents, Namer, Namespace, Slot
+from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
+from .traced import Traced
 
-PLAIN = (bool, int, float, complex, str, bytes, types.NoneType, np.generic, np.dtype, slice, range)
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-_TALLIES = (int, float, list, deque, dict)
-_BUFFERS = (set, bytearray, array.array, memoryview)
-_BY_COMPUTED_NAME = frozenset({
-    "getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "methodcaller",
-})  # fmt: skip
-_NOT_WHILE_COMPUTING = frozenset({
-    "__init__", "__new__", "__post_init__", "__del__", "__repr__", "__str__", "__setattr__",
-    "__getstate__", "__setstate__", "__reduce__", "__init_subclass__",
-})  # fmt: skip
-
-
-class Watch(NamedTuple):
-    """`value` was read from `holder` by the expression `path`, in which {} is the holder."""
-
-    path: str
-    holder: Any
-    value: Any
+_MOST_WATCHED = 20_000  # items of containers. An object counts as ten
+# What could not be undone, or not while another thread is at work, and so is stopped beforehand.
+_FOR_GOOD = {
+    "pop": deque, "popleft": deque, "set": ContextVar, "spawn": np.random.Generator,
+    "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
+}  # fmt: skip
+ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 
 
 class Surroundings:
-    def __init__(self, roots: Iterable[Any], used: Iterable[str] = ()) -> None:
-        """`used`: names that count even if they are only added to, as other code reads them."""
+    def __init__(self) -> None:
+        self.found: dict[int, Any] = {}
         self.tensors: set[Tensor] = set()
-        self.watches: list[Watch] = []
-        self.fixtures: list[Watch] = []  # such as methods: checked, but never assigned to
-        self.containers: list[Any] = []  # lists, dicts, sets and arrays, whose contents may change
-        self.generators: list[Any] = []
-        self.iterators: list[Any] = []
-        self.user_names: set[str] = set()
-        self.user_globals: set[str] = set()
-        self._names: set[str] = set()  # of attributes
-        self._used = set(used)  # the names that are not only added to
-        self._seen: dict[Any, Any] = {}
-        self._waiting = list(roots)
-        self._objects: list[tuple[Any, set[str]]] = []  # each with the names not yet looked at
+        self.functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code's id
+        self.watches: dict[Any, Namespace | Slot | Contents] = {}
+        self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
+        self.here: Any = None  # the line that is about to run
+        self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
+        self._objects: dict[int, Namespace] = {}
+        self._models: list[Namespace] = []  # those of them in which nn's code may look
+        self._names: set[str] = set()
+        self._names_in_nn: set[str] = set()
+        self._searched: dict[int, tuple[Any, int]] = {}
+        self._is_any_name, self._size = False, 0
+        self._waiting: list[Any] = []
+
+    def add(self, *items: Any) -> str | None:
+        """Take in `items` and all that is waiting. Returns the reason if any cannot be followed."""
+        self._waiting += items
+        reason = None
         while self._waiting:
-            while self._waiting:
-                self._visit(self._waiting.pop())
-            for item, unread in self._objects:  # new code may have brought new names
-                self._read_attributes(item, unread)
+            item = self._waiting.pop()
+            if type(item) not in PLAIN and id(item) not in self.found:
+                reason = self._take(item) or reason
+        return reason
+
+    def mention(self, name: str) -> str | None:
+        self.lines.setdefault(name, self.here)
+        if name not in self._names:
+            self._names.add(name)
+            for space in self._objects.values():
+                self._read(space, {name})
+        if name in _FOR_GOOD and any(isinstance(x, _FOR_GOOD[name]) for x in self.found.values()):
+            return _unknown(f".{name}")
+        return self.add(vars if name in ANY_NAME else None)
+
+    def mention_in_nn(self, names: set[str]) -> None:
+        names = names - self._names_in_nn
+        self._names_in_nn |= names
+        for space in self._models if names else ():
+            self._read_as_nn(space, names)
+
+    def search(self, item: Any) -> None:
+        """nn looks through all of an object's attributes, but only for layers and weights."""
+        if (space := self._objects.get(id(item))) and id(item) not in self._searched:
+            self._searched[id(item)] = space.entries, len(space.entries)
+            self._read_as_nn(space, {k for k, x in space.entries.items() if _may_be_state(x)})
+
+    def open(self, item: Any) -> None:
+        """Any of its attributes may be read or written."""
+        if isinstance(item, type | ModuleType):
+            if origin_of(item) in (Origin.USER, Origin.PACKAGE) or not isinstance(item, type):
+                self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
+        elif (space := self._objects.get(id(item))) and not _is_the_engines(item):
+            self._waiting.append(space.entries)
+            self._read(space, _slots(type(item)))
+
+    def namespace(self, holder: Any) -> Namespace:
+        """Of an object, a class or a module, or of a function's globals."""
+        kind = type(holder)
+        has_dict = kind.__dictoffset__ or issubclass(kind, threading.local)
+        entries = holder if kind is dict else vars(holder) if has_dict else {}
+        space: Any = self.watches.setdefault(("names", id(holder)), Namespace(holder, entries))
+        return space
+
+    def slot(self, holder: Any, attribute: str, name: str) -> Any:
+        """Watch an attribute that is in no dict, and return its value."""
+        slot = Slot(holder, attribute, name)
+        self.watches.setdefault((attribute, id(holder)), slot)
+        return slot.kept
+
+    def _take(self, item: Any) -> str | None:
+        held, kind = parts(item), type(item)
+        if held is None or issubclass(kind, random.SystemRandom):
+            return _unknown(getattr(item, "__name__", 0) or f"a {kind.__name__}")
+        if any(issubclass(kind, _FOR_GOOD[name]) for name in self._names & _FOR_GOOD.keys()):
+            return _unknown(f"a {kind.__name__}")
+        self._size += len(item) if kind in (tuple, frozenset) else 0  # as a container's items are
+        if self._size > _MOST_WATCHED:
+            self._waiting.clear()
+            return (
+                "it can reach more Python objects than are worth checking before each call. Pick "
+                "out what it needs outside, and pass that in as arrays."
+            )
+        self.found[id(item)] = item
+        self._waiting += held
+        if kind is FunctionType and not is_trusted(item):
+            self._follow(item.__code__, item)
+        elif issubclass(kind, Tensor):
+            self.tensors.add(item)
+        elif issubclass(kind, CONTAINERS) and not issubclass(kind, Variables):
+            self.watches[id(item)] = watch = Contents(item)
+            self.lines[id(item)] = self.here
+            self._waiting.append(watch.items())
+        if has_attributes(item):
+            self._take_attributes(item)
+        if not self._is_any_name and any(item is f or kind is f for f in REFLECTIVE):
+            self._is_any_name = True
+            for space in list(self._objects.values()):
+                self._open_unless_module(space.holder)
+        return None
+
+    def _follow(self, code: CodeType, function: FunctionType) -> None:
+        self.functions[id(code)].append(function)
+        self.found[id(code)] = code
+        for inner in code.co_consts:
+            if type(inner) is CodeType:
+                self._follow(inner, function)
+
+    def _take_attributes(self, item: Any) -> None:
+        space = self._objects[id(item)] = self.namespace(item)
+        kind, entries, names = type(item), space.entries.items(), set(self._names)
+        self._size += 10
+        if issubclass(kind, type):  # Python calls special methods without a mention
+            names |= {k for k, x in entries if k[:2] == "__" and hasattr(type(x), "__get__")}
+        elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
+            names |= {k for k, x in entries if callable(x) or type(x) is Variables}
+        elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
+            names |= space.entries.keys()
+        self._read(space, names)
+        is_model = any(origin_of(base) is Origin.NN for base in kind.__mro__)
+        if issubclass(kind, type) or (is_model and not issubclass(kind, Tensor)):
+            self._models.append(space)
+            self._read_as_nn(space, self._names_in_nn)
+        if self._is_any_name:
+            self._open_unless_module(item)
+
+    def _open_unless_module(self, item: Any) -> None:
+        """A library's module would lead to all the others."""
+        if not isinstance(item, ModuleType) or origin_of(item) is Origin.USER:
+            self.open(item)
+
+    def _read(self, space: Namespace, names: Collection[str]) -> None:
+        item = space.holder
+        if issubclass(type(item), Tensor):  # the tracer follows what the engine keeps in it
+            names = [name for name in names if not hasattr(Tensor, name)]
+        self._waiting += space.keep(names)
+        self._waiting += [self.slot(item, k, k) for k in _slots(type(item)).intersection(names)]
+
+    def _read_as_nn(self, space: Namespace, names: set[str]) -> None:
+        unknown = {k for k in names.intersection(space.entries) if parts(space.entries[k]) is None}
+        self._read(space, names - unknown)  # those are the user's, under a name that nn uses too
+
+    # What was found
+
+    def conditions(self, named: Namer) -> Iterator[str]:
+        """While all of these hold, the function would find just the same again."""
+        for entries, size in self._searched.values():
+            yield f"len({named(entries)}) == {size}"
+        for watch in self.watches.values():
+            item = watch.holder
+            if isinstance(watch, Namespace):
+                if not _is_fixed(item):
+                    is_sparse = isinstance(item, FunctionType) or _is_the_engines(item)
+                    yield from watch.conditions(named, self.asked if is_sparse else watch.names)
+            elif not isinstance(item, GENERATORS) or not self._names.isdisjoint(dir(item)):
+                yield from watch.conditions(named)
+
+    def changes(self) -> list[Change]:
+        watches = [watch for watch in self.watches.values() if not _is_fixed(watch.holder)]
+        return [change for watch in watches for change in watch.changes()]
 
     def arrays(self) -> list[Any]:
-        """The arrays that it found."""
-        found = [*[watch.value for watch in self.watches], *self.containers]
-        return [item for item in found if isinstance(item, np.ndarray)]
+        return [item for item in self.found.values() if issubclass(type(item), np.ndarray)]
 
-    def _watch(self, path: str, holder: Any, value: Any) -> None:
-        self.watches.append(Watch(path, holder, value))
-        if not isinstance(value, np.ndarray):  # the watch covers its contents
-            self._waiting.append(value)
-
-    def _visit(self, item: Any) -> None:
-        if isinstance(item, Tensor):
-            self.tensors.add(item)
-        if isinstance(item, (*PLAIN, StandIn, Variables)) or id(item) in self._seen:
-            return
-        self._seen[id(item)] = item
-        if isinstance(item, GENERATORS) or item is np.random or item is random:
-            self.generators.append(item)
-        elif isinstance(item, types.FunctionType):
-            self._visit_function(item)
-        elif isinstance(item, types.MethodType):
-            self._waiting += (item.__self__, item.__func__)
-        elif isinstance(item, types.BuiltinMethodType) or hasattr(type(item), "__func__"):
-            self._waiting += (getattr(item, "__self__", None), getattr(item, "__func__", None))
-        elif isinstance(item, functools.partial):
-            self._waiting += (item.func, item.args, item.keywords)
-        elif isinstance(item, property | functools.cached_property):
-            self._waiting.append(item.fget if isinstance(item, property) else item.func)
-        elif isinstance(item, weakref.ref):
-            self._waiting.append(item())
-        elif isinstance(item, ContextVar):
-            self.fixtures.append(Watch("{}.get(None)", item, item.get(None)))
-            self._waiting.append(item.get(None))
-        elif isinstance(item, Iterator) and is_library(type(item).__module__):
-            if not isinstance(item, io.IOBase) or item.closed or item.readable():  # not a log
-                self.iterators.append(item)
-        elif isinstance(item, types.MappingProxyType | MappingView):
-            self._waiting += gc.get_referents(item)  # the dict behind it
-        elif isinstance(item, UserDict | UserList | ChainMap):
-            self._waiting.append(vars(item))
-            self._visit_object(item)
-        elif isinstance(item, types.ModuleType):
-            if not is_library(item.__name__):
-                self._visit_object(item)
-        elif isinstance(item, type):
-            if not is_library(item.__module__) and not is_foreign(item.__module__):
-                self._visit_object(item)
-        elif hasattr(type(item), "__array__") or isinstance(item, _BUFFERS):
-            self.containers.append(item)
-            if hasattr(type(item), "columns"):  # a table is read by their names
-                self.fixtures.append(Watch("{}.columns", item, item.columns))
-        elif isinstance(item, list | tuple | frozenset | deque | dict):
-            if not isinstance(item, tuple | frozenset):
-                self.containers.append(item)
-            self._waiting += [*item, *item.values()] if isinstance(item, dict) else item
-            if not is_library(type(item).__module__):
-                self._visit_object(item)
-        elif is_library(type(item).__module__) and "__wrapped__" in _own_attributes(item):
-            self._waiting.append(item.__wrapped__)
-        elif type(item).__module__.startswith("tinygrad_it."):  # such as a user's primitive
-            self._waiting += _own_attributes(item).values()
-        else:
-            self._visit_object(item)
-
-    def _visit_function(self, function: types.FunctionType) -> None:
-        code, scope = function.__code__, function.__globals__
-        names, ours = names_read(code), is_library(scope.get("__name__"))
-        if is_foreign(scope.get("__name__")):  # what it calls would lead through a whole library
-            for name in names.globals & names.used & scope.keys():
-                if isinstance(scope[name], (*PLAIN, np.ndarray)):
-                    self._watch(f"{{}}[{name!r}]", scope, scope[name])
-            ours = True
-        if str(scope.get("__name__")).startswith("nn.") or not ours:
-            self._names |= names.attributes
-            self._used |= _of_modules(names.used) if ours else names.used
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if name in names.cells and not _is_empty(cell):
-                if ours:
-                    self._waiting.append(cell.cell_contents)
-                elif _matters(name, cell.cell_contents, self._used):
-                    self._watch("{}.cell_contents", cell, cell.cell_contents)
-        if ours:
-            return
-        self.user_names |= names.globals | names.attributes
-        self.user_globals |= names.globals
-        self.fixtures.append(Watch("{}.__code__", function, code))  # a notebook's autoreload
-        for name in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, name):
-                self._watch(f"{{}}.{name}", function, getattr(function, name))
-        for name in names.imports:  # `import a.b` gives a, and `from a.b import c` reads a.b
-            self._waiting += map(sys.modules.get, (name, name.partition(".")[0]))
-        for name in names.globals & scope.keys():
-            if (id(scope), name) not in self._seen and _matters(name, scope[name], self._used):
-                self._seen[id(scope), name] = None
-                self._watch(f"{{}}[{name!r}]", scope, scope[name])
-        if vars(function):
-            self._objects.append((function, set(vars(function))))
-
-    def _visit_object(self, item: Any) -> None:
-        names = {*_own_attributes(item), "__dict__"}
-        for kind in (item if isinstance(item, type) else type(item)).__mro__:
-            if not is_library(kind.__module__) or _is_from_nn(kind):
-                names |= vars(kind).keys()
-        self._objects.append((item, names))
-
-    def _read_attributes(self, item: Any, unread: set[str]) -> None:
-        computed = not self.user_names.isdisjoint(_BY_COMPUTED_NAME)
-        if isinstance(item, types.ModuleType):
-            computed = computed and not is_foreign(item.__name__)
-        elif any(is_foreign(kind.__module__) for kind in type(item).__mro__):
-            computed = True  # its methods are not searched, so they might read any of its data
-        is_instance = not isinstance(item, types.ModuleType | types.FunctionType)
-        own = {} if isinstance(item, type) else _own_attributes(item)
-        if computed and is_instance and "__dict__" in unread and not _is_from_nn(type(item)):
-            unread.remove("__dict__")
-            self._waiting.append(own)  # an attribute that is not there yet counts too
-        for name in unread - {"__dict__"}:
-            special = name.startswith("__")
-            if not (name in self._names or (computed and not special) or (special and is_instance)):
-                continue
-            if name in own and not computed and not _matters(f".{name}", own[name], self._used):
-                continue
-            unread.remove(name)
-            if name not in own:
-                self._read_member(item, name)
-            elif not special and name.isidentifier():
-                self._watch(f"{{}}.{name}", item, own[name])
-
-    def _read_member(self, item: Any, name: str) -> None:
-        """An attribute that comes from a class."""
-        is_class, special = isinstance(item, type), name.startswith("__")
-        kinds = (item if is_class else type(item)).__mro__
-        members = [vars(kind)[name] for kind in kinds if name in vars(kind)]
-        first = members[0]
-        if not hasattr(first, "__get__") or isinstance(first, types.MemberDescriptorType):
-            if not special and hasattr(item, name):
-                self._watch(f"{{}}.{name}", item, getattr(item, name))
-        elif is_foreign(next(kind for kind in kinds if name in vars(kind)).__module__):
-            return
-        elif name not in _NOT_WHILE_COMPUTING or is_class:
-            self._waiting += members  # code, and `super()` may reach it all
-            if isinstance(first, types.FunctionType) and not is_library(first.__module__):
-                path = f"{{}}.{name}" + ".__func__" * (not is_class)
-                self.fixtures.append(Watch(path, item, first))
+    def holds_part_of_a_trace(self, values: Iterable[Any]) -> bool:
+        waiting, seen = list(values), set(self.found)
+        while waiting:
+            kind = type(item := waiting.pop())
+            if id(item) not in seen and not issubclass(kind, type | ModuleType):
+                seen.add(id(item))
+                if issubclass(kind, Traced) or (issubclass(kind, Tensor) and item.requires_grad):
+                    return True
+                waiting += (
+                    item.__closure__ or () if kind is FunctionType else gc.get_referents(item)
+                )
+        return False
 
 
-def _matters(name: str, value: Any, used: Container[str]) -> bool:
-    """A tally or a log does not: adding to it is a side effect, as printing is."""
-    return name in used or not isinstance(value, _TALLIES)
+def _unknown(what: object) -> str:
+    return (
+        f"it uses {what}, whose state and effects a program cannot follow. Do that outside and "
+        "pass the result in, or do it in a ti.primitive."
+    )
 
 
-def _of_modules(used: Iterable[str]) -> set[str]:
-    """Those of the names in nn's code that could be attributes of the user's objects."""
-    return {name for name in used if name[0] == "." and not hasattr(Node, name[1:])}
+def _is_fixed(item: Any) -> bool:
+    return issubclass(type(item), type | ModuleType) and is_trusted(item)
 
 
-def _is_from_nn(kind: type) -> bool:
-    return kind.__module__.startswith("nn.")
+def _is_the_engines(item: Any) -> bool:
+    return issubclass(type(item), Tensor) or origin_of(type(item)) is Origin.ENGINE
 
 
-def _is_empty(cell: types.CellType) -> bool:
-    return cell == types.CellType()
+@functools.lru_cache(256)
+def _slots(kind: Any) -> frozenset[str]:
+    members = [
+        pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
+    ]
+    return frozenset(name for name, x in members if type(x) is MemberDescriptorType)
 
 
-def _own_attributes(item: Any) -> Any:
-    return getattr(item, "__dict__", {})
+def _may_be_state(value: Any) -> bool:
+    """Numbers are not, and nor is a history of them."""
+    leaves = flatten(value)[0]
+    return not leaves or any(type(x) not in PLAIN and not isinstance(x, np.generic) for x in leaves)

@@ -14,6 +14,7 @@ from .bundles import Bundle, Bundled
 from .errors import TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
+from .stepping import paused
 from .traced import Traced
 
 
@@ -66,7 +67,7 @@ class Tape:
             operands, settings = without_masks(primitive.name, operands, settings)
         inputs = tuple(map(self.var_of, operands))
         examples = [x.example if isinstance(x, Traced) else x for x in operands]
-        expansion = None
+        expansion, was = None, paused.set(not primitive.traceable)
         try:
             with np.errstate(all="ignore"):
                 if primitive.traceable:
@@ -75,6 +76,8 @@ class Tape:
                     result = _example_result(primitive, operands, examples, settings)
         except ValueError as error:
             raise shape_error(primitive, tuple(examples), error) from None
+        finally:
+            paused.reset(was)
         results = result if isinstance(primitive, Bundled) else (result,)
         outputs = tuple(map(Var, results))
         self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from ..arraylike.arrays import read_only
 from ..arraylike.in_place import InPlace
 from ..core import rules as p
-from ..core.table import NO_SETTINGS, Primitive, Settings, Value, elementwise
+from ..core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
 from ..modes import current_tracer
 from ..tensors import leave_graph
 from ..trees import flatten, unflatten
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, TracingError, is_users, line_of, refusal, shape_depends_on_values
+from .lines import is_printing
 from .program import PYTHON_NUMBERS, Var
+from .stepping import is_followed
 
 _ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
 _SHAPED_BY_VALUES = frozenset({
@@ -25,7 +28,8 @@ _SHAPED_BY_VALUES = frozenset({
     "unique_values",
 })  # fmt: skip
 AS_TEXT = "<traced "
-_ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
+_AS_TEXT = ("__repr__", "__str__", "__format__")
+_ASKING_FOR_THE_USER = ("__instancecheck__", "__getattribute__", "isscalar")
 
 # A Python number again, for one that has been through NumPy.
 weaken = elementwise("weaken", lambda x: x.item())
@@ -59,10 +63,15 @@ def _is_python_number(x: Value) -> bool:
     return x.variable.weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
 
 
+def _is_users(frame: FrameType) -> bool:
+    return is_users(frame) or is_followed(frame)
+
+
 class Writer(Protocol):
     """What a traced value needs of the tape that it is on."""
 
     order: int
+    is_open: bool
     refusals: list[TracingError]
 
     def check_open(self) -> None: ...
@@ -76,6 +85,10 @@ class Traced(InPlace):
     """
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
+
+    def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
+        is_array = isinstance(example, np.ndarray)
+        return object.__new__(Traced if is_array else _Number if var.weak else _Scalar)
 
     def __init__(self, tape: Writer, var: Var, example: Value) -> None:
         if var.dtype.kind not in "fiub":  # the engine's functions take real numbers for granted
@@ -101,7 +114,12 @@ class Traced(InPlace):
         frame: Any = sys._getframe(1)
         while frame.f_code.co_name in _ASKING_FOR_THE_USER:
             frame = frame.f_back
-        return type(self._value) if is_users(frame) else Traced
+        return type(self._value) if _is_users(frame) else Traced
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and hasattr(self._value, name) and _is_users(sys._getframe(1)):
+            self._unknown(f".{name}", "Use one of NumPy's functions, or do it outside", EagerOnly)
+        raise AttributeError(f"{type(self._value).__name__!r} object has no attribute {name!r}")
 
     def __array_ufunc__(self, function: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if all(map(_is_python_number, args)):  # unlike an operator, it gives a NumPy number
@@ -174,6 +192,9 @@ class Traced(InPlace):
         name = function.__name__
         if name in _SHAPED_BY_VALUES:
             raise refusal(shape_depends_on_values(f"np.{name}'s result"))
+        orders = [x.upper() for x in (*args, kwargs.get("order")) if type(x) is str]
+        if name in ("ravel", "reshape") and not {"K", "A"}.isdisjoint(orders):
+            raise refusal('a program has a memory order of its own. Use "C" or "F".', EagerOnly)
         if (out := kwargs.pop("out", None)) is not None:
             out = out[0] if isinstance(out, tuple) else out
             if not isinstance(out, Traced):
@@ -251,11 +272,53 @@ class Traced(InPlace):
             EagerOnly,
         )
 
-    def __hash__(self) -> int:
-        self._unknown("a dict or set lookup", "Look it up outside, or index a Tensor")
+    __hash__: Any = None
 
     def __repr__(self) -> str:
+        frame: Any = sys._getframe(1)
+        while frame.f_code.co_name in _AS_TEXT and not is_followed(frame):
+            frame = frame.f_back
+        if self.tape.is_open and is_followed(frame) and not is_printing(frame):
+            self._unknown("text", "Format the value outside", EagerOnly)
         return f"{AS_TEXT}{self.variable}>"
 
     def __format__(self, spec: str) -> str:
         return repr(self)
+
+
+def _unless_a_sequence(name: str) -> Any:
+    """`[0.1] * n` repeats a list, where an array would multiply it."""
+    inherited = getattr(Traced, name)
+
+    def operator(self: Traced, other: Any) -> Any:
+        is_special = self.variable.weak or ("mul" in name and self.dtype.kind in "iu")
+        if is_special and not isinstance(other, (*_ARRAYS, StandIn)) and other is not None:
+            self._unknown(f"an operator on a {type(other).__name__}", "Make it an array", EagerOnly)
+        return inherited(self, other)
+
+    return operator
+
+
+class _Scalar(Traced):
+    """Stands for one of NumPy's numbers, which is no container."""
+
+    __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        self._unknown("a dict or set lookup", "Look it up outside, or index a Tensor")
+
+
+for _name in (
+    "add", "radd", "sub", "rsub", "mul", "rmul", "imul", "truediv", "rtruediv", "pow", "rpow",
+    "eq", "ne", "lt", "le", "gt", "ge",
+):  # fmt: skip
+    setattr(_Scalar, f"__{_name}__", _unless_a_sequence(f"__{_name}__"))
+
+
+class _Number(_Scalar):
+    """Stands for a Python number, which has none of an array's attributes."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name[0] != "_" and not hasattr(float, name) and _is_users(sys._getframe(1)):
+            return self.__getattr__(name)
+        return object.__getattribute__(self, name)

@@ -1,0 +1,141 @@
+"""The kinds of object that a trace can follow. All others are unknown, and stop it."""
+
+import datetime
+import decimal
+import functools
+import gc
+import operator
+import random
+import re
+import sys
+import threading
+import types
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Node
+from ..core.table import Primitive, StandIn
+from ..modes import Variables
+from ..tensors import Tensor
+from .errors import Origin, is_native, origin_of
+from .guards import CACHE, CONTAINERS, GENERATORS, MISSING, PLAIN
+
+# Python's modules of compiled code whose results depend on their arguments alone.
+_PURE = {
+    "builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "heapq",
+    "bisect", "abc", "array", "struct", "string", "statistics", "json", "types", "typing",
+    "weakref", "unicodedata", "decimal",
+}  # fmt: skip
+# Their exceptions, and NumPy's: these lead to files, the clock, or state that nothing names.
+_WAYS_OUT = {
+    "open", "input", "eval", "exec", "globals", "breakpoint", "__import__", "load", "loadtxt",
+    "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez", "savetxt",
+    "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
+}  # fmt: skip
+_UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or keep only caches
+_VALUES = (
+    *PLAIN, np.str_, types.EllipsisType, types.NotImplementedType, types.CodeType, types.UnionType,
+    types.GenericAlias, re.Pattern, decimal.Decimal, datetime.date, datetime.timedelta,
+    StandIn, Variables, Node,
+)  # fmt: skip
+_WRAPPERS = (
+    tuple, frozenset, slice, types.MethodType, functools.partial, property, staticmethod,
+    classmethod, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()),
+    operator.itemgetter, operator.attrgetter, operator.methodcaller,
+)  # fmt: skip
+_BASES = (*_VALUES, *_WRAPPERS, *CONTAINERS, types.SimpleNamespace, threading.local, BaseException)
+# Whoever has one of these can read attributes whose names no line mentions.
+REFLECTIVE = (
+    getattr,
+    hasattr,
+    setattr,
+    delattr,
+    vars,
+    dir,
+    operator.attrgetter,
+    operator.methodcaller,
+)
+
+
+def is_trusted(item: Any) -> bool:
+    """Whether this module, class or function is ours, NumPy's, or among the `_UNWATCHED`."""
+    origin = origin_of(item)
+    name = item.__name__ if isinstance(item, types.ModuleType) else item.__module__
+    return origin in (Origin.ENGINE, Origin.NN, Origin.NUMPY) or (
+        origin is Origin.PYTHON and str(name).partition(".")[0].lstrip("_") in _UNWATCHED
+    )
+
+
+def is_pure(item: Any) -> bool:
+    """The same for a function or class of compiled code."""
+    package = str(item.__module__).partition(".")[0].lstrip("_")
+    is_known = origin_of(item) is Origin.PYTHON and package in _PURE
+    return (is_known or is_trusted(item)) and item.__name__ not in _WAYS_OUT
+
+
+def has_attributes(item: Any) -> bool:
+    """Whether it has any that the user's code could change."""
+    kind = type(item)
+    if issubclass(kind, type | types.FunctionType):
+        return not is_trusted(item) and (kind is types.FunctionType or not is_native(item))
+    if issubclass(kind, (StandIn, Variables, Node, Primitive, CACHE, *GENERATORS)):
+        return issubclass(kind, Tensor)
+    if is_native(kind):
+        return kind in (types.ModuleType, types.SimpleNamespace, threading.local)
+    return origin_of(kind) is not Origin.PYTHON or not is_trusted(kind)
+
+
+def parts(item: Any) -> Iterable[Any] | None:
+    """What `item` holds for good, apart from its contents and attributes. None if it is unknown."""
+    kind = type(item)
+    if item is MISSING or item is sys.stdout or item is sys.stderr or item is np.random.default_rng:
+        return ()
+    if isinstance(item, type):
+        if item is random.Random:
+            return ()
+        if is_native(item) or origin_of(item) is Origin.NUMPY:
+            return () if is_pure(item) else None
+        return [kind, *[base for base in item.__mro__ if not is_native(base)]]
+    if kind is types.FunctionType:
+        if not is_trusted(item):
+            return ()
+        cells = [cell.cell_contents for cell in item.__closure__ or () if cell != types.CellType()]
+        is_way_out = origin_of(item) is Origin.NUMPY and not is_pure(item)
+        return None if is_way_out else cells if origin_of(item) is not Origin.PYTHON else ()
+    if kind in GENERATORS or issubclass(kind, np.random.BitGenerator):  # its state is its contents
+        return ()
+    if kind is types.MethodType and type(item.__self__) in GENERATORS:
+        return [item.__self__]
+    if kind is np.ufunc:  # one of `frompyfunc` hides a Python function
+        return () if any("O" not in types for types in item.types) or not item.types else None
+    if kind in (types.BuiltinFunctionType, types.MethodWrapperType, type(np.sum)):
+        owner = getattr(item, "__self__", None)
+        is_method = owner is not None and not isinstance(owner, types.ModuleType)
+        return [owner] if is_method else () if item.__module__ and is_pure(item) else None
+    if kind in (types.MemberDescriptorType, types.GetSetDescriptorType) or "tuplegetter" in str(
+        kind
+    ):
+        return ()
+    if is_native(kind) and hasattr(kind, "__objclass__"):  # a method, taken from its class
+        return () if is_native(item.__objclass__) and is_pure(item.__objclass__) else None
+    if kind is CACHE:
+        return [item.__wrapped__]
+    if issubclass(kind, Primitive):
+        functions = [getattr(f, "function", f) for f in (item.forward, *item.rules)]
+        return [f for f in functions if parts(f) is not None]  # the program will call the others
+    if issubclass(kind, functools.cached_property):
+        return [item.func]
+    if issubclass(kind, types.ModuleType) or (
+        origin_of(kind) is Origin.PYTHON and is_trusted(kind)
+    ):
+        return ()
+    if not issubclass(kind, _BASES) and any(map(is_native, kind.__mro__[:-1])):
+        return None
+    held = [kind] * (not is_native(kind))
+    if issubclass(kind, _WRAPPERS):
+        own = getattr(item, "__dict__", MISSING) if kind.__dictoffset__ else MISSING
+        held += [x for x in gc.get_referents(item) if x is not own]
+    return held + ([item.default_factory] if issubclass(kind, defaultdict) else [])

@@ -1,0 +1,77 @@
+"""Stepping through a function line by line, without disturbing a debugger or a coverage tool."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+# Set while code runs that the program will run again at every call, and so needs no watching.
+paused = ContextVar("paused", default=False)
+
+
+class Stepper:
+    """In its `with`, calls `on_line` before each line of the frames that `follows` accepts."""
+
+    def __init__(
+        self, follows: Callable[[FrameType], bool], on_line: Callable[[FrameType], None]
+    ) -> None:
+        self._follows, self._on_line = follows, on_line
+        self._running: dict[FrameType, Any] = {}
+
+    def __enter__(self) -> None:
+        self._theirs = sys.gettrace()
+        sys.settrace(self._on_call)
+
+    def __exit__(self, *error: object) -> None:
+        is_on = sys.gettrace() == self._on_call
+        self.saw_everything = is_on and not self._running
+        if is_on:
+            sys.settrace(self._theirs)
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        theirs = self._theirs and self._relay(self._theirs, frame, event, arg)
+        if not self._follows(frame) or paused.get():
+            return theirs
+        self._running[frame] = _Hook(self._on_event, [theirs])
+        return self._running[frame]
+
+    def _on_event(self, theirs: list[Any], frame: FrameType, event: str, arg: Any) -> Any:
+        hook = self._running.pop(frame, None) if event == "return" else self._running.get(frame)
+        is_outermost = frame.f_trace is hook
+        try:
+            theirs[0] = theirs[0] and (self._relay(theirs[0], frame, event, arg) or theirs[0])
+            if event == "line" and hook:
+                self._on_line(frame)
+        except BaseException:
+            # Python now stops stepping and then drops `f_trace`, which is the moment to start
+            # again: the `finally` and `except` blocks that are to come need watching too.
+            if is_outermost:
+                frame.f_trace = functools.partial(print)
+                weakref.finalize(frame.f_trace, _resume, sys.gettrace(), {frame: hook})
+            raise
+        return hook
+
+    def _relay(self, theirs: Any, frame: FrameType, event: str, arg: Any) -> Any:
+        ours = sys.gettrace()
+        result = theirs(frame, event, arg)
+        if sys.gettrace() is not ours:  # it has put itself back, or has left
+            self._theirs = sys.gettrace()
+            _resume(ours, {f: hook for f, hook in self._running.items() if not f.f_trace})
+        return result
+
+
+class _Hook(functools.partial[Any]):
+    """The `f_trace` of a frame that is followed."""
+
+
+def _resume(on_call: Any, hooks: dict[FrameType, Any]) -> None:
+    sys.settrace(on_call)
+    for frame, hook in hooks.items():
+        frame.f_trace = hook
+
+
+def is_followed(frame: FrameType) -> bool:
+    return type(frame.f_trace) is _Hook
