@@ -41,7 +41,7 @@ _VALUES = (
     types.GenericAlias, re.Pattern, decimal.Decimal, datetime.date, datetime.timedelta,
     StandIn, Variables, Node,
 )  # fmt: skip
-_WRAPPERS = (
+_WRAPPERS: tuple[Any, ...] = (
     tuple, frozenset, slice, types.MethodType, functools.partial, property, staticmethod,
     classmethod, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()),
     operator.itemgetter, operator.attrgetter, operator.methodcaller,

@@ -28,7 +28,8 @@ class Mention:
 @functools.lru_cache(4096)
 def mentions(code: CodeType, first_line: int) -> dict[int | None, list[Mention]]:
     steps = [s for s in dis.get_instructions(code) if s.opname not in ("EXTENDED_ARG", "PRECALL")]
-    lines, starts, last = defaultdict(list), {}, None
+    starts: dict[int, Mention] = {}
+    lines, last = defaultdict(list), None
     for i, step in enumerate(steps):
         line, words = _start(step)[0], step.opname.split("_")
         if step.opname == "IMPORT_NAME":

@@ -228,8 +228,7 @@ def _is_the_engines(item: Any) -> bool:
     return issubclass(type(item), Tensor) or origin_of(type(item)) is Origin.ENGINE
 
 
-@functools.lru_cache(256)
-def _slots(kind: Any) -> frozenset[str]:
+def _slots(kind: type) -> frozenset[str]:
     members = [
         pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
     ]
