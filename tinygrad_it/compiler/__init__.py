@@ -4,7 +4,8 @@ All three trace a function into a `Program` of the engine's own primitives. In r
 
 - program, traced, tape: a program, and the values that write one as they are computed with;
 - observer, places, tracing: how Tensors, `backward()` and optimizers take part;
-- replay, batching, loops: running a program again, on a batch, or in a loop;
+- nan_checks: how a step refuses to store a NaN gradient;
+- replay, batching, loops, loop_reading: running a program again, on a batch, or in a loop;
 - mapping, scanning, compiling: `vmap`, `scan` and `jit` themselves;
 - bytecode, surroundings, guards, randomness, specialization: when a program may be used again;
 - native: from a program to machine code.
