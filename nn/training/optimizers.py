@@ -100,10 +100,14 @@ class Adam(Optimizer):
         beta1, beta2 = self.betas
         mean, size, steps = state
         old, new = operands(w, beta1, 1 - beta1)
-        mean, size, steps = mean * old + g * new, _running_size(size, g, beta2), steps + 1
+        mean, size, steps = mean * old, _running_size(size, g, beta2), steps + 1
+        mean += g * new
         # Both means start at 0, so early on they are too small by these factors.
         short1, short2 = 1 - beta1**steps, (1 - beta2**steps) ** 0.5
-        return mean / (size + self.eps * short2) * (-lr * short2 / short1) + w, (mean, size, steps)
+        moved = mean / (size + self.eps * short2)
+        moved *= -lr * short2 / short1
+        moved += w
+        return moved, (mean, size, steps)
 
     def _upgraded(self, state: Sequence[Any]) -> Any:
         if type(self).initial_state is not Adam.initial_state:
