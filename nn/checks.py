@@ -73,10 +73,12 @@ def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
 
 def feature_matrix(X: Any) -> NDArray[Any]:
     """`X` as a finite matrix of shape (examples, features)."""
+    if hasattr(X, "toarray"):
+        raise TypeError("X is sparse, which is not supported. Pass X.toarray().")
     X = finite_examples(X, "X")
     if X.ndim != 2:
         raise ValueError(
-            f"X must have shape (examples, features), not {X.shape}. Reshape it: "
+            f"X must have shape (examples, features), not {X.shape}. Reshape your data: "
             "X.reshape(len(X), -1) for many examples, or [X] for one."
         )
     return X

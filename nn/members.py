@@ -20,6 +20,7 @@ from tinygrad_it.tensors.gradients import User
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
+_BOOKKEEPING = ("_hooks", "_reassigned", "_unsaved")  # a Module's notes about itself
 _CONTAINERS = (dict, list, tuple, deque)
 
 
@@ -62,7 +63,7 @@ def _is_plain_class(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     package = kind.__module__.partition(".")[0]
     is_installed = file.startswith((*site.getsitepackages(), site.getusersitepackages()))
-    return not (is_installed or package in sys.stdlib_module_names or package == "tinygrad_it")
+    return not (is_installed or package in (*sys.stdlib_module_names, "tinygrad_it", "nn"))
 
 
 @functools.lru_cache(1024)
@@ -94,12 +95,15 @@ def contents(x: Any) -> Iterable[tuple[Any, Any]]:
 def search(x: Any, path: str = "", owners: tuple[Any, ...] = (), key: Any = "") -> Iterator[Member]:
     """`x` and all that is inside it, apart from numbers and text, by each path that leads there."""
     yield Member(path, x, owners, key)
-    if isinstance(x, Tensor) or _refers_back(x, owners):
+    own = _BOOKKEEPING if is_module(x) else ()
+    if not own and _refers_back(x, owners):
         return
-    owners = (*owners, x)
+    owners, prefix = (*owners, x), path and f"{path}."
     for key, child in contents(x):
-        if type(child) not in ATOMS and id(child) not in map(id, owners):
-            yield from search(child, joined(path, key), owners, key)
+        if isinstance(child, Tensor):
+            yield Member(f"{prefix}{key}", child, owners, key)
+        elif not (type(child) in ATOMS or key in own or id(child) in map(id, owners)):
+            yield from search(child, f"{prefix}{key}", owners, key)
 
 
 def joined(path: str, key: Any) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -14,11 +14,13 @@ from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
+from .hooks import Handle, Hook
 from .members import (
     ATOMS,
     PARAMETER_NODES,
     attributes,
     is_leaf,
+    is_module,
     is_orphan,
     is_parameter,
     is_result,
@@ -60,6 +62,8 @@ class Module:
 
     training = True
     _casts_its_inputs = False
+    _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
+    _hooks: tuple[Hook, ...] = ()
     _unsaved: tuple[str, ...] = ()
     # The attributes that have changed, and so are state. With the first value, if it was simple.
     _reassigned: Mapping[str, tuple[Any, ...]] = {}
@@ -68,16 +72,22 @@ class Module:
         super().__init_subclass__(**kwargs)
         # For a forward() of the user's, a call casts plain data to the weights' dtype.
         cls._casts_its_inputs = str(getattr(cls.forward, "__module__", "")).startswith("nn.layers.")
+        cls._is_direct = cls._casts_its_inputs
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         since = next(clock)
-        if self._casts_its_inputs:
+        if self._is_direct:
             result = self.forward(*args, **kwargs)
         else:
-            result = self._forward_in_own_dtype(args, kwargs)
+            if self._casts_its_inputs:
+                result = self.forward(*args, **kwargs)
+            else:
+                result = self._forward_in_own_dtype(args, kwargs)
+            for hook in self._hooks:
+                result = hook.after(self, args, kwargs, result)
         if next(clock) > since + 2:  # it took several steps, which pictures draw as a box
             for output in result if type(result) is tuple else (result,):
                 if isinstance(output, Tensor) and output.node.order > since:
@@ -126,6 +136,17 @@ class Module:
         if persistent == (name in self._unsaved):
             self._unsaved = tuple({*self._unsaved} ^ {name})
 
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """Call `hook(module, args, output)` after each call. A result replaces the output."""
+        new = Hook(hook, with_kwargs)
+        self._set_hooks([new, *self._hooks] if prepend else [*self._hooks, new])
+        return Handle(self, new)
+
+    def _set_hooks(self, hooks: list[Hook]) -> None:
+        vars(self).update(_hooks=tuple(hooks), _is_direct=self._casts_its_inputs and not hooks)
+
     def _forward_in_own_dtype(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = tuple(map(self._in_own_dtype, args))
         kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
@@ -146,7 +167,7 @@ class Module:
     def _narrow_dtype(self) -> Any:
         """The dtype of the parameters, or None if any is float64."""
         narrow = None
-        for _, member in self._members():
+        for _, member, _, _ in search(self):
             if is_parameter(member):
                 if member.dtype == np.float64:
                     return None
@@ -180,6 +201,34 @@ class Module:
             if isinstance(member, Module):
                 found.setdefault(id(member), (path, member))
         return list(found.values())
+
+    def modules(self) -> list["Module"]:
+        return [module for _, module in self.named_modules()]
+
+    def named_children(self) -> list[tuple[str, "Module"]]:
+        """The modules that this one holds itself, whether in attributes, lists or dicts."""
+        found: dict[int, tuple[str, Module]] = {}
+        for path, member, owners, _ in search(self):
+            if isinstance(member, Module) and sum(map(is_module, owners)) == 1:
+                found.setdefault(id(member), (path, member))
+        return list(found.values())
+
+    def children(self) -> list["Module"]:
+        return [module for _, module in self.named_children()]
+
+    def apply(self, fn: Callable[["Module"], object]) -> Self:
+        """Call `fn` once on each module, children before their parents, and last on this one."""
+        seen = {id(self)}
+
+        def visit(module: Module) -> None:
+            for child in module.children():
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    visit(child)
+            fn(module)
+
+        visit(self)
+        return self
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():

@@ -86,6 +86,14 @@ class State:
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
         return with_layouts(arrays, self.layouts) if self.layouts else arrays
 
+    def generators(self) -> dict[str, Any]:
+        """The sources of random numbers: streams such as Dropout's, and NumPy's generators."""
+        found: dict[int, tuple[str, Any]] = {}
+        for path, x, _, _ in self.members.values():
+            if (isinstance(x, Variables) and "key" in x) or hasattr(type(x), "bit_generator"):
+                found.setdefault(id(x), (path, x))
+        return dict(found.values())
+
     def loader(self, state: Mapping[str, Any], optional: Container[str] = ()) -> Callable[[], None]:
         """Check that `state` fits, and return a function that puts it in place."""
         saved = getattr(state, "_metadata", {}).get("layouts")
@@ -200,7 +208,7 @@ def _is_left_out(member: Member) -> bool:
     if not is_module(owner):
         return False
     is_kept = is_result(member.value) and member.key not in owner._reassigned
-    return is_kept or member.key in ("_reassigned", "_unsaved", *owner._unsaved)
+    return is_kept or member.key in owner._unsaved
 
 
 def _is_numeric(x: Any) -> bool:
@@ -281,12 +289,3 @@ def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     if dtype.kind != "f" or np.can_cast(array.dtype, dtype):
         return False
     return bool((np.isfinite(array) & (abs(array) > np.finfo(dtype).max)).any())
-
-
-def generators(model: Any) -> dict[str, Any]:
-    """The model's sources of random numbers: streams such as Dropout's, and NumPy's generators."""
-    found: dict[int, tuple[str, Any]] = {}
-    for path, x, _, _ in search(model):
-        if (isinstance(x, Variables) and "key" in x) or hasattr(type(x), "bit_generator"):
-            found.setdefault(id(x), (path, x))
-    return dict(found.values())

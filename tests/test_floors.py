@@ -21,7 +21,7 @@ ENGINE = [
     "pictures",
 ]
 NN = [
-    "checks members",
+    "checks hooks members",
     "printing state",
     "init module ops perceptron",
     "kernels losses",

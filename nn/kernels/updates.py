@@ -10,6 +10,12 @@ from ..ops import updates
 _HYPOT_UP_TO = 512  # it is a single call, but a slow one for each element
 
 
+def length(a: Value, b: Value) -> Value:
+    """The row, without the way through the table, which is most of a small array's time."""
+    is_small = type(a) is type(b) is np.ndarray and a.size <= _HYPOT_UP_TO
+    return np.hypot(a, b) if is_small else updates.length(a, b)
+
+
 @forward_kernel(updates.length)
 def _length(a: Value, b: Value) -> Value:
     if a.size <= _HYPOT_UP_TO or a.shape != b.shape or a.dtype != b.dtype:

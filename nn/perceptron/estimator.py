@@ -1,5 +1,6 @@
 """`Perceptron`: the rule, behind scikit-learn's interface."""
 
+import sys
 import warnings
 from typing import Any, Self
 
@@ -19,6 +20,12 @@ def labelled_points(X: Any, y: Any) -> tuple[Floats, NDArray[Any], NDArray[np.in
     X, labels = feature_matrix(X), label_vector(y)
     check_lengths(X, labels)
     classes, numbers = number_classes(labels)
+    if len(classes) > 2 and classes.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} values, such as "
+            f"{classes[classes % 1 > 0][0]}. A perceptron separates classes. If these are classes, "
+            "pass y.astype(str)."
+        )
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. Separating needs two.")
     points = np.empty((len(X), X.shape[1] + 1))
@@ -83,12 +90,12 @@ class Perceptron:
     def decision_function(self, X: Any) -> Floats:
         """w·x for each example: a vector for two classes, and otherwise a column for each class."""
         if not hasattr(self, "coef_"):
-            raise RuntimeError("this Perceptron is not fitted yet. Call fit(X, y) first.")
+            raise _not_fitted("this Perceptron is not fitted yet. Call fit(X, y) first.")
         names, X = _column_names(X), feature_matrix(X)
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {X.shape[1]} features, but the perceptron was fitted on "
-                f"{self.n_features_in_}. Pass the same columns as in fit."
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the same columns as in fit."
             )
         if names and names != (fitted := list(getattr(self, "feature_names_in_", names))):
             raise ValueError(
@@ -127,6 +134,13 @@ class Perceptron:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+
+def _not_fitted(message: str) -> Exception:
+    """A RuntimeError, which for those who use scikit-learn is its NotFittedError too."""
+    theirs = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", Exception)
+    methods = {"__reduce__": lambda _: (_not_fitted, (message,))}  # a search's workers pickle it
+    return type("NotFittedError", (RuntimeError, theirs), methods)(message)
 
 
 def _path(signs: Floats, points: Floats, corrected: list[int]) -> Floats:

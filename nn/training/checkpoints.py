@@ -32,7 +32,7 @@ from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..members import is_leaf, is_plain_object, joined
 from ..module import Module
-from ..state import State, generators, with_layouts
+from ..state import State, with_layouts
 from .optimizer import Optimizer, all_or_none
 from .snapshots import random_state, set_random_state
 
@@ -68,7 +68,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         names, training = _parameter_names(model, optimizer), optimizer.state_dict()
         for i, parts in training.pop("state").items():
             arrays |= {f"{_PREFIX}{names[i]}/{j}": part for j, part in enumerate(parts)}
-        random = {name: random_state(x) for name, x in generators(model).items()}
+        random = {name: random_state(x) for name, x in State(model).generators().items()}
         notes["training"] = training | {"parameters": names, "random": random}
         notes["training"]["shared_random"] = random_state(shared_stream)
     # safetensors ignores strides, and would save a transposed array in the wrong order.
@@ -176,7 +176,7 @@ def _training_loaders(
             "it has no optimizer state. Leave out optimizer=, or pass it to nn.save as well."
         )
     training, names = json.loads(metadata["training"]), _parameter_names(model, optimizer)
-    sources, saved_names = generators(model), training["parameters"]
+    sources, saved_names = State(model).generators(), training["parameters"]
     training["state"] = {}
     for i, name in enumerate(saved_names):
         parts: list[NDArray[Any]] = training["state"].setdefault(i, [])

@@ -11,7 +11,7 @@ from tinygrad_it.core.table import StandIn, Value
 from tinygrad_it.ops.norms import sum_of_squares
 from tinygrad_it.tensors.gradients import LOCK, due, marks_of, set_gradient
 
-from ..checks import in_dtype, in_range
+from ..checks import in_range
 from .optimizer import all_or_none, distinct_tensors
 
 
@@ -23,20 +23,22 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
     limit = max_norm if max_norm == math.inf else in_range("max_norm", max_norm)
     with LOCK:
         gradients = _gradients("clip_grad_norm", params)
-        norm = _norm(list(gradients.values()))
+        norm = _norm([g for _, g in gradients])
         scale = np.minimum(limit / (norm + 1e-6), 1.0)
-        # In float16, the scale itself could round to 0.
-        _replace(
-            {p: g * scale.astype(np.promote_types(g.dtype, "f")) for p, g in gradients.items()}
-        )
+        _replace([(tensor, _scaled(g, scale)) for tensor, g in gradients])
     return norm
 
 
-@np.errstate(over="ignore")
+def _scaled(g: Value, scale: Value) -> Value:
+    if g.dtype.itemsize == 2:  # in float16, the scale itself could round to 0
+        return (g.astype(float) * scale).astype(g.dtype)
+    return g * (scale if scale.dtype is g.dtype else scale.astype(g.dtype))
+
+
 def _norm(gradients: list[Value]) -> Value:
     norm = np.sqrt(sum(map(sum_of_squares, gradients)))
-    wide = [g for g in gradients if g.dtype == np.float64]
-    if wide and (isinstance(norm, StandIn) or norm == math.inf):  # a square may have overflowed
+    may_have_overflowed = isinstance(norm, StandIn) or norm == math.inf
+    if may_have_overflowed and (wide := [g for g in gradients if g.dtype == np.float64]):
         rescaled = np.sqrt(sum(sum_of_squares(g * 2.0**-600) for g in wide)) * 2.0**600
         return np.where((norm == math.inf) & (rescaled > 1e150), rescaled, norm)[()]
     return norm
@@ -47,14 +49,14 @@ def clip_grad_value(params: Iterable[Tensor], limit: float) -> None:
     limit = in_range("limit", limit)
     with LOCK:
         gradients = _gradients("clip_grad_value", params)
-        _replace({p: np.maximum(np.minimum(g, limit), -limit) for p, g in gradients.items()})
+        _replace([(tensor, np.maximum(np.minimum(g, limit), -limit)) for tensor, g in gradients])
 
 
-def _gradients(caller: str, params: Iterable[Tensor]) -> dict[Tensor, Value]:
+def _gradients(caller: str, params: Iterable[Tensor]) -> list[tuple[Tensor, Value]]:
     tensors = distinct_tensors(caller, [params] if isinstance(params, Tensor) else params)
-    return {tensor: g for _, tensor, g in due(tensors)}
+    return [(tensor, g) for _, tensor, g in due(tensors)]
 
 
-def _replace(gradients: dict[Tensor, Value]) -> None:
-    new = [(p, in_dtype(g, p.dtype), marks_of(p) or ()) for p, g in gradients.items()]
+def _replace(gradients: list[tuple[Tensor, Value]]) -> None:
+    new = [(tensor, g, marks_of(tensor) or ()) for tensor, g in gradients]
     all_or_none(lambda: list(starmap(set_gradient, new)))

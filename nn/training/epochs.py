@@ -71,7 +71,8 @@ class Steps:
                     self._eager(*data, start)
             yield losses
             if not is_finite:
-                raise FloatingPointError("the weights are not finite after its last batch")
+                last = "its last batch" if done == len(order) else f"batch {done // batch_size}"
+                raise FloatingPointError(f"the weights are not finite after {last}")
 
     def _step(self, X: Array, y: Array, check: bool = False) -> ti.Tensor:
         self.optimizer.zero_grad()
@@ -158,6 +159,7 @@ class Steps:
         parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
         return getattr(function_of(self.loss), "__module__", "") == "nn.losses" and all(
             type(part).__module__.startswith("nn.")
+            and not getattr(part, "_hooks", ())
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
             for part in parts
         )

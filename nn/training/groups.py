@@ -1,6 +1,6 @@
 """Groups of parameters, each with settings of its own."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from tinygrad_it.core.table import StandIn
@@ -47,13 +47,13 @@ class Group(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def _rule(self) -> tuple[Callable[..., Any], float]:
-        """`update` as it is with this group's settings, and the rate."""
-        optimizer = self._optimizer
-        if self._own:
-            optimizer = object.__new__(type(optimizer))
-            vars(optimizer).update(vars(self._optimizer) | self._own)
-        return optimizer._update, self["lr"]
+    def _with_settings(self) -> Any:
+        """The optimizer, or a stand-in for it whose attributes are this group's settings."""
+        if not self._own:
+            return self._optimizer
+        changed = object.__new__(type(self._optimizer))
+        vars(changed).update(vars(self._optimizer) | self._own)
+        return changed
 
 
 def rate_key(group: int) -> str:

@@ -7,14 +7,17 @@ import numpy as np
 
 from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import Value
-from tinygrad_it.modes import Variables
+from tinygrad_it.modes import Variables, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
+from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from .groups import Group, checked, rate_key
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
+Move: TypeAlias = tuple[int, Tensor, Value, Any]  # with its new value and state instead
 _BUILT_IN = "nn.training.optimizers"
 
 
@@ -28,7 +31,7 @@ class Optimizer(User):
     _overrides: list[dict[str, Any]]  # for each group, the settings that are not the optimizer's
     _schedulers: tuple[str, ...] = ()  # their classes. Their state is in `_variables`
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
-    _is_built_in = False
+    _is_built_in = _joins_small_parameters = False
 
     def __init__(self, params: Params, lr: float) -> None:
         name = type(self).__name__
@@ -38,7 +41,7 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
-        self._variables, self._group_of, self._overrides = Variables(), [], []
+        self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
         if not any(parameter.requires_grad for parameter in self.params):
@@ -65,7 +68,7 @@ class Optimizer(User):
         for i, parameter in enumerate(new, len(self.params)):
             self._variables[i] = self.initial_state(parameter)
         self.params += new
-        self._group_of = [*self._group_of, *[number] * len(new)]
+        self._group_of = (*self._group_of, *[number] * len(new))
 
     def _checked_setting(self, key: str, value: Any) -> Any:
         if type(self).__module__ != _BUILT_IN or key in ("name", "initial_lr"):
@@ -98,6 +101,7 @@ class Optimizer(User):
     def __init_subclass__(cls) -> None:
         # The built-in updates write to nothing, so they can be given the real arrays.
         cls._is_built_in = cls.update.__module__ == _BUILT_IN
+        cls._joins_small_parameters &= cls._is_built_in
         cls._update = cls.update if cls._is_built_in else Optimizer._guarded_update
 
     def _guarded_update(self, w: Value, g: Value, state: Any, lr: float) -> tuple[Value, Any]:
@@ -127,24 +131,47 @@ class Optimizer(User):
     def step(self) -> None:
         """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""
         variables = self._variables.local()
-        update, lr = self._update, variables["lr"]
-        rules = self._overrides != [{}] and [group._rule() for group in self.param_groups]
         with LOCK:
-            moves = []
-            for i, parameter, g in due(self.params, self):
-                if rules:
-                    update, lr = rules[self._group_of[i]]
-                old = value_of(parameter)
-                if (dtype := old.dtype) == _HALF and self._is_built_in:
-                    old, g = old.astype(np.float32), g.astype(np.float32)
-                new, state = update(old, g, variables[i], lr)
-                # One np.float64 among the settings would otherwise widen a float32 model.
-                moves.append(
-                    (i, parameter, new if new.dtype == dtype else new.astype(dtype), state)
-                )
+            todo = due(self.params, self)
+            if self._overrides == [{}]:
+                moves = self._moves(todo, variables, variables["lr"])
+            else:
+                moves = []
+                for number, group in enumerate(self.param_groups):
+                    own = [each for each in todo if self._group_of[each[0]] == number]
+                    moves += group._with_settings()._moves(own, variables, group["lr"])
             all_or_none(self._make, moves, variables)
 
-    def _make(self, moves: Sequence[tuple[int, Tensor, Value, Any]], variables: Variables) -> None:
+    def _moves(self, todo: list[Due], variables: Variables, lr: float) -> list[Move]:
+        moves: list[Move] = []
+        if self._joins_small_parameters and len(todo) >= FEWEST and not mode.get():
+            moves, todo = self._small_moves(todo, variables, lr)
+        for i, parameter, g in todo:
+            old = value_of(parameter)
+            if (dtype := old.dtype).itemsize == 2 and self._is_built_in:  # too narrow to compute in
+                old, g = old.astype(np.float32), g.astype(np.float32)
+            new, state = self._update(old, g, variables[i], lr)
+            # One np.float64 among the settings would otherwise widen a float32 model.
+            moves.append((i, parameter, new if new.dtype is dtype else new.astype(dtype), state))
+        return moves
+
+    def _small_moves(
+        self, todo: list[Due], variables: Variables, lr: float
+    ) -> tuple[list[Move], list[Due]]:
+        """The moves that are quicker to find together, and what is left to do."""
+        small, rest, dtype = [], [], todo[0][2].dtype
+        for i, parameter, g in todo:
+            if g.dtype is dtype and g.ndim and g.size <= SMALL:
+                small.append((i, parameter, value_of(parameter), g, variables[i]))
+            else:
+                rest.append((i, parameter, g))
+        if len(small) >= FEWEST and dtype.itemsize > 2:
+            numbers, parameters, weights, gradients, states = zip(*small, strict=True)
+            if found := side_by_side(self._update, weights, gradients, states, lr):
+                return list(zip(numbers, parameters, *found, strict=True)), rest
+        return [], todo
+
+    def _make(self, moves: list[Move], variables: Variables) -> None:
         for i, parameter, new, state in moves:
             variables[i] = state
             set_value(parameter, new)
@@ -245,12 +272,11 @@ class Optimizer(User):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_overrides" not in state:  # a pickle of release 0.1.0
-            self._overrides, self._group_of = [{}], [0] * len(self.params)
+            self._overrides, self._group_of = [{}], (0,) * len(self.params)
             for i in range(len(self.params)):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_HALF = np.dtype(np.float16)
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps"}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers"}
 

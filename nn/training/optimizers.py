@@ -9,7 +9,7 @@ from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import Tensor
 
 from ..kernels.dense import operands
-from ..ops.updates import length
+from ..kernels.updates import length
 from .optimizer import Optimizer, Params
 
 
@@ -80,6 +80,8 @@ class Inertia(Optimizer):
 class Adam(Optimizer):
     """Steps scaled by running means of the gradient and of its square."""
 
+    _joins_small_parameters = True
+
     def __init__(
         self,
         params: Params,
@@ -138,6 +140,8 @@ class AdamW(Adam):
 
 class RMSprop(Optimizer):
     """Steps divided by the root of a running mean of the gradient's square."""
+
+    _joins_small_parameters = True
 
     def __init__(
         self,

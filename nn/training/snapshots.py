@@ -10,7 +10,7 @@ from tinygrad_it.tensors import set_value, value_of
 
 from ..members import is_leaf, is_parameter
 from ..module import Module
-from ..state import State, generators, with_layouts
+from ..state import State, with_layouts
 from .optimizer import Optimizer, all_or_none
 
 
@@ -20,7 +20,7 @@ class Snapshot:
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
         state = State(model, all_layouts=True)
         self.model, self.optimizer = model, optimizer
-        self.sources = [*generators(model).values(), shared_stream]
+        self.sources = [*state.generators().values(), shared_stream]
         self.tensors = list({*filter(is_leaf, state.values.values()), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
         arrays = {

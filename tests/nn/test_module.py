@@ -244,3 +244,48 @@ def test_a_layer_may_use_the_model_around_it():
 def test_two_weights_cannot_have_one_name():
     with pytest.raises(ValueError, match=r"both called 'heads\.1'"):
         Holder(heads={1: nn.Parameter(1.0), "1": nn.Parameter(2.0)}).state_dict()
+
+
+def test_children_modules_and_apply_go_in_pytorchs_order():
+    torch = pytest.importorskip("torch")
+
+    def visits(lib):
+        shared, applied = lib.Tanh(), []
+        model = lib.Sequential(lib.Sequential(lib.Linear(1, 1), shared), lib.ReLU(), lib.Sigmoid())
+        assert model.apply(applied.append) is model
+        found = [model.children(), model.modules(), applied]
+        kinds = [[type(module).__name__ for module in each] for each in found]
+        return kinds, [name for name, _ in model.named_children()]
+
+    assert visits(nn) == visits(torch.nn)
+
+
+def test_children_are_found_through_lists_and_applied_to_once():
+    layer, applied = nn.Linear(1, 1), []
+    model = Holder(a=[layer, {"b": nn.Sequential(layer)}])
+    layer.parent = model
+    assert [name for name, _ in model.named_children()] == ["a.0", "a.1.b"]
+    model.apply(applied.append)
+    assert applied == [layer, model.a[1]["b"], model]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("make", [Scale, lambda: nn.Linear(2, 2, rng=0)])
+def test_a_hook_replaces_the_output_until_it_is_removed(make, wrap):
+    model, x = make(), np.ones(2)
+    call, plain = wrap(lambda x: model(x)), model(x).numpy()
+    np.testing.assert_allclose(call(x).numpy(), plain)
+    with model.register_forward_hook(lambda module, args, out: 2 * out):
+        added = model.register_forward_hook(lambda module, args, out: out + args[0], prepend=True)
+        np.testing.assert_allclose(call(x).numpy(), 2 * (plain + 1))
+        added.remove()
+        np.testing.assert_allclose(call(x).numpy(), 2 * plain)
+    np.testing.assert_allclose(call(x).numpy(), plain)
+
+
+def test_what_a_hook_holds_is_no_part_of_the_model():
+    model, seen = nn.Linear(1, 1), [nn.Parameter(1.0)]
+    model.register_forward_hook(lambda *given: seen.append(given), with_kwargs=True)
+    out = model(x=[1.0])
+    assert seen[1][:3] == (model, (), {"x": [1.0]}) and seen[1][3] is out
+    assert names(model) == list(model.state_dict()) == ["weight", "bias"]

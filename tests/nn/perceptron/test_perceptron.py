@@ -168,6 +168,21 @@ def test_inside_scikit_learn():
     assert search.score(X, y) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks():
+    checks = pytest.importorskip("sklearn.utils.estimator_checks")
+    results = checks.check_estimator(nn.Perceptron(max_passes=3), on_fail=None)
+    failed = {result["check_name"] for result in results if result["status"] == "failed"}
+    # These want its wording of an error, or in the last case a warning about a column of labels.
+    assert len(results) > 40 and failed <= {
+        "check_complex_data",
+        "check_dtype_object",
+        "check_estimators_empty_data_messages",
+        "check_requires_y_none",
+        "check_supervised_y_2d",
+    }
+
+
 def test_fitting_imports_only_numpy():
     code = (
         "import sys, nn; nn.Perceptron().fit([[0], [1]], [0, 1]); hasattr(nn, 'misspelt')\n"
@@ -186,6 +201,7 @@ def test_fitting_imports_only_numpy():
         ([0, 1], [0, 1], "examples, features"),
         (CORNERS, CORNERS, "one label"),
         (CORNERS, [1, 1, 1, 1], "one class"),
+        (CORNERS, [0.1, 0.2, 0.2, 0.3], "continuous"),
         (CORNERS * 1e200, AND, "overflow"),
     ],
 )

@@ -54,7 +54,7 @@ def test_adamw_decays_without_any_gradient():
 def test_agrees_with_pytorch(name, settings, dtype, tolerance):
     torch = pytest.importorskip("torch")
     rng = np.random.default_rng(0)
-    starts = [rng.normal(size=shape).astype(dtype) for shape in [(), (3,), (2, 3)]]
+    starts = [rng.normal(size=shape).astype(dtype) for shape in [(), (3,), (2, 3), (1,), (4, 1), 2]]
     ours, theirs = [nn.Parameter(a) for a in starts], [torch.tensor(a) for a in starts]
     optimizer, peer = getattr(nn, name)(ours, **settings), getattr(torch.optim, name)
     peer = peer(theirs, **settings)
@@ -203,3 +203,79 @@ def test_clipping_keeps_the_direction_of_a_huge_gradient(dtype, size, limit, wra
     w.grad = [3 * size, 4 * size]
     assert wrap(lambda: nn.clip_grad_norm([w], limit))() == pytest.approx(5 * size)
     np.testing.assert_allclose(w.grad / limit, [0.6, 0.8], 2e-3)
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
+def test_small_parameters_together_move_exactly_as_each_alone(name, settings):
+    rng, kind = np.random.default_rng(0), getattr(nn, name)
+    starts = [
+        rng.normal(size=shape) for shape in [(2, 3), (3,), (), (1, 2, 1), (0,), (2000,), 1, 2]
+    ]
+    starts.append(np.ones(2, np.float32))
+    together, alone = ([nn.Parameter(a) for a in starts] for _ in range(2))
+    optimizers = [kind(together, **settings), *[kind([p], **settings) for p in alone]]
+    for step in range(5):
+        for i, (p, q) in enumerate(zip(together, alone, strict=True)):
+            p.grad = q.grad = None if (step, i) == (3, 1) else rng.normal(size=p.shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    for p, q in zip(together, alone, strict=True):
+        np.testing.assert_array_equal(p.data, q.data, strict=True)
+
+
+class Sign(nn.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.size = 1
+
+    def update(self, w, g, state, lr):
+        return w - lr * self.size * np.sign(g), state
+
+
+def test_groups_reach_an_optimizer_of_the_users():
+    a, b = nn.Parameter(0.0), nn.Parameter(0.0)
+    optimizer = Sign([{"params": a}, {"params": [b], "lr": 2, "size": 3}], lr=1)
+    (a + b).backward()
+    optimizer.step()
+    assert (a.item(), b.item()) == (-1, -6)
+
+
+def test_one_group_and_the_optimizer_have_the_same_settings():
+    optimizer = nn.SGD([nn.Parameter(0.0)], 0.1)
+    (group,) = optimizer.param_groups
+    group["lr"], group["momentum"], optimizer.weight_decay = 0.5, 0.25, 2
+    assert (optimizer.lr, optimizer.momentum, group["weight_decay"]) == (0.5, 0.25, 2)
+
+
+def test_bad_groups():
+    a, b = nn.Parameter([0.0, 0.0]), nn.Parameter(0.0)
+    for groups, message in [
+        ([{"params": [a, b]}, {"params": [a]}], r"shape \(2,\) is in groups 0 and 1"),
+        ([{"params": [a], "learning_rate": 1}], "no setting 'learning_rate'"),
+        ([{"params": [a], "momentum": -1}], "momentum must"),
+        ([{"params": [a]}, b], "each group must be a dict"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            nn.SGD(groups, 0.1)
+    with pytest.raises(ValueError, match="different rates"):
+        nn.SGD([{"params": [a]}, {"params": [b], "lr": 1}], 0.1).lr *= 0.5
+
+
+def test_a_state_dict_is_a_copy_that_resumes_or_changes_nothing():
+    w, twin = nn.Parameter([1.0, 2.0]), nn.Parameter([0.0, 0.0])
+    optimizer, other = nn.Adam([w], 0.1, (0.5, 0.6)), nn.Adam([twin])
+    w.grad = [1, 2]
+    optimizer.step()
+    state, twin.data = optimizer.state_dict(), w.data
+    w.grad = twin.grad = [-3, 1]
+    optimizer.step()
+    other.load_state_dict(state)
+    other.step()
+    assert twin.tolist() == w.tolist()
+    for wrong, message in [
+        (nn.AdamW([w]), "Adam.*AdamW"),
+        (nn.Adam([nn.Parameter(1.0)]), "shapes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            wrong.load_state_dict(state)
+        assert wrong.lr == 1e-3

@@ -1,0 +1,130 @@
+"""Schedules and groups: against PyTorch, compiled, and resumed."""
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+SCHEDULES = [
+    ("StepLR", {"step_size": 3, "gamma": 0.5}),
+    ("LambdaLR", {"lr_lambda": [lambda n: 0.9**n, lambda n: (n + 1) / 20]}),
+    ("CosineAnnealingLR", {"T_max": 5, "eta_min": 0.001}),
+    ("ReduceLROnPlateau", {"patience": 1, "factor": 0.5, "cooldown": 2, "min_lr": [0.02, 0]}),
+    (
+        "ReduceLROnPlateau",
+        {"mode": "max", "patience": 0, "threshold": 0.5, "threshold_mode": "abs"},
+    ),
+]
+NAMES = [name for name, _ in SCHEDULES]
+X = np.random.default_rng(0).normal(size=(20, 2))
+
+
+def in_groups(kind, first, second):
+    groups = [{"params": first}, {"params": second, "lr": 0.03, "momentum": 0.5, "weight_decay": 1}]
+    return kind(groups, lr=0.1, momentum=0.9)
+
+
+def stepper(library, schedulers, params, name, settings):
+    optimizer = in_groups(library.SGD, *[[p] for p in params])
+    scheduler = getattr(schedulers, name)(optimizer, **settings)
+
+    def step(metric):
+        optimizer.zero_grad()
+        (params[0] * params[1]).sum().backward()
+        optimizer.step()
+        scheduler.step(*[metric] * (name == "ReduceLROnPlateau"))
+
+    return step, scheduler
+
+
+def run(step, scheduler, params):
+    rows = []
+    for i, metric in enumerate(np.random.default_rng(0).normal(3, size=(24, 1))):
+        step(metric.reshape(()))
+        if i == 7:
+            scheduler.optimizer.param_groups[0]["lr"] *= 0.7
+        rates = [group["lr"] for group in scheduler.optimizer.param_groups]
+        rows.append([*rates, *[p.item() for p in params], scheduler.last_epoch])
+    return rows
+
+
+@pytest.mark.parametrize(("name", "settings"), SCHEDULES, ids=NAMES)
+def test_agrees_with_pytorch(name, settings):
+    torch = pytest.importorskip("torch")
+    ours = [nn.Parameter([1.0]), nn.Parameter([2.0])]
+    theirs = [torch.tensor(p.numpy(), requires_grad=True) for p in ours]
+    expected = run(*stepper(torch.optim, torch.optim.lr_scheduler, theirs, name, settings), theirs)
+    np.testing.assert_allclose(run(*stepper(nn, nn, ours, name, settings), ours), expected, 1e-10)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "settings"), SCHEDULES, ids=NAMES)
+def test_a_step_under_jit_follows_the_schedule(name, settings):
+    results = []
+    for wrap in (ti.jit, lambda step: step):
+        params = [nn.Parameter([1.0], dtype=np.float32), nn.Parameter([2.0])]
+        step, scheduler = stepper(nn, nn, params, name, settings)
+        results.append(run(wrap(step), scheduler, params))
+        assert params[0].dtype == np.float32
+    np.testing.assert_allclose(*results, 1e-5, 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "settings"), SCHEDULES[:4], ids=NAMES[:4])
+def test_fit_follows_the_schedule_and_resumes_it(name, settings, tmp_path):
+    def build(seed):
+        model = nn.MLP([2, 3, 1], "tanh", rng=seed)
+        optimizer = in_groups(nn.SGD, model[0].parameters(), model[2].parameters())
+        return model, optimizer, getattr(nn, name)(optimizer, **settings)
+
+    def fit(model, optimizer, scheduler, epochs, compile=False):
+        parts = {"loss": nn.mse_loss, "optimizer": optimizer, "scheduler": scheduler}
+        options = {"batch_size": 5, "rng": 0, "progress": False, "compile": compile}
+        nn.fit(
+            model,
+            X,
+            X[:, :1] ** 2,
+            epochs=epochs,
+            validation=(X, -(X[:, :1] ** 2)),
+            **parts,
+            **options,
+        )
+        return optimizer.param_groups[1]["lr"], model(X).numpy()
+
+    whole, first, second = build(0), build(0), build(1)
+    expected = fit(*whole, 9)
+    assert expected[0] != 0.03
+    fit(*first, 4)
+    nn.save(first[0], tmp_path / "model", first[1])
+    nn.load(second[0], tmp_path / "model", second[1])
+    np.testing.assert_equal(fit(*second, 5), expected)
+    np.testing.assert_allclose(fit(*first, 5, compile=True)[1], expected[1], 1e-9)
+
+
+def test_a_schedule_is_not_dropped_on_loading():
+    optimizer, other = (nn.SGD([nn.Parameter(1.0)], 1) for _ in range(2))
+    scheduler = nn.StepLR(optimizer, 2)
+    scheduler.step()
+    with pytest.raises(ValueError, match=r"schedulers \['StepLR'\], not \[\]"):
+        other.load_state_dict(optimizer.state_dict())
+    resumed = nn.StepLR(other, 2)
+    resumed.load_state_dict(scheduler.state_dict())
+    resumed.step()
+    assert resumed.get_last_lr() == [0.1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda o: nn.StepLR(o.params, 1), "an optimizer first"),
+        (lambda o: nn.StepLR(o, 0), "step_size"),
+        (lambda o: nn.LambdaLR(o, [abs, abs]), "list of 1"),
+        (lambda o: nn.LambdaLR(o, lambda n: -1), "lr must"),
+        (lambda o: nn.ReduceLROnPlateau(o, factor=1), "factor"),
+        (lambda o: nn.ReduceLROnPlateau(o).step([1, 2]), "one number"),
+    ],
+)
+def test_bad_settings(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(nn.SGD([nn.Parameter(1.0)], 1))
