@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import tinygrad_it as ti
 from tinygrad_it.randomness import generator
 
+from .. import losses
 from ..checks import (
     Seed,
     check_lengths,
@@ -19,21 +20,13 @@ from ..checks import (
     whole_number,
 )
 from ..layers.losses import function_of
-from ..losses import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    huber_loss,
-    l1_loss,
-    mse_loss,
-    nll_loss,
-)
 from ..module import Module
 
 Array = NDArray[Any]
-
-
-def ignored_label(loss: Any) -> int:
-    return getattr(loss, "ignore_index", -100)
+_OF_CLASSES = (losses.cross_entropy, losses.nll_loss)
+# For each binary loss, the output above which the second class is the likelier.
+_THRESHOLDS = {losses.binary_cross_entropy_with_logits: 0.0, losses.binary_cross_entropy: 0.5}
+_BINARY = tuple(_THRESHOLDS)  # a loss of the user's need not be hashable
 
 
 def batches(
@@ -56,18 +49,48 @@ def batches(
     return (tuple(x[order[start : start + size]] for x in data) for start in range(0, n, size))
 
 
-def predict(model: Module, X: Any, batch_size: int = 1024) -> Array:
-    """The likeliest class of each example: its label in `model.classes_`, or else its number."""
+def predict(
+    model: Module, X: Any, *, batch_size: int = 1024, threshold: float | None = None
+) -> Array:
+    """The likeliest class of each example: its label in `model.classes_`, or else its number.
+
+    A single output means the second class above `threshold`, which `fit` knows from its loss.
+    """
     classes, found = getattr(model, "classes_", None), []
+    threshold = getattr(model, "_threshold", None) if threshold is None else threshold
     for (x,) in batches(finite_examples(X, "X"), batch_size=batch_size, shuffle=False):
-        logits = _outputs(model, x)
-        if np.isnan(logits).any():
+        scores = _outputs(model, x)
+        if np.isnan(scores).any():
             raise ValueError("the model's output holds NaN, so no class is the likeliest.")
-        if logits.ndim == 1 or logits.shape[-1] == 1:
-            found.append((logits.reshape(logits.shape[:-1] or -1) > 0).astype(np.intp))
+        is_single = scores.shape[1:] in ((), (1,))
+        if threshold is not None:
+            found.append(((scores.ravel() if is_single else scores) > threshold).astype(np.intp))
+        elif is_single:
+            raise ValueError(
+                "the model has a single output. Pass threshold=0 if that is a logit, or "
+                "threshold=0.5 if it is a probability."
+            )
         else:
-            found.append(logits[..., : None if classes is None else len(classes)].argmax(-1))
+            found.append(scores[..., : None if classes is None else len(classes)].argmax(-1))
     return np.concatenate(found) if classes is None else np.asarray(classes)[np.concatenate(found)]
+
+
+def is_built_in(loss: Any) -> bool:
+    return getattr(function_of(loss), "__module__", "") == losses.__name__
+
+
+def hits(loss: Any, prediction: Any, target: Array) -> Array | None:
+    """For each label that counts, whether it was predicted. None if `loss` is not about classes."""
+    if (function := function_of(loss)) in _BINARY:
+        return (prediction > _THRESHOLDS[function]) == (target > 0.5)
+    if function not in _OF_CLASSES:
+        return None
+    labels = target.argmax(-1) if target.shape == prediction.shape else target
+    return (prediction.argmax(-1) == labels)[labels != ignored_label(loss)]
+
+
+def ignored_label(loss: Any) -> int:
+    return getattr(loss, "ignore_index", -100)
 
 
 def _outputs(model: Module, X: Array) -> Array:
@@ -84,6 +107,17 @@ class Examples:
         self.y = self._targets(y, "y")
         check_lengths(self.X, self.y)
         self.validation = None if validation is None else self._held_out(validation, X, y)
+
+    def label(self, model: Module, loss: Any) -> None:
+        """Leave with `model` what `predict` needs to turn its outputs into labels."""
+        notes: dict[str, Any] = {} if self.classes is None else {"classes_": self.classes}
+        if (function := function_of(loss)) in _BINARY or hasattr(model, "_threshold"):
+            notes["_threshold"] = _THRESHOLDS[function] if function in _BINARY else None
+        for name, value in notes.items():
+            if getattr(model, name, None) is not value:
+                vars(model).setdefault(name, None)
+                model._note_change(name)
+                setattr(model, name, value)
 
     def _targets(self, y: Any, name: str) -> Array:
         if self.classes is None:
@@ -134,13 +168,13 @@ def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
         return None
     known = getattr(model, "classes_", None)
     known = None if known is None else np.asarray(known)
-    ignored, loss = ignored_label(loss), function_of(loss)
-    is_classifier = loss in (cross_entropy, nll_loss, binary_cross_entropy_with_logits)
+    function = function_of(loss)
+    is_classifier = function in (*_OF_CLASSES, *_BINARY)
     if not _are_numbers(values):
-        if loss in (mse_loss, l1_loss, huber_loss):
+        if is_built_in(loss) and not is_classifier:
             return None
         classes = number_classes(label_vector(y))[0] if known is None else known
-        if loss is binary_cross_entropy_with_logits and len(classes) != 2:
+        if function in _BINARY and len(classes) != 2:
             raise ValueError(
                 f"a binary loss needs two classes, but y has {len(classes)}. Use nn.cross_entropy."
             )
@@ -151,9 +185,9 @@ def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
         return known
     # Numbers mean themselves, unless they cannot, and there is exactly one for each output.
     classes = np.unique(finite_examples(y, "y"))
-    if loss is binary_cross_entropy_with_logits:
+    if function in _BINARY:
         return classes if len(classes) == 2 and not 0 <= classes[0] < classes[1] <= 1 else None
-    if ignored in classes or np.array_equal(classes, range(len(classes))):
+    if ignored_label(loss) in classes or np.array_equal(classes, range(len(classes))):
         return None
     return classes if _outputs(model, X[:2]).shape[1:] == classes.shape else None
 

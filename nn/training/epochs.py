@@ -15,10 +15,9 @@ from tinygrad_it.tensors import local
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
-from ..layers.losses import function_of
 from ..module import Module
 from .clipping import clip_grad_norm
-from .data import Array
+from .data import Array, is_built_in
 from .optimizer import Optimizer
 from .snapshots import Snapshot
 
@@ -156,8 +155,9 @@ class Steps:
 
     def _is_built_in(self) -> bool:
         """Other code may count, print or draw random numbers, which a trace would do only once."""
-        parts = [self.optimizer, *[module for _, module in self.model.named_modules()]]
-        return getattr(function_of(self.loss), "__module__", "") == "nn.losses" and all(
+        parts: list[Any] = [self.optimizer, *self.model.modules()]
+        parts += [self.loss] * isinstance(self.loss, Module)
+        return is_built_in(self.loss) and all(
             type(part).__module__.startswith("nn.")
             and not getattr(part, "_hooks", ())
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))

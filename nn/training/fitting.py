@@ -14,10 +14,8 @@ from tinygrad_it.randomness import generator, new_stream, shared_stream
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
-from ..layers.losses import function_of
-from ..losses import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, nll_loss
 from ..module import Module
-from .data import Array, Examples, ignored_label
+from .data import Array, Examples, hits, ignored_label
 from .epochs import Loss, Steps
 from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
@@ -82,9 +80,7 @@ def fit(
                     "the model's weights are not finite. Create it anew, or load a checkpoint."
                 )
             with _undone_on_failure(start, epoch, history):
-                if data.classes is not None and getattr(model, "classes_", None) is None:
-                    model.classes_ = None  # which is what undoing the epoch goes back to
-                    model.classes_ = data.classes
+                data.label(model, loss)
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
                 for source in start.sources if rng is not None else ():
@@ -125,6 +121,12 @@ def _train(
             for value in losses.tolist():
                 done += 1
                 if not math.isfinite(value):
+                    batch = data.y[order[(done - 1) * batch_size : done * batch_size]]
+                    if batch.dtype.kind != "f" and (batch == ignored_label(steps.loss)).all():
+                        raise ValueError(
+                            f"the loss ignores every label of batch {done}, which leaves nothing "
+                            "to take the mean of. Drop the examples that have no other label."
+                        )
                     raise FloatingPointError(f"the loss of batch {done} is {value}")
                 total += value * share
             if bar is not None:
@@ -141,20 +143,13 @@ def _watched(results: dict[str, float], mode: str) -> float:
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    total, right, counted, function = 0.0, 0, 0, function_of(loss)
+    total, right, counted = 0.0, 0, 0
     with ti.no_grad():
         for start in range(0, len(X), batch_size):
             prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
             total += loss(prediction, target).item() * len(target)
-            if function in (cross_entropy, nll_loss):
-                labels = target.argmax(-1) if target.shape == prediction.shape else target
-                hits = (prediction.argmax(-1) == labels)[labels != ignored_label(loss)]
-            elif function in (binary_cross_entropy, binary_cross_entropy_with_logits):
-                threshold = 0.5 if function is binary_cross_entropy else 0
-                hits = (prediction > threshold) == (target > 0.5)
-            else:
-                continue
-            right, counted = right + int(hits.sum()), counted + hits.size
+            if (found := hits(loss, prediction, target)) is not None:
+                right, counted = right + int(found.sum()), counted + found.size
     return {"val_loss": total / len(X)} | ({"val_accuracy": right / counted} if counted else {})
 
 

@@ -168,6 +168,7 @@ def spoiled(array, position, value):
         ({"validation": (spoiled(X, (1, 1), np.nan), y)}, r"validation X\[1, 1\] is NaN"),
         ({"validation": (X, y + 1)}, "from 0 to 2.* is 3"),
         ({"validation": X}, "a pair"),
+        ({"y": np.where(y, y, -100), "batch_size": 1}, "ignores every label of batch"),
         ({"batch_size": 0}, "batch_size"),
         ({"epochs": 1.5}, "epochs"),
         ({"loss": "cross_entropy"}, "loss must be a function"),
@@ -295,11 +296,24 @@ def test_labels_of_any_kind_come_back(names, tmp_path):
     assert train(again, X[y > 0], labels[y > 0])[1] == train(by_number, X[y > 0], y[y > 0])[1]
 
 
-def test_two_labels_for_a_binary_loss():
-    labels = np.where(X[:, :1] > 0, "yes", "no")
-    settings = {"loss": nn.binary_cross_entropy_with_logits, "epochs": 30}
-    model = train(nn.Linear(4, 1, rng=0), y=labels, **settings)[0]
-    assert np.mean(nn.predict(model, X) == labels[:, 0]) > 0.95
+@pytest.mark.parametrize("last", [[], [nn.Sigmoid()]], ids=["logits", "probabilities"])
+def test_two_labels_for_a_binary_loss(last):
+    labels, loss = (
+        np.where(X[:, :1] > 0, "yes", "no"),
+        (nn.BCEWithLogitsLoss, nn.BCELoss)[len(last)],
+    )
+    model, again = (nn.Sequential(nn.Linear(4, 1, rng=0), *last) for _ in range(2))
+    with pytest.raises(ValueError, match="threshold=0 if"):
+        nn.predict(model, X)
+    history = train(model, y=labels, loss=loss(), epochs=30, validation=(X, labels))[1]
+    again.load_state_dict(model.state_dict())
+    assert np.mean(nn.predict(again, X) == labels[:, 0]) == history["val_accuracy"][-1] > 0.95
+
+
+def test_accuracy_leaves_out_what_the_loss_ignores():
+    loss = nn.CrossEntropyLoss(ignore_index=0)
+    model, history = train(loss=loss, epochs=20, batch_size=25, validation=(X, y))
+    assert history["val_accuracy"][-1] == np.mean((nn.predict(model, X) == y)[y > 0]) > 0.9
 
 
 def test_batches_hold_every_row_once():

@@ -86,6 +86,10 @@ def test_only_long_runs_of_built_in_parts_are_compiled():
     long = {"epochs": 10, "batch_size": 1}
     assert train(dense(), **long).compiled
     assert not train(dense()).compiled
+    assert train(dense(), loss=nn.CrossEntropyLoss(label_smoothing=0.1), **long).compiled
+    watched = dense()
+    watched[0].register_forward_hook(lambda *_: None)
+    assert not train(watched, **long).compiled
     assert not train(Custom(4, 3), **long).compiled
     assert not train(nn.MLP([4, 3, 3], lambda x: x), **long).compiled
     assert not train(dense(), loss=lambda *pair: nn.cross_entropy(*pair), **long).compiled

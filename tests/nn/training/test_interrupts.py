@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nn
+from nn.training.snapshots import Snapshot
 
 X = np.random.default_rng(0).normal(size=(4, 2))
 
@@ -52,12 +53,11 @@ class Counting(nn.Module):
 def test_fit(compile):
     model = Counting()
     optimizer = nn.Adam(model.parameters(), 0.1)
-    first = model.state_dict(), optimizer.state_dict()
+    first = Snapshot(model, optimizer)
     settings = {"loss": nn.mse_loss, "optimizer": optimizer, "batch_size": 2, "progress": False}
 
     def state(at, epochs=1, compile=compile, rows=4):
-        model.load_state_dict(first[0])
-        optimizer.load_state_dict(first[1])
+        first.restore()
         data = np.tile(X[:1], (rows, 1))
         lines = interrupted(
             lambda: nn.fit(model, data, data, epochs=epochs, compile=compile, **settings), at
