@@ -1,6 +1,6 @@
-"""Test derivatives: `check_grads`, and Hypothesis strategies to feed it.
+"""Mark and test derivatives: `grade`, `check_backward`, `check_grads` and Hypothesis strategies.
 
-`check_grads` needs only NumPy. Hypothesis is imported when a strategy is first asked for.
+`grade` and `check_grads` need only NumPy. Hypothesis is imported when it is first needed.
 """
 
 import importlib
@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from .checker import check_grads
 from .expression import Expression
+from .grading import grade
+from .layers import check_backward
+from .report import Finding, Report
 
-__all__ = ["Expression", "check_grads"]  # so that `import *` works without Hypothesis
+# Without the strategies, so that `import *` works without Hypothesis.
+__all__ = ["Expression", "Finding", "Report", "check_backward", "check_grads", "grade"]
 _STRATEGIES = {
     "arrays", "axes", "broadcastable_shapes", "expressions", "inputs_of", "shapes", "tensors",
     "values",

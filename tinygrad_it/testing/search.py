@@ -1,0 +1,336 @@
+"""Which slip turns the right gradient into a wrong one? Put each into the pass, and compare."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property, partial
+from itertools import combinations
+
+import numpy as np
+
+from ..arraylike.indexing import getitem
+from ..core.graph import ChainRule, Node, unbroadcast
+from ..core.table import Family, Value
+from ..explanations.numbers import number
+from .differences import Array
+from .replay import Changes, Gradients, Replay, Site, is_bundle
+from .slips import Slip, Step, overwritten_in_turn, rearrangements
+
+_WORK = 3_000  # steps times the places tried: a long pass is searched only at its two ends
+_MOST_NEARBY, _MOST_PAIRED, _LONGEST_SKIP = 6, 12, 6
+_CLOSER = 50  # a slip must come this many times closer to the answer than the right gradient does
+
+
+class Search:
+    """The ways to get `answer` for `node`, from `known` gradients and after earlier `changes`."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        node: Node,
+        answer: Array,
+        start: tuple[ChainRule, Gradients, Changes],
+        tolerance: tuple[float, Array],
+    ) -> None:
+        self.replay, self.node, self.answer = replay, node, answer
+        self.rule, self.known, self.changes = start
+        self.rtol, self._rounding = tolerance
+        self.nodes = replay.between(node, self.known)
+        self.gradients = replay.run(self.nodes, *start)
+        self.expected = self.gradients.get(node)
+
+    @cached_property
+    def rounding(self) -> Array:
+        own = self.replay.rounding(self.nodes, [self.node], self.known, self.changes)[self.node]
+        return own + self._rounding if own.shape == self._rounding.shape else own
+
+    def is_expected(self) -> bool:
+        return self.expected is not None and agrees(
+            self.answer, self.expected, self.rtol, self.rounding
+        )
+
+    def stages(self) -> list[Callable[[], Iterable[Slip]]]:
+        """Searches for slips that give the answer. Where several would, the plainest come first."""
+        return [
+            lambda: self._scalings(self._wholes, lambda c, _: c == -1),
+            self._layouts,
+            lambda: self._fitting(self._paths_left_out()),
+            lambda: self._scalings(self._wholes, lambda c, _: c in self._round_factors),
+            lambda: self._scalings(self._paths, lambda c, _: c == -1),
+            lambda: (slip for slip, value in self._tried if self._fits(value)),
+            lambda: self._scalings(self._paths, lambda c, _: c in self._round_factors),
+            lambda: self._scalings(self._wholes + self._paths, lambda _, part: _is_varied(part)),
+            self._scaled_slips,
+            self._unsummed,
+        ]
+
+    def _with(self, changes: Changes) -> Array | None:
+        gradients = self.replay.run(self.nodes, self.rule, self.known, [*self.changes, *changes])
+        return gradients.get(self.node)
+
+    def _is_comparable(self, value: Array | None) -> bool:
+        return value is not None and np.squeeze(value).shape == self.answer.squeeze().shape
+
+    def _fits(self, value: Array | None) -> bool:
+        if value is None or not self._is_comparable(value):
+            return False
+        answer = self.answer.reshape(np.shape(value))
+        rounding = self.rounding if self.rounding.shape == answer.shape else self.rounding.max()
+        gap = abs(answer - value)
+        if not np.all(gap <= self.rtol * (abs(answer) + abs(answer).mean()) + rounding):
+            return False
+        if np.shape(self.expected) != answer.shape:
+            return True
+        return bool(gap.max() * _CLOSER < abs(answer - self.expected).max())
+
+    def _fitting(self, slips: Iterable[Slip]) -> Iterator[Slip]:
+        return (slip for slip in slips if self._fits(self._with(slip.changes)))
+
+    # Where a slip can be
+
+    @cached_property
+    def _derived(self) -> list[Node]:
+        """The nodes whose gradients were worked out on the way, nearest first."""
+        return [x for x in self.nodes[::-1] if x not in self.known and not is_bundle_value(x)]
+
+    @cached_property
+    def _places(self) -> list[Node]:
+        half = max(_WORK // len(self.nodes) // 2, 3)
+        return list(dict.fromkeys(self._derived[:half] + self._derived[-half:][::-1]))
+
+    def _uses(self, node: Node) -> list[tuple[Node, int]]:
+        uses = self.replay.uses[node]
+        return list(dict.fromkeys(uses[:4] + uses[-4:]))
+
+    @property
+    def _wholes(self) -> list[Site]:
+        return [(node, None) for node in self._places]
+
+    @property
+    def _paths(self) -> list[Site]:
+        forks = [node for node in self._places if len(self.replay.uses[node]) > 1]
+        return [use for node in forks for use in self._uses(node)]
+
+    # Signs and factors
+
+    @cached_property
+    def _round_factors(self) -> list[float]:
+        """The factors that this graph suggests: its sizes and its constants."""
+        sizes = {2}
+        constants = set()
+        for node in self.replay.nodes:
+            for x, parent in zip(node.inputs, node.parents, strict=True):
+                if not isinstance(x, tuple):
+                    sizes |= {*np.shape(x), np.size(x)}
+                    if not parent.requires_grad and not np.shape(x):
+                        constants.add(abs(float(x)))
+        factors = sorted(sizes | constants | {n / (n - 1) for n in sizes if n > 1})
+        return [1, -1] + [s * c**p for c in factors if c for p in (1, -1) for s in (1, -1)]
+
+    def _factor(self, part: Array, target: Array) -> float:
+        """The best `c` for `c * part == target`, made round if it nearly is."""
+        part, target = np.ravel(part).astype(float), np.ravel(target)
+        c = float(part @ target / (part @ part))
+        near = (r for r in self._round_factors if abs(c - r) <= 4 * self.rtol * abs(r))
+        return next(near, c)
+
+    def _scalings(
+        self, sites: Iterable[Site], is_credible: Callable[[float, Array], bool]
+    ) -> Iterator[Slip]:
+        """A gradient is linear in each share, so one pass without the share gives its factor."""
+        for site in sites if self._is_comparable(self.expected) else ():
+            rest = self._without(site)
+            if np.shape(rest) != np.shape(self.expected) or rest is None:
+                continue
+            part = self.expected - rest
+            part = np.where(abs(part) > self.rounding, part, 0)
+            c = self._factor(part, self.answer.ravel() - np.ravel(rest))
+            if abs(c) > 1e-9 and is_credible(c, part):
+                slip = _scaling(site, c, is_whole=not np.any(rest))
+                yield from self._fitting([slip])
+
+    @cached_property
+    def _without(self) -> Callable[[Site], Array | None]:
+        return cache(lambda site: self._with([(site, partial(_times, 0))]))
+
+    def _scaled_slips(self) -> Iterator[Slip]:
+        """Two slips at once, of which one is a sign or a factor."""
+        layouts = [(slip, self._with(slip.changes)) for slip in self._rearrangements([self.node])]
+        paths = [(slip, self._with(slip.changes)) for slip in self._paths_left_out()]
+        for slip, value in layouts + paths + self._tried:
+            if value is not None and self._is_comparable(value) and _is_varied(value, 4):
+                c = self._factor(value, self.answer)
+                if self._fits(c * value):
+                    words = f"{slip.words} Besides, it {_scaled_by(c)}"
+                    scaled = [(site, partial(_times, c)) for site in self._wholes]
+                    for change in scaled:
+                        both = slip._replace(words=words, changes=[*slip.changes, change])
+                        yield from self._fitting([both])
+
+    # Shapes
+
+    def _rearrangements(self, nodes: Iterable[Node]) -> Iterator[Slip]:
+        for node in nodes:
+            yield from rearrangements(node, np.shape(self.replay.values[node]))
+
+    def _layouts(self) -> Iterator[Slip]:
+        answer, shape = self.answer, np.shape(self.expected)
+        if answer.shape != shape and answer.size == np.size(self.expected):
+            is_right = agrees(answer.reshape(shape), self.expected, self.rtol, self.rounding)
+            if is_right and answer.shape == shape[::-1] and self._is_comparable(self.expected):
+                yield Slip("transposed", "A row and a column have changed places.")
+            elif is_right and self._is_comparable(self.expected):
+                yield Slip("broadcast", "The numbers are right, but not the axes: see keepdims.")
+            elif is_right:
+                yield Slip("other", "The numbers are right, but were not reshaped to fit.")
+            if is_right:
+                return
+        yield from self._fitting(self._rearrangements([self.node]))
+
+    def _unsummed(self) -> Iterator[Slip]:
+        answer, expected = self.answer, np.asarray(self.expected, float)
+        if answer.shape == expected.shape:
+            return
+        if _broadcasts(expected.shape, answer.shape):
+            if agrees(unbroadcast(answer, expected), expected, self.rtol, self.rounding):
+                yield Slip("broadcast", "It is right once it is summed down to the tensor's shape.")
+        elif _broadcasts(answer.shape, expected.shape):
+            if agrees(answer + 0 * expected, expected, self.rtol, self.rounding):
+                yield Slip("broadcast", "It is right once it is spread over the tensor's shape.")
+
+    # Paths
+
+    def _paths_left_out(self) -> Iterator[Slip]:
+        def without(sites: Iterable[Site], words: str, **about: Node) -> Slip:
+            return Slip("missing path", words, [(site, partial(_times, 0)) for site in sites], about)
+
+        paths = [(use, slot) for use, slot in self._paths if slot is not None]
+        for use, slot in paths:
+            x = use.parents[slot]
+            words = f"{{x}} is used {_n_times(len(self.replay.uses[x]))}, and "
+            yield without([(use, slot)], words + "the share from {out} is missing.", x=x, out=use)
+        for use, slot in paths:
+            x = use.parents[slot]
+            if len(uses := self.replay.uses[x]) > 2:
+                words = f"{{x}} is used {len(uses)} times, and only the share from {{out}} is "
+                others = (site for site in uses if site != (use, slot))
+                yield without(others, words + "counted. Add with +=, not =.", x=x, out=use)
+        for a, b in combinations(paths[:_MOST_PAIRED], 2):
+            words = "Two shares are missing: from {out} to {x}, and from {other} to {meant}."
+            ends = {"x": a[0].parents[a[1]], "meant": b[0].parents[b[1]]}
+            yield without([a, b], words, out=a[0], other=b[0], **ends)
+
+    # Single steps
+
+    @cached_property
+    def _tried(self) -> list[tuple[Slip, Array | None]]:
+        tried = ((slip, self._with(slip.changes)) for slip in self._in_steps())
+        return [(slip, value) for slip, value in tried if self._is_comparable(value)]
+
+    def _in_steps(self) -> Iterator[Slip]:
+        for x in self._places:
+            uses = self.replay.uses[x]
+            if len(uses) > 1 and all(use.primitive is getitem for use, _ in uses):
+                yield from overwritten_in_turn(x, [(use, self.gradients[use]) for use, _ in uses])
+            for use, slot in self._uses(x):
+                if not is_bundle(use):
+                    yield from Step(use, slot, self._nearby(use)).slips()
+        yield from self._rearrangements(self._places[1:])
+        yield from self._skips()
+        yield from self._habits()
+
+    def _nearby(self, node: Node) -> list[tuple[Node, Value]]:
+        shapes = {np.shape(x) for x in (node.value, *node.inputs)}
+        values = self.replay.values
+        alike = [x for x in values if not is_bundle_value(x) and np.shape(values[x]) in shapes]
+        alike.sort(key=lambda x: 0 if x in node.parents else abs(x.order - node.order))
+        return [(x, values[x]) for x in alike[:_MOST_NEARBY]]
+
+    def _skips(self) -> Iterator[Slip]:
+        """A function that was written out in several operations, and passed over as a whole."""
+        words = "The derivative of {out} in {x} is missing: the gradient was passed on unchanged."
+        for x in self._places:
+            out = x
+            for _ in range(_LONGEST_SKIP):
+                if out in self.known or not self.replay.uses[out]:
+                    break
+                out = self.replay.uses[out][0][0]
+                if not out.primitive or out.primitive.family is not Family.ELEMENTWISE:
+                    break
+                change = partial(lambda theirs, g, share: theirs, self.gradients[out])
+                yield Slip("local derivative", words, [((x, None), change)], {"x": x, "out": out})
+
+    def _habits(self) -> Iterator[Slip]:
+        """One slip at every operation of a kind, as in a loop or a function that is used twice."""
+        alike = defaultdict(list)
+        for x in self._derived:
+            for use, slot in self.replay.uses[x]:
+                if not is_bundle(use):
+                    alike[use.primitive, slot, np.shape(use.value)[:1]].append((use, slot))
+        for sites in (sites for sites in alike.values() if len(sites) > 1):
+            steps = [Step(use, slot, _own_values(use, slot)) for use, slot in sites]
+            for slips in zip(*map(Step.slips, steps), strict=False):
+                if len({slip.words for slip in slips}) == 1:
+                    words = f"{slips[0].words} The same goes for {len(sites) - 1} more like it."
+                    changes = [change for slip in slips for change in slip.changes]
+                    yield slips[0]._replace(words=words, changes=changes)
+
+
+def agrees(answer: Array, right: Value, rtol: float, rounding: Array) -> bool:
+    """Whether it has the right numbers and shape. Leading axes of length 1 may be left off."""
+    shape = np.shape(right)
+    if (1,) * (len(shape) - answer.ndim) + answer.shape != shape:
+        return False
+    return not differences(answer, right, rtol, rounding).any()
+
+
+def differences(answer: Array, right: Value, rtol: float, rounding: Array) -> Array:
+    return np.asarray(~(abs(answer - right) <= rtol * abs(right) + rounding))
+
+
+def is_bundle_value(node: Node) -> bool:
+    return isinstance(node.value, tuple)
+
+
+def _own_values(node: Node, slot: int) -> list[tuple[Node, Value]]:
+    return [(node.parents[slot], node.inputs[slot]), (node, node.value)]
+
+
+def _times(c: float, g: Value, share: Value) -> Value:
+    return c * share
+
+
+def _scaling(site: Site, c: float, is_whole: bool) -> Slip:
+    (node, slot), kind = site, "sign" if c == -1 else "factor"
+    changes = [(site, partial(_times, c))]
+    if is_whole:
+        return Slip(kind, f"It {_scaled_by(c)}", changes)
+    if slot is None:
+        return Slip(kind, f"The part that comes through {{x}} {_scaled_by(c)}", changes, {"x": node})
+    about = {"out": node, "x": node.parents[slot]}
+    return Slip(kind, f"The share from {{out}} to {{x}} {_scaled_by(c)}", changes, about)
+
+
+def _scaled_by(c: float) -> str:
+    if c == -1:
+        return "has the wrong sign."
+    times = number(max(abs(c), 1 / abs(c)), 4)
+    words = f"is {times} times too {'large' if abs(c) > 1 else 'small'}"
+    words += ", and has the wrong sign." if c < 0 else "."
+    if times.isdigit():
+        words += f" Is a 1/{times} missing?" if abs(c) > 1 else f" Is a factor of {times} missing?"
+    return words
+
+
+def _n_times(n: int) -> str:
+    return "twice" if n == 2 else f"{n} times"
+
+
+def _is_varied(x: Array, least: int = 2) -> bool:
+    """One number is some multiple of any other. Only several different ones prove a factor."""
+    sizes = abs(np.ravel(x)) / np.max(abs(x))
+    return np.unique(sizes[sizes > 0.01].round(2)).size >= least
+
+
+def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+    pairs = zip(small[::-1], large[::-1], strict=False)
+    return len(small) <= len(large) and all(n in (1, m) for n, m in pairs)
