@@ -1,5 +1,6 @@
 """`check_grads`: compare a function's derivatives with finite differences, and name the culprit."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..core.graph import Node, chain_rule, topological_order
 from ..core.table import TABLE, Value
+from ..modes import Switch
 from ..tensors import Tensor
-from ..trees import flatten, unflatten
+from ..transforms.linearize import Substitution, is_model, opened
+from ..trees import flatten, tree_map, unflatten
 from .comparison import Call, Mismatch
 from .differences import Array
 
@@ -26,6 +29,7 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
 
     Arguments and results may be nested lists, tuples and dicts. Floats are checked, in float64.
     Anything else is passed on as it is, but integers are checked if there are no floats at all.
+    A model stands for its parameters, and is left as it was.
 
     >>> check_grads(lambda x, w: np.tanh(x @ w), np.ones((2, 3)), np.array([0.1, 0.2, 0.3]))
     """
@@ -34,6 +38,8 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
         raise TypeError(f"check_grads takes a function and its arguments, not {type(f).__name__}.")
     if not isinstance(order, int | np.integer) or order < 1:
         raise ValueError(f"order must be a whole number from 1, not {order!r}.")
+    if any(map(is_model, flatten(args)[0])):
+        f, args = _on_parameters(f, args), tree_map(opened, args)
     leaves, structure = flatten(args)
     chosen = _positions(leaves, "f") or _positions(leaves, "iu")
     if not chosen:
@@ -43,6 +49,25 @@ def check_grads(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     _refuse_an_empty_check(call, leaves)
     if fault := _first_fault(call, order):
         raise AssertionError(fault)
+
+
+def _on_parameters(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
+    """`f`, taking a dict of parameters in place of each model.
+
+    Each call gets fresh copies of the models, so Dropout draws the same mask every time, and the
+    originals keep their running statistics and their random numbers.
+    """
+    originals, structure = flatten(args)
+
+    def on_copies(*opened_args: Any) -> Any:
+        models = iter(copy.deepcopy(list(filter(is_model, originals))))
+        parts = [next(models) if is_model(part) else part for part in originals]
+        leaves = flatten(list(map(opened, parts)))[0]
+        substitution = Substitution(parts, leaves, flatten(opened_args)[0])
+        with Switch(observer=substitution):
+            return f(*unflatten(structure, substitution.arguments))
+
+    return on_copies
 
 
 def _varying(function: Callable[..., Any], arguments: list[Any], names: dict[int, str]) -> Call:

@@ -129,25 +129,28 @@ class Wording:
     def finding(self, mistake: Mistake, tensor: Tensor, answer: Array) -> Finding:
         name, kind = self.name(mistake.node), mistake.slip.kind
         after = [self.name(node) for node in mistake.after]
+        noun = "mistakes" if len(after) > 1 else "mistake"
         if kind == "follows":
-            message = f"It is right, given your mistake{'s' * (len(after) > 1)} at {listed(after)}."
+            message = f"It is right, given your {noun} at {listed(after)}."
             return Finding(tensor, name, kind, message, _numbers(mistake, answer), (), tuple(after))
         about = {key: x for key, x in mistake.slip.about.items() if x.requires_grad}
         message = mistake.slip.words.format(**{key: self.name(x) for key, x in about.items()})
-        if after:
-            message += f" This is apart from what it inherits from {listed(after)}."
+        numbers = _numbers(mistake, answer)
+        if after and mistake.differs is not None:
+            numbers += f" That allows for your {noun} at {listed(after)}."
         lines = self._derivation(mistake, message)
-        return Finding(tensor, name, kind, message, _numbers(mistake, answer), lines, tuple(after))
+        return Finding(tensor, name, kind, message, numbers, lines, tuple(after))
 
     def _derivation(self, mistake: Mistake, message: str) -> tuple[str, ...]:
         """The lines from the nearest given gradients, and what our own names in them stand for."""
         steps = [x for x in mistake.steps if x is mistake.node or x not in self._given]
         entries = list(dict.fromkeys(self.record.by_node[x] for x in steps))
         entries = [entry for entry in entries if entry in self._lines]
-        if len(entries) > _MOST_LINES:
-            at_fault = self.record.by_node.get(mistake.slip.about.get("x", steps[0]))
-            entries = [x for x in entries if x in (entries[0], at_fault, *entries[-2:])]
-        lines = [self._lines[entry] for entry in entries]
+        named = [self.record.by_node.get(x) for k, x in mistake.slip.about.items() if k == "x"]
+        start = next((entries.index(entry) for entry in named if entry in entries), 0)
+        lines = [self._lines[entry] for entry in entries[start:]]
+        if len(lines) > _MOST_LINES:
+            lines[2:-2] = ["…"]
         words = set(re.findall(r"[^\W²³ᵀ]+", " ".join([message, *lines])))
         meanings = {**self._definitions, **self._paths}
         key = [

@@ -31,7 +31,7 @@ class Account(NamedTuple):
 class Mistake(NamedTuple):
     node: Node
     slip: Slip
-    right: Array
+    right: Array  # for a new slip, given the earlier ones
     differs: Array | None  # where the answer is wrong, if it has the right shape
     steps: list[Node]  # from the nearest answers down to this one
     after: list[Node]  # the earlier mistakes that reach it
@@ -90,9 +90,10 @@ class _Marking:
             (account, search, slip), self.sources[node] = found[0], [node]
             after = self._reaching(account, search.nodes)
             self.accounts = self._distinct(self._extended(node, found))
-        is_comparable = answer.squeeze().shape == np.squeeze(right).shape
+            if after and np.shape(search.expected) == np.shape(right):
+                right, rounding = search.expected, search.rounding
         differs = None
-        if is_comparable:
+        if answer.squeeze().shape == np.squeeze(right).shape:
             differs = differences(answer.reshape(np.shape(right)), right, self.rtol, rounding)
         return Mistake(node, slip, np.asarray(right), differs, search.nodes, after)
 

@@ -318,6 +318,8 @@ def _scaled_by(c: float) -> str:
     words += ", and has the wrong sign." if c < 0 else "."
     if times.isdigit():
         words += f" Is a 1/{times} missing?" if abs(c) > 1 else f" Is a factor of {times} missing?"
+    elif (n := number(1 / (max(abs(c), 1 / abs(c)) - 1), 5)).isdigit() and int(n) > 2:
+        words += f" Have {n} and {int(n) + 1} been mixed up?"
     return words
 
 

@@ -41,12 +41,12 @@ class Linearization:
         parts, structure = flatten(argument)
         leaves, self.in_structure = parts, structure
         if has_model := any(map(is_model, parts)):  # it stands for the dict of its parameters
-            leaves, self.in_structure = flatten(tree_map(_opened, argument))
+            leaves, self.in_structure = flatten(tree_map(opened, argument))
         variables = [_fresh(leaf) for leaf in leaves]
         self.inputs = [(tensor.node, value_of(tensor)) for tensor in variables]
         with _AS_IT_IS if is_recording() else Switch(records=True):
             inputs = list(map(_writable, variables, leaves))
-            models = _Substitution(parts, leaves, inputs) if has_model else None
+            models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
                 results, self.out_structure = flatten(function(given))
@@ -186,11 +186,12 @@ def is_model(x: Any) -> bool:
     return hasattr(type(x), "named_parameters") and hasattr(type(x), "_members")
 
 
-def _opened(x: Any) -> Any:
+def opened(x: Any) -> Any:
+    """A model as the dict of its parameters, and anything else as it is."""
     return dict(x.named_parameters()) if is_model(x) else x
 
 
-class _Substitution(Observer):
+class Substitution(Observer):
     """A model is passed as it is, and each use of a parameter gets a variable instead."""
 
     def __init__(
@@ -201,7 +202,7 @@ class _Substitution(Observer):
         self.replaced: dict[int, Tensor] = {}
         remaining = zip(leaves, inputs, strict=True)
         for part in parts:
-            pairs = [next(remaining) for _ in (_opened(part) if is_model(part) else [part])]
+            pairs = [next(remaining) for _ in (opened(part) if is_model(part) else [part])]
             self.arguments.append(part if is_model(part) else pairs[0][1])
             for leaf, variable in pairs if is_model(part) else ():
                 if self.replaced.setdefault(id(leaf), variable) is not variable:
