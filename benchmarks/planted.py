@@ -9,6 +9,7 @@ engine or with `grade`. The seeds from 0 to 9,999 were used in development, and 
 import argparse
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,10 +71,15 @@ def noise(x: Any) -> Any:
     return x * (1 + np.cos(np.arange(x.size) * 2.3 + 1).reshape(x.shape) / 2).astype(x.dtype)
 
 
+@cache
+def compiled(formula: str) -> Any:
+    return compile(formula, "<formula>", "eval")
+
+
 def evaluate(formula: str, operands: Sequence[Any], **more: Any) -> Any:
-    rows = len(operands[0])
-    names = {"np": np, "ti": ti, "assigned": assigned, "noise": noise, "i": np.arange(rows) // 2}
-    return eval(formula, names | dict(zip("ab", operands, strict=False)) | more)
+    i = np.maximum(np.arange(len(operands[0])) - 1, 0)
+    names = {"np": np, "ti": ti, "assigned": assigned, "noise": noise, "i": i}
+    return eval(compiled(formula), names | dict(zip("ab", operands, strict=False)) | more)
 
 
 class Program:
@@ -215,7 +221,7 @@ def trials(seeds: range) -> Iterator[tuple[str, Sequence[str], list[str] | None]
         for kinds in [[], *([kind] for kind in KINDS)]:
             yield "grade, every gradient", kinds, try_grade(seed, kinds, sparse=False)
             yield "grade, some gradients", kinds, try_grade(seed, kinds, sparse=True)
-            if seed % 10 == 0:
+            if seed % 10 == 9:
                 yield "check_backward", kinds, try_check_backward(seed, kinds)
         several = [str(x) for x in np.random.default_rng(seed).choice(KINDS[:-1], 2 + seed % 2)]
         yield "grade, every gradient", several, try_grade(seed, several, sparse=False)

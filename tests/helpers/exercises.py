@@ -103,5 +103,8 @@ def xor(dtype, seed=0, hidden=4, **slips):
     rng = np.random.default_rng(seed)
     parameters = {"W1": rng.normal(size=(2, hidden)), "W2": rng.normal(size=hidden)}
     parameters |= {"b1": np.zeros(hidden), "b2": np.zeros(())}
-    data = {"X": np.array([[0, 0], [0, 1], [1, 0], [1, 1]], dtype), "y": np.array([0, 1, 1, 0], dtype)}
+    data = {
+        "X": np.array([[0, 0], [0, 1], [1, 0], [1, 1]], dtype),
+        "y": np.array([0, 1, 1, 0], dtype),
+    }
     return solve(XOR_FORWARD, XOR, {k: x.astype(dtype) for k, x in parameters.items()}, data, slips)

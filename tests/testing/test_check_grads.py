@@ -1,5 +1,6 @@
 """A user's own operations, and proof that `check_grads` fails when it should, and only then."""
 
+import pickle
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import nn
 import tinygrad_it as ti
 from tinygrad_it import testing
 from tinygrad_it.core.table import TABLE
@@ -183,3 +185,18 @@ def test_the_example(capsys):
     )
     printed = capsys.readouterr().out
     assert "passed" in printed and "the rule of careless_kepler gives a wrong first" in printed
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_model_is_checked_in_float64_and_left_as_it_was(dtype):
+    def network(activation):
+        first, last = (nn.Linear(2, 2, rng=seed, dtype=dtype) for seed in (0, 1))
+        return nn.Sequential(first, activation, nn.Dropout(0.2, rng=0), last)
+
+    model, X = network(np.tanh), np.array([[0.5, -1.0], [0.3, 0.8]])
+    before = pickle.dumps(model)
+    check_grads(lambda model, X: nn.cross_entropy(model(X), np.arange(2)), model, X)
+    assert pickle.dumps(model) == before
+    leaky = network(lambda z: z + 1e-4 * z.detach())
+    with pytest.raises(AssertionError, match=r"argument 0\['0.weight'\]"):
+        check_grads(lambda model: model(X), leaky)

@@ -11,7 +11,7 @@ from ..arraylike.arrays import as_array
 from ..core.graph import Node, chain_rule, topological_order
 from ..core.table import TABLE, Value
 from ..modes import Switch
-from ..tensors import Tensor
+from ..tensors import Tensor, set_value
 from ..transforms.linearize import Substitution, is_model, opened
 from ..trees import flatten, tree_map, unflatten
 from .comparison import Call, Mismatch
@@ -63,6 +63,9 @@ def _on_parameters(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[...
         models = iter(copy.deepcopy(list(filter(is_model, originals))))
         parts = [next(models) if is_model(part) else part for part in originals]
         leaves = flatten(list(map(opened, parts)))[0]
+        for model in filter(is_model, parts):  # or a float32 model would narrow what it is fed
+            for parameter in model.parameters():
+                set_value(parameter, _float64(parameter))
         substitution = Substitution(parts, leaves, flatten(opened_args)[0])
         with Switch(observer=substitution):
             return f(*unflatten(structure, substitution.arguments))

@@ -1,4 +1,4 @@
-"""`grade`: mark gradients that were derived by hand, and put the mistakes in the student's names."""
+"""`grade`: mark gradients that were derived by hand, and tell the mistakes in the user's names."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -120,7 +120,9 @@ class Wording:
                 if not scope.name_of(equation.entry.node):
                     self._definitions[equation.entry] = as_text(equation.right[0])
             for equation in derivation.backward:
-                self._lines[equation.entry] = " = ".join(map(as_text, equation.left + equation.right))
+                self._lines[equation.entry] = " = ".join(
+                    map(as_text, equation.left + equation.right)
+                )
 
     def name(self, node: Node) -> str:
         entry = self.record.by_node[node]

@@ -6,15 +6,18 @@ Finite differences decide whether a case fails. The marking behind `grade` then 
 import inspect
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import cycle
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..optional import importing
 from .differences import Array
 from .trial import Trial
+
+Case: TypeAlias = tuple[Sequence[int], int, int]  # the sizes, and the scale and seed of the values
 
 _SCALES = (1, 4)
 _SHAPE = re.compile(r"([\w\s,]*)(?:<\s*(\w+)\s*)?")
@@ -49,11 +52,15 @@ def check_backward(
         raise TypeError('write check_backward(forward, backward, "n d"), with a shape per array.')
     layer = _Layer(forward, backward, shapes)
     sizes = st.tuples(*[st.integers(1, max_size)] * len(layer.letters))
-    cases = st.tuples(sizes, st.sampled_from(_SCALES), st.integers(0, 2**16))
-    settings = hypothesis.settings(max_examples=max_examples, database=None, deadline=None)
+    cases = st.tuples(sizes, st.sampled_from(_SCALES), st.integers(0, 999))
+    phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
+    settings = hypothesis.settings(max_examples=max_examples, database=None, phases=phases)
     try:
         smallest = hypothesis.find(
-            cases, lambda case: bool(layer.failure(*case)), settings=settings, random=random.Random(0)
+            cases,
+            lambda case: bool(layer.failure(*case)),
+            settings=settings,
+            random=random.Random(0),
         )
     except hypothesis.errors.NoSuchExample:
         smallest = None
@@ -63,7 +70,8 @@ def check_backward(
         raise ValueError(
             f"forward gave no finite result for any arrays of shapes {shapes} with sizes up to "
             f"{max_size}, so nothing was checked. Check the shapes, or raise max_size=."
-            + f" It raised {layer.refusal!r}." * bool(layer.refusal)
+            + f" It raised {layer.refusal!r}."
+            * bool(layer.refusal)
         ) from layer.refusal
 
 
@@ -83,7 +91,7 @@ class _Layer:
 
     @np.errstate(all="ignore")
     def failure(self, sizes: Sequence[int], scale: int, seed: int) -> Trial | None:
-        """A failing trial of these sizes. Small ones get more draws, so that shrinking can end there."""
+        """A failing trial, if any. Small sizes get more draws, so that shrinking can reach them."""
         rng, lengths = np.random.default_rng(seed), dict(zip(self.letters, sizes, strict=True))
         for _ in range(max(8 // int(np.prod(sizes)), 1)):
             trial = self._trial(lengths, scale, rng)
@@ -114,29 +122,29 @@ class _Layer:
         return None
 
     @np.errstate(all="ignore")
-    def report(self, smallest: tuple[Sequence[int], int, int], max_size: int) -> str:
+    def report(self, smallest: Case, max_size: int) -> str:
         trial = self.failure(*smallest)
         assert trial is not None
-        sizes = ", ".join(f"{k}={n}" for k, n in zip(self.letters, smallest[0], strict=True))
-        case = f"The smallest failing case{f' has {sizes}' * bool(sizes)}:\n{trial}\n{trial.fault()}"
-        # With few numbers many slips look alike, so the mistake is named on a roomier case.
-        verdict = []
-        for lengths in self._roomy(smallest[0], max_size):
-            roomy = self.failure(lengths, *smallest[1:])
-            if findings := roomy and roomy.findings():
-                is_named = all(finding.kind != "other" for finding in findings)
-                if is_named or not verdict:
-                    at = ", ".join(f"{k}={n}" for k, n in zip(self.letters, lengths, strict=True))
-                    verdict = [*map(str, findings), *[f"(That is for {at}.)"] * bool(at)]
-                if is_named:
-                    break
-        return "\n".join(["backward is wrong.", *(verdict or ["The kind of mistake: other."]), "", case])
+        sizes = self._spelt(smallest[0])
+        case = [f"The smallest failing case{f' has {sizes}' * bool(sizes)}:", trial, trial.fault()]
+        return "\n".join(
+            map(str, ["backward is wrong.", *self._verdict(smallest, max_size), "", *case])
+        )
 
-    def _roomy(self, smallest: Sequence[int], max_size: int) -> Iterator[Sequence[int]]:
-        yield [max(n, min(3 + i % 3, max_size)) for i, n in enumerate(smallest)]
-        yield [max(3, *smallest, 0)] * len(smallest)  # where a wrong transpose still runs
-        yield [max(n, 2) for n in smallest]
-        yield smallest
+    def _verdict(self, smallest: Case, max_size: int) -> list[str]:
+        """With few numbers many slips look alike, so the mistake is named on a roomier case."""
+        least, scale, seed = smallest
+        unequal = [max(n, min(size, max_size)) for n, size in zip(least, cycle([3, 4, 5, 2]))]
+        square = [max([3, *least])] * len(least)  # where a wrong transpose or axis still runs
+        for sizes in (unequal, square, [max(n, 2) for n in least], least):
+            trial = self.failure(sizes, scale, seed)
+            if trial and (findings := trial.findings()):
+                at = f", and the numbers are for {self._spelt(sizes)}" * bool(sizes)
+                return [*map(str, findings), f"Here ∂L/∂out is g{at}."]
+        return ["The kind of mistake: other"]
+
+    def _spelt(self, sizes: Sequence[int]) -> str:
+        return ", ".join(f"{letter}={n}" for letter, n in zip(self.letters, sizes, strict=True))
 
 
 def _parsed(shape: str) -> tuple[list[str], str | None]:

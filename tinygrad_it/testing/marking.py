@@ -38,17 +38,13 @@ class Mistake(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def mark(
-    replay: Replay, answers: Mapping[Node, Array], rtol: float | None = None
-) -> list[Mistake]:
+def mark(replay: Replay, answers: Mapping[Node, Array], rtol: float | None = None) -> list[Mistake]:
     """The wrong ones among `answers`, which are gradients of nodes of `replay`."""
     return _Marking(replay, answers, rtol).mistakes()
 
 
 class _Marking:
-    def __init__(
-        self, replay: Replay, answers: Mapping[Node, Array], rtol: float | None
-    ) -> None:
+    def __init__(self, replay: Replay, answers: Mapping[Node, Array], rtol: float | None) -> None:
         self.replay = replay
         self.rtol = max(1e-6, replay.eps**0.6) if rtol is None else rtol
         self.answers = {x: answers[x].astype(float) for x in replay.in_turn if x in answers}
@@ -74,7 +70,12 @@ class _Marking:
             self.accounts = [self._going_on(self.accounts[0], node, answer)]
             return None
         searches = [
-            (a, Search(self.replay, node, answer, (a.rule, a.known, a.changes), (self.rtol, rounding)))
+            (
+                a,
+                Search(
+                    self.replay, node, answer, (a.rule, a.known, a.changes), (self.rtol, rounding)
+                ),
+            )
             for a in self.accounts
         ]
         fitting = [pair for pair in searches if pair[1].is_expected()]
@@ -121,7 +122,8 @@ class _Marking:
                 (*pair, slip) for pair, find in zip(usable, stage, strict=True) for slip in find()
             ]
             if found:
-                return [each for each in found if each[2].kind == found[0][2].kind]
+                kind = found[0][2].kind
+                return [(a, s, s.with_rival(slip)) for a, s, slip in found if slip.kind == kind]
         return [(*pair, Slip("other", words)) for pair in searches]
 
     def _extended(self, node: Node, found: list[tuple[Account, Search, Slip]]) -> Iterator[Account]:
@@ -135,7 +137,9 @@ class _Marking:
             mended = self.truths[0][node] if search.expected is None else search.expected
             yield self._going_on(account, node, np.asarray(mended), alone)
 
-    def _going_on(self, account: Account, node: Node, g: Array, slip: Slip | None = None) -> Account:
+    def _going_on(
+        self, account: Account, node: Node, g: Array, slip: Slip | None = None
+    ) -> Account:
         like = self.replay.values[node]
         g = g.reshape(like.shape) if g.squeeze().shape == np.squeeze(like).shape else g
         slips = {**account.slips, node: slip} if slip else account.slips
@@ -147,7 +151,9 @@ class _Marking:
         for account in accounts:
             run = self.replay.run(self.replay.nodes, account.rule, account.known, account.changes)
             to_come = [run[x] for x in self.answers if x in run and x not in account.known]
-            marks = (f"{np.shape(g)} {np.ravel(g) @ np.cos(np.arange(g.size)):.4g}" for g in to_come)
+            marks = (
+                f"{np.shape(g)} {np.ravel(g) @ np.cos(np.arange(g.size)):.4g}" for g in to_come
+            )
             kept.setdefault(tuple(marks), account)
             if len(kept) == _MOST_ACCOUNTS:
                 break

@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..arraylike.indexing import getitem
 from ..core.graph import ChainRule, Node, Shares, Sparse, chain_rule, topological_order, unbroadcast
-from ..core.rules import absolute, where
-from ..core.table import TABLE, Value
-from ..tensors import selection
+from ..core.rules import absolute, reshape, where
+from ..core.table import TABLE, Family, Value
+from ..tensors import nans, selection
 from ..transforms.linearize import with_values
 from .differences import Array
 
@@ -26,6 +27,7 @@ _SAMPLES, _JITTER, _SAFETY = 4, 4, 16  # noisy passes; their noise, in ulps; the
 class Replay:
     """The graph behind `root`. It rounds as the coarsest of its values and of `answers` does."""
 
+    @np.errstate(all="ignore")
     def __init__(self, root: Node, seed: Value, answers: Iterable[Array]) -> None:
         self.root, self.seed = root, seed
         self.nodes = topological_order([root])
@@ -40,6 +42,8 @@ class Replay:
         dtypes = {x.dtype for x in (*self.values.values(), *answers) if not isinstance(x, tuple)}
         self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
         self._rng = np.random.default_rng(0)
+        plain = self.run(self.nodes, chain_rule, {}).values()
+        self._has_nans = nans.may_hold_nan(g for g in plain if not isinstance(g, tuple))
         self._noisy = self._masked(self._noisy_rule)
 
     def _turn(self, node: Node) -> tuple[int, int]:
@@ -50,7 +54,9 @@ class Replay:
         return -use.order, slot
 
     def _masked(self, rule: ChainRule) -> ChainRule:
-        return selection.masked(self.nodes, {self.root: self.seed}, rule)
+        """Only if need be: a wrong gradient may well reach elements that were not selected."""
+        seeds = {self.root: self.seed}
+        return selection.masked(self.nodes, seeds, rule) if self._has_nans else rule
 
     def conventions(self) -> list[ChainRule]:
         """The engine's chain rule, and those that take another side at this graph's kinks."""
@@ -89,7 +95,7 @@ class Replay:
                 for change in at.get((node, None), ()) if node in wanted else ():
                     g = change(g, g)
                 gradients[node] = g
-                for slot, share in rule(node, g, wanted) if node.parents else ():
+                for slot, share in _shares(rule, node, g, wanted):
                     parent, share = node.parents[slot], fitted(share, node, slot, g)
                     for change in at.get((node, slot), ()):
                         share = change(g, dense(share))
@@ -108,7 +114,7 @@ class Replay:
     ) -> dict[Node, Array]:
         """How far rounding may move some gradients: found by shaking each step's last digits.
 
-        A fixed tolerance would not do. Where terms cancel, a right gradient is nothing but rounding.
+        A fixed tolerance would not do: where terms cancel, a right gradient is all rounding.
         """
         runs = [self.run(nodes, self._noisy, known, changes) for _ in range(_SAMPLES + 1)]
         bounds = {}
@@ -141,12 +147,31 @@ def dense(share: Value) -> Value:
     return share.dense() if isinstance(share, Sparse) else share
 
 
+def _shares(rule: ChainRule, node: Node, g: Value, wanted: Container[Node]) -> Shares:
+    if not node.parents:
+        return ()
+    is_misshapen = not is_bundle(node) and np.shape(g) != np.shape(node.value)
+    may_add_axes = node.primitive in (reshape, getitem) and node.parents[0] in wanted
+    if (
+        is_misshapen
+        and may_add_axes
+        and node.value.squeeze().shape == node.inputs[0].squeeze().shape
+    ):
+        return [(0, g)]  # on paper, x[:, None] is no step
+    return rule(node, g, wanted)
+
+
 def fitted(share: Value, node: Node, slot: int, g: Value) -> Value:
-    """A share in its operand's shape, unless it only passes on the wrong shape of `g`."""
+    """A share, summed over the axes along which its operand was broadcast."""
     x = node.inputs[slot]
-    if not is_bundle(node) and np.shape(g) != np.shape(node.value) == x.shape:
-        return share
-    return unbroadcast(share, x)
+    if is_bundle(node) or np.shape(g) == np.shape(node.value):
+        return unbroadcast(share, x)
+    share, shape = dense(share), np.shape(node.value)
+    if node.primitive and node.primitive.family is Family.ELEMENTWISE and share.ndim == len(shape):
+        added = len(shape) - x.ndim
+        stretched = tuple(added + i for i, n in enumerate(x.shape) if n != shape[added + i])
+        return share.sum(stretched, keepdims=True).sum(tuple(range(added)))
+    return share
 
 
 def is_bundle(node: Node) -> bool:

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property, partial
-from itertools import combinations
+from functools import cached_property, partial
+from itertools import combinations, islice
 
 import numpy as np
 
 from ..arraylike.indexing import getitem
 from ..core.graph import ChainRule, Node, unbroadcast
 from ..core.table import Family, Value
-from ..explanations.numbers import number
 from .differences import Array
+from .factors import is_varied, round_factors, scaled, scaled_by, scaling
 from .replay import Changes, Gradients, Replay, Site, is_bundle
-from .slips import Slip, Step, overwritten_in_turn, rearrangements
+from .slips import Slip, Step, overwritten_at_once, overwritten_in_turn, rearrangements
 
 _WORK = 3_000  # steps times the places tried: a long pass is searched only at its two ends
 _MOST_NEARBY, _MOST_PAIRED, _LONGEST_SKIP = 6, 12, 6
+_WHY_LOST = "Did = overwrite the others, or were they taken as constants?"
 _CLOSER = 50  # a slip must come this many times closer to the answer than the right gradient does
 
 
@@ -36,7 +37,7 @@ class Search:
         self.rtol, self._rounding = tolerance
         self.nodes = replay.between(node, self.known)
         self.gradients = replay.run(self.nodes, *start)
-        self.expected = self.gradients.get(node)
+        self.expected: Value = self.gradients.get(node)  # None if their shapes do not allow it
 
     @cached_property
     def rounding(self) -> Array:
@@ -51,14 +52,15 @@ class Search:
     def stages(self) -> list[Callable[[], Iterable[Slip]]]:
         """Searches for slips that give the answer. Where several would, the plainest come first."""
         return [
-            lambda: self._scalings(self._wholes, lambda c, _: c == -1),
+            partial(self._scalings, lambda c, _: c == -1, of_all=True),
             self._layouts,
+            lambda: self._fitting(self._repeats_dropped()),
             lambda: self._fitting(self._paths_left_out()),
-            lambda: self._scalings(self._wholes, lambda c, _: c in self._round_factors),
-            lambda: self._scalings(self._paths, lambda c, _: c == -1),
+            partial(self._scalings, lambda c, _: c in self._round_factors, of_all=True),
+            partial(self._scalings, lambda c, _: c == -1),
             lambda: (slip for slip, value in self._tried if self._fits(value)),
-            lambda: self._scalings(self._paths, lambda c, _: c in self._round_factors),
-            lambda: self._scalings(self._wholes + self._paths, lambda _, part: _is_varied(part)),
+            partial(self._scalings, lambda c, _: c in self._round_factors),
+            partial(self._scalings, lambda _, part: is_varied(part)),
             self._scaled_slips,
             self._unsummed,
         ]
@@ -114,57 +116,60 @@ class Search:
 
     @cached_property
     def _round_factors(self) -> list[float]:
-        """The factors that this graph suggests: its sizes and its constants."""
-        sizes = {2}
-        constants = set()
-        for node in self.replay.nodes:
-            for x, parent in zip(node.inputs, node.parents, strict=True):
-                if not isinstance(x, tuple):
-                    sizes |= {*np.shape(x), np.size(x)}
-                    if not parent.requires_grad and not np.shape(x):
-                        constants.add(abs(float(x)))
-        factors = sorted(sizes | constants | {n / (n - 1) for n in sizes if n > 1})
-        return [1, -1] + [s * c**p for c in factors if c for p in (1, -1) for s in (1, -1)]
+        return round_factors(self.replay.nodes)
 
     def _factor(self, part: Array, target: Array) -> float:
         """The best `c` for `c * part == target`, made round if it nearly is."""
         part, target = np.ravel(part).astype(float), np.ravel(target)
         c = float(part @ target / (part @ part))
-        near = (r for r in self._round_factors if abs(c - r) <= 4 * self.rtol * abs(r))
+        doubt = 4 * self.rtol + np.linalg.norm(self.rounding) / np.linalg.norm(part) / 4
+        near = (r for r in self._round_factors if abs(c - r) <= doubt * abs(r))
         return next(near, c)
 
     def _scalings(
-        self, sites: Iterable[Site], is_credible: Callable[[float, Array], bool]
+        self, is_credible: Callable[[float, Array], bool], of_all: bool = False
     ) -> Iterator[Slip]:
         """A gradient is linear in each share, so one pass without the share gives its factor."""
-        for site in sites if self._is_comparable(self.expected) else ():
-            rest = self._without(site)
-            if np.shape(rest) != np.shape(self.expected) or rest is None:
-                continue
-            part = self.expected - rest
-            part = np.where(abs(part) > self.rounding, part, 0)
-            c = self._factor(part, self.answer.ravel() - np.ravel(rest))
-            if abs(c) > 1e-9 and is_credible(c, part):
-                slip = _scaling(site, c, is_whole=not np.any(rest))
-                yield from self._fitting([slip])
+        for sites, rest in self._rests:
+            if (is_all := not np.any(rest)) or not of_all:
+                part = self.expected - rest
+                part = np.where(abs(part) > self.rounding, part, 0)
+                c = self._factor(part, self.answer.ravel() - np.ravel(rest))
+                if abs(c) > 1e-9 and is_credible(c, part):
+                    yield from self._fitting([scaling(sites, c, is_all)])
 
     @cached_property
-    def _without(self) -> Callable[[Site], Array | None]:
-        return cache(lambda site: self._with([(site, partial(_times, 0))]))
+    def _rests(self) -> list[tuple[list[Site], Array]]:
+        """The parts that might be scaled, each with what is left of the gradient without it."""
+        if not self._is_comparable(self.expected):
+            return []
+        parts = [[site] for site in self._wholes + self._paths]
+        given = [x for x in self.nodes if x in self.known and len(x.parents) > 1]
+        parts += [[(x, slot) for slot in range(len(x.parents))] for x in given[-_MOST_PAIRED:]]
+        rests = [(sites, self._with(scaled(sites, 0))) for sites in parts]
+        shape = np.shape(self.expected)
+        return [(sites, x) for sites, x in rests if x is not None and np.shape(x) == shape]
 
     def _scaled_slips(self) -> Iterator[Slip]:
         """Two slips at once, of which one is a sign or a factor."""
         layouts = [(slip, self._with(slip.changes)) for slip in self._rearrangements([self.node])]
         paths = [(slip, self._with(slip.changes)) for slip in self._paths_left_out()]
         for slip, value in layouts + paths + self._tried:
-            if value is not None and self._is_comparable(value) and _is_varied(value, 4):
+            if value is not None and self._is_comparable(value) and is_varied(value, 4):
                 c = self._factor(value, self.answer)
                 if self._fits(c * value):
-                    words = f"{slip.words} Besides, it {_scaled_by(c)}"
-                    scaled = [(site, partial(_times, c)) for site in self._wholes]
-                    for change in scaled:
+                    words = f"{slip.words} Besides, it {scaled_by(c)}"
+                    for change in scaled(self._wholes, c):
                         both = slip._replace(words=words, changes=[*slip.changes, change])
                         yield from self._fitting([both])
+
+    def with_rival(self, slip: Slip) -> Slip:
+        """Say so if a plain factor gives the same numbers."""
+        if slip.changes and slip.kind not in ("sign", "factor"):
+            for rival in self._scalings(lambda c, _: c in self._round_factors, of_all=True):
+                words = f"{slip.words} Or, since the numbers cannot tell: {rival.words}"
+                return slip._replace(words=words)
+        return slip
 
     # Shapes
 
@@ -190,18 +195,17 @@ class Search:
         answer, expected = self.answer, np.asarray(self.expected, float)
         if answer.shape == expected.shape:
             return
-        if _broadcasts(expected.shape, answer.shape):
-            if agrees(unbroadcast(answer, expected), expected, self.rtol, self.rounding):
-                yield Slip("broadcast", "It is right once it is summed down to the tensor's shape.")
-        elif _broadcasts(answer.shape, expected.shape):
-            if agrees(answer + 0 * expected, expected, self.rtol, self.rounding):
-                yield Slip("broadcast", "It is right once it is spread over the tensor's shape.")
+        is_right = partial(agrees, right=expected, rtol=self.rtol, rounding=self.rounding)
+        if _broadcasts(expected.shape, answer.shape) and is_right(unbroadcast(answer, expected)):
+            yield Slip("broadcast", "It is right once it is summed down to the tensor's shape.")
+        if _broadcasts(answer.shape, expected.shape) and is_right(answer + 0 * expected):
+            yield Slip("broadcast", "It is right once it is spread over the tensor's shape.")
 
     # Paths
 
     def _paths_left_out(self) -> Iterator[Slip]:
         def without(sites: Iterable[Site], words: str, **about: Node) -> Slip:
-            return Slip("missing path", words, [(site, partial(_times, 0)) for site in sites], about)
+            return Slip("missing path", words, scaled(sites, 0), about)
 
         paths = [(use, slot) for use, slot in self._paths if slot is not None]
         for use, slot in paths:
@@ -213,7 +217,12 @@ class Search:
             if len(uses := self.replay.uses[x]) > 2:
                 words = f"{{x}} is used {len(uses)} times, and only the share from {{out}} is "
                 others = (site for site in uses if site != (use, slot))
-                yield without(others, words + "counted. Add with +=, not =.", x=x, out=use)
+                yield without(
+                    others,
+                    words + f"counted. {_WHY_LOST}",
+                    x=x,
+                    out=use,
+                )
         for a, b in combinations(paths[:_MOST_PAIRED], 2):
             words = "Two shares are missing: from {out} to {x}, and from {other} to {meant}."
             ends = {"x": a[0].parents[a[1]], "meant": b[0].parents[b[1]]}
@@ -226,11 +235,15 @@ class Search:
         tried = ((slip, self._with(slip.changes)) for slip in self._in_steps())
         return [(slip, value) for slip, value in tried if self._is_comparable(value)]
 
+    def _repeats_dropped(self) -> Iterator[Slip]:
+        for x in self._places:
+            reads = [use for use, _ in self.replay.uses[x] if use.primitive is getitem]
+            yield from map(overwritten_at_once, reads[:_MOST_PAIRED])
+            if len(reads) == len(self.replay.uses[x]) > 1:
+                yield from overwritten_in_turn(x, [(use, self.gradients[use]) for use in reads])
+
     def _in_steps(self) -> Iterator[Slip]:
         for x in self._places:
-            uses = self.replay.uses[x]
-            if len(uses) > 1 and all(use.primitive is getitem for use, _ in uses):
-                yield from overwritten_in_turn(x, [(use, self.gradients[use]) for use, _ in uses])
             for use, slot in self._uses(x):
                 if not is_bundle(use):
                     yield from Step(use, slot, self._nearby(use)).slips()
@@ -239,25 +252,30 @@ class Search:
         yield from self._habits()
 
     def _nearby(self, node: Node) -> list[tuple[Node, Value]]:
-        shapes = {np.shape(x) for x in (node.value, *node.inputs)}
-        values = self.replay.values
-        alike = [x for x in values if not is_bundle_value(x) and np.shape(values[x]) in shapes]
-        alike.sort(key=lambda x: 0 if x in node.parents else abs(x.order - node.order))
-        return [(x, values[x]) for x in alike[:_MOST_NEARBY]]
+        values = {x: value for x, value in self.replay.values.items() if not is_bundle_value(x)}
+        nearest = sorted(values, key=lambda x: x not in node.parents and abs(x.order - node.order))
+        found: list[Node] = []
+        for shape in dict.fromkeys(np.shape(x) for x in (node.value, *node.inputs)):
+            found += islice((x for x in nearest if np.shape(values[x]) == shape), _MOST_NEARBY)
+        return [(x, values[x]) for x in found]
 
     def _skips(self) -> Iterator[Slip]:
         """A function that was written out in several operations, and passed over as a whole."""
         words = "The derivative of {out} in {x} is missing: the gradient was passed on unchanged."
         for x in self._places:
-            out = x
-            for _ in range(_LONGEST_SKIP):
-                if out in self.known or not self.replay.uses[out]:
-                    break
-                out = self.replay.uses[out][0][0]
-                if not out.primitive or out.primitive.family is not Family.ELEMENTWISE:
-                    break
-                change = partial(lambda theirs, g, share: theirs, self.gradients[out])
-                yield Slip("local derivative", words, [((x, None), change)], {"x": x, "out": out})
+            for first, slot in self._uses(x):
+                out = first
+                for _ in range(_LONGEST_SKIP):
+                    if not out.primitive or out.primitive.family is not Family.ELEMENTWISE:
+                        break
+                    change = partial(lambda theirs, g, share: theirs, self.gradients[out])
+                    for site in ((first, slot), (x, None)):
+                        yield Slip(
+                            "local derivative", words, [(site, change)], {"x": x, "out": out}
+                        )
+                    if out in self.known or not self.replay.uses[out]:
+                        break
+                    out = self.replay.uses[out][0][0]
 
     def _habits(self) -> Iterator[Slip]:
         """One slip at every operation of a kind, as in a loop or a function that is used twice."""
@@ -295,42 +313,8 @@ def _own_values(node: Node, slot: int) -> list[tuple[Node, Value]]:
     return [(node.parents[slot], node.inputs[slot]), (node, node.value)]
 
 
-def _times(c: float, g: Value, share: Value) -> Value:
-    return c * share
-
-
-def _scaling(site: Site, c: float, is_whole: bool) -> Slip:
-    (node, slot), kind = site, "sign" if c == -1 else "factor"
-    changes = [(site, partial(_times, c))]
-    if is_whole:
-        return Slip(kind, f"It {_scaled_by(c)}", changes)
-    if slot is None:
-        return Slip(kind, f"The part that comes through {{x}} {_scaled_by(c)}", changes, {"x": node})
-    about = {"out": node, "x": node.parents[slot]}
-    return Slip(kind, f"The share from {{out}} to {{x}} {_scaled_by(c)}", changes, about)
-
-
-def _scaled_by(c: float) -> str:
-    if c == -1:
-        return "has the wrong sign."
-    times = number(max(abs(c), 1 / abs(c)), 4)
-    words = f"is {times} times too {'large' if abs(c) > 1 else 'small'}"
-    words += ", and has the wrong sign." if c < 0 else "."
-    if times.isdigit():
-        words += f" Is a 1/{times} missing?" if abs(c) > 1 else f" Is a factor of {times} missing?"
-    elif (n := number(1 / (max(abs(c), 1 / abs(c)) - 1), 5)).isdigit() and int(n) > 2:
-        words += f" Have {n} and {int(n) + 1} been mixed up?"
-    return words
-
-
 def _n_times(n: int) -> str:
     return "twice" if n == 2 else f"{n} times"
-
-
-def _is_varied(x: Array, least: int = 2) -> bool:
-    """One number is some multiple of any other. Only several different ones prove a factor."""
-    sizes = abs(np.ravel(x)) / np.max(abs(x))
-    return np.unique(sizes[sizes > 0.01].round(2)).size >= least
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:

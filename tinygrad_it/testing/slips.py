@@ -13,13 +13,15 @@ import numpy as np
 
 from ..arraylike.indexing import getitem, join_index
 from ..core.graph import Node, chain_rule, unbroadcast
-from ..core.rules import matmul, sigmoid, tanh, transpose
-from ..core.table import Family, Value
+from ..core.rules import concatenate, identity, matmul, reshape, sigmoid, tanh, transpose
+from ..core.table import TABLE, Family, Value
 from ..transforms.linearize import with_values
 from .replay import Change, Changes, dense, fitted
 
 _MOST_TERMS = 1_000  # following each element of a result by itself takes a pass for each
 _LOCAL = "local derivative"
+_NO_LOOPS = (concatenate, getitem, matmul, reshape, transpose)
+_USED_AGAIN = "Elements of {x} are used more than once in {out}, and only one use of each counts."
 
 
 class Slip(NamedTuple):
@@ -159,21 +161,25 @@ def _axes(axes: tuple[int, ...]) -> str:
 
 
 def _overwritten(step: Step) -> Iterator[Slip]:
-    words = "Elements of {x} are used more than once in {out}, and only one use of each is counted."
-    if step.row is getitem:
-        remedy = " Both d[i] = g and d[i] += g drop repeats in i: use np.add.at(d, i, g)."
-        yield step.slip("accumulation", words + remedy, partial(_assigned, step.node))
-    elif not step.is_pointwise and 1 < np.size(step.out) <= _MOST_TERMS:
+    """`=` for `+=` in the loops of an operation such as a convolution."""
 
-        def last_term(g: Value, share: Value) -> Value:
-            kept = np.zeros_like(share)
-            for k in range(g.size):
-                slopes = step.fit(step.raw((np.arange(g.size) == k).reshape(g.shape) * 1.0))
-                kept = np.where(slopes != 0, slopes * g.flat[k], kept)
-            return kept
+    def last_term(g: Value, share: Value) -> Value:
+        kept = np.zeros_like(share)
+        for k in range(g.size):
+            slopes = step.fit(step.raw((np.arange(g.size) == k).reshape(g.shape).astype(g.dtype)))
+            kept = np.where(slopes != 0, slopes * g.flat[k], kept)
+        return kept
 
-        if step.row.family is Family.OTHER and step.row is not matmul:
-            yield step.slip("accumulation", words + " Add with +=, not =.", last_term)
+    may_overlap = step.row.family is Family.OTHER and step.row not in _NO_LOOPS
+    if may_overlap and 1 < np.size(step.out) <= _MOST_TERMS:
+        yield step.slip("accumulation", f"{_USED_AGAIN} Add with +=, not =.", last_term)
+
+
+def overwritten_at_once(read: Node) -> Slip:
+    remedy = "Both d[i] = g and d[i] += g drop the repeats in i: use np.add.at(d, i, g)."
+    return Step(read, 0, ()).slip(
+        "accumulation", f"{_USED_AGAIN} {remedy}", partial(_assigned, read)
+    )
 
 
 def _assigned(node: Node, g: Value, into: Value, fresh: bool = True) -> Value:
@@ -199,6 +205,8 @@ def overwritten_in_turn(x: Node, reads: Sequence[tuple[Node, Value]]) -> Iterato
 def _wrong_slope(step: Step) -> Iterator[Slip]:
     slip, x, out, fit = partial(step.slip, _LOCAL), step.x, step.out, step.fit
     the = "The derivative of {out} in {x} "
+    if step.row is identity:
+        return
     if step.is_pointwise or np.shape(out) == x.shape:
         yield slip(the + "is missing: the gradient was passed on unchanged.", lambda g, _: fit(g))
     yield slip(
@@ -221,10 +229,13 @@ def _wrong_slope(step: Step) -> Iterator[Slip]:
             the + "has a mask made from the gradient, not from {x}.",
             lambda g, share: step.at(None, step.slot, g)(g, share),
         )
-    if step.row in (tanh, sigmoid) or step.row.family is Family.ALONG_AXIS:
+    is_custom = step.row.name not in TABLE
+    if is_custom or step.row in (tanh, sigmoid) or step.row.family is Family.ALONG_AXIS:
         for words, slope in (
             ("{out}·(1 − {out}), which is a sigmoid's", out * (1 - out)),
             ("1 − {out}², which is tanh's", 1 - out**2),
+            ("{x}·(1 − {x}), with {x} in place of {out}", x * (1 - x)),
+            ("1 − {x}², with {x} in place of {out}", 1 - x**2),
             ("1 − {out}", 1 - out),
             ("(1 − {out})²", (1 - out) ** 2),
             ("1 + {out}²", 1 + out**2),

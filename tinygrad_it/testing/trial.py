@@ -1,6 +1,8 @@
 """One call of a hand-written forward and backward function, held against finite differences."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -41,7 +43,8 @@ class Trial:
         if isinstance(out, tuple | dict) or out is None:
             raise TypeError(
                 f"forward must return one array, not {type(out).__name__}. If it returns a cache "
-                "too, pass lambda *xs: forward(*xs)[0] and lambda g, *xs: backward(g, forward(*xs)[1])."
+                "too, pass lambda *xs: forward(*xs)[0], and for the backward function "
+                "lambda g, *xs: backward(g, forward(*xs)[1])."
             )
         return np.array(out, float)
 
@@ -117,26 +120,37 @@ class Trial:
         trial = self.moved()  # off any kink
         try:
             answers = trial._answers()
-            with Switch(records=True):
-                tensors = [
-                    Tensor(x, i in self.floats, name=name)
-                    for i, (x, name) in enumerate(zip(trial.arrays, self.names, strict=True))
-                ]
-                out = trial._recorded(tensors)
-                out.name = out.name or "out"
-                loss = (out * Tensor(trial.g, name="g")).sum()
-            return grade(loss, {tensors[i]: x for i, x in answers.items()}, rtol=_RTOL).findings
-        except Exception:  # the failure itself is reported all the same
+        except Exception:  # `fault` reports it
             return []
-
-    def _recorded(self, tensors: Sequence[Tensor]) -> Tensor:
-        """The graph of `forward` if it runs on Tensors, and otherwise one step that stands for it."""
+        with Switch(records=True):
+            tensors = [
+                Tensor(x, i in self.floats, name=name)
+                for i, (x, name) in enumerate(zip(trial.arrays, self.names, strict=True))
+            ]
+            recorded = trial._recorded(tensors)
+            out = trial._as_one_step(tensors) if recorded is None else recorded
+            out.name = "out"
+            loss = (out * trial.g).sum()
+        gradients = {tensors[i]: x for i, x in answers.items()} | {out: trial.g}
         try:
-            out = self.forward(*[t.copy() if t.requires_grad else t.numpy() for t in tensors])
-            if out.requires_grad and np.allclose(out.numpy(), self.out):
-                return out  # type: ignore[no-any-return]
-        except Exception:  # plain NumPy may do anything, such as fill an array in a loop
-            pass
+            findings = grade(loss, gradients, rtol=_RTOL).findings
+        except (ValueError, TypeError):  # there is no finite gradient here, or no array to mark
+            return []
+        return [replace(x, lines=()) if recorded is None else x for x in findings]
+
+    def _recorded(self, tensors: Sequence[Tensor]) -> Tensor | None:
+        """The result of `forward` with its graph, if it runs on Tensors."""
+        for integers in (lambda t: t, Tensor.numpy):  # as Tensors, they keep their names
+            with suppress(Exception):  # plain NumPy may do anything, such as fill an array
+                out: Tensor = self.forward(
+                    *[t.copy() if t.requires_grad else integers(t) for t in tensors]
+                )
+                if out.requires_grad and np.allclose(out.numpy(), self.out):
+                    return out
+        return None
+
+    def _as_one_step(self, tensors: Sequence[Tensor]) -> Tensor:
+        """`forward` as a single operation, whose rules are finite differences."""
         jacobians: dict[tuple[Any, ...], Array] = {}
 
         def jacobian(i: int, arrays: Sequence[Array]) -> Array:
@@ -156,7 +170,7 @@ class Trial:
         )
         family = Family.ELEMENTWISE if is_elementwise else Family.OTHER
         rules = [partial(rule, i) for i in range(len(tensors))]
-        return Primitive("forward", self._evaluate, *rules, family=family)(*tensors)  # type: ignore[no-any-return]
+        return Primitive("forward", self._evaluate, *rules, family=family)(*tensors)
 
     def __str__(self) -> str:
         pairs = zip([*self.names, "g"], [*self.arrays, self.g], strict=True)
