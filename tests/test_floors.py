@@ -17,8 +17,8 @@ ENGINE = [
     "arraylike",
     "ops tensors",
     "kernels randomness transforms",
-    "compiler explanations stored testing",
-    "pictures",
+    "compiler explanations stored",
+    "pictures testing",
 ]
 NN = [
     "checks hooks members",
