@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_it.core.rules import in_runs
+from tinygrad_it.core.rules import as_rows, in_runs
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
@@ -26,12 +26,60 @@ _LINEAR_RULES = (
 
 @kernel(dense.linear)
 def _linear(x: Value, weight: Value, bias: Value) -> Evaluated | None:
-    if type(x) is not np.ndarray or x.ndim != 2 or x.dtype != weight.dtype or x.itemsize < 4:
+    if not is_floats(x) or x.dtype != weight.dtype:
         return None
-    return x.dot(weight.T) + bias, _LINEAR_RULES
+    if x.ndim == 2:
+        return x.dot(weight.T) + bias, _LINEAR_RULES
+    out = dense.times(x, weight.T)
+    return np.add(out, bias, out if bias.dtype == out.dtype else None), _STACKED_LINEAR_RULES
+
+
+def _column_sums(g: Value) -> Value:
+    """Over all the axes but the last, or `g` itself to leave a long sum to backpropagation."""
+    rows, run = as_rows(g), limits.SAFE_TERMS
+    if len(rows) > run:
+        if len(rows) % run or len(rows) > run * run:
+            return g
+        rows = filled(1, run, g.dtype) @ rows.reshape(-1, run, rows.shape[1])
+    return filled(1, len(rows), g.dtype).dot(rows)
+
+
+_STACKED_LINEAR_RULES = (*dense.linear.rules[:2], lambda g, *_: _column_sums(g))
+
+
+def _line_means(a: Value, b: Value, axis: int) -> Value:
+    """Of each line of the matrix `a`, or of `a * b`."""
+    n = a.shape[axis]
+    if b is None:
+        ones = filled(1, n, a.dtype)
+        return (a.dot(ones)[:, None] if axis else ones.dot(a)) / n
+    return (np.einsum("ij,ij->i", a, b)[:, None] if axis else np.einsum("ij,ij->j", a, b)) / n
 
 
 run_blockwise(dense.standardise)
+_in_blocks: Any = dense.standardise.kernel
+
+
+@kernel(dense.standardise)
+def _standardise(x: Value, axis: int, eps: float) -> Evaluated | None:
+    """Keeps the scale for the rule, and makes few temporaries."""
+    is_small = is_floats(x) and x.shape[axis] <= limits.SAFE_TERMS
+    if not is_small or x.nbytes > limits.BLOCK_BYTES or (axis != x.ndim - 1 and x.ndim != 2):
+        return _in_blocks(x, axis=axis, eps=eps)
+    along, rows = int(axis == x.ndim - 1), x.reshape(-1, x.shape[-1])
+    standard = rows - _line_means(rows, None, along)
+    scale = 1 / np.sqrt(_line_means(standard, standard, along) + eps)
+    standard *= scale
+
+    def rule(g: Value, *_: Value, **__: Any) -> Value:
+        g = g.reshape(standard.shape)
+        share = standard * _line_means(g, standard, along)
+        share += _line_means(g, None, along)
+        np.subtract(g, share, share)
+        share *= scale
+        return share.reshape(x.shape)
+
+    return standard.reshape(x.shape), [rule]
 
 
 @kernel(losses.mean_squared_error)

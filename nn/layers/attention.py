@@ -9,7 +9,7 @@ import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Value
-from tinygrad_it.ops.operands import as_floats
+from tinygrad_it.ops.operands import as_floats, permuted, reshaped
 from tinygrad_it.randomness import generator, shared_stream
 
 from .. import init
@@ -64,6 +64,8 @@ def _weights(
         )
     bias = bias + future if is_causal else bias
     sees = (bias != -np.inf).any(-1, keepdims=True)  # a softmax of nothing would be NaN
+    if type(sees) is np.ndarray and sees.all():
+        return ti.softmax(scores + bias)
     return keep(ti.softmax(scores + keep(bias, sees)), sees)
 
 
@@ -122,22 +124,18 @@ class MultiheadAttention(Module):
         bias = self._bias((*query.shape[:-1], key.shape[-2]), attn_mask, key_padding_mask)
         weights = _weights(query, key, bias, is_causal)
         weights = self.drop(weights) if self.drop else weights
-        mixed = np.moveaxis(weights @ value, -2, self._positions(query.ndim - 1))
-        output = self.out_proj(mixed.reshape(*mixed.shape[:-2], self.embed_dim))
+        mixed = permuted(weights @ value, np.argsort(self._order(query.ndim)).tolist())
+        output = self.out_proj(reshaped(mixed, (*mixed.shape[:-2], self.embed_dim)))
         if not need_weights:
             return output, None
         return output, weights.mean(-3) if average_attn_weights else weights
 
-    def _positions(self, ndim: int) -> int:
-        """The axis along which the positions lie, in an input of `ndim` axes."""
-        return int(self.batch_first and ndim == 3)
-
-    def _heads(self, *inputs: Any) -> list[Value]:
+    def _heads(self, *given: Any) -> list[Value]:
         """The projected query, key and value, each as (examples, heads, positions, size)."""
-        size, heads = self.embed_dim, []
-        inputs = tuple(in_dtype(x, self.in_proj_weight.dtype) for x in inputs)
+        size = self.embed_dim
+        inputs = [in_dtype(x, self.in_proj_weight.dtype) for x in given]
         query, key, value = (x.shape for x in inputs)
-        axis = self._positions(len(query))
+        axis = int(self.batch_first and len(query) == 3)  # of the positions
         fits = len(query) in (2, 3) and query[-1] == size and key == value
         if not fits or query[:axis] + query[axis + 1 :] != key[:axis] + key[axis + 1 :]:
             axes = "examples, positions" if self.batch_first else "positions, examples"
@@ -146,13 +144,30 @@ class MultiheadAttention(Module):
                 f"{query}, {key} and {value}. Only the query may have another number of positions. "
                 "Check batch_first."
             )
-        for i, x in enumerate(inputs):
-            rows = slice(i * size, (i + 1) * size)
-            bias = None if self.in_proj_bias is None else self.in_proj_bias[rows]
-            x = affine(x, self.in_proj_weight[rows], bias)
-            x = x.reshape(*x.shape[:-1], self.num_heads, size // self.num_heads)
-            heads.append(np.moveaxis(x, axis, -2))
-        return heads
+        weight, bias = self.in_proj_weight, self.in_proj_bias
+        if given[0] is given[1] is given[2]:  # one product serves all three
+            x = affine(inputs[0], weight, bias)
+            x = self._by_head(
+                reshaped(x, (*query[:-1], 3 * self.num_heads, size // self.num_heads))
+            )
+            return np.split(x, 3, -3)
+        parts = zip(
+            inputs,
+            np.split(weight, 3),
+            [None] * 3 if bias is None else np.split(bias, 3),
+            strict=True,
+        )
+        return [
+            self._by_head(affine(x, w, b).reshape(*x.shape[:-1], self.num_heads, -1))
+            for x, w, b in parts
+        ]
+
+    def _by_head(self, x: Value) -> Value:
+        """From heads and their features in the last axes, to positions and features there."""
+        return permuted(x, self._order(x.ndim))
+
+    def _order(self, ndim: int) -> tuple[int, ...]:
+        return (1, 0, 2) if ndim == 3 else (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
 
     def _bias(self, scores: tuple[int, ...], attn_mask: Any, key_padding_mask: Any) -> Value:
         """Both masks as one array, to add to scores of shape (examples, heads, queries, keys)."""

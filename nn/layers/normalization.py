@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 import tinygrad_it as ti
 from tinygrad_it.core.table import Value
 from tinygrad_it.ops.operands import as_floats, permuted, reshaped
-from tinygrad_it.tensors import value_of
+from tinygrad_it.tensors import local, set_value, value_of
 
 from ..checks import Seed, in_dtype, in_range, whole_number
 from ..module import Module, Parameter
@@ -140,8 +140,9 @@ class _BatchNorm(_Normalisation):
         count = value_of(self.num_batches_tracked) + 1
         share = 1 / count if self.momentum is None else self.momentum
         for running, new in zip((self.running_mean, self.running_var), moments(rows), strict=True):
-            running.data = (1 - share) * value_of(running) + share * new
-        self.num_batches_tracked.data = count
+            old = value_of(running)
+            set_value(local(running), in_dtype((1 - share) * old + share * new, old.dtype))
+        set_value(local(self.num_batches_tracked), count)
 
     def extra_repr(self) -> str:
         return str(self.num_features)

@@ -1,4 +1,4 @@
-"""Recurrent layers. They differ only in `step`, which takes the state one moment further."""
+"""Recurrent layers. Each scans a step along the sequence. The LSTM's is in `ops/recurrent.py`."""
 
 from typing import Any
 
@@ -7,14 +7,18 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.core.table import Value
+from tinygrad_it.ops.operands import picked
 from tinygrad_it.randomness import generator
 
 from ..checks import Seed, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
+from ..ops.recurrent import lstm
 from .dropout import Dropout
 
 State = tuple[Value, ...]  # the hidden state, and for an LSTM the cell too
+Weights = list[Value]
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
 class Recurrent(Module):
@@ -69,24 +73,25 @@ class Recurrent(Module):
             x = self.between(x) if layer and self.between else x
             outputs = []
             for suffix in self._directions(layer):
-                state, output = self._sweep(x, tuple(part[len(last)] for part in first), suffix)
+                weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
+                state, backward = tuple(part[len(last)] for part in first), "reverse" in suffix
+                state, output = self._sweep(x[::-1] if backward else x, state, weights)
                 last.append(state)
-                outputs.append(output)
+                outputs.append(output[::-1] if backward else output)
             x = np.concatenate(outputs, -1) if self.bidirectional else outputs[0]
         hx = tuple(np.stack(parts) for parts in zip(*last, strict=True))
         return x.swapaxes(0, 1) if swapped else x, hx if self.states > 1 else hx[0]
 
-    def _sweep(self, x: Value, state: State, suffix: str) -> tuple[State, Value]:
-        """One layer, in one direction."""
-        weight, bias = getattr(self, "weight_hh" + suffix), getattr(self, "bias_hh" + suffix, None)
+    def _sweep(self, x: Value, state: State, weights: Weights) -> tuple[State, Value]:
+        """One layer, from the first step to the last."""
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
 
         def turn(state: State, from_input: Value) -> tuple[State, Value]:
-            state = self.step(from_input, affine(state[0], weight, bias), state)
+            state = self.step(from_input, affine(state[0], weight_hh, bias_hh), state)
             return state, state[0]
 
         # The inputs do not wait for the state, so one product serves all the steps.
-        x = affine(x, getattr(self, "weight_ih" + suffix), getattr(self, "bias_ih" + suffix, None))
-        return ti.scan(turn, state, x, reverse=suffix.endswith("reverse"))
+        return ti.scan(turn, state, affine(x, weight_ih, bias_ih))
 
     def _directions(self, layer: int) -> list[str]:
         """How the names of a layer's weights end."""
@@ -166,7 +171,8 @@ class LSTM(Recurrent):
 
     gates, states = 4, 2
 
-    def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
-        write, keep, new, read = np.split(from_input + from_hidden, 4, -1)
-        cell = ti.sigmoid(keep) * state[1] + ti.sigmoid(write) * np.tanh(new)
-        return ti.sigmoid(read) * np.tanh(cell), cell
+    def _sweep(self, x: Value, state: State, weights: Weights) -> tuple[State, Value]:
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
+        from_inputs = affine(x, weight_ih, None if bias_ih is None else bias_ih + bias_hh)
+        states = lstm(from_inputs, np.stack(state), weight_hh)
+        return (picked(states, (0, -1)), picked(states, (1, -1))), picked(states, 0)

@@ -17,7 +17,7 @@ def times(x: Value, matrix: Value) -> Value:
     return (as_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
-def _weight_rule(g: Value, out: Value, x: Value, weight: Value, bias: Value) -> Value:
+def _weight_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Value) -> Value:
     x = in_dtype(x, weight.dtype)
     return g[:, None] * x if x.ndim == 1 else in_runs(as_rows(g).T, as_rows(x))
 
@@ -32,10 +32,19 @@ linear = row(
     notation=lambda x, weight, bias: x @ weight.T + bias,
     role="layer",
 )
+project = row(
+    "project",
+    lambda x, weight: times(x, weight.T),
+    lambda g, out, x, weight: times(g, weight),
+    _weight_rule,
+    traceable=True,
+    notation=lambda x, weight: x @ weight.T,
+    role="layer",
+)
 
 
 def affine(x: Value, weight: Value, bias: Value | None) -> Value:
-    return times(x, weight.T) if bias is None else linear(x, weight, bias)
+    return project(x, weight) if bias is None else linear(x, weight, bias)
 
 
 def _line_mean(x: Value, axis: int) -> Value:

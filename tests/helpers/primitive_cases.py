@@ -196,6 +196,19 @@ def linear(make):
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
 
 
+def project(make):
+    return linear(make)[0][:2], {}
+
+
+def lstm(make):
+    steps, examples, size = make.rng.integers(1, 4 if make.roomy else 3, 3)
+    return [
+        make((steps, examples, 4 * size)),
+        make((2, examples, size)),
+        make((4 * size, size)),
+    ], {}
+
+
 def images(make, most_padding):
     """A batch of images, and a window that fits in them."""
     size = tuple(make.rng.integers(1, 4, 2).tolist())
@@ -254,7 +267,7 @@ RECIPES = {
     recipe.__name__: recipe
     for recipe in (
         fixed_power, unique_vectors,
-        counted_cross_entropy, surprise,
+        counted_cross_entropy, surprise, project, lstm,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )

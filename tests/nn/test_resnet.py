@@ -58,7 +58,7 @@ def resnet18(nn, **dtype):
     return ResNet().eval()
 
 
-# In float32, rounding puts a few of the two million ReLUs on the other side of their kink.
+# In float32, rounding can put a ReLU on the other side of its kink, which moves the gradient.
 @pytest.mark.parametrize(
     ("dtype", "limits"), [("float64", (1e-12, 1e-12)), ("float32", (1e-5, 1e-2))]
 )
