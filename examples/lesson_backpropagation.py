@@ -55,6 +55,21 @@ def recorded(w: Arrays, theta: Arrays, x: Any, Y: Any, f: Any) -> tuple[Any, dic
     return cost, {"δ": z, "∂φ/∂w": w, "∂φ/∂θ": theta}
 
 
+def exercise(w: Arrays, theta: Arrays, x: Any, Y: Any) -> Any:
+    """An attempt at two tanh layers, with two slips for you to mend. Returns its marks."""
+    z, y = forward(w, theta, x, np.tanh)
+    delta0 = (y[0] - Y) * (1 - y[0] ** 2)
+    delta1 = (w[0].T @ delta0) * (1 - z[1] ** 2)
+    attempt = {
+        "δ": [delta0, delta1],
+        "∂φ/∂w": [np.outer(delta0, y[1]), np.outer(delta1, x)],
+        "∂φ/∂θ": [delta0, -delta1],
+    }
+    cost, tensors = recorded(w, theta, x, Y, np.tanh)
+    pairs = (pair for key in attempt for pair in zip(tensors[key], attempt[key], strict=True))
+    return ti.testing.grade(cost, dict(pairs))
+
+
 def as_module(w: Arrays, theta: Arrays, f: Any) -> nn.Sequential:
     layers = []
     for weight, threshold in zip(reversed(w), reversed(theta), strict=True):
@@ -78,6 +93,7 @@ def main() -> None:
                 label = f"{name}_{i}{''.join(map(str, index))}"
                 print(f"{label:14}{value:16.12f}{tensors[name][i].grad[index]:16.12f}")
     print(f"\n{ti.explain(cost, wrt=tensors['∂φ/∂θ'][1])}\n")
+    print(f"The exercise: mend exercise() until it has full marks.\n{exercise(w, theta, x, Y)}\n")
 
     figure, ax = panels(1, size=(6.5, 3.6))
     nn.plot_network(as_module(w, theta, np.tanh), x, Y, ax=ax)

@@ -173,6 +173,13 @@ def test_8_the_engine_gives_the_derived_deltas_and_gradients(name, widths):
             assert_allclose(tensor.grad, derived, rtol=1e-10, atol=1e-14)
 
 
+def test_8_the_exercise_has_two_slips_and_grade_names_them():
+    w, theta = backpropagation.random_layers([2, 3, 2], np.random.default_rng(0))
+    report = backpropagation.exercise(w, theta, np.array([1.0, -0.5]), np.array([1.0, 0.0]))
+    kinds = {finding.name: finding.kind for finding in report.findings}
+    assert kinds == {"θ0": "sign", "z1": "local derivative", "θ1": "follows", "w1": "follows"}
+
+
 def positions(rule, lr, steps=200):
     return np.array([state["w"] for state in marble.roll(rule, lr, steps)])
 

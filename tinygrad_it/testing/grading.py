@@ -113,6 +113,7 @@ class Wording:
         self._names = dict(Names(record, scope, record.entries))
         self._paths = {entry: scope.paths.get(entry.node) for entry in record.parameters}
         self._definitions, self._lines = {}, {}
+        self._deltas: dict[str, str] = {}
         if mistakes:
             derivation = Derivation(record, scope, list(dict.fromkeys(wanted)), len(record.entries))
             self._names |= derivation.names
@@ -120,6 +121,8 @@ class Wording:
                 if not scope.name_of(equation.entry.node):
                     self._definitions[equation.entry] = as_text(equation.right[0])
             for equation in derivation.backward:
+                *short, full = map(as_text, equation.left)
+                self._deltas |= dict.fromkeys(short, full)
                 self._lines[equation.entry] = " = ".join(
                     map(as_text, equation.left + equation.right)
                 )
@@ -150,7 +153,8 @@ class Wording:
         entries = [entry for entry in entries if entry in self._lines]
         named = [self.record.by_node.get(x) for k, x in mistake.slip.about.items() if k == "x"]
         start = next((entries.index(entry) for entry in named if entry in entries), 0)
-        lines = [self._lines[entry] for entry in entries[start:]]
+        entries = entries[min(start, max(len(entries) - 2, 0)) :]
+        lines = [self._lines[entry] for entry in entries]
         if len(lines) > _MOST_LINES:
             lines[2:-2] = ["…"]
         words = set(re.findall(r"[^\W²³ᵀ]+", " ".join([message, *lines])))
@@ -159,6 +163,10 @@ class Wording:
             f"{self._names[x]} = {meaning}"
             for x, meaning in meanings.items()
             if meaning and self._names[x] in words - {meaning} and x is not self.record.root
+        ]
+        shown = {line.partition(" = ")[0] for line in lines}
+        key += [
+            f"{short} = {full}" for short, full in self._deltas.items() if short in words - shown
         ]
         return (*lines, f"where {listed(key, 6)}") if key else tuple(lines)
 
