@@ -15,12 +15,17 @@ import numpy as np
 from tinygrad_it.core.graph import Node
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import Variables
-from tinygrad_it.tensors import Tensor
+from tinygrad_it.tensors import Tensor, viewed
 from tinygrad_it.tensors.gradients import User
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
-_BOOKKEEPING = ("_hooks", "_reassigned", "_unsaved")  # a Module's notes about itself
+_BOOKKEEPING = (
+    "_hooks",
+    "_first_contents",
+    "_reassigned",
+    "_unsaved",
+)  # a Module's notes about itself
 _CONTAINERS = (dict, list, tuple, deque)
 
 
@@ -46,6 +51,11 @@ def is_parameter(x: Any) -> bool:
 def is_result(x: Any) -> bool:
     """Whether it is a Tensor that was computed from something trainable."""
     return isinstance(x, Tensor) and x.node.primitive is not None and x.node.requires_grad
+
+
+def is_view_of_weight(x: Any) -> bool:
+    """Such as `self.weight.T`: it follows that Parameter, and has no value of its own."""
+    return isinstance(x, Tensor) and getattr(viewed(x), "is_weight", False)
 
 
 def is_plain_object(x: Any) -> bool:
@@ -139,8 +149,9 @@ def is_orphan(x: Any, any_leaf: bool = False) -> bool:
 
 def orphan_error(model: Any, path: str) -> TypeError:
     return TypeError(
-        f"{type(model).__name__}.{path} was computed from a trainable tensor that is gone, so it "
-        "would never be trained. Wrap it last: nn.Parameter(a * 0.01), not nn.Parameter(a) * 0.01."
+        f"{type(model).__name__}.{path} was computed from a weight that the model does not hold, "
+        "and would never be trained. Wrap it last: nn.Parameter(a * 0.01), not "
+        "nn.Parameter(a) * 0.01."
     )
 
 
@@ -149,7 +160,8 @@ def refuse_lost_weights(members: list[Member]) -> None:
     model, seen = members[0].value, {id(member.value): member.value for member in members}
     for path, value, owners, _ in members:
         if isinstance(value, Tensor):
-            if is_orphan(value):
+            is_view = is_view_of_weight(value) and value.requires_grad
+            if is_orphan(value) or (is_view and id(viewed(value)) not in seen):
                 raise orphan_error(model, path)
             continue
         hidden = [

@@ -15,6 +15,7 @@ from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
 from .hooks import Handle, Hook
+from .layouts import fingerprint
 from .members import (
     ATOMS,
     PARAMETER_NODES,
@@ -67,6 +68,7 @@ class Module:
     _unsaved: tuple[str, ...] = ()
     # The attributes that have changed, and so are state. With the first value, if it was simple.
     _reassigned: Mapping[str, tuple[Any, ...]] = {}
+    _first_contents: Mapping[str, int] = {}  # to tell whether a list or dict has changed in place
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -114,6 +116,8 @@ class Module:
         elif sys._getframe(1).f_code.co_name == "__init__":
             if any(is_orphan(member.value, any_leaf=True) for member in search(value)):
                 raise orphan_error(self, name)
+            if not self._casts_its_inputs and (contents := fingerprint(value)):
+                vars(self)["_first_contents"] = {**self._first_contents, name: contents}
         elif name not in self._reassigned and hasattr(self, name) and not is_result(old):
             is_setting = self._casts_its_inputs and type(value) in ATOMS  # of a built-in layer
             if not (is_setting or callable(value)):
@@ -123,8 +127,9 @@ class Module:
         super().__setattr__(name, value)
 
     def _note_change(self, name: str) -> None:
-        old = getattr(self, name, ())
-        vars(self)["_reassigned"] = {name: (old,) * (type(old) in ATOMS), **self._reassigned}
+        if name not in self._reassigned:
+            first = (old,) if type(old := getattr(self, name, ())) in ATOMS else ()
+            vars(self)["_reassigned"] = {**self._reassigned, name: first}
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""

@@ -2,11 +2,12 @@
 
 Parameters and constant Tensors are always there, so their names are enough. Other data, such as an
 array or a running mean, may be missing from a new model, or have another shape. So each attribute
-that holds some gets a *layout*: JSON that says how to build it from the named arrays.
+that holds some gets a layout too.
 """
 
+import copy
 from collections import OrderedDict, deque
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, value_of
 
+from .layouts import arrays_in, fingerprint, from_layout, is_data, is_numeric, layout_of
 from .members import (
     ATOMS,
     Member,
@@ -24,15 +26,14 @@ from .members import (
     contents,
     is_leaf,
     is_module,
-    is_parameter,
     is_plain_object,
     is_result,
+    is_view_of_weight,
     joined,
     search,
 )
 
 Layouts: TypeAlias = dict[str, Any]
-_SEQUENCES = {"list": list, "tuple": tuple}
 
 
 class State:
@@ -52,34 +53,23 @@ class State:
                 continue
             if owners and _is_left_out(member):
                 done = f"{path}."
-            elif owners and _is_data(value) and not isinstance(owners[-1], tuple | np.ndarray):
+            elif owners and is_data(value) and not isinstance(owners[-1], tuple | np.ndarray):
                 done = f"{path}."
-                is_changing = key in getattr(owners[-1], "_reassigned", ())
-                if is_changing or any(all_layouts or not is_leaf(x) for x in _arrays_in(value)):
-                    self.layouts[path] = self._layout(value, path)
+                is_changing = is_module(owners[-1]) and _has_changed(owners[-1], key, value)
+                if is_changing or any(all_layouts or not is_leaf(x) for x in arrays_in(value)):
+                    self.layouts[path] = layout_of(value, path, self._note)
                 else:
                     self.values |= {
                         m.path: m.value for m in search(value, path) if is_leaf(m.value)
                     }
-            elif isinstance(value, Tensor) or _is_numeric(value):
+            elif isinstance(value, Tensor) or is_numeric(value):
                 self.values[path] = value
             else:
                 self.layouts |= {joined(path, key): x for key, x in _changing_numbers(value)}
 
-    def _layout(self, x: Any, path: str) -> Any:
-        if type(x) in ATOMS:
-            return x
-        if isinstance(x, Tensor) or _is_numeric(x):
-            self.values[path] = x
-            kind = "tensor" if isinstance(x, Tensor) else "scalar" if np.isscalar(x) else "array"
-            return [kind, self._names.setdefault(id(x), path)]
-        if isinstance(x, np.ndarray | np.generic) and x.dtype != object:
-            return ["bytes", x.tobytes().hex(), x.dtype.str, x.shape, np.isscalar(x)]
-        items = [self._layout(item, joined(path, key)) for key, item in contents(x)]
-        if isinstance(x, np.ndarray):
-            return ["objects", items, x.shape]
-        extra = [list(x)] if type(x) is dict else [x.maxlen] if type(x) is deque else []
-        return [type(x).__name__, items, *extra]
+    def _note(self, x: Any, path: str) -> str:
+        self.values[path] = x
+        return self._names.setdefault(id(x), path)
 
     def copy(self) -> dict[str, NDArray[Any]]:
         """The arrays. Any layouts travel with them, where PyTorch keeps its notes."""
@@ -120,7 +110,7 @@ class State:
                 layouts[holder] = self.layouts[holder]
         for path, layout in layouts.items():
             owner, key = self._slot(path)
-            writes.append(partial(_put, owner, key, _built(layout, restored)))
+            writes.append(partial(_put, owner, key, from_layout(layout, restored)))
         for path, x in self.values.items():
             if path in arrays and not _holder(path, layouts):
                 writes.append(partial(_fill, x, arrays[path]))
@@ -140,13 +130,14 @@ class State:
         parent, _, name = path.rpartition(".")
         if member := self.members.get(path):
             is_free = member.owners and not isinstance(member.owners[-1], tuple | np.ndarray)
-            return (member.owners[-1], member.key) if is_free and _is_data(member.value) else ()
+            return (member.owners[-1], member.key) if is_free and is_data(member.value) else ()
         owner = self.members[parent].value if parent in self.members else None
         if isinstance(owner, dict | list):
             keys = [key for key, _ in contents(owner) if str(key) == name]
-            return (owner, *(keys or [name])) if keys or isinstance(owner, dict) else ()
+            is_named = isinstance(owner, dict) and all(type(key) is str for key in owner)
+            return (owner, *(keys or [name])) if keys or is_named else ()
         is_record = is_module(owner) or is_plain_object(owner)
-        is_free = not name.startswith("__") and _is_data(getattr(owner, name, None))
+        is_free = not name.startswith("__") and is_data(getattr(owner, name, None))
         return (owner, name) if is_record and is_free else ()
 
     def _check_names(
@@ -205,58 +196,26 @@ def _holder(path: str, parents: Container[str]) -> str:
 def _is_left_out(member: Member) -> bool:
     """A result that `forward` has kept is no state, unless it took the place of something else."""
     owner = member.owners[-1]
-    if not is_module(owner):
-        return False
+    if is_view_of_weight(member.value) or not is_module(owner):
+        return is_view_of_weight(member.value)
     is_kept = is_result(member.value) and member.key not in owner._reassigned
     return is_kept or member.key in owner._unsaved
 
 
-def _is_numeric(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" and x.itemsize <= 8
-
-
-def _is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
-    """Whether a layout can describe it."""
-    if type(x) in ATOMS or isinstance(x, Tensor):
-        return not is_parameter(x)
-    if isinstance(x, np.ndarray | np.generic):
-        if x.dtype.kind == "V" or np.ma.isMaskedArray(x):
-            return False
-    elif type(x) not in (list, tuple, deque, dict) or id(x) in inside:
-        return False
-    return all(type(k) in ATOMS and _is_data(item, (*inside, id(x))) for k, item in contents(x))
-
-
-def _arrays_in(x: Any) -> Iterator[Any]:
-    return (m.value for m in search(x) if isinstance(m.value, Tensor | np.ndarray | np.generic))
+def _has_changed(module: Any, name: str, value: Any) -> bool:
+    first = module._first_contents.get(name)
+    return name in module._reassigned or (first is not None and first != fingerprint(value))
 
 
 def _changing_numbers(x: Any) -> list[tuple[str, Any]]:
     """A module notes which numbers change. Elsewhere, those beside an array may count its parts."""
     if is_module(x):
         items = [(key, vars(x).get(key)) for key in x._reassigned if key not in x._unsaved]
-    elif is_plain_object(x) and any(map(_is_numeric, attributes(x).values())):
+    elif is_plain_object(x) and any(map(is_numeric, attributes(x).values())):
         items = list(attributes(x).items())
     else:
         return []
     return [(key, value) for key, value in items if type(value) in ATOMS]
-
-
-def _built(layout: Any, restored: Callable[[str, str], Any]) -> Any:
-    if type(layout) in ATOMS:
-        return layout
-    kind, content, *extra = layout
-    if kind in ("tensor", "array", "scalar"):
-        return restored(kind, content)
-    if kind == "bytes":
-        array = np.frombuffer(bytearray.fromhex(content), extra[0]).reshape(extra[1])
-        return array[()] if extra[2] else array
-    items = [_built(item, restored) for item in content]
-    if kind == "objects":
-        return np.fromiter(items, object).reshape(extra[0])
-    if kind == "dict":
-        return dict(zip(extra[0], items, strict=True))
-    return deque(items, *extra) if kind == "deque" else _SEQUENCES[kind](items)
 
 
 def _restored(kind: str, array: NDArray[Any], old: Any, writes: list[Callable[[], None]]) -> Any:
@@ -280,9 +239,15 @@ def _put(owner: Any, key: Any, value: Any) -> None:
     if isinstance(owner, dict | list | deque):
         owner[key] = value
         return
-    if is_module(owner):
-        owner._note_change(key)
-    object.__setattr__(owner, key, value)
+    old = getattr(owner, key, ())
+    if type(value) is dict and isinstance(old, dict):  # a defaultdict stays one
+        items, value = value, copy.copy(old)
+        value.clear()
+        value.update(items)
+    if value is not old:
+        if is_module(owner):
+            owner._note_change(key)
+        object.__setattr__(owner, key, value)
 
 
 def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:

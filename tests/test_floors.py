@@ -22,7 +22,8 @@ ENGINE = [
 ]
 NN = [
     "checks hooks members",
-    "printing state",
+    "layouts printing",
+    "state",
     "init module ops perceptron",
     "kernels losses",
     "layers",

@@ -2,7 +2,7 @@
 
 Format 2. Weights and other arrays are under their `state_dict` names. The metadata has
 "format_version"; "checksum", over everything else; "layers": JSON with what the weights' shapes
-cannot tell, such as each activation; and "layouts" (see nn/state.py). A file saved with an
+cannot tell, such as each activation; and "layouts" (see nn/layouts.py). A file saved with an
 optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON with
 the rest of the optimizer's `state_dict`, and the state of the model's random numbers.
 

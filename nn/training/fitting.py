@@ -165,6 +165,7 @@ def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterato
     try:
         yield
     except BaseException as error:
+        start.restore_modes()  # Ctrl-C may have come while they were being switched
         if isinstance(error, KeyboardInterrupt) and start.is_finite():
             start.optimizer.zero_grad()  # of a step that was not taken
             raise

@@ -1,6 +1,7 @@
 """Everything that training changes, noted so that it can be put back."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
-from ..members import is_leaf, is_parameter
+from ..members import is_leaf, is_module, is_parameter
 from ..module import Module
 from ..state import State, with_layouts
 from .optimizer import Optimizer, all_or_none
@@ -28,6 +29,7 @@ class Snapshot:
             for path, x in state.values.items()
         }
         self._state = with_layouts(arrays, state.layouts)
+        self._modes = [(x, x.training) for _, x, _, _ in state.members.values() if is_module(x)]
         self._start = self.tensors_now()
 
     def tensors_now(self) -> Any:
@@ -39,7 +41,8 @@ class Snapshot:
         """Call `function`, and if Ctrl-C interrupts it, take back what it has done."""
         before = self.tensors_now()
         try:
-            return function(*arguments)
+            # Ctrl-C at the edge of a `with` block can leave its mode on: let that be in a copy.
+            return copy_context().run(function, *arguments)
         except KeyboardInterrupt:
             self.put_back(before)
             raise
@@ -60,6 +63,11 @@ class Snapshot:
         # `forward` may have made weights of its own by now, which can stay.
         state.loader(self._state, optional=state.values.keys() - self._state.keys())()
         self.put_back(self._start)
+
+    def restore_modes(self) -> None:
+        for module, training in self._modes:
+            if module.training != training:
+                module.training = training
 
     def is_finite(self) -> bool:
         """Whether the weights are. A constant, such as an attention mask, may hold infinities."""

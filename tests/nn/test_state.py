@@ -1,7 +1,7 @@
 """Whatever a model's output depends on comes back, from a state dict and from a file."""
 
 import contextlib
-from collections import deque
+from collections import defaultdict, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -43,7 +43,13 @@ def counted(record, new):
     return record
 
 
+def noted(table, new):
+    table[np.int64(1), "a"] += new.sum().item()
+    return table
+
+
 KINDS = {
+    "numbers changed in place": (lambda: defaultdict(float), noted, lambda x: x[1, "a"] + x[0]),
     "array": (lambda: np.zeros(2), in_place),
     "array, then result": (lambda: np.zeros(2), running),
     "Tensor, then result": (lambda: ti.Tensor(np.zeros(2)), running),
@@ -130,3 +136,24 @@ def test_a_buffer_can_be_left_out():
     model.register_buffer("cache", None, persistent=False)
     model.cache = np.ones(2)
     assert model.state_dict() == {}
+
+
+def test_a_setting_that_never_changed_is_the_new_models_own():
+    class Configured(nn.Module):
+        def __init__(self, rate):
+            self.rate, self.config = rate, {"rate": rate}
+
+    model = Configured(0.5)
+    model.load_state_dict(Configured(0.1).state_dict())
+    assert model.rate == model.config["rate"] == 0.5
+
+
+def test_a_view_of_a_weight_stays_tied_to_it_and_needs_it_in_the_model():
+    model = nn.Linear(2, 1, bias=False)
+    model.tied = [model.weight.T]
+    model.load_state_dict(model.state_dict())
+    model.load_state_dict({"weight": [[1.0, 2.0]]})
+    assert model.tied[0].tolist() == [[1], [2]]
+    model.lost = nn.Parameter(np.ones(4)).reshape(2, 2)
+    with pytest.raises(TypeError, match="Wrap it last"):
+        model.parameters()

@@ -13,7 +13,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 
 from .conversion import is_differentiated, leave_graph
 from .tensor import Tensor, handle
-from .writable import current, is_view, live_data, local, set_value, value_of
+from .writable import current, is_view, live_data, local, set_value, value_of, viewed
 
 __all__ = [
     "Tensor",
@@ -26,4 +26,5 @@ __all__ = [
     "local",
     "set_value",
     "value_of",
+    "viewed",
 ]

@@ -213,3 +213,9 @@ def live_data(tensor: Writable) -> Value:
 
 def is_view(tensor: Writable) -> bool:
     return tensor._view() is not None
+
+
+def viewed(tensor: Writable) -> Any:
+    """The Tensor that this one is a view of, or None."""
+    view = tensor._view()
+    return view and view.whole
