@@ -63,7 +63,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
         "classes_" not in notes["layouts"]
     ):
-        raise TypeError(f"the labels {classes} cannot be saved. Use numbers, text or tuples.")
+        raise TypeError(f"the labels {classes} cannot be saved. Use numbers or text.")
     if optimizer is not None:
         names, training = _parameter_names(model, optimizer), optimizer.state_dict()
         for i, parts in training.pop("state").items():

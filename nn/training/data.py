@@ -104,6 +104,9 @@ class Examples:
     def __init__(self, model: Module, loss: Any, X: Any, y: Any, validation: Any) -> None:
         self.X = finite_examples(X, "X")
         self.classes = _classes(model, loss, self.X, y)
+        # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
+        is_binary = self.classes is not None and function_of(loss) in _BINARY
+        self._is_column = is_binary and _outputs(model, self.X[:2]).ndim == 2
         self.y = self._targets(y, "y")
         check_lengths(self.X, self.y)
         self.validation = None if validation is None else self._held_out(validation, X, y)
@@ -130,7 +133,8 @@ class Examples:
                 f"model's classes_, {self.classes.tolist()}. Drop those examples, or set "
                 "model.classes_ to all the labels before training."
             )
-        return np.array([places[label] for label in labels], np.intp)[numbers].reshape(np.shape(y))
+        targets = np.array([places[label] for label in labels], np.intp)[numbers]
+        return targets[:, None] if self._is_column else targets
 
     def _held_out(self, validation: Any, X: Any, y: Any) -> tuple[Array, Array]:
         if not isinstance(validation, tuple | list) or len(validation) != 2:
@@ -163,7 +167,10 @@ def _with_columns_of(trained: Any, table: Any, name: str) -> Any:
 
 def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
     """The label of each output, or None if `y` is fit to be given to the loss as it is."""
-    values = y.numpy() if isinstance(y, ti.Tensor) else np.asarray(y)
+    try:
+        values = y.numpy() if isinstance(y, ti.Tensor) else np.asarray(y)
+    except ValueError:  # it is ragged, which has an error of its own
+        return None
     if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)) or not values.size:
         return None
     known = getattr(model, "classes_", None)

@@ -57,10 +57,10 @@ class Steps:
         for shape in groups:
             chosen = order[done : done + math.prod(shape)].reshape(shape)
             done += chosen.size
-            self.compiled |= shape in native
             data, before = (X[chosen], y[chosen]), start.tensors_now()
             if shape in native:
                 losses = start.whole(self._native, *data)
+                self.compiled |= self._native.backend == "native"
             else:
                 losses = self._eager(*data, start)
             if not (is_finite := start.is_finite()):

@@ -169,6 +169,7 @@ def spoiled(array, position, value):
         ({"validation": (X, y + 1)}, "from 0 to 2.* is 3"),
         ({"validation": X}, "a pair"),
         ({"y": np.where(y, y, -100), "batch_size": 1}, "ignores every label of batch"),
+        ({"y": [[1], [1, 2]] * 25}, "ragged"),
         ({"batch_size": 0}, "batch_size"),
         ({"epochs": 1.5}, "epochs"),
         ({"loss": "cross_entropy"}, "loss must be a function"),
@@ -299,7 +300,7 @@ def test_labels_of_any_kind_come_back(names, tmp_path):
 @pytest.mark.parametrize("last", [[], [nn.Sigmoid()]], ids=["logits", "probabilities"])
 def test_two_labels_for_a_binary_loss(last):
     labels, loss = (
-        np.where(X[:, :1] > 0, "yes", "no"),
+        np.where(X[:, 0] > 0, "yes", "no"),
         (nn.BCEWithLogitsLoss, nn.BCELoss)[len(last)],
     )
     model, again = (nn.Sequential(nn.Linear(4, 1, rng=0), *last) for _ in range(2))
@@ -307,7 +308,7 @@ def test_two_labels_for_a_binary_loss(last):
         nn.predict(model, X)
     history = train(model, y=labels, loss=loss(), epochs=30, validation=(X, labels))[1]
     again.load_state_dict(model.state_dict())
-    assert np.mean(nn.predict(again, X) == labels[:, 0]) == history["val_accuracy"][-1] > 0.95
+    assert np.mean(nn.predict(again, X) == labels) == history["val_accuracy"][-1] > 0.95
 
 
 def test_accuracy_leaves_out_what_the_loss_ignores():

@@ -161,3 +161,19 @@ def test_a_later_fit_reuses_the_compiled_steps_and_sees_what_has_changed(tmp_pat
     (ours, programs), (expected, _) = trained(True), trained(False)
     np.testing.assert_allclose(ours, expected, 1e-9)
     assert programs[0] is programs[1] is not programs[2]
+
+
+def test_running_statistics_groups_and_a_schedule_resume_exactly(tmp_path):
+    def build(seed):
+        layers = nn.Linear(4, 5, rng=seed), nn.BatchNorm1d(5), nn.Dropout(0.1)
+        model = nn.Sequential(*layers, nn.Linear(5, 3, rng=seed))
+        groups = [{"params": model[0].parameters(), "eps": 0.1}, {"params": model[1:].parameters()}]
+        optimizer = nn.Adam(groups, 0.01)
+        return model, optimizer, {"scheduler": nn.CosineAnnealingLR(optimizer, 4), "compile": True}
+
+    (whole, optimizer, settings), (again, its_optimizer, its_settings) = build(0), build(1)
+    assert train(whole, optimizer, **settings).compiled
+    nn.save(whole, tmp_path / "model", optimizer)
+    nn.load(again, tmp_path / "model", its_optimizer)
+    assert train(whole, optimizer, **settings) == train(again, its_optimizer, **its_settings)
+    np.testing.assert_equal(again.state_dict(), whole.state_dict())
