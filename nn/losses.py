@@ -12,6 +12,7 @@ from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
 from tinygrad_it.ops.checks import OutOfRangeError, within
 from tinygrad_it.ops.operands import as_floats
+from tinygrad_it.tensors import value_of
 
 from .checks import broadcasts_to, in_dtype
 from .ops import losses
@@ -54,7 +55,8 @@ def binary_cross_entropy(
         "binary_cross_entropy takes probabilities, but prediction{position} is {value}. For "
         "logits, use binary_cross_entropy_with_logits."
     )
-    each = losses.surprise(within(p, low=0, high=1, whole=False, message=message), target)
+    within(value_of(p), low=0, high=1, whole=False, message=message)
+    each = losses.surprise(p, target)
     return _reduce(each if weight is None else each * _broadcast(p, weight, "weight"), reduction)
 
 

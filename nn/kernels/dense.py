@@ -47,15 +47,6 @@ def _column_sums(g: Value) -> Value:
 _STACKED_LINEAR_RULES = (*dense.linear.rules[:2], lambda g, *_: _column_sums(g))
 
 
-def _line_means(a: Value, b: Value, axis: int) -> Value:
-    """Of each line of the matrix `a`, or of `a * b`."""
-    n = a.shape[axis]
-    if b is None:
-        ones = filled(1, n, a.dtype)
-        return (a.dot(ones)[:, None] if axis else ones.dot(a)) / n
-    return (np.einsum("ij,ij->i", a, b)[:, None] if axis else np.einsum("ij,ij->j", a, b)) / n
-
-
 run_blockwise(dense.standardise)
 _in_blocks: Any = dense.standardise.kernel
 
@@ -64,17 +55,23 @@ _in_blocks: Any = dense.standardise.kernel
 def _standardise(x: Value, axis: int, eps: float) -> Evaluated | None:
     """Keeps the scale for the rule, and makes few temporaries."""
     is_small = is_floats(x) and x.shape[axis] <= limits.SAFE_TERMS
-    if not is_small or x.nbytes > limits.BLOCK_BYTES or (axis != x.ndim - 1 and x.ndim != 2):
+    if not is_small or x.nbytes > limits.BLOCK_BYTES or axis != x.ndim - 1:
         return _in_blocks(x, axis=axis, eps=eps)
-    along, rows = int(axis == x.ndim - 1), x.reshape(-1, x.shape[-1])
-    standard = rows - _line_means(rows, None, along)
-    scale = 1 / np.sqrt(_line_means(standard, standard, along) + eps)
+    rows, n = as_rows(x), x.shape[-1]
+
+    def means(a: Value, b: Value = None) -> Value:
+        """Of each row of `a`, or of `a * b`."""
+        sums = a.dot(filled(1, n, a.dtype)) if b is None else np.einsum("ij,ij->i", a, b)
+        return sums[:, None] / n
+
+    standard = rows - means(rows)
+    scale = 1 / np.sqrt(means(standard, standard) + eps)
     standard *= scale
 
     def rule(g: Value, *_: Value, **__: Any) -> Value:
-        g = g.reshape(standard.shape)
-        share = standard * _line_means(g, standard, along)
-        share += _line_means(g, None, along)
+        g = as_rows(g)
+        share = standard * means(g, standard)
+        share += means(g)
         np.subtract(g, share, share)
         share *= scale
         return share.reshape(x.shape)

@@ -14,7 +14,7 @@ from tinygrad_it.tensors import local, set_value, value_of
 
 from ..checks import Seed, in_dtype, in_range, whole_number
 from ..module import Module, Parameter
-from ..ops.dense import moments, scale_and_shift, standardised
+from ..ops.dense import batch_norm, moments, scale_and_shift, standardised
 from .keywords import formerly
 
 
@@ -133,13 +133,16 @@ class _BatchNorm(_Normalisation):
     def _by_batch(self, rows: Value) -> Value:
         if self.track_running_stats:
             self._track(value_of(rows))
-        return self._scaled(standardised(rows, 0, self.eps))
+        if self.bias is None or rows.dtype == np.float16:
+            return self._scaled(standardised(rows, 0, self.eps))
+        return batch_norm(rows, self.weight, self.bias, eps=self.eps)
 
     def _track(self, rows: Value) -> None:
         """Move the running statistics towards this batch's. With no momentum, all count alike."""
         count = value_of(self.num_batches_tracked) + 1
         share = 1 / count if self.momentum is None else self.momentum
-        for running, new in zip((self.running_mean, self.running_var), moments(rows), strict=True):
+        (mean, var), n = moments(rows), len(rows)
+        for running, new in (self.running_mean, mean), (self.running_var, var * (n / (n - 1))):
             old = value_of(running)
             set_value(local(running), in_dtype((1 - share) * old + share * new, old.dtype))
         set_value(local(self.num_batches_tracked), count)

@@ -86,16 +86,36 @@ scale_and_shift = elementwise(
 )
 
 
-def moments(rows: Value) -> tuple[Value, Value]:
-    """The mean of each column, and the unbiased estimate of its variance."""
-    rows = rows.astype(np.float32) if rows.dtype == np.float16 else rows
-    mean = _line_mean(rows, 0)
-    centred = rows - mean
-    return mean[0], line_sum(centred * centred, 0)[0] / (len(rows) - 1)
-
-
 def standardised(x: Value, axis: int, eps: float) -> Value:
     """`x` with mean 0 and variance 1 along `axis`."""
     if x.dtype == np.float16:  # its squares would overflow
         return standardised(x.astype(np.float32), axis, eps).astype(x.dtype)
     return standardise(x, axis=axis, eps=eps)
+
+
+def _batch_norm_rule(
+    g: Value, out: Value, x: Value, weight: Value, bias: Value, eps: float
+) -> Value:
+    return _standardise_rule(g * weight, standardise(x, axis=0, eps=eps), x, 0, eps)
+
+
+# Both steps at once, for each column of a matrix.
+batch_norm = row(
+    "batch_norm",
+    lambda x, weight, bias, eps: standardise(x, axis=0, eps=eps) * weight + bias,
+    _batch_norm_rule,
+    lambda g, out, x, weight, bias, eps: g * standardise(x, axis=0, eps=eps),
+    lambda g, out, x, weight, bias, eps: g,
+    traceable=True,
+)
+
+
+def _moments(x: Value) -> Value:
+    x = x.astype(np.float32) if x.dtype == np.float16 else x
+    mean = _line_mean(x, 0)
+    centred = x - mean
+    return np.concatenate([mean, _line_mean(centred * centred, 0)])
+
+
+# The mean and the variance of each column, as constants.
+moments = row("moments", _moments, traceable=True)

@@ -196,6 +196,15 @@ def linear(make):
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
 
 
+def batch_norm(make):
+    n, features = make.rng.integers([2, 1], [13 if make.roomy else 4, 4])
+    return [make((n, features)), make(features), make(features)], {"eps": 0.1}
+
+
+def moments(make):
+    return batch_norm(make)[0][:1], {}
+
+
 def project(make):
     return linear(make)[0][:2], {}
 
@@ -267,7 +276,7 @@ RECIPES = {
     recipe.__name__: recipe
     for recipe in (
         fixed_power, unique_vectors,
-        counted_cross_entropy, surprise, project, lstm,
+        counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
     )

@@ -106,7 +106,14 @@ def assert_same(ours, theirs):
         assert_allclose(a, b, atol=1e-11, rtol=0, strict=True)
 
 
-@each_case
+REAL_SIZES = [
+    case("BatchNorm2d", 3, x=(6, 3, 20, 18)),
+    case("Linear", 3, 2, x=(16, 32, 3)),
+    case("LSTM", 5, 9, x=(30, 7, 5)),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments", "keywords", "inputs", "call"), CASES + REAL_SIZES)
 def test_agrees_with_pytorch(name, arguments, keywords, inputs, call):
     torch = pytest.importorskip("torch")
     ours, theirs = made(name, arguments, keywords), getattr(torch.nn, name)(*arguments, **keywords)

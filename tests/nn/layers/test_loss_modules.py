@@ -113,3 +113,17 @@ def test_a_module_takes_its_weight_first_and_prints_its_options():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("loss", "good", "bad", "message"),
+    [
+        (nn.binary_cross_entropy, (P, T), (X, T), "takes probabilities"),
+        (nn.cross_entropy, (X, PADDED), (X, PADDED - 1), r"target\[0\] is -1"),
+    ],
+)
+def test_a_compiled_loss_still_checks_its_input(loss, good, bad, message):
+    compiled = ti.jit(loss)
+    compiled(*good)
+    with pytest.raises(ValueError, match=message):
+        compiled(*bad)
