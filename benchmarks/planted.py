@@ -229,7 +229,7 @@ def trials(seeds: range) -> Iterator[tuple[str, Sequence[str], list[str] | None]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=int, default=500)
+    parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=10_000)
     options = parser.parse_args()
     scores: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
