@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -169,6 +169,7 @@ def _attributes(part: object) -> list[Any]:
     return [x for value in vars(part).values() for x in (value if type(value) is list else [value])]
 
 
+@lru_cache(16)
 def _groups(n: int, batch_size: int, example_bytes: int) -> list[tuple[int, int]]:
     """An epoch as groups of equal batches: how many batches each has, and of what size."""
     batches, rest = divmod(n, batch_size)

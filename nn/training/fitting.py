@@ -1,6 +1,5 @@
 """`fit`: the training loop."""
 
-import copy
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
@@ -83,11 +82,8 @@ def fit(
                 data.label(model, loss)
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
-                for source in start.sources if rng is not None else ():
-                    if source is shared_stream:  # a copy, to leave the later epochs' order alone
-                        source.update(new_stream(copy.deepcopy(numbers)))
-                    elif isinstance(source, dict):
-                        source.update(new_stream(numbers))
+                if rng is not None:
+                    _seed_streams(start.sources, numbers)
                 with model._in_mode(training=True):
                     results = {"loss": _train(steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
@@ -151,6 +147,16 @@ def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) ->
             if (found := hits(loss, prediction, target)) is not None:
                 right, counted = right + int(found.sum()), counted + found.size
     return {"val_loss": total / len(X)} | ({"val_accuracy": right / counted} if counted else {})
+
+
+def _seed_streams(sources: list[Any], numbers: "np.random.Generator") -> None:
+    for source in sources:
+        if source is shared_stream:  # its draw is taken back, to leave later epochs' order alone
+            before = numbers.bit_generator.state
+            source.update(new_stream(numbers))
+            numbers.bit_generator.state = before
+        elif isinstance(source, dict):
+            source.update(new_stream(numbers))
 
 
 def _generator(rng: Seed, epochs_done: int) -> "np.random.Generator":
