@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinygrad_it.core.table import Value
-from tinygrad_it.kernels.tools import forward_kernel
+from tinygrad_it.kernels.tools import forward_kernel, is_floats
 
 from ..ops import updates
 
@@ -11,15 +11,18 @@ _HYPOT_UP_TO = 512  # it is a single call, but a slow one for each element
 
 
 def length(a: Value, b: Value) -> Value:
-    """The row, without the way through the table, which is most of a small array's time."""
+    """The row, or for small arrays `np.hypot`, which is quicker than the way through the table.
+
+    They differ for an infinity beside a NaN, where a step gives NaN with either.
+    """
     is_small = type(a) is type(b) is np.ndarray and a.size <= _HYPOT_UP_TO
     return np.hypot(a, b) if is_small else updates.length(a, b)
 
 
 @forward_kernel(updates.length)
 def _length(a: Value, b: Value) -> Value:
-    if a.size <= _HYPOT_UP_TO or a.shape != b.shape or a.dtype != b.dtype:
-        return np.hypot(a, b)
+    if not (is_floats(a) and is_floats(b)) or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return None
     try:
         with np.errstate(over="raise", under="raise"):
             square = a * a
@@ -27,5 +30,5 @@ def _length(a: Value, b: Value) -> Value:
         return np.sqrt(square, out=square)
     except FloatingPointError:
         if a.dtype != np.float32:
-            return np.hypot(a, b)
+            return None
         return np.sqrt(np.square(a, dtype=float) + np.square(b, dtype=float)).astype(a.dtype)
