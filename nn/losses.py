@@ -11,7 +11,7 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
 from tinygrad_it.ops.checks import OutOfRangeError, within
-from tinygrad_it.ops.operands import as_floats
+from tinygrad_it.ops.operands import as_floats, picked
 from tinygrad_it.tensors import value_of
 
 from .checks import broadcasts_to, in_dtype
@@ -175,7 +175,7 @@ def _of_labels(
 ) -> ti.Tensor:
     each, shares = -losses.at_labels(log_p, labels), np.ones(labels.shape, log_p.dtype)
     if weight is not None:
-        shares = weight[labels]
+        shares = picked(weight, labels)
         each, log_p = each * shares, log_p * weight
     if smoothing:
         each = each * (1 - float(smoothing)) - log_p.mean(-1) * float(smoothing)

@@ -11,6 +11,7 @@ import tinygrad_it as ti
 from tinygrad_it.testing import check_grads
 from tinygrad_it.trees import flatten, tree_map
 
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
 RNG = np.random.default_rng(0)
 
 
@@ -134,10 +135,22 @@ def test_agrees_with_pytorch(name, arguments, keywords, inputs, call):
 
 @each_case
 def test_second_order(name, arguments, keywords, inputs, call):
+    """In a plane through the weights and the inputs, since all directions would take long."""
     if name == "Embedding":
         pytest.skip("its input has no gradient, and padding_idx withholds one on purpose")
     layer = made(name, arguments, keywords)
-    check_grads(lambda layer, *x: score(layer(*x, **call)), layer, *inputs, order=2)
+    places = [(m, k, p) for m in layer.modules() for k, p in vars(m).items()]
+    places = [(m, k, p.numpy()) for m, k, p in places if isinstance(p, nn.Parameter)]
+
+    def along(t):
+        def moved(x):
+            return ti.Tensor(x) + t[0] * np.cos(7 * x) + t[1] * np.sin(11 * x)
+
+        for module, key, weight in places:
+            vars(module)[key] = moved(weight)
+        return score(layer(*tree_map(moved, inputs), **call))
+
+    check_grads(along, np.array([0.01, -0.02]), order=2)
 
 
 @each_case

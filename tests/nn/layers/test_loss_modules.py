@@ -10,6 +10,7 @@ import nn
 import tinygrad_it as ti
 from tinygrad_it.testing import check_grads
 
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
 RNG = np.random.default_rng(0)
 X, P, T = RNG.normal(0, 2, (5, 3)), RNG.uniform(0.1, 0.9, (5, 3)), RNG.dirichlet([1] * 3, 5)
 W, LABELS, PADDED = np.array([0.5, 2, 1]), np.array([0, 2, 1, 0, 2]), np.array([0, -100, 1, 2, 2])
@@ -61,7 +62,7 @@ def test_agrees_with_pytorch(name, x, target, options, reduction):
 def test_composes(name, x, target, options):
     loss = pickle.loads(pickle.dumps(getattr(nn, name)(**options)))
     check_grads(loss, x, target, order=2)
-    f = ti.value_and_grad(loss)
+    f = ti.value_and_grad(lambda x, target: loss.function(x, target, **options))
     mapped = ti.jit(ti.vmap(f))(np.stack([x, x[::-1]]), np.stack([target] * 2))
     for i, example in enumerate([x, x[::-1]]):
         for found, expected in zip(mapped, f(example, target), strict=True):
