@@ -119,6 +119,7 @@ __all__ = [
     "predict",
     "save",
     "scaled_dot_product_attention",
+    "watch",
 ]
 
 # Pickles of release 0.1.0 look for its names in these modules.
@@ -134,10 +135,13 @@ _INSTEAD = {
 if TYPE_CHECKING:
     from . import plots as plots
     from .plots import *  # noqa: F403
+    from .watching import watch
 else:
 
     def __getattr__(name: str) -> Any:
-        """`nn.plots`, and the names in it, are imported on first use."""
+        """`nn.watch`, `nn.plots` and the names in it are imported on first use."""
+        if name == "watch":
+            return importlib.import_module(".watching", __name__).watch
         if name == "plots" or name.startswith(("plot_", "animate_")):
             plots = importlib.import_module(".plots", __name__)
             return plots if name == "plots" else getattr(plots, name)

@@ -27,6 +27,7 @@ NN = [
     "init module ops perceptron",
     "kernels losses",
     "layers",
+    "watching",
     "training",
     "plots",
 ]
@@ -40,6 +41,7 @@ FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
 ON_FIRST_USE = {
     *[f"tinygrad_it.{name}" for name in ("compiler", "explanations", "pictures", "testing")],
     "nn.plots",
+    "nn.watching",
 }
 EXCEPTIONS = [
     # The error for a NaN gradient asks for its wording when it is raised.
@@ -48,6 +50,8 @@ EXCEPTIONS = [
     ("tinygrad_it.testing.expression", "tinygrad_it"),
     # A large Jacobian asks for `vmap` when it is called, for speed alone.
     ("tinygrad_it.transforms.derivatives", "tinygrad_it.compiler"),
+    # A watched run asks for its plot when it is called.
+    ("nn.watching.run", "nn.plots.layers"),
 ]
 
 PATHS = {

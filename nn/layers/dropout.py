@@ -7,6 +7,7 @@ from tinygrad_it.core.table import Value
 from tinygrad_it.modes import Variables
 from tinygrad_it.ops.operands import as_floats
 from tinygrad_it.randomness import new_stream, uniform
+from tinygrad_it.tensors.listeners import listeners
 
 from ..checks import Seed
 from ..module import Module
@@ -20,7 +21,12 @@ class Dropout(Module):
         self.stream = new_stream(rng)
 
     def forward(self, x: Any) -> Any:
-        return dropped(x, self.p, self.stream) if self.training else x
+        if not self.training or not self.p:
+            return x
+        result = dropped(x, self.p, self.stream)
+        for listener in listeners.get():
+            listener.training_only(self, result)
+        return result
 
     def extra_repr(self) -> str:
         return f"{self.p:g}"

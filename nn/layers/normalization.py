@@ -11,6 +11,7 @@ import tinygrad_it as ti
 from tinygrad_it.core.table import Value
 from tinygrad_it.ops.operands import as_floats, permuted, reshaped
 from tinygrad_it.tensors import local, set_value, value_of
+from tinygrad_it.tensors.listeners import listeners
 
 from ..checks import Seed, in_dtype, in_range, whole_number
 from ..module import Module, Parameter
@@ -125,6 +126,8 @@ class _BatchNorm(_Normalisation):
                     "train, choose a batch size that leaves no batch of one."
                 )
             rows = self._by_batch(rows)
+            for listener in listeners.get() if self.track_running_stats else ():
+                listener.training_only(self, rows)
         else:
             mean, var = (in_dtype(s, x.dtype) for s in (self.running_mean, self.running_var))
             rows = self._scaled((rows - mean) / np.sqrt(var + self.eps))

@@ -73,6 +73,7 @@ standardise = row(
     _standardise_rule,
     family=Family.ALONG_AXIS,
     traceable=True,
+    role="normalisation",
 )
 scale_and_shift = elementwise(
     "scale_and_shift",

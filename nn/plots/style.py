@@ -4,6 +4,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and a few more.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b4fb5", "#8c6d31")
@@ -29,7 +30,7 @@ def literal(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def legend(ax: Axes, handles: list[Any], **options: Any) -> None:
+def legend(ax: Axes | Figure, handles: list[Any], **options: Any) -> None:
     # Labels are passed too, or those that start with an underscore would be dropped.
     labels = [handle.get_label() for handle in handles]
     ax.legend(handles, labels, fontsize="small", **options)

@@ -12,6 +12,7 @@ import tinygrad_it as ti
 from tinygrad_it.core.graph import topological_order
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
+from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
@@ -59,7 +60,7 @@ class Steps:
             done += chosen.size
             data, before = (X[chosen], y[chosen]), start.tensors_now()
             if shape in native:
-                losses = start.whole(self._native, *data)
+                losses = self._natively(*data, start)
                 self.compiled |= self._native.backend == "native"
             else:
                 losses = self._eager(*data, start)
@@ -72,6 +73,23 @@ class Steps:
             if not is_finite:
                 last = "its last batch" if done == len(order) else f"batch {done // batch_size}"
                 raise FloatingPointError(f"the weights are not finite after {last}")
+
+    def _natively(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
+        """For `watch`, the first step is tried eagerly and taken back, which changes no result."""
+        logs: list[Any] = [x for x in listeners.get() if getattr(x, "model", None) is self.model]
+        logs = logs if logs and self._is_built_in() else []  # other code may count its calls
+        if is_tried := any(log.is_due for log in logs):
+            before = start.tensors_now()
+            try:
+                self._step(inputs[0], targets[0])
+                for log in logs:
+                    log.note_update()
+            finally:
+                start.put_back(before)
+        losses = start.whole(self._native, inputs, targets)
+        for log in logs:
+            log.add_losses(losses[int(is_tried) :].tolist())
+        return losses
 
     def _step(self, X: Array, y: Array, check: bool = False) -> ti.Tensor:
         self.optimizer.zero_grad()

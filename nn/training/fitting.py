@@ -3,8 +3,8 @@
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,11 +20,15 @@ from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
 from .snapshots import Snapshot
 
+if TYPE_CHECKING:
+    from ..watching import Run
+
 
 class History(dict[str, list[float]]):
     """A list with a number for each epoch, under "loss", "val_loss" and "val_accuracy"."""
 
     compiled = False  # whether the steps ran as native code
+    run: "Run | None" = None  # with `watch=True`
 
 
 class DivergenceError(RuntimeError):
@@ -53,6 +57,7 @@ def fit(
     max_grad_norm: float | None = None,
     compile: bool | None = None,
     scheduler: LRScheduler | None = None,
+    watch: bool = False,
 ) -> History:
     """Train on shuffled mini-batches, and return the history.
 
@@ -60,6 +65,7 @@ def fit(
     after each epoch, counted from 1, and stops training by returning True. `compile` forces or
     forbids `jit`; by default it is used when it is safe and pays. A `scheduler` steps after each
     epoch. Labels that are not class numbers are kept in `model.classes_`, for `nn.predict`.
+    `watch=True` puts the report of `nn.watch` in `history.run`.
 
     An epoch that fails or diverges is undone. Ctrl-C keeps the steps taken so far.
     """
@@ -71,7 +77,10 @@ def fit(
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
     history = History(loss=[])
 
-    with _progress_bar(progress, epochs * math.ceil(len(data.X) / batch_size)) as bar:
+    with (
+        _watching(model, optimizer, history) if watch else nullcontext(),
+        _progress_bar(progress, epochs * math.ceil(len(data.X) / batch_size)) as bar,
+    ):
         for epoch in range(1, epochs + 1):
             start = Snapshot(model, optimizer)
             if epoch == 1 and not start.is_finite():
@@ -192,6 +201,19 @@ def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterato
             )
         stopped.history = history
         raise stopped from None
+
+
+@contextmanager
+def _watching(model: Module, optimizer: Optimizer, history: History) -> Iterator[None]:
+    from ..watching import watch  # imported on first use
+
+    try:
+        with watch(model, optimizer) as history.run:
+            yield
+    except DivergenceError as error:
+        if history.run and history.run.findings:
+            error.add_note(str(history.run))
+        raise
 
 
 @contextmanager

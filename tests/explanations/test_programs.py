@@ -47,7 +47,7 @@ def test_a_gradient_inside_a_loss_brings_no_copies_and_no_parameter_of_its_own()
     assert "copy" not in str(explanation) + ti.draw(loss).source
     assert "∂loss/∂x" not in str(explanation)
     assert section(explanation, "With the numbers")[-1].endswith(f"= {w.grad:.4g}")
-    assert str(ti.diagnose(loss)).endswith("and 1 parameter.")
+    assert "and 1 parameter." in str(ti.diagnose(loss))
 
 
 def scalar_network(scale):
@@ -65,6 +65,7 @@ def test_a_network_of_scalars_is_saturated_only_if_most_neurons_are():
 def test_a_parameters_path_stays_out_of_formulas():
     model = nn.MLP([3, 4, 1], "sigmoid", rng=0)
     model[2].weight.data *= 0
+    model[2].weight.requires_grad = False
     only_finding(model(np.eye(3)).sum(), "zero factor", "h·W₂ᵀ + b₂ (W₂ is 2.weight")
 
 

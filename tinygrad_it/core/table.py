@@ -74,7 +74,7 @@ class Primitive:
         self.selects = selects  # it routes, and may leave some elements out
         self.traceable = traceable  # `forward` is written with other rows, so it takes stand-ins
         self.notation = notation  # a shorter name to show, or a formula of the inputs
-        self.role = role  # in a network: "layer", "product", "loss" or "loss of logits"
+        self.role = role  # "layer", "product", "normalisation", "loss" or "loss of logits"
 
     def __call__(self, /, *operands: Value, **settings: Any) -> Value:
         for x in operands:

@@ -13,7 +13,7 @@ from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, Settings, StandI
 from ..tensors import Tensor, current, selection, value_of
 from ..tensors.release import RELEASED
 
-_ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
+ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
 COMPILED = (
     "came out of a function compiled with jit, which keeps no graph of its operations. "
     "Run the step eagerly, without jit, to see inside it."
@@ -82,7 +82,7 @@ class Entry:
         op = self.op
         if op == "maximum" and any(x.is_number and x.value == 0 for x in self.operands):
             return "relu"
-        return op if op in _ACTIVATIONS else ""
+        return op if op in ACTIVATIONS else ""
 
     @property
     def argument(self) -> "Entry":

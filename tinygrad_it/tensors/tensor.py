@@ -17,6 +17,7 @@ from ..modes import mode
 from . import nans
 from .conversion import leave_graph
 from .gradients import LOCK, marks_of
+from .listeners import listeners
 from .release import Pass, release_older
 from .torch_names import TorchSpellings
 
@@ -86,11 +87,17 @@ class Tensor(TorchSpellings):
                 f"backward() on a tensor that needs no gradient: {cause}. Create the inputs with "
                 "requires_grad=True, and compute the loss outside no_grad, without .detach()."
             )
+        if listening := listeners.get():
+            for listener in listening:
+                listener.before_backward(self)
         core.Tensor.backward(self, gradient)
         # A leaf, or a graph that is retained, goes on into new graphs.
         self._differentiated = root.primitive is not None and not retain_graph
         if retain_graph and self._last_pass:
             self._last_pass.results.clear()
+        if listening:
+            for listener in listening:
+                listener.after_backward(self)
 
     def _seed(self, gradient: Any) -> Value:
         if gradient is not None:
@@ -189,3 +196,16 @@ def handle(value: Value, node: Node, differentiated: bool = False) -> Tensor:
     if differentiated:
         tensor._differentiated = True
     return tensor
+
+
+def retained(node: Node) -> Tensor:
+    """The Tensor of a result. While it is held, `backward()` leaves the result's gradient in it."""
+    if (tensor := node.owner()) is None:
+        tensor = handle(node.value, node)
+        node.owner = ref(tensor)
+    return tensor
+
+
+def was_reached(leaf: Tensor, root: Tensor) -> bool:
+    """Whether the latest `backward()` that gave `leaf` a gradient was that of `root`."""
+    return leaf._last_pass is root._last_pass

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core.graph import Node, topological_order
-from ..core.table import Value
-from ..tensors import Tensor, is_differentiated
-from ..tensors.gradients import gradient_of, marks_of
-from .findings import Case, Finding
-from .names import describe
-from .numbers import listed, number
-from .record import Entry, peak, reachable
+from ...core.graph import Node, topological_order
+from ...core.table import Value
+from ...tensors import Tensor, is_differentiated
+from ...tensors.gradients import gradient_of, marks_of
+from ..findings import Case, Finding
+from ..names import describe
+from ..numbers import listed, number
+from ..record import Entry, peak, reachable
 
 _UNCUT = {
     "detach": "Remove the .detach(), or the cast to integers, between it and the result.",
@@ -19,9 +19,9 @@ _UNCUT = {
 }
 
 
-def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]:
-    """`wrt` are the tensors that should have one; by default, the kin of those that do."""
-    record = case.record
+def missing_gradients(case: Case) -> Iterator[Finding]:
+    """Unless the case says which tensors should have one, the kin of those that do."""
+    record, wrt = case.record, case.expected
     cuts = [entry for entry in record.entries if entry.node.cut and entry.node.cut[0] in _UNCUT]
     sources = {entry: entry.node.cut[1]() for entry in cuts if entry.node.cut}
     lost = _behind_cuts(sources, case.scope.models)
@@ -33,6 +33,7 @@ def missing_gradients(case: Case, wrt: list[Tensor] | None) -> Iterator[Finding]
             weights = (x for model in case.scope.models for x in model if x.requires_grad)
             older = (x for x in weights if x.node.order < untraceable.node.order)
             wrt += [x for x in older if gradient_of(x) is None]
+        wrt = _meant_to_be_trained(case, cuts, wrt)
     missing = [x for x in dict.fromkeys(wrt) if x.node not in record.by_node or not x.requires_grad]
 
     groups: dict[Entry | str, list[str]] = {}
@@ -74,6 +75,23 @@ def _behind_cuts(
         for entry in [lost[x.node] for x in model if x.node in lost][:1]:
             lost = {x.node: entry for x in model if x.requires_grad} | lost
     return lost
+
+
+def _meant_to_be_trained(case: Case, cuts: list[Entry], tensors: list[Tensor]) -> list[Tensor]:
+    """Not those of another optimizer, nor a GAN's generator, nor a model that gives the targets."""
+    scope, present = case.scope, case.record.by_node
+    is_fake = [term.counts[0] > 0 for term in case.terms if term.has_one_class]
+    is_generators_loss = cuts and is_fake and not any(is_fake)  # it calls the fakes real
+    if is_generators_loss or not case.record.root.node.requires_grad:
+        return tensors
+    later = set(reachable(cuts, lambda x: x.users))
+    is_a_target = cuts and case.terms and not any(x.prediction in later for x in case.terms)
+    if any(is_fake) or is_a_target:
+        kin = set(_kin(case))
+        tensors = [x for x in tensors if x in kin]
+    optimizers = [group for group in scope.families if scope.optimized.issuperset(group)]
+    ours = {x for group in optimizers if any(y.node in present for y in group) for x in group}
+    return [x for x in tensors if not ours or x in ours or x not in scope.optimized]
 
 
 def _kin(case: Case) -> list[Tensor]:

@@ -5,13 +5,13 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
-from ..core.rules import no_gradient
-from ..core.table import Value
-from .findings import Case, Finding
-from .formulas import operation, slope
-from .names import is_loss
-from .numbers import counted, number
-from .record import Entry, peak, reachable
+from ...core.rules import no_gradient
+from ...core.table import Value
+from ..findings import Case, Finding
+from ..formulas import operation, slope
+from ..names import is_loss
+from ..numbers import counted, number
+from ..record import Entry, peak, reachable
 
 _SATURATING = ("tanh", "sigmoid", "softmax", "erf", "softplus", "gelu", "silu")
 _SELECTING = ("where", "keep", "maximum", "minimum", "fmax", "fmin", "max", "min", "getitem")
@@ -27,6 +27,8 @@ _REVIVE = 'Scale the inputs, lower the learning rate, reset the biases, or use "
 def weak_gradients(case: Case) -> Iterator[Finding]:
     blocks = _blocks(case)
     for (entry, slot), starved in blocks.items():
+        if _is_harmless(case, entry, slot):
+            continue
         kind, cause, remedy = _cause_of_zero(case, entry, slot)
         headline = f"The gradient of {case.names(starved)} is zero"
         yield Finding(kind, headline, cause, remedy, entry.node.line)
@@ -60,6 +62,19 @@ def _first_cause(entry: Entry, slot: int | None) -> tuple[Entry, int | None]:
         if slot is not None and i != slot and other.activation == "relu" and not peak(other.value):
             return other, other.operands.index(other.argument)
     return entry, slot
+
+
+def _is_harmless(case: Case, entry: Entry, slot: int | None) -> bool:
+    """A factor that starts at zero on purpose moves at the first step, and opens the way."""
+    if slot is None:  # BatchNorm by hand takes out the bias before it
+        return any(use.op == "mean" for use in entry.users) and bool(peak(entry.users[-1].gradient))
+    others = [x for i, x in enumerate(entry.operands) if i != slot and peak(x.gradient)]
+    if peak(entry.raw_share(slot)):  # the shares of a bias may cancel, in a balanced batch
+        return any(peak(p.gradient) for x in others for p in case.behind(x))
+    zeros = [x for x in others if not peak(x.value) and x.activation != "relu"]
+    is_product = entry.op == "multiply" or entry.is_matrix_product or entry.role == "product"
+    factors = [x for x in zeros if is_product and x in entry.operands[:2]]
+    return any(peak(p.gradient) for x in factors for p in case.behind(x))
 
 
 def _cause_of_zero(case: Case, entry: Entry, slot: int | None) -> tuple[str, str, str]:
@@ -112,9 +127,9 @@ def _has_converged(case: Case) -> bool:
 
 def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
     """Layers that let little through. Only the last of each kind is reported."""
-    done = {_function(entry)[0] for entry in explained}
+    done = {function_of(entry)[0] for entry in explained}
     for entry in reversed(case.record.results):
-        function, _ = _function(entry)
+        function, _ = function_of(entry)
         if function in done or function not in ("relu", *_SATURATING):
             continue
         if not peak(entry.gradient) or (flat := _flatness(case, entry)) is None:
@@ -129,7 +144,7 @@ def _flat_activations(case: Case, explained: set[Entry]) -> Iterator[Finding]:
             yield Finding(kind, headline, detail, remedy, entry.node.line)
 
 
-def _function(entry: Entry) -> tuple[str, Entry]:
+def function_of(entry: Entry) -> tuple[str, Entry]:
     """What made a result, and of what. A sigmoid may be spelt out as 1 / (1 + np.exp(-z))."""
     if entry.op == "divide" and _is_one(entry.operands[0]) and entry.operands[1].op == "add":
         for one, power in permutations(entry.operands[1].operands):
@@ -156,13 +171,15 @@ def _is_one_of_many(case: Case, entry: Entry) -> bool:
     if entry.shape:
         return False
     in_series = {*reachable([entry], lambda x: x.operands), *reachable([entry], lambda x: x.users)}
-    function, _ = _function(entry)
-    beside = [x for x in case.record.results if _function(x)[0] == function and x not in in_series]
+    function, _ = function_of(entry)
+    beside = [
+        x for x in case.record.results if function_of(x)[0] == function and x not in in_series
+    ]
     return bool(np.mean([peak(_slopes(x)) < _FLAT_SLOPE for x in [entry, *beside]]) < _MOSTLY)
 
 
 def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
-    function, x = _function(entry)
+    function, x = function_of(entry)
     if function == "relu":
         if len(x.shape) != 2 or x.shape[0] < _FEWEST_EXAMPLES:
             return None
