@@ -52,8 +52,8 @@ def weights_made_afresh(log: Log) -> Iterator[Finding]:
 def unreached_parameters(log: Log) -> Iterator[Finding]:
     names = [name for name in log.unmoved() if name not in log.reached]
     expected = [log.parameters[name] for name in names if log.parameters[name].requires_grad]
-    if expected and (case := log.case(expected)):
-        yield from checks.missing_gradients(case)
+    if expected and (case := log.case):
+        yield from checks.missing_gradients(Case(case.record, case.scope, case.wanted, expected))
 
 
 def unmoved_parameters(log: Log) -> Iterator[Finding]:
@@ -81,8 +81,8 @@ def unmoved_parameters(log: Log) -> Iterator[Finding]:
 
 
 def _of_the_last_graph(check: Callable[[Case], Iterator[Finding]], log: Log) -> Iterator[Finding]:
-    if log.steps and (case := log.case()):
-        yield from check(case)
+    if log.steps and log.case:
+        yield from check(log.case)
 
 
 def wrong_rules(log: Log) -> Iterator[Finding]:
@@ -205,7 +205,7 @@ def kept_graphs(log: Log) -> Iterator[Finding]:
         yield Finding(
             "kept graphs",
             f"Graphs are kept alive by {log.graphs.holder or 'a list or a running total'}",
-            f"{log.graphs.count:,.0f} or more have piled up, each with all its arrays: a result "
+            f"About {log.graphs.count:,.0f} have piled up, each with all its arrays: a result "
             "that is never differentiated holds on to its graph.",
             "Evaluate under `with ti.no_grad():`, or keep result.item() or result.numpy() instead.",
         )

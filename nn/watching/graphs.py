@@ -33,12 +33,14 @@ class KeptGraphs:
     def note(self, parameters: Collection[Tensor], uses: int) -> None:
         """Called after a `backward()`, whose own graph has so many `uses` of the parameters."""
         count = self._count(parameters, uses)
-        if count > self._limit:
+        if self.are_piling_up:
+            self.count = max(self.count, count)
+        elif count > self._limit:
             gc.collect()  # garbage is no leak. It takes time, so the limit doubles either way
             self._limit = 1.9 * count
             if (count := self._count(parameters, uses)) > max(_USUAL, 1.5 * self.count):
                 self.count, self._doublings = count, self._doublings + 1
-                self.holder = self.holder or _holder(parameters)
+                self.holder = _holder(parameters) if self.are_piling_up else None
 
     def _count(self, parameters: Collection[Tensor], uses: int) -> float:
         others = sum(sys.getrefcount(parameter.node) for parameter in parameters) - uses

@@ -1,7 +1,8 @@
 """What is noted while a loop runs. Most steps add only their loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Log(Listener):
         self.progress = Progress(self.samples)
         self.graphs = KeptGraphs()
         self.last: Tensor | None = None  # the latest loss
+        self.case: Case | None = None  # its graph, while that is being examined
         self.first_findings: dict[Check[Case], list[Finding]] = {}
         self.faults: list[Finding] = []  # of the first loss that was not finite
         self.is_compiled = False
@@ -120,8 +122,9 @@ class Log(Listener):
         if self._awaiting_backward or self._was_evaluated:
             self.note_evaluation()
         self.accumulates |= self._awaiting_update is not None
-        if not math.isfinite(loss) and not self.faults and (case := self.case()):
-            self.faults = list(not_finite(case))
+        if not math.isfinite(loss) and not self.faults:
+            with self.examining():
+                self.faults = list(not_finite(self.case)) if self.case else []
         if taking:
             self._finish(taking, root, loss)
 
@@ -155,13 +158,12 @@ class Log(Listener):
         self.steps_in_eval_mode = 0 if is_training else self.steps_in_eval_mode + 1
         if self.steps >= self._next_look:
             self._next_look = 3 * self.steps
-            self._look(loss)
+            with self.examining():
+                if self.case:
+                    self._look(self.case, loss)
 
-    @np.errstate(all="ignore")
-    def _look(self, loss: float) -> None:
+    def _look(self, case: Case, loss: float) -> None:
         """Examine the whole graph, which costs several steps' time."""
-        if not (case := self.case()):
-            return
         record = case.record
         self.is_compiled |= any(entry.is_compiled for entry in record.entries)
         self.has_cuts |= any(entry.node.cut for entry in record.entries)
@@ -175,8 +177,6 @@ class Log(Listener):
         has_a_rival = any(x in case.scope.optimized and x not in own for x in others)
         self.progress.add(case.terms, loss, has_a_rival)
         self._looked_at = next(clock)
-        for entry in record.results:  # entries point at each other, and hold the step's arrays
-            entry.operands = ()
 
     def _is_afresh(self, leaf: Entry, record: Record) -> bool:
         """Whether it is a new weight that the forward pass made, or that nothing holds."""
@@ -190,15 +190,22 @@ class Log(Listener):
         is_weight = is_table or any(weight_of(entry) is leaf for entry in record.results)
         return is_weight or (owner is not None and owner.is_weight)
 
-    def case(self, expected: list[Tensor] | None = None) -> Case | None:
-        """The latest graph, unless another model's step has released it."""
-        if self.last is None:
-            return None
-        if any(node.primitive is RELEASED for node in topological_order([self.last.node])):
-            return None
+    @contextmanager
+    def examining(self) -> Iterator[None]:
+        """Inside, `case` is the latest graph, unless another model's step has released it."""
+        nodes = [] if self.last is None else topological_order([self.last.node])
+        if self.last is None or any(node.primitive is RELEASED for node in nodes):
+            yield
+            return
         with np.errstate(all="ignore"):
             record = Record(self.last, "watch")
-        return Case(record, Scope(record), record.reached(self.parameters.values()), expected)
+            self.case = Case(record, Scope(record), record.reached(self.parameters.values()))
+            try:
+                yield
+            finally:
+                self.case = None
+                for entry in record.results:  # they point at each other, and hold the step's arrays
+                    entry.operands = ()
 
     def note_update(self) -> None:
         if self._awaiting_update and self._awaiting_update.is_updated():

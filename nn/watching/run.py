@@ -71,7 +71,8 @@ class Run:
     def _update(self) -> None:
         if log := self._log:
             log.note_update()
-            self._findings = examine(log, CHECKS)
+            with log.examining():
+                self._findings = examine(log, CHECKS)
             subject = f"{counted(log.steps, 'step')} of {counted(len(log.parameters), 'parameter')}"
             if log.compiled_steps:
                 subject += f" ({log.compiled_steps:,} ran compiled, and showed only their loss)"

@@ -10,7 +10,7 @@ from ..core.table import Value
 from .names import is_loss
 from .record import Entry, Record, peak
 
-_MOVES = ("reshape", "transpose", "getitem", "astype", "copy", "broadcast_to")
+_MOVES = ("reshape", "transpose", "getitem", "astype", "copy", "broadcast_to", "within")
 
 
 @dataclass(frozen=True)

@@ -89,17 +89,19 @@ def test_a_sample_holds_each_layers_real_numbers():
 def test_a_long_run_keeps_few_samples_and_no_graph():
     w = nn.Parameter([1.0, 2.0])
     optimizer = nn.SGD([w], 0.01)
+
+    def step():
+        loss = (w * w).sum()
+        loss.backward()
+        optimizer.step()
+        return weakref.ref(loss.node)
+
     with nn.watch([w], optimizer) as run:
-        for _ in range(3000):
-            loss = (w * w).sum()
-            loss.backward()
-            optimizer.step()
+        nodes = [step() for _ in range(3000)]
     assert len(run.samples) < 200
     assert str(run).startswith("Found nothing wrong in 3,000 steps of 1 parameter.")
     assert "Not checked, since no usual loss" in str(run)
-    node = weakref.ref(loss.node)
-    del loss
-    assert node() is None
+    assert not any(node() for node in nodes)
     assert str(pickle.loads(pickle.dumps(run))) == str(run)
 
 
