@@ -8,6 +8,7 @@ anything.
 import argparse
 
 from .scoring import SETS, outcome
+from .shipped import SHIPPED
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.bugs", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help="of sets or programs; default: all")
@@ -29,3 +30,13 @@ for title, programs in SETS.items():
     if names:
         score = f"{title}: {right} of {len(names) * arguments.seeds} runs of {len(names)} programs"
         print(score, f"found, {alone} by diagnose alone" if programs[names[0]][1] else "are quiet")
+
+names = [name for name in SHIPPED if {"shipped", name} & {*(arguments.names or [name])}]
+quiet = 0
+for name in names:
+    alarms = [finding for report in SHIPPED[name]() for finding in report.findings]
+    quiet += not alarms
+    for finding in alarms:
+        print(f"  WRONG: {name}: {finding}")
+if names:
+    print(f"shipped: {quiet} of {len(names)} programs are quiet")

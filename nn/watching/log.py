@@ -14,7 +14,7 @@ from tinygrad_it.explanations.checks.layers import weight_of
 from tinygrad_it.explanations.findings import Case, Check, Finding
 from tinygrad_it.explanations.not_finite import not_finite
 from tinygrad_it.explanations.record import Entry, Record
-from tinygrad_it.explanations.scope import Scope, tensors_in
+from tinygrad_it.explanations.scope import tensors_in
 from tinygrad_it.modes import current_tracer, is_recording
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.gradients import User, gradient_of
@@ -27,9 +27,6 @@ from .graphs import KeptGraphs, callers_scope
 from .progress import Progress
 from .samples import Measurement, Sample
 
-# The gap between samples is a share of the steps so far, so their number grows as a logarithm:
-# 115 in a thousand steps, and under 600 in a billion.
-_GAP = 32
 # These are about the end of a run. One calls the user's own code, which may draw random numbers.
 LAST_CHECKS = (checks.wrong_rules, checks.weak_gradients, checks.piled_up_gradients)
 FIRST_CHECKS = [
@@ -133,11 +130,11 @@ class Log(Listener):
         self.is_compiled = False  # the caller shows what is inside by other means
         self.compiled_steps += len(losses)
         while losses:
-            part = losses[: max(1, self.steps // _GAP - self._count)]
+            part = losses[: max(1, _gap(self.steps) - self._count)]
             losses = losses[len(part) :]
             self.steps, self._count = self.steps + len(part), self._count + len(part)
             self._total += sum(part)
-            if self._count >= (self.steps - len(part)) // _GAP:
+            if self._count >= _gap(self.steps - len(part)):
                 self._append(Sample(self.steps))
 
     def _append(self, sample: Sample) -> None:
@@ -148,7 +145,7 @@ class Log(Listener):
         taking.read_gradients()
         self._append(taking.sample)
         self.graphs.note(self.parameters.values(), taking.uses)
-        self._awaiting_update, self._next_sample = taking, self.steps + 1 + self.steps // _GAP
+        self._awaiting_update, self._next_sample = taking, self.steps + _gap(self.steps)
         for name, parameter in self.parameters.items():
             if name not in self.pushed and was_reached(parameter, root):
                 self.reached.add(name)
@@ -157,7 +154,7 @@ class Log(Listener):
         is_training = getattr(self.model, "training", True)
         self.steps_in_eval_mode = 0 if is_training else self.steps_in_eval_mode + 1
         if self.steps >= self._next_look:
-            self._next_look = 3 * self.steps
+            self._next_look = 4 * self.steps
             with self.examining():
                 if self.case:
                     self._look(self.case, loss)
@@ -174,7 +171,7 @@ class Log(Listener):
             self.afresh.append([x.shape for x in record.parameters if self._is_afresh(x, record)])
         own = set(self.parameters.values())
         others = (x.node.owner() for x in record.parameters)
-        has_a_rival = any(x in case.scope.optimized and x not in own for x in others)
+        has_a_rival = any(x is not None and x.is_weight and x not in own for x in others)
         self.progress.add(case.terms, loss, has_a_rival)
         self._looked_at = next(clock)
 
@@ -199,7 +196,7 @@ class Log(Listener):
             return
         with np.errstate(all="ignore"):
             record = Record(self.last, "watch")
-            self.case = Case(record, Scope(record), record.reached(self.parameters.values()))
+            self.case = Case(record, None, record.reached(self.parameters.values()))
             try:
                 yield
             finally:
@@ -241,6 +238,11 @@ class Log(Listener):
     def _evaluated(self, layer: Module) -> None:
         self.evaluated.add(self._paths[id(layer)])
         self._was_evaluated = True
+
+
+def _gap(steps: int) -> int:
+    """Until the next sample. It grows with the run: a billion steps take under 1,000 samples."""
+    return min(1 + steps // 12, max(32, steps // 64))
 
 
 def _is_same(a: Value, b: Value) -> bool:

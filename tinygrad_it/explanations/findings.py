@@ -75,13 +75,19 @@ class Case:
     def __init__(
         self,
         record: Record,
-        scope: Scope,
+        scope: Scope | None,
         wanted: list[Entry],
         expected: list[Tensor] | None = None,
     ) -> None:
-        self.record, self.scope = record, scope
+        self.record, self._scope = record, scope
         self.wanted = wanted  # the entries whose gradients matter
         self.expected = expected  # the tensors that should have one, if the caller has said
+
+    @property
+    def scope(self) -> Scope:
+        # No cached_property, whose frame a Scope would take for the user's.
+        self._scope = self._scope or Scope(self.record)
+        return self._scope
 
     @cached_property
     def terms(self) -> list[Term]:

@@ -66,11 +66,14 @@ def _first_cause(entry: Entry, slot: int | None) -> tuple[Entry, int | None]:
 
 def _is_harmless(case: Case, entry: Entry, slot: int | None) -> bool:
     """A factor that starts at zero on purpose moves at the first step, and opens the way."""
-    if slot is None:  # BatchNorm by hand takes out the bias before it
-        return any(use.op == "mean" for use in entry.users) and bool(peak(entry.users[-1].gradient))
+    if slot is None:  # BatchNorm by hand cancels the bias before it, and so does a difference
+        is_centred = any(use.op == "mean" for use in entry.users)
+        is_bias = entry.is_parameter and all(_is_harmless(case, *use) for use in entry.uses)
+        return is_bias or (is_centred and bool(peak(entry.users[-1].gradient)))
     others = [x for i, x in enumerate(entry.operands) if i != slot and peak(x.gradient)]
     if peak(entry.raw_share(slot)):  # the shares of a bias may cancel, in a balanced batch
-        return any(peak(p.gradient) for x in others for p in case.behind(x))
+        is_added = entry.op == "add" or (entry.role == "layer" and slot == 2)
+        return is_added and any(peak(p.gradient) for x in others for p in case.behind(x))
     zeros = [x for x in others if not peak(x.value) and x.activation != "relu"]
     is_product = entry.op == "multiply" or entry.is_matrix_product or entry.role == "product"
     factors = [x for x in zeros if is_product and x in entry.operands[:2]]
