@@ -108,6 +108,7 @@ batch_norm = row(
     lambda g, out, x, weight, bias, eps: g * standardise(x, axis=0, eps=eps),
     lambda g, out, x, weight, bias, eps: g,
     traceable=True,
+    role="normalisation",
 )
 
 
