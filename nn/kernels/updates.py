@@ -21,12 +21,11 @@ def length(a: Value, b: Value) -> Value:
 
 @forward_kernel(updates.length)
 def _length(a: Value, b: Value) -> Value:
-    if not (is_floats(a) and is_floats(b)) or (a.shape, a.dtype) != (b.shape, b.dtype):
+    if not is_floats(a) or a.dtype != getattr(b, "dtype", None):
         return None
     try:
         with np.errstate(over="raise", under="raise"):
-            square = a * a
-            square += b * b
+            square = a * a + b * b
         return np.sqrt(square, out=square)
     except FloatingPointError:
         if a.dtype != np.float32:
