@@ -129,3 +129,20 @@ def test_an_update_that_fails_moves_nothing():
     fails_at = None
     optimizer.step()
     assert (a.item(), b.tolist()) == (0, [0.5, 0.5])
+
+
+def test_an_idle_optimizer_does_not_keep_a_used_gradient_in_the_norm():
+    w, b = ti.Tensor(1.0, requires_grad=True), ti.Tensor(1.0, requires_grad=True)
+    optimizers = nn.SGD([w, b], 0.1), nn.SGD([w, b], 0.1)
+    (100 * (w + b)).backward()
+    optimizers[1].step()
+    w.backward()
+    assert nn.clip_grad_norm([w, b], 10) == w.grad == 1
+
+
+def test_a_failure_while_gradients_are_added_leaves_all_as_they_were():
+    a, b, c = (ti.Tensor(1.0, requires_grad=True) for _ in range(3))
+    a.grad, c.grad = 1e308, 1
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        (1e308 * a + b + c).backward()
+    assert (a.grad, b.grad, c.grad) == (1e308, None, 1)

@@ -158,7 +158,9 @@ class Training(RuleBasedStateMachine):
     @rule()
     def clip(self):
         holders = [{k for k, held in enumerate(HELD) if i in held} for i in range(2)]
-        due = self.due(range(2), lambda i: self.used_by[i] == holders[i])
+        new = [i for i in range(2) if self.grads[i] is not None and not self.used_by[i]]
+        begun = {k for i in new for k in holders[i] if not self.edited[i]}
+        due = self.due(range(2), lambda i: self.used_by[i] == holders[i] or self.used_by[i] & begun)
         norm = np.sqrt(sum((self.grads[i] ** 2).sum() for i in due))
         assert_allclose(nn.clip_grad_norm(self.params, 0.5), norm, 1e-9, 1e-9)
         for i in due:

@@ -1,6 +1,7 @@
 """What a transform can be given: containers of any kind, and models."""
 
 from collections import OrderedDict, defaultdict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -109,3 +110,30 @@ def test_an_ignored_tensor_is_refused_but_a_partial_derivative_is_not():
     with pytest.raises(ValueError, match="its own argument"):
         ti.grad(lambda _: w * w)(w)
     assert ti.grad(lambda v: v * w)(w) == 3
+
+
+def test_parameters_are_arguments_like_any_other(model):
+    assert ti.grad(lambda w: (w * w).sum())(nn.Parameter([1.0, 2])).tolist() == [2, 4]
+    gradients = ti.grad(lambda ps: sum((p * p).sum() for p in ps))(model.parameters())
+    assert [g.tolist() for g in gradients] == [(2 * p).tolist() for p in model.parameters()]
+
+
+@pytest.mark.parametrize("compiled", [lambda f: f, ti.jit])
+def test_a_view_of_a_weight_that_the_model_keeps_counts(compiled):
+    class Tied(nn.Module):
+        def __init__(self):
+            self.weight = nn.Parameter([[1.0, 2], [3, 4]])
+            self.transposed = self.weight.T
+
+        def forward(self, x):
+            return x @ self.weight @ self.transposed
+
+    model = Tied()
+    with ti.no_grad():
+        gradient = compiled(ti.grad(loss))(model)
+    assert_allclose(gradient["weight"], by_backward(model)["weight"])
+
+
+def test_a_model_that_runs_in_another_thread_is_refused(model):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="in this thread"):
+        ti.grad(lambda model: pool.submit(loss, model).result())(model)

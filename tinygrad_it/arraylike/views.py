@@ -18,13 +18,14 @@ Step: TypeAlias = Index | Callable[[Value], Value] | None
 class View:
     """A part's link to its `whole`, which is not itself a view."""
 
-    __slots__ = ("earlier", "recording", "seen", "step", "whole", "writes")
+    __slots__ = ("earlier", "recording", "seen", "source", "step", "whole", "writes")
 
     def __init__(self, whole: Any, step: Step, earlier: "View | None") -> None:
         self.whole, self.step = whole, step
         self.earlier: Any = earlier and (earlier.step, earlier.earlier)  # for a view of a view
         self.recording: bool = is_recording() and (not earlier or earlier.recording)
         self.seen, self.writes = whole._version()
+        self.source = id(whole._local())  # an observer may have put another in the whole's place
 
     def take(self, whole: Value) -> Value:
         """The same part of `whole`, which may also be an array of that shape."""
@@ -43,7 +44,9 @@ class View:
 
     def catch_up(self, part: Any) -> Any:
         """`part`, showing whatever has been written to the whole since."""
-        if part._local() is not part:  # a trace must follow the whole, and leave `part` alone
+        whole = self.whole._local()
+        if part._local() is not part or (whole is not self.whole and id(whole) != self.source):
+            # An observer must see it come from the whole, and leave `part` alone.
             return self._taken_again()
         value, writes = self.whole._version()
         if value is not self.seen or writes != self.writes:

@@ -123,7 +123,8 @@ def _summed(term: Term, needed: str) -> Term:
     axes = tuple([i for i, s in enumerate(labels) if s not in needed])
     if not axes:
         return term
-    return p.reduce_sum(x, axis=axes, keepdims=False), "".join([s for s in labels if s in needed])
+    total = p.add_up if x.dtype.kind == "f" else p.reduce_sum
+    return total(x, axis=axes, keepdims=False), "".join([s for s in labels if s in needed])
 
 
 def _product(left: Term, right: Term, needed: str) -> Term:

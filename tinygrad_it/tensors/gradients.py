@@ -79,10 +79,19 @@ class KeepsGradient(Writable):
         return self
 
     def _deliver(self, found: Mapping[Node, Value]) -> None:
+        before = {}
         for node in found:
             if (tensor := node.owner()) is not None and tensor._grad is not None:
-                set_gradient(tensor, None if any(marks_of(tensor) or ()) else tensor._grad)
-        super()._deliver(found)
+                before[tensor] = tensor._grad, marks_of(tensor) or ()
+        try:
+            for tensor, (g, marks) in before.items():
+                set_gradient(tensor, None if any(marks) else g)
+            super()._deliver(found)
+        except BaseException:  # Ctrl-C must not leave some delivered
+            for node in found:
+                if (tensor := node.owner()) is not None:
+                    set_gradient(tensor, *before.get(tensor, (None, ())))
+            raise
 
 
 T = TypeVar("T", bound=KeepsGradient)
@@ -153,7 +162,7 @@ def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Va
     for i, tensor in enumerate(_local(tensors)):
         if (g := tensor._grad) is None:
             continue
-        if tensor._marks and _is_used(tensors[i], marks_of(tensor) or (), user):
+        if tensor._marks and _is_used(tensors[i], marks_of(tensor) or (), user, tensors):
             used.append((i, tensor, g))
         else:
             unused.append((i, tensor, g))
@@ -161,8 +170,13 @@ def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Va
     return unused if is_any_new else unused + used
 
 
-def _is_used(tensor: KeepsGradient, marks: Marks, user: User | None) -> bool:
+def _is_used(
+    tensor: KeepsGradient, marks: Marks, user: User | None, among: Sequence[KeepsGradient]
+) -> bool:
     if user or not any(marks):
         return user is not None and user._mark in marks
-    others = [other for other in list(_users.values()) if other._mark not in marks]
-    return not any(id(tensor) in map(id, other.params) for other in others)
+    holders = [other for other in list(_users.values()) if id(tensor) in map(id, other.params)]
+    done = [other for other in holders if other._mark in marks]
+    # One that has new gradients again has begun its next round, whoever else is still waiting.
+    new = {id(x) for x in among if marks_of(x._local()) == ()}
+    return len(done) == len(holders) or any(id(x) in new for other in done for x in other.params)

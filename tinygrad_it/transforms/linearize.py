@@ -60,27 +60,27 @@ class Linearization:
         sources = self._outer_sources(nodes) if is_recording() else ()
         self._outside = descendants(sources, nodes) if sources else set()
         if any(isinstance(leaf, Tensor) for leaf in leaves):
-            self._refuse_bypassed(leaves, models.replaced if models else (), nodes)
+            self._refuse_bypassed(leaves, nodes)
 
-    def _refuse_bypassed(
-        self, leaves: Sequence[Any], replaced: Container[int], nodes: Sequence[Node]
-    ) -> None:
+    def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
         """The function gets copies. The originals, if it uses them, would count as constants."""
-        reached = {parent for node in nodes for parent in node.parents} | self._roots
-        is_any_used = not reached.isdisjoint(node for node, _ in self.inputs)
+        ours = dict(self.inputs)
+        reached = self._roots.union(*[node.parents for node in nodes if node not in ours])
+        is_any_used = not reached.isdisjoint(ours)
         for leaf in leaves:
-            if not isinstance(leaf, Tensor) or id(leaf) in replaced:
+            if not isinstance(leaf, Tensor):
                 continue
             node = local(leaf).node
             if node in reached and not node.primitive:
-                is_bypassed = leaf.is_weight or not is_any_used
+                # With one plain Tensor, as in grad(lambda v: v * w)(w), it is a partial derivative.
+                is_bypassed = leaf.is_weight or len(leaves) > 1 or not is_any_used
             else:
                 is_bypassed = leaf.is_weight and not leaf.requires_grad and not is_any_used
             if is_bypassed:
                 raise ValueError(
                     "the function computes with the Tensors that were passed to the transform, and "
                     "not with its own argument, so their gradient would be missed. Compute from "
-                    "the argument. For a model's weights, pass the model: "
+                    "the argument, and in this thread. For a model's weights, pass the model: "
                     "grad(lambda model: loss(model(X)))(model). If the originals are meant as "
                     "constants, pass [p.copy() for p in params]."
                 )
