@@ -42,20 +42,24 @@ class Origin(Enum):
 
 
 _ENGINE = next(p for p in Path(__file__).resolve().parents if p.name == "tinygrad_it")
-_FOLDERS = [
-    (_ENGINE, Origin.ENGINE),
-    (_ENGINE.with_name("nn"), Origin.NN),
-    (Path(np.__file__).parent, Origin.NUMPY),
-    *[(Path(p), Origin.PACKAGE) for p in (*site.getsitepackages(), site.getusersitepackages())],
-    (Path(os.__file__).parent, Origin.PYTHON),
-    (Path(sys.base_exec_prefix, "DLLs"), Origin.PYTHON),
-]
+_FOLDERS = {
+    os.path.join(os.path.normcase(os.path.realpath(folder)), ""): origin
+    for folder, origin in [
+        (_ENGINE, Origin.ENGINE),
+        (_ENGINE.with_name("nn"), Origin.NN),
+        (Path(np.__file__).parent, Origin.NUMPY),
+        *[(Path(p), Origin.PACKAGE) for p in (*site.getsitepackages(), site.getusersitepackages())],
+        (Path(os.__file__).parent, Origin.PYTHON),
+        (Path(sys.base_exec_prefix, "DLLs"), Origin.PYTHON),
+    ]
+}
 
 
 @functools.cache
 def _origin_of_file(file: str | None) -> Origin:
-    folders = Path(file).resolve().parents if file else ()
-    return next((origin for p, origin in _FOLDERS if p.resolve() in folders), Origin.USER)
+    path = os.path.normcase(os.path.realpath(file)) if file else ""
+    innermost = max(filter(path.startswith, _FOLDERS), key=len, default="")
+    return _FOLDERS.get(innermost, Origin.USER)
 
 
 def origin_of_code(frame: FrameType) -> Origin:

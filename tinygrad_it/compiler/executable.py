@@ -8,8 +8,12 @@ import numpy as np
 
 from ..core.table import Rule, StandIn, Value
 from ..optional import obstacle_to_native_code
+from ..transforms.custom import UserPrimitive
 from ..trees import Structure, flatten, unflatten
 from .bundles import Bundle, Bundled
+from .errors import EagerOnly
+from .following import Followed
+from .guards import guard
 from .program import Program, Var
 from .replay import pull_back, reach_back, replay
 from .tracing import trace
@@ -26,7 +30,7 @@ class Executable:
 
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
-        self._derivatives: dict[Any, tuple[Executable, Structure]] = {}
+        self._derivatives: dict[Any, tuple[Executable, Structure, Callable[..., bool]]] = {}
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
@@ -70,10 +74,21 @@ class Executable:
 
         if any(isinstance(x, StandIn) for x in values):  # a higher derivative, or a trace
             return derivative(*values)
-        if (key := (go, wanted, structure)) not in self._derivatives:
-            call = trace(derivative, values)
-            self._derivatives[key] = Executable(call.program, self.backend), call.structure
-        run, layout = self._derivatives[key]
+        key = go, wanted, structure
+        if key not in self._derivatives or not self._derivatives[key][2]():
+            # A rule of the user's may read settings, as any traced code may.
+            own = {x for x in self.program.primitives() if isinstance(x, UserPrimitive)}
+            try:
+                followed = Followed(derivative, values, list(own)) if own else None
+            except EagerOnly:
+                return derivative(*values)
+            if followed and followed.changes:
+                followed.undo()
+                return derivative(*values)
+            call = followed.call if followed else trace(derivative, values)
+            holds = guard(followed.surroundings.conditions) if followed else lambda: True
+            self._derivatives[key] = Executable(call.program, self.backend), call.structure, holds
+        run, layout, _ = self._derivatives[key]
         return unflatten(layout, run(values))
 
 

@@ -7,9 +7,10 @@ Whatever the function has changed by then is put back, so that an eager run can 
 
 import contextlib
 import inspect
+import itertools
 import random
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ from .guards import GENERATORS, MISSING, Change
 from .kinds import REFLECTIVE, is_trusted
 from .lines import Mention, mentions
 from .observer import StandInTensor
-from .stepping import Stepper
-from .surroundings import ANY_NAME, Surroundings
+from .stepping import Stepper, is_followed
+from .surroundings import Surroundings
 from .traced import Traced
 from .tracing import Trace, trace
 
@@ -39,6 +40,7 @@ _FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
     "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
 )
+_ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 _SEED, _ENTROPY = random.Random.seed.__code__, random.SystemRandom.getrandbits.__code__
 
 
@@ -54,7 +56,6 @@ class Followed:
         self.surroundings = Surroundings()
         self._obstacles: list[TracingError] = []
         self._barred: dict[Any, str] = {}
-        self._ignored: dict[int, CodeType] = {}
         self._done: set[Any] = set()
         stepper = Stepper(self._follows, self._on_line)
 
@@ -121,24 +122,30 @@ class Followed:
             self._obstacles.append(EagerOnly(reason + line_at(self.surroundings.here)))
             raise self._obstacles[-1]
 
-    def _follows(self, frame: FrameType) -> bool:
+    def _follows(self, frame: FrameType) -> bool | None:
+        """None if this code need never be shown again."""
         code = frame.f_code
-        if id(code) in self._ignored:
-            return False
         if code is _ENTROPY or (code is _SEED and frame.f_locals["a"] is None):
             line = line_of(frame)  # RandomState asks even when it has a seed, so it may be harmless
             kind = EagerOnly if "RandomState" in line else TracingError
             self._obstacles.append(kind(_FROZEN + line))
+        if code is np.errstate.__init__.__code__:
+            settings = [x for x in frame.f_locals.values() if type(x) is str]
+            if "raise" in settings and frame.f_back and is_followed(frame.f_back):
+                reason = "a program raises no floating-point errors. Check its results instead."
+                self._obstacles.append(EagerOnly(reason + line_of(frame)))
+            return False
         origin = origin_of_code(frame)
-        if origin is Origin.NN:  # its code is harmless: it matters only what it reads from models
+        if origin in (Origin.ENGINE, Origin.NUMPY):
+            return None
+        if origin is Origin.NN and (id(code) not in self._done or "vars" in code.co_names):
+            self._done.add(id(code))  # its code is harmless: it matters only what it reads
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
-            self.surroundings.mention_in_nn(names - ANY_NAME)
+            self.surroundings.mention_in_nn(names)
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             with contextlib.suppress(EagerOnly):  # it is raised again at the end
                 self._check(self.surroundings.add())
-        if origin in (Origin.ENGINE, Origin.NUMPY) or (origin is Origin.NN and "vars" not in names):
-            self._ignored[id(code)] = code
         return id(code) in self.surroundings.functions
 
     def _on_line(self, frame: FrameType) -> None:
@@ -152,12 +159,17 @@ class Followed:
                 slots = "__code__", "__defaults__", "__kwdefaults__"
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
-        line = mentions(code, code.co_firstlineno).get(frame.f_lineno, ())
-        if all([self._look_up(mention, frame, functions) for mention in line]):  # noqa: C419
+        line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
+        for mention in line:
+            callee = self._look_up(mention, frame)
+            if callee or not _ANY_NAME.isdisjoint(mention.attributes):
+                is_done = False  # the next run of this line may find something else
+                self._reflect(callee, mention, frame, line)
+        if is_done:
             self._done.add(key)
 
-    def _look_up(self, mention: Mention, frame: FrameType, functions: list[FunctionType]) -> bool:
-        """Returns False if the next run of this line may find something else."""
+    def _look_up(self, mention: Mention, frame: FrameType) -> Any:
+        """Take in what is mentioned, unless it is a call of `type` or `getattr`: return that."""
         found, name, values = self.surroundings, mention.name, []
         if mention.is_stored and mention.scope + str(mention.attributes) != "local[]":
             found.lines[(name, *mention.attributes)[-1]] = found.here
@@ -165,10 +177,9 @@ class Followed:
             found.namespace(frame.f_globals).keep([name])
             values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
             if mention.is_called and any(values[0] is f for f in (type, *REFLECTIVE[:6])):
-                self._reflect(values[0], mention, frame)
-                return False
+                return values[0]
         elif mention.scope == "cell":
-            for f in functions:
+            for f in found.functions[id(frame.f_code)]:
                 cells = dict(zip(f.__code__.co_freevars, f.__closure__ or (), strict=True))
                 values += [found.slot(cells[name], "cell_contents", name)] if name in cells else []
         elif mention.scope == "import":
@@ -182,39 +193,55 @@ class Followed:
             self._check(found.add(value), name and (name, len(rest), *mention.attributes[:1]))
             for attribute in rest:
                 self._check(found.mention(attribute), attribute)
-        return True
+        return None
 
-    def _reflect(self, function: Any, call: Mention, frame: FrameType) -> None:
-        """A call of `type`, `getattr` or the like."""
-        found, subject = self.surroundings, MISSING
-        if call.subject:
-            scope = frame.f_globals if call.subject.scope == "global" else frame.f_locals
-            subject = scope.get(call.subject.name, MISSING)
-            self._look_up(call.subject, frame, found.functions[id(frame.f_code)])
-            for name in call.subject.attributes:
-                subject = inspect.getattr_static(subject, name, MISSING)
-                subject = MISSING if hasattr(type(subject), "__get__") else subject
-        if function is type or call.asked in ("__len__", "__iter__"):
-            if _misleads(subject, call) and origin_of_code(frame) is not Origin.PYTHON:
+    def _reflect(self, callee: Any, call: Mention, frame: FrameType, line: list[Mention]) -> None:
+        """Take in what is read from an object by a name that the line does not spell out."""
+        found, asked = self.surroundings, _value(call.asked, frame, line)
+        if callee:
+            subject = _value(call.subject, frame, line)
+        else:
+            path = list(itertools.takewhile(lambda name: name not in _ANY_NAME, call.attributes))
+            subject, asked = _value(Mention(call.scope, call.name, path), frame, line), MISSING
+        asked = asked if type(asked) is str and asked not in _ANY_NAME else None
+        if callee and call.subject:
+            self._look_up(call.subject, frame)
+        if callee is type or asked in ("__len__", "__iter__"):
+            if _misleads(subject, callee, asked) and origin_of_code(frame) is not Origin.PYTHON:
                 self._check(f"{call.name}() would not see through a traced value. Use isinstance.")
-        elif call.asked:
-            found.asked.add(call.asked)
-            self._check(found.mention(call.asked), call.asked)
+        elif asked:
+            found.asked.add(asked)
+            self._check(found.mention(asked), asked)
         elif not isinstance(subject, ModuleType) or not is_trusted(subject):
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:
                 found.open(item)
             self._check(found.add(vars if subject is MISSING else None))
 
 
-def _misleads(subject: Any, call: Mention) -> bool:
+def _value(mention: Mention | None, frame: FrameType, line: list[Mention]) -> Any:
+    """What it will give when the line runs, or MISSING if that cannot be told beforehand."""
+    if mention is None or mention.scope == "constant":
+        return mention.name if mention else MISSING
+    names = {mention.name, *mention.attributes}
+    if any(x.is_stored and (x.name, *x.attributes)[-1] in names for x in line):
+        return MISSING
+    scope = frame.f_globals if mention.scope == "global" else frame.f_locals
+    value = scope.get(mention.name, MISSING)
+    for name in mention.attributes:
+        value = inspect.getattr_static(value, name, MISSING)
+        value = MISSING if hasattr(type(value), "__get__") else value
+    return value
+
+
+def _misleads(subject: Any, callee: Any, asked: str | None) -> bool:
     """Whether `type(subject)`, or asking for its `__len__`, might tell a stand-in from a value."""
-    if call.asked in ("tuple", "list", "dict", "set", "str", "slice"):
+    if asked in ("tuple", "list", "dict", "set", "str", "slice"):
         return False
     if not isinstance(subject, Traced):
         return subject is MISSING or type(subject) is StandInTensor
-    if call.asked in ("int", "float", "bool"):
+    if asked in ("int", "float", "bool"):
         return subject.variable.weak
-    return call.name == "type" or not isinstance(subject.example, np.ndarray)
+    return callee is type or not isinstance(subject.example, np.ndarray)
 
 
 def _has(module: ModuleType, name: str) -> bool:

@@ -111,6 +111,15 @@ class Contents:
         if type(self.holder) is list and len(self.kept) <= 8:  # quicker than a loop
             yield f"len({holder}) == {len(self.kept)}"
             yield from (holds(f"{holder}[{i}]", x, named) for i, x in enumerate(self.kept))
+        elif (
+            type(self.holder) is dict
+            and len(self.kept) <= 16
+            and {*map(type, self.holder)} <= {str}
+        ):
+            keys = self.kept[: len(self.kept) // 2]
+            yield f"[*{holder}] == {named(keys)}"
+            pairs = zip(keys, self.kept[len(keys) :], strict=True)
+            yield from (holds(f"{holder}[{key!r}]", x, named) for key, x in pairs)
         elif type(self.holder) is np.ndarray and self.holder.dtype.kind in "fiub":
             yield f"{named(same_contents)}({holder}, {named(self.kept)})"
         else:

@@ -86,6 +86,13 @@ class Program:
                 reached.update(op.outputs)
         return reached
 
+    def primitives(self) -> Iterator[Primitive]:
+        """Every primitive that it calls, those of its loops included."""
+        for op in self.ops:
+            yield op.primitive
+            if "body" in op.settings:
+                yield from op.settings["body"].primitives()
+
     def constants(self) -> Iterator[Value]:
         """Every constant that it uses, those of its loops included."""
         for var in (*[var for op in self.ops for var in op.inputs], *self.outputs):

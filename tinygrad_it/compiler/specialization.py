@@ -1,6 +1,7 @@
 """One compiled program of a `jit` function, with what it needs around it to stand for a call."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from ..core.table import Value
 from ..tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
 from ..tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
 from ..trees import flatten
+from .errors import EagerOnly, line_at
 from .executable import Executable, compiled_call
 from .following import Followed
 from .guards import Namer, guard, is_plain
@@ -19,6 +21,7 @@ from .places import accessors
 from .traced import Traced
 
 MISS: Any = object()  # the program is not right for this call
+_ALWAYS_WORTH_WATCHING = 1 << 20  # elements
 
 
 def specialize(
@@ -41,10 +44,23 @@ def specialize(
         named |= both
     followed.check_that_it_settles()
     try:
+        _check_that_watching_pays(followed)
         return Specialization(function, followed, values, set(named.values()) | reached, backend)
     except BaseException:
         followed.undo()
         raise
+
+
+def _check_that_watching_pays(followed: Followed) -> None:
+    """An array in the closure is compared with a copy before each call."""
+    found, ops = followed.surroundings, followed.call.program.ops
+    worked = sum(math.prod(x.shape) for op in ops for x in (*op.inputs, *op.outputs))
+    for array in () if any("body" in op.settings for op in ops) else found.arrays():
+        if array.size > max(_ALWAYS_WORTH_WATCHING, 8 * worked):
+            raise EagerOnly(
+                "it uses little of a large array, all of which would be checked before each call. "
+                f"Pick out what it needs, and pass that in.{line_at(found.lines[id(array)])}"
+            )
 
 
 def _conditions(

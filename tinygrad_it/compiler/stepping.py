@@ -5,38 +5,47 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-# Set while code runs that the program will run again at every call, and so needs no watching.
-paused = ContextVar("paused", default=False)
+_paused = ContextVar("paused", default=False)
+_ignored: dict[int, CodeType] = {}  # by id: the code for which `follows` has said None
+_TOGGLING_IS_CHEAP = sys.version_info < (3, 12)
 
 
 class Stepper:
     """In its `with`, calls `on_line` before each line of the frames that `follows` accepts."""
 
     def __init__(
-        self, follows: Callable[[FrameType], bool], on_line: Callable[[FrameType], None]
+        self, follows: Callable[[FrameType], bool | None], on_line: Callable[[FrameType], None]
     ) -> None:
         self._follows, self._on_line = follows, on_line
         self._running: dict[FrameType, Any] = {}
 
     def __enter__(self) -> None:
         self._theirs = sys.gettrace()
-        sys.settrace(self._on_call)
+
+        def on_call(frame: FrameType, event: str, arg: Any) -> Any:
+            if id(frame.f_code) in _ignored and not self._theirs:
+                return None
+            theirs = self._theirs and self._relay(self._theirs, frame, event, arg)
+            if id(frame.f_code) in _ignored or _paused.get():
+                return theirs
+            if follows := self._follows(frame):
+                return self._running.setdefault(frame, _Hook(self._on_event, [theirs]))
+            if follows is None:
+                _ignored[id(frame.f_code)] = frame.f_code
+            return theirs
+
+        vars(on_call)["is_alone"] = not self._theirs or getattr(self._theirs, "is_alone", False)
+        self._on_call: Any = on_call
+        sys.settrace(on_call)
 
     def __exit__(self, *error: object) -> None:
-        is_on = sys.gettrace() == self._on_call
-        self.saw_everything = is_on and not self._running
+        is_on = sys.gettrace() is self._on_call
+        self.saw_everything, self._on_call = is_on and not self._running, None
         if is_on:
             sys.settrace(self._theirs)
-
-    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
-        theirs = self._theirs and self._relay(self._theirs, frame, event, arg)
-        if not self._follows(frame) or paused.get():
-            return theirs
-        self._running[frame] = _Hook(self._on_event, [theirs])
-        return self._running[frame]
 
     def _on_event(self, theirs: list[Any], frame: FrameType, event: str, arg: Any) -> Any:
         hook = self._running.pop(frame, None) if event == "return" else self._running.get(frame)
@@ -71,6 +80,22 @@ def _resume(on_call: Any, hooks: dict[FrameType, Any]) -> None:
     sys.settrace(on_call)
     for frame, hook in hooks.items():
         frame.f_trace = hook
+
+
+def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Make a call that the program will make again each time it runs."""
+    hook = sys.gettrace()
+    if _TOGGLING_IS_CHEAP and getattr(hook, "is_alone", False):
+        sys.settrace(None)
+        try:
+            return function(*arguments)
+        finally:
+            sys.settrace(hook)
+    token = _paused.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        _paused.reset(token)
 
 
 def is_followed(frame: FrameType) -> bool:

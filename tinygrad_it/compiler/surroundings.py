@@ -30,7 +30,6 @@ _FOR_GOOD = {
     "pop": deque, "popleft": deque, "set": ContextVar, "spawn": np.random.Generator,
     "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
 }  # fmt: skip
-ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 
 
 class Surroundings:
@@ -68,7 +67,7 @@ class Surroundings:
                 self._read(space, {name})
         if name in _FOR_GOOD and any(isinstance(x, _FOR_GOOD[name]) for x in self.found.values()):
             return _unknown(f".{name}")
-        return self.add(vars if name in ANY_NAME else None)
+        return self.add()
 
     def mention_in_nn(self, names: set[str]) -> None:
         names = names - self._names_in_nn
@@ -170,6 +169,8 @@ class Surroundings:
         item = space.holder
         if issubclass(type(item), Tensor):  # the tracer follows what the engine keeps in it
             names = [name for name in names if not hasattr(Tensor, name)]
+        if "__match_args__" in names:
+            names = [*names, *getattr(type(item), "__match_args__", ())]
         self._waiting += space.keep(names)
         self._waiting += [self.slot(item, k, k) for k in _slots(type(item)).intersection(names)]
 

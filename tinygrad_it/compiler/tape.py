@@ -14,7 +14,7 @@ from .bundles import Bundle, Bundled
 from .errors import TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
-from .stepping import paused
+from .stepping import unwatched
 from .traced import Traced
 
 
@@ -59,7 +59,9 @@ class Tape:
             if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
         tape.check_open()
-        return tape.write(primitive, operands, settings)
+        if primitive.traceable:
+            return tape.write(primitive, operands, settings)
+        return unwatched(tape.write, primitive, operands, settings)
 
     def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
         operands = [_as_operand(primitive, operand) for operand in operands]
@@ -67,7 +69,7 @@ class Tape:
             operands, settings = without_masks(primitive.name, operands, settings)
         inputs = tuple(map(self.var_of, operands))
         examples = [x.example if isinstance(x, Traced) else x for x in operands]
-        expansion, was = None, paused.set(not primitive.traceable)
+        expansion = None
         try:
             with np.errstate(all="ignore"):
                 if primitive.traceable:
@@ -76,8 +78,6 @@ class Tape:
                     result = _example_result(primitive, operands, examples, settings)
         except ValueError as error:
             raise shape_error(primitive, tuple(examples), error) from None
-        finally:
-            paused.reset(was)
         results = result if isinstance(primitive, Bundled) else (result,)
         outputs = tuple(map(Var, results))
         self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))

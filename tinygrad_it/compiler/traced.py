@@ -29,7 +29,7 @@ _SHAPED_BY_VALUES = frozenset({
 })  # fmt: skip
 AS_TEXT = "<traced "
 _AS_TEXT = ("__repr__", "__str__", "__format__")
-_ASKING_FOR_THE_USER = ("__instancecheck__", "__getattribute__", "isscalar")
+_ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
 
 # A Python number again, for one that has been through NumPy.
 weaken = elementwise("weaken", lambda x: x.item())
@@ -318,7 +318,18 @@ for _name in (
 class _Number(_Scalar):
     """Stands for a Python number, which has none of an array's attributes."""
 
-    def __getattribute__(self, name: str) -> Any:
-        if name[0] != "_" and not hasattr(float, name) and _is_users(sys._getframe(1)):
-            return self.__getattr__(name)
-        return object.__getattribute__(self, name)
+
+def _hidden(name: str) -> property:
+    inherited = inspect.getattr_static(Traced, name)
+
+    def get(self: Traced) -> Any:
+        if _is_users(sys._getframe(1)):
+            raise AttributeError(name)
+        return inherited.__get__(self)
+
+    return property(get)
+
+
+for _name in {*dir(Traced)} & {*dir(np.ndarray)} - {*dir(float)}:
+    if _name[0] != "_":
+        setattr(_Number, _name, _hidden(_name))
