@@ -6,6 +6,7 @@ Whatever the function has changed by then is put back, so that an eager run can 
 """
 
 import contextlib
+import dis
 import inspect
 import itertools
 import random
@@ -57,6 +58,7 @@ class Followed:
         self._obstacles: list[TracingError] = []
         self._barred: dict[Any, str] = {}
         self._done: set[Any] = set()
+        self.catches_errors = False  # whether any of its code has an `except`
         stepper = Stepper(self._follows, self._on_line)
 
         def watched(*given: Value) -> Any:
@@ -142,6 +144,8 @@ class Followed:
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
             self.surroundings.mention_in_nn(names)
+            if any(name.rpartition("_")[2] == "open" for name in code.co_names):
+                self._obstacles.append(EagerOnly(f"it opens a file. Do that outside.{line_of(frame)}"))
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             with contextlib.suppress(EagerOnly):  # it is raised again at the end
@@ -159,6 +163,7 @@ class Followed:
                 slots = "__code__", "__defaults__", "__kwdefaults__"
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
+        self.catches_errors |= dis.opmap["CHECK_EXC_MATCH"] in code.co_code[::2]
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
         for mention in line:
             callee = self._look_up(mention, frame)
@@ -173,6 +178,7 @@ class Followed:
         found, name, values = self.surroundings, mention.name, []
         if mention.is_stored and mention.scope + str(mention.attributes) != "local[]":
             found.lines[(name, *mention.attributes)[-1]] = found.here
+            found.stored.update(mention.attributes[-1:])
         if mention.scope == "global":
             found.namespace(frame.f_globals).keep([name])
             values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
@@ -210,7 +216,7 @@ class Followed:
             if _misleads(subject, callee, asked) and origin_of_code(frame) is not Origin.PYTHON:
                 self._check(f"{call.name}() would not see through a traced value. Use isinstance.")
         elif asked:
-            found.asked.add(asked)
+            (found.stored if callee is setattr else found.asked).add(asked)
             self._check(found.mention(asked), asked)
         elif not isinstance(subject, ModuleType) or not is_trusted(subject):
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:

@@ -99,7 +99,7 @@ class Slot:
 
 
 class Contents:
-    """All that is in one of the `CONTAINERS`."""
+    """All that is in one of the `CONTAINERS`, or what `threading.get_ident` gives."""
 
     def __init__(self, holder: Any) -> None:
         self.holder, self.kept = holder, _contents(holder)
@@ -178,7 +178,7 @@ def _contents(x: Any) -> Any:
             ],
             key=id,
         )
-    return [x.get(None) if isinstance(x, ContextVar) else weakref.ref.__call__(x)]
+    return [x.get(None) if isinstance(x, ContextVar) else x()]
 
 
 def _base(x: Any) -> Any:

@@ -5,6 +5,7 @@ import decimal
 import functools
 import gc
 import operator
+import os
 import random
 import re
 import sys
@@ -36,6 +37,7 @@ _WAYS_OUT = {
     "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
 }  # fmt: skip
 _UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or keep only caches
+_HARMLESS = (MISSING, np.random.default_rng, random.Random, threading.get_ident, os.fspath)
 _VALUES = (
     *PLAIN, np.str_, types.EllipsisType, types.NotImplementedType, types.CodeType, types.UnionType,
     types.GenericAlias, re.Pattern, decimal.Decimal, datetime.date, datetime.timedelta,
@@ -91,11 +93,9 @@ def has_attributes(item: Any) -> bool:
 def parts(item: Any) -> Iterable[Any] | None:
     """What `item` holds for good, apart from its contents and attributes. None if it is unknown."""
     kind = type(item)
-    if item is MISSING or item is sys.stdout or item is sys.stderr or item is np.random.default_rng:
+    if item is sys.stdout or item is sys.stderr or any(item is x for x in _HARMLESS):
         return ()
     if isinstance(item, type):
-        if item is random.Random:
-            return ()
         if is_native(item) or origin_of(item) is Origin.NUMPY:
             return () if is_pure(item) else None
         return [kind, *[base for base in item.__mro__ if not is_native(base)]]

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -50,9 +51,10 @@ def _steps(code: CodeType) -> list[_Step]:
 def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
     steps, lines = _steps(code), defaultdict(list)
     begun: dict[int, Mention] = {}  # by their first step
-    last = None
+    last: Mention | None = None
     for i, (words, value, (line, _), instruction) in enumerate(steps):
-        previous, last = last, None
+        previous = last
+        last = None
         if words == ["IMPORT", "NAME"]:
             lines[line].append(Mention("import", (value, steps[i - 1].value, steps[i - 2].value)))
         elif scope := next((_SCOPES[word] for word in words[::-1] if word in _SCOPES), None):
@@ -67,6 +69,8 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             lines[line].append(Mention(attributes=["__match_args__", *steps[i - 1].value]))
         elif words == ["LOAD", "CONST"]:
             begun[i] = Mention("constant", value)
+            fields = re.findall(r"\{\w*((?:\.\w+)+)", value) if type(value) is str else ()
+            lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
         elif words == ["CALL"]:
             _describe_call(steps, begun, i)
     return dict(lines)

@@ -45,6 +45,7 @@ def specialize(
     followed.check_that_it_settles()
     try:
         _check_that_watching_pays(followed)
+        _check_for_attributes(followed, values)
         return Specialization(function, followed, values, set(named.values()) | reached, backend)
     except BaseException:
         followed.undo()
@@ -63,6 +64,19 @@ def _check_that_watching_pays(followed: Followed) -> None:
             )
 
 
+def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:
+    """What takes the place of a Tensor that is passed in has none of the user's attributes."""
+    found, passed = followed.surroundings, [x for x in values if isinstance(x, Tensor)]
+    for tensor, (twin, _) in zip(passed, followed.call.tracer.stand_ins, strict=False):
+        used = {name for name in found.asked if hasattr(tensor, name) and not hasattr(Tensor, name)}
+        used |= {name for name in vars(twin) if name in found.stored}
+        for name in used if tensor not in found.tensors else ():
+            raise EagerOnly(
+                f"it uses .{name} of a Tensor that is passed in. Pass that as an argument of its "
+                f"own.{line_at(found.lines.get(name))}"
+            )
+
+
 def _conditions(
     followed: Followed, passed: int, reached: set[Tensor], named: Namer
 ) -> Iterator[str]:
@@ -76,6 +90,8 @@ def _conditions(
             yield f"tensors[{i}] is {named(tensor)}"
         else:
             yield f"tensors[{i}] not in {named(reached)}"
+            own = [name for name in followed.surroundings.asked if not hasattr(Tensor, name)]
+            yield from (f"not hasattr(tensors[{i}], {name!r})" for name in own)
 
 
 class _WithGradients(NamedTuple):
@@ -121,6 +137,7 @@ class Specialization:
         self._assignments = followed.changes  # as `model.eval()` makes
         if not all(change.name and is_plain(change.new) for change in followed.changes):
             self._guards_hold, self._assignments = lambda _: False, []  # right for this one call
+        self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
         self._arrays = followed.surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in reached]
@@ -164,7 +181,12 @@ class Specialization:
                 operands = [*values, *call.outer_values(tensors)]
                 outputs = compiled_call.results(operands, run=self.executable, flows=self._flows)
             else:
-                outputs = self.executable.carefully(inputs)
+                try:
+                    outputs = self.executable.carefully(inputs)
+                except Exception:
+                    if not self._catches_errors:
+                        raise
+                    return self._function(*values)  # it may have an answer to that
 
         if call.changed:
             changed = outputs[len(outputs) - len(call.writes) - len(call.changed) :]

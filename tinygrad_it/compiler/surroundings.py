@@ -39,6 +39,7 @@ class Surroundings:
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code's id
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
+        self.stored: set[str] = set()  # the attributes that are assigned to
         self.here: Any = None  # the line that is about to run
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
         self._objects: dict[int, Namespace] = {}
@@ -123,7 +124,7 @@ class Surroundings:
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
-        elif issubclass(kind, CONTAINERS) and not issubclass(kind, Variables):
+        elif item is threading.get_ident or (issubclass(kind, CONTAINERS) and kind is not Variables):
             self.watches[id(item)] = watch = Contents(item)
             self.lines[id(item)] = self.here
             self._waiting.append(watch.items())
@@ -136,6 +137,8 @@ class Surroundings:
         return None
 
     def _follow(self, code: CodeType, function: FunctionType) -> None:
+        if function in self.functions[id(code)]:
+            return
         self.functions[id(code)].append(function)
         self.found[id(code)] = code
         for inner in code.co_consts:
@@ -148,6 +151,11 @@ class Surroundings:
         self._size += 10
         if issubclass(kind, type):  # Python calls special methods without a mention
             names |= {k for k, x in entries if k[:2] == "__" and hasattr(type(x), "__get__")}
+            for _, x in entries:  # and NumPy may call any other, as `np.sum(x)` does `x.sum()`
+                if type(x) is FunctionType and not is_trusted(x):
+                    self._follow(x.__code__, x)
+        elif kind is ModuleType and origin_of(item) is Origin.USER:
+            names.add("__getattr__")
         elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
             names |= {k for k, x in entries if callable(x) or type(x) is Variables}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
@@ -168,7 +176,7 @@ class Surroundings:
     def _read(self, space: Namespace, names: Collection[str]) -> None:
         item = space.holder
         if issubclass(type(item), Tensor):  # the tracer follows what the engine keeps in it
-            names = [name for name in names if not hasattr(Tensor, name)]
+            names = [name for name in names if name[0] != "_" or not hasattr(Tensor, name)]
         if "__match_args__" in names:
             names = [*names, *getattr(type(item), "__match_args__", ())]
         self._waiting += space.keep(names)
@@ -187,9 +195,8 @@ class Surroundings:
         for watch in self.watches.values():
             item = watch.holder
             if isinstance(watch, Namespace):
-                if not _is_fixed(item):
-                    is_sparse = isinstance(item, FunctionType) or _is_the_engines(item)
-                    yield from watch.conditions(named, self.asked if is_sparse else watch.names)
+                is_sparse = _is_fixed(item) or type(item) is FunctionType or _is_the_engines(item)
+                yield from watch.conditions(named, self.asked | self.stored if is_sparse else watch.names)
             elif not isinstance(item, GENERATORS) or not self._names.isdisjoint(dir(item)):
                 yield from watch.conditions(named)
 
