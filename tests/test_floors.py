@@ -156,7 +156,7 @@ def is_allowed(module, attribute):
     if is_own(attribute):
         return True
     defines_stand_in = module in (
-        "tinygrad_it.compiler.traced",
+        "tinygrad_it.compiler.tracing.traced",
         "tinygrad_it.explanations.formulas",
     )
     is_protocol = defines_stand_in or part_of(module) == "tinygrad_it.arraylike"

@@ -2,18 +2,16 @@
 
 All three trace a function into a `Program` of the engine's own primitives. In reading order:
 
-- program, traced, tape: a program, and the values that write one as they are computed with;
-- observer, places, tracing: how Tensors, `backward()` and optimizers take part;
-- nan_checks: how a step refuses to store a NaN gradient;
-- replay, batching, loops, loop_reading: running a program again, on a batch, or in a loop;
-- mapping, scanning, compiling: `vmap`, `scan` and `jit` themselves;
-- bytecode, surroundings, guards, randomness, specialization: when a program may be used again;
+- tracing: from a function to a program;
+- reuse: when a program may stand for a call, and when the function has to run eagerly;
+- loops: `vmap` and `scan`;
+- compiling: `jit` itself;
 - native: from a program to machine code.
 """
 
 from .compiling import jit
-from .errors import EagerWarning, TracingError
-from .mapping import vmap
-from .scanning import scan
+from .loops.mapping import vmap
+from .loops.scanning import scan
+from .tracing.errors import EagerWarning, TracingError
 
 __all__ = ["EagerWarning", "TracingError", "jit", "scan", "vmap"]

@@ -16,13 +16,13 @@ from ..arraylike.arrays import as_array
 from ..modes import mode
 from ..tensors import Tensor, current
 from ..trees import flatten, unflatten
-from .errors import EagerOnly, obstacle, warn_eager
-from .executable import BACKENDS, default_backend
-from .following import roots_of
-from .guards import is_plain
-from .nan_checks import error_handling, refuse_error_handling
-from .program import Program
-from .specialization import MISS, Specialization, specialize
+from .reuse.executable import BACKENDS, default_backend
+from .reuse.following import roots_of
+from .reuse.guards import is_plain
+from .reuse.specialization import MISS, Specialization, specialize
+from .tracing.errors import EagerOnly, obstacle, warn_eager
+from .tracing.nan_checks import error_handling, refuse_error_handling
+from .tracing.program import Program
 
 P = ParamSpec("P")
 R = TypeVar("R")

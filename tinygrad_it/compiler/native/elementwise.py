@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..program import Op, Var
+from ..tracing.program import Op, Var
 from . import instructions
 from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number, tested
 from .mathematics import POLYNOMIALS

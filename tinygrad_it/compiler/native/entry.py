@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..program import Var
+from ..tracing.program import Var
 from .host import MachineCode
 
 _HEAD = object.__basicsize__  # every object's own fields start here

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from ..program import Op
+from ..tracing.program import Op
 from .expressions import Apply, Array, Buffer, Expr, Load, Shape, loads, replaced
 
 Places: TypeAlias = list[tuple[Buffer, int]]  # each with an offset into it

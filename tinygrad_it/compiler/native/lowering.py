@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from ...core.rules import reshape
 from ...core.table import TABLE, Family
-from ..loops import split
-from ..nan_checks import check
-from ..program import Op, Program, Var
+from ..loops.rules import split
+from ..tracing.nan_checks import check
+from ..tracing.program import Op, Program, Var
 from . import layouts
 from .alarms import Alarm
 from .elementwise import lower_elementwise

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ...arraylike.indexing import getitem, scatter, setitem
 from ...core.rules import add
-from ..program import Op, Program, Var
+from ..tracing.program import Op, Program, Var
 
 
 class Overwrites:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core.table import TABLE
-from ..program import Program, Var
-from ..replay import run_op
+from ..tracing.program import Program, Var
+from ..tracing.replay import run_op
 from .entry import built_in_function
 from .expressions import Array, Buffer, DType, Shape, laid_out
 from .host import MissingSymbolError, compiled

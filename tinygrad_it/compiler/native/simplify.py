@@ -8,8 +8,8 @@ import numpy as np
 
 from ...arraylike.indexing import getitem, setitem
 from ...core.table import TABLE
-from ..nan_checks import check
-from ..program import Op, Program, Var
+from ..tracing.nan_checks import check
+from ..tracing.program import Op, Program, Var
 
 _COMPARED_UP_TO = 4096  # elements; larger constants count as equal only if they are one object
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...arraylike.indexing import ARRAY, Index, scattered
-from ..indices import block_position, spelled_out
-from ..program import Op, Var
+from ..tracing.indices import block_position, spelled_out
+from ..tracing.program import Op, Var
 from . import layouts
 from .expressions import INDEX, Array, applied, cast, number, tested
 from .kernels import Kernel

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Node
-from ..core.table import StandIn, Value
-from ..modes import Switch, current_tracer
-from ..tensors import Tensor, current, handle, is_differentiated, value_of
-from ..tensors.gradients import gradient_of, marks_of, set_gradient
-from ..trees import Structure, flatten, unflatten
+from ...core.graph import Node
+from ...core.table import StandIn, Value
+from ...modes import Switch, current_tracer
+from ...tensors import Tensor, current, handle, is_differentiated, value_of
+from ...tensors.gradients import gradient_of, marks_of, set_gradient
+from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, TracingError, is_users, refusal
 from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer

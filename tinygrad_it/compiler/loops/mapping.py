@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arraylike.arrays import as_array
-from ..core.table import Value
-from ..transforms.linearize import settle
-from ..trees import Structure, flatten, leaves_like, unflatten
+from ...arraylike.arrays import as_array
+from ...core.table import Value
+from ...transforms.linearize import settle
+from ...trees import Structure, flatten, leaves_like, unflatten
+from ..reuse.following import Followed, roots_of
+from ..tracing.calls import Kind, is_tracing
+from ..tracing.errors import obstacle, refusal, warn_eager
+from ..tracing.replay import only_flowing
 from .batching import replay_batched, with_batch_axis
-from .errors import obstacle, refusal, warn_eager
-from .following import Followed, roots_of
-from .replay import only_flowing
 from .scanning import scan
-from .tracing import Kind, is_tracing
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:

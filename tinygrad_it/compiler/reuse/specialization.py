@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.table import Value
-from ..tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
-from ..tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
-from ..trees import flatten
-from .errors import EagerOnly, line_at
+from ...core.table import Value
+from ...tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
+from ...tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
+from ...trees import flatten
+from ..tracing.errors import EagerOnly, line_at
+from ..tracing.observer import StandInTensor
+from ..tracing.places import accessors
+from ..tracing.traced import Traced
 from .executable import Executable, compiled_call
 from .following import Followed
 from .guards import Namer, guard, is_plain
-from .observer import StandInTensor
-from .places import accessors
-from .traced import Traced
 
 MISS: Any = object()  # the program is not right for this call
 _ALWAYS_WORTH_WATCHING = 1 << 20  # elements

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..transforms.custom import STAND_IN_ERRORS
+from ...transforms.custom import STAND_IN_ERRORS
 
 
 class TracingError(TypeError):

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import CONSTANT, Node, topological_order
-from ..core.table import Primitive, Value
-from ..tensors import nans, value_of
+from ...core.graph import CONSTANT, Node, topological_order
+from ...core.table import Primitive, Value
+from ...tensors import nans, value_of
 from .errors import EagerOnly
 from .program import Op, Program, Var
 from .tape import Tape

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.indexing import getitem, setitem
-from ..core.rules import add, identity
-from ..core.table import NO_SETTINGS, Value
-from ..tensors import value_of
-from ..trees import tree_map
-from .bundles import Bundle, item_of
-from .loop_reading import LoopReading, Read
-from .program import Op, Program, Var
-from .replay import pull_back, reach_back, reach_of, replay
-from .traced import weaken
+from ...arraylike.indexing import getitem, setitem
+from ...core.rules import add, identity
+from ...core.table import NO_SETTINGS, Value
+from ...tensors import value_of
+from ...trees import tree_map
+from ..tracing.bundles import Bundle, item_of
+from ..tracing.program import Op, Program, Var
+from ..tracing.replay import pull_back, reach_back, reach_of, replay
+from ..tracing.traced import weaken
+from .reading import LoopReading, Read
 
 
 def split(operands: Sequence[Any], carries: int, columns: int) -> tuple[list[Any], ...]:

@@ -9,12 +9,12 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..core.table import Value
-from ..tensors import value_of
-from ..tensors.selection import is_whole
-from .program import Program
-from .replay import linearized
-from .tracing import trace
+from ...core.table import Value
+from ...tensors import value_of
+from ...tensors.selection import is_whole
+from ..tracing.calls import trace
+from ..tracing.program import Program
+from ..tracing.replay import linearized
 
 _MOST_APART = 4  # steps
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.indexing import Piece
-from ..core.table import Primitive, Rule, Value
-from ..modes import is_recording
-from ..tensors import Tensor, value_of
-from ..tensors.selection import is_whole
+from ...arraylike.indexing import Piece
+from ...core.table import Primitive, Rule, Value
+from ...modes import is_recording
+from ...tensors import Tensor, value_of
+from ...tensors.selection import is_whole
 
 
 class Bundle(tuple[Value, ...]):

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.graph import CONSTANT, Node
-from ..core.table import Evaluated, Primitive, Settings, Value, elementwise
-from ..modes import Observer, Switch, Variables
-from ..tensors import Tensor
-from ..tensors.gradients import Marks, marks_of, set_gradient
-from ..tensors.twin import Twin
+from ...core.graph import CONSTANT, Node
+from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
+from ...modes import Observer, Switch, Variables
+from ...tensors import Tensor
+from ...tensors.gradients import Marks, marks_of, set_gradient
+from ...tensors.twin import Twin
 from .bundles import pick
 from .errors import is_users
 from .nan_checks import leave_mark

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.indexing import ARRAY, Index, scattered
-from ..arraylike.operators import Operand
-from ..core.table import Settings, StandIn, Value
+from ...arraylike.indexing import ARRAY, Index, scattered
+from ...arraylike.operators import Operand
+from ...core.table import Settings, StandIn, Value
 from .errors import refusal, shape_depends_on_values
 
 

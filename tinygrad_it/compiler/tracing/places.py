@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.table import Value
-from ..modes import Variables
-from ..tensors import Tensor, set_value, value_of
-from ..tensors.gradients import Marks, gradient_of, set_gradient
+from ...core.table import Value
+from ...modes import Variables
+from ...tensors import Tensor, set_value, value_of
+from ...tensors.gradients import Marks, gradient_of, set_gradient
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,13 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from ..arraylike.arrays import read_only
-from ..arraylike.in_place import InPlace
-from ..core import rules as p
-from ..core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
-from ..modes import current_tracer
-from ..tensors import leave_graph
-from ..trees import flatten, unflatten
+from ...arraylike.arrays import read_only
+from ...arraylike.in_place import InPlace
+from ...core import rules as p
+from ...core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
+from ...modes import current_tracer
+from ...tensors import leave_graph
+from ...trees import flatten, unflatten
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, TracingError, is_users, line_of, refusal, shape_depends_on_values
 from .lines import is_printing

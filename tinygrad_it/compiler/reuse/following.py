@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.table import Value
-from ..trees import Structure
-from .errors import (
+from ...core.table import Value
+from ...trees import Structure
+from ..tracing.calls import Trace, trace
+from ..tracing.errors import (
     EagerOnly,
     Origin,
     TracingError,
@@ -28,14 +29,13 @@ from .errors import (
     origin_of_code,
     place_of,
 )
+from ..tracing.lines import Mention, mentions
+from ..tracing.observer import StandInTensor
+from ..tracing.stepping import Stepper, is_followed
+from ..tracing.traced import Traced
 from .guards import GENERATORS, MISSING, Change
 from .kinds import REFLECTIVE, is_trusted
-from .lines import Mention, mentions
-from .observer import StandInTensor
-from .stepping import Stepper, is_followed
 from .surroundings import Surroundings
-from .traced import Traced
-from .tracing import Trace, trace
 
 _FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
@@ -145,7 +145,9 @@ class Followed:
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
             self.surroundings.mention_in_nn(names)
             if any(name.rpartition("_")[2] == "open" for name in code.co_names):
-                self._obstacles.append(EagerOnly(f"it opens a file. Do that outside.{line_of(frame)}"))
+                self._obstacles.append(
+                    EagerOnly(f"it opens a file. Do that outside.{line_of(frame)}")
+                )
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             with contextlib.suppress(EagerOnly):  # it is raised again at the end

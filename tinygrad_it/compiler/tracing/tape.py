@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.arrays import frozen, refuse_foreign
-from ..arraylike.dispatch import shape_error
-from ..core import rules as p
-from ..core.graph import clock
-from ..core.table import Family, Primitive, Settings, Value
+from ...arraylike.arrays import frozen, refuse_foreign
+from ...arraylike.dispatch import shape_error
+from ...core import rules as p
+from ...core.graph import clock
+from ...core.table import Family, Primitive, Settings, Value
 from .bundles import Bundle, Bundled
 from .errors import TracingError, refusal
 from .indices import without_masks

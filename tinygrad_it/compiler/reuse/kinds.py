@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Node
-from ..core.table import Primitive, StandIn
-from ..modes import Variables
-from ..tensors import Tensor
-from .errors import Origin, is_native, origin_of
+from ...core.graph import Node
+from ...core.table import Primitive, StandIn
+from ...modes import Variables
+from ...tensors import Tensor
+from ..tracing.errors import Origin, is_native, origin_of
 from .guards import CACHE, CONTAINERS, GENERATORS, MISSING, PLAIN
 
 # Python's modules of compiled code whose results depend on their arguments alone.

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.table import Rule, StandIn, Value
-from ..optional import obstacle_to_native_code
-from ..transforms.custom import UserPrimitive
-from ..trees import Structure, flatten, unflatten
-from .bundles import Bundle, Bundled
-from .errors import EagerOnly
+from ...core.table import Rule, StandIn, Value
+from ...optional import obstacle_to_native_code
+from ...transforms.custom import UserPrimitive
+from ...trees import Structure, flatten, unflatten
+from ..tracing.bundles import Bundle, Bundled
+from ..tracing.calls import trace
+from ..tracing.errors import EagerOnly
+from ..tracing.program import Program, Var
+from ..tracing.replay import pull_back, reach_back, replay
 from .following import Followed
 from .guards import guard
-from .program import Program, Var
-from .replay import pull_back, reach_back, replay
-from .tracing import trace
 
 BACKENDS = ("native", "numpy")
 
@@ -35,7 +35,7 @@ class Executable:
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
         if backend == "native":
-            from .native import compile_program
+            from ..native import compile_program
 
             native = compile_program(program)
             self.quickly, self.backend = native or self.quickly, "native" if native else "numpy"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.table import Primitive, Settings, Value
+from ...core.table import Primitive, Settings, Value
 
 PYTHON_NUMBERS = (bool, int, float)
 

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from ..modes import Variables
-from ..tensors import Tensor
-from ..trees import flatten
-from .errors import Origin, origin_of
+from ...modes import Variables
+from ...tensors import Tensor
+from ...trees import flatten
+from ..tracing.errors import Origin, origin_of
+from ..tracing.traced import Traced
 from .guards import CONTAINERS, GENERATORS, PLAIN, Change, Contents, Namer, Namespace, Slot
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
-from .traced import Traced
 
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 # What could not be undone, or not while another thread is at work, and so is stopped beforehand.
@@ -124,7 +124,9 @@ class Surroundings:
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
-        elif item is threading.get_ident or (issubclass(kind, CONTAINERS) and kind is not Variables):
+        elif item is threading.get_ident or (
+            issubclass(kind, CONTAINERS) and kind is not Variables
+        ):
             self.watches[id(item)] = watch = Contents(item)
             self.lines[id(item)] = self.here
             self._waiting.append(watch.items())
@@ -179,6 +181,8 @@ class Surroundings:
             names = [name for name in names if name[0] != "_" or not hasattr(Tensor, name)]
         if "__match_args__" in names:
             names = [*names, *getattr(type(item), "__match_args__", ())]
+        if "name" in names and issubclass(type(item), Tensor):
+            self.slot(item, "name", "name")
         self._waiting += space.keep(names)
         self._waiting += [self.slot(item, k, k) for k in _slots(type(item)).intersection(names)]
 
@@ -196,7 +200,9 @@ class Surroundings:
             item = watch.holder
             if isinstance(watch, Namespace):
                 is_sparse = _is_fixed(item) or type(item) is FunctionType or _is_the_engines(item)
-                yield from watch.conditions(named, self.asked | self.stored if is_sparse else watch.names)
+                yield from watch.conditions(
+                    named, self.asked | self.stored if is_sparse else watch.names
+                )
             elif not isinstance(item, GENERATORS) or not self._names.isdisjoint(dir(item)):
                 yield from watch.conditions(named)
 

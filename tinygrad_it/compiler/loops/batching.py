@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arraylike.arrays import as_array
-from ..arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
-from ..core import rules as p
-from ..core.table import Family, Primitive, Value
-from ..tensors import value_of
-from .indices import block_position, spelled_out
-from .loops import split
-from .nan_checks import mark
-from .program import Op, Program
-from .replay import only_flowing, replay, run_op
+from ...arraylike.arrays import as_array
+from ...arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
+from ...core import rules as p
+from ...core.table import Family, Primitive, Value
+from ...tensors import value_of
+from ..tracing.indices import block_position, spelled_out
+from ..tracing.nan_checks import mark
+from ..tracing.program import Op, Program
+from ..tracing.replay import only_flowing, replay, run_op
+from .rules import split
 from .scanning import pure_scan
 
 Flags = Sequence[bool]  # which values have the batch axis

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.arrays import as_array
-from ..core.table import Value
-from ..tensors import Tensor, is_differentiated, value_of
-from ..tensors.gradients import marks_of
-from ..trees import Structure, flatten, leaves_like, unflatten
-from . import loops
-from .bundles import Bundled, needs_gradient
-from .errors import EagerOnly, line_of
-from .following import Followed, roots_of
-from .guards import Change
-from .places import TensorGrad
-from .program import PYTHON_NUMBERS, Program, Var
-from .traced import Traced
-from .tracing import Kind, Trace, dressed, is_tracing, trace
+from ...arraylike.arrays import as_array
+from ...core.table import Value
+from ...tensors import Tensor, is_differentiated, value_of
+from ...tensors.gradients import marks_of
+from ...trees import Structure, flatten, leaves_like, unflatten
+from ..reuse.following import Followed, roots_of
+from ..reuse.guards import Change
+from ..tracing.bundles import Bundled, needs_gradient
+from ..tracing.calls import Kind, Trace, dressed, is_tracing, trace
+from ..tracing.errors import EagerOnly, line_of
+from ..tracing.places import TensorGrad
+from ..tracing.program import PYTHON_NUMBERS, Program, Var
+from ..tracing.traced import Traced
+from . import rules
 
 Body = Callable[[Any, Any], tuple[Any, Any]]
 _MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
@@ -200,7 +200,7 @@ def _run_loop(
     """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
     operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
     if any(flows) and any(map(needs_gradient, operands)):  # the rule needs every step's carry
-        kept = loops.History(body, n).kept
+        kept = rules.History(body, n).kept
         body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
         flows = [*flows, *[flows[i] or needs_gradient(carry[i]) for i, _ in kept]]
     outputs = _as_one_operation.results(
@@ -210,10 +210,10 @@ def _run_loop(
 
 
 _as_one_operation = Bundled(
-    "scan", loops.forward, joint_rule=functools.partial(loops.derivative, pure_scan)
+    "scan", rules.forward, joint_rule=functools.partial(rules.derivative, pure_scan)
 )
-_as_one_operation.sketch = loops.sketch
-_as_one_operation.reach_rule = functools.partial(loops.reach, pure_scan)
+_as_one_operation.sketch = rules.sketch
+_as_one_operation.reach_rule = functools.partial(rules.reach, pure_scan)
 
 
 def _own(x: Value) -> Value:

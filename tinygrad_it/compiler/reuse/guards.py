@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arraylike.arrays import same_contents
+from ...arraylike.arrays import same_contents
 
 PLAIN = (bool, int, float, complex, str, bytes, NoneType, np.number, np.bool_, np.dtype, range)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.table import Value
-from ..tensors import value_of
-from ..transforms.custom import UserPrimitive
-from ..transforms.linearize import Linearization
+from ...core.table import Value
+from ...tensors import value_of
+from ...transforms.custom import UserPrimitive
+from ...transforms.linearize import Linearization
 from .bundles import Bundled
 from .errors import TracingError, shape_depends_on_values
 from .program import Op, Program

@@ -1,0 +1,1 @@
+"""`vmap` (mapping, batching) and `scan` (scanning, rules, reading)."""

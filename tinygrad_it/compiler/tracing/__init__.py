@@ -1,0 +1,9 @@
+"""From a function to a `Program`. In reading order:
+
+- program, traced, tape: a program, and the values that write one as they are computed with;
+- indices, bundles: masks as positions, and operations with several results;
+- observer, places, calls: how Tensors, `backward()` and optimizers take part;
+- nan_checks: how a step refuses to store a NaN gradient;
+- replay: running a program again, forward or backward;
+- stepping, lines, errors: which line of whose code is running, and what it mentions.
+"""
