@@ -144,14 +144,13 @@ class Followed:
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
             self.surroundings.mention_in_nn(names)
-            if any(name.rpartition("_")[2] == "open" for name in code.co_names):
-                self._obstacles.append(
-                    EagerOnly(f"it opens a file. Do that outside.{line_of(frame)}")
-                )
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             with contextlib.suppress(EagerOnly):  # it is raised again at the end
                 self._check(self.surroundings.add())
+        is_a_path = origin is Origin.PYTHON and "pathlib" in code.co_filename
+        if is_a_path and frame.f_back and origin_of_code(frame.f_back) is Origin.NN:
+            self._obstacles.append(EagerOnly(f"it uses a file. Do that outside.{line_of(frame)}"))
         return id(code) in self.surroundings.functions
 
     def _on_line(self, frame: FrameType) -> None:
