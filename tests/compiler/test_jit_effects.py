@@ -52,6 +52,9 @@ class Settings:
     k: float = 1.0
     mode: Mode = Mode.LOW
 
+    def sum(self, **options):
+        return self.k
+
     @functools.cached_property
     def table(self):
         return np.arange(3.0)
@@ -74,6 +77,7 @@ class World:
         self.counter, self.generator = itertools.count(), (i * 0.5 for i in range(999))
         self.queue, self.deque = queue.Queue(), collections.deque(range(999))
         self.file, self.lock = io.StringIO("1\n2\n3\n" * 333), threading.Lock()
+        self.plain = types.SimpleNamespace(k=1.0)
         self.sources = {"next": itertools.count().__next__}
         self.queue.queue.extend(range(999))
 
@@ -157,6 +161,10 @@ COMPILED = {
     "cache": lambda w, x: x * w.cached().k,
     "environment": lambda w, x: x * float(os.environ.get("A_SETTING", 1)),
     "kinds": lambda w, x: x + [isinstance(v, Iterable | Sized) for v in (x, x[0], 1.0)],
+    "format": lambda w, x: x * float("{0.k}".format(w.plain)),  # noqa: UP030, UP032
+    "as a whole": lambda w, x: x * (w.plain == types.SimpleNamespace(k=1.0)),
+    "called by NumPy": lambda w, x: x * np.sum(w.settings),
+    "name": lambda w, x: x * len(w.tensor.name or ""),
     "with": _for_a_while,
     "memo": _memo,
     "match": _match,
@@ -222,6 +230,7 @@ EAGER = {
     "clock": lambda w, x: x * (time.time() > 0),
     "eval": lambda w, x: x * eval("w.k"),
     "type": lambda w, x: x * (type(x) is np.ndarray),
+    "is": lambda w, x: x * (x is X),
     "as a key": lambda w, x: x * {"1.0": 5.0}.get(str(x[0]), 1.0),
     "memory order": lambda w, x: x + np.outer(x, X + w.k).T.ravel("K")[:3],
     "finally": _finally,
@@ -241,6 +250,8 @@ CHANGES = [
     lambda w, v: w.options.update(k=v),
     lambda w, v: setattr(w.options, "k", v),
     lambda w, v: setattr(w.local, "k", v),
+    lambda w, v: setattr(w.plain, "k", v),
+    lambda w, v: setattr(w.tensor, "name", str(v)),
     lambda w, v: w.items.append(v),
     lambda w, v: w.array.fill(v),
     lambda w, v: w.boxed[0].insert(0, v),
@@ -391,6 +402,45 @@ def test_the_attributes_of_a_container_that_is_passed_in():
         yield f(options)
 
     check_story(story, "numpy")
+
+
+def test_the_attributes_of_a_tensor_that_is_passed_in():
+    def story(jit):
+        tensor, f = ti.Tensor(X), jit(lambda t: t * getattr(t, "k", 1.0))
+        yield f(tensor)
+        tensor.k = 2.0
+        yield f(tensor)
+
+    with pytest.warns(EagerWarning, match=r"\.k of a Tensor"):
+        check_story(story, "numpy")
+
+
+def test_a_checkpoint_is_read_at_every_call(tmp_path):
+    path = tmp_path / "model.safetensors"
+
+    def predict(x):
+        nn.load(model := nn.Linear(3, 3, rng=9), path)
+        return model(x).data
+
+    def story(jit):
+        f = jit(predict)
+        for seed in range(2):
+            nn.save(nn.Linear(3, 3, rng=seed), path)
+            yield f(X)
+
+    with pytest.warns(EagerWarning, match="file"):
+        check_story(story, "numpy")
+
+
+@must_trace
+def test_an_error_that_the_function_catches():
+    def f(x, i):
+        try:
+            return x[i]
+        except IndexError:
+            return x[0]
+
+    check_story(lambda jit: map(functools.partial(jit(f), X), (1, 7, 2)), "numpy")
 
 
 @must_trace

@@ -11,7 +11,7 @@ import inspect
 import itertools
 import random
 from collections.abc import Callable, Iterable, Sequence
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -171,6 +171,9 @@ class Followed:
             if callee or not _ANY_NAME.isdisjoint(mention.attributes):
                 is_done = False  # the next run of this line may find something else
                 self._reflect(callee, mention, frame, line)
+            elif mention.scope in ("is", "whole") or mention.name in ("str", "repr"):
+                is_done = False
+                self._compare(mention, frame, line)
         if is_done:
             self._done.add(key)
 
@@ -201,6 +204,18 @@ class Followed:
             for attribute in rest:
                 self._check(found.mention(attribute), attribute)
         return None
+
+    def _compare(self, operator: Mention, frame: FrameType, line: list[Mention]) -> None:
+        """Take in what Python's own compiled code sees of the operands."""
+        if operator.scope == "is" and origin_of_code(frame) is not Origin.PYTHON:
+            a, b = (_value(x, frame, line) for x in (operator.subject, operator.asked))
+            if a is not b and {type(a), type(b)} in ({Traced}, {Traced, np.ndarray}):
+                self._check("a program cannot tell whether two arrays are one. Pass in a flag.")
+        elif operator.scope != "is" and SimpleNamespace in self.surroundings.kinds:
+            for value in [_value(x, frame, line) for x in line if x.name]:
+                if type(value) is SimpleNamespace:
+                    self.surroundings.open(value)
+            self._check(self.surroundings.add())
 
     def _reflect(self, callee: Any, call: Mention, frame: FrameType, line: list[Mention]) -> None:
         """Take in what is read from an object by a name that the line does not spell out."""

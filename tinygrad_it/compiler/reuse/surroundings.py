@@ -35,6 +35,7 @@ _FOR_GOOD = {
 class Surroundings:
     def __init__(self) -> None:
         self.found: dict[int, Any] = {}
+        self.kinds: set[type] = set()  # of what was found
         self.tensors: set[Tensor] = set()
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code's id
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
@@ -66,7 +67,7 @@ class Surroundings:
             self._names.add(name)
             for space in self._objects.values():
                 self._read(space, {name})
-        if name in _FOR_GOOD and any(isinstance(x, _FOR_GOOD[name]) for x in self.found.values()):
+        if name in _FOR_GOOD and any(issubclass(kind, _FOR_GOOD[name]) for kind in self.kinds):
             return _unknown(f".{name}")
         return self.add()
 
@@ -119,6 +120,7 @@ class Surroundings:
                 "out what it needs outside, and pass that in as arrays."
             )
         self.found[id(item)] = item
+        self.kinds.add(kind)
         self._waiting += held
         if kind is FunctionType and not is_trusted(item):
             self._follow(item.__code__, item)

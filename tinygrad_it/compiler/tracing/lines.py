@@ -16,7 +16,9 @@ _SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "FAST": "local
 class Mention:
     """A variable and the attributes that follow it: `self.cfg.rate`, or `.rate` after a call."""
 
-    scope: str = ""  # "global", "cell", "local", "constant" or "import"
+    # "global", "cell", "local", "constant" or "import". "is" stands for that operator, and "whole"
+    # for one that may read all of an object, such as ==.
+    scope: str = ""
     name: Any = None
     attributes: list[str] = field(default_factory=list)
     is_stored: bool = False
@@ -71,6 +73,10 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             begun[i] = Mention("constant", value)
             fields = re.findall(r"\{\w*((?:\.\w+)+)", value) if type(value) is str else ()
             lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
+        elif words[0] == "IS" and previous and lines[line][-2:-1]:
+            lines[line].append(Mention("is", subject=lines[line][-2], asked=previous))
+        elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
+            lines[line].append(Mention("whole"))
         elif words == ["CALL"]:
             _describe_call(steps, begun, i)
     return dict(lines)
