@@ -1,6 +1,5 @@
 """Layers that shrink images, of shape (examples, channels, height, width) or without the first."""
 
-import functools
 import math
 from typing import Any
 
@@ -11,8 +10,7 @@ from tinygrad_it.ops.operands import as_floats
 
 from ..checks import whole_number
 from ..module import Module
-from ..ops.images import max_pool2d
-from ..ops.windows import Window, channels_last, channels_second
+from ..ops.images import avg_pool2d, max_pool2d
 from .windowed import Size, Windowed, both, check_images, on_batch
 
 
@@ -38,12 +36,7 @@ class AvgPool2d(_Pool):
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)
-        return on_batch(_window_means, x, window=self._window_over(x))
-
-
-def _window_means(x: Value, window: Window) -> Value:
-    parts = window.shifted(channels_last(x / math.prod(window.size)), 0)
-    return channels_second(functools.reduce(np.add, parts))
+        return on_batch(avg_pool2d, x, window=self._window_over(x))
 
 
 class AdaptiveAvgPool2d(Module):

@@ -7,6 +7,7 @@ from tinygrad_it.core.table import Family, Value, elementwise, row
 from tinygrad_it.ops.activations import line_sum
 
 from ..checks import in_dtype
+from . import blackboards
 
 
 def times(x: Value, matrix: Value) -> Value:
@@ -74,6 +75,7 @@ standardise = row(
     family=Family.ALONG_AXIS,
     traceable=True,
     role="normalisation",
+    blackboard=blackboards.standardise,
 )
 scale_and_shift = elementwise(
     "scale_and_shift",

@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_it.core.rules import add_up, keep
 from tinygrad_it.core.table import Value, row
 
+from . import blackboards
 from .windows import Window, channels_last, channels_second
 
 FEW_CHANNELS = 8  # fewer are too short to be an inner loop
@@ -59,6 +60,7 @@ conv2d = row(
     lambda g, out, x, w, bias, window: channels_last(g),
     traceable=True,
     role="layer",
+    blackboard=blackboards.convolution,
 )
 
 
@@ -74,4 +76,32 @@ def _share_among_winners(g: Value, out: Value, x: Value, window: Window) -> Valu
     return channels_second(window.unshifted([keep(share, mask) for mask in won], x.shape))
 
 
-max_pool2d = row("max_pool2d", _largest, _share_among_winners, selects=True, traceable=True)
+max_pool2d = row(
+    "max_pool2d",
+    _largest,
+    _share_among_winners,
+    selects=True,
+    traceable=True,
+    blackboard=blackboards.max_pooling,
+)
+
+
+def _window_means(x: Value, window: Window) -> Value:
+    parts = window.shifted(channels_last(x / math.prod(window.size)), 0)
+    return channels_second(functools.reduce(np.add, parts))
+
+
+def _share_evenly(g: Value, out: Value, x: Value, window: Window) -> Value:
+    places = math.prod(window.size)
+    shares = [channels_last(g / places)] * places
+    return channels_second(window.unshifted(shares, channels_last(x).shape))
+
+
+avg_pool2d = row(
+    "avg_pool2d",
+    _window_means,
+    _share_evenly,
+    routes=True,
+    traceable=True,
+    blackboard=blackboards.average_pooling,
+)

@@ -6,6 +6,8 @@ import tinygrad_it as ti
 from tinygrad_it.core.rules import as_rows
 from tinygrad_it.core.table import Value, row
 
+from . import blackboards
+
 
 def _gates(total: Value) -> tuple[Value, ...]:
     write, keep, new, read = np.split(total, 4, -1)
@@ -47,4 +49,4 @@ def _through_time(g: Value, out: Value, from_inputs: Value, first: Value, weight
 
 
 # From (steps, examples, 4 * size) and the first hidden state and cell, to those after every step.
-lstm = row("lstm", _lstm, joint_rule=_through_time, traceable=True, role="layer")
+lstm = row("lstm", _lstm, joint_rule=_through_time, traceable=True, blackboard=blackboards.lstm)

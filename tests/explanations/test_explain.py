@@ -6,7 +6,7 @@ from reading import section
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.explanations.notation import latex_text
+from tinygrad_it.explanations.spelling import latex_text
 
 X = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 y = np.array([0.0, 1, 1, 0])

@@ -59,6 +59,7 @@ class Primitive:
         traceable: bool = False,
         notation: str | Callable[..., Value] | None = None,
         role: str = "",
+        blackboard: Callable[..., Sequence[Rule | None]] | None = None,
     ) -> None:
         self.name, self.forward, self.rules = name, forward, rules
         # In place of `rules`, for any number of inputs: one rule that returns all their shares.
@@ -75,6 +76,7 @@ class Primitive:
         self.traceable = traceable  # `forward` is written with other rows, so it takes stand-ins
         self.notation = notation  # a shorter name to show, or a formula of the inputs
         self.role = role  # "layer", "product", "normalisation", "loss" or "loss of logits"
+        self.blackboard = blackboard  # a textbook's formulas, where the rules are hard to read
 
     def __call__(self, /, *operands: Value, **settings: Any) -> Value:
         for x in operands:

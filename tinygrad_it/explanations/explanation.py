@@ -1,18 +1,21 @@
 """`explain`, and its derivation set as text and as LaTeX."""
 
 import textwrap
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.table import Value
 from ..tensors import Tensor
-from .derivation import Derivation, Equation
-from .names import describe
-from .notation import as_latex, as_text, latex_number, latex_text
+from .derivation import Derivation
+from .equations import Equation, Written, written
+from .names import Names, describe
+from .notation import as_latex, as_text, conventions, latex_number
 from .numbers import aligned, as_matrix, counted, listed, number, summary
-from .record import Record
+from .record import Entry, Record
 from .scope import Scope, tensors_in
+from .spelling import latex_text
 from .terms import Term, name
 
 _MOST_NUMBERS, _MOST_COLUMNS = 32, 8
@@ -22,7 +25,8 @@ def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explan
     """The backward pass of `t` as a derivation: first in symbols, then with the numbers.
 
     `wrt` is a Tensor, a list or dict of them, or a model; by default, every parameter. Of a longer
-    graph, the newest `max_operations` are written out. No `.grad` changes.
+    graph, the newest `max_operations` are written out, and a loop's count once, as a recurrence
+    in t. No `.grad` changes.
 
     >>> w = Tensor(3.0, requires_grad=True)
     >>> print(explain(w**2))
@@ -57,10 +61,12 @@ def explain(t: Tensor, wrt: Any = None, *, max_operations: int = 120) -> "Explan
 
 
 class _Row(NamedTuple):
-    """One equation, as its sides in text and in LaTeX."""
+    """One equation, as its sides in text and in LaTeX. The head of a loop has only a remark."""
 
     text: list[str]
     latex: list[str]
+    remark: str = ""
+    is_in_loop: bool = False
 
 
 class Explanation:
@@ -68,26 +74,29 @@ class Explanation:
 
     def __init__(self, derivation: Derivation, notes: list[str]) -> None:
         names = derivation.names
-        paths = [f"{names[x]} is {path}" for x, path in names.paths.items()]
-        given = [Equation([name(names[x], x.value)], [], x) for x in derivation.given]
-        self._notes = [line for note in notes for line in textwrap.wrap(note, 100)]
+        paths = [f"{names[x]} is {names.paths[x]}" for x in derivation.given if x in names.paths]
         self._key = [", ".join(paths[i : i + 4]) for i in range(0, len(paths), 4)]
-        equations = [*given, *derivation.forward, *derivation.backward]
+        forward = list(written(derivation.forward, backward=False))
+        backward = list(written(derivation.backward, backward=True))
         sections = {
-            "Forward": list(map(_in_symbols, derivation.forward)),
-            "Backward": list(map(_in_symbols, derivation.backward)),
-            "With the numbers": list(map(_in_numbers, equations)),
+            "Forward": list(map(_in_symbols, forward)),
+            "Backward": list(map(_in_symbols, backward)),
+            "With the numbers": list(map(_in_numbers, _worked_out(derivation))),
         }
         self._sections = {heading: rows for heading, rows in sections.items() if rows}
+        notes = conventions(side for line in forward + backward for side in line.sides) + notes
+        self._notes = [line for note in notes for line in textwrap.wrap(note, 100)]
 
     def __str__(self) -> str:
         lines = []
         for heading, rows in self._sections.items():
             lines.append(heading)
-            width = max(len(row.text[0]) for row in rows)
-            for left, *sides in (row.text for row in rows):
-                right = " = ".join(sides).replace("\n", "\n" + " " * (width + 5))
-                lines.append(f"  {left:{width}} = {right}")
+            lefts = ["  " * row.is_in_loop + "".join(row.text[:1]) for row in rows]
+            width = max(_width(left) for left in lefts)
+            for left, row in zip(lefts, rows, strict=True):
+                right = " = ".join(row.text[1:]).replace("\n", "\n" + " " * (width + 5))
+                equation = f"{left}{' ' * (width - _width(left))} = {right}" if row.text else ""
+                lines.append("  " + "    ".join(filter(None, [equation, row.remark])))
         return "\n".join([*self._key, *lines, *self._notes])
 
     __repr__ = __str__
@@ -98,7 +107,10 @@ class Explanation:
         lines = [f"&{latex_text(line)}" for line in self._key]
         for heading, rows in self._sections.items():
             lines.append(rf"&\textbf{{{heading}}}")
-            lines += [f"{row.latex[0]} &= {' = '.join(row.latex[1:])}" for row in rows]
+            for row, previous in zip(rows, [None, *rows], strict=False):
+                if previous and previous.is_in_loop and row.latex and not row.is_in_loop:
+                    lines.append(r"&\text{and then:}")
+                lines.append(_latex_line(row))
         lines += [f"&{latex_text(note)}" for note in self._notes]
         return "\\begin{aligned}\n" + " \\\\[4pt]\n".join(lines) + "\n\\end{aligned}"
 
@@ -106,9 +118,48 @@ class Explanation:
         return f"$${self.latex}$$"
 
 
-def _in_symbols(equation: Equation) -> _Row:
-    sides = [*equation.left, *equation.right]
-    return _Row(list(map(as_text, sides)), list(map(as_latex, sides)))
+def _width(text: str) -> int:
+    """How wide it is. The hat of x̂ is a character that takes no room."""
+    return sum(not unicodedata.combining(c) for c in text)
+
+
+def _latex_line(row: _Row) -> str:
+    word, _, condition = row.remark.replace("…", r"\ldots").partition(" ")
+    remark = rf"\text{{{word} }} {condition}" if word else ""
+    if not row.latex:
+        return f"&{remark}"
+    return f"{row.latex[0]} &= {' = '.join(row.latex[1:])}" + rf" \qquad {remark}" * bool(word)
+
+
+def _in_symbols(line: Written) -> _Row:
+    text, latex = list(map(as_text, line.sides)), list(map(as_latex, line.sides))
+    return _Row(text, latex, line.remark, line.is_in_loop)
+
+
+def _worked_out(derivation: Derivation) -> list[Equation]:
+    """What to give numbers for. Of a loop, that is the last turn, and the first turn's states."""
+    turns = [x.turn for x in derivation.forward if x.turn]
+    first, last = ({turn.loop: turn.t for turn in order} for order in (turns[::-1], turns))
+
+    def is_shown(equation: Equation) -> bool:
+        turn, entry = equation.turn, equation.entry
+        if not turn or turn.t == last.get(turn.loop) or entry in derivation.wanted:
+            return True
+        return entry in derivation.states and turn.t == first.get(turn.loop)
+
+    equations = list(filter(is_shown, derivation.forward + derivation.backward))
+    names = derivation.names
+    given = [
+        Equation([name(names[x], x.value)], [], x)
+        for x in derivation.given
+        if not x.uses or any(not _is_an_earlier_turn(use, names) for use in x.users)
+    ]
+    return given + equations
+
+
+def _is_an_earlier_turn(entry: Entry, names: Names) -> bool:
+    loop = names.loop_of.get(entry)
+    return loop is not None and loop.places[entry][1] < len(loop.times) - 1
 
 
 def _in_numbers(equation: Equation) -> _Row:
@@ -123,6 +174,8 @@ def _in_numbers(equation: Equation) -> _Row:
 
 
 def _is_all_scalars(term: Term) -> bool:
+    if term.op in ("sum over", "stack over t"):  # it holds one turn's numbers for all
+        return False
     return not term.shape and (term.is_atom or all(map(_is_all_scalars, term.args)))
 
 

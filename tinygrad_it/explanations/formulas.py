@@ -1,76 +1,26 @@
 """The formula of a result, and of its gradient: the table's own rules, run on symbols."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import Any
 
 import numpy as np
 
-from ..arraylike.in_place import InPlace
 from ..arraylike.indexing import Piece
 from ..core.graph import chain_rule, unbroadcast
-from ..core.table import NO_SETTINGS, TABLE, Primitive, Settings, Value
+from ..core.table import Rule, Value
 from ..transforms.linearize import with_values
+from .board import Board, Line, NoRoomError
 from .names import printable
 from .notation import as_text
 from .record import Entry
+from .symbols import Symbol, Verbatim, term_of
 from .terms import Term, constant, make, name
 
 Spell = Callable[[Entry], Term]  # how to refer to an entry: by its name, or by its own formula
 _LONGEST = 70  # characters that a rule may add before it is abbreviated
 MOST_OPERANDS = 6
-
-
-class Symbol(InPlace):
-    """Stands in for an array, and spells out what is done with it."""
-
-    def __init__(self, term: Term) -> None:
-        self.term = term
-        self._value = np.asarray(term.value)
-
-    def _apply(
-        self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
-    ) -> Any:
-        args = tuple(map(_term, operands))
-        row = primitive.notation if isinstance(primitive.notation, Primitive) else primitive
-        return type(self)(self._formula(row, args, settings))
-
-    def _formula(self, row: Primitive, args: tuple[Term, ...], settings: Settings) -> Term:
-        if TABLE.get(row.name) is row:
-            return make(row.name, *args, **settings)
-        value = row.forward(*[arg.value for arg in args], **settings)
-        return Term("call", args, value, text=printable(row.name))
-
-    def _own_copy(self, dtype: Any = None) -> Value:
-        return Symbol(self.term)
-
-    __copy__ = _own_copy
-
-    def _become(self, result: Any) -> None:
-        self.term, self._value = result.term, result._value
-
-    def _is_immutable_scalar(self) -> bool:
-        return True
-
-    @classmethod
-    def from_array(cls, array: Value) -> Self:
-        return cls(constant(array))
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("a symbol has no value to give.")
-
-    __bool__ = __array__
-
-
-class _Verbatim(Symbol):
-    """A symbol whose formula is left exactly as it is written."""
-
-    def _formula(self, row: Primitive, args: tuple[Term, ...], settings: Settings) -> Term:
-        return Term(row.name, args, row(*[arg.value for arg in args], **settings), settings)
-
-
-def _term(operand: Value) -> Term:
-    return operand.term if isinstance(operand, Symbol) else constant(operand)
 
 
 def named(entry: Entry, text: str) -> Term:
@@ -88,26 +38,85 @@ def definition(entry: Entry, spell: Spell) -> Term:
         args: tuple[Term, ...] = (first, name("…", None), last)
     else:
         args = _spelt(entry.operands, spell)
+    if _is_a_stack(entry, args):
+        parts = tuple(arg.args[0] if arg.args else arg for arg in args)
+        axis = entry.settings["axis"]
+        return Term("call", parts, entry.value, {"axis": axis} if axis else {}, "stack")
     if entry.is_opaque and "position" in entry.settings:
         return Term("call", args, entry.value, text=f"result{entry.settings['position']}")
     if entry.op in ("custom", "broadcast_to"):
         return Term("call", args, entry.value, text=operation(entry))
     if entry.row and callable(entry.row.notation):
-        return replace(entry.row.notation(*map(_Verbatim, args)).term, value=entry.value)
+        return replace(entry.row.notation(*map(Verbatim, args)).term, value=entry.value)
     return Term(entry.op, args, entry.value, entry.settings)
 
 
-def share_formula(entry: Entry, slot: int, g: Term, spell: Spell) -> Term:
+def _is_a_stack(entry: Entry, args: tuple[Term, ...]) -> bool:
+    """np.stack gives each array a new axis, and concatenates them."""
+    if entry.op != "concatenate" or any(arg.op not in ("reshape", "name") for arg in args):
+        return False
+    axis = entry.settings["axis"]
+    shape = entry.shape[:axis] + entry.shape[axis + 1 :]
+    is_inlined = all(arg.op == "reshape" or arg.value is None for arg in args)
+    return is_inlined and all(
+        x.op == "reshape" and x.argument.shape == shape for x in entry.operands
+    )
+
+
+class Textbook:
+    """The formulas that a row declares in its `blackboard`. Each is None unless it is right here."""
+
+    def __init__(self, entry: Entry, spell: Spell, *board: Any, **options: Any) -> None:
+        assert entry.row and entry.row.blackboard
+        terms = [spell(entry), *_spelt(entry.operands, spell)]
+        self._entry, self._board = entry, Board(terms, *board, **options)
+        self._formulas = entry.row.blackboard(self._board, *map(Symbol, terms), **entry.settings)
+
+    def definition(self) -> Term | None:
+        return self._checked(self._formulas[0], self._entry.value)
+
+    def share(self, slot: int, g: Term) -> Term | None:
+        return self._checked(self._formulas[1 + slot], self._entry.share(slot), Symbol(g))
+
+    def new_lines(self) -> list[Line]:
+        lines, self._board.lines = self._board.lines, []
+        return lines
+
+    def _checked(self, formula: Rule | None, real: Value, *g: Symbol) -> Term | None:
+        if formula is None or not np.size(real):
+            return None
+        before = len(self._board.lines)
+        with suppress(NoRoomError):
+            term = term_of(formula(*g))
+            if term.shape == np.shape(real) and agree(term.value, real):
+                return term
+        del self._board.lines[before:]
+        self._formulas = [None] * len(self._formulas)  # the others may use what it named
+        return None
+
+
+def share_formula(
+    entry: Entry, slot: int, g: Term, spell: Spell, textbook: Textbook | None = None
+) -> Term:
     """What a result whose gradient is `g` sends to one of its operands."""
+    if entry.row and entry.row.blackboard:
+        term = (textbook or Textbook(entry, spell)).share(slot, g)
+        if term and (textbook or _is_short(term, g)):
+            return term
     share = entry.share(slot)
     term = _from_rule(entry, slot, g, spell)
     if term is not None:
-        term = _term(unbroadcast(Symbol(term), np.asarray(entry.operands[slot].value)))
-        if len(as_text(term)) <= len(as_text(g)) + _LONGEST and _agree(term.value, share):
+        term = term_of(unbroadcast(Symbol(term), np.asarray(entry.operands[slot].value)))
+        if _is_short(term, g) and agree(term.value, share):
             return term
     if entry.is_elementwise and entry.operands[slot].shape == entry.shape:
         return replace(make("multiply", g, _primed(entry, slot, spell)), value=share)
     return Term("call", (g,), share, text=f"{operation(entry)}.backward")
+
+
+def _is_short(term: Term, g: Term) -> bool:
+    length = len(as_text(term))
+    return length <= _LONGEST or length <= len(as_text(g)) + _LONGEST
 
 
 def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
@@ -118,7 +127,7 @@ def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
     term = _from_rule(entry, slot, one, spell)
     if term is not None and len(as_text(term)) <= _LONGEST:
         product = make("multiply", name("", entry.gradient), term).value
-        if _agree(product, entry.raw_share(slot)):
+        if agree(product, entry.raw_share(slot)):
             return term
     return _primed(entry, slot, spell) if entry.is_elementwise else None
 
@@ -148,6 +157,11 @@ def _apply_rule(entry: Entry, slot: int, g: Value, out: Value, *inputs: Value) -
 
 def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     """The rule's formula, or None if it does not run on symbols."""
+    if entry.op == "concatenate":
+        axis = entry.settings["axis"]
+        start = sum(x.value.shape[axis] for x in entry.operands[:slot])
+        part = slice(start, start + entry.operands[slot].shape[axis])
+        return make("getitem", g, index=(*[slice(None)] * axis, part))
     if len(entry.operands) > 10 * MOST_OPERANDS or entry.is_opaque:
         return None  # a joint rule spells every share to give one
     args = _spelt(entry.operands, spell)
@@ -158,13 +172,15 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     except Exception:  # a user's rule may call anything, and has already run on the numbers
         return None
     if isinstance(share, Piece):
-        parts = tuple(map(_term, share.operands))
+        parts = tuple(map(term_of, share.operands))
         return make("scatter", *parts, indices=(share.index,), shape=share.shape)
-    return _term(share)
+    return term_of(share)
 
 
-def _agree(formula: Value, share: Value) -> bool:
+def agree(formula: Value, share: Value) -> bool:
     """Whether a formula gives the real numbers, apart from NaNs that were not selected."""
+    if np.shape(formula) == np.shape(share) and np.array_equal(formula, share):
+        return True
     formula, share = np.broadcast_arrays(np.asarray(formula, float), share)
     both = np.isfinite(formula) & np.isfinite(share)
     tolerance = float(np.finfo(share.dtype).eps) ** 0.4

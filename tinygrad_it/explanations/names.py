@@ -1,15 +1,20 @@
 """A short, distinct name for each value: the user's own if there is one, or a textbook's."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container
+from itertools import chain, count
 
 import numpy as np
 
 from ..core.graph import CONSTANT
 from ..tensors import Tensor
+from .loops import Column, Loop, find_loops, listing
 from .record import Entry, Record
-from .scope import Scope
+from .scope import LOCALS, Scope
+from .spelling import look
+from .steps import is_lookup, is_preactivation, worth_a_line
+from .terms import counts_up
 
 _LETTERS = {"weight": "W", "bias": "b"}
 _LONGEST = 80
@@ -26,63 +31,169 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def indexed(stem: str, t: int) -> str:
+    return stem + f"[{t}]".replace("-", "−")
+
+
 def is_loss(entry: Entry) -> bool:
     return entry.role.startswith("loss")
 
 
-def is_preactivation(entry: Entry) -> bool:
-    """Whether a textbook would call it z, and its gradient δ."""
-    if not entry.operands or entry.activation:
-        return False
-    feeds_an_activation = any(use.activation or use.role == "loss of logits" for use in entry.users)
-    return entry.role == "layer" or feeds_an_activation
-
-
 class Names(dict[Entry, str]):
-    """The names of the `shown` entries. `paths` says where a model keeps a renamed parameter."""
+    """A name for every entry. It depends on the graph alone, so each view of it has the same.
 
-    def __init__(self, record: Record, scope: Scope, shown: Sequence[Entry]) -> None:
-        self.paths: dict[Entry, str] = {}
-        stems = {}
-        for entry in shown:
-            given = given_name(entry, scope)
-            path = scope.paths.get(entry.node)
-            if given and given == path:
-                last = printable(given.rpartition(".")[2])
-                stems[entry] = _LETTERS.get(last, last if last.isidentifier() else "θ")
-            elif given:
-                self[entry] = printable(given)
-            else:
+    A value in a loop has its turn as an index, as in h[3].
+    """
+
+    def __init__(self, record: Record, scope: Scope, shown: object = None) -> None:
+        self.paths: dict[Entry, str] = {}  # where a model keeps a renamed parameter
+        self.loops = find_loops(record, scope)
+        self.loop_of = {entry: loop for loop in self.loops for entry in loop.places}
+        self.inputs: dict[tuple[Entry, int], str] = {}  # a loop's data, by its user and slot
+        self._stems: dict[Entry, str] = {}
+        self._taken: set[str] = set()
+        self._parts: dict[tuple[str, str], str] = {}
+        given = {entry: given_name(entry, scope) for entry in record.entries}
+        self.steps = worth_a_line(record, self.loops, {x for x, name in given.items() if name})
+
+        # Of the values that share a name and differ by an index, the first speaks for all.
+        series, stems = self._series(scope, given)
+        hidden = {entry for members in series.values() for entry in members} - series.keys()
+        entries = [x for x in dict.fromkeys([*record.entries, *series]) if x not in hidden]
+        entries = [x for x in entries if x not in self]
+        for entry in entries:
+            name, path = given.get(entry), scope.paths.get(entry.node)
+            if name and name == path:
+                stems[entry] = _parameter_stem(entry, printable(name.rpartition(".")[2]))
+            elif name:
+                self[entry] = printable(name)
+            elif entry not in stems:
                 stems[entry] = "L" if entry is record.root and not entry.shape else _stem(entry)
-            if path and path != stems.get(entry, given):
+            if path and path != stems.get(entry, name):
                 self.paths[entry] = printable(path)
-        for entry in [entry for entry, stem in stems.items() if stem == "z" and entry.uses]:
-            # The z of a layer that the user calls y0 is z₀.
-            if layer := re.fullmatch(r"\D(\d+)", self.get(entry.uses[0][0], "")):
-                self[entry] = stems.pop(entry) + subscript(layer[1])
-        repeats = Counter(self.values())
-        stems |= {entry: self.pop(entry) for entry in list(self) if repeats[self[entry]] > 1}
-        self._number({entry: stems[entry] for entry in shown if entry in stems})
+        stems = {entry: stem for entry, stem in stems.items() if entry not in self}
+        self._name_after_activations(stems)
+        self._settle(entries, stems, series)
+        for first, members in series.items():
+            stem = self[first]
+            self.update({entry: indexed(stem, t) for entry, t in members.items()})
+            self._stems |= dict.fromkeys(members, stem)
+        for loop in self.loops:
+            for column, slot, operands in loop.inputs():
+                for entry, operand in zip(column, operands, strict=True):
+                    self.inputs.setdefault((entry, slot), self.get(operand, ""))
 
-    def _number(self, stems: dict[Entry, str]) -> None:
-        taken = set(self.values())
+    def _series(
+        self, scope: Scope, given: dict[Entry, str | None]
+    ) -> tuple[dict[Entry, dict[Entry, int]], dict[Entry, str]]:
+        """The t of each value in each series, and stems. `given` gets each series' own name."""
+        series, stems, starts = {}, {}, set()
+        for loop in self.loops:
+            for column in loop.columns:
+                series[column[0]] = dict(zip(column, loop.times, strict=True))
+                given[column[0]] = _column_name(column, loop, scope)
+            for state in loop.carried():
+                is_hidden = state[0].activation or any(x.is_matrix_product for x in state[0].users)
+                stems[state[0]] = "h" if is_hidden else "c" if state[0].shape else "s"
+            for user, slot, state, turn in loop.starts():
+                start = user.operands[slot]
+                is_free = start.operands and start not in self.loop_of and start not in starts
+                if is_free and given[start] in (None, given[state[0]]):
+                    series[state[0]][start] = loop.time(turn)
+                    starts.add(start)
+            for column, slot, operands in loop.inputs():
+                if found := scope.sequence_name([x.value for x in operands]):
+                    for entry, operand, i in zip(column, operands, found[1], strict=True):
+                        self[operand] = self.inputs[entry, slot] = printable(f"{found[0]}{i}]")
+                elif not any(given.get(x) or x in starts or x in self for x in operands):
+                    if len(set(operands)) == len(operands):
+                        series[operands[0]] = dict(zip(operands, loop.times, strict=True))
+                        starts.update(operands)
+        return series, stems
+
+    def _name_after_activations(self, stems: dict[Entry, str]) -> None:
+        """The z of a layer that the user calls y0 is z₀, and that of a gate f is z_f."""
+        for entry in [entry for entry, stem in stems.items() if stem == "z" and entry.uses]:
+            use = entry.uses[0][0]
+            name = self.get(use, "")
+            if layer := re.fullmatch(r"\D(\d+)", name):
+                self[entry] = stems.pop(entry) + subscript(layer[1])
+            elif entry in self.loop_of and use.activation and len(name) == 1 and name != "h":
+                self[entry] = f"{stems.pop(entry)}_{name}"
+
+    def _settle(
+        self, entries: list[Entry], stems: dict[Entry, str], series: Container[Entry]
+    ) -> None:
+        """Number what shares a name: first the lines of a derivation, then the steps between."""
+        owners = defaultdict(list)
+        for entry in entries:
+            if entry in self:
+                owners[self[entry]].append(entry)
+        for rivals in (rivals for rivals in owners.values() if len(rivals) > 1):
+            loops = [entry for entry in rivals if entry in series]
+            stems |= {entry: self.pop(entry) for entry in rivals if [entry] != loops}
+        taken = self._taken = set(map(look, self.values()))
+        unnamed = [entry for entry in entries if entry in stems]
+        lines = [x for x in unnamed if x in self.steps or not x.operands]
         total, so_far = Counter(stems.values()), Counter[str]()
-        for entry, stem in stems.items():
+        for entry in dict.fromkeys(lines + unnamed):
+            stem = stems[entry]
             name = stem if total[stem] == 1 else ""
-            while not name or name in taken or (name != stem and f"{stem}{so_far[stem]}" in taken):
+            while not name or look(name) in taken:
                 so_far[stem] += 1
                 name = stem + subscript(so_far[stem])
             self[entry] = name
-            taken.add(name)
+            taken.add(look(name))
+
+    def stem(self, entry: Entry) -> str:
+        """Its name, without the index of its turn."""
+        return self._stems.get(entry) or self[entry]
+
+    def is_free(self, name: str) -> bool:
+        return look(name) not in self._taken
+
+    def of_part(self, entry: Entry, letter: str) -> str:
+        """The name of something inside an operation: μ₂ for the mean behind x̂₂."""
+        stem = self.stem(entry)
+        if (stem, letter) not in self._parts:
+            name = letter + (stem[len(stem.rstrip("₀₁₂₃₄₅₆₇₈₉")) :] if entry.role else "")
+            numbered = (letter + subscript(n) for n in count(2))
+            name = self._parts[stem, letter] = next(filter(self.is_free, chain([name], numbered)))
+            self._taken.add(look(name))
+        return self._parts[stem, letter] + self[entry][len(stem) :]
 
     def in_full(self, entry: Entry) -> str:
         """The name to look for in the user's code."""
         return self.paths.get(entry) or self[entry]
 
 
+def _column_name(column: Column, loop: Loop, scope: Scope) -> str | None:
+    """A variable holds the last turn's value. A list will do if it counts as the loop does."""
+    last = given_name(column[-1], scope)
+    if last and not last.endswith("]"):
+        return last
+    listed = listing(column, scope)
+    if listed and listed[1] == loop.times:
+        return listed[0][:-1]
+    return LOCALS.get(column[-1].node)
+
+
+def _parameter_stem(entry: Entry, attribute: str) -> str:
+    """W for a weight, W_hh for weight_hh_l0, γ for a normalisation's, and E for an embedding."""
+    use, slot = entry.uses[0] if entry.uses else (entry, 0)
+    if attribute in _LETTERS and use.role == "product" and slot:
+        return "γ" if attribute == "weight" else "β"
+    if attribute == "weight" and is_lookup(use):
+        return "E"
+    words = attribute.split("_")
+    for word in _LETTERS.keys() & words[:1] or _LETTERS.keys() & words[-1:]:
+        return "_".join([_LETTERS[word], *[other for other in words if other != word][:1]])
+    return attribute if attribute.isidentifier() else "θ"
+
+
 def given_name(entry: Entry, scope: Scope) -> str | None:
     if entry.node is CONSTANT:
-        return scope.array_name(entry.value)
+        return scope.array_name(entry.value) if entry.shape else None
     known = next(filter(None, map(scope.name_of, (entry.node, *entry.copies))), None)
     return known or (scope.array_name(entry.value) if entry.is_probe else None)
 
@@ -107,7 +218,9 @@ def for_every_turn(last: str, first: str) -> str | None:
 def _stem(entry: Entry) -> str:
     if entry.operands:
         if entry.activation:
-            return "h"
+            return "A" if entry.op == "softmax" and len(entry.shape) > 2 else "h"
+        if entry.role == "normalisation":
+            return "x̂"
         return "z" if is_preactivation(entry) else "u"
     if entry.is_parameter:
         return "w"
@@ -117,6 +230,8 @@ def _stem(entry: Entry) -> str:
         return "y"
     if entry.is_probe:
         return "x"
+    if counts_up(entry.value):
+        return f"arange({len(entry.value)})"
     for word, level in (("zeros", 0), ("ones", 1)):
         if entry.shape and np.all(entry.value == level):
             return word

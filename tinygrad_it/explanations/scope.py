@@ -1,11 +1,12 @@
 """What the user calls things: the variables of the code that asked, and the paths in its models."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,16 +25,20 @@ _ITEMS_SEARCHED = 2_000  # in one list or dict, or along one axis of an array
 _FRAMES_SEARCHED = 3
 _ROWS_SEARCHED = 100
 _LARGEST_SLICED = 2_000_000
+# The variable that held each result, in a function that may have returned. `record_lines` fills it.
+LOCALS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
+
+
+def is_users(frame: FrameType) -> bool:
+    is_ours = frame.f_code.co_filename.startswith(_LIBRARIES)
+    return not is_ours and frame.f_globals.get("__name__") != "contextlib"
 
 
 def user_frame() -> FrameType:
     """The innermost running frame that belongs to neither this project nor NumPy."""
     frame = inspect.currentframe()
     assert frame is not None
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_LIBRARIES)
-        or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while frame.f_back and not is_users(frame):
         frame = frame.f_back
     return frame
 
@@ -77,6 +82,7 @@ class Scope:
         self.models: list[list[Tensor]] = []  # the parameters of each
         self.optimized: set[Tensor] = set()
         self._arrays: dict[str, Value] = {}
+        self._lists: dict[str, Sequence[Any]] = {}
         self._spellings: dict[tuple[int, ...], dict[bytes, str]] = {}
 
         variables = _variables()
@@ -95,6 +101,8 @@ class Scope:
             self.tensors.append(thing)
         elif type(thing) is np.ndarray and thing.dtype.kind in "fiub":
             self._arrays.setdefault(name, thing)
+        elif type(thing) in (list, tuple):
+            self._lists.setdefault(name, thing)
 
     def _add_contents(self, name: str, thing: Any) -> None:
         if hasattr(type(thing), "initial_state") and hasattr(thing, "params"):  # an optimizer
@@ -126,7 +134,30 @@ class Scope:
                 self.paths.setdefault(parameter.node, prefix + path)
 
     def name_of(self, node: Node) -> str | None:
-        return node.name or self.paths.get(node) or self.variables.get(node)
+        return node.name or self.paths.get(node) or self.variables.get(node) or LOCALS.get(node)
+
+    def sequence_name(self, values: Sequence[Value]) -> tuple[str, range] | None:
+        """("x[:, ", range(8)) for the values x[:, 0] to x[:, 7] of the caller's array or list."""
+        wanted, n = list(map(_fingerprint, values)), len(values)
+        for start, items in self._sequences(np.shape(values[0])):
+            known = list(map(_fingerprint, items[: n + _ITEMS_SEARCHED]))
+            for i in (i for i, item in enumerate(known) if item in (wanted[0], wanted[-1])):
+                if known[i : i + n] == wanted:
+                    return start, range(i, i + n)
+                if known[i : i + n] == wanted[::-1]:
+                    return start, range(i, i + n)[::-1]
+        return None
+
+    def _sequences(self, shape: tuple[int, ...]) -> Iterator[tuple[str, Value]]:
+        """What has items of this shape, and how an index into it begins."""
+        for name, array in self._arrays.items():
+            for axis in range(min(array.ndim, 2) if array.size <= _LARGEST_SLICED else 0):
+                if array.shape[:axis] + array.shape[axis + 1 :] == shape:
+                    yield f"{name}[{':, ' * axis}", array.swapaxes(0, axis)
+        for name, items in self._lists.items():
+            first = items[:_ITEMS_SEARCHED]
+            if all(_is_numeric(item) and np.shape(item) == shape for item in first):
+                yield f"{name}[", first
 
     def array_name(self, value: Value) -> str | None:
         """How the caller would write a plain array. The graph holds a copy, so go by contents."""
@@ -143,10 +174,8 @@ class Scope:
         for name, array in self._arrays.items():
             if (*array.shape, 1) == shape:
                 yield f"{name}[:, None]", array
-            for axis in range(min(array.ndim, 2) if array.size <= _LARGEST_SLICED else 0):
-                if array.shape[:axis] + array.shape[axis + 1 :] == shape:
-                    for i, part in enumerate(array.swapaxes(0, axis)[:_ITEMS_SEARCHED]):
-                        yield f"{name}[{':, ' * axis}{i}]", part
+        for start, items in self._sequences(shape):
+            yield from ((f"{start}{i}]", item) for i, item in enumerate(items[:_ITEMS_SEARCHED]))
 
 
 def _items(name: str, thing: Any, bare: bool = True) -> Iterator[tuple[str, Any]]:
@@ -156,6 +185,11 @@ def _items(name: str, thing: Any, bare: bool = True) -> Iterator[tuple[str, Any]
         for key, item in islice(pairs, _ITEMS_SEARCHED):
             if isinstance(item, Tensor | list | tuple | dict):
                 yield key if bare and isinstance(key, str) else f"{name}[{key!r}]", item
+
+
+def _is_numeric(item: Any) -> bool:
+    is_array = type(item) is np.ndarray or isinstance(item, np.generic)
+    return item.dtype.kind in "fiub" if is_array else type(item) is float
 
 
 def _fingerprint(array: Value) -> bytes:

@@ -4,18 +4,19 @@ Each term carries its value, computed from its parts. So a tidied formula can be
 the number that the backward walk produced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..arraylike.indexing import ARRAY
 from ..core.table import TABLE, Family, Settings, Value
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    op: str  # a row of the table, or "name", "gradient", "number", "outer", "call", "words"
+    op: str  # a row of the table, or a piece of notation such as "name", "gradient" or "each"
     args: tuple["Term", ...]
     value: Value
     settings: Settings = field(default_factory=dict)
@@ -198,11 +199,97 @@ def _sum(term: Term, a: Term) -> Term | None:
 def _rearranged(term: Term, a: Term, *indices: Term) -> Term | None:
     if term.op == "transpose" and list(term.settings["axes"]) == [*range(len(a.shape))]:
         return a
-    if a.op == term.op == "transpose" and tuple(a.settings["axes"]) == (1, 0):
-        return a.args[0]
-    if term.op == "reshape" and term.shape == a.shape:
-        return a
+    if a.op == term.op == "transpose":
+        axes = tuple(a.settings["axes"][axis] for axis in term.settings["axes"])
+        return make("transpose", a.args[0], axes=axes)
+    if is_transposed(term) and a.op == "matmul" and is_transposed(a.args[0]):
+        left, right = a.args
+        if len(right.shape) == len(a.shape):
+            return make("matmul", make("transpose", right, **term.settings), left.args[0])
+    if term.op == "reshape" and (tidy := _reshaped(term, a)):
+        return tidy
     return unstretched(a) if not unstretched(a).shape else None
+
+
+def is_transposed(term: Term) -> bool:
+    """Whether it is a matrix, or a stack of them, turned over."""
+    n = len(term.shape)
+    return term.op == "transpose" and tuple(term.settings["axes"]) == (*range(n - 2), n - 1, n - 2)
+
+
+def is_rows(term: Term) -> bool:
+    """Whether it is a stack of matrices as one matrix."""
+    if term.op != "reshape" or len(term.shape) != 2:
+        return False
+    return len(shape := term.args[0].shape) > 2 and shape[-1] == term.shape[-1]
+
+
+def _reshaped(term: Term, a: Term) -> Term | None:
+    if term.shape == (1,) * (len(term.shape) - len(a.shape)) + a.shape:  # as broadcasting would
+        return a
+    if a.op == "reshape":
+        return make("reshape", a.args[0], shape=term.shape)
+    if a.op == "matmul" and is_rows(a.args[0]) and len(a.args[1].shape) == 2:
+        stack = a.args[0].args[0]
+        if stack.shape[:-1] == term.shape[:-1]:
+            return make("matmul", stack, a.args[1])
+    if a.op == "getitem" and (found := _one_slice(a.settings["index"])):  # x[3:4], less that axis
+        axis, part = found
+        if term.shape == a.shape[:axis] + a.shape[axis + 1 :] and part.start is not None:
+            return make("getitem", *a.args, index=(*[slice(None)] * axis, part.start))
+    return None
+
+
+def _one_slice(index: tuple[Any, ...]) -> tuple[int, slice] | None:
+    """The axis and the slice, for an index such as [:, 2:5]."""
+    if not index or not all(type(part) is slice and part.step is None for part in index):
+        return None
+    return (len(index) - 1, index[-1]) if all(x == slice(None) for x in index[:-1]) else None
+
+
+def side_by_side(shares: list[Term]) -> Term | None:
+    """Shares that fill an array slice by slice, as a concatenation."""
+    if len(shares) < 2 or any(x.op != "scatter" or len(x.args) > 1 for x in shares):
+        return None
+    places = list(filter(None, (_one_slice(x.settings["indices"][0]) for x in shares)))
+    if len(places) < len(shares) or len({axis for axis, _ in places}) > 1:
+        return None
+    axis, n = places[0][0], shares[0].shape[places[0][0]]
+    spans = {x.args[0]: range(n)[part] for x, (_, part) in zip(shares, places, strict=True)}
+    parts = sorted(spans, key=lambda part: spans[part].start)
+    fills = len(parts) == len(shares) and [i for part in parts for i in spans[part]] == [*range(n)]
+    if not fills or any(len(part.shape) != len(shares[0].shape) for part in parts):
+        return None
+    return make("concatenate", *parts, axis=axis)
+
+
+def free_letters(letters: Iterable[str], terms: Sequence[Term]) -> list[str]:
+    """Letters for indices, with a prime on any that is a name in `terms`."""
+    parts = list(terms)
+    for part in parts:
+        parts += part.args
+    used = {part.text.partition("[")[0] for part in parts}
+    return [letter + "′" * (letter in used) for letter in letters]
+
+
+def counts_up(x: Value) -> bool:
+    """Whether it is np.arange(n)."""
+    is_integers = np.ndim(x) == 1 and x.dtype.kind in "iu" and len(x) > 2
+    return is_integers and np.array_equal(x, np.arange(len(x)))
+
+
+def _scatter(term: Term, g: Term, *arrays: Term) -> Term | None:
+    """Row k of a table gets the sum of the gradients of all the places that looked it up."""
+    if term.settings["indices"] != ((ARRAY,),) or not 0 < len(arrays[0].shape) <= 3:
+        return None
+    items = arrays[0]
+    if items.value.dtype.kind == "b" or counts_up(items.value) or np.any(items.value < 0):
+        return None
+    letters = free_letters("k" + "ijl"[: len(items.shape)], term.args)
+    k, *place = (Term("index", (), None, text=letter) for letter in letters)
+    gradient, item = (Term("element", (x, *place), None) for x in (g, items))
+    total = Term("sum over", (gradient, item, k), None, text=",".join(letters[1:]))
+    return Term("each", (total, k), term.value)
 
 
 _TIDIERS: dict[str, Callable[..., Term | None]] = {
@@ -223,6 +310,7 @@ _TIDIERS: dict[str, Callable[..., Term | None]] = {
     "ratio": lambda term, a, b: make("divide", a, b) if np.all(b.value) else None,
     "rescaling": lambda term, a: constant(1) if np.all(term.value == 1) else None,
     "reshape": _rearranged,
+    "scatter": _scatter,
     "subtract": _subtract,
     "sum": _sum,
     "transpose": _rearranged,

@@ -143,13 +143,30 @@ def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool
     return p.unreduce(shared_out(g, count(x, axis)), x, axis) * scores
 
 
-variance = row("var", _variance, _variance_rule, family=Family.REDUCTION, traceable=True)
+def _variance_on_the_board(board: Any, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Any:
+    return None, lambda g: 2 * p.unreduce(g, x, axis) * centred(x, axis) / count(x, axis)
+
+
+def _deviation_on_the_board(board: Any, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Any:
+    size = count(x, axis) * p.unreduce(out, x, axis)
+    return None, lambda g: ratio(p.unreduce(g, x, axis) * centred(x, axis), size)
+
+
+variance = row(
+    "var",
+    _variance,
+    _variance_rule,
+    family=Family.REDUCTION,
+    traceable=True,
+    blackboard=_variance_on_the_board,
+)
 deviation = row(
     "std",
     lambda x, axis, keepdims: np.sqrt(_variance(x, axis, keepdims)),
     _deviation_rule,
     family=Family.REDUCTION,
     traceable=True,
+    blackboard=_deviation_on_the_board,
 )
 
 # NumPy's ways of calling them
