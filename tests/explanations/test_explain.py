@@ -95,7 +95,7 @@ def test_names_stay_text_in_latex():
     assert latex_text(r"\x_{1}$") == r"\backslash \text{x}\_\{\text{1}\}\$"
     w = ti.Tensor(2.0, requires_grad=True, name=r"\nabla & {x}%")
     explanation = ti.explain(w**2)
-    assert r"∂L/∂\nabla & {x}%" in str(explanation)
+    assert r"∂L/∂(\nabla & {x}%)" in str(explanation)
     assert r"\nabla" not in explanation.latex
     assert not re.search(r"(?<!\\)%", explanation.latex)
     assert all(len(re.findall(r"(?<!\\)&", line)) <= 1 for line in explanation.latex.splitlines())

@@ -154,8 +154,8 @@ def test_a_recurrent_loop_folds_and_shows_its_gradient_fading():
     picture = ti.draw(loss)
     loss.backward()
     shown = cards(picture)
-    assert {"x[t]", "u = h[t−1]·W", "z = x[t] + u", "h[t] = tanh(z)"} < set(shown)
-    assert f"first {np.abs(states[0].grad).max():.3g}" in shown["h[t] = tanh(z)"]
+    assert {"x[t]", "u[t] = h[t−1]·W", "z[t] = x[t] + u[t]", "h[t] = tanh(z[t])"} < set(shown)
+    assert f"first {np.abs(states[0].grad).max():.3g}" in shown["h[t] = tanh(z[t])"]
     assert parts(picture, "cluster") == [["×50"]]
     assert "151 operations in all" in picture.source
     assert width(picture) < 1700
@@ -167,9 +167,7 @@ def test_a_folded_formula_says_which_turn_each_operand_is_from():
         terms.append(terms[-1] * x[t] - terms[-2])
     f = terms[-1]
     shown = cards(ti.draw(f + terms[7]))
-    assert {"u₁ = x[t]", "u₂ = f[t−1]·u₁", "f[t] = u₂ − f[t−2]", "L = f[39] + terms[7]"} < set(
-        shown
-    )
+    assert {"u₂[t] = f[t−1]·u₁[t]", "f[t] = u₂[t] − f[t−2]", "L = f[39] + f[5]"} < set(shown)
 
 
 def test_a_first_turn_that_starts_from_constants_is_part_of_the_loop():
@@ -178,13 +176,13 @@ def test_a_first_turn_that_starts_from_constants_is_part_of_the_loop():
         h = np.tanh(np.concatenate([x, h]) @ W)
     picture = ti.draw(h.sum())
     assert parts(picture, "cluster") == [["×20"]]
-    assert "u = concatenate(x[t], h[t−1])" in cards(picture)
+    assert "u[t] = concatenate(x[t], h[t−1])" in cards(picture)
 
 
 def test_a_layer_of_nn_is_one_card_beside_its_weights():
     layer, X = nn.LayerNorm(3), variable(np.eye(3))
-    assert set(cards(ti.draw(layer(X)))) == {"X", "W", "b", "u = LayerNorm(X, W, b)"}
-    assert "u₁ = standardise(X, axis=1)" in cards(ti.draw(layer(X), depth=1))
+    assert set(cards(ti.draw(layer(X)))) == {"X", "γ", "β", "u = LayerNorm(X, γ, β)"}
+    assert "x̂ = standardise(X, axis=1)" in cards(ti.draw(layer(X), depth=1))
 
 
 def test_loops_inside_loops():
@@ -218,8 +216,8 @@ def test_modules_are_boxes_down_to_a_depth():
     assert parts(ti.draw(loss), "cluster") == [["model: Sequential"], ["0: MLP"]]
     assert "0.2.weight" in ti.draw(loss).source
     assert parts(ti.draw(loss, depth=1), "cluster") == [["model: Sequential"]]
-    assert "z₁ = MLP(X)" in cards(ti.draw(loss, depth=1))
-    assert set(cards(ti.draw(loss, depth=0))) == {"X", "z = Sequential(X)", "loss = Σ z"}
+    assert "z₂ = MLP(X)" in cards(ti.draw(loss, depth=1))
+    assert set(cards(ti.draw(loss, depth=0))) == {"X", "z₃ = Sequential(X)", "loss = Σ z₃"}
 
 
 @pytest.mark.parametrize(

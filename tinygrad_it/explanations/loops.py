@@ -55,7 +55,7 @@ class Loop:
         return list({column[0]: column for column, lag in sources if lag}.values())
 
     def starts(self) -> Iterator[tuple[Entry, int, Column, int]]:
-        """Each result and slot that reads a state from before the loop, as which column and turn."""
+        """Each result and slot that reads a state from before the loop, and as which turn."""
         for column, slot, operands in self.reads():
             state, lag = self.source(operands) or (column, 0)
             yield from ((column[turn], slot, state, turn - lag) for turn in range(lag))

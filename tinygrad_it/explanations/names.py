@@ -105,10 +105,12 @@ class Names(dict[Entry, str]):
                 if found := scope.sequence_name([x.value for x in operands]):
                     for entry, operand, i in zip(column, operands, found[1], strict=True):
                         self[operand] = self.inputs[entry, slot] = printable(f"{found[0]}{i}]")
-                elif not any(given.get(x) or x in starts or x in self for x in operands):
-                    if len(set(operands)) == len(operands):
-                        series[operands[0]] = dict(zip(operands, loop.times, strict=True))
-                        starts.update(operands)
+                    continue
+                is_free = not any(x in starts or x in self for x in operands)
+                if is_free and len(set(operands)) == len(operands):
+                    series[operands[0]] = dict(zip(operands, loop.times, strict=True))
+                    given[operands[0]] = _column_name(operands, loop, scope)
+                    starts.update(operands)
         return series, stems
 
     def _name_after_activations(self, stems: dict[Entry, str]) -> None:

@@ -6,8 +6,8 @@ import unicodedata
 _IN_MATH = {c: rf"\{c}" for c in "#$%&_{}"} | {"\\": r"\backslash ", "^": r"\hat{\ }"}
 _IN_MATH |= {"~": r"\sim ", "<": "{<}", ">": "{>}", "|": "{|}", "−": "-", "…": r"\ldots "}
 _IN_MATH |= {"′": "{}'", "∂": r"\partial ", "ᵀ": r"{}^\top ", "·": r"\cdot "}
-_LETTERS = dict(zip("αβγδεζηθικλμνξπρστυφχψω", """alpha beta gamma delta epsilon zeta eta theta
-    iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega""".split(), strict=True))  # fmt: skip
+_LETTERS = {c: unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθικμνξπρστυφχψω"}
+_LETTERS["λ"] = "lambda"  # which Unicode spells without the b
 _LETTERS |= {c.upper(): word.title() for c, word in _LETTERS.items() if c in "γδθλξπσφψω"}
 # xi is more often an item of x than a Greek letter.
 _GREEK = {word: c for c, word in _LETTERS.items() if word != "xi"} | {"eps": "ε", "lambda_": "λ"}

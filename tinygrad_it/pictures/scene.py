@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from ..explanations.faults import Fault, find_faults
 from ..explanations.formulas import MOST_OPERANDS, Spell, named
-from ..explanations.names import Names, for_every_turn, given_name, printable
+from ..explanations.names import Names, for_every_turn, printable
 from ..explanations.numbers import counted
 from ..explanations.record import Entry, Record
 from ..explanations.scope import Scope
@@ -79,8 +79,8 @@ class Scene:
     def name(self, card: Card) -> str:
         name = self.names.get(card.entry, "…")
         if len(card.turns) > 1 and name.endswith("]"):
-            first, last = (given_name(card.turns[i][-1], self.scope) or "" for i in (0, -1))
-            return printable(for_every_turn(last, first) or "") or name
+            first, last = (self.names.get(card.turns[i][-1], "") for i in (-2, -1))
+            return for_every_turn(last, first) or name
         varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
         return f"{name}[t]" if varies else name
 
@@ -94,9 +94,9 @@ class Scene:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
                 if not _in_step(card, user):
                     if entry is not card.entry or len(user.turns) == 1:
-                        given = given_name(entry, self.scope) or ""
+                        given = self.names.get(entry, "")
                         numbered = f"{stem}[{turn + len(card.turns)}]"
-                        name = printable(given) if given.endswith("]") else numbered
+                        name = given if given.endswith("]") else numbered
                 elif ahead := turn - self._turn_of[result]:
                     name = f"{stem}[t{'+' if ahead > 0 else '−'}{abs(ahead)}]"
             return named(entry, name)
