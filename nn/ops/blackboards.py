@@ -17,13 +17,30 @@ from .windows import Window
 Formulas = Sequence[Rule]
 
 
-def standardise(board: Any, out: Value, x: Value, axis: int, eps: float) -> Formulas:
-    def mean(a: Value) -> Value:
-        return a.mean(axis, keepdims=True)
+def _statistics(board: Any, x: Value, axis: int, eps: float) -> tuple[Value, Value]:
+    mu = board.let("μ", x.mean(axis, keepdims=True))
+    return mu, board.let("σ", np.sqrt(((x - mu) ** 2).mean(axis, keepdims=True) + eps))
 
-    mu = board.let("μ", mean(x))
-    sigma = board.let("σ", np.sqrt(mean((x - mu) ** 2) + eps))
-    return lambda: (x - mu) / sigma, lambda g: (g - mean(g) - out * mean(g * out)) / sigma
+
+def _unexplained(g: Value, xhat: Value, axis: int) -> Value:
+    """What is left of `g` without the parts that would only move μ and σ."""
+    return g - g.mean(axis, keepdims=True) - xhat * (g * xhat).mean(axis, keepdims=True)
+
+
+def standardise(board: Any, out: Value, x: Value, axis: int, eps: float) -> Formulas:
+    mu, sigma = _statistics(board, x, axis, eps)
+    return lambda: (x - mu) / sigma, lambda g: _unexplained(g, out, axis) / sigma
+
+
+def batch_norm(board: Any, out: Value, x: Value, gamma: Value, beta: Value, eps: float) -> Formulas:
+    mu, sigma = _statistics(board, x, 0, eps)
+    xhat = board.let("x̂", (x - mu) / sigma)
+    return (
+        lambda: gamma * xhat + beta,
+        lambda g: gamma * _unexplained(g, xhat, 0) / sigma,
+        lambda g: (g * xhat).sum(0),
+        lambda g: g.sum(0),
+    )
 
 
 class _Sliding:
@@ -31,7 +48,7 @@ class _Sliding:
 
     def __init__(self, board: Any, out: Value, x: Value, window: Window) -> None:
         sizes = dict(zip("noijcrspq", (*out.shape, *x.shape[1:], *window.size), strict=True))
-        self.letters = n, o, i, j, c, r, s, p, q = board.indices(**sizes)
+        self.letters = n, _, i, j, c, r, s, p, q = board.indices(**sizes)
         (down, across), (top, left) = window.stride, window.padding
         self.pixel = board.at(x, n, c, down * i + p - top, across * j + q - left)
         self.window = (r - p + top) / down, (s - q + left) / across

@@ -111,6 +111,7 @@ batch_norm = row(
     lambda g, out, x, weight, bias, eps: g,
     traceable=True,
     role="normalisation",
+    blackboard=blackboards.batch_norm,
 )
 
 

@@ -49,4 +49,11 @@ def _through_time(g: Value, out: Value, from_inputs: Value, first: Value, weight
 
 
 # From (steps, examples, 4 * size) and the first hidden state and cell, to those after every step.
-lstm = row("lstm", _lstm, joint_rule=_through_time, traceable=True, blackboard=blackboards.lstm)
+lstm = row(
+    "lstm",
+    _lstm,
+    joint_rule=_through_time,
+    traceable=True,
+    role="layer",
+    blackboard=blackboards.lstm,
+)

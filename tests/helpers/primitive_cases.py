@@ -240,6 +240,10 @@ def max_pool2d(make):
     return [x], {"window": window}
 
 
+def avg_pool2d(make):
+    return max_pool2d(make)
+
+
 def cross_entropy(make):
     x = make(make.shape())
     return [x, np.asarray(make.rng.integers(x.shape[-1], size=x.shape[:-1]))], {}
@@ -278,6 +282,7 @@ RECIPES = {
         fixed_power, unique_vectors,
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
-        windows, linear, conv2d, max_pool2d, cross_entropy, binary_cross_entropy, within,
+        windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
+        within,
     )
 }  # fmt: skip

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from itertools import chain, count
 
 import numpy as np
@@ -82,6 +82,10 @@ class Names(dict[Entry, str]):
             for column, slot, operands in loop.inputs():
                 for entry, operand in zip(column, operands, strict=True):
                     self.inputs.setdefault((entry, slot), self.get(operand, ""))
+        self._of_a_kind: dict[Hashable, dict[str, None]] = defaultdict(dict)
+        for entry in record.results:
+            if entry.row and entry.row.blackboard:
+                self._of_a_kind[_kind(entry)][self.stem(entry)] = None
 
     def _series(
         self, scope: Scope, given: dict[Entry, str | None]
@@ -158,7 +162,8 @@ class Names(dict[Entry, str]):
         """The name of something inside an operation: μ₂ for the mean behind x̂₂."""
         stem = self.stem(entry)
         if (stem, letter) not in self._parts:
-            name = letter + (stem[len(stem.rstrip("₀₁₂₃₄₅₆₇₈₉")) :] if entry.role else "")
+            alike = list(self._of_a_kind[_kind(entry)])
+            name = letter + (subscript(alike.index(stem) + 1) if alike[1:] else "")
             numbered = (letter + subscript(n) for n in count(2))
             name = self._parts[stem, letter] = next(filter(self.is_free, chain([name], numbered)))
             self._taken.add(look(name))
@@ -167,6 +172,10 @@ class Names(dict[Entry, str]):
     def in_full(self, entry: Entry) -> str:
         """The name to look for in the user's code."""
         return self.paths.get(entry) or self[entry]
+
+
+def _kind(entry: Entry) -> Hashable:
+    return entry.role if entry.role == "normalisation" else entry.row
 
 
 def _column_name(column: Column, loop: Loop, scope: Scope) -> str | None:
@@ -183,7 +192,7 @@ def _column_name(column: Column, loop: Loop, scope: Scope) -> str | None:
 def _parameter_stem(entry: Entry, attribute: str) -> str:
     """W for a weight, W_hh for weight_hh_l0, γ for a normalisation's, and E for an embedding."""
     use, slot = entry.uses[0] if entry.uses else (entry, 0)
-    if attribute in _LETTERS and use.role == "product" and slot:
+    if attribute in _LETTERS and use.role in ("product", "normalisation") and slot:
         return "γ" if attribute == "weight" else "β"
     if attribute == "weight" and is_lookup(use):
         return "E"
@@ -221,7 +230,7 @@ def _stem(entry: Entry) -> str:
     if entry.operands:
         if entry.activation:
             return "A" if entry.op == "softmax" and len(entry.shape) > 2 else "h"
-        if entry.role == "normalisation":
+        if entry.role == "normalisation" and len(entry.operands) == 1:  # with no scale or shift
             return "x̂"
         return "z" if is_preactivation(entry) else "u"
     if entry.is_parameter:

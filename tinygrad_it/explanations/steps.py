@@ -16,7 +16,8 @@ def is_preactivation(entry: Entry) -> bool:
     if not entry.operands or entry.activation:
         return False
     feeds_an_activation = any(use.activation or use.role == "loss of logits" for use in entry.users)
-    return entry.role == "layer" or feeds_an_activation
+    is_affine = entry.role == "layer" and bool(entry.row and entry.row.rules)  # unlike an LSTM
+    return is_affine or feeds_an_activation
 
 
 def is_lookup(entry: Entry) -> bool:
