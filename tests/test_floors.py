@@ -157,7 +157,7 @@ def is_allowed(module, attribute):
         return True
     defines_stand_in = module in (
         "tinygrad_it.compiler.tracing.traced",
-        "tinygrad_it.explanations.formulas",
+        "tinygrad_it.explanations.symbols",
     )
     is_protocol = defines_stand_in or part_of(module) == "tinygrad_it.arraylike"
     return is_protocol and attribute.attr in OF_ANY_STAND_IN

@@ -15,6 +15,7 @@ from tinygrad_it.core.table import Rule, Value
 from .windows import Window
 
 Formulas = Sequence[Rule]
+_GATES: dict[str, Rule] = {"i": ti.sigmoid, "f": ti.sigmoid, "g": np.tanh, "o": ti.sigmoid}
 
 
 def _statistics(board: Any, x: Value, axis: int, eps: float) -> tuple[Value, Value]:
@@ -79,9 +80,9 @@ def max_pooling(board: Any, out: Value, x: Value, window: Window) -> Formulas:
         winners = board.each((n, c, i, j), board.sum((p, q), sliding.pixel == at(out, n, c, i, j)))
         share, won = at(g, *place), at(x, n, c, r, s) == at(out, *place)
         if board.largest(winners) > 1:
-            share = share / at(board.let("ties", winners), *place)
+            won = won / at(board.let("ties", winners), *place)
         return board.each(
-            (n, c, r, s), won * share if sliding.tile else board.sum((p, q), won, share)
+            (n, c, r, s), share * won if sliding.tile else board.sum((p, q), share, won)
         )
 
     return lambda: board.each((n, c, i, j), board.max((p, q), sliding.pixel)), to_the_winners
@@ -108,10 +109,9 @@ def lstm(board: Any, out: Value, x: Value, first: Value, weight: Value) -> Formu
         h[-1], c[-1] = let("h", first[0], -1), let("c", first[1], -1)
         for t in range(steps):
             a = let("a", x[t] + h[t - 1] @ weight.T, t)
-            parts = zip("ifgo", (ti.sigmoid, ti.sigmoid, np.tanh, ti.sigmoid), strict=True)
             i, f, g, o = gates[t] = [
                 let(letter, squash(a[..., k * n : (k + 1) * n]), t)
-                for k, (letter, squash) in enumerate(parts)
+                for k, (letter, squash) in enumerate(_GATES.items())
             ]
             c[t] = let("c", f * c[t - 1] + i * g, t)
             h[t] = let("h", o * np.tanh(c[t]), t)

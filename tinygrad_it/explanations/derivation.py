@@ -10,6 +10,7 @@ import numpy as np
 from ..core.graph import Node
 from .equations import Equation, Turn
 from .formulas import Textbook, agree, definition, named, share_formula
+from .loops import only_stacks
 from .names import Names, indexed, subscript
 from .notation import as_text
 from .numbers import counted
@@ -51,7 +52,8 @@ class Derivation:
         results, steps = self.record.results, set()
         start = max(len(results) - most * _MORE_IN_LOOPS, 0)
         for i in range(len(results) - 1, start - 1, -1):
-            steps.add(self._column(results[i])[0])
+            if not only_stacks(results[i]):
+                steps.add(self._column(results[i])[0])
             if len(steps) > most:
                 start = i + 1
                 break
@@ -91,7 +93,7 @@ class Derivation:
     def _place(self, entry: Entry) -> int:
         """When it was computed. All of a loop counts as one moment, so that it stays together."""
         loop = self.names.loop_of.get(entry)
-        return loop.order if loop else entry.node.order
+        return loop.began if loop else entry.node.order
 
     def _as_read(self, entry: Entry) -> Entry:
         return self._in_terms_of_t.get(entry, entry)

@@ -1,8 +1,9 @@
 """Equations, and how they are laid out: an index on the left, and the turns of a loop as one."""
 
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from .record import Entry
@@ -39,20 +40,19 @@ class Written(NamedTuple):
     is_in_loop: bool = False
 
 
-def written(equations: Sequence[Equation], backward: bool) -> Iterator[Written]:
+def written(equations: Sequence[Equation]) -> Iterator[Written]:
     for loop, group in groupby(equations, lambda x: x.turn and x.turn.loop):
         if loop is None:
             yield from (Written(equation.sides()) for equation in group)
             continue
         block = [(equation.turn, equation) for equation in group if equation.turn]
-        # In the order of the last turn, since the first may be cut short.
-        order = dict.fromkeys(turn.step for turn, _ in (block if backward else block[::-1]))
-        steps: dict[Hashable, dict[int, Term]] = {
-            step: {} for step in (order if backward else reversed(order))
-        }
+        fullest, _ = Counter(turn.t for turn, _ in block).most_common(1)[0]
+        steps = defaultdict[Hashable, dict[int, Term]](dict)
+        steps.update({turn.step: {} for turn, _ in block if turn.t == fullest})  # for their order
         for turn, equation in block:
             steps[turn.step][turn.t] = Term("sides", tuple(equation.sides()), None)
-        times = list(max(steps.values(), key=len))
+        descends = any(s > t for turns in steps.values() for s, t in pairwise(turns))
+        times = sorted({turn.t for turn, _ in block}, reverse=descends)
         yield Written((), f"for t = {_span(times)}:")
         for turns in steps.values():
             for ts, term in in_t(turns):

@@ -10,10 +10,10 @@ from ..core.table import Value
 from ..tensors import Tensor
 from .derivation import Derivation
 from .equations import Equation, Written, written
-from .names import Names, describe
+from .names import describe
 from .notation import as_latex, as_text, conventions, latex_number
 from .numbers import aligned, as_matrix, counted, listed, number, summary
-from .record import Entry, Record
+from .record import Record
 from .scope import Scope, tensors_in
 from .spelling import latex_text
 from .terms import Term, name
@@ -76,8 +76,8 @@ class Explanation:
         names = derivation.names
         paths = [f"{names[x]} is {names.paths[x]}" for x in derivation.given if x in names.paths]
         self._key = [", ".join(paths[i : i + 4]) for i in range(0, len(paths), 4)]
-        forward = list(written(derivation.forward, backward=False))
-        backward = list(written(derivation.backward, backward=True))
+        forward = list(written(derivation.forward))
+        backward = list(written(derivation.backward))
         sections = {
             "Forward": list(map(_in_symbols, forward)),
             "Backward": list(map(_in_symbols, backward)),
@@ -96,7 +96,7 @@ class Explanation:
             for left, row in zip(lefts, rows, strict=True):
                 right = " = ".join(row.text[1:]).replace("\n", "\n" + " " * (width + 5))
                 equation = f"{left}{' ' * (width - _width(left))} = {right}" if row.text else ""
-                lines.append("  " + "    ".join(filter(None, [equation, row.remark])))
+                lines.append("  " + ",  ".join(filter(None, [equation, row.remark])))
         return "\n".join([*self._key, *lines, *self._notes])
 
     __repr__ = __str__
@@ -149,17 +149,11 @@ def _worked_out(derivation: Derivation) -> list[Equation]:
 
     equations = list(filter(is_shown, derivation.forward + derivation.backward))
     names = derivation.names
-    given = [
-        Equation([name(names[x], x.value)], [], x)
-        for x in derivation.given
-        if not x.uses or any(not _is_an_earlier_turn(use, names) for use in x.users)
-    ]
-    return given + equations
-
-
-def _is_an_earlier_turn(entry: Entry, names: Names) -> bool:
-    loop = names.loop_of.get(entry)
-    return loop is not None and loop.places[entry][1] < len(loop.times) - 1
+    data = [(entry.operands[slot], names.loop_of[entry], entry) for entry, slot in names.inputs]
+    latest = {x for x, loop, entry in data if loop.places[entry][0][-1] is entry}
+    earlier = {x for x, _, _ in data} - latest
+    given = [x for x in derivation.given if x not in earlier]
+    return [Equation([name(names[x], x.value)], [], x) for x in given] + equations
 
 
 def _in_numbers(equation: Equation) -> _Row:

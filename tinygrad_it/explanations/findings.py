@@ -95,7 +95,7 @@ class Case:
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self.record, self.scope, self.record.entries)
+        return Names(self.record, self.scope)
 
     def name(self, entry: Entry) -> str:
         return self._names.in_full(entry)

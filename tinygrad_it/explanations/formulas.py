@@ -40,6 +40,7 @@ def definition(entry: Entry, spell: Spell) -> Term:
         args = _spelt(entry.operands, spell)
     if _is_a_stack(entry, args):
         parts = tuple(arg.args[0] if arg.args else arg for arg in args)
+        parts = tuple(part.args[0] if part.op == "copy" else part for part in parts)
         axis = entry.settings["axis"]
         return Term("call", parts, entry.value, {"axis": axis} if axis else {}, "stack")
     if entry.is_opaque and "position" in entry.settings:
@@ -64,7 +65,7 @@ def _is_a_stack(entry: Entry, args: tuple[Term, ...]) -> bool:
 
 
 class Textbook:
-    """The formulas that a row declares in its `blackboard`. Each is None unless it is right here."""
+    """The formulas that a row declares in its `blackboard`. Each is None unless it is right."""
 
     def __init__(self, entry: Entry, spell: Spell, *board: Any, **options: Any) -> None:
         assert entry.row and entry.row.blackboard

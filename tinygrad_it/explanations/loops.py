@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
+from operator import is_
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Loop:
     def __init__(self, columns: list[Column]) -> None:
         self.columns: list[Column] = []
         self.places: dict[Entry, tuple[Column, int]] = {}  # with the turn, from 0
-        self.head, self.order = columns[0], columns[0][0].node.order  # where each turn begins
+        self.head, self.began = columns[0], columns[0][0].node.order  # where each turn begins
         self.times = range(len(columns[0]))  # the t of each turn
         for column in columns:
             self.add(column)
@@ -36,18 +37,19 @@ class Loop:
         return self.times.start + self.times.step * turn
 
     def reads(self) -> Iterator[tuple[Column, int, Column]]:
-        """Each column, with each slot and the operands in it."""
+        """The results of each column, with each slot and the operands in it."""
         for column in self.columns:
-            for slot in range(len(column[0].operands)):
-                yield column, slot, [entry.operands[slot] for entry in column]
+            results = column if column[0].operands else column[1:]
+            for slot in range(len(column[-1].operands)):
+                yield results, slot, [entry.operands[slot] for entry in results]
 
     def source(self, operands: Column) -> tuple[Column, int] | None:
         """The column that these are from, and how many turns before."""
         if operands[-1] not in self.places:
             return None
         column, turn = self.places[operands[-1]]
-        lag = len(column) - 1 - turn
-        return (column, lag) if turn and operands[lag:] == column[: turn + 1] else None
+        is_in_step = all(map(is_, operands[::-1], column[turn::-1]))
+        return (column, len(column) - 1 - turn) if turn and is_in_step else None
 
     def carried(self) -> list[Column]:
         """The state, which one turn leaves for another."""
@@ -56,19 +58,31 @@ class Loop:
 
     def starts(self) -> Iterator[tuple[Entry, int, Column, int]]:
         """Each result and slot that reads a state from before the loop, and as which turn."""
-        for column, slot, operands in self.reads():
-            state, lag = self.source(operands) or (column, 0)
-            yield from ((column[turn], slot, state, turn - lag) for turn in range(lag))
+        for results, slot, operands in self.reads():
+            state, lag = self.source(operands) or (results, 0)
+            for entry in results[:lag]:
+                if (turn := self.places[entry][1] - lag) < 0:
+                    yield entry, slot, state, turn
 
     def inputs(self) -> Iterator[tuple[Column, int, Column]]:
         """Those of `reads` that take new data in each turn."""
-        for column, slot, operands in self.reads():
+        for results, slot, operands in self.reads():
             if not any(x.node.requires_grad for x in operands) and not _all_same(operands):
-                yield column, slot, operands
+                yield results, slot, operands
+
+
+def only_stacks(entry: Entry) -> bool:
+    """Whether it is just a step of np.stack, or the copy that `scan` makes for that."""
+    if len(entry.uses) != 1 or entry.op not in ("copy", "reshape"):
+        return False
+    use = entry.uses[0][0]
+    if entry.op == "copy":
+        return use.op == "reshape" and only_stacks(use)
+    return use.op == "concatenate" and len(entry.shape) == len(entry.operands[0].shape) + 1
 
 
 def find_loops(record: Record, scope: Scope) -> list[Loop]:
-    results = record.results
+    results = [entry for entry in record.results if not only_stacks(entry)]
     codes, place = coded(map(_pattern, results)), {entry: i for i, entry in enumerate(results)}
     runs = [
         (period, start, stop)
@@ -88,7 +102,10 @@ def find_loops(record: Record, scope: Scope) -> list[Loop]:
                 taken[start:stop] = True
                 loops.append(loop)
     looped = {entry for loop in loops for entry in loop.places}
-    for loop in loops:
+    for i, loop in enumerate(loops):
+        if (longer := _with_first_turn(loop, looped)) and _is_a_recurrence(longer, scope):
+            loops[i] = loop = longer
+            looped.update(loop.places)
         _widen(loop, looped)
         loop.times = next(_counters(loop, scope), loop.times)
     return loops
@@ -168,6 +185,38 @@ def _are_alike(entries: Column) -> bool:
     return is_distinct and all(x.operands for x in entries) and len({*map(_pattern, entries)}) == 1
 
 
+def _with_first_turn(loop: Loop, looped: set[Entry]) -> Loop | None:
+    """A first turn may leave a shorter trace: what it does with constants alone is not recorded.
+
+    Such a step is then a constant at the head of its column.
+    """
+    waiting = [(state, x.operands[slot]) for x, slot, state, turn in loop.starts() if turn == -1]
+    if not all(entry.operands for _, entry in waiting):
+        return None
+    first: dict[Entry, Entry] = {}  # by the column's entry in the turn after
+    for column, entry in waiting:
+        if column[0] in first or entry in looped or entry.is_number:
+            if first.get(column[0]) is not entry:
+                return None
+            continue
+        if entry.node.requires_grad and _pattern(entry) != _pattern(column[0]):
+            return None
+        first[column[0]] = entry
+        for later, operand in zip(column[0].operands, entry.operands, strict=False):
+            if later in loop.places:
+                waiting.append((loop.places[later][0], operand))
+        for use, slot in column[0].uses:  # such as an output, which no later turn needs
+            alike = [x for x, i in entry.uses if i == slot and _pattern(x) == _pattern(use)]
+            if len(alike) == 1 and use in loop.places and loop.places[use][1] == 0:
+                waiting.append((loop.places[use][0], alike[0]))
+    turn = set(first.values())
+    if len(turn) < len(loop.columns) or any(not x.operands and {*x.users} - turn for x in turn):
+        return None
+    longer = Loop([[first[column[0]], *column] for column in loop.columns])
+    longer.began = loop.began
+    return longer
+
+
 def _widen(loop: Loop, looped: set[Entry]) -> None:
     """Take in what was done for every turn beforehand or afterwards, such as a loss for each."""
 
@@ -177,14 +226,15 @@ def _widen(loop: Loop, looped: set[Entry]) -> None:
             looped.update(column)
 
     for _, _, operands in loop.reads():  # which goes on to the columns that are added
-        if all(use in loop.places for x in set(operands) for use in x.users):
+        is_whole = len(operands) == len(loop.times)
+        if is_whole and all(use in loop.places for x in set(operands) for use in x.users):
             take(operands)
     for column in loop.columns:
         followers: dict[Hashable, Column] = defaultdict(list)
         for turn, entry in enumerate(column):
             for use, slot in entry.uses:
                 if use not in looped and len(found := followers[_pattern(use), slot]) == turn:
-                    newer = (x for x in use.operands if x.operands and x.node.order > loop.order)
+                    newer = (x for x in use.operands if x.operands and x.node.order > loop.began)
                     if all(
                         x in found[-1:] or loop.places.get(x, (0, -1))[1] == turn for x in newer
                     ):
@@ -217,11 +267,15 @@ def _counters(loop: Loop, scope: Scope) -> Iterator[range]:
     """How the user's code seems to count the turns."""
     for _, _, operands in loop.inputs():
         if found := scope.sequence_name([x.value for x in operands]):
-            yield found[1]
+            yield range(
+                found[1].stop - found[1].step * len(loop.times), found[1].stop, found[1].step
+            )
     for column in loop.columns:
         for parts in zip(*[entry.settings.get("index", ()) for entry in column], strict=False):
             if all(type(n) is int for n in parts) and (times := _as_range([*parts], len(column))):
                 yield times
     yield from (found[1] for column in loop.columns if (found := listing(column, scope)))
-    if any(_pattern(x.operands[slot]) == _pattern(state[0]) for x, slot, state, _ in loop.starts()):
+    if any(
+        _pattern(x.operands[slot]) == _pattern(state[-1]) for x, slot, state, _ in loop.starts()
+    ):
         yield range(1, len(loop.times) + 1)  # turn 0 worked on constants, and left a shorter trace

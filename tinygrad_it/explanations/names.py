@@ -96,23 +96,30 @@ class Names(dict[Entry, str]):
             for column in loop.columns:
                 series[column[0]] = dict(zip(column, loop.times, strict=True))
                 given[column[0]] = _column_name(column, loop, scope)
+                gate = "g" if column[-1].op == "sigmoid" else "a"  # h is kept for the state
+                stems[column[0]] = gate if column[-1].activation else _stem(column[-1])
             for state in loop.carried():
-                is_hidden = state[0].activation or any(x.is_matrix_product for x in state[0].users)
+                is_hidden = state[-1].activation or any(map(_feeds_a_layer, state[-2].users))
                 stems[state[0]] = "h" if is_hidden else "c" if state[0].shape else "s"
             for user, slot, state, turn in loop.starts():
                 start = user.operands[slot]
-                is_free = start.operands and start not in self.loop_of and start not in starts
+                is_filled = start.is_number or _stem(start) in ("zeros", "ones")
+                is_free = not is_filled and start not in self.loop_of and start not in starts
                 if is_free and given[start] in (None, given[state[0]]):
                     series[state[0]][start] = loop.time(turn)
                     starts.add(start)
             for column, slot, operands in loop.inputs():
                 if found := scope.sequence_name([x.value for x in operands]):
                     for entry, operand, i in zip(column, operands, found[1], strict=True):
-                        self[operand] = self.inputs[entry, slot] = printable(f"{found[0]}{i}]")
+                        self.inputs[entry, slot] = printable(f"{found[0]}{i}]")
+                        if operand not in self.loop_of:
+                            self[operand] = self.inputs[entry, slot]
                     continue
-                is_free = not any(x in starts or x in self for x in operands)
+                is_free = not any(x in starts or x in self or x in self.loop_of for x in operands)
                 if is_free and len(set(operands)) == len(operands):
-                    series[operands[0]] = dict(zip(operands, loop.times, strict=True))
+                    series[operands[0]] = dict(
+                        zip(operands, loop.times[-len(operands) :], strict=True)
+                    )
                     given[operands[0]] = _column_name(operands, loop, scope)
                     starts.update(operands)
         return series, stems
@@ -172,6 +179,10 @@ class Names(dict[Entry, str]):
     def in_full(self, entry: Entry) -> str:
         """The name to look for in the user's code."""
         return self.paths.get(entry) or self[entry]
+
+
+def _feeds_a_layer(use: Entry) -> bool:
+    return use.is_matrix_product or use.op == "concatenate"
 
 
 def _kind(entry: Entry) -> Hashable:

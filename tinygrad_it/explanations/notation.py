@@ -164,7 +164,7 @@ class _Writer:
         below += ": {} = {}".format(*places) if places else ""
         sign = {"sum over": ("Σ", r"\sum"), "max over": ("max", r"\max")}[term.op][self.latex]
         below = below if len(below) == 1 else f"{{{below}}}"
-        return f"{sign}_{below} {self.operand(body, PRODUCT)}", SUM
+        return f"{sign}_{below} {self.operand(body, SUM if body.op == 'sum' else PRODUCT)}", SUM
 
     def _index(self, index: tuple[object, ...], arrays: tuple[Term, ...]) -> str:
         remaining, written = iter(arrays), _in_math if self.latex else str
@@ -195,7 +195,8 @@ class _Writer:
         elif "axis" in settings and max(len(args[0].shape), 2 * (op == "call")) > 1 and term.shape:
             axis = settings["axis"]
             axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-            if "softmax" not in op or axis != len(term.shape) - 1:
+            is_all = axis == tuple(range(len(args[0].shape)))
+            if not is_all and ("softmax" not in op or axis != len(term.shape) - 1):
                 parts.append(self.plain(f"axis={axis}"))
         inside = ", ".join(parts)
         if self.latex:

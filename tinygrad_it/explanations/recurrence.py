@@ -64,7 +64,9 @@ def stacked(terms: Mapping[int, Term], may_use_t: bool) -> Term:
 
 
 def total(terms: list[Term]) -> Term:
-    return reduce(lambda a, b: make("add", a, b), terms)
+    """With any Σ last, so that nothing seems to be under it that is not."""
+    ordered = sorted(terms, key=lambda term: term.op == "sum over")
+    return reduce(lambda a, b: make("add", a, b), ordered)
 
 
 def _for_both(a: Term, b: Term, s: int, t: int) -> Term | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 
-from .loops import Loop
+from .loops import Loop, only_stacks
 from .record import Entry, Record
 
 LONGEST_INLINED = 36  # characters
@@ -29,9 +29,10 @@ def is_lookup(entry: Entry) -> bool:
 def worth_a_line(record: Record, loops: Iterable[Loop], named: Container[Entry]) -> set[Entry]:
     steps = {record.root}
     columns = {entry: column for loop in loops for entry, (column, _) in loop.places.items()}
-    steps.update(entry for loop in loops for state in loop.carried() for entry in state)
+    states = {entry for loop in loops for state in loop.carried() for entry in state}
+    steps |= states | {x for first, column in columns.items() if not first.operands for x in column}
     for entry in record.results:
-        if entry not in steps and (entry in named or _stands_out(entry, entry in columns)):
+        if entry not in steps and (entry in named or _stands_out(entry, states)):
             steps.update(columns.get(entry, [entry]))  # all the turns must read alike
     lengths: dict[Entry, int] = {}
     for entry in record.results:
@@ -44,9 +45,9 @@ def worth_a_line(record: Record, loops: Iterable[Loop], named: Container[Entry])
     return steps
 
 
-def _stands_out(entry: Entry, in_a_loop: bool) -> bool:
+def _stands_out(entry: Entry, states: Container[Entry]) -> bool:
     if entry.activation:  # but the tanh(c) of an LSTM needs no name
-        is_aside = in_a_loop and len(entry.uses) == 1 and len(entry.argument.uses) > 1
+        is_aside = entry.argument in states and len(entry.uses) == 1
         return not is_aside or _has_a_long_rule(entry)
     return (
         len(entry.uses) > 1
@@ -58,16 +59,9 @@ def _stands_out(entry: Entry, in_a_loop: bool) -> bool:
     )
 
 
-def _is_stacked(entry: Entry) -> bool:
-    """Whether it is only the new axis that np.stack gives an array."""
-    if entry.op != "reshape" or [use.op for use in entry.users] != ["concatenate"]:
-        return False
-    return len(entry.shape) == len(entry.operands[0].shape) + 1
-
-
 def _own_length(entry: Entry) -> int:
     """About how many characters an operation adds to those of its operands."""
-    if _is_stacked(entry):
+    if only_stacks(entry):
         return 0
     if entry.op in ("reshape", "transpose", "getitem"):
         return (entry.op != "getitem") * (len(entry.op) + 4) + 3 * len(entry.shape)

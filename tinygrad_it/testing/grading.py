@@ -110,22 +110,19 @@ class Wording:
         self.record, self._given = record, set(given)
         mentioned = [node for mistake in mistakes for node in mistake.slip.about.values()]
         wanted = [record.by_node[x] for x in (*given, *mentioned) if x.requires_grad]
-        self._names = dict(Names(record, scope, record.entries))
+        self._names = Names(record, scope)
         self._paths = {entry: scope.paths.get(entry.node) for entry in record.parameters}
         self._definitions, self._lines = {}, {}
         self._deltas: dict[str, str] = {}
         if mistakes:
             derivation = Derivation(record, scope, list(dict.fromkeys(wanted)), len(record.entries))
-            self._names |= derivation.names
             for equation in derivation.forward:
-                if not scope.name_of(equation.entry.node):
+                if not equation.is_aside and not scope.name_of(equation.entry.node):
                     self._definitions[equation.entry] = as_text(equation.right[0])
-            for equation in derivation.backward:
+            for equation in (x for x in derivation.backward if not x.is_aside):
                 *short, full = map(as_text, equation.left)
                 self._deltas |= dict.fromkeys(short, full)
-                self._lines[equation.entry] = " = ".join(
-                    map(as_text, equation.left + equation.right)
-                )
+                self._lines[equation.entry] = " = ".join(map(as_text, equation.sides()))
 
     def name(self, node: Node) -> str:
         entry = self.record.by_node[node]
