@@ -156,7 +156,8 @@ class Followed:
     def _on_line(self, frame: FrameType) -> None:
         code, found = frame.f_code, self.surroundings
         functions = found.functions[id(code)]
-        if (key := (id(code), frame.f_lineno, len(functions))) in self._done:
+        has_namespace = SimpleNamespace in found.kinds  # its == and str() read every attribute
+        if (key := (id(code), frame.f_lineno, len(functions), has_namespace)) in self._done:
             return
         found.here = place_of(frame)
         for function in functions:
@@ -171,9 +172,13 @@ class Followed:
             if callee or not _ANY_NAME.isdisjoint(mention.attributes):
                 is_done = False  # the next run of this line may find something else
                 self._reflect(callee, mention, frame, line)
-            elif mention.scope in ("is", "whole") or mention.name in ("str", "repr"):
+            elif mention.scope == "is" and origin_of_code(frame) is not Origin.PYTHON:
                 is_done = False
-                self._compare(mention, frame, line)
+                a, b = (_value(x, frame, line) for x in (mention.subject, mention.asked))
+                if a is not b and {type(a), type(b)} in ({Traced}, {Traced, np.ndarray}):
+                    self._check("a program cannot tell whether two arrays are one. Pass in a flag.")
+        if SimpleNamespace in found.kinds:
+            is_done &= not self._open_operands(frame, line)
         if is_done:
             self._done.add(key)
 
@@ -205,17 +210,15 @@ class Followed:
                 self._check(found.mention(attribute), attribute)
         return None
 
-    def _compare(self, operator: Mention, frame: FrameType, line: list[Mention]) -> None:
-        """Take in what Python's own compiled code sees of the operands."""
-        if operator.scope == "is" and origin_of_code(frame) is not Origin.PYTHON:
-            a, b = (_value(x, frame, line) for x in (operator.subject, operator.asked))
-            if a is not b and {type(a), type(b)} in ({Traced}, {Traced, np.ndarray}):
-                self._check("a program cannot tell whether two arrays are one. Pass in a flag.")
-        elif operator.scope != "is" and SimpleNamespace in self.surroundings.kinds:
-            for value in [_value(x, frame, line) for x in line if x.name]:
-                if type(value) is SimpleNamespace:
-                    self.surroundings.open(value)
-            self._check(self.surroundings.add())
+    def _open_operands(self, frame: FrameType, line: list[Mention]) -> bool:
+        """Returns whether the line may read an object as a whole."""
+        if not any(x.scope == "whole" or x.name in ("str", "repr") for x in line):
+            return False
+        for value in [_value(x, frame, line) for x in line if x.name]:
+            if type(value) is SimpleNamespace:
+                self.surroundings.open(value)
+        self._check(self.surroundings.add())
+        return True
 
     def _reflect(self, callee: Any, call: Mention, frame: FrameType, line: list[Mention]) -> None:
         """Take in what is read from an object by a name that the line does not spell out."""

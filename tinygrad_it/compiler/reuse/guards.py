@@ -8,7 +8,7 @@ import pickle
 import random
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from types import NoneType
 from typing import Any, NamedTuple
@@ -45,12 +45,14 @@ class Namespace:
         self.names: set[str] = set()
         self.kept: dict[str, Any] = {}
 
-    def keep(self, names: Iterable[str]) -> list[Any]:
+    def keep(self, names: Collection[str]) -> list[Any]:
         """Watch these too. Returns the values of those that are there."""
-        there = {name: self.entries[name] for name in names if name in self.entries}
-        self.kept |= {name: x for name, x in there.items() if name not in self.names}
+        there = [name for name in names if name in self.entries]
+        for name in there:
+            if name not in self.names:
+                self.kept[name] = self.entries[name]
         self.names.update(names)
-        return list(there.values())
+        return [self.entries[name] for name in there]
 
     def conditions(self, named: Namer, may_appear: set[str]) -> Iterator[str]:
         entries, absent = named(self.entries), (self.names & may_appear) - self.kept.keys()

@@ -35,7 +35,7 @@ _FOR_GOOD = {
 class Surroundings:
     def __init__(self) -> None:
         self.found: dict[int, Any] = {}
-        self.kinds: set[type] = set()  # of what was found
+        self.kinds: dict[type, frozenset[str]] = {}  # of what was found, each with its slots
         self.tensors: set[Tensor] = set()
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code's id
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
@@ -90,7 +90,7 @@ class Surroundings:
                 self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
         elif (space := self._objects.get(id(item))) and not _is_the_engines(item):
             self._waiting.append(space.entries)
-            self._read(space, _slots(type(item)))
+            self._read(space, self.kinds[type(item)])
 
     def namespace(self, holder: Any) -> Namespace:
         """Of an object, a class or a module, or of a function's globals."""
@@ -120,7 +120,7 @@ class Surroundings:
                 "out what it needs outside, and pass that in as arrays."
             )
         self.found[id(item)] = item
-        self.kinds.add(kind)
+        self.kinds[kind] = self.kinds[kind] if kind in self.kinds else _slots(kind)
         self._waiting += held
         if kind is FunctionType and not is_trusted(item):
             self._follow(item.__code__, item)
@@ -152,7 +152,7 @@ class Surroundings:
     def _take_attributes(self, item: Any) -> None:
         space = self._objects[id(item)] = self.namespace(item)
         kind, entries, names = type(item), space.entries.items(), set(self._names)
-        self._size += 10
+        self._size += 0 if issubclass(kind, Tensor) else 10
         if issubclass(kind, type):  # Python calls special methods without a mention
             names |= {k for k, x in entries if k[:2] == "__" and hasattr(type(x), "__get__")}
             for _, x in entries:  # and NumPy may call any other, as `np.sum(x)` does `x.sum()`
@@ -178,15 +178,14 @@ class Surroundings:
             self.open(item)
 
     def _read(self, space: Namespace, names: Collection[str]) -> None:
-        item = space.holder
-        if issubclass(type(item), Tensor):  # the tracer follows what the engine keeps in it
-            names = [name for name in names if name[0] != "_" or not hasattr(Tensor, name)]
+        item, kind = space.holder, type(space.holder)
         if "__match_args__" in names:
-            names = [*names, *getattr(type(item), "__match_args__", ())]
-        if "name" in names and issubclass(type(item), Tensor):
-            self.slot(item, "name", "name")
-        self._waiting += space.keep(names)
-        self._waiting += [self.slot(item, k, k) for k in _slots(type(item)).intersection(names)]
+            names = [*names, *getattr(kind, "__match_args__", ())]
+        slots = self.kinds.get(kind, frozenset()).intersection(names)
+        if issubclass(kind, Tensor):  # the tracer follows what the engine keeps in it
+            names = [name for name in names if name[:1] != "_" or not hasattr(Tensor, name)]
+            slots = slots.intersection(names).union({"name"}.intersection(names))
+        self._waiting += space.keep(names) + [self.slot(item, name, name) for name in slots]
 
     def _read_as_nn(self, space: Namespace, names: set[str]) -> None:
         unknown = {k for k in names.intersection(space.entries) if parts(space.entries[k]) is None}
