@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_it as ti
 
-pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")
 CALLS = [
     ("random", {}),
     ("random", {"size": (2, 3), "dtype": np.float32}),

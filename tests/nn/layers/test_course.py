@@ -11,7 +11,7 @@ import tinygrad_it as ti
 from tinygrad_it.testing import check_grads
 from tinygrad_it.trees import flatten, tree_map
 
-pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")
 RNG = np.random.default_rng(0)
 
 

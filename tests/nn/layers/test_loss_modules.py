@@ -10,7 +10,7 @@ import nn
 import tinygrad_it as ti
 from tinygrad_it.testing import check_grads
 
-pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")
 RNG = np.random.default_rng(0)
 X, P, T = RNG.normal(0, 2, (5, 3)), RNG.uniform(0.1, 0.9, (5, 3)), RNG.dirichlet([1] * 3, 5)
 W, LABELS, PADDED = np.array([0.5, 2, 1]), np.array([0, 2, 1, 0, 2]), np.array([0, -100, 1, 2, 2])

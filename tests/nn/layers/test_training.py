@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_equal
 import nn
 import tinygrad_it as ti
 
-pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.errors.EagerWarning")
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.normal(size=(12, 3, 4)), RNG.integers(2, size=12)
 
