@@ -17,7 +17,7 @@ ENGINE = [
     "arraylike",
     "ops tensors",
     "kernels randomness transforms",
-    "compiler explanations stored",
+    "compiler explanations scipy stored",
     "pictures testing",
 ]
 NN = [
@@ -39,6 +39,7 @@ FLOORS = [
 ]
 FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
 ON_FIRST_USE = {
+    "tinygrad_it.scipy",
     *[f"tinygrad_it.{name}" for name in ("compiler", "explanations", "pictures", "testing")],
     "nn.plots",
     "nn.watching",
@@ -256,6 +257,7 @@ def test_the_engine_and_nn_work_with_numpy_alone():
         ("ti.draw(model(X)).save('never.svg')", "pip install graphviz"),
         ("nn.save(model, 'never.safetensors')", "pip install safetensors"),
         ("nn.plot_history", "[plot]"),
+        ("ti.scipy", "pip install scipy"),
         ("ti.testing.tensors", "[all]"),
         ("ti.jit(np.sin, backend='native')(X)", "[fast]"),
     ],

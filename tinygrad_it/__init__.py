@@ -24,7 +24,7 @@ from .transforms.custom import primitive
 from .transforms.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
-    from . import testing  # noqa: F401 (not in __all__, because it needs Hypothesis)
+    from . import scipy, testing  # noqa: F401 (not in __all__: they need SciPy and Hypothesis)
     from .compiler import jit, scan, vmap
     from .explanations import diagnose, explain, record_lines
     from .pictures import draw
@@ -74,8 +74,8 @@ _UPPER_FLOORS = {
 if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name == "testing":
-            return importlib.import_module(".testing", __name__)
+        if name in ("scipy", "testing"):
+            return importlib.import_module(f".{name}", __name__)
         if name not in _UPPER_FLOORS:
             hint = f". Call NumPy's np.{name}: it works on Tensors" * hasattr(np, name)
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

@@ -10,6 +10,7 @@ from primitive_cases import cases
 import nn  # noqa: F401 (adds rows)
 import tinygrad_it as ti
 import tinygrad_it.compiler  # adds rows
+import tinygrad_it.scipy  # adds rows
 from tinygrad_it.core.table import TABLE, Family, Primitive
 from tinygrad_it.testing import check_grads
 

@@ -21,6 +21,7 @@ SETTINGS = {
     "dtype": st.just(np.dtype(float)),
     "eps": st.sampled_from([0.01, 1.0]),
     "decimals": st.integers(-1, 1),
+    "lower": st.booleans(),
     "ord": st.sampled_from([1.5, 3.0, -1.0]),
 }
 # Inputs with no rule.
@@ -276,10 +277,29 @@ def unique_vectors(make):
     return [make(make.draw(testing.shapes(min_dims=1))), np.False_], {}
 
 
+def polygamma(make):
+    x, step = (make(shape, 0.5) for shape in make.draw(testing.broadcastable_shapes(2)))
+    return [np.asarray(step.astype(int)), x], {}
+
+
+def polygamma_rise(make):
+    x, step = (make(shape, 0.5) for shape in make.draw(testing.broadcastable_shapes(2)))
+    return [make.draw(st.integers(0, 2)), x, np.asarray(step / make.rng.choice([1, 100]))], {}
+
+
+def ivp(make):
+    return [make.draw(st.integers(0, 1)), make(make.shape()), make.draw(st.integers(1, 2))], {}
+
+
+def ivep(make):
+    (v, x, n), _ = ivp(make)
+    return [v, x * make.rng.choice([1, 30]), n], {}
+
+
 RECIPES = {
     recipe.__name__: recipe
     for recipe in (
-        fixed_power, unique_vectors,
+        fixed_power, unique_vectors, polygamma, polygamma_rise, ivp, ivep,
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,

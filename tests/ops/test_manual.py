@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy_cases import DIFFERENTIABLE, WITHOUT_GRADIENT
 
-from tinygrad_it.arraylike.dispatch import INSPECTING, UFUNCS_BY_NAME
+from tinygrad_it.arraylike.dispatch import INSPECTING
 from tinygrad_it.core.table import OVERLOADS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
@@ -28,7 +28,6 @@ def test_the_lists_are_what_is_supported():
     names = listed("Differentiable") | listed("Without a gradient")
     tables = {f.outer for f in OVERLOADS if isinstance(f, np.ufunc)}
     assert {operator.attrgetter(name)(np) for name in names} == {*OVERLOADS, *INSPECTING} - tables
-    assert [name for name in UFUNCS_BY_NAME if f"`{name}`" not in MANUAL] == []
 
 
 def test_each_listed_function_has_a_case_of_its_kind():

@@ -11,6 +11,7 @@ import tinygrad_it as ti
 from nn.ops import dense, images, losses
 from nn.ops.windows import Window
 from tinygrad_it.core.table import TABLE
+from tinygrad_it.scipy import matrices
 
 norm, linalg = np.linalg.norm, np.linalg
 each_dtype = pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -129,6 +130,55 @@ def test_elementwise_rows(name, dtype):
         assert not wrong.any(), (points[wrong.any(1)], found[wrong], exact[wrong])
 
 
+# SciPy's ufuncs, to second order, since their second derivatives have rows of their own
+
+
+def scaled_bessel(order):
+    return lambda x: mp.besseli(order, x) * mp.exp(-abs(x))
+
+
+TINY_TO_HUGE = [1e-15, 1e-4, 0.3, 7, 45, 1e4, 1e15]
+BOTH_SIGNS = [*TINY_TO_HUGE, -1e-15, -0.3, -9.5, -10.5, -29, -1e4, -1e15]
+CHANCES = [1e-15, 1e-4, 0.3, 0.6, 1 - 1e-6]
+PAIRS = [*itertools.product([1e-9, 0.5, 20, 1e12], [1e-7, 0.5, 3e3])]
+OF_SCIPY = {
+    "gammaln": (lambda x: mp.loggamma(x).real, [*TINY_TO_HUGE, -0.3, -20.7]),
+    "gamma": (mp.gamma, [1e-9, 0.3, 7, 30, -0.3, -20.7]),
+    "psi": (mp.digamma, [1e-9, *TINY_TO_HUGE[1:], -0.3]),
+    "betaln": (lambda a, b: mp.log(mp.beta(a, b)), PAIRS),
+    "beta": (mp.beta, [(0.01, 0.5), (20, 3), (1e12, 0.5)]),
+    "poch": (mp.rf, [(0.01, 0.5), (20, 3), (1e12, 0.5)]),
+    "logit": (lambda x: mp.log(x / (1 - x)), CHANCES),
+    "log_expit": (lambda x: -softplus(-x), [-3, 1e-15, 7, 45, 1e15]),
+    "xlogy": (lambda x, y: x * mp.log(y), [*PAIRS, (0, 0.5)]),
+    "xlog1py": (lambda x, y: x * mp.log1p(y), [*PAIRS, (0, 0.5), (2, 1e-6 - 1)]),
+    "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), BOTH_SIGNS),
+    "ndtri": (lambda x: mp.sqrt(2) * mp.erfinv(2 * x - 1), CHANCES),
+    "erfinv": (mp.erfinv, [*CHANCES, 1e-6 - 1]),
+    "erfcinv": (lambda x: mp.erfinv(1 - x), CHANCES),
+    "i0": (lambda x: mp.besseli(0, x), [0, 1e-15, -0.3, 7, -80]),
+    "i1": (lambda x: mp.besseli(1, x), [0, 1e-15, -0.3, 7, -80]),
+    "i0e": (scaled_bessel(0), BOTH_SIGNS),
+    "i1e": (scaled_bessel(1), BOTH_SIGNS),
+}
+BEHIND_THOSE = {"polygamma", "polygamma_rise", "xdivy", "inverse_mills", "ivp", "ivep"}
+
+
+@pytest.mark.parametrize("name", OF_SCIPY)
+def test_scipys_ufuncs(name):
+    row, (exactly, points) = TABLE[name], OF_SCIPY[name]
+    for point in np.reshape(np.float32(points), (len(points), -1)):
+        units = np.eye(len(point), dtype=int)
+        with mp.workprec(200):
+            at = point.tolist()
+            first = np.array([float(mp.diff(exactly, at, i.tolist())) for i in units])
+            second = [[float(mp.diff(exactly, at, (i + j).tolist())) for i in units] for j in units]
+        for dtype, digits in [(np.float64, 1e-11), (np.float32, 1e-4)]:
+            x, floor = point.astype(dtype), max(np.finfo(dtype).smallest_normal, 1e-60)
+            assert_allclose(ti.grad(lambda x: row(*x))(x), first, digits, floor, err_msg=str(x))
+            assert_allclose(ti.hessian(lambda x: row(*x))(x), second, digits, floor, err_msg=str(x))
+
+
 # Functions of whole arrays
 
 
@@ -205,6 +255,13 @@ OF_MATRICES = {
     "singular_vectors": (through_vectors, 0),
     "eigvalsh": (lambda a: linalg.eigvalsh(a)[0], 1),
     "eigenvectors": (lambda a: linalg.eigh(a)[1][0] ** 4, 0),
+    "solve_triangular": (lambda a: matrices.solve_triangular(a, a.T, lower=True), 0),
+    "sqrtm": (matrices.sqrtm, 0.5),
+    "sylvester": (lambda a: matrices.sylvester(a, a.T), 0),
+    "null_projector": (
+        lambda a: matrices.null_projector(a[:, None, 0] * (a[:, 0] / a[0, 0]))[0],
+        0,
+    ),
     "ldexp": (lambda a: np.ldexp(a, -3), 1),
     "linear": (lambda a: dense.linear(a, a, 0 * a[0]), 2),
     "scale_and_shift": (lambda a: dense.scale_and_shift(a, a[0], 0 * a[0]), 2),
@@ -233,6 +290,7 @@ def test_functions_of_matrices(name, dtype):
 def test_every_row_that_does_arithmetic_is_covered():
     """The mean of a loss uses that loss's rules, and `unique_vectors` has tests of its own."""
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
+    covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]
 

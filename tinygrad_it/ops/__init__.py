@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     products,
     reductions,
     sampled,
+    scipy_ufuncs,
     shapes,
     special,
     statistics,

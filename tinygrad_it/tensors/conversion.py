@@ -15,6 +15,7 @@ from ..core.table import Value
 from ..modes import is_recording
 from ..trees import tree_map
 from .gradients import KeepsGradient
+from .scipy_names import scipy_advice
 from .writable import value_of
 
 
@@ -119,6 +120,8 @@ _METHODS = {
 
 def _advice(frame: FrameType) -> str:
     """NumPy and Python ask for a number without saying why, so look at what their caller wrote."""
+    if advice := scipy_advice(frame):
+        return advice
     package = _package(frame)
     while frame.f_back and package == "numpy" and _package(frame.f_back) in _LIBRARIES:
         package = _package(frame := frame.f_back)

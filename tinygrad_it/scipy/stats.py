@@ -1,0 +1,186 @@
+"""`scipy.stats`: densities and their logarithms, differentiable in the data and the parameters.
+
+A parameter out of its range gives NaN, and a point outside the support a density of 0, with
+gradient 0. In a count, the derivative is that of the formula with gamma functions for factorials.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import rules as p
+from ..core.table import Value
+from ..ops.scipy_ufuncs import betaln, gammaln, log_ndtr, poch
+from ..ops.special import normal_cdf
+from .densities import (
+    Density,
+    Distribution,
+    Power,
+    flat_at_zero,
+    number_if_0d,
+    positive,
+    real,
+    shifted,
+    valid,
+)
+from .fallback import scipys_own
+from .multivariate import Dirichlet, MultivariateNormal
+
+__all__ = [
+    "bernoulli", "beta", "binom", "dirichlet", "expon", "gamma", "laplace", "multivariate_normal",
+    "norm", "poisson", "t",
+]  # fmt: skip
+__getattr__ = functools.partial(scipys_own, "stats")
+
+_NORMAL_FROM = 1e100  # degrees of freedom, an infinity of which would give inf * 0
+
+
+class _Univariate(Distribution):
+    def __init__(self, density: Callable[..., Density]) -> None:
+        self.name, self.density = density.__name__, density
+        self.__doc__ = density.__doc__
+
+
+class Continuous(_Univariate):
+    def logpdf(self, x: Any, *args: Any, **kwds: Any) -> Any:
+        """The logarithm of the density."""
+        return flat_at_zero(self.density(x, *args, **kwds).log())
+
+    def pdf(self, x: Any, *args: Any, **kwds: Any) -> Any:
+        """The density."""
+        return self.density(x, *args, **kwds).value()
+
+
+class Discrete(_Univariate):
+    def logpmf(self, k: Any, *args: Any, **kwds: Any) -> Any:
+        """The logarithm of the probability of `k`."""
+        return number_if_0d(self.density(k, *args, **kwds).log())
+
+    def pmf(self, k: Any, *args: Any, **kwds: Any) -> Any:
+        """The probability of `k`."""
+        return self.density(k, *args, **kwds).value()
+
+
+class Normal(Continuous):
+    def cdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        """The probability of at most `x`."""
+        return normal_cdf(_score(x, loc, scale))
+
+    def logcdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        """The logarithm of `cdf`, accurate in both tails."""
+        return log_ndtr(_score(x, loc, scale))
+
+    def sf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        """The probability of more than `x`."""
+        return normal_cdf(-_score(x, loc, scale))
+
+    def logsf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        """The logarithm of `sf`, accurate in both tails."""
+        return log_ndtr(-_score(x, loc, scale))
+
+
+def _score(x: Any, loc: Any, scale: Any) -> Value:
+    """(x - loc) / scale. An infinite one, as at the open end of a bin, depends on nothing."""
+    z = shifted(x, loc) / positive(scale)
+    return p.where(np.isinf(z), p.where(z > 0, np.inf, -np.inf), z)
+
+
+def _inside(x: Value, outside: Value, instead: Value) -> Value:
+    """`x`, moved into the support so that the formula raises no warning."""
+    return p.where(outside, instead, x)
+
+
+@Normal
+def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """The normal distribution."""
+    scale = positive(scale)
+    z = shifted(x, loc) / scale
+    return Density(-0.5 * z**2 - (np.log(scale) + math.log(2 * math.pi) / 2))
+
+
+@Continuous
+def t(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """Student's t distribution, with `df` degrees of freedom."""
+    df, scale = np.minimum(positive(df), _NORMAL_FROM), positive(scale)
+    z, half = shifted(x, loc) / scale, 0.5 * df
+    peak = poch(half, 0.5) / np.sqrt(math.pi * df) / scale
+    return Density(np.log(peak) - (half + 0.5) * np.log1p(z**2 / df))
+
+
+@Continuous
+def laplace(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """The Laplace distribution."""
+    scale = positive(scale)
+    return Density(-abs(shifted(x, loc) / scale) - np.log(2 * scale))
+
+
+@Continuous
+def expon(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """The exponential distribution, whose rate is 1 / scale."""
+    x, scale = shifted(x, loc), positive(scale)
+    return Density(-(x / scale) - np.log(scale), outside=x < 0)
+
+
+# The next two raise x, not x / scale, to a power: its infinite slope at 0 must not reach the scale.
+
+
+@Continuous
+def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """The gamma distribution, of shape `a`."""
+    x, a, scale = shifted(x, loc), positive(a), positive(scale)
+    x = _inside(x, outside := (x < 0) | (x == np.inf), 1.0)
+    return Density(-(x / scale + (a * np.log(scale) + gammaln(a))), [Power(x, a - 1)], outside)
+
+
+@Continuous
+def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Density:
+    """The beta distribution."""
+    x, a, b, scale = shifted(x, loc), positive(a), positive(b), positive(scale)
+    x = _inside(x, outside := (x < 0) | (x > scale), 0.5 * scale)
+    powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
+    return Density(-(a * np.log(scale) + betaln(a, b)), powers, outside)
+
+
+def _count(k: Any, loc: Any, most: Value) -> tuple[Value, Value]:
+    """A count within the support, and where it was outside."""
+    k = shifted(k, loc)
+    outside = (k < 0) | (k > most) | (k > np.floor(k))
+    return _inside(k, outside, 0.0), outside
+
+
+def _trials(successes: Value, failures: Value, chance: Any) -> list[Power]:
+    chance = real(chance)
+    chance = valid(chance, (chance >= 0) & (chance <= 1))
+    return [Power(chance, successes), Power(-chance, failures, of_one_plus=True)]
+
+
+@Discrete
+def poisson(k: Any, mu: Any, loc: Any = 0) -> Density:
+    """The Poisson distribution, of mean `mu`."""
+    (k, outside), mu = _count(k, loc, np.finfo(float).max), real(mu)
+    mu = valid(mu, mu >= 0)
+    return Density(-gammaln(k + 1) - mu, [Power(mu, k)], outside)
+
+
+@Discrete
+def bernoulli(k: Any, p: Any, loc: Any = 0) -> Density:
+    """1 with probability `p`, and otherwise 0."""
+    k, outside = _count(k, loc, 1)
+    return Density(0.0, _trials(k, 1 - k, p), outside)
+
+
+@Discrete
+def binom(k: Any, n: Any, p: Any, loc: Any = 0) -> Density:
+    """The number of successes in `n` trials, each of probability `p`."""
+    n = real(n)
+    n = valid(n, (n >= 0) & (n == np.floor(n)))
+    k, outside = _count(k, loc, n)
+    log_choices = betaln(n + 1, 1.0) - betaln(n - k + 1, k + 1)
+    return Density(log_choices, _trials(k, n - k, p), outside)
+
+
+multivariate_normal = MultivariateNormal()
+dirichlet = Dirichlet()
