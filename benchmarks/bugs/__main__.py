@@ -7,11 +7,11 @@ anything.
 
 import argparse
 
-from .scoring import SETS, outcome
+from .scoring import SETS, cost_of_watching, outcome
 from .shipped import SHIPPED
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.bugs", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help="of sets or programs; default: all")
+parser.add_argument("names", nargs="*", metavar="NAME", help="sets, programs or 'cost'")
 parser.add_argument("--seeds", type=int, default=3)
 arguments = parser.parse_args()
 
@@ -40,3 +40,8 @@ for name in names:
         print(f"  WRONG: {name}: {finding}")
 if names:
     print(f"shipped: {quiet} of {len(names)} programs are quiet")
+
+if "cost" in (arguments.names or ["cost"]):
+    for sizes, batch in [([2, 4, 2], 4), ([20, 32, 32, 10], 32), ([784, 128, 10], 64)]:
+        costs = [f"{cost_of_watching(sizes, batch, n):+.0%} on {n:,} steps" for n in (1000, 5000)]
+        print(f"cost: watching an MLP of {sizes}:", ", ".join(costs))

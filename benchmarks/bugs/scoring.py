@@ -1,5 +1,7 @@
 """Running one program under `nn.watch` and `diagnose`, and marking what they say."""
 
+import time
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import nn
 import tinygrad_it as ti
 
 from . import healthy, planted, unseen
+from .parts import blobs
 
 SETS = {
     "planted": planted.PLANTED,
@@ -43,3 +46,21 @@ def outcome(program, kind, words, seed):
 
     kinds = [finding.kind for finding in run.findings]
     return Outcome(is_found(run.findings), is_found(diagnoses[0]), kinds, str(run))
+
+
+def cost_of_watching(sizes, batch_size, steps):
+    """The share of processor time that it adds to a bare eager loop, from the best of 3 runs."""
+    X, y = blobs(np.random.default_rng(0), batch_size, sizes[0], sizes[-1])
+
+    def seconds(watches):
+        model = nn.MLP(sizes, rng=0)
+        optimizer, start = nn.SGD(model.parameters(), 0.01), time.process_time()
+        with nn.watch(model, optimizer) if watches else nullcontext():
+            for _ in range(steps):
+                optimizer.zero_grad()
+                nn.cross_entropy(model(X), y).backward()
+                optimizer.step()
+        return time.process_time() - start
+
+    plain, watched = np.min([(seconds(False), seconds(True)) for _ in range(3)], 0)
+    return watched / plain - 1

@@ -1,4 +1,4 @@
-"""More of both kinds, written before the checks were tuned, and not run until that was done."""
+"""More of both kinds, which were first run only after the checks had been tuned."""
 
 from functools import partial
 

@@ -12,7 +12,7 @@ from tinygrad_it.explanations.numbers import counted, listed, number
 from ..layers.dropout import Dropout
 from .log import FIRST_CHECKS, Log
 
-_FEWEST_STEPS, _STEPS_TO_LEARN = 5, 100
+_FEWEST_STEPS, _STEPS_TO_LEARN = 5, 50
 _LARGE_UPDATE, _SMALL_UPDATE = 0.1, 1e-4
 _USUAL = "About 0.001 is usual."
 
@@ -123,8 +123,9 @@ def large_updates(log: Log) -> Iterator[Finding]:
     is_steady = is_known and progress.batch_size >= 8  # otherwise the first loss may be a lucky one
     has_leapt = progress.highest > start * (2 if is_steady else 1e4)
     is_no_better = not progress.late < 0.9 * np.fmin(progress.first, progress.chance)
-    is_thrashing = is_known and len(sizes) >= 20 and np.median(sizes) > _LARGE_UPDATE
-    if (has_leapt and (is_known or is_no_better)) or (is_thrashing and is_no_better):
+    is_worse = len(sizes) >= 20 and progress.late > 1.1 * progress.chance
+    is_thrashing = is_worse and is_no_better and np.median(sizes) > _LARGE_UPDATE
+    if (has_leapt and (is_known or is_no_better)) or is_thrashing:
         yield Finding(
             "large updates",
             "The updates are far too large for the weights",
@@ -140,11 +141,9 @@ def small_updates(log: Log) -> Iterator[Finding]:
         return
     limit = _SMALL_UPDATE / 10 if math.isnan(progress.chance) else _SMALL_UPDATE
     early = progress.between(0, 0.25)
-    if (
-        max(sizes) < 3 * limit
-        and np.median(sizes) < limit
-        and progress.late > early - abs(early) / 10
-    ):
+    is_tiny = max(sizes) < 3 * limit and np.median(sizes) < limit
+    has_had_no_chance = _is_at_chance(log) and np.median(sizes) * log.steps < _LARGE_UPDATE
+    if has_had_no_chance or (is_tiny and progress.late > early - abs(early) / 10):
         yield Finding(
             "small updates",
             "The updates are far too small for the weights",
@@ -159,17 +158,21 @@ def _rate(log: Log) -> str:
     return "" if rate is None else f", which is {number(rate)}"
 
 
+def _is_at_chance(log: Log) -> bool:
+    progress = log.progress
+    is_long = log.steps >= _STEPS_TO_LEARN
+    return is_long and progress.late > 0.95 * progress.chance and not progress.is_falling
+
+
 def loss_at_chance(log: Log) -> Iterator[Finding]:
     progress = log.progress
-    if log.steps < _STEPS_TO_LEARN or not progress.late > 0.95 * progress.chance:
-        return
-    if progress.late > 0.95 * progress.between(0.25, 0.5):
+    if _is_at_chance(log):
         yield Finding(
             "at chance",
             f"The loss stays at chance: {number(progress.late)} after {log.steps:,} steps",
             f"A guess that ignores the inputs would score about {number(progress.chance)}.",
             "Check that each input still has its own label: shuffle both with one permutation. "
-            "Then try to fit a single batch; if that fails, the model is too simple for the task.",
+            "Then try to fit a single batch: if that fails, change the learning rate or the model.",
         )
 
 
@@ -211,13 +214,15 @@ def kept_graphs(log: Log) -> Iterator[Finding]:
         )
 
 
+Kinds = tuple[str, ...]
 _BLIND = ("compiled", "no backward")
 _STUCK = (*_BLIND, "no step", "not optimized", "made afresh", "detach", "no_grad", "unused")
 _MISLED = ("wrong sign", "uphill", "wrong rule", "piling up", "unscaled inputs", "broadcast")
-_SLIPS = ("squashed logits", "leak", "identical units", "nan", "infinity")
+_SLIPS: Kinds = ("squashed logits", "no log", "no square", "out of range", "above chance")
+_SLIPS += ("leak", "identical units", "nan", "infinity")
 _CAUSES = (*_STUCK, *_MISLED, *_SLIPS, "large updates")
-_WEAK = ("dead relu", "saturation", "vanishing", "exploding", "piecewise constant", "tiny")
-_WEAK += ("not selected", "zero factor", "cancellation", "stationary")  # type: ignore[assignment]
+_WEAK: Kinds = ("dead relu", "saturation", "vanishing", "exploding", "piecewise constant", "tiny")
+_WEAK += ("not selected", "zero factor", "cancellation", "stationary")
 
 
 def _noted(check: Check[Case]) -> Check[Log]:
@@ -242,7 +247,7 @@ CHECKS: list[Check[Log]] = [
         loss_at_chance,
         "a loss that stays at chance",
         needs_a_loss=True,
-        unless=(*_CAUSES, *_WEAK, "small updates", "no activation", "above chance"),
+        unless=(*_CAUSES, *_WEAK, "small updates", "no activation"),
     ),
     Check(training_mode_in_evaluation, "Dropout or BatchNorm left on in evaluation"),
     Check(evaluation_mode_in_training, "training in evaluation mode"),

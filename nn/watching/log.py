@@ -22,6 +22,7 @@ from tinygrad_it.tensors.listeners import Listener
 from tinygrad_it.tensors.release import RELEASED
 from tinygrad_it.tensors.tensor import was_reached
 
+from ..members import PARAMETER_NODES
 from ..module import Module
 from .graphs import KeptGraphs, callers_scope
 from .progress import Progress
@@ -185,7 +186,7 @@ class Log(Listener):
             return False
         is_table = any(use.op == "getitem" and len(use.operands) == 2 for use in leaf.users)
         is_weight = is_table or any(weight_of(entry) is leaf for entry in record.results)
-        return is_weight or (owner is not None and owner.is_weight)
+        return is_weight or leaf.node in PARAMETER_NODES
 
     @contextmanager
     def examining(self) -> Iterator[None]:

@@ -29,7 +29,7 @@ class Progress:
         if len(terms) != 1 or not (0 < terms[0].loss < math.inf and 0 < loss < math.inf):
             return
         term = terms[0]
-        self.batch_size = max(self.batch_size, math.prod(term.prediction.shape[:1]))
+        self.batch_size = max(self.batch_size, math.prod(term.shape[:1]))
         self._scales.append(loss / term.loss)
         self._chances.append(term.chance)
         if np.shape(self._counts) in ((), term.counts.shape):
@@ -64,6 +64,14 @@ class Progress:
         steps = self.samples[-1].step
         losses = [x.loss for x in self.samples if start * steps < x.step <= end * steps]
         return sum(losses) / len(losses) if losses else math.nan
+
+    @property
+    def is_falling(self) -> bool:
+        """Whether the last quarter is better than the second, by more than the batches' noise."""
+        losses = [x.loss for x in self.samples if x.step > self.samples[-1].step / 4]
+        noise = np.std(np.diff(losses)) / math.sqrt(len(losses) / 3) if len(losses) > 2 else 0
+        creep = min(0.03, self.samples[-1].step / 10_000)  # from learning the examples by heart
+        return self.between(0.25, 0.5) - self.late > max(2 * noise, creep * abs(self.late))
 
     @property
     def has_learnt(self) -> bool:

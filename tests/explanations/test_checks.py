@@ -70,7 +70,11 @@ def test_a_mean_over_steps_is_no_leak_wherever_they_lie(axis, steps):
 def test_a_loss_that_is_raised_on_purpose_has_no_wrong_sign():
     model = nn.MLP([6, 8, 3], "tanh", rng=0)
     only_finding(-nn.cross_entropy(model(X), y), "wrong sign")
-    assert_healthy(ti.log_softmax(model(X))[np.arange(12), y].mean())  # nothing descends it
+    only_finding(ti.log_softmax(model(X))[np.arange(12), y].mean(), "wrong sign")
+    log_density = -((X @ variable(np.ones(6)) - y) ** 2).sum() / 2
+    assert_healthy(log_density)
+    loss = log_density / 12
+    assert [finding.kind for finding in ti.diagnose(loss).findings] == ["wrong sign"]
     assert_healthy(-nn.cross_entropy(model(X + variable(0 * X)), y))
     assert_healthy(-bce(model(X)[:, :1], 0 * ONES))
 
@@ -121,3 +125,43 @@ def test_only_a_bottleneck_excuses_a_missing_activation():
 def test_a_users_rule(forward, rule, is_wrong, dtype):
     loss = ti.primitive(forward, rule, name="mine")(variable(np.array([0, 0.7, -2], dtype))).sum()
     only_finding(loss, "wrong rule", "mine") if is_wrong else assert_healthy(loss)
+
+
+def test_examples_are_followed_through_an_lstm_and_a_convolution():
+    rng = np.random.default_rng(0)
+    states = nn.LSTM(2, 4, batch_first=True, rng=0)(rng.standard_normal((12, 12, 2)))[0]
+    head = nn.Linear(4, 3, rng=0)
+    assert_healthy(nn.cross_entropy(head(states[:, -1]), y))
+    only_finding(nn.cross_entropy(head(states[-1]), y), "leak", "x[:, -1]")
+    layers = nn.Conv2d(1, 4, 3, rng=0), nn.BatchNorm2d(4), np.tanh, nn.MaxPool2d(2)
+    features = nn.Sequential(*layers)(rng.standard_normal((12, 1, 4, 4)))
+    assert_healthy(nn.cross_entropy(head(features.reshape(12, 4)), y))
+    only_finding(nn.cross_entropy(head(features.reshape(4, 12).T), y), "leak", "reshape")
+
+
+ROWS, ONE_HOT = np.arange(12), np.eye(3)[y]
+
+
+@pytest.mark.parametrize(
+    ("loss", "kind"),
+    [
+        (lambda z: (ti.logsumexp(z, 1) - z[ROWS, y]).mean(), None),
+        (lambda z: (ti.logsumexp(z) - z[ROWS, y]).mean(), "leak"),
+        (lambda z: (z[ROWS, y] - ti.logsumexp(z, 1)).mean(), "wrong sign"),
+        (lambda z: -(z - np.log(np.exp(z).sum(0)))[ROWS, y].mean(), "leak"),
+        (lambda z: -(ONE_HOT * np.log(ti.softmax(z) + 1e-9)).sum(), None),
+        (lambda z: -(ONE_HOT * np.log(ti.softmax(20 * z) + 1e-30)).sum(), "above chance"),
+        (lambda z: nn.cross_entropy(z, np.where(y, y, -100)), None),
+        (lambda z: nn.nll_loss(z, y), "no log"),
+        (lambda z: nn.nll_loss(ti.softmax(z), y), "no log"),
+        (lambda z: -z[:, 1].mean(), None),
+        (lambda z: (z - ONE_HOT).mean(), "no square"),
+        (lambda z: nn.l1_loss(z, ONE_HOT), None),
+        (lambda z: nn.l1_loss(ti.sigmoid(z), 50 * ONE_HOT), "out of range"),
+        (lambda z: nn.mse_loss(ti.relu(z), -ONE_HOT), "out of range"),
+        (lambda z: nn.mse_loss(np.tanh(z), -ONE_HOT), None),
+    ],
+)
+def test_losses_as_people_write_them(loss, kind):
+    value = loss(nn.Linear(6, 3, rng=0)(X))
+    only_finding(value, kind) if kind else assert_healthy(value)

@@ -22,8 +22,17 @@ class Term:
     kind: Literal["classes", "values"]
     loss: float  # of the average example
     chance: float  # the loss of calling all classes equally likely, or of the targets' mean
-    counts: Value  # how many targets each class has; empty for values
+    targets: Value  # for classes, how many examples each has
     is_maximised: bool  # whether descending the graph's result would raise it
+
+    @property
+    def counts(self) -> Value:
+        return self.targets if self.kind == "classes" else np.zeros(0)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the scores, of which a logarithm of a sum keeps less."""
+        return (_summed_logits(self.prediction) or self.prediction).shape
 
     @property
     def has_one_class(self) -> bool:
@@ -50,7 +59,9 @@ def _built_in(entry: Entry) -> Iterator[Term]:
     prediction, target = entry.operands[0], np.asarray(entry.operands[1].value)
     loss, is_maximised = float(np.mean(entry.value)), bool(np.all(entry.gradient < 0))
     if entry.role == "loss of logits" and target.ndim < len(prediction.shape):
-        counts = np.bincount(target.ravel(), minlength=prediction.shape[-1])
+        counted = entry.operands[2].value if len(entry.operands) > 2 else True
+        labels = target[np.broadcast_to(counted, target.shape)]
+        counts = np.bincount(labels, minlength=prediction.shape[-1])
     elif entry.role == "loss of logits" or _is_binary(prediction, target):
         counts = np.array([np.sum(target < 0.5), np.sum(target >= 0.5)])
     else:
@@ -58,7 +69,7 @@ def _built_in(entry: Entry) -> Iterator[Term]:
         others = (x.value for x in entry.operands[1:])
         guessed = entry.node.primitive.forward(_mean_of(target), *others, **entry.settings)
         chance = float(np.mean(guessed))
-        yield Term(entry, prediction, "values", loss, chance, np.zeros(0), is_maximised)
+        yield Term(entry, prediction, "values", loss, chance, target, is_maximised)
         return
     yield Term(entry, prediction, "classes", loss, np.log(len(counts)), counts, is_maximised)
 
@@ -85,12 +96,41 @@ def _by_hand(entry: Entry) -> Iterator[Term]:
             yield from _likelihood(entry, weights, np.stack([log.value for log in logs], -1))
         elif entry.op != "sigmoid":
             yield from _likelihood(entry, -entry.gradient * p, np.log(p))
-    elif is_square(entry) and (difference := entry.operands[0]).op == "subtract":
-        target, prediction = sorted(difference.operands, key=lambda x: x.node.requires_grad)
+    elif (z := _summed_logits(entry)) and len(z.uses) > 1:
+        total = entry if entry.op == "logsumexp" else entry.operands[0]
+        shape = [1 if axis in total.settings["axis"] else n for axis, n in enumerate(z.shape)]
+        logs = z.value - np.reshape(entry.value, shape)
+        weights = np.reshape(entry.gradient, shape) * np.exp(logs) - z.gradient
+        weights = np.where(np.abs(weights) > 1e-4 * peak(weights), weights, 0)  # less rounding
+        yield from (term for term in _likelihood(entry, weights, logs) if term.counts.size)
+    elif is_square(entry) or entry.op == "absolute":
+        yield from _distance(entry, 1 if entry.op == "absolute" else 2)
+
+
+def _distance(entry: Entry, power: int) -> Iterator[Term]:
+    if compared := difference_from_targets(entry.operands[0]):
+        prediction, target = compared
+        chance = float(np.mean(np.abs(target - _mean_of(target)) ** power))
+        loss, is_maximised = float(np.mean(entry.value)), bool(np.all(entry.gradient < 0))
+        yield Term(entry, prediction, "values", loss, chance, target, is_maximised)
+
+
+def difference_from_targets(entry: Entry) -> tuple[Entry, Value] | None:
+    """The prediction and the targets, if `entry` subtracts one from the other."""
+    if entry.op == "subtract":
+        target, prediction = sorted(entry.operands, key=lambda x: x.node.requires_grad)
         if not target.node.requires_grad and target.shape == prediction.shape != ():
-            loss, chance = float(np.mean(entry.value)), float(np.var(target.value, 0).mean())
-            is_maximised = bool(np.all(entry.gradient < 0))
-            yield Term(entry, prediction, "values", loss, chance, np.zeros(0), is_maximised)
+            return prediction, np.asarray(target.value, float)
+    return None
+
+
+def _summed_logits(entry: Entry) -> Entry | None:
+    """The z of logsumexp(z), or of log(exp(z).sum())."""
+    if entry.op == "logsumexp":
+        return entry.operands[0]
+    if entry.op == "log" and entry.argument.op == "sum" and entry.argument.argument.op == "exp":
+        return entry.argument.argument.argument
+    return None
 
 
 def is_square(entry: Entry) -> bool:

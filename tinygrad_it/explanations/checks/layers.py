@@ -105,6 +105,8 @@ def stacked_linear_layers(case: Case) -> Iterator[Finding]:
         if dense_layer(second) is not second or len(second.operands[0].uses) != 1:
             continue
         between = second.operands[0]
+        if _is_dropout(between):
+            between = between.operands[0].operands[0]
         if not (first := dense_layer(between)) or between.op == "getitem" or not second.shape:
             continue
         weights = [weight for x in (first, second) if (weight := weight_of(x))]
@@ -119,3 +121,7 @@ def stacked_linear_layers(case: Case) -> Iterator[Finding]:
                 second.node.line,
             )
             return
+
+
+def _is_dropout(entry: Entry) -> bool:
+    return entry.op == "multiply" and entry.operands[1].is_number and entry.operands[0].op == "keep"

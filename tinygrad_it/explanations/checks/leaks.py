@@ -6,10 +6,11 @@ and any operation that is not understood, ends the search with no finding.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ...core.graph import Sparse, chain_rule
 from ...core.table import Family, Value
 from ..findings import Case, Finding
 from ..objective import Term, is_square, unmoved
@@ -35,18 +36,21 @@ def leaking_examples(case: Case) -> Iterator[Finding]:
     for term in case.terms[:1]:
         earlier = set(reachable([term.prediction], lambda x: x.operands))
         path = [entry for entry in case.record.results if entry in earlier]
-        if not (firsts := list(filter(_is_first_layer, path))) or not term.prediction.shape:
+        if not (firsts := list(filter(_is_first_layer, path))) or not term.shape:
             return
         shape = max((entry.shape for entry in firsts), key=np.prod)
         sources = [entry for entry in firsts if entry.shape == shape]
-        rows = term.prediction.shape[:2]
+        rows = term.shape[:2]
         # Sequences may have their steps first. It is a leak only if no axis keeps examples apart.
         axes = [a for a in range(1 if len(shape) > 3 else len(shape) - 1) if shape[a] > 1]
         axes = [a for a in axes if rows[0] % shape[a] == 0 or shape[a] in rows]
-        axes.sort(key=lambda a: shape[a] != rows[0])
-        stops = [_Marks(path, sources, axis).stop(term) for axis in axes]
-        if stops and None not in stops and stops[0] and rows[0] % shape[axes[0]] == 0:
-            entry, how = stops[0]
+        tries = [_Marks(path, sources, axis) for axis in axes]
+        stops = {marks: marks.stop(term) for marks in tries}
+        # The likeliest has a row of the prediction for each example, and keeps them apart longest.
+        tries = [marks for marks in tries if rows[0] % marks.examples == 0]
+        tries.sort(key=lambda marks: (marks.examples != rows[0], -len(marks.marks)))
+        if tries and None not in stops.values() and (stop := stops[tries[0]]):
+            entry, how = stop
             keep = ", with keepdims=True." if _family(entry) is Family.REDUCTION else "."
             yield Finding(
                 "leak",
@@ -140,11 +144,21 @@ class _Marks:
             return self._along_axis(entry, first)
         if (entry.is_matrix_product and len(entry.operands[1].shape) == 2) or entry.op == "matmul":
             return self._product(entry, first)
-        # A convolution, a pooling or the like keeps the examples of its first axis apart.
-        rest = tuple(range(1, first.ndim))
-        if entry.op == "custom" or entry.shape[:1] != first.shape[:1] or _varies(first, rest):
-            self._blame_suspect(entry)
-        return first.max(rest).reshape(-1, *[1] * (len(entry.shape) - 1))
+        return first if entry.role == "normalisation" else self._probed(entry, first)
+
+    def _probed(self, entry: Entry, marks: Value) -> Value:
+        """A convolution, a pooling or a recurrence: its rule shows what one slice depends on."""
+        axes = [axis for axis in range(marks.ndim) if _varies(marks, axis)]
+        if len(axes) == 1 and entry.op != "custom":
+            line = np.moveaxis(marks, axes[0], 0).reshape(marks.shape[axes[0]], -1).max(1)
+            for axis in np.flatnonzero(np.equal(entry.shape, len(line))):
+                g = np.zeros_like(entry.value)
+                np.moveaxis(g, axis, 0)[len(line) // 2] = 1
+                share = dict(chain_rule(entry.node, g, entry.node.parents[:1]))[0]
+                share = share.dense() if isinstance(share, Sparse) else share
+                if set(np.nonzero(share)[axes[0]]) == {len(line) // 2}:
+                    return line.reshape(-1, *[1] * (len(entry.shape) - axis - 1))
+        self._blame_suspect(entry)
 
     def _combined(self, entry: Entry, operands: list[Value]) -> Value:
         stacked = np.stack(np.broadcast_arrays(*operands))
@@ -178,7 +192,7 @@ class _Marks:
             self._blame_suspect(entry)
         return self._combined(entry, [rows, right.max((-2, -1), keepdims=True)])
 
-    def _blame_suspect(self, entry: Entry) -> None:
+    def _blame_suspect(self, entry: Entry) -> NoReturn:
         for x in (entry, *entry.operands):
             if (suspect := self.suspects.get(x)) and suspect.op in _REMEDIES:
                 raise _Stop(suspect, suspect.op)
