@@ -142,7 +142,7 @@ def small_updates(log: Log) -> Iterator[Finding]:
     limit = _SMALL_UPDATE / 10 if math.isnan(progress.chance) else _SMALL_UPDATE
     early = progress.between(0, 0.25)
     is_tiny = max(sizes) < 3 * limit and np.median(sizes) < limit
-    has_had_no_chance = _is_at_chance(log) and np.median(sizes) * log.steps < _LARGE_UPDATE
+    has_had_no_chance = _is_at_chance(log) and _travel(log) < _LARGE_UPDATE
     if has_had_no_chance or (is_tiny and progress.late > early - abs(early) / 10):
         yield Finding(
             "small updates",
@@ -158,10 +158,18 @@ def _rate(log: Log) -> str:
     return "" if rate is None else f", which is {number(rate)}"
 
 
+def _travel(log: Log) -> float:
+    """About how far the weights have gone in all, in units of their size."""
+    sizes = [x.update for x in log.samples if not math.isnan(x.update)]
+    return float(np.median(sizes)) * log.steps if sizes else 0.0
+
+
 def _is_at_chance(log: Log) -> bool:
     progress = log.progress
-    is_long = log.steps >= _STEPS_TO_LEARN
-    return is_long and progress.late > 0.95 * progress.chance and not progress.is_falling
+    if log.steps < _STEPS_TO_LEARN or not progress.late > 0.95 * progress.chance:
+        return False
+    has_only_settled = _travel(log) > 1 and progress.late > 0.99 * progress.chance
+    return has_only_settled or not progress.is_falling
 
 
 def loss_at_chance(log: Log) -> Iterator[Finding]:
