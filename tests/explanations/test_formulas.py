@@ -38,7 +38,7 @@ def test_each_tidied_formula_gives_the_gradient_that_backward_does(share):
             np.testing.assert_allclose(
                 equation.right[0].value, equation.entry.gradient, atol=1e-11, err_msg=case
             )
-        assert "card0" in ti.draw(loss).source
+        assert "<b>loss" in ti.draw(loss).source
         assert "nan" not in [finding.kind for finding in ti.diagnose(loss).findings], case
         latex = re.sub(r"\\[{}]", "", ti.explain(loss).latex)
         assert latex.count("{") == latex.count("}"), case

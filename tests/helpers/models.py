@@ -222,3 +222,60 @@ def micrograd(view, sizes=(3, 4, 4, 1), examples=1):
         predictions = [network(row) for row in xs.tolist()]
         loss = sum((p - (-1) ** i) ** 2 for i, p in enumerate(predictions))
     return view(loss)
+
+
+def library_lstm(view, kind="LSTM", steps=12, layers=1):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((steps, 4, 5)), rng.integers(3, size=4)
+    rnn, head = getattr(nn, kind)(5, 16, layers, rng=0), nn.Linear(16, 3, rng=0)
+    states, _ = rnn(x)
+    loss = nn.cross_entropy(head(states[-1]), y)
+    return view(loss)
+
+
+def library_attention(view):
+    x = np.random.default_rng(0).standard_normal((10, 2, 16))
+    attend, norm = nn.MultiheadAttention(16, 4, rng=0), nn.LayerNorm(16)
+    out = norm(x + attend(x, x, x)[0])
+    loss = nn.mse_loss(out, x[::-1])
+    return view(loss)
+
+
+class Residual(nn.Module):
+    def __init__(self, n):
+        conv = [nn.Conv2d(n, n, 3, padding=1, rng=k) for k in range(2)]
+        self.f = nn.Sequential(conv[0], nn.BatchNorm2d(n), nn.ReLU(), conv[1], nn.BatchNorm2d(n))
+
+    def forward(self, x):
+        return ti.relu(x + self.f(x))
+
+
+def resnet(view, widths=(4, 8, 16), blocks=2):
+    rng = np.random.default_rng(0)
+    X, y, layers = rng.random((4, 3, 32, 32)), rng.integers(10, size=4), []
+    for n_in, n in pairwise((3, *widths)):
+        layers += [nn.Conv2d(n_in, n, 3, stride=2, padding=1, rng=rng)]
+        layers += [Residual(n) for _ in range(blocks)]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10, rng=0)
+    model = nn.Sequential(*layers, *head)
+    loss = nn.cross_entropy(model(X), y)
+    return view(loss)
+
+
+def gpt_by_hand(view, blocks=3, n=16):
+    """With no modules to say where a block begins."""
+    rng = np.random.default_rng(0)
+    tokens, y = rng.integers(20, size=(2, 8))
+    E, P = weights(rng, 20, n), weights(rng, 8, n)
+    W = [[weights(rng, n, n) for _ in range(5)] for _ in range(blocks)]
+
+    def norm(x):
+        return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-5)
+
+    x = E[tokens] + P
+    for Wq, Wk, Wv, W1, W2 in W:
+        a = norm(x)
+        x = x + ti.softmax((a @ Wq) @ (a @ Wk).T / 4) @ (a @ Wv)
+        x = x + ti.relu(norm(x) @ W1) @ W2
+    loss = nn.cross_entropy(norm(x) @ E.T, y)
+    return view(loss)

@@ -110,7 +110,7 @@ def test_a_compiled_result_says_to_run_eagerly(view):
 def test_a_scan_is_one_operation():
     w = variable(0.5)
     total, _ = ti.scan(lambda carry, x: (carry * w + x, carry), 1.0, np.ones(3))
-    assert cards(ti.draw(total))["w"] == ["value", "0.5", "grad", "2.75"]
+    assert cards(ti.draw(total, detail="full"))["w"] == ["value", "0.5", "grad", "2.75"]
     assert "2.75" in ti.draw(total).stepper().html
     assert "= 2.75" in str(ti.explain(total))
     assert not ti.diagnose(total).findings
@@ -191,7 +191,7 @@ def test_loops_inside_loops():
         for _ in range(60):
             total = np.sin(total) + w
         total = np.exp(-total)
-    assert sorted(parts(ti.draw(total), "cluster")) == [["×60"], ["×7"]]
+    assert sorted(parts(ti.draw(total, detail="full"), "cluster")) == [["×60"], ["×7"]]
 
 
 def test_a_long_graph_with_no_pattern_says_what_is_left_out():
@@ -213,8 +213,8 @@ def test_modules_are_boxes_down_to_a_depth():
     model = nn.Sequential(inner, nn.Linear(2, 1, rng=0))
     X = np.eye(2)
     loss = model(X).sum()
-    assert parts(ti.draw(loss), "cluster") == [["model: Sequential"], ["0: MLP"]]
-    assert "0.2.weight" in ti.draw(loss).source
+    assert parts(ti.draw(loss, detail="full"), "cluster") == [["model: Sequential"], ["0: MLP"]]
+    assert "0.2.weight" in ti.draw(loss, detail="full").source
     assert parts(ti.draw(loss, depth=1), "cluster") == [["model: Sequential"]]
     assert "z₂ = MLP(X)" in cards(ti.draw(loss, depth=1))
     assert set(cards(ti.draw(loss, depth=0))) == {"X", "z₃ = Sequential(X)", "loss = Σ z₃"}

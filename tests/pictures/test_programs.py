@@ -27,7 +27,7 @@ def scalar_network(scale):
 
 def test_loops_within_loops_name_the_index_and_the_turn_that_vary():
     W, loss = scalar_network(0.5)  # noqa: RUF059 (the picture uses the name)
-    shown = cards(ti.draw(loss))
+    shown = cards(ti.draw(loss, detail="full"))
     assert {"W[t][0]", "W[t][1]"} < set(shown)
     assert not [title for title in shown if "[t−4]" in title]
     assert len([title for title in shown if "[t−1]" in title]) == 2
@@ -48,7 +48,7 @@ def test_a_small_network_lies_across_one_slide(sizes, n):
 
 def test_a_model_is_drawn_around_the_loop_that_it_is_made_of():
     model = nn.Sequential(*[nn.MLP([2, 3, 2], rng=0) for _ in range(9)])
-    assert parts(ti.draw(model(np.eye(2))), "cluster") == [
+    assert parts(ti.draw(model(np.eye(2)), detail="full"), "cluster") == [
         ["model: Sequential"],
         ["×9"],
         ["8: MLP"],
@@ -65,7 +65,7 @@ def test_what_comes_before_a_folded_loop_is_set_above_it():
 
     X = np.random.default_rng(0).random((20, 6))
     model = nn.Sequential(nn.Linear(6, 6, rng=0), *[Block() for _ in range(6)])
-    picture = ti.draw(model(X).sum())
+    picture = ti.draw(model(X).sum(), detail="full")
     heights = [-float(y) for y in re.findall(r' y="([-\d.]+)"[^>]*>(?:z₁ = |×6<)', picture.svg())]
     loop, before = heights
     assert before > loop

@@ -116,6 +116,11 @@ def share_formula(
 
 
 def _is_short(term: Term, g: Term) -> bool:
+    parts = [term]
+    for part in parts:  # a rule that loops reuses its terms, and their text doubles at each turn
+        parts += () if part is g else part.args
+        if len(parts) > 20 * _LONGEST:
+            return False
     length = len(as_text(term))
     return length <= _LONGEST or length <= len(as_text(g)) + _LONGEST
 

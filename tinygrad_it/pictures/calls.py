@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ..explanations.record import Record
 
+_MOST_IN_A_LAYER = 10
+
 
 @dataclass(eq=False)
 class Call:
@@ -17,7 +19,8 @@ class Call:
     def is_layer(self) -> bool:
         """Whether it is one of nn's own, such as LayerNorm, whose inner steps are only noise."""
         is_ours = type(self.module).__module__.startswith("nn.")
-        return is_ours and not hasattr(self.module, "layers")
+        is_short = self.stop - self.start <= _MOST_IN_A_LAYER  # an LSTM's steps are worth seeing
+        return is_ours and is_short and not hasattr(self.module, "layers")
 
     @property
     def kind(self) -> str:

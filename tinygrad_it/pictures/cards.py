@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from ..explanations.record import Entry, Record
@@ -62,16 +63,16 @@ def tree(record: Record, calls: list[Call], depth: int, close_layers: bool) -> I
     while i < len(record.results):
         while around[-1][1] <= i:
             around.pop()
-        closed = None
+        shut = None
         for call in starting.get(i, ()):
             if call.level >= depth or (close_layers and call.is_layer):
-                closed = call
+                shut = call
                 break
             group = Group([], module=call)
             around[-1][0].append(group)
             around.append((group.body, call.stop))
-        turn = record.results[i : closed.stop if closed else i + 1]
-        around[-1][0].append(Card([turn], module=closed))
+        turn = record.results[i : shut.stop if shut else i + 1]
+        around[-1][0].append(Card([turn], module=shut))
         i += len(turn)
     return whole
 
@@ -122,6 +123,15 @@ def _blank(item: Card | Group) -> Card | Group:
     if isinstance(item, Card):
         return Card([], item.pattern)
     return Group([_blank(inner) for inner in item.body], item.module)
+
+
+def closed(module: Group) -> Card:
+    """One card for an open module, with a turn for each time that it was called."""
+    entries = sorted(entries_in([module]), key=lambda entry: entry.node.order)
+    last = [*cards_in(module.body)][-1]
+    ends = {turn[-1] for turn in last.turns} if last in module.body else {entries[-1]}
+    stops = [i for i, entry in enumerate(entries, 1) if entry in ends]
+    return Card([entries[a:b] for a, b in pairwise([0, *stops])], module=module.module)
 
 
 def cards_in(items: Items) -> Iterator[Card]:

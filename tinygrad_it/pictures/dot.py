@@ -11,6 +11,7 @@ from .markup import FAULT, FAULT_TINT, FONT, GRADIENT, INK, LINE, MUTED, text
 from .scene import Link, Scene
 
 _WIDEST = 1300  # points; the estimate runs a little high, so this is about 1,600 pixels
+_TALLEST = 690  # without the legend
 _MOST_CURVED = 100
 
 
@@ -27,8 +28,7 @@ def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
     _add_cards(graph, scene, scene.cards, narrow, level=0)
 
-    sizes = {link: link.size for link in scene.links.values()}
-    for link, width in _widths(sizes).items():
+    for link, width in link_widths(scene, list(scene.links.values())).items():
         # One that loops back is laid out as a forward link, so that it does not turn the loop over.
         ends = [f"card{place}" for place in sorted([link.source.place, link.target.place])]
         look = _look(scene, link, width, across, narrow)
@@ -36,8 +36,29 @@ def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
     if not across:
         _put_loops_below_their_start(graph, scene)
     cuts = _add_cuts(graph, scene)
-    graph.attr(label=f"<{labels.legend(scene, cuts or 0 in sizes.values())}>", labelloc="b")
+    is_blocked = cuts or any(link.size == 0 for link in scene.links.values())
+    graph.attr(label=f"<{labels.legend(scene, is_blocked)}>", labelloc="b")
     return graph.source
+
+
+def fits_a_slide(scene: Scene) -> bool:
+    """Whether, by an estimate, its smallest text would have 14 pixels at 1920 x 1080."""
+    if any(card.is_gap for card in scene.cards) or _width_across(scene, True) > _WIDEST:
+        return False
+    narrow = _width_across(scene, False) > _WIDEST
+    from_the_end = dict.fromkeys(scene.cards, 0)
+    links = sorted(scene.links.values(), key=lambda link: -link.target.place)
+    for link in (link for link in links if not link.loops_back):
+        from_the_end[link.source] = max(from_the_end[link.source], from_the_end[link.target] + 1)
+    heights = [0.0] * len(scene.cards)
+    for card, rank in from_the_end.items():
+        heights[rank] += labels.card_height(scene, card, narrow) + 23
+    for link in links:
+        first, last = sorted([from_the_end[link.source], from_the_end[link.target]])
+        for rank in range(first + 1, last):
+            heights[rank] += 70  # it passes through, with its label
+    boxes = {box for card in scene.cards for box in card.boxes}
+    return max(heights) + 60 * len(boxes) + 20 * len(scene.notes) <= _TALLEST
 
 
 def _width_across(scene: Scene, narrow: bool) -> float:
@@ -56,18 +77,22 @@ def _add_cards(graph: Digraph, scene: Scene, cards: list[Card], narrow: bool, le
         if len(card.boxes) > level:
             boxes.setdefault(card.boxes[level], []).append(card)
         else:
-            _add_card(graph, scene, card, narrow)
+            add_card(graph, scene, card, labels.card_label(scene, card, narrow))
     for box, inside in boxes.items():
         with graph.subgraph(name=f"cluster{inside[0].place}_{level}") as cluster:
             words = scene.module_title(box.module) if box.module else f"×{box.count:,}"
             title = text(words, 20, INK, True) if box.is_loop else text(words, 13, MUTED)
-            fill, line = ("#fffaef", "#d9b96a") if box.is_loop else ("#f5f8fc", "#c2cddd")
-            cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", tooltip=" ")
-            cluster.attr(style="rounded,filled", fillcolor=fill, color=line, margin="14")
+            cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", margin="14")
+            cluster.attr(**box_look(box))
             _add_cards(cluster, scene, inside, narrow, level + 1)
 
 
-def _add_card(graph: Digraph, scene: Scene, card: Card, narrow: bool) -> None:
+def box_look(box: Group) -> dict[str, str]:
+    fill, line = ("#fffaef", "#d9b96a") if box.is_loop else ("#f5f8fc", "#c2cddd")
+    return {"style": "rounded,filled", "fillcolor": fill, "color": line, "tooltip": " "}
+
+
+def add_card(graph: Digraph, scene: Scene, card: Card, label: str, **place: str) -> None:
     role = labels.role(card)
     fill, outline = labels.LOOKS[role]
     look = {"style": "filled,rounded" if role == "result" else "filled", "penwidth": "1.2"}
@@ -75,27 +100,36 @@ def _add_card(graph: Digraph, scene: Scene, card: Card, narrow: bool) -> None:
         look["style"] = "filled,rounded,dotted"
     elif card.module:
         look["peripheries"] = "2"
-    if scene.fault_in(card):
+    if labels.fault_shown(scene, card):
         fill, outline, look["penwidth"] = FAULT_TINT, FAULT, "3"
-    name, label = f"card{card.place}", f"<{labels.card_label(scene, card, narrow)}>"
-    graph.node(name, label, id=name, fillcolor=fill, color=outline, tooltip=role, **look)
+    name, look = f"card{card.place}", look | place
+    graph.node(name, f"<{label}>", id=name, fillcolor=fill, color=outline, tooltip=role, **look)
 
 
-def _widths(sizes: dict[Link, float | None]) -> dict[Link, float]:
+def link_widths(scene: Scene, links: list[Link]) -> dict[Link, float]:
+    sizes = {link: None if scene.is_worksheet else link.size for link in links}
     logs = {link: math.log10(size) for link, size in sizes.items() if size and math.isfinite(size)}
     top = max(logs.values(), default=0)
     span = max(top - min(logs.values(), default=0), 1.5)
     return {link: 4.2 - 3.4 * (top - logs[link]) / span if link in logs else 1.3 for link in sizes}
 
 
-def _look(scene: Scene, link: Link, width: float, across: bool, narrow: bool) -> dict[str, str]:
+def link_look(scene: Scene, link: Link, width: float) -> dict[str, str]:
     size = link.size
     look = {"penwidth": f"{width:.2f}", "arrowsize": f"{np.interp(width, (1, 4), (0.8, 0.55)):.2f}"}
     if size is not None:
-        look |= {"color": GRADIENT, "style": "dashed" if size == 0 else "solid"}
-        look["weight"] = "4" if link.source.entry.operands else "1"
-    if any(fault.entry is link.entry and fault.slot == link.slot for fault in scene.faults):
+        is_blocked = size == 0 and not scene.is_worksheet
+        look |= {"color": GRADIENT, "style": "dashed" if is_blocked else "solid"}
+    faults = [] if scene.is_worksheet else scene.faults
+    if any(fault.entry is link.entry and fault.slot == link.slot for fault in faults):
         look |= {"color": FAULT, "penwidth": "3"}
+    return look
+
+
+def _look(scene: Scene, link: Link, width: float, across: bool, narrow: bool) -> dict[str, str]:
+    size, look = link.size, link_look(scene, link, width)
+    if size is not None:
+        look["weight"] = "4" if link.source.entry.operands else "1"
     label = labels.link_label(scene, link, narrow)
     # Two nudges, or the leaves of a card that follows a box would go far off, beside that box.
     siblings = [other for other in scene.links.values() if other.target is link.target]

@@ -65,15 +65,19 @@ class _Sequence:
         ]
 
     def folded(self, least_saving: int) -> Items | None:
-        """With the loops of the one period that saves most cards. None if none saves enough."""
+        """With the loops of one period folded. None if no period saves that many cards.
+
+        It is the longest that saves half as much as any, so that outer loops come first.
+        """
         alike = {period: self._alike(period) for period in _periods(self.codes)}
         at_most = {period: self._saving(period, runs) for period, runs in alike.items()}
-        best, period, runs = least_saving - 1, 0, []
+        best, period, runs = 0, 0, []
         for tried in sorted(alike, key=lambda period: -at_most[period]):
-            if at_most[tried] > best:
+            enough = max(least_saving, best / 2 if tried > period else best + 1)
+            if at_most[tried] >= enough:
                 found = list(self._loops(tried, alike[tried]))
-                if (saving := self._saving(tried, found)) > best:
-                    best, period, runs = saving, tried, found
+                if (saving := self._saving(tried, found)) >= enough:
+                    best, period, runs = max(best, saving), tried, found
         folded: Items = []
         done = 0
         for start, stop in runs:
@@ -105,11 +109,11 @@ class _Sequence:
         for start, end in alike:
             start = max(start, done)
             while self._is_long_enough(period, start, end):
+                if self._has_a_shorter_period(period, start):
+                    break
                 stop = self._wired_alike_until(period, start, end)
                 if not self._is_long_enough(period, start, stop):
                     start = max(start + 1, stop - 2 * period + 1)
-                elif self._has_a_shorter_period(period, start):
-                    break
                 else:
                     start, done = self._whole_turns(period, start, stop)
                     yield start, done
@@ -135,10 +139,10 @@ class _Sequence:
         if 2 * extra > period:  # a short first turn: what it did with constants left no trace
             return start, stop
         crossing = np.zeros(2 * period + 1, int)
-        for i in range(period, min(3 * period, stop - start)):
-            for back in self.reads[start + i]:
-                if back <= period:
-                    crossing[i - back + 1 : i + 1] += 1
+        near = range(period, min(3 * period, stop - start))
+        last_use = {i - back: i for i in near for back in self.reads[start + i] if back <= period}
+        for made, used in last_use.items():
+            crossing[made + 1 : used + 1] += 1
         shift = int(np.argmin(crossing[period : period + extra + 1]))
         return start + shift, stop - extra + shift
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.table import Value
+from ..explanations.faults import Fault
 from ..explanations.formulas import definition, local_derivative, share_formula
 from ..explanations.names import printable
 from ..explanations.not_finite import arithmetic
@@ -12,9 +14,9 @@ from ..explanations.notation import as_text
 from ..explanations.numbers import as_matrix, counted, number
 from ..explanations.record import peak
 from ..explanations.terms import constant, name
-from . import markup
+from . import images, markup
 from .cards import Card
-from .markup import FAULT, GRADIENT, INK, LINE, MUTED, cell, formula, table, text
+from .markup import FAULT, GRADIENT, INK, LINE, MUTED, Figure, cell, formula, table, text
 from .scene import Link, Scene
 
 # The fill and the outline of each kind of card.
@@ -41,16 +43,22 @@ def title(scene: Scene, card: Card, turn: int | None = None) -> str:
     if not card.module:
         term = definition(result, spell)
         if result.op == "getitem" and len(card.turns) > 1 and turn is None:
-            term = replace(term, settings={"index": _index_by_turn(card)})
+            term = replace(term, settings={"index": index_by_turn(card)})
         return f"{scene.name(card)} = {as_text(term)}"
     given = [entry.operands[slot] for entry, slot in scene.crossings(entries)]
     weights = {spell(x).text for x in given if x.node in scene.scope.paths}
     operands = sorted(dict.fromkeys(spell(x).text for x in given), key=lambda text: text in weights)
     operands[3:-1] = ["…"] if len(operands) > 4 else []
-    return f"{scene.name(card)} = {printable(card.module.kind)}({', '.join(operands)})"
+    return f"{outputs(scene, card)} = {printable(card.module.kind)}({', '.join(operands)})"
 
 
-def _index_by_turn(card: Card) -> tuple[object, ...]:
+def outputs(scene: Scene, card: Card) -> str:
+    """The name of a card's result, or those of a closed module's results."""
+    names = [scene.name(card, entry) for entry in scene.outputs(card)]
+    return ", ".join(names if len(names) < 4 else [names[0], "…", names[-1]])
+
+
+def index_by_turn(card: Card) -> tuple[object, ...]:
     """The index of a folded `x[t]`, with t for the part that counts the turns."""
     indices = [turn[-1].settings["index"] for turn in card.turns]
     return tuple(
@@ -78,15 +86,23 @@ def card_label(scene: Scene, card: Card, narrow: bool) -> str:
     rows = [cell(formula(title(scene, card), 15, bold=True), cellpadding=1)]
     if below := subtitle(scene, card):
         rows.append(cell(text(below, 10.5, MUTED)))
-    rows.append(cell(_numbers(card, narrow)))
-    if len(card.turns) > 1 and card.entry.gradient is not None and _shows_trend(scene, card):
-        rows.append(cell(_trend(card), **_part("trend", card)))
-    if fault := scene.fault_in(card):
-        where = " in the gradient" if fault.backward else ""
-        rows.append(cell(text(f"{number(fault.value)} begins here{where}", 12, FAULT, bold=True)))
+    rows.append(cell(_numbers(scene, card, narrow)))
+    if shows_trend(scene, card):
+        rows.append(cell(_trend_with_caption(card), **_part("trend", card)))
+    if fault := fault_shown(scene, card):
+        rows.append(cell(text(where_it_begins(fault), 12, FAULT, bold=True)))
         if calculation := arithmetic(fault):
             rows.append(cell(text(calculation, 12, FAULT)))
     return table(([row] for row in rows), cellspacing=2)
+
+
+def fault_shown(scene: Scene, card: Card) -> Fault | None:
+    fault = scene.fault_in(card)
+    return None if fault and fault.backward and scene.is_worksheet else fault
+
+
+def where_it_begins(fault: Fault) -> str:
+    return f"{number(fault.value)} begins here" + " in the gradient" * fault.backward
 
 
 def _part(kind: str, card: Card) -> dict[str, str]:
@@ -94,15 +110,20 @@ def _part(kind: str, card: Card) -> dict[str, str]:
     return {"id": f"{kind}{card.place}", "tooltip": kind}
 
 
-def _numbers(card: Card, narrow: bool) -> str:
+def _array(card: Card, x: Value, colour: str) -> Figure:
+    return markup.array(x, colour, images.pictures(card.entry, x, 116))
+
+
+def _numbers(scene: Scene, card: Card, narrow: bool) -> str:
     value, gradient = card.entry.value, card.entry.gradient
     if gradient is None:
-        return table([[cell(markup.array(value, INK), **_part("value", card))]])
+        return table([[cell(_array(card, value, INK).label, **_part("value", card))]])
     in_rows = _in_rows(card, narrow)
     rows = []
     for kind, x, colour in (("value", value, INK), ("grad", gradient, GRADIENT)):
         caption = text(kind, 10.5, MUTED if kind == "value" else colour)
-        figure = markup.array(x, colour)
+        is_blank = kind == "grad" and scene.is_worksheet
+        figure = markup.blank(value) if is_blank else _array(card, x, colour).label
         numbers = cell(figure, align="left" if in_rows else "center", **_part(kind, card))
         rows.append([cell(caption, align="right" if in_rows else "center"), numbers])
     pairs = rows if in_rows else zip(*rows, strict=True)
@@ -126,15 +147,28 @@ def card_width(scene: Scene, card: Card, narrow: bool) -> float:
     return 16 + max(numbers, 7.5 * len(title(scene, card)))
 
 
-def _shows_trend(scene: Scene, card: Card) -> bool:
+def card_height(scene: Scene, card: Card, narrow: bool) -> float:
+    """An estimate too."""
+    numbers = _array(card, card.entry.value, INK).height
+    if card.entry.gradient is not None:
+        numbers += numbers + 8 if _in_rows(card, narrow) else 14
+    extras = 14 * bool(subtitle(scene, card)) + 36 * bool(scene.fault_in(card))
+    return 34 + numbers + extras + 72 * shows_trend(scene, card)
+
+
+def shows_trend(scene: Scene, card: Card) -> bool:
     """One chart for each loop is enough: on what it carries, or else on its last result."""
-    if not card.entry.operands or not card.boxes:
+    if len(card.turns) == 1 or card.entry.gradient is None or scene.is_worksheet:
+        return False
+    loops = [box for box in card.boxes if box.is_loop]
+    if not card.entry.operands or not loops:
         return True
-    loop = [other for other in scene.cards if other.boxes == card.boxes]
+    loop = [other for other in scene.cards if [x for x in other.boxes if x.is_loop] == loops]
     return card is ([other for other in loop if other in scene.carried] or loop)[-1]
 
 
-def _trend(card: Card) -> str:
+def trend(card: Card, width: int, height: int) -> tuple[Figure, str, str]:
+    """A chart of the size of the gradient in each turn, with its first and last numbers."""
     picks = np.linspace(0, len(card.turns) - 1, min(len(card.turns), _MOST_BARS)).round()
     peaks = np.array([peak(card.turns[int(i)][-1].gradient) for i in picks])
     logs = np.log10(peaks)
@@ -143,11 +177,16 @@ def _trend(card: Card) -> str:
     span = max(top - finite.min(initial=top), 1.0)
     heights = np.nan_to_num(1 - 0.92 * (top - logs) / span, nan=1, posinf=1, neginf=0)
     colours = [GRADIENT if np.isfinite(size) else INK for size in peaks]
-    chart = markup.bars(heights, colours, width=min(200 // len(peaks), 16), height=38)
-    first = cell(text(f"first {number(peaks[0])}", 11, GRADIENT), align="left")
-    last = cell(text(f"last {number(peaks[-1])}", 11, GRADIENT), align="right")
+    chart = markup.bars(heights, colours, min(width // len(peaks), 16), height)
+    return chart, number(peaks[0]), number(peaks[-1])
+
+
+def _trend_with_caption(card: Card) -> str:
+    chart, earliest, latest = trend(card, 200, 38)
+    first = cell(text(f"first {earliest}", 11, GRADIENT), align="left")
+    last = cell(text(f"last {latest}", 11, GRADIENT), align="right")
     caption = text(f"largest |grad| in each of {len(card.turns):,} turns, log scale", 10.5, MUTED)
-    above = [[cell(caption, colspan=2, cellpadding=2)], [cell(chart, colspan=2)]]
+    above = [[cell(caption, colspan=2, cellpadding=2)], [cell(chart.label, colspan=2)]]
     return table([*above, [first, last]])
 
 
@@ -164,6 +203,8 @@ def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[
     if not operand.node.requires_grad:
         return [], remarks
     local = None if entry.shape or operand.shape else local_derivative(entry, slot, spell)
+    if local is None and scene.is_worksheet:
+        return [], remarks
     if local is None:
         is_one = entry is scene.record.root and not entry.shape
         g = constant(entry.gradient) if is_one else name(scene.upstream, entry.gradient)
@@ -172,6 +213,8 @@ def link_lines(scene: Scene, link: Link, narrow: bool) -> tuple[list[str], list[
     derivative = f"∂{spell(entry).text}/∂{spell(operand).text}"
     if entry.operands.count(operand) > 1:  # this link carries only a part of that derivative
         derivative = f"as operand {slot + 1}"
+    if scene.is_worksheet:
+        return [derivative, f"= {markup.BLANK}"], remarks
     factor, value = as_text(local), number(local.value)
     if local.op == "number" or factor.replace("−", "-") == value:
         return [derivative, f"= {value}"], remarks
@@ -207,7 +250,9 @@ def legend(scene: Scene, blocked: bool) -> str:
         ends = [cell(text(word, 11, MUTED), cellpadding=3) for word in ("negative", "positive")]
         strip = cell(table([scale], width=63, height=11, fixedsize="true"))
         keys.append(cell(table([[ends[0], strip, ends[1]]])))
-    if scene.links and scene.record.root.node.requires_grad:
+    if scene.is_worksheet:
+        lines.append(f"Fill in the blanks. grad is ∂{scene.root_name}/∂(this card).")
+    elif scene.links and scene.record.root.node.requires_grad:
         lines.append(
             f"grad is ∂{scene.root_name}/∂(this card). It flows back against the arrows; thicker "
             + ("is larger, dashed is blocked." if blocked else "is larger.")

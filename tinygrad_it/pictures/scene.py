@@ -1,5 +1,6 @@
 """What goes into a picture: cards, the links between them, the boxes around them, and notes."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -14,6 +15,7 @@ from ..explanations.terms import Term
 from .calls import Call, module_calls
 from .cards import Card, Group, Items, cards_in, groups_in
 
+_MOST_TOLD_APART = 40  # steps of one card, whose leaves each get a card
 _ALWAYS_SHOWN = 2  # so few parameters are what the picture is for, even if a gap hides their uses
 
 
@@ -41,9 +43,9 @@ class Link:
 class Survey:
     """What every scene of one graph starts from. It looks at the caller's variables."""
 
-    def __init__(self, record: Record) -> None:
-        self.record, self.scope = record, Scope(record)
-        self.faults = find_faults(record)
+    def __init__(self, record: Record, is_worksheet: bool = False) -> None:
+        self.record, self.scope, self.is_worksheet = record, Scope(record), is_worksheet
+        self.names, self.faults = Names(record, self.scope), find_faults(record)
         self.calls = module_calls(record)
 
 
@@ -54,18 +56,15 @@ class Scene:
         """`results` are the cards of `items` that are drawn, with gaps in place of the others."""
         record = survey.record
         self.record, self.scope, self.faults = record, survey.scope, survey.faults
+        self.names = survey.names
+        self.is_worksheet = survey.is_worksheet  # whether the gradients are left blank
         results = results or list(cards_in(items))
         self.notes = record.caveats() + _what_is_hidden(record, results)
         self.card_of: dict[Entry, Card] = {}
+        self._turn_of = _turns(results)
         self.cards = self._with_leaves(results)
-        self._turn_of = {
-            entry: i - len(card.turns)
-            for card in self.cards
-            for i, turn in enumerate(card.turns)
-            for entry in turn
-        }
+        self._turn_of |= _turns([card for card in self.cards if not card.entry.operands])
         self._show_the_faulty_turn()
-        self.names = Names(record, self.scope, [c.entry for c in self.cards if not c.is_gap])
         # What a link's formula calls the gradient at its arrowhead.
         self.upstream = next((g for g in ("g", "grad") if g not in self.names.values()), "ḡ")
         self.links: dict[tuple[Card, Card, int], Link] = {}
@@ -76,11 +75,26 @@ class Scene:
         # The result of a loop is one turn's value, and `h[t]` would mean any turn's.
         self.root_name = self.speller(Card([[record.root]]), record.root)(record.root).text
 
-    def name(self, card: Card) -> str:
-        name = self.names.get(card.entry, "…")
+    def outputs(self, card: Card) -> list[Entry]:
+        """The values of its shown turn that leave a card. Only a closed module has several."""
+        turn = [] if card.is_gap else card.turns[card.shown]
+        inside = set(turn)
+        return [x for x in turn if x is turn[-1] or not inside.issuperset(x.users)]
+
+    def name(self, card: Card, entry: Entry | None = None) -> str:
+        """Of its result, or of the output that `entry` is in its own turn."""
+        if card.is_gap:
+            return "…"
+        like = entry if entry and card.module else card.entry
+        turn = card.turns[self._turn_of[like]]
+        back = 1 if like is turn[-1] else len(turn) - turn.index(like)
+
+        def name_in(i: int) -> str:
+            return self.names.get(card.turns[i][-back:][0], "…")
+
+        name = name_in(card.shown)
         if len(card.turns) > 1 and name.endswith("]"):
-            first, last = (self.names.get(card.turns[i][-1], "") for i in (-2, -1))
-            return for_every_turn(last, first) or name
+            return for_every_turn(name_in(-1), name_in(-2)) or name
         varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
         return f"{name}[t]" if varies else name
 
@@ -89,10 +103,13 @@ class Scene:
 
         def spell(entry: Entry) -> Term:
             card = self.card_of.get(entry)
-            name = "…" if card is None else self.name(card)
+            name = "…" if card is None else self.name(card, entry)
             if card and len(card.turns) > 1:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
-                if not _in_step(card, user):
+                left = [x for x in card.boxes if x.is_loop and x not in user.boxes]
+                if left and entry.operands and _share_a_loop(card, user):  # an inner loop's turn
+                    name = f"{stem}[{turn % math.prod(loop.count for loop in left)}]"
+                elif not _in_step(card, user):
                     if entry is not card.entry or len(user.turns) == 1:
                         given = self.names.get(entry, "")
                         numbered = f"{stem}[{turn + len(card.turns)}]"
@@ -127,7 +144,7 @@ class Scene:
         """The loop whose next turn a link leads to."""
         around = (box for box in link.target.boxes[::-1] if box in link.source.boxes)
         chained = (box for box in around if box.wiring in ("stacked", "recurrent"))
-        return next(chained, None) if link.loops_back else None
+        return next(chained, None) if link.loops_back and link.source.entry.operands else None
 
     # Leaves
 
@@ -167,7 +184,9 @@ class Scene:
             return user, leaf
         if user.module:  # however many it takes in, they must stay a few cards
             return user, (_part(use, slot), leaf.is_parameter, use.op, leaf.shape)
-        return user, (_part(use, slot), leaf.is_parameter)
+        turn = user.turns[self._turn_of[use]]
+        step = turn.index(use) - len(turn) if len(turn) <= _MOST_TOLD_APART else 0
+        return user, (_part(use, slot), leaf.is_parameter, step)
 
     def _show_the_faulty_turn(self) -> None:
         for fault in self.faults[:1]:
@@ -211,6 +230,16 @@ class Scene:
             leaf.boxes = _boxes_of_leaf(leaf, cards)
 
 
+def _turns(cards: list[Card]) -> dict[Entry, int]:
+    """Which turn of its card each entry is in, counted from the end."""
+    return {
+        entry: i - len(card.turns)
+        for card in cards
+        for i, turn in enumerate(card.turns)
+        for entry in turn
+    }
+
+
 def _boxes_of_leaf(leaf: Card, users: list[Card]) -> list[Group]:
     shared = (box for box in users[0].boxes if all(box in user.boxes for user in users))
     return list(takewhile(lambda box: not box.is_loop or len(leaf.turns) > 1, shared))
@@ -226,6 +255,10 @@ def _what_is_hidden(record: Record, cards: list[Card]) -> list[str]:
             "Raise max_nodes=, or draw an earlier result."
         )
     return notes
+
+
+def _share_a_loop(a: Card, b: Card) -> bool:
+    return any(box.is_loop and box in b.boxes for box in a.boxes)
 
 
 def _in_step(a: Card, b: Card) -> bool:

@@ -1,0 +1,82 @@
+"""The formula of a card that holds several operations."""
+
+import re
+from dataclasses import replace
+from functools import reduce
+
+from ..explanations.formulas import definition
+from ..explanations.names import printable
+from ..explanations.notation import as_text
+from ..explanations.record import Entry
+from ..explanations.terms import Term, name
+from .cards import Card
+from .labels import index_by_turn, outputs, title
+from .merging import RESHAPES
+from .scene import Scene
+
+_MOST_TERMS = 4
+
+
+def formula_of(scene: Scene, card: Card) -> str:
+    if card.is_gap or not card.entry.operands:
+        return title(scene, card)
+    turn = card.turns[card.shown]
+    inside, spell = set(turn), scene.speller(card, card.entry)
+    parts = {x.turns[card.shown][-1]: x for x in card.parts if len(x.turns) >= -card.shown}
+
+    def term(entry: Entry) -> Term:
+        if entry not in inside:
+            return spell(entry)
+        part = parts.get(entry)
+        steps = part.turns[card.shown] if part else [entry]
+        if part and part.module:
+            taken = dict.fromkeys(x for step in steps for x in step.operands)
+            own = {*steps}
+            given = [x for x in taken if x not in own and not x.is_number and _is_data(scene, x)]
+            given = [x for x in given if x in inside or x in scene.card_of]
+            args = _few([*map(term, given[:_MOST_TERMS] + given[_MOST_TERMS:][-1:])])
+            return Term("call", tuple(args), entry.value, text=printable(part.module.kind))
+        if len(steps) > 1:
+            terms = _terms(entry, set(steps))
+            args = _few([*map(term, terms[:_MOST_TERMS] + terms[_MOST_TERMS:][-1:])])
+            return reduce(lambda a, b: Term("add", (a, b), entry.value), args)
+        if entry.op in RESHAPES and len(parts) > 1:
+            return _without_reshaping(entry, term(entry.operands[0]))
+        if entry.op == "scatter" and len(entry.operands) == 1:
+            return Term("call", (term(entry.operands[0]),), entry.value, text="pad")
+        written = definition(entry, term)
+        if part and entry.op == "getitem" and len(part.turns) > 1:
+            return replace(written, settings={"index": index_by_turn(part)})
+        return written
+
+    right = term(card.entry)
+    if right.op == "name":
+        right = Term("call", (right,), right.value, text="reshape")
+    return f"{outputs(scene, card)} = " + re.sub(r"\[(:, ){2,}", "[…, ", as_text(right))
+
+
+def _is_data(scene: Scene, entry: Entry) -> bool:
+    return entry.node not in scene.scope.paths
+
+
+def _few(terms: list[Term]) -> list[Term]:
+    return terms if len(terms) <= _MOST_TERMS else [*terms[:2], name("…", None), terms[-1]]
+
+
+def _terms(total: Entry, steps: set[Entry]) -> list[Entry]:
+    terms, waiting = [], [total]
+    while waiting:
+        entry = waiting.pop()
+        if entry in steps and entry.op == "add":
+            waiting += entry.operands[::-1]
+        elif not (entry.is_number and entry.value == 0):  # what Python's sum() starts from
+            terms.append(entry)
+    return terms
+
+
+def _without_reshaping(entry: Entry, operand: Term) -> Term:
+    """Only the transpose of a matrix, or of each in a stack, is worth writing."""
+    n = len(entry.shape)
+    if entry.op == "transpose" and tuple(entry.settings["axes"]) == (*range(n - 2), n - 1, n - 2):
+        return Term("transpose", (operand,), entry.value, entry.settings)
+    return replace(operand, value=entry.value)
