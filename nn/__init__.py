@@ -7,13 +7,23 @@ from typing import TYPE_CHECKING, Any
 from tinygrad_it.randomness import manual_seed
 
 from . import init, kernels  # noqa: F401 (kernels attaches itself)
-from .layers.activations import GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
+from .layers.activations import (
+    GELU,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
 from .layers.attention import MultiheadAttention, scaled_dot_product_attention
 from .layers.containers import MLP, ModuleDict, ModuleList, Sequential
-from .layers.convolution import Conv2d, ConvTranspose2d
-from .layers.dropout import Dropout
+from .layers.convolution import Conv1d, Conv2d, ConvTranspose2d, conv2d
+from .layers.dropout import Dropout, Dropout2d, dropout
 from .layers.embedding import Embedding, one_hot
-from .layers.linear import Linear
+from .layers.linear import Linear, linear
 from .layers.losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -24,9 +34,10 @@ from .layers.losses import (
     NLLLoss,
 )
 from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
-from .layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
-from .layers.recurrent import GRU, LSTM, RNN
+from .layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d, avg_pool2d, max_pool2d
+from .layers.recurrent import GRU, LSTM, RNN, LSTMCell
 from .layers.shapes import Flatten, Identity
+from .layers.transformer import TransformerEncoder, TransformerEncoderLayer
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -61,6 +72,7 @@ __all__ = [
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Conv1d",
     "Conv2d",
     "ConvTranspose2d",
     "ConvergenceWarning",
@@ -68,6 +80,7 @@ __all__ = [
     "CrossEntropyLoss",
     "DivergenceError",
     "Dropout",
+    "Dropout2d",
     "Embedding",
     "Flatten",
     "History",
@@ -75,10 +88,12 @@ __all__ = [
     "Identity",
     "Inertia",
     "L1Loss",
+    "LSTMCell",
     "LambdaLR",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSoftmax",
     "MSELoss",
     "MaxPool2d",
     "Module",
@@ -100,18 +115,25 @@ __all__ = [
     "Softplus",
     "StepLR",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "avg_pool2d",
     "batches",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "clip_grad_norm",
     "clip_grad_value",
+    "conv2d",
     "cross_entropy",
+    "dropout",
     "fit",
     "huber_loss",
     "init",
     "l1_loss",
+    "linear",
     "load",
     "manual_seed",
+    "max_pool2d",
     "mse_loss",
     "nll_loss",
     "novikoff_bound",
@@ -128,8 +150,13 @@ for _old in ("activations", "blocks", "convolution", "novikoff", "optimizers"):
 
 # For names that someone coming from PyTorch tries.
 _INSTEAD = {
+    **dict.fromkeys(("DataLoader", "TensorDataset"), "nn.batches(X, y, batch_size=...)"),
+    "Transformer": "TransformerEncoder, with is_causal=True for a square subsequent mask",
+    "lr_scheduler": "nn.StepLR and the other schedulers, which are in nn itself",
+    "pad": "np.pad, which takes (before, after) for every axis, from the first",
+    "utils": "nn.clip_grad_norm for clip_grad_norm_; for sequences, np.pad and a mask",
     "ParameterList": "a plain list",
-    "functional": "the activations of tinygrad_it, and the losses of nn",
+    "functional": "the activations of tinygrad_it, and the functions of nn",
 }
 
 if TYPE_CHECKING:
@@ -145,5 +172,5 @@ else:
         if name == "plots" or name.startswith(("plot_", "animate_")):
             plots = importlib.import_module(".plots", __name__)
             return plots if name == "plots" else getattr(plots, name)
-        hint = f". Use {_INSTEAD[name]}" if name in _INSTEAD else ""
+        hint = f": use {_INSTEAD[name]}" if name in _INSTEAD else ""
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

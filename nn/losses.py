@@ -17,7 +17,7 @@ from tinygrad_it.tensors import value_of
 from .checks import broadcasts_to, in_dtype
 from .ops import losses
 
-_CLASSES_LAST = "The classes are the last axis: np.moveaxis(prediction, 1, -1) puts them there."
+_CLASSES_LAST = "The classes are the last axis."
 
 
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
@@ -103,6 +103,7 @@ def cross_entropy(
     """
     logits, target = _as_tensor(prediction), as_data(target)
     shape, weight = logits.shape, weight if weight is None else _for_each_class(logits, weight)
+    _refuse_classes_second(shape, target.shape, "cross_entropy")
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing!r}.")
     if shape and target.shape == shape[:-1]:
@@ -143,6 +144,7 @@ def nll_loss(
 ) -> ti.Tensor:
     """`cross_entropy` for labels, of a prediction that has been through `log_softmax` already."""
     log_p, target = _as_tensor(prediction), as_data(target)
+    _refuse_classes_second(log_p.shape, target.shape, "nll_loss")
     if not log_p.ndim or target.shape != log_p.shape[:-1]:
         raise ValueError(
             f"nll_loss got a prediction of shape {log_p.shape}, so it needs labels of shape "
@@ -151,6 +153,19 @@ def nll_loss(
     labels, counted = _labels(target, log_p.shape[-1], ignore_index, "nll_loss")
     weight = weight if weight is None else _for_each_class(log_p, weight)
     return _of_labels(log_p, labels, counted, weight, 0.0, reduction)
+
+
+def _refuse_classes_second(shape: tuple[int, ...], labels: tuple[int, ...], loss: str) -> None:
+    """PyTorch has the classes in axis 1. Labels that fit that reading may not get the other."""
+    if len(shape) > 2 and labels == (shape[0], *shape[2:]):
+        moved = f"np.moveaxis(prediction, 1, -1).reshape(-1, {shape[1]})"
+        message = (
+            f"pass {moved} and target.reshape(-1) to {loss}, if a prediction of shape {shape} has "
+            f"its classes in axis 1, as in PyTorch. {_CLASSES_LAST}"
+        )
+        if labels == shape[:-1]:
+            message += " These labels fit both, so if yours are last already, only reshape."
+        raise ValueError(message)
 
 
 def _labels(target: Value, n_classes: int, ignore_index: int, loss: str) -> tuple[Value, Value]:

@@ -100,17 +100,27 @@ class Softplus(Activation):
 class Softmax(Activation):
     """Probabilities along the axis `dim`. Give `cross_entropy` the logits instead."""
 
+    _function = staticmethod(ti.softmax)
+
     def __init__(self, dim: int | None = None) -> None:
         self.dim = dim
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)
         if self.dim is None and x.ndim > 2:
-            raise ValueError(f"Softmax needs dim= for shape {x.shape}: the axis of the classes.")
-        return ti.softmax(x, -1 if self.dim is None else self.dim)
+            raise ValueError(
+                f"{type(self).__name__} needs dim= for shape {x.shape}: the axis of the classes."
+            )
+        return self._function(x, -1 if self.dim is None else self.dim)
 
     def extra_repr(self) -> str:
         return "" if self.dim is None else f"dim={self.dim}"
+
+
+class LogSoftmax(Softmax):
+    """The logarithms of those probabilities, which `nll_loss` takes."""
+
+    _function = staticmethod(ti.log_softmax)
 
 
 ACTIVATIONS: dict[str, type[Activation]] = {

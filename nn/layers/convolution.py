@@ -8,13 +8,14 @@ from numpy.typing import DTypeLike
 import tinygrad_it as ti
 from tinygrad_it.arraylike.indexing import scatter
 from tinygrad_it.core.table import Value
+from tinygrad_it.ops.operands import as_floats
 
 from ..checks import Seed, in_dtype, whole_number
 from ..module import Parameter
-from ..ops.images import conv2d, spread
+from ..ops import images
 from ..ops.windows import Window
 from .linear import starting_weight
-from .windowed import Size, Windowed, check_images, on_batch, pair, shown
+from .windowed import Size, Windowed, check_images, on_batch, pair
 
 
 class _Convolution(Windowed):
@@ -89,21 +90,71 @@ class Conv2d(_Convolution):
         return (height - 1) * down + 1, (width - 1) * across + 1
 
     def forward(self, x: Any) -> ti.Tensor:
-        x, weight = self._images(x), self.weight
+        return self._convolve(self._images(x), self.weight)
+
+    def _convolve(self, x: Value, weight: Value) -> ti.Tensor:
         window = self._window_over(x, self._reach())
         bias = np.zeros(len(weight), x.dtype) if self.bias is None else self.bias
         if window.size != self.kernel_size:
             places = slice(None), slice(None), *[slice(None, None, n) for n in self.dilation]
             weight = scatter(weight, indices=(places,), shape=(*weight.shape[:2], *window.size))
         if self.groups == 1:
-            return on_batch(conv2d, x, weight, bias, window=window)
+            return on_batch(images.conv2d, x, weight, bias, window=window)
         parts = [np.split(a, self.groups, axis) for a, axis in ((x, -3), (weight, 0), (bias, 0))]
-        outputs = [on_batch(conv2d, *group, window=window) for group in zip(*parts, strict=True)]
+        outputs = [
+            on_batch(images.conv2d, *group, window=window) for group in zip(*parts, strict=True)
+        ]
         return np.concatenate(outputs, -3)  # type: ignore[return-value]
 
     def extra_repr(self) -> str:
-        dilation = f", {shown(self, 'dilation')}" * (self.dilation != (1, 1))
+        dilation = f", {self._shown('dilation')}" * (self.dilation != (1, 1))
         return super().extra_repr() + dilation + f", groups={self.groups}" * (self.groups != 1)
+
+
+class Conv1d(Conv2d):
+    """`Conv2d` along one axis, for shape (examples, channels, length) or without the first."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        padding: int | Literal["same", "valid"] = 0,
+        dilation: int = 1,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        sides = padding if isinstance(padding, str) else (0, padding)
+        row = (1, kernel_size), (1, stride), sides, (1, dilation)
+        super().__init__(in_channels, out_channels, *row, *args, **kwargs)
+        self.weight = Parameter(self.weight.numpy()[:, :, 0])
+
+    def forward(self, x: Any) -> ti.Tensor:
+        x, n = in_dtype(x, self.weight.dtype), self.in_channels
+        if x.ndim not in (2, 3) or x.shape[-2] != n:
+            raise ValueError(
+                f"{self._label()} needs shape (examples, {n}, length), not {x.shape}. If the "
+                "channels are last, pass x.mT."
+            )
+        return self._convolve(x[..., None, :], self.weight[:, :, None])[..., 0, :]
+
+    def _shown(self, name: str) -> str:
+        return f"{name}={getattr(self, name)[1]}"
+
+
+def conv2d(input: Any, weight: Any, bias: Any = None, stride: Size = 1, padding: Size = 0) -> Any:
+    """`Conv2d` as a function, for a weight of shape (outputs, channels, height, width)."""
+    weight = as_floats(weight)
+    x = in_dtype(input, weight.dtype)
+    bias = np.zeros(weight.shape[:1], x.dtype) if bias is None else in_dtype(bias, x.dtype)
+    if weight.ndim != 4 or x.shape[-3:-2] != weight.shape[1:2] or bias.shape != weight.shape[:1]:
+        raise ValueError(
+            "conv2d needs an input (examples, channels, height, width), a weight (outputs, channels"
+            f", height, width) and a bias (outputs,), not {x.shape}, {weight.shape}, {bias.shape}."
+        )
+    window = Windowed(weight.shape[2:], stride, padding)._window_over(x)
+    return on_batch(images.conv2d, x, weight, bias, window=window)
 
 
 class ConvTranspose2d(_Convolution):
@@ -143,10 +194,10 @@ class ConvTranspose2d(_Convolution):
             raise ValueError(
                 f"{self._label()} leaves nothing of an input of shape {x.shape}. Use less padding."
             )
-        out = on_batch(spread, x, self.weight, image=image, window=window)
+        out = on_batch(images.spread, x, self.weight, image=image, window=window)
         return out if self.bias is None else out + self.bias[:, None, None]
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + f", {shown(self, 'output_padding')}" * any(
+        return super().extra_repr() + f", {self._shown('output_padding')}" * any(
             self.output_padding
         )

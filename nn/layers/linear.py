@@ -22,6 +22,12 @@ def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DType
     return Parameter(generator(rng).uniform(-limit, limit, shape), dtype=dtype)
 
 
+def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    """`Linear` as a function, for weights of your own."""
+    out = as_data(input) @ as_data(weight).T
+    return out if bias is None else out + bias
+
+
 class Linear(Module):
     """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(in_features)`."""
 

@@ -10,7 +10,7 @@ from tinygrad_it.ops.operands import as_floats
 
 from ..checks import whole_number
 from ..module import Module
-from ..ops.images import avg_pool2d, max_pool2d
+from ..ops import images
 from .windowed import Size, Windowed, both, check_images, on_batch
 
 
@@ -28,7 +28,7 @@ class MaxPool2d(_Pool):
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)
-        return on_batch(max_pool2d, x, window=self._window_over(x))
+        return on_batch(images.max_pool2d, x, window=self._window_over(x))
 
 
 class AvgPool2d(_Pool):
@@ -36,7 +36,7 @@ class AvgPool2d(_Pool):
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)
-        return on_batch(avg_pool2d, x, window=self._window_over(x))
+        return on_batch(images.avg_pool2d, x, window=self._window_over(x))
 
 
 class AdaptiveAvgPool2d(Module):
@@ -62,3 +62,13 @@ def _means_along(x: Value, axis: int, n: int) -> Value:
     length, rest = x.shape[axis], (slice(None),) * (-1 - axis)
     spans = [slice(i * length // n, math.ceil((i + 1) * length / n)) for i in range(n)]
     return np.stack([x[(..., span, *rest)].mean(axis) for span in spans], axis)
+
+
+def max_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
+    """`MaxPool2d` as a function."""
+    return MaxPool2d(kernel_size, stride, padding).forward(input)
+
+
+def avg_pool2d(input: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> Any:
+    """`AvgPool2d` as a function."""
+    return AvgPool2d(kernel_size, stride, padding).forward(input)

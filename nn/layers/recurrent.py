@@ -13,7 +13,7 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
-from ..ops.recurrent import lstm
+from ..ops.recurrent import lstm, lstm_step
 from .dropout import Dropout
 
 State = tuple[Value, ...]  # the hidden state, and for an LSTM the cell too
@@ -176,3 +176,37 @@ class LSTM(Recurrent):
         from_inputs = affine(x, weight_ih, None if bias_ih is None else bias_ih + bias_hh)
         states = lstm(from_inputs, np.stack(state), weight_hh)
         return (picked(states, (0, -1)), picked(states, (1, -1))), picked(states, 0)
+
+
+class LSTMCell(Module):
+    """One step of an LSTM, for a loop of your own: `h, c = cell(x, (h, c))`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        *,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        whole = vars(LSTM(input_size, hidden_size, bias=bias, rng=rng, dtype=dtype))
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.weight_ih, self.weight_hh = whole["weight_ih_l0"], whole["weight_hh_l0"]
+        self.bias_ih, self.bias_hh = whole.get("bias_ih_l0"), whole.get("bias_hh_l0")
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[ti.Tensor, ti.Tensor]:
+        x = in_dtype(x, self.weight_ih.dtype)
+        shape = (*x.shape[:-1], self.hidden_size)
+        state = [in_dtype(part, x.dtype) for part in ([np.zeros(shape)] * 2 if hx is None else hx)]
+        shapes = [part.shape for part in state]
+        if x.shape[-1:] != (self.input_size,) or shapes != [shape] * 2:
+            raise ValueError(
+                f"{self._label()} needs an input (examples, {self.input_size}) and a pair (h, c), "
+                f"each (examples, {self.hidden_size}), not {x.shape} and {shapes}."
+            )
+        total = affine(x, self.weight_ih, self.bias_ih)
+        return lstm_step(total + affine(state[0], self.weight_hh, self.bias_hh), state[1])
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}" + ", bias=False" * (self.bias_ih is None)

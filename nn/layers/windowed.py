@@ -32,7 +32,11 @@ class Windowed(Module):
         return window
 
     def extra_repr(self) -> str:
-        return ", ".join(shown(self, name) for name in ("kernel_size", "stride", "padding"))
+        return ", ".join(map(self._shown, ("kernel_size", "stride", "padding")))
+
+    def _shown(self, name: str) -> str:
+        height, width = getattr(self, name)
+        return f"{name}={height if height == width else (height, width)}"
 
 
 def check_images(layer: Module, x: Value) -> None:
@@ -59,8 +63,3 @@ def both(size: Any) -> tuple[Any, Any]:
 def pair(name: str, size: Any, least: int = 1) -> tuple[int, int]:
     height, width = both(size)
     return whole_number(name, height, least), whole_number(name, width, least)
-
-
-def shown(layer: Module, name: str) -> str:
-    height, width = getattr(layer, name)
-    return f"{name}={height if height == width else (height, width)}"

@@ -14,11 +14,16 @@ def _gates(total: Value) -> tuple[Value, ...]:
     return ti.sigmoid(write), ti.sigmoid(keep), np.tanh(new), ti.sigmoid(read)
 
 
+def lstm_step(total: Value, cell: Value) -> tuple[Value, Value]:
+    """The next hidden state and cell, from what the four gates receive."""
+    write, keep, new, read = _gates(total)
+    cell = keep * cell + write * new
+    return read * np.tanh(cell), cell
+
+
 def _lstm(from_inputs: Value, first: Value, weight: Value) -> Value:
     def step(state: tuple[Value, Value], from_input: Value) -> tuple[Value, Value]:
-        write, keep, new, read = _gates(from_input + state[0] @ weight.T)
-        cell = keep * state[1] + write * new
-        state = read * np.tanh(cell), cell
+        state = lstm_step(from_input + state[0] @ weight.T, state[1])
         return state, state
 
     return np.stack(ti.scan(step, (first[0], first[1]), from_inputs)[1])

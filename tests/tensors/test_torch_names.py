@@ -26,6 +26,13 @@ SAME = {
     "t.log_softmax(dim=-1)": "ti.log_softmax(t)",
     "t.chunk(4, dim=1)": "t[:, :2], t[:, 2:4], t[:, 4:]",
     "t.split([1, 4], -1)": "t[..., :1], t[..., 1:]",
+    "t[0].t().contiguous().cpu().to('cpu').div(2).view_as(t[1].flatten())": "t[0].T.ravel() / 2",
+    "t.gather(1, t[:1, :2, :3].long() * 4)": "t[:1, [4, 4], :3]",
+    "t.topk(2, dim=1).values": "np.sort(t, 1)[:, :2:-1]",
+    "t[..., :3] * t.topk(3).indices": "t[..., :3] * np.argsort(-t)[..., :3]",
+    "t.unbind(-3)": "t[0], t[1]",
+    "t + t.new_zeros(5, 1).fill_(t.nelement())": "t + 50",
+    "t * t.equal(t.float()) + t.equal(t.clone())": "t * 0 + 1",
     "t * t.numel() * t.dim()": "t * 150",
 }
 
@@ -63,7 +70,14 @@ def test_and_pytorchs(code):
         ("t.view(np.int64)", "astype"),
         ("t.sum(axis=0, dim=1)", "both"),
         ("t.transpose(-2, -1)", "swapaxes"),
-        ("t.gather", "take_along_axis"),
+        ("t.expand", "broadcast_to"),
+        ("t.t()", "mT"),
+        ("t.to('cuda')", "only device"),
+        ("t.topk(6)", "no 6 largest"),
+        ("t[:1].gather(2, t.long())", "fits in shape"),
+        ("t.multinomial(2)", "replacement=True"),
+        ("(t - 1.5).multinomial(1)", "at least 0"),
+        ("(t * 0).multinomial(1)", "only zeros"),
     ],
 )
 def test_one_that_would_mean_something_else_is_translated(code, advice):
@@ -74,4 +88,15 @@ def test_one_that_would_mean_something_else_is_translated(code, advice):
 def test_size_stays_a_number_and_absent_methods_stay_absent():
     t = ti.Tensor(X)
     assert type(t.size) is int and t.size == 50
-    assert not hasattr(t, "to") and not hasattr(ti.Tensor, "to")
+    assert not hasattr(t, "norm") and not hasattr(ti.Tensor, "norm")
+
+
+@pytest.mark.filterwarnings("error::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("transform", [lambda f: f, ti.jit])
+def test_multinomial_draws_in_proportion_and_anew(transform):
+    draw = transform(lambda t: t.multinomial(20_000, replacement=True))
+    weights = ti.Tensor([[0.0, 1, 3, 0], [2, 0, 1, 1]])
+    first, second, third = (draw(weights).numpy() for _ in range(3))
+    assert (first != second).any() and (second != third).any()
+    shares = np.array([np.bincount(row, minlength=4) / 20_000 for row in third])
+    assert_allclose(shares, weights.numpy() / 4, rtol=0.1)

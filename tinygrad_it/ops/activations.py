@@ -70,17 +70,17 @@ def gelu(x: Any) -> Any:
 
 
 @_keeps_kind
-def softmax(x: Any, axis: int = -1) -> Any:
+def softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
     """exp(x), scaled to sum to 1 along `axis`."""
     x = as_floats(x)
-    return _softmax(x, axis=normalize_axis_index(axis, x.ndim))
+    return _softmax(x, axis=_one_axis(x, axis, dim))
 
 
 @_keeps_kind
-def log_softmax(x: Any, axis: int = -1) -> Any:
+def log_softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
     """log(softmax(x)), accurate even where the softmax rounds to 0."""
     x = as_floats(x)
-    return _log_softmax(x, axis=normalize_axis_index(axis, x.ndim))
+    return _log_softmax(x, axis=_one_axis(x, axis, dim))
 
 
 @_keeps_kind
@@ -88,6 +88,12 @@ def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
     """log(sum(exp(x))), without overflow."""
     x = as_floats(x)
     return _logsumexp(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+
+
+def _one_axis(x: Value, axis: int, dim: int | None) -> int:
+    if dim is not None and axis != -1:
+        raise TypeError("pass axis or dim, which is PyTorch's name for it, but not both.")
+    return normalize_axis_index(axis if dim is None else dim, x.ndim)
 
 
 def line_sum(x: Value, axis: int) -> Value:

@@ -69,8 +69,8 @@ def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError(
-            f"transpose of shape {a.shape} needs all {a.ndim} axes in their new order, not {axes}. "
-            "To exchange two, use swapaxes, or .mT for the last two."
+            f"use swapaxes to exchange two axes, or .mT for the last two: transpose of shape "
+            f"{a.shape} needs all {a.ndim} axes in their new order, not {axes}."
         )
     axes = tuple(order)
     return a.lend(p.transpose(a, axes=axes), None, lambda x: x.transpose(axes))

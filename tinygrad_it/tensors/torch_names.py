@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -12,14 +12,16 @@ from ..arraylike.methods import Method, method
 from ..arraylike.operators import numpy
 from ..callers import is_about_to_call
 from ..core.table import TABLE
+from ..ops.checks import within
+from ..randomness import shared_stream, uniform
 from .conversion import Convertible
 
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 _EXTREME = (
-    "also returns the positions. Write t.{0}(axis=...) for the values, and t.arg{0}(axis=...) for "
-    "the positions."
+    "t.{0}(axis=...) and t.arg{0}(axis=...) for PyTorch's {0}(dim=...), which returns both the "
+    "values and their positions."
 )
-_SPREAD = "divides by n - 1, where NumPy's divides by n. Write t.{0}(axis=..., ddof=1)."
+_SPREAD = "t.{0}(axis=..., ddof=1) for PyTorch's {0}, which divides by n - 1 and not by n."
 
 
 def _taking_dim(function: Callable[..., Any], but: str = "") -> Any:
@@ -29,7 +31,7 @@ def _taking_dim(function: Callable[..., Any], but: str = "") -> Any:
         if options and not _KEYWORDS.keys().isdisjoint(options):
             name = function.__name__
             if but:
-                raise TypeError(f"PyTorch's {name}(dim=...) {but.format(name)}")
+                raise TypeError(f"write {but.format(name)}")
             translated = {_KEYWORDS.get(key, key): value for key, value in options.items()}
             if len(translated) < len(options):
                 raise TypeError(f"{name} got both NumPy's and PyTorch's name for one setting.")
@@ -46,6 +48,17 @@ def _listed(sizes: Sequence[Any]) -> Any:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
 
 
+def _tensor(data: Any) -> Any:
+    from .tensor import Tensor  # which is built on this module
+
+    return Tensor(data)
+
+
+class Top(NamedTuple):
+    values: Any
+    indices: Any
+
+
 class TorchSpellings(Convertible):
     sum, mean, prod = with_dim(np.sum), with_dim(np.mean), with_dim(np.prod)
     cumsum, cumprod, squeeze = with_dim(np.cumsum), with_dim(np.cumprod), with_dim(np.squeeze)
@@ -55,11 +68,15 @@ class TorchSpellings(Convertible):
     any, all = _taking_dim(np.any), _taking_dim(np.all)
 
     clone = contiguous = method(np.copy)
-    pow = method(operator.pow)
+    pow, div = method(operator.pow), method(operator.truediv)
     matmul = mm = bmm = method(operator.matmul)
     log10, log2, log1p = method(np.log10), method(np.log2), method(np.log1p)
     square = method(np.square)
     clamp = method(lambda t, min=None, max=None: t.clip(min, max))
+    float = method(lambda t: t.astype(np.float32, copy=False))
+    long = method(lambda t: t.astype(np.int64, copy=False))
+    cpu = method(lambda t: t)
+    view_as = method(lambda t, other: t.reshape(other.shape))
     unsqueeze = method(lambda t, dim: np.expand_dims(t, dim))
     permute = method(lambda t, *dims: np.transpose(t, _listed(dims)))
     masked_fill = method(lambda t, mask, value: np.where(np.broadcast_to(mask, t.shape), value, t))
@@ -67,14 +84,66 @@ class TorchSpellings(Convertible):
     @property
     def size(self) -> int:
         if is_about_to_call(sys._getframe(1)):
-            raise TypeError("t.size counts the elements. For t.size(i), write t.shape[i].")
+            raise TypeError("write t.shape[i] for t.size(i), and t.shape for t.size().")
         return super().size
 
     def numel(self) -> int:
         return self.size
 
+    nelement = numel
+
     def dim(self) -> int:
         return self.ndim
+
+    def to(self, device: str) -> Self:
+        if not isinstance(device, str) or device != "cpu":
+            raise ValueError(f'write t.to("cpu"), the only device, or t.astype, not {device!r}.')
+        return self
+
+    def t(self) -> Self:
+        if self.ndim > 2:
+            raise ValueError(f"write t.mT to swap the last two axes of shape {self.shape}.")
+        return self.T
+
+    def gather(self, dim: int, index: Any) -> Self:
+        """Unlike `np.take_along_axis`, this does not broadcast `index`."""
+        dim, shape = normalize_axis_index(dim, self.ndim), np.shape(index)
+        part = tuple(slice(None if axis == dim else n) for axis, n in enumerate(shape))
+        if len(shape) != self.ndim or any(np.delete(np.greater(shape, self.shape), dim)):
+            raise ValueError(f"gather needs an index that fits in shape {self.shape}, not {shape}.")
+        return numpy.take_along_axis(self[part], index, dim)
+
+    def topk(self, k: int, dim: int = -1) -> Top:
+        """The `k` largest along `dim`, the largest first."""
+        if not 0 <= k <= self.shape[dim := normalize_axis_index(dim, self.ndim)]:
+            raise ValueError(f"axis {dim} of shape {self.shape} has no {k} largest elements.")
+        rising = numpy.argsort(numpy.flip(self, dim), dim, kind="stable")
+        indices = self.shape[dim] - 1 - numpy.take(rising, -1 - np.arange(k), dim)
+        return Top(self.gather(dim, indices), _tensor(indices))
+
+    def multinomial(self, num_samples: int, replacement: bool = False) -> Any:
+        """Positions along the last axis, drawn in proportion to what is there."""
+        if num_samples != 1 and not replacement:
+            raise ValueError("pass replacement=True, or use the choice() of a NumPy generator.")
+        message = "multinomial needs finite weights of at least 0, and not only zeros: got {value}."
+        limits = {"high": sys.float_info.max, "whole": False, "message": message}
+        edges = within(self.numpy().astype(np.float64), low=0, **limits).cumsum(-1)
+        totals = within(edges[..., -1:], low=sys.float_info.min, **limits)
+        draws = uniform(shared_stream, (*self.shape[:-1], num_samples)) * totals
+        return _tensor((edges[..., None, :] <= draws[..., None]).sum(-1))
+
+    def new_zeros(self, *size: Any) -> Any:
+        return _tensor(np.zeros(_listed(size), self.dtype))
+
+    def equal(self, other: Any) -> bool:
+        return self.shape == other.shape and bool(np.all(self == other))
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        return tuple(numpy.moveaxis(self, dim, 0))
+
+    def fill_(self, value: Any) -> Self:
+        self[...] = value
+        return self
 
     def view(self, *shape: Any) -> Self:
         if shape and isinstance(shape[0], type | np.dtype | str):
@@ -116,20 +185,16 @@ class _Absent:
     """A `__getattr__` could say the same, but would slow every other attribute down."""
 
     def __init__(self, name: str, spelling: str) -> None:
-        self.message = f"a Tensor has NumPy's methods, and no .{name}. Write {spelling}."
+        self.message = f"write {spelling} for .{name}, which a Tensor does not have."
 
     def __get__(self, instance: object, owner: object = None) -> None:
         raise AttributeError(self.message)
 
 
 for _name, _spelling in {
-    "cpu": "t itself",
     "double": "t.astype(np.float64)",
+    "eq": "t == other",
     "expand": "np.broadcast_to(t, shape)",
-    "float": "t.astype(np.float32), though the default here is float64",
-    "gather": "np.take_along_axis(t, indices, axis)",
-    "long": "t.astype(int)",
     "norm": "np.linalg.norm(t)",
-    "to": "t.astype(dtype)",
 }.items():
     setattr(TorchSpellings, _name, _Absent(_name, _spelling))

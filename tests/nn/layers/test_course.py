@@ -61,6 +61,13 @@ CASES = [
     case("ConvTranspose2d", 1, 2, (2, 3), (3, 2), (0, 1), (2, 1), bias=False, x=(1, 2, 3)),
     case("Conv2d", 4, 2, (3, 2), 1, 1, (1, 2), 2, False, x=(2, 4, 3, 4)),
     case("Conv2d", 1, 2, 3, padding="same", dilation=2, x=(1, 4, 3)),
+    case("Conv1d", 4, 2, 2, 2, 1, 2, 2, x=(2, 4, 6)),
+    case("Conv1d", 1, 2, 3, padding="same", bias=False, x=(1, 4)),
+    case("LSTMCell", 2, 3, x=[normal(4, 2), (normal(4, 3), normal(4, 3))]),
+    case("LSTMCell", 2, 3, False, x=(2,)),
+    case("TransformerEncoderLayer", 4, 2, 3, 0.0, x=(3, 2, 4), call={"src_mask": FUTURE}),
+    case("TransformerEncoderLayer", 4, 1, 3, 0.0, "gelu", norm_first=True, x=(3, 4)),
+    case("LogSoftmax", dim=0, x=(2, 3, 4)),
     case("AvgPool2d", 2, x=(2, 2, 5, 4)),
     case("AvgPool2d", 3, (1, 2), 1, x=(2, 4, 5)),
     case("AdaptiveAvgPool2d", 1, x=(2, 2, 3, 4)),
@@ -224,6 +231,54 @@ def test_dropout_inside_layers_acts_only_in_training():
         np.ones((50, 1)), np.ones((4, 1)), np.eye(4), None, 0.5
     )
     assert np.unique(weights).tolist() == [0, 0.5]
+
+
+def test_an_encoder_agrees_with_pytorch():
+    torch = pytest.importorskip("torch")
+    ours, theirs = (
+        lib.TransformerEncoder(lib.TransformerEncoderLayer(4, 2, 3, 0.0, batch_first=True), 2)
+        for lib in (nn, torch.nn)
+    )
+    nn.init.normal_(ours.layers[1].linear1.weight, rng=0)
+    theirs.double().load_state_dict({k: torch.tensor(a) for k, a in ours.state_dict().items()})
+    inputs = normal(2, 3, 4), FUTURE, FUTURE[1:]
+    assert_same(ours(*inputs), theirs(*map(torch.tensor, inputs)))
+
+
+@pytest.mark.parametrize("rng", [0, None])
+def test_an_encoders_layers_drop_differently_and_repeatably(rng):
+    def masks():
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(2, 1, 2, 0.5, rng=rng), 2)
+        return [layer.dropout(np.ones(64)).tolist() for layer in encoder.layers]
+
+    first, again = masks(), masks()
+    assert first[0] != first[1] and (first == again) == (rng is not None)
+
+
+def test_dropout_of_channels_and_as_a_function():
+    out = nn.Dropout2d(0.5, rng=0)(np.ones((8, 8, 2, 3)))
+    assert (out == out[..., :1, :1]).all() and np.unique(out[0]).tolist() == [0, 2]
+    assert np.unique(nn.dropout(np.ones(200), 0.75)).tolist() == [0, 4]
+    assert nn.dropout(out, training=False) is out
+
+
+def test_the_functional_forms_agree_with_pytorch():
+    torch = pytest.importorskip("torch")
+    inputs, results = [normal(2, 2, 9, 8), normal(3, 2, 2, 3), normal(3), normal(3, 2)], []
+    for F, make in (nn, ti.Tensor), (torch.nn.functional, torch.tensor):
+        x, kernel, bias, weight = given = as_tensors(inputs, make)
+        x = F.max_pool2d(F.conv2d(x, kernel, bias, stride=(2, 1), padding=1), 2)
+        out = F.linear(F.avg_pool2d(x, 2), weight, bias)
+        score(out, make).backward()
+        results.append([out, *(x.grad for x in given)])
+    assert_same(*results)
+
+
+@pytest.mark.parametrize("loss", [nn.cross_entropy, nn.nll_loss])
+@pytest.mark.parametrize("length", [3, 4])
+def test_classes_in_axis_1_are_never_taken_for_positions(loss, length):
+    with pytest.raises(ValueError, match=r"^pass np.moveaxis\(prediction, 1, -1\).reshape\(-1, 3"):
+        loss(normal(2, 3, length), np.zeros((2, length), int))
 
 
 def test_containers_name_their_weights_as_pytorch_does():
