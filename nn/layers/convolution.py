@@ -153,7 +153,12 @@ def conv2d(input: Any, weight: Any, bias: Any = None, stride: Size = 1, padding:
             "conv2d needs an input (examples, channels, height, width), a weight (outputs, channels"
             f", height, width) and a bias (outputs,), not {x.shape}, {weight.shape}, {bias.shape}."
         )
-    window = Windowed(weight.shape[2:], stride, padding)._window_over(x)
+    window = Window(weight.shape[2:], pair("stride", stride), pair("padding", padding, least=0))
+    if x.ndim > 4 or min(window.grid(*x.shape[-2:])) < 1:
+        raise ValueError(
+            f"conv2d cannot slide a weight of shape {weight.shape} over an input of shape "
+            f"{x.shape}. It needs at most four axes, and a smaller kernel or padding."
+        )
     return on_batch(images.conv2d, x, weight, bias, window=window)
 
 

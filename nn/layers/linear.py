@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
+from tinygrad_it.ops.operands import as_floats
 from tinygrad_it.randomness import generator
 
-from ..checks import Seed
+from ..checks import Seed, in_dtype
 from ..module import Module, Parameter
 from ..ops.dense import affine
 from .keywords import formerly
@@ -24,7 +25,8 @@ def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DType
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """`Linear` as a function, for weights of your own."""
-    out = as_data(input) @ as_data(weight).T
+    weight = as_floats(weight)
+    out = in_dtype(input, weight.dtype) @ weight.T
     return out if bias is None else out + bias
 
 

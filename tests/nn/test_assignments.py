@@ -102,7 +102,11 @@ def test_gpt():
         def __init__(self):
             super().__init__()
             self.t = nn.ModuleDict(
-                dict(wte=nn.Embedding(7, 8), wpe=nn.Embedding(6, 8), h=nn.ModuleList([Block()]))
+                {
+                    "wte": nn.Embedding(7, 8),
+                    "wpe": nn.Embedding(6, 8),
+                    "h": nn.ModuleList([Block()]),
+                }
             )
             self.head = nn.Linear(8, 7, bias=False)
             self.t.wte.weight = self.head.weight
@@ -236,7 +240,7 @@ def test_transformer():
 
     def f():
         h = t(e(x) + pe, mask=mask, src_key_padding_mask=x == 99)
-        h, w = a(h, h, h, attn_mask=mask)
+        h, _ = a(h, h, h, attn_mask=mask)
         return nn.cross_entropy(o(h).reshape(-1, 7), y.reshape(-1))
 
     assert_learns(nn.ModuleList([e, o, a, t]).parameters(), f)

@@ -26,6 +26,8 @@ def value_and_gradient(loss, x, *args):
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @given(testing.arrays(testing.shapes(min_dims=1, min_side=2)), st.integers(0, 99))
 def test_values_are_the_textbooks(reduction, x, seed):
+    if x.ndim > 2 and len(set(x.shape[1:])) == 1:  # labels would fit two axes, and be refused
+        x = x[:, 1:]
     rng = np.random.default_rng(seed)
     t, labels = rng.random(x.shape), rng.integers(x.shape[-1], size=x.shape[:-1])
     p, log_q = 1 / (1 + np.exp(-x)), np.log(np.exp(x) / np.exp(x).sum(-1, keepdims=True))

@@ -62,7 +62,7 @@ T = ti.Tensor(np.ones((2, 3, 3)), requires_grad=True)
         (lambda: np.linalg.cholesky(T), r"1e-6 \* np\.eye\(3\)"),
         (lambda: np.linalg.svd(T[:, 1:]), "full_matrices=False"),
         (lambda: np.asarray(T), "not scipy.linalg"),
-        (lambda: nn.ModuleList, "plain list"),
+        (lambda: nn.ParameterList, "plain list"),
         (lambda: nn.Conv2d(1, 1, 2, padding="same"), "odd kernel_size"),
         (lambda: nn.Conv2d(1, 1, 3)(T), r"x\[:, None\]"),
         (lambda: nn.cross_entropy(T[:, 1:], np.zeros((2, 3), int)), "last axis"),
