@@ -71,6 +71,7 @@ class Log(Listener):
         self._awaiting_update: Measurement | None = None
         self._awaiting_backward: tuple[Module, Tensor] | None = None
         self._was_evaluated = self._is_tracing = False
+        self._has_company = False  # whether other models are trained too
 
     def _named_parameters(self) -> dict[str, Tensor]:
         if isinstance(self.model, Module):
@@ -94,6 +95,8 @@ class Log(Listener):
         if self._is_tracing:
             self.is_compiled = True
             return
+        if not self._has_company:  # let the old graph go now: backward() would have to release it
+            self.last = root
         if self._awaiting_update:
             self.note_update()
         if self.is_due:
@@ -109,7 +112,7 @@ class Log(Listener):
             if was_reached(parameter, root):
                 break
         else:  # another model's loss, though it may tell why this one has none
-            self.last = self.last if self.steps else root
+            self.last, self._has_company = self.last if self.steps else root, True
             return
         value = value_of(root)
         loss = float(value.sum() if value.shape else value)
