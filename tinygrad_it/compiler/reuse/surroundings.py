@@ -127,7 +127,7 @@ class Surroundings:
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
         elif item is threading.get_ident or (
-            issubclass(kind, CONTAINERS) and kind is not Variables
+            issubclass(kind, CONTAINERS) and not issubclass(kind, Variables)
         ):
             self.watches[id(item)] = watch = Contents(item)
             self.lines[id(item)] = self.here
@@ -161,7 +161,7 @@ class Surroundings:
         elif kind is ModuleType and origin_of(item) is Origin.USER:
             names.add("__getattr__")
         elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
-            names |= {k for k, x in entries if callable(x) or type(x) is Variables}
+            names |= {k for k, x in entries if callable(x) or issubclass(type(x), Variables)}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
             names |= space.entries.keys()
         self._read(space, names)
