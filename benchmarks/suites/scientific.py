@@ -21,6 +21,7 @@ COUNTS, COV = RNG.poisson(2, 20), np.cov(POINTS.T)
 
 # Each is a function of a library's `scipy` and of one array, with the array to try.
 WORK: dict[str, tuple[Callable[[Any, Any], Any], Any]] = {
+    "x * x": (lambda sp, x: x * x, X),  # what any call of grad costs
     "gammaln": (lambda sp, x: sp.special.gammaln(x), X),
     "digamma": (lambda sp, x: sp.special.digamma(x), X),
     "betaln": (lambda sp, x: sp.special.betaln(x, x), X),

@@ -153,6 +153,7 @@ OF_SCIPY = {
     "xlogy": (lambda x, y: x * mp.log(y), [*PAIRS, (0, 0.5)]),
     "xlog1py": (lambda x, y: x * mp.log1p(y), [*PAIRS, (0, 0.5), (2, 1e-6 - 1)]),
     "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), BOTH_SIGNS),
+    "log_normal": (lambda x, s: mp.log(mp.npdf(x, 0, s)), [(1e-9, 3), (-1e6, 1e-3), (3, 1e9)]),
     "ndtri": (lambda x: mp.sqrt(2) * mp.erfinv(2 * x - 1), CHANCES),
     "erfinv": (mp.erfinv, [*CHANCES, 1e-6 - 1]),
     "erfcinv": (lambda x: mp.erfinv(1 - x), CHANCES),

@@ -5,4 +5,4 @@ the rules to go back with: the row's own, or closures that keep by-products of t
 Importing these modules attaches them.
 """
 
-from . import activations, elementwise, indexing, linalg, reductions  # noqa: F401
+from . import activations, elementwise, indexing, linalg, reductions, special  # noqa: F401

@@ -39,14 +39,13 @@ def _in_float64(formula: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(formula)
     @np.errstate(all="ignore")
     def forward(*inputs: Value) -> Value:
-        floats = [x for x in inputs if getattr(x, "dtype", _INTEGER).kind == "f"]
-        result = formula(*[np.asarray(x, float)[()] for x in inputs])
-        return np.asarray(result, np.result_type(*floats, np.float32) if floats else float)[()]
+        sizes = [x.itemsize for x in inputs if hasattr(x, "dtype") and x.dtype.kind == "f"]
+        dtype = np.float32 if max(sizes, default=8) <= 4 else np.float64
+        return dtype(formula(*map(np.float64, inputs)))
 
     return forward
 
 
-_INTEGER = np.dtype(int)
 UFUNCS_BY_NAME.update(log1p=TABLE["log1p"], expm1=TABLE["expm1"])
 
 # The gamma function
@@ -72,7 +71,7 @@ def _polygamma_rise(n: Value, x: Value, step: Value) -> Value:
     """polygamma(n, x + step) - polygamma(n, x). Over a short step, the integral of its slope."""
     rise = _polygamma(n, x + step) - _polygamma(n, x)
     is_short = abs(step) < 0.03 * x
-    if not is_short.any():
+    if not np.count_nonzero(is_short):
         return rise
     rise = np.array(rise)
     x, step = (np.broadcast_to(z, rise.shape)[is_short] for z in (x, step))
@@ -136,24 +135,24 @@ def _unless_zero(formula: Callable[[Value, Value], Value]) -> Callable[[Value, V
     return forward
 
 
-_xdivy: Primitive = elementwise(
+xdivy: Primitive = elementwise(
     "xdivy",
     _unless_zero(np.divide),
     lambda g, out, x, y: g / y,
-    lambda g, out, x, y: -g * _xdivy(out, y),
+    lambda g, out, x, y: -g * xdivy(out, y),
     traceable=True,
     notation=p.divide,
 )
 xlogy = _ufunc(
     "xlogy",
     lambda g, out, x, y: g * np.log(y),
-    lambda g, out, x, y: g * _xdivy(x, y),
+    lambda g, out, x, y: g * xdivy(x, y),
     formula=_unless_zero(lambda x, y: x * np.log(y)),
 )
 xlog1py = _ufunc(
     "xlog1py",
     lambda g, out, x, y: g * np.log1p(y),
-    lambda g, out, x, y: g * _xdivy(x, 1 + y),
+    lambda g, out, x, y: g * xdivy(x, 1 + y),
     formula=_unless_zero(lambda x, y: x * np.log1p(y)),
 )
 logit = _ufunc("logit", lambda g, out, x: g / (x * (1 - x)), formula=_logit)

@@ -1,6 +1,6 @@
 """What the distributions share: their arguments, their support, its edge, and freezing."""
 
-import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,19 +8,37 @@ import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..core import rules as p
-from ..core.table import Primitive, Value, elementwise
+from ..core.table import Primitive, StandIn, Value, elementwise
 from ..ops.operands import cast
 from ..ops.scipy_ufuncs import xlog1py, xlogy
 from .fallback import scipys_own
 
-# A parameter, or NaN where it is out of range. The NaN then reaches both result and gradient.
-valid: Primitive = elementwise(
+_valid: Primitive = elementwise(
     "valid",
     lambda x, mask: p.where(mask, x, np.nan)[()],
-    lambda g, out, x, mask: valid(g, mask),
+    lambda g, out, x, mask: _valid(g, mask),
     traceable=True,
     notation=lambda x, mask: x,
 )
+
+
+def is_nowhere(mask: Value) -> bool:
+    """Whether the mask is known to be all false. Of a traced one, nothing is known."""
+    return not isinstance(mask, StandIn) and not np.count_nonzero(mask)
+
+
+def replaced(x: Value, mask: Value, instead: Value) -> Value:
+    """`x`, with something else where the mask holds. There it has gradient 0, whatever it was."""
+    return x if is_nowhere(mask) else _number_if_0d(p.where(mask, instead, x))
+
+
+def _number_if_0d(x: Value) -> Value:
+    return x[()] if type(x) is np.ndarray else x
+
+
+def valid(x: Value, mask: Value) -> Value:
+    """A parameter, or NaN where it is out of range. The NaN reaches both result and gradient."""
+    return x if is_nowhere(~mask) else _valid(x, mask)
 
 
 def real(x: Any) -> Value:
@@ -47,42 +65,41 @@ class Power(NamedTuple):
     def log(self) -> Value:
         return (xlog1py if self.of_one_plus else xlogy)(self.exponent, self.base)
 
-    def split(self) -> tuple[Value, Value]:
-        """A logarithm and a factor. At a base of 0, the power has a slope that its log has lost."""
-        base = 1 + self.base if self.of_one_plus else self.base
-        at_edge = (base == 0) & (self.exponent > 0)
-        others = self._replace(base=p.where(at_edge, float(not self.of_one_plus), self.base))
-        return others.log(), p.power(p.where(at_edge, base, 1.0), self.exponent)
+    def split(self) -> tuple[Value, list[Value]]:
+        """A logarithm and any factor. At a base of 0, a power has a slope that its log has lost."""
+        zero = -1.0 if self.of_one_plus else 0.0
+        if is_nowhere(is_zero := self.base == zero):
+            return self.log(), []
+        at_edge = is_zero & (self.exponent > 0)
+        others = self._replace(base=p.where(at_edge, zero + 1, self.base))
+        return others.log(), [p.power(p.where(at_edge, self.base - zero, 1.0), self.exponent)]
 
 
 class Density(NamedTuple):
-    """exp(rest) times the `powers`, or 0 `outside` the support. There, neither may be NaN."""
+    """exp(rest) times the `powers`, or 0 `outside` the support."""
 
     rest: Value
     powers: Sequence[Power] = ()
-    outside: Value = None
+    outside: Value = False
 
     def log(self) -> Value:
-        return self._on_support(sum([power.log() for power in self.powers], self.rest))
+        return self._on_support([power.log() for power in self.powers])
 
     def value(self) -> Value:
         parts = [power.split() for power in self.powers]
-        result = np.exp(flat_at_zero(self._on_support(sum([log for log, _ in parts], self.rest))))
-        return functools.reduce(p.multiply, [factor for _, factor in parts], result)
+        log = flat_at_zero(self._on_support([log for log, _ in parts]))
+        return math.prod([x for _, factors in parts for x in factors], start=np.exp(log))
 
-    def _on_support(self, log: Value) -> Value:
-        if self.outside is None:
+    def _on_support(self, logs: Sequence[Value]) -> Value:
+        log = sum(logs, self.rest)
+        if is_nowhere(self.outside):
             return log
-        return p.where(self.outside & (log == log), -np.inf, log)  # a bad parameter's NaN stays
+        return replaced(log, self.outside & (log == log), -np.inf)  # a bad parameter's NaN stays
 
 
 def flat_at_zero(log: Value) -> Value:
     """A log-density, which where it is -inf reads none of its inputs, and so has gradient 0."""
-    return number_if_0d(p.where(log == -np.inf, -np.inf, log))
-
-
-def number_if_0d(x: Value) -> Value:
-    return x if x.ndim else x[()]
+    return replaced(log, log == -np.inf, -np.inf)
 
 
 class Distribution:

@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from ..core import rules as p
 from ..core.table import Value
 from ..ops.checks import within
 from ..ops.linalg import cholesky
 from ..ops.operands import as_floats, reshaped
 from ..ops.scipy_ufuncs import gammaln
-from .densities import Distribution, Frozen, Power, flat_at_zero, real
+from .densities import Distribution, Frozen, Power, flat_at_zero, is_nowhere, real, replaced
 from .matrices import SINGULAR_BELOW, null_projector, solve_triangular
 
 
 def _between(x: Value, low: float, high: float, message: str) -> Value:
+    if is_nowhere(~((x >= low) & (x <= high))):
+        return x
     return within(x, low=low, high=high, whole=False, message=message + ", not {value}.")
 
 
 def _above_zero(x: Value, what: str) -> Value:
     return _between(x, math.ulp(0), np.inf, f"{what} must be positive")
+
+
+def _squeezed(x: Value) -> Value:
+    return np.squeeze(x)[()] if 1 in x.shape else x
 
 
 class MultivariateNormal(Distribution):
@@ -42,10 +47,10 @@ class MultivariateNormal(Distribution):
             x = reshaped(x, (x.size, 1))
         if x.ndim and x.shape[-1] not in (1, n):
             raise ValueError(f"x has shape {x.shape}, but its last axis must have length {n}.")
-        shape = [length for length in x.shape[:-1] if length != 1]
+        shape = x.shape[:-1]
         deviations = reshaped(x - mean, (math.prod(shape), n))
         log = (_on_subspace if allow_singular else _log_normal)(deviations, cov)
-        return flat_at_zero(reshaped(log, shape))
+        return flat_at_zero(_squeezed(reshaped(log, shape)))
 
     def pdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
         """The density."""
@@ -70,11 +75,11 @@ def _log_normal(deviations: Value, cov: Value) -> Value:
     if cov.ndim == 2:
         factor = cholesky(cov)
         scales = factor[np.arange(n), np.arange(n)]
-        squares = np.sum(solve_triangular(factor, deviations.T, lower=True) ** 2, 0)
+        squares = (solve_triangular(factor, deviations.T, lower=True) ** 2).sum(0)
     else:
         scales = np.sqrt(_above_zero(cov, "a variance")) * np.ones(n)
-        squares = np.sum((deviations / scales) ** 2, 1)
-    return -0.5 * squares - (np.sum(np.log(scales)) + n * math.log(2 * math.pi) / 2)
+        squares = ((deviations / scales) ** 2).sum(1)
+    return -0.5 * squares - (np.log(scales).sum() + n * math.log(2 * math.pi) / 2)
 
 
 def _on_subspace(deviations: Value, cov: Value) -> Value:
@@ -85,7 +90,7 @@ def _on_subspace(deviations: Value, cov: Value) -> Value:
     log = _log_normal(deviations, cov - null @ cov @ null + variance * null)
     log = log + dimensions / 2 * np.log(2 * math.pi * variance)
     is_off = np.linalg.norm(deviations @ null, axis=1) > 1e3 * SINGULAR_BELOW * size
-    return p.where(is_off, -np.inf, log)
+    return replaced(log, is_off, -np.inf)
 
 
 class Dirichlet(Distribution):
@@ -99,13 +104,13 @@ class Dirichlet(Distribution):
     def logpdf(self, x: Any, alpha: Any) -> Any:
         """The logarithm of the density."""
         rest, powers = _dirichlet(x, alpha)
-        return flat_at_zero(np.squeeze(rest + np.sum(powers.log(), 0)))
+        return flat_at_zero(_squeezed(rest + powers.log().sum(0)))
 
     def pdf(self, x: Any, alpha: Any) -> Any:
         """The density."""
         rest, powers = _dirichlet(x, alpha)
         logs, factors = powers.split()
-        return np.squeeze(np.exp(rest + np.sum(logs, 0)) * np.prod(factors, 0))
+        return _squeezed(math.prod([x.prod(0) for x in factors], start=np.exp(rest + logs.sum(0))))
 
 
 def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Power]:
@@ -119,8 +124,8 @@ def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Power]:
     alpha = _above_zero(alpha, "each alpha")
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
-    total = _between(np.sum(x, 0), 1 - slack, 1 + slack, "the shares in x must sum to 1")
+    total = _between(x.sum(0), 1 - slack, 1 + slack, "the shares in x must sum to 1")
     x = _between(x, 0, 1, "each share in x must lie between 0 and 1")
-    x = p.where(total > 0, x, 0.0)  # the compiler would drop a check that nothing reads
+    x = replaced(x, total < 0, 0.0)  # the compiler would drop a check that nothing reads
     exponents = reshaped(alpha - 1, (len(alpha), *[1] * (x.ndim - 1)))
-    return gammaln(np.sum(alpha)) - np.sum(gammaln(alpha)), Power(x, exponents)
+    return gammaln(alpha.sum()) - gammaln(alpha).sum(), Power(x, exponents)

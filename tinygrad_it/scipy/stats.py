@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import rules as p
-from ..core.table import Value
+from ..core.table import Value, elementwise
 from ..ops.scipy_ufuncs import betaln, gammaln, log_ndtr, poch
 from ..ops.special import normal_cdf
 from .densities import (
@@ -20,9 +19,9 @@ from .densities import (
     Distribution,
     Power,
     flat_at_zero,
-    number_if_0d,
     positive,
     real,
+    replaced,
     shifted,
     valid,
 )
@@ -57,7 +56,7 @@ class Continuous(_Univariate):
 class Discrete(_Univariate):
     def logpmf(self, k: Any, *args: Any, **kwds: Any) -> Any:
         """The logarithm of the probability of `k`."""
-        return number_if_0d(self.density(k, *args, **kwds).log())
+        return self.density(k, *args, **kwds).log()
 
     def pmf(self, k: Any, *args: Any, **kwds: Any) -> Any:
         """The probability of `k`."""
@@ -85,26 +84,35 @@ class Normal(Continuous):
 def _score(x: Any, loc: Any, scale: Any) -> Value:
     """(x - loc) / scale. An infinite one, as at the open end of a bin, depends on nothing."""
     z = shifted(x, loc) / positive(scale)
-    return p.where(np.isinf(z), p.where(z > 0, np.inf, -np.inf), z)
+    return replaced(replaced(z, z == np.inf, np.inf), z == -np.inf, -np.inf)
 
 
-def _inside(x: Value, outside: Value, instead: Value) -> Value:
-    """`x`, moved into the support so that the formula raises no warning."""
-    return p.where(outside, instead, x)
+def _log_normal_formula(x: Value, scale: Value) -> Value:
+    return -0.5 * (x / scale) ** 2 - np.log(scale) - math.log(2 * math.pi) / 2
+
+
+# The commonest density is one row, for speed.
+_log_normal = elementwise(
+    "log_normal",
+    _log_normal_formula,
+    lambda g, out, x, scale: -g * (x / scale / scale),
+    lambda g, out, x, scale: g * (((x / scale) ** 2 - 1) / scale),
+    traceable=True,
+    notation=_log_normal_formula,
+)
 
 
 @Normal
 def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The normal distribution."""
-    scale = positive(scale)
-    z = shifted(x, loc) / scale
-    return Density(-0.5 * z**2 - (np.log(scale) + math.log(2 * math.pi) / 2))
+    return Density(_log_normal(shifted(x, loc), positive(scale)))
 
 
 @Continuous
 def t(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """Student's t distribution, with `df` degrees of freedom."""
-    df, scale = np.minimum(positive(df), _NORMAL_FROM), positive(scale)
+    df, scale = positive(df), positive(scale)
+    df = replaced(df, df > _NORMAL_FROM, _NORMAL_FROM)
     z, half = shifted(x, loc) / scale, 0.5 * df
     peak = poch(half, 0.5) / np.sqrt(math.pi * df) / scale
     return Density(np.log(peak) - (half + 0.5) * np.log1p(z**2 / df))
@@ -125,30 +133,35 @@ def expon(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
 
 
 # The next two raise x, not x / scale, to a power: its infinite slope at 0 must not reach the scale.
+# A point outside the support is moved into it, so that the formula raises no warning.
+
+
+def _with_scale(log_area: Value, a: Value, scale: Value) -> Value:
+    return log_area if type(scale) is np.float64 and scale == 1 else log_area + a * np.log(scale)
 
 
 @Continuous
 def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The gamma distribution, of shape `a`."""
     x, a, scale = shifted(x, loc), positive(a), positive(scale)
-    x = _inside(x, outside := (x < 0) | (x == np.inf), 1.0)
-    return Density(-(x / scale + (a * np.log(scale) + gammaln(a))), [Power(x, a - 1)], outside)
+    x = replaced(x, outside := (x < 0) | (x == np.inf), 1.0)
+    return Density(-(x / scale + _with_scale(gammaln(a), a, scale)), [Power(x, a - 1)], outside)
 
 
 @Continuous
 def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The beta distribution."""
     x, a, b, scale = shifted(x, loc), positive(a), positive(b), positive(scale)
-    x = _inside(x, outside := (x < 0) | (x > scale), 0.5 * scale)
+    x = replaced(x, outside := (x < 0) | (x > scale), 0.5 * scale)
     powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
-    return Density(-(a * np.log(scale) + betaln(a, b)), powers, outside)
+    return Density(-_with_scale(betaln(a, b), a, scale), powers, outside)
 
 
 def _count(k: Any, loc: Any, most: Value) -> tuple[Value, Value]:
     """A count within the support, and where it was outside."""
     k = shifted(k, loc)
     outside = (k < 0) | (k > most) | (k > np.floor(k))
-    return _inside(k, outside, 0.0), outside
+    return replaced(k, outside, 0.0), outside
 
 
 def _trials(successes: Value, failures: Value, chance: Any) -> list[Power]:
