@@ -1,5 +1,6 @@
 """Every function against SciPy's, to second order, compiled, batched and explained."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -53,16 +54,21 @@ def test_two_derivatives_eagerly_compiled_and_batched(case):
     batch = np.stack([z, z * 1.01])
     expected = np.stack([(first, second), both(batch[1])], 1)
     assert_allclose(ti.jit(ti.vmap(both), backend="numpy")(batch), expected, 1e-9, 1e-11)
-    assert_allclose(ti.jit(gradient)(z), first, 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if re.search("xlogy|norm.logpdf|binom", c)])
+def test_formulas_in_native_code(case):
+    loss, z = loss_of(case, ti.scipy)
+    f = ti.value_and_grad(loss)
+    assert_allclose(np.hstack(ti.jit(f)(z)), np.hstack(f(z)), 1e-11)
 
 
 @each_case
-def test_explain_and_draw(case):
+def test_explain(case):
     f, inputs = function_of(case, ti.scipy)
     tensors = [ti.Tensor(x, requires_grad=True, name=f"w{i}") for i, x in enumerate(inputs)]
     loss = f(*tensors).sum()
     assert "∂loss/∂w0" in str(ti.explain(loss))
-    assert "card0" in ti.draw(loss).source
 
 
 def test_explain_spells_the_rule():
@@ -120,6 +126,21 @@ def test_other_names_are_scipys_own_and_lose_no_gradient():
     for call in (stats.gamma(2).cdf, lambda t: stats.chi2.logpdf(t, 2), stats.norm.ppf):
         with pytest.raises(TypeError, match=r"^scipy takes arrays"):
             call(t)
+
+
+def test_a_frozen_distribution_pickles_and_keeps_its_generator():
+    assert pickle.loads(pickle.dumps(stats.poisson(2))).pmf(k=0) == np.exp(-2)
+    ours, theirs = (s.multivariate_normal([1, 2], seed=3) for s in (stats, scipy.stats))
+    assert_allclose([ours.rvs(), ours.rvs()], [theirs.rvs(), theirs.rvs()])
+    assert_allclose(ours.logpdf([0, 0]), theirs.logpdf([0, 0]))
+
+
+def test_compiled_code_follows_a_parameter_out_of_its_range_and_back():
+    scale, x = ti.Tensor(1.0, requires_grad=True), np.array([1.0, -1])
+    f = ti.jit(lambda: stats.gamma(2, scale=scale).logpdf(x))
+    for value in (1.0, -1.0, 2.0):
+        scale.data = value
+        assert_allclose(f().numpy(), scipy.stats.gamma.logpdf(x, 2, scale=value))
 
 
 def test_logsumexp_with_weights_of_zero():

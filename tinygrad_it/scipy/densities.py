@@ -1,6 +1,8 @@
 """What the distributions share: their arguments, their support, its edge, and freezing."""
 
+import functools
 import math
+import pkgutil
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -107,16 +109,19 @@ class Distribution:
 
     name: str
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
-        return Frozen(self, args, kwargs)
+    def __call__(self, *args: Any, **kwds: Any) -> "Frozen":
+        return Frozen(self, args, kwds)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(scipys_own("stats", self.name), name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{__package__}.stats:{self.name}",)
+
     def __repr__(self) -> str:
-        return f"<tinygrad_it.scipy.stats.{self.name}>"
+        return f"<{__package__}.stats.{self.name}>"
 
 
 class Frozen:
@@ -125,13 +130,19 @@ class Frozen:
     def __init__(self, dist: Distribution, args: tuple[Any, ...], kwds: dict[str, Any]) -> None:
         self.dist, self.args, self.kwds = dist, args, kwds
 
+    @functools.cached_property
+    def _scipys(self) -> Any:
+        """Made once, since it may hold a seeded generator."""
+        return scipys_own("stats", self.dist.name)(*self.args, **self.kwds)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(type(self.dist), name):
-            return getattr(scipys_own("stats", self.dist.name)(*self.args, **self.kwds), name)
+            return getattr(self._scipys, name)
+        parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
 
         def method(x: Any) -> Any:
-            return getattr(self.dist, name)(x, *self.args, **self.kwds)
+            return getattr(self.dist, name)(x, *self.args, **parameters)
 
-        return method
+        return (lambda k: method(k)) if name.endswith("pmf") else method

@@ -10,7 +10,7 @@ from ..ops.checks import within
 from ..ops.linalg import cholesky
 from ..ops.operands import as_floats, reshaped
 from ..ops.scipy_ufuncs import gammaln
-from .densities import Distribution, Frozen, Power, flat_at_zero, is_nowhere, real, replaced
+from .densities import Distribution, Power, flat_at_zero, is_nowhere, real, replaced
 from .matrices import SINGULAR_BELOW, null_projector, solve_triangular
 
 
@@ -35,9 +35,6 @@ class MultivariateNormal(Distribution):
     """
 
     name = "multivariate_normal"
-
-    def __call__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Frozen:
-        return Frozen(self, (mean, cov, allow_singular), {})
 
     def logpdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
         """The logarithm of the density."""
