@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinygrad_it.core.table import Evaluated, Value
+from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.tools import is_floats, kernel
 
 from ..ops.recurrent import lstm
@@ -49,24 +50,36 @@ def _by_gate(x: Value) -> Value:
     return x.reshape(*x.shape[:2], 4, -1).swapaxes(1, 2)
 
 
-def _through_time(g: Value, gates: Value, cells: Value, shown: Value, weight: Value) -> list[Value]:
-    write, keep, new, read = gates.swapaxes(0, 1)
-    slopes = 1 - gates  # to become each gate's gradient, for a gradient of 1 in its cell or state
+def _slopes(gates: Value, old_cells: Value, shown: Value) -> tuple[Value, Value]:
+    """How the cell or the hidden state changes with each gate, and that state with the cell."""
+    write, _, new, read = gates.swapaxes(0, 1)
+    slopes = 1 - gates
     slopes *= gates
     np.subtract(1, new * new, slopes[:, 2])
-    for gate, partner in enumerate((new, cells[:-1], write, shown)):
+    for gate, partner in enumerate((new, old_cells, write, shown)):
         slopes[:, gate] *= partner
-    to_cell = read * (1 - shown * shown)
+    return slopes, read * (1 - shown * shown)
+
+
+def _through_time(g: Value, gates: Value, cells: Value, shown: Value, weight: Value) -> list[Value]:
     g_totals = np.empty((len(gates), gates.shape[2], len(weight)), gates.dtype)
     g_hidden, g_cell = g_first = np.zeros_like(g[:, 0], order="C")
-    g_gates = _by_gate(g_totals)
-    for t in reversed(range(len(gates))):
-        g_hidden += g[0, t]
-        g_cell += g[1, t] + g_hidden * to_cell[t]
-        now = slopes[t]
-        now[:3] *= g_cell
-        now[3] *= g_hidden
-        g_gates[t] = now
-        np.dot(g_totals[t], weight, g_hidden)
-        g_cell *= keep[t]
+    run = max(limits.BLOCK_BYTES // 2 // max(gates[0].nbytes, 1), 1)  # steps that stay in the cache
+    for start in reversed(range(0, len(gates), run)):
+        at = slice(start, start + run)
+        slopes = _slopes(gates[at], cells[:-1][at], shown[at])
+        steps = *slopes, *g[:, at], gates[at, 1], g_totals[at], _by_gate(g_totals)[at]
+        for now, to_cell, from_hidden, from_cell, keep, g_total, g_gates in zip(
+            *(x[::-1] for x in steps), strict=True
+        ):
+            g_hidden += from_hidden
+            to_cell *= g_hidden
+            g_cell += to_cell
+            g_cell += from_cell
+            first_three, last = now[:3], now[3]
+            first_three *= g_cell
+            last *= g_hidden
+            g_gates[...] = now
+            g_total.dot(weight, g_hidden)
+            g_cell *= keep
     return [g_totals, g_first]

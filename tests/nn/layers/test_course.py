@@ -118,6 +118,7 @@ REAL_SIZES = [
     case("BatchNorm2d", 3, x=(6, 3, 20, 18)),
     case("Linear", 3, 2, x=(16, 32, 3)),
     case("LSTM", 5, 9, x=(30, 7, 5)),
+    case("LSTM", 2, 4, x=(10, 512, 2)),  # goes back in several runs of steps
 ]
 
 
