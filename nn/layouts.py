@@ -1,42 +1,42 @@
 """Layouts: JSON that says how to build lists, dicts and numbers around its arrays."""
 
-import zlib
-from collections import Counter, OrderedDict, defaultdict, deque
+import copy
+from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tinygrad_it.tensors import Tensor
-from tinygrad_it.trees import flatten, tree_map
+from tinygrad_it.modes import Variables
+from tinygrad_it.tensors import Tensor, value_of
 
-from .members import (
-    ATOMS,
-    contents,
-    is_parameter,
-    is_view_of_weight,
-    joined,
-    search,
-)
+from .members import ATOMS, contents, is_parameter, is_view_of_weight, joined, search
 
-_SEQUENCES = {"list": list, "tuple": tuple}
-_DATA_CONTAINERS = (list, tuple, deque, dict, OrderedDict, defaultdict, Counter)
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_DICTS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_SIMPLE: dict[str, Any] = {"complex": complex, "bytes": bytes.fromhex}
 
 
-def layout_of(x: Any, path: str, note: Callable[[Any, str], str]) -> Any:
-    """`note(array, path)` is told of each array and Tensor, and gives the name to find it by."""
+def layout_of(x: Any, path: str = "", note: Callable[[Any, str], Any] = lambda *_: None) -> Any:
+    """`note(array, path)` gives the name to find it by, or None to keep it in the layout."""
     if type(x) in ATOMS:
         return x
-    if isinstance(x, Tensor) or is_numeric(x):
+    if type(x) in (complex, bytes):
+        return [type(x).__name__, x.hex() if type(x) is bytes else repr(x)]
+    if isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype != object:
         kind = "tensor" if isinstance(x, Tensor) else "scalar" if np.isscalar(x) else "array"
-        return [kind, note(x, path)]
-    if isinstance(x, np.ndarray | np.generic) and x.dtype != object:
-        return ["bytes", x.tobytes().hex(), x.dtype.str, x.shape, np.isscalar(x)]
+        if (kind == "tensor" or is_numeric(x)) and (name := note(x, path)) is not None:
+            return [kind, name]
+        return ["inline", np.asarray(value_of(x)).tobytes().hex(), x.dtype.str, x.shape, kind]
+    if isinstance(x, set | frozenset):
+        return [type(x).__name__, sorted(map(layout_of, x), key=repr)]
     items = [layout_of(item, joined(path, key), note) for key, item in contents(x)]
     if isinstance(x, np.ndarray):
         return ["objects", items, x.shape]
     if isinstance(x, dict):
-        return ["dict", items, [layout_of(tree_map(_as_python, key), path, note) for key in x]]
+        return [type(x).__name__ if type(x) in _DICTS.values() else "dict", items, layout_of([*x])]
+    if hasattr(x, "_fields"):
+        return ["namedtuple", items, type(x).__name__, x._fields]
     return [type(x).__name__, items, *([x.maxlen] if type(x) is deque else [])]
 
 
@@ -46,45 +46,59 @@ def is_numeric(x: Any) -> bool:
 
 def is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
     """Whether a layout can describe it."""
-    if type(x) in ATOMS or isinstance(x, Tensor):
+    if type(x) in ATOMS or type(x) in (complex, bytes):
+        return True
+    if isinstance(x, Tensor):
         return not (is_parameter(x) or is_view_of_weight(x))
     if isinstance(x, np.ndarray | np.generic):
-        if x.dtype.kind == "V" or np.ma.isMaskedArray(x):
+        if x.dtype.kind == "V" or isinstance(x, np.matrix) or hasattr(x, "mask"):
             return False
-    elif type(x) not in _DATA_CONTAINERS or id(x) in inside:
+    elif isinstance(x, Variables) or not (
+        type(x) in (*_SEQUENCES.values(), deque)
+        or isinstance(x, dict)
+        or (isinstance(x, tuple) and hasattr(x, "_fields"))
+    ):
         return False
-    keys = flatten(list(x))[0] if isinstance(x, dict) else ()
-    return all(type(_as_python(key)) in ATOMS for key in keys) and all(
-        type(item) in ATOMS or is_data(item, (*inside, id(x))) for _, item in contents(x)
+    parts = [*(x if isinstance(x, dict | set | frozenset) else ()), *[y for _, y in contents(x)]]
+    return id(x) not in inside and all(
+        type(part) in ATOMS or is_data(part, (*inside, id(x))) for part in parts
     )
-
-
-def _as_python(x: Any) -> Any:
-    return x.item() if isinstance(x, np.generic) else x
-
-
-def fingerprint(x: Any) -> int | None:
-    """For a list or dict of plain numbers and text, a number that changes when they do."""
-    is_plain = isinstance(x, list | dict | deque) and is_data(x) and not list(arrays_in(x))
-    return zlib.crc32(ascii(x).encode()) if is_plain else None
 
 
 def arrays_in(x: Any) -> Iterator[Any]:
     return (m.value for m in search(x) if isinstance(m.value, Tensor | np.ndarray | np.generic))
 
 
-def from_layout(layout: Any, restored: Callable[[str, str], Any]) -> Any:
+def from_layout(layout: Any, restored: Callable[[str, str], Any], old: Any = None) -> Any:
+    """A dict or a namedtuple gets the class of the `old` one, whose place it takes."""
     if type(layout) in ATOMS:
         return layout
     kind, content, *extra = layout
     if kind in ("tensor", "array", "scalar"):
         return restored(kind, content)
-    if kind == "bytes":
-        array = np.frombuffer(bytearray.fromhex(content), extra[0]).reshape(extra[1])
-        return array[()] if extra[2] else array
-    items = [from_layout(item, restored) for item in content]
+    if kind in _SIMPLE:
+        return _SIMPLE[kind](content)
+    if kind == "inline":
+        return as_kind(extra[2], np.frombuffer(bytes.fromhex(content), extra[0]).reshape(extra[1]))
+    keys = from_layout(extra[0], restored) if kind in _DICTS else range(len(content))
+    olds = dict(contents(old))
+    items = [from_layout(x, restored, olds.get(key)) for key, x in zip(keys, content, strict=True)]
+    if kind in _DICTS:
+        new = copy.copy(old) if isinstance(old, dict) else _DICTS[kind]()
+        new.clear()
+        for key, item in zip(keys, items, strict=True):
+            new[key] = item
+        return new
+    if kind == "namedtuple":
+        is_same = getattr(old, "_fields", None) == tuple(extra[1])
+        record: Any = type(old) if is_same else namedtuple(*extra, rename=True)
+        return record._make(items)
     if kind == "objects":
         return np.fromiter(items, object).reshape(extra[0])
-    if kind == "dict":
-        return dict(zip([from_layout(key, restored) for key in extra[0]], items, strict=True))
     return deque(items, *extra) if kind == "deque" else _SEQUENCES[kind](items)
+
+
+def as_kind(kind: str, array: Any) -> Any:
+    if kind == "tensor":
+        return Tensor(array)
+    return np.array(array)[()] if kind == "scalar" else np.array(array)

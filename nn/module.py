@@ -1,8 +1,8 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
-import sys
+import traceback
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -14,19 +14,16 @@ from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
+from .building import Built, noting
 from .hooks import Handle, Hook
-from .layouts import fingerprint
+from .losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .members import (
-    ATOMS,
     PARAMETER_NODES,
     attributes,
     is_leaf,
     is_module,
-    is_orphan,
     is_parameter,
     is_result,
-    orphan_error,
-    refuse_lost_weights,
     search,
 )
 from .printing import summary
@@ -62,19 +59,19 @@ class Module:
     """Subclass this and define `forward`. Attributes, lists and dicts are searched for weights."""
 
     training = True
+    not_saved: Collection[str] = ()  # the attributes that are no state
     _casts_its_inputs = False
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
     _hooks: tuple[Hook, ...] = ()
-    _unsaved: tuple[str, ...] = ()
-    # The attributes that have changed, and so are state. With the first value, if it was simple.
-    _reassigned: Mapping[str, tuple[Any, ...]] = {}
-    _first_contents: Mapping[str, int] = {}  # to tell whether a list or dict has changed in place
+    _built: Mapping[str, Built] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # For a forward() of the user's, a call casts plain data to the weights' dtype.
         cls._casts_its_inputs = str(getattr(cls.forward, "__module__", "")).startswith("nn.layers.")
         cls._is_direct = cls._casts_its_inputs
+        if "__init__" in vars(cls):
+            cls.__init__ = noting(cls.__init__)  # type: ignore[method-assign]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
@@ -104,32 +101,22 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
-        if value is old or name == "training":
-            pass
-        elif is_parameter(old):
-            if not (value is None or is_parameter(value) or isinstance(value, Module)):
-                raise TypeError(
-                    f"assigning this {type(value).__name__} to {type(self).__name__}.{name} would "
-                    f"drop that parameter from training. Write .{name}.data = ... to change its "
-                    "value, or assign an nn.Parameter."
-                )
-        elif sys._getframe(1).f_code.co_name == "__init__":
-            if any(is_orphan(member.value, any_leaf=True) for member in search(value)):
-                raise orphan_error(self, name)
-            if not self._casts_its_inputs and (contents := fingerprint(value)):
-                vars(self)["_first_contents"] = {**self._first_contents, name: contents}
-        elif name not in self._reassigned and hasattr(self, name) and not is_result(old):
-            is_setting = self._casts_its_inputs and type(value) in ATOMS  # of a built-in layer
-            if not (is_setting or callable(value)):
-                self._note_change(name)
+        if is_parameter(old):
+            is_weight = value is None or is_parameter(value) or isinstance(value, Module)
+            if not is_weight and (getattr(old, "is_weight", False) or not self._is_in_forward()):
+                raise dropped_error(self, name, value)
+        elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
+            raise orphan_error(self, name)
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
         super().__setattr__(name, value)
 
-    def _note_change(self, name: str) -> None:
-        if name not in self._reassigned:
-            first = (old,) if type(old := getattr(self, name, ())) in ATOMS else ()
-            vars(self)["_reassigned"] = {**self._reassigned, name: first}
+    def _is_in_forward(self) -> bool:
+        """There, a Tensor that needs a gradient may be an input or a hidden state."""
+        return any(
+            frame.f_code is Module._call.__code__ and frame.f_locals["self"] is self
+            for frame, _ in traceback.walk_stack(None)
+        )
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
@@ -138,8 +125,8 @@ class Module:
         if callable(old := getattr(self, name, None)) or is_parameter(old):
             raise ValueError(f"{type(self).__name__}.{name} is taken. Choose another name.")
         vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
-        if persistent == (name in self._unsaved):
-            self._unsaved = tuple({*self._unsaved} ^ {name})
+        if persistent == (name in self.not_saved):
+            self.not_saved = tuple({*self.not_saved} ^ {name})
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -270,7 +257,6 @@ class Module:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
-        refuse_lost_weights(list(search(self)))
         return State(self).copy()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,123 +1,184 @@
 """A model's state, taken out and put back.
 
-Parameters and constant Tensors are always there, so their names are enough. Other data, such as an
-array or a running mean, may be missing from a new model, or have another shape. So each attribute
-that holds some gets a layout too.
+Parameters and constant Tensors are always there, so their names are enough. All other data, from a
+number to a dict of arrays, may be missing from a new model, or have another shape. So it gets a
+layout, and a note if it is still as `__init__` made it.
 """
 
-import copy
-from collections import OrderedDict, deque
-from collections.abc import Callable, Container, Mapping
-from functools import partial
-from typing import Any, TypeAlias
+import inspect
+import json
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Container, Mapping, MutableMapping, MutableSequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.modes import Variables
-from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.tensors import Tensor, live_data, value_of
 
-from .layouts import arrays_in, fingerprint, from_layout, is_data, is_numeric, layout_of
+from .building import Built, fingerprint, sizes
+from .layouts import as_kind, from_layout, is_data, is_numeric, layout_of
+from .losing import beyond_saving, refuse_lost_weights, unsaved_error
 from .members import (
-    ATOMS,
+    BOOKKEEPING,
     Member,
-    attributes,
     contents,
     is_leaf,
     is_module,
+    is_parameter,
     is_plain_object,
     is_result,
     is_view_of_weight,
     joined,
+    refers_back,
     search,
 )
+from .mentions import Mentions, is_users
 
-Layouts: TypeAlias = dict[str, Any]
+# The notes for numbers that are as `__init__` left them. For arrays, the note is their sizes.
+_GIVEN, _MADE = "given", "made"
+_INLINE_BYTES = 1 << 16
+Write = Callable[[], None]
 
 
 class State:
-    """What `model` holds now. Nothing is copied. `all_layouts` includes constant Tensors."""
+    """What `model` holds now. Nothing is copied."""
 
-    def __init__(self, model: Any, all_layouts: bool = False) -> None:
-        self.members: dict[str, Member] = {}
+    def __init__(self, model: Any) -> None:
+        self.members: dict[str, Member] = {}  # without the insides of what has a layout
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
-        self.layouts: Layouts = {}
+        self.layouts: dict[str, Any] = {}
+        self.as_built: dict[str, str] = {}
         self._names: dict[int, str] = {}  # one array may be held in several places
-        done = None
-        for member in search(model):
-            path, value, owners, key = member
-            if self.members.setdefault(path, member).value is not value:
-                raise ValueError(f"two parts of the model are both called {path!r}. Rename one.")
-            if done and path.startswith(done):
-                continue
-            if owners and _is_left_out(member):
-                done = f"{path}."
-            elif owners and is_data(value) and not isinstance(owners[-1], tuple | np.ndarray):
-                done = f"{path}."
-                is_changing = is_module(owners[-1]) and _has_changed(owners[-1], key, value)
-                if is_changing or any(all_layouts or not is_leaf(x) for x in arrays_in(value)):
-                    self.layouts[path] = layout_of(value, path, self._note)
-                else:
-                    self.values |= {
-                        m.path: m.value for m in search(value, path) if is_leaf(m.value)
-                    }
-            elif isinstance(value, Tensor) or is_numeric(value):
-                self.values[path] = value
-            else:
-                self.layouts |= {joined(path, key): x for key, x in _changing_numbers(value)}
+        self._all = list(search(model))
+        tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
+        self._live = {id(data) for data in map(live_data, tensors) if data is not None}
+        self._visit(self._all[0])
 
-    def _note(self, x: Any, path: str) -> str:
+    @cached_property
+    def _code(self) -> Mentions:
+        return Mentions(member.value for member in self._all)
+
+    def _visit(self, member: Member, built: Built | None = None) -> None:
+        path, value, owners, key = member
+        if self.members.setdefault(path, member).value is not value:
+            raise ValueError(f"two parts of the model are both called {path!r}. Rename one.")
+        if owners and is_module(owners[-1]):
+            built = owners[-1]._built.get(key)
+            if built and not is_module(value):
+                if built.fingerprint is not None and built.fingerprint == fingerprint(value):
+                    self.as_built[path] = _GIVEN if built.is_given else _MADE
+                    if built.is_given and not is_users(type(owners[-1]).__module__):
+                        return  # a built-in layer's setting
+                elif built.sizes and built.sizes == sizes(value):
+                    self.as_built[path] = built.sizes
+        if owners and is_data(value) and _has_slots(owners[-1]):
+            if is_leaf(value) and (built is None or path in self.as_built):
+                self.values[path] = value
+                if built:
+                    return
+            self.layouts[path] = layout_of(value, path, partial(self._note, built))
+        elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
+            self.values[path] = value
+        elif not refers_back(value, owners):
+            for key, x in contents(value):
+                if not (id(x) in map(id, (*owners, value)) or self._is_left_out(value, key, x)):
+                    self._visit(Member(joined(path, key), x, (*owners, value), key), built)
+
+    def _is_left_out(self, owner: Any, key: Any, x: Any) -> bool:
+        is_view = is_view_of_weight(x) or id(x) in self._live
+        if is_view or not is_module(owner):
+            return is_view
+        if key in BOOKKEEPING or str(key) in _listed(owner.not_saved):
+            return True
+        if isinstance(x, dict) and x and key not in owner._built:  # a state_dict, kept for later
+            weights = {m.path for m in search(owner) if is_parameter(m.value)}
+            return bool(weights) and weights <= x.keys() and not self._code.may_read(key)
+        return is_result(x) and key not in owner._built and not self._code.may_read(key)
+
+    def _note(self, built: Built | None, x: Any, path: str) -> str | None:
+        if is_result(x) and not (built and built.sizes) and value_of(x).nbytes <= _INLINE_BYTES:
+            return None  # PyTorch would not expect its name
         self.values[path] = x
         return self._names.setdefault(id(x), path)
 
+    def _shared(self) -> list[str]:
+        """The paths of the arrays that are views of one another."""
+        arrays = {path: x for path, x in self.values.items() if type(x) is np.ndarray}
+        bases = {id(x): id(x if x.base is None else x.base) for x in arrays.values()}
+        counts = Counter(bases.values())
+        return [path for path, x in arrays.items() if counts[bases[id(x)]] > 1]
+
     def copy(self) -> dict[str, NDArray[Any]]:
         """The arrays. Any layouts travel with them, where PyTorch keeps its notes."""
+        refuse_lost_weights(self._all)
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
-        return with_layouts(arrays, self.layouts) if self.layouts else arrays
+        notes: dict[str, Any] = {"layouts": self.layouts, "as_built": self.as_built}
+        notes["shared"] = self._shared()
+        notes["others"] = {member.path: id(member.value) for member in self.beyond_saving()}
+        return with_notes(arrays, notes) if self.layouts or notes["others"] else arrays
+
+    def beyond_saving(self) -> list[Member]:
+        return list(beyond_saving(list(self.members.values()), self._all, self._code))
 
     def generators(self) -> dict[str, Any]:
-        """The sources of random numbers: streams such as Dropout's, and NumPy's generators."""
-        found: dict[int, tuple[str, Any]] = {}
-        for path, x, _, _ in self.members.values():
-            if (isinstance(x, Variables) and "key" in x) or hasattr(type(x), "bit_generator"):
-                found.setdefault(id(x), (path, x))
-        return dict(found.values())
+        return generators(self._all)
 
-    def loader(self, state: Mapping[str, Any], optional: Container[str] = ()) -> Callable[[], None]:
+    def loader(self, state: Mapping[str, Any], optional: Container[str] = ()) -> Write:
         """Check that `state` fits, and return a function that puts it in place."""
-        saved = getattr(state, "_metadata", {}).get("layouts")
+        notes = getattr(state, "_metadata", {})
+        saved, as_built = notes.get("layouts"), notes.get("as_built", {})
+        others = notes.get("others", {})
+        for member in self.beyond_saving() if others else ():
+            if others.get(member.path, id(member.value)) != id(member.value):  # another model's
+                raise unsaved_error(member)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
-        layouts = {path: x for path, x in (saved or {}).items() if self._slot(path)}
+        layouts = self._wanted(saved or {}, as_built)
         described = {path for path in arrays if _holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
         changing = {} if saved is None else layouts | self.layouts
         self._check_names(arrays, described, changing, optional)
-        for path in self.values:
-            if path in arrays and not _holder(path, changing):
+        for path, x in self.values.items():
+            is_fixed = _holder(path, as_built) and _holder(path, self.as_built)
+            if path in arrays and (is_fixed or not _holder(path, changing)):
                 self._check_fit(path, arrays)
-        writes: list[Callable[[], None]] = []
+                arrays[path] = _in_dtype(arrays[path], x.dtype)
+        writes: list[Write] = []
         built: dict[str, Any] = {}
+        shared = {*self._shared()} & {*notes.get("shared", self.values)}
 
         def restored(kind: str, path: str) -> Any:
-            if path not in built:
-                old = self.values.get(path)
-                built[path] = _restored(kind, arrays[path], old, writes) if path in arrays else old
-            return built[path]
+            """An array is replaced, since the user may hold it too, unless it has views."""
+            old, new = self.values.get(path), arrays.get(path)
+            if new is None or path in built:
+                return built.get(path, old)
+            stays = is_leaf(old) if kind == "tensor" else path in shared and _is_writable(old)
+            if stays and old is not None and (old.shape, old.dtype) == (new.shape, new.dtype):
+                writes.append(partial(_fill, old, new))
+                return built.setdefault(path, old)
+            return built.setdefault(path, as_kind(kind, new))
 
         for path in arrays.keys() - described:
             if holder := _holder(path, self.layouts):
                 layouts[holder] = self.layouts[holder]
         for path, layout in layouts.items():
+            old = self.members[path].value if path in self.members else None
             owner, key = self._slot(path)
-            writes.append(partial(_put, owner, key, from_layout(layout, restored)))
+            writes.append(partial(_put, owner, key, from_layout(layout, restored, old)))
         for path, x in self.values.items():
             if path in arrays and not _holder(path, layouts):
-                writes.append(partial(_fill, x, arrays[path]))
-        for path, (_, module, _, _) in self.members.items() if saved is not None else ():
-            for key, first in module._reassigned.items() if is_module(module) else ():
-                if first and joined(path, key) not in {**layouts, **arrays}:  # it has changed since
-                    writes.append(partial(_put, module, key, *first))
+                if isinstance(x, Tensor) or (_is_writable(x) and x.dtype == arrays[path].dtype):
+                    writes.append(partial(_fill, x, arrays[path]))
+                elif not np.array_equal(x, arrays[path], equal_nan=True):
+                    raise ValueError(f"{path} cannot be set. Keep it in a list, not a tuple.")
+
+        for path, (_, _, owners, key) in self.members.items():
+            is_cached = owners and is_module(owners[-1]) and _is_cached(owners[-1], key)
+            if is_cached and saved is not None and path not in saved:  # from the old weights
+                writes.append(partial(vars(owners[-1]).pop, key, None))
 
         def load() -> None:
             for write in writes:
@@ -125,26 +186,59 @@ class State:
 
         return load
 
+    def _wanted(self, saved: dict[str, Any], as_built: dict[str, str]) -> dict[str, Any]:
+        """The layouts to put in place: all but the settings that both models were given."""
+        wanted, differing = {}, {}
+        for path, layout in saved.items():
+            theirs, ours = (notes.get(_holder(path, notes)) for notes in (as_built, self.as_built))
+            kind = _GIVEN if theirs == ours == _GIVEN else theirs and ours and _MADE
+            is_same = json.dumps(layout) == json.dumps(self.layouts.get(path))
+            if theirs in (_GIVEN, _MADE) and not is_same:
+                differing[kind] = path
+            if kind == _GIVEN:
+                continue
+            if self._slot(path):
+                wanted[path] = layout
+            elif not theirs and self._may_read(path):
+                raise ValueError(f"the model has no place for {path}. Build it as it was saved.")
+        if _GIVEN in differing and _MADE in differing:
+            raise ValueError(
+                f"the model was built with another {differing[_GIVEN]}, and its "
+                f"{differing[_MADE]} differs too, which may follow from that or be state. Build "
+                "it as it was saved, or to keep the model's own, name that attribute in not_saved."
+            )
+        return {path: x for path, x in wanted.items() if not self._is_declined(path)}
+
+    def _may_read(self, path: str) -> bool:
+        rest = path.removeprefix(_holder(path.rpartition(".")[0], self.members)).lstrip(".")
+        names = [*path.split(".")[-rest.count(".") - 2 :]]
+        return not self._is_declined(path) and any(map(self._code.may_read, names[:-1]))
+
+    def _is_declined(self, path: str) -> bool:
+        """Whether the model says that it is no state."""
+        parent = _holder(path.rpartition(".")[0], self.members)
+        owner, name = self.members[parent].value, path.removeprefix(parent).lstrip(".")
+        return is_module(owner) and name.partition(".")[0] in _listed(owner.not_saved)
+
     def _slot(self, path: str) -> tuple[Any, ...]:
         """The owner and the key of `path`, if data may be put there."""
         parent, _, name = path.rpartition(".")
         if member := self.members.get(path):
-            is_free = member.owners and not isinstance(member.owners[-1], tuple | np.ndarray)
-            return (member.owners[-1], member.key) if is_free and is_data(member.value) else ()
+            is_free = member.owners and _has_slots(member.owners[-1]) and _is_free(member.value)
+            return (member.owners[-1], member.key) if is_free else ()
         owner = self.members[parent].value if parent in self.members else None
-        if isinstance(owner, dict | list):
-            keys = [key for key, _ in contents(owner) if str(key) == name]
-            is_named = isinstance(owner, dict) and all(type(key) is str for key in owner)
-            return (owner, *(keys or [name])) if keys or is_named else ()
+        if isinstance(owner, dict):
+            return (owner, name) if all(type(key) is str for key in owner) else ()
         is_record = is_module(owner) or is_plain_object(owner)
-        is_free = not name.startswith("__") and is_data(getattr(owner, name, None))
-        return (owner, name) if is_record and is_free else ()
+        is_free = not name.startswith("__") and name not in BOOKKEEPING
+        old = inspect.getattr_static(owner, name, None)
+        return (owner, name) if is_record and is_free and _is_free(old) else ()
 
     def _check_names(
         self,
         arrays: Mapping[str, Any],
         described: set[str],
-        changing: Layouts,
+        changing: Container[str],
         optional: Container[str],
     ) -> None:
         given = {id(self.values[path]) for path in arrays if path in self.values}
@@ -154,7 +248,8 @@ class State:
             if is_leaf(x) and id(x) not in given  # a shared one needs only one of its names
             if path not in optional and not _holder(path, changing)
         ]
-        unexpected = sorted(arrays.keys() - self.values.keys() - described)
+        unknown = arrays.keys() - self.values.keys() - described
+        unexpected = sorted(path for path in unknown if not self._is_declined(path))
         if missing or unexpected:
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
@@ -180,9 +275,18 @@ class State:
             )
 
 
-def with_layouts(arrays: Mapping[str, Any], layouts: Layouts) -> dict[str, NDArray[Any]]:
+def generators(members: list[Member]) -> dict[str, Any]:
+    """The sources of random numbers: streams such as Dropout's, and NumPy's generators."""
+    found: dict[int, tuple[str, Any]] = {}
+    for path, x, _, _ in members:
+        if (isinstance(x, Variables) and "key" in x) or hasattr(type(x), "bit_generator"):
+            found.setdefault(id(x), (path, x))
+    return dict(found.values())
+
+
+def with_notes(arrays: Mapping[str, Any], notes: dict[str, Any]) -> dict[str, NDArray[Any]]:
     state = OrderedDict(arrays)
-    vars(state)["_metadata"] = {"layouts": layouts}
+    vars(state)["_metadata"] = notes
     return state
 
 
@@ -193,61 +297,48 @@ def _holder(path: str, parents: Container[str]) -> str:
     return path
 
 
-def _is_left_out(member: Member) -> bool:
-    """A result that `forward` has kept is no state, unless it took the place of something else."""
-    owner = member.owners[-1]
-    if is_view_of_weight(member.value) or not is_module(owner):
-        return is_view_of_weight(member.value)
-    is_kept = is_result(member.value) and member.key not in owner._reassigned
-    return is_kept or member.key in owner._unsaved
+def _listed(names: Any) -> Container[str]:
+    return [names] if isinstance(names, str) else names
 
 
-def _has_changed(module: Any, name: str, value: Any) -> bool:
-    first = module._first_contents.get(name)
-    return name in module._reassigned or (first is not None and first != fingerprint(value))
+def _is_writable(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.flags.writeable
 
 
-def _changing_numbers(x: Any) -> list[tuple[str, Any]]:
-    """A module notes which numbers change. Elsewhere, those beside an array may count its parts."""
-    if is_module(x):
-        items = [(key, vars(x).get(key)) for key in x._reassigned if key not in x._unsaved]
-    elif is_plain_object(x) and any(map(is_numeric, attributes(x).values())):
-        items = list(attributes(x).items())
-    else:
-        return []
-    return [(key, value) for key, value in items if type(value) in ATOMS]
+def _is_cached(module: Any, name: Any) -> bool:
+    is_lazy = isinstance(getattr(type(module), str(name), None), cached_property)
+    return is_lazy and is_data(vars(module)[name])
 
 
-def _restored(kind: str, array: NDArray[Any], old: Any, writes: list[Callable[[], None]]) -> Any:
-    """An array is replaced, since the user may hold it too. A Tensor stays the same object."""
-    if kind == "tensor" and is_leaf(old) and (old.shape, old.dtype) == (array.shape, array.dtype):
-        writes.append(partial(_fill, old, array))
-        return old
-    if kind == "tensor":
-        return Tensor(array)
-    return np.array(array)[()] if kind == "scalar" else np.array(array)
+def _has_slots(x: Any) -> bool:
+    return is_module(x) or is_plain_object(x) or isinstance(x, MutableMapping | MutableSequence)
+
+
+def _is_free(x: Any) -> bool:
+    """Whether data may take its place. A hidden state may begin as a leaf with a gradient."""
+    is_lazy = isinstance(x, cached_property)
+    return is_lazy or is_data(x) or (is_leaf(x) and not x.is_weight)
+
+
+def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats take the model's precision. Integers stay integers, unless that would round."""
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype, copy=False)
+    return cast if dtype.kind == "f" or np.array_equal(cast, array) else array
 
 
 def _fill(target: Any, array: NDArray[Any]) -> None:
     if isinstance(target, Tensor):
         target.data = array
-    elif not np.array_equal(target, array):  # a constant table may be read-only
+    else:
         target[...] = array
 
 
 def _put(owner: Any, key: Any, value: Any) -> None:
-    if isinstance(owner, dict | list | deque):
-        owner[key] = value
-        return
-    old = getattr(owner, key, ())
-    if type(value) is dict and isinstance(old, dict):  # a defaultdict stays one
-        items, value = value, copy.copy(old)
-        value.clear()
-        value.update(items)
-    if value is not old:
-        if is_module(owner):
-            owner._note_change(key)
+    if is_module(owner) or is_plain_object(owner):
         object.__setattr__(owner, key, value)
+    else:
+        owner[key] = value
 
 
 def _overflows(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:

@@ -21,8 +21,10 @@ ENGINE = [
     "pictures testing",
 ]
 NN = [
-    "checks hooks members",
-    "layouts printing",
+    "checks hooks mentions",
+    "members",
+    "layouts losing printing",
+    "building",
     "state",
     "init module ops perceptron",
     "kernels losses",

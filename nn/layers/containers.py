@@ -75,6 +75,12 @@ class Sequential(_Listed):
                 return self.layers[self.names.index(name)]
             return object.__getattribute__(self, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.names and name != "layers":
+            self[self.names.index(name)] = value
+        else:
+            super().__setattr__(name, value)
+
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 

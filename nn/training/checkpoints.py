@@ -2,7 +2,7 @@
 
 Format 2. Weights and other arrays are under their `state_dict` names. The metadata has
 "format_version"; "checksum", over everything else; "layers": JSON with what the weights' shapes
-cannot tell, such as each activation; and "layouts" (see nn/layouts.py). A file saved with an
+cannot tell, such as each activation; and "layouts" (see nn/state.py). A file saved with an
 optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON with
 the rest of the optimizer's `state_dict`, and the state of the model's random numbers.
 
@@ -27,12 +27,16 @@ from tinygrad_it.files import write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
-from ..layers.activations import ACTIVATIONS, LeakyReLU
+from ..layers.activations import ACTIVATIONS, LeakyReLU, Softmax
+from ..layers.attention import MultiheadAttention
+from ..layers.containers import Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AvgPool2d, MaxPool2d
-from ..members import is_leaf, is_plain_object, joined
+from ..layers.recurrent import RNN
+from ..losing import unsaved_error
+from ..members import is_leaf, is_plain_object, joined, search
 from ..module import Module
-from ..state import State, with_layouts
+from ..state import State, with_notes
 from .optimizer import Optimizer, all_or_none
 from .snapshots import random_state, set_random_state
 
@@ -41,6 +45,8 @@ _PREFIX = "optimizer/"
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
 }
+_TOLD_BY_LABEL: tuple[type, ...] = (*ACTIVATIONS.values(), LeakyReLU, Softmax)
+_TOLD_BY_LABEL += (Conv2d, ConvTranspose2d, MaxPool2d, AvgPool2d)
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -54,14 +60,16 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
     _check_arguments("save", model, optimizer)
     arrays = model.state_dict()
+    for member in State(model).beyond_saving():
+        raise unsaved_error(member)
     if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
         raise ValueError(f"a checkpoint keeps the names {taken} for itself. Rename them.")
     notes = {
         "layers": _layers(model),
-        "layouts": getattr(arrays, "_metadata", {}).get("layouts", {}),
+        "layouts": getattr(arrays, "_metadata", {"layouts": {}}),
     }
     if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
-        "classes_" not in notes["layouts"]
+        "classes_" not in notes["layouts"]["layouts"]
     ):
         raise TypeError(f"the labels {classes} cannot be saved. Use numbers or text.")
     if optimizer is not None:
@@ -124,16 +132,28 @@ def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
 
 
 def _layers(model: Module) -> dict[str, str]:
-    """The built-in layers that could be swapped for others without changing any weight's shape."""
-    kinds = (*ACTIVATIONS.values(), LeakyReLU, Conv2d, ConvTranspose2d, MaxPool2d, AvgPool2d)
-    return {name: layer._label() for name, layer in model.named_modules() if type(layer) in kinds}
+    """The layers that could be swapped for others without changing any weight's shape."""
+    labels = {}
+    for path, x, owners, _ in search(model):
+        if type(x) in _TOLD_BY_LABEL:
+            labels[path] = x._label()
+        elif type(x) is MultiheadAttention:
+            labels[path] = f"MultiheadAttention({x.embed_dim}, {x.num_heads})"
+        elif type(x) is RNN:
+            labels[path] = f"RNN(nonlinearity={x.nonlinearity!r})"
+        elif callable(x) and not isinstance(x, Module) and isinstance(owners[-1], Sequential):
+            name = getattr(x, "__name__", type(x).__name__)
+            labels[path] = ACTIVATIONS[name]()._label() if name in ACTIVATIONS else name
+    return labels
 
 
-def _check_layers(model: Module, saved: dict[str, str]) -> None:
-    for name, ours in _layers(model).items():
-        if saved.get(name, ours) != ours:
+def _check_layers(model: Module, saved: dict[str, str], is_complete: bool) -> None:
+    own = _layers(model)
+    for name in own | saved if is_complete else [name for name in own if name in saved]:
+        ours, theirs = (labels.get(name, "absent or of another kind") for labels in (own, saved))
+        if ours != theirs:
             raise ValueError(
-                f"layer {name!r} is {ours} in the model, but was {saved[name]} when it was saved. "
+                f"layer {name!r} is {ours} in the model, but was {theirs} when it was saved. "
                 "Build the same again, or to take the weights anyway, call "
                 "model.load_state_dict(safetensors.numpy.load_file(path))."
             )
@@ -150,9 +170,9 @@ def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Ca
             elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
                 never_held.append(name)
     elif metadata:
-        weights = with_layouts(weights, json.loads(metadata["layouts"]))
+        weights = with_notes(weights, json.loads(metadata["layouts"]))
     loader = state.loader(weights, optional=never_held)
-    _check_layers(model, json.loads(metadata.get("layers", "{}")))
+    _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:
         warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
     return loader

@@ -12,6 +12,7 @@ from tinygrad_it.ops.norms import sum_of_squares
 from tinygrad_it.tensors.gradients import LOCK, due, marks_of, set_gradient
 
 from ..checks import in_range
+from .gradients import refuse_infinite
 from .optimizer import all_or_none, distinct_tensors
 
 
@@ -24,6 +25,8 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
     with LOCK:
         gradients = _gradients("clip_grad_norm", params)
         norm = _norm([g for _, g in gradients])
+        if not isinstance(norm, StandIn) and norm == math.inf:
+            refuse_infinite([g for _, g in gradients])
         scale = np.minimum(limit / (norm + 1e-6), 1.0)
         _replace([(tensor, _scaled(g, scale)) for tensor, g in gradients])
     return norm

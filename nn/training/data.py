@@ -58,6 +58,7 @@ def predict(
     """
     classes, found = getattr(model, "classes_", None), []
     threshold = getattr(model, "_threshold", None) if threshold is None else threshold
+    X = _with_columns(getattr(model, "feature_names_in_", None), X, "X")
     for (x,) in batches(finite_examples(X, "X"), batch_size=batch_size, shuffle=False):
         scores = _outputs(model, x)
         if np.isnan(scores).any():
@@ -102,6 +103,11 @@ class Examples:
     """The data of one call of `fit`, checked, and with class numbers in place of other labels."""
 
     def __init__(self, model: Module, loss: Any, X: Any, y: Any, validation: Any) -> None:
+        known = getattr(model, "feature_names_in_", None)
+        if known is not None and not set(known).isdisjoint(_columns(X)):  # else it is a new task
+            X = _with_columns(known, X, "X")
+        is_named = any(isinstance(name, str) for name in getattr(X, "columns", ()))
+        self.columns = _columns(X) if is_named else None
         self.X = finite_examples(X, "X")
         self.classes = _classes(model, loss, self.X, y)
         # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
@@ -116,11 +122,10 @@ class Examples:
         notes: dict[str, Any] = {} if self.classes is None else {"classes_": self.classes}
         if (function := function_of(loss)) in _BINARY or hasattr(model, "_threshold"):
             notes["_threshold"] = _THRESHOLDS[function] if function in _BINARY else None
+        if self.columns is not None:
+            notes["feature_names_in_"] = self.columns
         for name, value in notes.items():
-            if getattr(model, name, None) is not value:
-                vars(model).setdefault(name, None)
-                model._note_change(name)
-                setattr(model, name, value)
+            setattr(model, name, value)
 
     def _targets(self, y: Any, name: str) -> Array:
         if self.classes is None:
@@ -140,7 +145,7 @@ class Examples:
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise TypeError("validation must be a pair: (X_validation, y_validation).")
         names = "validation X", "validation y"
-        X, y = map(_with_columns_of, (X, y), validation, names)
+        X, y = map(_with_columns, map(_columns, (X, y)), validation, names)
         checked = finite_examples(X, names[0]), self._targets(y, names[1])
         check_lengths(*checked, names)
         for name, held_out, trained in zip("Xy", checked, (self.X, self.y), strict=True):
@@ -152,9 +157,13 @@ class Examples:
         return checked
 
 
-def _with_columns_of(trained: Any, table: Any, name: str) -> Any:
-    """`table`, with its columns in the order that those of `trained` have."""
-    wanted, given = (list(getattr(x, "columns", ())) for x in (trained, table))
+def _columns(table: Any) -> list[str]:
+    return list(map(str, getattr(table, "columns", ())))
+
+
+def _with_columns(names: Any, table: Any, name: str) -> Any:
+    """`table`, with its columns in the order of `names`."""
+    wanted, given = [] if names is None else list(names), _columns(table)
     if wanted == given or not (wanted and given):
         return table
     if set(wanted) != set(given) or not len(wanted) == len(given) == len(set(given)):
@@ -162,7 +171,7 @@ def _with_columns_of(trained: Any, table: Any, name: str) -> Any:
             f"{name} has the columns {given}, but the training data has {wanted}. Give both the "
             "same columns, each with a name of its own."
         )
-    return table[wanted]
+    return table[[table.columns[given.index(column)] for column in wanted]]
 
 
 def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:

@@ -1,7 +1,7 @@
 """The steps that `fit` takes: one at a time, or several batches in one call of native code."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tinygrad_it as ti
-from tinygrad_it.core.graph import topological_order
+from tinygrad_it.core.graph import backpropagate, topological_order
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
 from tinygrad_it.tensors.listeners import listeners
@@ -19,6 +19,7 @@ from ..checks import in_range
 from ..module import Module
 from .clipping import clip_grad_norm
 from .data import Array, is_built_in
+from .gradients import refuse_infinite
 from .optimizer import Optimizer
 from .snapshots import Snapshot
 
@@ -67,12 +68,23 @@ class Steps:
             if not (is_finite := start.is_finite()):
                 # A NaN gradient shows only later. Eager steps that look for one can tell its cause.
                 start.put_back(before)
-                with np.errstate(invalid="call", call=lambda *_: None):
-                    self._eager(*data, start)
+                self._look_for_the_cause(*data, start)
             yield losses
             if not is_finite:
                 last = "its last batch" if done == len(order) else f"batch {done // batch_size}"
                 raise FloatingPointError(f"the weights are not finite after {last}")
+
+    def _look_for_the_cause(self, inputs: Array, targets: Array, start: Snapshot) -> None:
+        """A gradient that overflows is divergence. One that comes of dividing by zero is not."""
+        for X, y in zip(inputs, targets, strict=True):
+            if not math.isfinite((value := self._loss(X, y)).item()):
+                break
+            is_steep = _divides_by_zero(value)
+            with np.errstate(invalid="call", call=lambda *_: None):
+                value.backward()
+                if is_steep:
+                    refuse_infinite([p.grad for p in self.optimizer.params if p.grad is not None])
+            self._move()
 
     def _natively(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
         """For `watch`, the first step is tried eagerly and taken back, which changes no result."""
@@ -92,6 +104,12 @@ class Steps:
         return losses
 
     def _step(self, X: Array, y: Array, check: bool = False) -> ti.Tensor:
+        value = self._loss(X, y, check)
+        value.backward()
+        self._move()
+        return value
+
+    def _loss(self, X: Array, y: Array, check: bool = False) -> ti.Tensor:
         self.optimizer.zero_grad()
         value = self.loss(prediction := self.model(X), y)
         if not isinstance(value, ti.Tensor) or value.size != 1:
@@ -101,32 +119,39 @@ class Steps:
             )
         if check:
             self._check_weights(prediction)
-        value.backward()
+        return value
+
+    def _move(self) -> None:
         if self.max_grad_norm is not None:
             clip_grad_norm(self.optimizer.params, self.max_grad_norm)
         self.optimizer.step()
-        return value
 
     def _check_weights(self, prediction: Any) -> None:
         """The graph shows what no search of attributes can: the weights that are really used."""
         outputs = [x.node for x in flatten(prediction)[0] if isinstance(x, ti.Tensor)]
         leaves = [node.owner() for node in topological_order(outputs) if not node.primitive]
         used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
-        own, trained = (
-            set(map(local, self.model.parameters())),
-            set(map(local, self.optimizer.params)),
-        )
+        named = self.model.named_parameters()
+        own = {local(x) for _, x in named}
+        trained = set(map(local, self.optimizer.params))
         if strangers := used - own - trained:
             raise ValueError(
                 f"the model uses a Parameter of shape {strangers.pop().shape} that is not among "
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
-        if replaced := {x.shape for x in used - trained} & {x.shape for x in trained - own - used}:
+        idle = {x.shape for x in trained - own - used}
+        if replaced := {x.shape for x in used - trained} & idle:
             raise ValueError(
                 f"the model's Parameter of shape {replaced.pop()} is not the one that the "
                 "optimizer holds. Create the optimizer after replacing a layer or a weight."
             )
+        for name, x in named:
+            if local(x) in used - trained and x.node.order > self.optimizer._made_at:
+                raise ValueError(
+                    f"the model's {name} was made or unfrozen after the optimizer, which would not "
+                    "train it. Create the optimizer last, or set its requires_grad to False."
+                )
 
     def _eager(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
         losses, step = [], self._step
@@ -181,6 +206,17 @@ class Steps:
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
             for part in parts
         )
+
+
+def _divides_by_zero(loss: ti.Tensor) -> bool:
+    """Whether its backward pass would."""
+    seeds = {loss.node: np.ones(loss.shape, loss.dtype)}
+    try:
+        with np.errstate(all="ignore", divide="raise"):
+            deque(backpropagate(topological_order([loss.node]), seeds), maxlen=0)
+    except FloatingPointError:
+        return True
+    return False
 
 
 def _attributes(part: object) -> list[Any]:

@@ -1,11 +1,20 @@
 """Groups of parameters, each with settings of its own."""
 
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, NoReturn
 
 from tinygrad_it.core.table import StandIn
 
 from ..checks import in_range
+
+
+class Fixed(list[Any]):
+    """A list that is made anew each time, so that a change to it would be lost."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("an optimizer's groups and their parameters are fixed. Create a new one.")
+
+    append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
 
 
 class Group(MutableMapping[str, Any]):
@@ -21,7 +30,7 @@ class Group(MutableMapping[str, Any]):
             return optimizer._variables.local()[rate_key(self._number)]
         if key == "params":
             pairs = zip(optimizer.params, optimizer._group_of, strict=True)
-            return [parameter for parameter, number in pairs if number == self._number]
+            return Fixed(parameter for parameter, number in pairs if number == self._number)
         return (optimizer._settings() | self._own)[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -34,6 +43,7 @@ class Group(MutableMapping[str, Any]):
             setattr(optimizer, key, optimizer._checked_setting(key, value))
         else:
             self._own[key] = optimizer._checked_setting(key, value)
+            optimizer._note_groups()
 
     def __delitem__(self, key: str) -> None:
         del self._own[key]
@@ -47,13 +57,17 @@ class Group(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def _with_settings(self) -> Any:
-        """The optimizer, or a stand-in for it whose attributes are this group's settings."""
+    def _run(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a method of the optimizer, on a stand-in whose attributes are this group's."""
         if not self._own:
-            return self._optimizer
-        changed = object.__new__(type(self._optimizer))
-        vars(changed).update(vars(self._optimizer) | self._own)
-        return changed
+            return method(self._optimizer, *arguments)
+        stand_in, before = object.__new__(type(self._optimizer)), vars(self._optimizer) | self._own
+        vars(stand_in).update(before)
+        result = method(stand_in, *arguments)
+        for key, value in vars(stand_in).items():  # a rule of the user's may count its steps
+            if key not in before or value is not before[key]:
+                (self._own if key in self._own else vars(self._optimizer))[key] = value
+        return result
 
 
 def rate_key(group: int) -> str:

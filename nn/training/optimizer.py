@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tinygrad_it.arraylike.arrays import frozen, read_only
+from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import Value
 from tinygrad_it.modes import Variables, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of
@@ -13,7 +14,8 @@ from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
-from .groups import Group, checked, rate_key
+from .gradients import refuse_bypassed_views, refuse_infinite
+from .groups import Fixed, Group, checked, rate_key
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
@@ -29,9 +31,11 @@ class Optimizer(User):
     _compiled_steps: Any = None  # kept by `fit`, so that the next call need not compile again
     _group_of: Sequence[int]  # for each parameter
     _overrides: list[dict[str, Any]]  # for each group, the settings that are not the optimizer's
+    _has_groups = False  # or settings of a group's own. `jit` checks this faster than the list
     _schedulers: tuple[str, ...] = ()  # their classes. Their state is in `_variables`
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
-    _is_built_in = _joins_small_parameters = False
+    _is_built_in = _joins_small_parameters = _divides_by_gradients = False
+    _made_at: float = np.inf  # by the clock of the graph, which a copy does not share
 
     def __init__(self, params: Params, lr: float) -> None:
         name = type(self).__name__
@@ -41,6 +45,7 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
+        self._made_at = next(clock)
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
@@ -65,10 +70,15 @@ class Optimizer(User):
         self._variables[rate_key(number)] = checked("lr", group.get("lr", lr))
         for key in group.keys() - {"params", "lr"}:
             self._overrides[-1][key] = self._checked_setting(key, group[key])
+        self._note_groups()
         for i, parameter in enumerate(new, len(self.params)):
             self._variables[i] = self.initial_state(parameter)
         self.params += new
         self._group_of = (*self._group_of, *[number] * len(new))
+
+    def _note_groups(self) -> None:
+        if self._overrides != [{}]:
+            self._has_groups = True
 
     def _checked_setting(self, key: str, value: Any) -> Any:
         if type(self).__module__ != _BUILT_IN or key in ("name", "initial_lr"):
@@ -80,7 +90,7 @@ class Optimizer(User):
     @property
     def param_groups(self) -> list[Group]:
         """For each group, a dict of its "params" and its settings, which can be assigned to."""
-        return [Group(self, number) for number in range(len(self._overrides))]
+        return Fixed(Group(self, number) for number in range(len(self._overrides)))
 
     @property
     def lr(self) -> float:
@@ -133,17 +143,21 @@ class Optimizer(User):
         variables = self._variables.local()
         with LOCK:
             todo = due(self.params, self)
-            if self._overrides == [{}]:
+            if len(todo) < len(self.params):
+                refuse_bypassed_views(self.params)
+            if not self._has_groups:
                 moves = self._moves(todo, variables, variables["lr"])
             else:
                 moves = []
                 for number, group in enumerate(self.param_groups):
                     own = [each for each in todo if self._group_of[each[0]] == number]
-                    moves += group._with_settings()._moves(own, variables, group["lr"])
+                    moves += group._run(type(self)._moves, own, variables, group["lr"])
             all_or_none(self._make, moves, variables)
 
     def _moves(self, todo: list[Due], variables: Variables, lr: float) -> list[Move]:
         moves: list[Move] = []
+        if self._divides_by_gradients:
+            refuse_infinite([g for _, _, g in todo])
         if self._joins_small_parameters and len(todo) >= FEWEST and not mode.get():
             moves, todo = self._small_moves(todo, variables, lr)
         for i, parameter, g in todo:
@@ -254,6 +268,7 @@ class Optimizer(User):
         def load() -> None:
             self._variables.update(variables)
             vars(self).update(settings)
+            self._note_groups()
 
         return load
 
@@ -267,7 +282,7 @@ class Optimizer(User):
         return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled_steps"}
+        return {k: x for k, x in vars(self).items() if k not in ("_compiled_steps", "_made_at")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -278,7 +293,7 @@ class Optimizer(User):
 
 
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps"}
-_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers"}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_made_at", "_has_groups"}
 
 
 def _copied(state: Any) -> Any:

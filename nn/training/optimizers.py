@@ -80,7 +80,7 @@ class Inertia(Optimizer):
 class Adam(Optimizer):
     """Steps scaled by running means of the gradient and of its square."""
 
-    _joins_small_parameters = True
+    _joins_small_parameters = _divides_by_gradients = True
 
     def __init__(
         self,
@@ -141,7 +141,7 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Steps divided by the root of a running mean of the gradient's square."""
 
-    _joins_small_parameters = True
+    _joins_small_parameters = _divides_by_gradients = True
 
     def __init__(
         self,

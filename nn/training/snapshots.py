@@ -1,17 +1,19 @@
 """Everything that training changes, noted so that it can be put back."""
 
+from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 
+from tinygrad_it.modes import Variables
 from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
-from ..members import is_leaf, is_module, is_parameter
+from ..members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
 from ..module import Module
-from ..state import State, with_layouts
+from ..state import generators
 from .optimizer import Optimizer, all_or_none
 
 
@@ -19,17 +21,14 @@ class Snapshot:
     """A Tensor's array is never written to, nor is an optimizer's, so neither is copied."""
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
-        state = State(model, all_layouts=True)
+        members = list(search(model))
+        parts = {id(member.value): member.value for member in members}.values()
         self.model, self.optimizer = model, optimizer
-        self.sources = [*state.generators().values(), shared_stream]
-        self.tensors = list({*filter(is_leaf, state.values.values()), *optimizer.params})
+        self.sources = [*generators(members).values(), shared_stream]
+        self.tensors = list({*filter(is_leaf, parts), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
-        arrays = {
-            path: np.array(x) if isinstance(x, np.ndarray) else value_of(x)
-            for path, x in state.values.items()
-        }
-        self._state = with_layouts(arrays, state.layouts)
-        self._modes = [(x, x.training) for _, x, _, _ in state.members.values() if is_module(x)]
+        self._contents = [(x, held) for x in parts if (held := _contents(x)) is not None]
+        self._modes = [(x, x.training) for x in parts if is_module(x)]
         self._start = self.tensors_now()
 
     def tensors_now(self) -> Any:
@@ -59,9 +58,8 @@ class Snapshot:
             set_random_state(source, state)
 
     def restore(self) -> None:
-        state = State(self.model)
-        # `forward` may have made weights of its own by now, which can stay.
-        state.loader(self._state, optional=state.values.keys() - self._state.keys())()
+        for x, held in self._contents:
+            _refill(x, held)
         self.put_back(self._start)
 
     def restore_modes(self) -> None:
@@ -72,6 +70,35 @@ class Snapshot:
     def is_finite(self) -> bool:
         """Whether the weights are. A constant, such as an attention mask, may hold infinities."""
         return all(np.isfinite(value_of(x)).all() for x in self.tensors if x.requires_grad)
+
+
+def _contents(x: Any) -> Any:
+    """A shallow copy of what can change in `x`, or None."""
+    if is_module(x) or is_plain_object(x):
+        # Sequential's list has no path of its own.
+        layers = vars(x).get("layers") if is_module(x) else None
+        return dict(attributes(x)), list(layers) if type(layers) is list else None
+    if isinstance(x, np.ndarray):
+        return np.array(x) if x.flags.writeable else None
+    if isinstance(x, dict):
+        return None if isinstance(x, Variables) else dict(x)
+    return list(x) if isinstance(x, list | deque | set) else None
+
+
+def _refill(x: Any, held: Any) -> None:
+    if isinstance(held, tuple):
+        own, layers = held
+        for name in attributes(x).keys() - own.keys():
+            object.__delattr__(x, name)
+        for name, value in own.items():
+            object.__setattr__(x, name, value)
+        if layers is not None:
+            x.layers[:] = layers
+    elif isinstance(x, np.ndarray):
+        x[...] = held
+    else:
+        x.clear()
+        (x.update if isinstance(x, dict | set) else x.extend)(held)
 
 
 def random_state(source: Any) -> Any:

@@ -1,11 +1,15 @@
 """Whatever a model's output depends on comes back, from a state dict and from a file."""
 
 import contextlib
-from collections import defaultdict, deque
+import functools
+import logging
+import random
+from collections import defaultdict, deque, namedtuple
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import nn
 import tinygrad_it as ti
@@ -157,3 +161,162 @@ def test_a_view_of_a_weight_stays_tied_to_it_and_needs_it_in_the_model():
     model.lost = nn.Parameter(np.ones(4)).reshape(2, 2)
     with pytest.raises(TypeError, match="Wrap it last"):
         model.parameters()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model"
+
+
+class Shifted(nn.Module):
+    def __init__(self, make, read=lambda x: x):
+        self.layer, self.part, self.read = nn.Linear(2, 2, rng=0), make(), read
+
+    def forward(self, x):
+        return self.layer(x) - self.read(self.part)
+
+
+Range = namedtuple("Range", "low high")
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "read"),
+    [
+        (RNG.normal, None, float),
+        (lambda: random.sample(range(99), 2), None, np.array),
+        (lambda: RNG.normal() * 1j, None, np.imag),
+        (lambda: Range(*RNG.normal(size=2)), None, lambda x: x.high),
+        (lambda: {"mean": 0.0}, lambda m: m.part.update(mean=3.0), lambda x: x["mean"]),
+        (dict, lambda m: m.part.update({(0, 1): np.ones(2)}), lambda x: x[0, 1]),
+        (list, lambda m: m.part.append(3.0), sum),
+        (set, lambda m: m.part.add((1, "a")), len),
+        (lambda: Range(0.0, 1.0), lambda m: setattr(m, "part", Range(2.0, 3.0)), lambda x: x.low),
+        (SimpleNamespace, lambda m: setattr(m.part, "mean", 3.0), lambda x: x.mean),
+        (lambda: [np.sin, 0.0], lambda m: m.part.__setitem__(1, 2.0), lambda x: x[0](x[1])),
+    ],
+)
+@pytest.mark.parametrize("copy", [copy_by_file, copy_by_dict])
+def test_python_data_comes_back(make, change, read, copy, path):
+    model, new = Shifted(make, read), Shifted(make, read)
+    if change:
+        change(model)
+    copy(model, new, path)
+    assert new(X).tolist() == model(X).tolist() and repr(new.part) == repr(model.part)
+
+
+def test_new_attributes_come_back_and_add_no_name_that_pytorch_would_refuse(path):
+    class Centred(nn.Linear):
+        def forward(self, x):
+            return (super().forward(x) - self.centre) * self.std
+
+    model, new = Centred(2, 2), Centred(2, 2)
+    model.centre, model.std, model.best = (X @ model.weight).mean(0), 2.5, model.state_dict()
+    copy_by_file(model, new, path)
+    assert new(X).tolist() == model(X).tolist() and not hasattr(new, "best")
+    assert set(safetensors.numpy.load_file(path)) == {"weight", "bias"}
+
+
+def frozen_layer():
+    layer = nn.Linear(2, 2, bias=False)
+    layer.weight.requires_grad = False
+    return lambda x: layer(x)
+
+
+def teacher():
+    layer = nn.Linear(2, 2)
+    return lambda x: layer(x).detach()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pytest.importorskip("sklearn.preprocessing").StandardScaler().fit(X),
+        lambda: pytest.importorskip("pandas").DataFrame(X).mean(),
+        lambda: [pytest.importorskip("scipy.sparse").eye(2)],
+        lambda: np.poly1d([1, 2]),
+        lambda: np.ma.array(X),
+        lambda: (lambda B: nn.Sequential(lambda h: np.sin(h @ B)))(np.eye(2)),
+        frozen_layer,
+        teacher,
+    ],
+)
+def test_what_no_file_holds_is_refused_until_it_is_said_to_be_no_state(make, path):
+    model, new = Shifted(make), Shifted(make)
+    model.load_state_dict(model.state_dict())  # it has not left the model
+    for copy in (copy_by_file, copy_by_dict):
+        with pytest.raises(TypeError, match=r"Shifted\.part.*not_saved = "):
+            copy(model, new, path)
+    model.not_saved = new.not_saved = ["part"]
+    copy_by_file(model, new, path)
+    assert len(model.parameters()) == 2
+
+
+def test_what_the_model_never_reads_is_no_obstacle(path):
+    model, new = Shifted(float), Shifted(float)
+    model.curve, model.log = np.poly1d([1, 2]), logging.getLogger()
+    model.record = SimpleNamespace(epochs=3)
+    copy_by_file(model, new, path)
+    assert new(X).tolist() == model(X).tolist()
+
+
+def test_a_number_that_may_follow_from_another_setting_is_refused():
+    class Keeping(nn.Module):
+        def __init__(self, p):
+            self.p, self.keep = p, 1 - p
+
+    model = Keeping(0.25)
+    with pytest.raises(ValueError, match="another p, and its keep differs"):
+        model.load_state_dict(Keeping(0.5).state_dict())
+    model.not_saved = ["keep"]
+    model.load_state_dict(Keeping(0.5).state_dict())
+    assert (model.p, model.keep) == (0.25, 0.75)
+
+
+def test_an_array_keeps_the_size_and_the_dtype_that_it_was_built_with(path):
+    narrow, indices = Shifted(lambda: np.zeros(4, np.float32)), Shifted(lambda: np.arange(2))
+    copy_by_file(Shifted(lambda: np.ones(4)), narrow, path)
+    assert narrow.part.dtype == np.float32 and narrow.part.all()
+    with pytest.raises(ValueError, match=r"part has shape \(8,\)"):
+        nn.load(Shifted(lambda: np.zeros(8)), path)
+    indices.load_state_dict({name: (x + x) / 2 for name, x in indices.state_dict().items()})
+    assert indices.part.dtype.kind == "i"
+
+
+def test_views_and_caches_follow_a_load(path):
+    class Viewing(nn.Module):
+        def __init__(self):
+            self.weight, self.stats = nn.Parameter(RNG.normal(size=2)), RNG.normal(size=(2, 2))
+            self.mean, self.live = self.stats[0], self.weight.data
+
+        @functools.cached_property
+        def double(self):
+            return self.weight.numpy() * 2
+
+    model, new = Viewing(), Viewing()
+    assert new.double.tolist() != (expected := (model.weight * 2).tolist())
+    copy_by_file(model, new, path)
+    assert new.double.tolist() == expected
+    new.stats += 1
+    new.weight.data += 1
+    assert (new.mean == model.mean + 1).all() and (new.live == model.live + 1).all()
+
+
+def chain(*functions):
+    return nn.Sequential(nn.Linear(2, 2), *functions)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (nn.MultiheadAttention(4, 2), nn.MultiheadAttention(4, 4)),
+        (nn.RNN(2, 2, nonlinearity="relu"), nn.RNN(2, 2)),
+        (chain(nn.Softmax(0)), chain(nn.Softmax(1))),
+        (chain(np.sin), chain(nn.ReLU())),
+        (chain(nn.Sigmoid()), chain()),
+    ],
+)
+def test_other_layers_with_the_same_weights_are_refused(saved, other, path):
+    with pytest.raises(ValueError, match="when it was saved"):
+        copy_by_file(saved, other, path)
+    copy_by_file(chain(np.tanh, nn.Dropout()), chain(nn.Tanh()), path)

@@ -1,0 +1,108 @@
+"""What `__init__` made, which tells a model's settings and sizes from what it has learnt since."""
+
+import functools
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_it.tensors import Tensor
+
+from .layouts import arrays_in, is_data, layout_of
+from .losing import is_orphan, orphan_error
+from .members import (
+    ATOMS,
+    BOOKKEEPING,
+    contents,
+    is_module,
+    is_parameter,
+    is_plain_object,
+    is_result,
+    search,
+)
+
+
+class Built(NamedTuple):
+    """One attribute, as `__init__` left it."""
+
+    sizes: str = ""  # of its arrays and Tensors
+    fingerprint: int | None = None  # if it has none of those
+    is_given: bool = False  # it is made of arguments and literals, so nothing in it was drawn
+    parameters: tuple[str, ...] = ()  # their paths, if it is a list or a dict
+    is_result: bool = False
+
+
+def noting(init: Callable[..., None]) -> Callable[..., None]:
+    """`init`, followed by a look at what it has made."""
+
+    @functools.wraps(init)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        is_ours = str(init.__module__).startswith("nn.")
+        given = set() if is_ours else _given(init, [*args, *kwargs.values()])
+        built = vars(self).get("_built", {}).copy()
+        for name, value in vars(self).items():
+            if name in BOOKKEEPING or is_module(value) or is_parameter(value):
+                continue
+            inner = [] if type(value) in ATOMS else list(search(value, name, (self,)))
+            inner = [m for m in inner if sum(map(is_module, m.owners)) == 1]
+            for member in inner:
+                if is_orphan(member.value, any_leaf=True):
+                    raise orphan_error(self, member.path)
+            now = fingerprint(value)
+            is_given = is_ours or _is_given(value, given)
+            is_given |= name in built and built[name][1:3] == (now, True)  # by a base class
+            weights = tuple(m.path for m in inner if getattr(m.value, "is_weight", False))
+            built[name] = Built(sizes(value), now, is_given, weights, is_result(value))
+        vars(self)["_built"] = built
+
+    return __init__
+
+
+def _given(init: Any, arguments: list[Any]) -> set[int]:
+    """The ids of its arguments, its literals and the globals that it names, and of their fields."""
+    code = getattr(init, "__code__", None)
+    written = [*code.co_consts, *map(init.__globals__.get, code.co_names)] if code else []
+    # Python has only one of each small integer, so a literal cannot be told from a drawn one.
+    todo = [*arguments, *[x for x in written if not isinstance(x, int) or x > 256]]
+    todo += getattr(init, "__defaults__", None) or ()
+    todo += (getattr(init, "__kwdefaults__", None) or {}).values()
+    found = set()
+    for x in todo:  # not into lists, from which something may have been picked at random
+        if id(x) not in found and (isinstance(x, dict) or is_plain_object(x)):
+            todo += [part for _, part in contents(x)]
+        found.add(id(x))
+    return found
+
+
+def _is_given(x: Any, given: set[int]) -> bool:
+    if x is None or id(x) in given:
+        return True
+    is_container = isinstance(x, dict | list | tuple) or is_plain_object(x)
+    return is_container and all(part is None or id(part) in given for _, part in contents(x))
+
+
+def _parts(x: Any, owners: tuple[int, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """Everything inside `x`, with its key, short of other modules."""
+    if not (is_module(x) or id(x) in owners):
+        for key, part in enumerate(x) if isinstance(x, set | frozenset) else contents(x):
+            yield key, part
+            if type(part) not in ATOMS:
+                yield from _parts(part, (*owners, id(x)))
+
+
+def fingerprint(x: Any) -> int | None:
+    """A number that changes when the numbers and text in `x` do. None if it holds arrays."""
+    parts = list(_parts([x]))
+    if any(isinstance(part, Tensor | np.ndarray | np.generic) for _, part in parts):
+        return None
+    plain = layout_of(x) if is_data(x) else [(str(k), v) for k, v in parts if type(v) in ATOMS]
+    return zlib.crc32(json.dumps(plain).encode())
+
+
+def sizes(x: Any) -> str:
+    """The dtype and shape of each array of numbers, as in "float64 (3,); int64 ()"."""
+    arrays = arrays_in(x) if type(x) not in ATOMS and is_data(x) else ()
+    return "; ".join(f"{a.dtype.name} {a.shape}" for a in arrays if a.dtype.kind in "fiub")

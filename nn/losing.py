@@ -1,0 +1,176 @@
+"""The places where weights would not be trained, and where state would not be saved."""
+
+from collections.abc import Callable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tinygrad_it.core.table import StandIn
+from tinygrad_it.tensors import Tensor, viewed
+
+from .members import (
+    ATOMS,
+    PARAMETER_NODES,
+    Member,
+    attribute_of,
+    contents,
+    is_module,
+    is_parameter,
+    is_plain_object,
+    is_result,
+    is_view_of_weight,
+    joined,
+    refers_back,
+    search,
+)
+from .mentions import Mentions, captured, is_installed, is_users, names_in
+
+
+def is_orphan(x: Any, any_leaf: bool = False) -> bool:
+    """Whether it was computed from a Parameter, or `any_leaf`, that nothing holds any more."""
+    if not is_result(x):
+        return False
+    nodes, seen, is_lost = [x.node], {x.node}, False
+    for node in nodes:
+        if node.primitive is None:
+            if node.owner() is not None:
+                return False
+            is_lost = is_lost or any_leaf or node in PARAMETER_NODES
+        new = {parent for parent in node.parents if parent.requires_grad} - seen
+        seen |= new
+        nodes += new
+    return is_lost
+
+
+def orphan_error(model: Any, path: str) -> TypeError:
+    return TypeError(
+        f"{type(model).__name__}.{path} was computed from a weight that the model does not hold, "
+        "and would never be trained. Wrap it last: nn.Parameter(a * 0.01), not "
+        "nn.Parameter(a) * 0.01."
+    )
+
+
+def dropped_error(model: Any, path: str, value: Any) -> TypeError:
+    data = f".{path}.data" if path.isidentifier() else "its .data"
+    return TypeError(
+        f"assigning this {type(value).__name__} to {type(model).__name__}.{path} would drop that "
+        f"parameter from training. Write {data} = ... to change its value, or assign an "
+        "nn.Parameter."
+    )
+
+
+def refuse_lost_weights(members: list[Member]) -> None:
+    """Raise if the model, which is the first of its `members`, has a weight that cannot train."""
+    model, held = members[0].value, {id(member.value) for member in members}
+    were_weights = {
+        joined(path, inner)
+        for path, x, _, _ in members
+        if is_module(x)
+        for built in x._built.values()
+        for inner in built.parameters
+    }
+    for path, value, owners, key in members:
+        if path in were_weights and isinstance(value, Tensor | np.ndarray):
+            if not is_parameter(value):
+                raise dropped_error(model, path, value)
+        elif is_view_of_weight(value):
+            if value.requires_grad and id(viewed(value)) not in held:
+                raise orphan_error(model, path)
+        elif is_orphan(value):
+            raise orphan_error(model, path)
+        elif is_result(value) and is_module(owners[-1]) and key in owners[-1]._built:
+            code = Mentions(member.value for member in members)
+            if owners[-1]._built[key].is_result and code.may_read(key) and key not in code.assigned:
+                raise TypeError(
+                    f"{type(model).__name__}.{path} was computed from a weight once, in __init__, "
+                    "and would not follow it through training or loading. Compute it in forward, "
+                    "or keep a constant with .detach()."
+                )
+    for member, x in _unnamed(members, members, enter=lambda x: not _stops_gradients(x)):
+        if is_parameter(x) and x.requires_grad:
+            place = "its class" if is_module(member.value) else f"a {type(member.value).__name__}"
+            raise TypeError(
+                f"{joined(type(model).__name__, member.path).rstrip('.')} holds a weight of shape "
+                f"{x.shape} in {place}, where it has no name to be trained and saved by. Make "
+                "it, or its layer, an attribute of the model: by itself, in a list or in a "
+                "dict. If it is not to be trained, set its requires_grad to False."
+            )
+
+
+def _stops_gradients(x: Any) -> bool:
+    """Whether it is a function that says so, as one that asks a teacher does."""
+    names = names_in(x.__code__)[0] if isinstance(x, FunctionType) else frozenset()
+    return not names.isdisjoint(("detach", "no_grad", "numpy"))
+
+
+def beyond_saving(members: list[Member], held: list[Member], code: Mentions) -> Iterator[Member]:
+    """The members that `forward` may read, but that no layout can describe."""
+    found = [member for member in members if _is_foreign(member.value)]
+    for member, x in _unnamed([m for m in members if not is_module(m.value)], held):
+        if isinstance(x, Tensor | np.ndarray) or _is_foreign(x):
+            found += [] if is_view_of_weight(x) else [member]
+    for member in found:
+        module, name = attribute_of(member)
+        is_called = callable(member.value) and not is_users(type(module).__module__)
+        if is_called or code.may_read(name):
+            yield member
+
+
+def unsaved_error(member: Member) -> TypeError:
+    module, name = attribute_of(member)
+    kind = type(member.value).__name__
+    return TypeError(
+        f"{type(member.owners[0]).__name__}.{member.path} has data inside a {kind}, which the "
+        "model may read, but its state cannot hold. Keep the numbers in attributes of a Module, as "
+        "arrays or layers. If it is no state, or you build it the same each time, say so on the "
+        f"{type(module).__name__} that has it: not_saved = [{str(name)!r}]."
+    )
+
+
+def _is_foreign(x: Any) -> bool:
+    """Whether it is another library's object, which may hold anything."""
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind == "V" or isinstance(x, np.matrix) or hasattr(x, "mask")
+    if isinstance(x, type | ModuleType | np.dtype | np.ufunc | np.vectorize | np.finfo | dict):
+        return False
+    kind = type(x)
+    if kind.__module__.startswith("numpy.random") or hasattr(x, "__wrapped__") or is_module(x):
+        return False
+    is_buffer = kind is bytearray or kind.__module__ == "array"
+    return is_buffer or (is_installed(kind.__module__) and not isinstance(x, StandIn | tuple))
+
+
+def _unnamed(
+    members: list[Member], held: list[Member], enter: Callable[[Any], bool] = lambda x: True
+) -> Iterator[tuple[Member, Any]]:
+    """What each member has in sets, closures and classes, unless it is `held` by name too."""
+    model, seen = held[0].value, {id(member.value): member.value for member in held}
+    for member in members:
+        if isinstance(member.value, Tensor) or not enter(member.value):
+            continue
+        hidden = list(_hidden(member.value))
+        for x in hidden:  # the list grows as we go
+            if type(x) in ATOMS or id(x) in seen or not enter(x):
+                continue
+            seen[id(x)] = x
+            # A layer may use the model or the trainer that holds it, which then answers for both.
+            is_around = is_module(x) or is_plain_object(x)
+            if not (is_around and (refers_back(x, member.owners) or _holds(x, model))):
+                yield member, x
+                hidden += [*_hidden(x), *[child for _, child in contents(x)]]
+
+
+def _holds(x: Any, model: Any) -> bool:
+    return any(inner.value is model for inner in search(x))
+
+
+def _hidden(x: Any) -> Iterator[Any]:
+    if isinstance(x, set | frozenset):
+        yield from x
+    elif is_module(x):
+        for kind in type(x).__mro__:
+            if not kind.__module__.startswith(("nn.", "builtins")):
+                yield from (v for v in vars(kind).values() if not isinstance(v, FunctionType))
+    elif not isinstance(x, FunctionType) or is_users(str(x.__module__)):
+        yield from captured(x)

@@ -1,0 +1,185 @@
+"""A weight is trained, or there is an error. Ordinary programs get none."""
+
+from collections import ChainMap, UserDict
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(8, 2))
+
+
+def leaf():
+    return ti.Tensor(np.ones(2), requires_grad=True)
+
+
+def fit(model, optimizer=None, X=X, **options):
+    optimizer = optimizer or nn.SGD(model.parameters(), 0.01)
+    options |= {"epochs": 1, "batch_size": 4, "progress": False, "optimizer": optimizer}
+    return nn.fit(model, X, np.ones((8, 1)), loss=nn.mse_loss, **options)
+
+
+class Built(nn.Module):
+    def __init__(self, build=id):
+        self.layer = nn.Linear(2, 1, rng=0)
+        build(self)
+
+    def forward(self, x):
+        return self.layer(x * self.W)
+
+
+def appended(model):
+    model.W = []
+    model.W.append(leaf() * 0.1)
+
+
+def by_a_local(model):
+    w = leaf()
+    model.W = w * 0.1
+
+
+@pytest.mark.parametrize("build", [lambda m: setattr(m, "W", leaf() * 0.1), appended, by_a_local])
+def test_a_scaled_leaf_is_refused_however_it_is_assigned(build):
+    with pytest.raises(TypeError, match=r"Built\.W.*Wrap it last"):
+        Built(build)
+
+
+def test_a_weight_in_a_list_is_not_replaced_by_a_constant():
+    model = Built(lambda m: setattr(m, "W", [nn.Parameter([1.0])]))
+    with ti.no_grad():
+        model.W[0] = model.W[0] * 0.1
+    with pytest.raises(TypeError, match=r"W\.0 would drop"):
+        model.parameters()
+
+
+def test_what_is_computed_once_from_a_weight_is_refused():
+    with pytest.raises(TypeError, match="Compute it in forward"):
+        Built(lambda m: setattr(m, "W", m.layer.weight * 2)).state_dict()
+
+
+@pytest.mark.parametrize("hold", [UserDict, ChainMap, dict.values])
+def test_layers_in_other_containers_are_found(hold):
+    assert len(Built(lambda m: setattr(m, "more", hold({"a": nn.Linear(1, 1)}))).parameters()) == 4
+
+
+def test_a_named_layer_is_replaced_in_the_chain():
+    model = nn.Sequential({"body": nn.Linear(2, 3), "head": nn.Linear(3, 1)})
+    model.head = nn.Linear(3, 5)
+    assert model(X).shape == (8, 5) and model.state_dict()["head.bias"].shape == (5,)
+
+
+def test_fit_refuses_a_layer_that_is_newer_than_the_optimizer():
+    model = nn.MLP([2, 3])
+    optimizer = nn.SGD(model.parameters(), 0.01)
+    model.append(nn.Linear(3, 1))
+    with pytest.raises(ValueError, match=r"1\.weight was made or unfrozen after"):
+        fit(model, optimizer)
+    fit(model, nn.SGD(model[0].parameters(), 0.01))  # a part, on purpose
+
+
+def test_an_optimizer_refuses_what_it_would_never_move():
+    table = nn.Embedding(4, 2)
+    optimizer = nn.SGD([table.weight[2:]])
+    table([2]).sum().backward()
+    with pytest.raises(ValueError, match="a view of shape"):
+        optimizer.step()
+    groups = nn.SGD([leaf()]).param_groups
+    for listed in (groups, groups[0]["params"]):
+        with pytest.raises(TypeError, match="Create a new one"):
+            listed.append(leaf())
+
+
+def test_a_trainer_with_a_second_model_is_no_part_of_the_first():
+    class Trainer:
+        def __init__(self):
+            self.model, self.other = Built(), Built()
+            self.model.trainer, self.model.log = self, self.log
+
+        def log(self):
+            pass
+
+    assert list(Trainer().model.state_dict()) == ["layer.weight", "layer.bias"]
+
+
+def test_a_hidden_state_may_begin_as_a_leaf(tmp_path):
+    class Recurrent(Built):
+        def forward(self, x):
+            self.h = np.tanh(self.layer(x) + self.h)
+            return self.h
+
+    model, new = (
+        Recurrent(lambda m: setattr(m, "h", ti.Tensor([0.0], requires_grad=True))) for _ in "ab"
+    )
+    model(X)
+    nn.save(model, tmp_path / "model")
+    nn.load(new, tmp_path / "model")
+    assert new(X).tolist() == model(X).tolist()
+
+
+def test_a_failed_epoch_takes_back_python_data():
+    class Counting(Built):
+        def forward(self, x):
+            self.W["calls"] += 1
+            self.last = x
+            return self.layer(x)
+
+    model = Counting(lambda m: setattr(m, "W", {"calls": 0}))
+    with pytest.raises(nn.DivergenceError):
+        fit(model, nn.SGD(model.parameters(), 1e200))
+    assert model.W == {"calls": 0} and not hasattr(model, "last")
+
+
+def test_columns_are_matched_by_name_after_the_first_fit(tmp_path):
+    table = pytest.importorskip("pandas").DataFrame(X, columns=["a", "b"])
+    model, other, new = (nn.Linear(2, 1, rng=0) for _ in range(3))
+    for second in (table, table[["b", "a"]]):
+        fit(model, X=second, rng=0), fit(other, X=table, rng=0)
+    assert model.weight.tolist() == other.weight.tolist()
+    nn.save(model, tmp_path / "model")
+    nn.load(new, tmp_path / "model")
+    expected = (model(X).numpy().ravel() > 0).tolist()
+    assert nn.predict(new, table[["b", "a"]], threshold=0).tolist() == expected
+    with pytest.raises(ValueError, match="has the columns"):
+        nn.predict(new, table.rename(columns={"a": "c"}), threshold=0)
+
+
+@pytest.mark.parametrize("kind", [nn.Adam, nn.RMSprop, nn.SGD])
+def test_an_infinite_gradient_is_not_divided_by_itself(kind):
+    w = nn.Parameter([0.0, 1.0])
+    np.sqrt(w).sum().backward()
+    with pytest.raises(FloatingPointError, match="is infinite"):
+        nn.clip_grad_norm([w], 1) if kind is nn.SGD else kind([w]).step()
+    assert w.tolist() == [0, 1] and w.grad.tolist() == [np.inf, 0.5]
+
+
+@pytest.mark.parametrize("kind", [nn.Adam, nn.SGD])
+@pytest.mark.parametrize("compile", [False, True])
+def test_fit_does_not_blame_the_rate_for_an_infinite_slope(kind, compile):
+    class Root(nn.Module):
+        def __init__(self):
+            self.w = nn.Parameter([[0.0], [1.0]])
+
+        def forward(self, x):
+            return x @ np.sqrt(self.w)
+
+    model = Root()
+    with pytest.raises(nn.DivergenceError, match=r"is infinite.*sqrt"):
+        fit(model, kind(model.parameters()), compile=compile)
+    assert model.w.tolist() == [[0], [1]]
+
+
+def test_a_rule_counts_its_steps_in_a_group_with_settings_of_its_own():
+    class Counting(nn.Optimizer):
+        t = 0
+
+        def update(self, w, g, state, lr):
+            self.t += 1
+            return w - lr * g, state
+
+    optimizer = Counting([{"params": [w := leaf()], "name": "all"}], 0.1)
+    for _ in range(3):
+        w.sum().backward()
+        optimizer.step()
+    assert optimizer.t == 3
