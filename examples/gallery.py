@@ -50,6 +50,31 @@ def rnn() -> Picture:
     return ti.draw(loss)
 
 
+def cnn() -> Picture:
+    images, labels, _, _ = load_digits()
+    batch = np.random.default_rng(0).choice(len(images), 16, replace=False)
+    X, y = images[batch].reshape(16, 1, 28, 28), labels[batch]
+    features = nn.Conv2d(1, 8, 5, rng=0), nn.ReLU(), nn.MaxPool2d(2)
+    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(8 * 12 * 12, 10, rng=0))
+    loss = nn.cross_entropy(model(X), y)
+    return ti.draw(loss)
+
+
+def lstm() -> Picture:
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((20, 4, 5)), rng.integers(3, size=4)
+    W, U, V = (nn.Parameter(rng.normal(0, 0.3, shape)) for shape in [(5, 32), (8, 32), (8, 3)])
+    h = c = np.zeros((4, 8))
+    for t in range(20):
+        z = x[t] @ W + h @ U
+        i, f, o = (ti.sigmoid(z[:, k : k + 8]) for k in (0, 8, 16))
+        g = np.tanh(z[:, 24:])
+        c = f * c + i * g
+        h = o * np.tanh(c)
+    loss = nn.cross_entropy(h @ V, y)
+    return ti.draw(loss)
+
+
 def nan() -> Picture:
     w = ti.Tensor([0.9, 0.2, 0.7], requires_grad=True)
     p = w - 0.3
@@ -65,7 +90,7 @@ def main() -> None:
     options = parser.parse_args()
     folder = options.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    for make in (neuron, xor, digits, rnn, nan):
+    for make in (neuron, xor, digits, cnn, lstm, rnn, nan):
         with np.errstate(invalid="ignore"):  # one of them is meant to go wrong
             picture = make()
         for suffix in options.formats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..explanations.numbers import counted, number
 from ..explanations.record import Entry, peak
 from . import images, labels, markup
 from .cards import Card
-from .lines import formula_of
+from .lines import formula_of, recurrence_in
 from .markup import FAULT, GRADIENT, INK, MUTED, Figure, cell, swatch, table, text, text_width
 from .scene import Scene
 
@@ -64,7 +64,8 @@ class Faces:
         self.highest = math.ceil(max(logs.values(), default=0))
         self.lowest = min(math.floor(least - 0.2), self.highest - 2)
         self._images = cache(lambda entry: images.pictures(entry, entry.value, 210))
-        self._titles: dict[Card, str] = {}
+        self._formula = cache(partial(formula_of, scene))
+        self._recurrence = cache(partial(recurrence_in, scene))
 
     def size(self, card: Card, heat_maps: bool) -> tuple[float, float]:
         rows = self._rows(card, heat_maps)
@@ -78,11 +79,9 @@ class Faces:
 
     def _rows(self, card: Card, heat_maps: bool) -> list[Row]:
         scene, entry = self.scene, card.entry
-        if card not in self._titles:
-            self._titles[card] = formula_of(scene, card)
         if card.is_gap:
-            return _words(self._titles[card], SMALL, MUTED)
-        rows = _words(self._titles[card], LARGE, INK, bold=True)
+            return _words(self._formula(card), SMALL, MUTED)
+        rows = _words(self._formula(card), LARGE, INK, bold=True)
         rows += _words(self._subtitle(card), SMALL, MUTED)
         if not entry.shape:
             rows.append(self._scalar(entry))
@@ -94,7 +93,10 @@ class Faces:
             else:
                 rows.append(self._meter(_shape(entry), self._peaks[entry]))
         if labels.shows_trend(scene, card):
-            rows += _trend(card)
+            rows += _trend(labels.sizes_by_turn(card))
+        formulas, sizes = self._recurrence(card)
+        rows += [row for formula in formulas for row in _words(formula, SMALL, INK)]
+        rows += _trend(sizes) if sizes and not scene.is_worksheet else []
         rows += self._parameter_rows(card)
         if fault := labels.fault_shown(scene, card):
             rows += _words(labels.where_it_begins(fault), SMALL, FAULT, bold=True)
@@ -198,7 +200,7 @@ def _is_trivial(scene: Scene, card: Card) -> bool:
     )
     is_zeros = entry.node is CONSTANT and len(card.turns) == 1 and not np.any(entry.value)
     is_mask = np.result_type(entry.value).kind == "b" and all(x.op == "where" for x in entry.users)
-    return is_mask or (is_start and (is_fed or is_zeros))
+    return is_mask or (is_start and is_fed) or (is_zeros and scene.name(card).startswith("zeros"))
 
 
 def _shape(entry: Entry) -> str:
@@ -214,11 +216,9 @@ def _words(words: str, size: int, colour: str, bold: bool = False) -> list[Row]:
         return lambda _: text(line, size, colour, bold), text_width(line, as_wide_as), size + 5
 
     as_wide_as = size * (1.06 if bold else 1)
-    return [
-        row(line) for line in markup.wrapped(words.replace("Σ_", "Σ "), as_wide_as, _WIDEST_LINE)
-    ]
+    return [row(line) for line in markup.wrapped(words, as_wide_as, _WIDEST_LINE)]
 
 
-def _trend(card: Card) -> list[Row]:
-    chart, first, last = labels.trend(card, 180, 30)
+def _trend(sizes: list[float]) -> list[Row]:
+    chart, first, last = labels.trend(sizes, 180, 30)
     return [_figure(chart), *_words(f"first {first}, last {last}", SMALL, GRADIENT)]

@@ -1,6 +1,7 @@
 """What is written on a card, on a link, and in the legend."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -61,10 +62,14 @@ def outputs(scene: Scene, card: Card) -> str:
 def index_by_turn(card: Card) -> tuple[object, ...]:
     """The index of a folded `x[t]`, with t for the part that counts the turns."""
     indices = [turn[-1].settings["index"] for turn in card.turns]
-    return tuple(
-        "t" if all(index[i : i + 1] == (t,) for t, index in enumerate(indices)) else part
-        for i, part in enumerate(card.entry.settings["index"])
-    )
+
+    def counts_turns(i: int) -> bool:
+        last = indices[-1][i]  # an inner loop counts up to it several times over
+        n = last + 1 if isinstance(last, int) and last > 0 else len(indices)
+        return all(index[i : i + 1] == (t % n,) for t, index in enumerate(indices))
+
+    shown = card.entry.settings["index"]
+    return tuple("t" if i < len(indices[-1]) and counts_turns(i) else x for i, x in enumerate(shown))
 
 
 def subtitle(scene: Scene, card: Card) -> str:
@@ -167,10 +172,10 @@ def shows_trend(scene: Scene, card: Card) -> bool:
     return card is ([other for other in loop if other in scene.carried] or loop)[-1]
 
 
-def trend(card: Card, width: int, height: int) -> tuple[Figure, str, str]:
+def trend(sizes: Sequence[float], width: int, height: int) -> tuple[Figure, str, str]:
     """A chart of the size of the gradient in each turn, with its first and last numbers."""
-    picks = np.linspace(0, len(card.turns) - 1, min(len(card.turns), _MOST_BARS)).round()
-    peaks = np.array([peak(card.turns[int(i)][-1].gradient) for i in picks])
+    picks = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_BARS)).round()
+    peaks = np.array([sizes[int(i)] for i in picks])
     logs = np.log10(peaks)
     finite = logs[np.isfinite(logs)]
     top = finite.max() if finite.size else 0.0
@@ -181,8 +186,12 @@ def trend(card: Card, width: int, height: int) -> tuple[Figure, str, str]:
     return chart, number(peaks[0]), number(peaks[-1])
 
 
+def sizes_by_turn(card: Card) -> list[float]:
+    return [peak(turn[-1].gradient) for turn in card.turns]
+
+
 def _trend_with_caption(card: Card) -> str:
-    chart, earliest, latest = trend(card, 200, 38)
+    chart, earliest, latest = trend(sizes_by_turn(card), 200, 38)
     first = cell(text(f"first {earliest}", 11, GRADIENT), align="left")
     last = cell(text(f"last {latest}", 11, GRADIENT), align="right")
     caption = text(f"largest |grad| in each of {len(card.turns):,} turns, log scale", 10.5, MUTED)

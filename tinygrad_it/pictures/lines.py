@@ -1,13 +1,12 @@
 """The formula of a card that holds several operations."""
 
-import re
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
-from ..explanations.formulas import definition
+from ..explanations.formulas import Textbook, definition, named
 from ..explanations.names import printable
 from ..explanations.notation import as_text
-from ..explanations.record import Entry
+from ..explanations.record import Entry, peak
 from ..explanations.terms import Term, name
 from .cards import Card
 from .labels import index_by_turn, outputs, title
@@ -15,6 +14,7 @@ from .merging import RESHAPES
 from .scene import Scene
 
 _MOST_TERMS = 4
+_ALL = slice(None)
 
 
 def formula_of(scene: Scene, card: Card) -> str:
@@ -39,20 +39,48 @@ def formula_of(scene: Scene, card: Card) -> str:
         if len(steps) > 1:
             terms = _terms(entry, set(steps))
             args = _few([*map(term, terms[:_MOST_TERMS] + terms[_MOST_TERMS:][-1:])])
+            if entry.op == "concatenate":
+                is_stack = len(terms[0].shape) < len(entry.shape)
+                return Term("call", tuple(args), entry.value, text="stack" if is_stack else entry.op)
             return reduce(lambda a, b: Term("add", (a, b), entry.value), args)
         if entry.op in RESHAPES and len(parts) > 1:
             return _without_reshaping(entry, term(entry.operands[0]))
         if entry.op == "scatter" and len(entry.operands) == 1:
             return Term("call", (term(entry.operands[0]),), entry.value, text="pad")
         written = definition(entry, term)
-        if part and entry.op == "getitem" and len(part.turns) > 1:
-            return replace(written, settings={"index": index_by_turn(part)})
-        return written
+        if entry.op != "getitem":
+            return written
+        index = index_by_turn(part) if part and len(part.turns) > 1 else entry.settings["index"]
+        if len(index) == len(entry.operands[0].shape) > 2 and all(x == _ALL for x in index[:-1]):
+            index = (..., index[-1])
+        return replace(written, settings={"index": index})
 
     right = term(card.entry)
     if right.op == "name":
         right = Term("call", (right,), right.value, text="reshape")
-    return f"{outputs(scene, card)} = " + re.sub(r"\[(:, ){2,}", "[…, ", as_text(right))
+    return f"{outputs(scene, card)} = {as_text(right)}"
+
+
+def recurrence_in(scene: Scene, card: Card) -> tuple[list[str], list[float]]:
+    """For an operation that is a whole loop: one turn's formulas, and each turn's gradient."""
+    steps = [part.entry for part in card.parts if not part.module]
+    layers = [x for x in steps if x.role == "layer" and x.row and x.row.blackboard]
+    entry = next((x for x in layers if all(len(y.shape) < 4 for y in x.operands)), None)
+    if entry is None or entry.gradient is None:
+        return [], []
+    names, root = scene.names, name(scene.root_name, scene.record.root.value)
+    book = Textbook(
+        entry, lambda x: named(x, names.get(x, "")), partial(names.of_part, entry), root
+    )
+    book.definition()
+    forward = [line for line in book.new_lines() if line.t is not None]
+    if not forward or not (last := forward[-1].t):
+        return [], []
+    book.share(0, name(scene.upstream, entry.gradient))
+    state = f"∂{forward[-1].letter}"
+    sizes = [peak(line.left.value) for line in book.new_lines()[::-1] if line.letter == state]
+    turn = [f"{as_text(x.left)} = {as_text(x.right)}" for x in forward if x.t == last]
+    return [x.replace(f"[{last}]", "[t]").replace(f"[{last - 1}]", "[t−1]") for x in turn], sizes
 
 
 def _is_data(scene: Scene, entry: Entry) -> bool:
@@ -67,9 +95,9 @@ def _terms(total: Entry, steps: set[Entry]) -> list[Entry]:
     terms, waiting = [], [total]
     while waiting:
         entry = waiting.pop()
-        if entry in steps and entry.op == "add":
+        if entry in steps and entry.op != "multiply":
             waiting += entry.operands[::-1]
-        elif not (entry.is_number and entry.value == 0):  # what Python's sum() starts from
+        elif not (entry.is_number and entry.value == 0):  # what sum() starts from
             terms.append(entry)
     return terms
 

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..explanations.record import Entry
+from ..explanations.record import Entry, reachable
 from .cards import Card, Group, Items
 
 RESHAPES = frozenset(
     {"reshape", "transpose", "broadcast_to", "astype", "identity", "copy", "squeeze", "expand_dims"}
 )
-_FEWEST_ADDITIONS = 3
+_FEWEST_STEPS = 3
 
 
 def with_sums(items: Items) -> Items:
-    """Make each running total one card. Folded, it would look like a recurrence."""
+    """Make one card of each running total or stack. Folded, they would look like loops."""
     steps = {x.entry for x in items if isinstance(x, Card) and not x.module}
     chains: dict[Entry, list[Entry]] = {}
+    stacks: dict[Entry, list[Entry]] = {}
     for item in items:
         if isinstance(item, Group):
             with_sums(item.body)
@@ -26,13 +27,20 @@ def with_sums(items: Items) -> Items:
             pieces.sort(key=len)
             chain = chains[item.entry] = pieces.pop() if pieces else []
             chain += [*(entry for piece in pieces for entry in piece), item.entry]
-    sums = {total: chain for total, chain in chains.items() if len(chain) >= _FEWEST_ADDITIONS}
+        elif item.entry in steps and item.entry.op == "concatenate":
+            reshapes = reachable([item.entry], lambda entry: _own_reshapes(entry, steps))
+            stacks[item.entry] = reshapes[::-1]
+    sums = {last: chain for last, chain in (chains | stacks).items() if len(chain) >= _FEWEST_STEPS}
     inside = {entry for chain in sums.values() for entry in chain[:-1]}
     items[:] = [x for x in items if isinstance(x, Group) or x.entry not in inside]
     for item in items:
         if isinstance(item, Card) and item.entry in sums:
             item.turns = [sorted(sums[item.entry], key=lambda entry: entry.node.order)]
     return items
+
+
+def _own_reshapes(entry: Entry, steps: set[Entry]) -> list[Entry]:
+    return [x for x in entry.operands if x in steps and x.op in RESHAPES and len(x.uses) == 1]
 
 
 def _is_weighted_number(entry: Entry) -> bool:

@@ -52,8 +52,8 @@ class Slide:
         if any(self.faces.parameters.values()):
             gradients.append("Green rows are parameters.")
         if self.heat_maps and any(card.entry.shape for card in cards):
-            notes.insert(0, "The pictures are of values: blue is negative, and orange positive.")
-        notes.append('detail="full" shows more.')
+            notes.append("The pictures are of values: blue is negative, and orange positive.")
+        notes.insert(0, 'detail="full" shows more.')
         lines: list[tuple[str, str]] = []
         for sentences, colour in ((gradients, GRADIENT), (notes, MUTED)):
             for piece in (x for s in sentences for x in markup.wrapped(s, SMALL, _LEGEND_WIDTH)):
