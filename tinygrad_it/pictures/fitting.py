@@ -10,7 +10,7 @@ from ..explanations.record import Entry
 from .cards import Card, Group, Items, cards_in, closed, entries_in, groups_in, set_patterns, tree
 from .faces import Faces
 from .folding import fold
-from .merging import merged, with_sums
+from .merging import gathered, merged
 from .scene import Scene, Survey
 from .slide import Slide
 
@@ -49,7 +49,7 @@ def compact_slide(survey: Survey, depth: int | None, max_nodes: int) -> Slide:
 
     for level in _depths(survey, depth):
         for by_shape, most_steps, alone in [(True, 4, named), (False, 4, named), (False, 8, set())]:
-            items = with_sums(tree(survey.record, survey.calls, level, depth is None))
+            items = gathered(tree(survey.record, survey.calls, level, depth is None))
             if by_shape and fits(items, 0, alone, min(max_nodes, few)):
                 return found[0]
             attempt = partial(fits, most_steps=most_steps, alone=alone)

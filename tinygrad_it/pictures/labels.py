@@ -69,7 +69,9 @@ def index_by_turn(card: Card) -> tuple[object, ...]:
         return all(index[i : i + 1] == (t % n,) for t, index in enumerate(indices))
 
     shown = card.entry.settings["index"]
-    return tuple("t" if i < len(indices[-1]) and counts_turns(i) else x for i, x in enumerate(shown))
+    return tuple(
+        "t" if i < len(indices[-1]) and counts_turns(i) else x for i, x in enumerate(shown)
+    )
 
 
 def subtitle(scene: Scene, card: Card) -> str:

@@ -149,7 +149,13 @@ class Layout:
         if stop == len(self.columns):
             return 0
         last, following = self.columns[stop - 1 : stop + 1]
-        return 70 + 40 * len(last.leaving) + 45 * len({*last.boxes} & {*following.boxes})
+        is_orphan = stop in (1, len(self.columns) - 1)
+        return (
+            70
+            + 150 * is_orphan
+            + 40 * len(last.leaving)
+            + 45 * len({*last.boxes} & {*following.boxes})
+        )
 
     def _below(self, stop: int) -> float:
         return _ROW_GAP + TRACK * len(self.columns[stop - 1].leaving) * (stop < len(self.columns))

@@ -41,7 +41,9 @@ def formula_of(scene: Scene, card: Card) -> str:
             args = _few([*map(term, terms[:_MOST_TERMS] + terms[_MOST_TERMS:][-1:])])
             if entry.op == "concatenate":
                 is_stack = len(terms[0].shape) < len(entry.shape)
-                return Term("call", tuple(args), entry.value, text="stack" if is_stack else entry.op)
+                return Term(
+                    "call", tuple(args), entry.value, text="stack" if is_stack else entry.op
+                )
             return reduce(lambda a, b: Term("add", (a, b), entry.value), args)
         if entry.op in RESHAPES and len(parts) > 1:
             return _without_reshaping(entry, term(entry.operands[0]))

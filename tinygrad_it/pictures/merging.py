@@ -12,14 +12,14 @@ RESHAPES = frozenset(
 _FEWEST_STEPS = 3
 
 
-def with_sums(items: Items) -> Items:
+def gathered(items: Items) -> Items:
     """Make one card of each running total or stack. Folded, they would look like loops."""
     steps = {x.entry for x in items if isinstance(x, Card) and not x.module}
     chains: dict[Entry, list[Entry]] = {}
     stacks: dict[Entry, list[Entry]] = {}
     for item in items:
         if isinstance(item, Group):
-            with_sums(item.body)
+            gathered(item.body)
         elif item.entry in steps and item.entry.op == "add":
             own = [x for x in item.entry.operands if x in steps and len(x.uses) == 1]
             pieces = [chains.pop(x) for x in own if x in chains]

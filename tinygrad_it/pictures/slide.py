@@ -41,6 +41,7 @@ class Slide:
         gradients, notes = [], list(scene.notes)
         if scene.record.root.node.requires_grad:
             gradients.append(f"grad is ∂{scene.root_name}/∂(this card).")
+            gradients += ["Fill in the blanks."] * scene.is_worksheet
             has_arrays = any(x.entry.shape or self.faces.parameters[x] for x in cards)
             if has_arrays and not scene.is_worksheet:
                 gradients.append(
