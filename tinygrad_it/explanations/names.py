@@ -45,7 +45,7 @@ class Names(dict[Entry, str]):
     A value in a loop has its turn as an index, as in h[3].
     """
 
-    def __init__(self, record: Record, scope: Scope, shown: object = None) -> None:
+    def __init__(self, record: Record, scope: Scope) -> None:
         self.paths: dict[Entry, str] = {}  # where a model keeps a renamed parameter
         self.loops = find_loops(record, scope)
         self.loop_of = {entry: loop for loop in self.loops for entry in loop.places}
