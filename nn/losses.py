@@ -156,16 +156,13 @@ def nll_loss(
 
 
 def _refuse_classes_second(shape: tuple[int, ...], labels: tuple[int, ...], loss: str) -> None:
-    """PyTorch has the classes in axis 1. Labels that fit that reading may not get the other."""
-    if len(shape) > 2 and labels == (shape[0], *shape[2:]):
+    """PyTorch has the classes in axis 1. Say so if the labels fit only that reading."""
+    if len(shape) > 2 and labels == (shape[0], *shape[2:]) != shape[:-1]:
         moved = f"np.moveaxis(prediction, 1, -1).reshape(-1, {shape[1]})"
-        message = (
+        raise ValueError(
             f"pass {moved} and target.reshape(-1) to {loss}, if a prediction of shape {shape} has "
             f"its classes in axis 1, as in PyTorch. {_CLASSES_LAST}"
         )
-        if labels == shape[:-1]:
-            message += " These labels fit both, so if yours are last already, only reshape."
-        raise ValueError(message)
 
 
 def _labels(target: Value, n_classes: int, ignore_index: int, loss: str) -> tuple[Value, Value]:

@@ -65,7 +65,7 @@ def _standardise(x: Value, axis: int, eps: float) -> Evaluated | None:
         return sums[:, None] / n
 
     standard = rows - means(rows)
-    scale = 1 / np.sqrt(means(standard, standard) + eps)
+    scale = dense.inverse_root(means(standard, standard) + eps)
     standard *= scale
 
     def rule(g: Value, *_: Value, **__: Any) -> Value:

@@ -52,11 +52,15 @@ def _line_mean(x: Value, axis: int) -> Value:
     return line_sum(x, axis) * (1 / x.shape[axis])
 
 
+def inverse_root(variance: Value) -> Value:
+    """1 / √variance, but NaN and not a false 0 if the variance has overflowed."""
+    return np.sqrt(variance) / variance
+
+
 def centred_and_scale(x: Value, axis: int, eps: float) -> tuple[Value, Value]:
     """`x` less its mean, and one over its standard deviation."""
     centred = x - _line_mean(x, axis)
-    variance = _line_mean(centred * centred, axis) + eps
-    return centred, np.sqrt(variance) / variance  # NaN, and not a false 0, if it has overflowed
+    return centred, inverse_root(_line_mean(centred * centred, axis) + eps)
 
 
 def without_shift_and_stretch(g: Value, out: Value, axis: int) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import nn
 import tinygrad_it as ti
 from nn.ops import dense, images, losses
 from nn.ops.windows import Window
@@ -211,8 +212,17 @@ OF_VECTORS = {
         lambda x: losses.mean_cross_entropy(x[None], np.array([0])),
         lambda x: log_sum_exp(x) - x[0],
     ),
+    "counted_cross_entropy": (
+        lambda x: losses.counted_cross_entropy(x[None], np.array([0]), np.array([True])),
+        lambda x: log_sum_exp(x) - x[0],
+    ),
+    "surprise": (lambda x: losses.surprise(x[0] / x[3], 1.0), lambda x: -mp.log(x[0] / x[3])),
+    "batch_norm": (
+        lambda x: nn.BatchNorm1d(1, dtype=x.dtype)(x[:, None])[0],
+        lambda x: (x[0] - x.mean()) / mp.sqrt(np.var(x) + 1e-5),
+    ),
     "standardise": (
-        lambda x: dense.standardised(x, 1e-5)[0],
+        lambda x: dense.standardised(x, 0, 1e-5)[0],
         lambda x: (x[0] - x.mean()) / mp.sqrt(np.var(x) + 1e-5),
     ),
 }
@@ -265,6 +275,7 @@ OF_MATRICES = {
     ),
     "ldexp": (lambda a: np.ldexp(a, -3), 1),
     "linear": (lambda a: dense.linear(a, a, 0 * a[0]), 2),
+    "project": (lambda a: dense.project(a, a), 2),
     "scale_and_shift": (lambda a: dense.scale_and_shift(a, a[0], 0 * a[0]), 2),
     "mean_squared_error": (lambda a: losses.mean_squared_error(a, a.T), 2),
     "conv2d": (
@@ -292,6 +303,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     """The mean of a loss uses that loss's rules, and `unique_vectors` has tests of its own."""
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
+    covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]
 

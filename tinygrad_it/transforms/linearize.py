@@ -55,11 +55,14 @@ class Linearization:
         self._roots = {node for node, _ in self.outputs if node.requires_grad}
         nodes = topological_order(self._roots, self._since)
         # What depends on the argument, and what on tensors that are recording outside.
-        self._varying = descendants([node for node, _ in self.inputs], nodes)
-        self._nodes = [node for node in nodes if node in self._varying]
-        sources = self._outer_sources(nodes) if is_recording() else ()
-        self._outside = descendants(sources, nodes) if sources else set()
-        if any(isinstance(leaf, Tensor) for leaf in leaves):
+        ours = dict(self.inputs)
+        self._nodes, self._varying, self._outside = nodes, set(nodes), set[Node]()
+        if others := self._other_ends(nodes, ours):
+            self._varying = descendants(ours, nodes)
+            self._nodes = [node for node in nodes if node in self._varying]
+            held = [node for node in others if node.order < self._since or _is_held(node)]
+            self._outside = descendants(held if is_recording() else (), nodes)
+        if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
 
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
@@ -85,18 +88,16 @@ class Linearization:
                     "constants, pass [p.copy() for p in params]."
                 )
 
-    def _outer_sources(self, nodes: Sequence[Node]) -> list[Node]:
-        """Where else a gradient could end: at results from before the call, or at held leaves."""
-        since, ours = self._since, {node for node, _ in self.inputs}
-        sources = []
+    def _other_ends(self, nodes: Sequence[Node], ours: Container[Node]) -> list[Node]:
+        """Where else a gradient could end: at results from before the call, or at other leaves."""
+        since, ends = self._since, []
         for node in nodes:
             for parent in node.parents:
                 if parent.order < since and parent.requires_grad:
-                    sources.append(parent)
-            is_other_end = not node.parents and node not in ours
-            if node.order < since or (is_other_end and _is_held(node)):
-                sources.append(node)
-        return sources
+                    ends.append(parent)
+            if node.order < since or not (node.parents or node in ours):
+                ends.append(node)
+        return ends
 
     def largest_result(self) -> int:
         """The most elements that any one gradient of a backward pass will have."""
@@ -120,11 +121,14 @@ class Linearization:
         Or else the zeros in `reads` do, if it is given.
         """
         nodes, seeds = self._seeded(cotangents)
-        differentiable = bool(self._outside) or any(isinstance(g, Tensor) for g in seeds.values())
-        plain: ChainRule = chain_rule
-        if any(isinstance(g, StandIn) for g in seeds.values()) or differentiable:
-            plain = self._on_tensors if differentiable else _by_the_table
-        is_traced = any(isinstance(y, StandIn) for _, y in self.outputs)
+        plain: ChainRule = self._on_tensors if self._outside else chain_rule
+        is_traced = False
+        for node, g in seeds.items():
+            is_traced = is_traced or isinstance(node.value, StandIn)
+            if isinstance(g, Tensor):
+                plain = self._on_tensors
+            elif isinstance(g, StandIn) and plain is chain_rule:
+                plain = _by_the_table
         is_on_numbers = plain is chain_rule and not is_traced
         found = self._first_try(nodes, seeds) if is_on_numbers else None
         if found is None or nans.may_hold_nan(found.values()):
@@ -179,6 +183,10 @@ class Linearization:
         if not isinstance(g, Tensor | tuple):  # an array's methods, as in g.dot(x), take no Tensor
             g = handle(constant(g), CONSTANT)
         return chain_rule(with_values(node, out, inputs), g, wanted)
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor)
 
 
 def is_model(x: Any) -> bool:

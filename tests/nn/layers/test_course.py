@@ -276,10 +276,11 @@ def test_the_functional_forms_agree_with_pytorch():
 
 
 @pytest.mark.parametrize("loss", [nn.cross_entropy, nn.nll_loss])
-@pytest.mark.parametrize("length", [3, 4])
-def test_classes_in_axis_1_are_never_taken_for_positions(loss, length):
+def test_labels_that_fit_only_axis_1_get_the_translation(loss):
     with pytest.raises(ValueError, match=r"^pass np.moveaxis\(prediction, 1, -1\).reshape\(-1, 3"):
-        loss(normal(2, 3, length), np.zeros((2, length), int))
+        loss(normal(2, 3, 4), np.zeros((2, 4), int))
+    square, labels = normal(2, 3, 3), np.ones((2, 3), int)
+    assert loss(square, labels) == loss(square.reshape(-1, 3), labels.ravel())
 
 
 def test_containers_name_their_weights_as_pytorch_does():
