@@ -226,6 +226,16 @@ class Module:
         for parameter in self.parameters():
             parameter.grad = None
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, device: str) -> Self:
+        if device != "cpu":
+            raise ValueError(f'write .to("cpu"), the only device, or dtype= on layers: {device!r}.')
+        return self
+
     def train(self, mode: bool = True) -> Self:
         for _, module in self.named_modules():
             module.training = mode

@@ -15,8 +15,10 @@ ENGINE = [
     "callers core files optional trees",
     "modes",
     "arraylike",
-    "ops tensors",
-    "kernels randomness transforms",
+    "ops",
+    "kernels randomness",
+    "tensors",
+    "transforms",
     "compiler explanations scipy stored",
     "pictures testing",
 ]

@@ -56,7 +56,7 @@ def _batch_norm(rows: Value, weight: Value, bias: Value, eps: float) -> Evaluate
         return None
     columns = _Columns(rows)
     centred, sums, tiled, widened = columns.centred, columns.sums, columns.tiled, columns.widened
-    scale = 1 / np.sqrt(columns.variance + eps)
+    scale = dense.inverse_root(columns.variance + eps)
     stretch = tiled(scale * weight)
     if not (np.isfinite(stretch).all() and scale.all()):
         return None

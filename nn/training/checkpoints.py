@@ -124,7 +124,10 @@ def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
 
 def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
     if not isinstance(model, Module):
-        raise TypeError(f"{caller}(model, path) takes a Module first, not {type(model).__name__}.")
+        raise TypeError(
+            f"write nn.{caller}(model, path), or nn.{caller}(model, path, optimizer) to resume: it "
+            f"takes a Module first, not {type(model).__name__}."
+        )
     if optimizer is not None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be like nn.SGD(params, lr), not {optimizer!r}.")

@@ -289,3 +289,12 @@ def test_what_a_hook_holds_is_no_part_of_the_model():
     out = model(x=[1.0])
     assert seen[1][:3] == (model, (), {"x": [1.0]}) and seen[1][3] is out
     assert names(model) == list(model.state_dict()) == ["weight", "bias"]
+
+
+def test_a_whole_module_is_frozen_and_moved_as_in_pytorch():
+    model = nn.MLP([2, 3, 1])
+    assert model.to("cpu").requires_grad_(False) is model
+    assert [p.requires_grad for p in model.parameters()] == [False] * 4
+    assert all(p.requires_grad for p in model.requires_grad_().parameters())
+    with pytest.raises(ValueError, match="only device"):
+        model.to("cuda")

@@ -48,12 +48,6 @@ def _listed(sizes: Sequence[Any]) -> Any:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
 
 
-def _tensor(data: Any) -> Any:
-    from .tensor import Tensor  # which is built on this module
-
-    return Tensor(data)
-
-
 class Top(NamedTuple):
     values: Any
     indices: Any
@@ -119,7 +113,7 @@ class TorchSpellings(Convertible):
             raise ValueError(f"axis {dim} of shape {self.shape} has no {k} largest elements.")
         rising = numpy.argsort(numpy.flip(self, dim), dim, kind="stable")
         indices = self.shape[dim] - 1 - numpy.take(rising, -1 - np.arange(k), dim)
-        return Top(self.gather(dim, indices), _tensor(indices))
+        return Top(self.gather(dim, indices), self.from_array(indices))
 
     def multinomial(self, num_samples: int, replacement: bool = False) -> Any:
         """Positions along the last axis, drawn in proportion to what is there."""
@@ -130,10 +124,10 @@ class TorchSpellings(Convertible):
         edges = within(self.numpy().astype(np.float64), low=0, **limits).cumsum(-1)
         totals = within(edges[..., -1:], low=sys.float_info.min, **limits)
         draws = uniform(shared_stream, (*self.shape[:-1], num_samples)) * totals
-        return _tensor((edges[..., None, :] <= draws[..., None]).sum(-1))
+        return self.from_array((edges[..., None, :] <= draws[..., None]).sum(-1))
 
     def new_zeros(self, *size: Any) -> Any:
-        return _tensor(np.zeros(_listed(size), self.dtype))
+        return self.from_array(np.zeros(_listed(size), self.dtype))
 
     def equal(self, other: Any) -> bool:
         return self.shape == other.shape and bool(np.all(self == other))
