@@ -199,7 +199,7 @@ class ConvTranspose2d(_Convolution):
             raise ValueError(
                 f"{self._label()} leaves nothing of an input of shape {x.shape}. Use less padding."
             )
-        out = on_batch(images.spread, x, self.weight, image=image, window=window)
+        out = on_batch(images.conv_transpose2d, x, self.weight, image=image, window=window)
         return out if self.bias is None else out + self.bias[:, None, None]
 
     def extra_repr(self) -> str:

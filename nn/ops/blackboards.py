@@ -62,13 +62,24 @@ class _Sliding:
 def convolution(board: Any, out: Value, x: Value, w: Value, b: Value, window: Window) -> Formulas:
     at, each, total, sliding = board.at, board.each, board.sum, _Sliding(board, out, x, window)
     n, o, i, j, c, r, s, p, q = sliding.letters
-    weight = at(w, o, c, p, q)
+    weight, bias = at(w, o, c, p, q), 0 if b is None else at(b, o)
     return (
-        lambda: each((n, o, i, j), at(b, o) + total((c, p, q), weight, sliding.pixel)),
+        lambda: each((n, o, i, j), bias + total((c, p, q), weight, sliding.pixel)),
         lambda g: each((n, c, r, s), total((o, p, q), at(g, n, o, *sliding.window), weight)),
         lambda g: each((o, c, p, q), total((n, i, j), at(g, n, o, i, j), sliding.pixel)),
         lambda g: each((o,), total((n, i, j), at(g, n, o, i, j))),
     )
+
+
+def transposed_convolution(
+    board: Any, out: Value, x: Value, w: Value, image: tuple[int, ...], window: Window
+) -> Formulas:
+    """The two passes of a convolution, each in the other's place."""
+
+    def of(images: Value) -> Formulas:
+        return convolution(board, x, images, w, None, window)
+
+    return lambda: of(out)[1](x), lambda g: of(g)[0](), lambda g: of(g)[2](x)
 
 
 def max_pooling(board: Any, out: Value, x: Value, window: Window) -> Formulas:

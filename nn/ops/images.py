@@ -64,6 +64,16 @@ conv2d = row(
 )
 
 
+conv_transpose2d = row(
+    "conv_transpose2d",
+    spread,
+    lambda g, out, x, w, image, window: _convolve(g, w, 0, window),
+    lambda g, out, x, w, image, window: _weight_rule(x, None, g, w, None, window),
+    traceable=True,
+    blackboard=blackboards.transposed_convolution,
+)
+
+
 def _largest(x: Value, window: Window) -> Value:
     return channels_second(functools.reduce(np.maximum, window.shifted(channels_last(x), -np.inf)))
 
@@ -101,7 +111,7 @@ avg_pool2d = row(
     "avg_pool2d",
     _window_means,
     _share_evenly,
-    routes=True,
+    selects=True,
     traceable=True,
     blackboard=blackboards.average_pooling,
 )

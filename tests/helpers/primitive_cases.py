@@ -236,6 +236,12 @@ def conv2d(make):
     return [x, make((2, x.shape[1], *window.size)), make(2)], {"window": window}
 
 
+def conv_transpose2d(make):
+    x, window = images(make, lambda n: 2)
+    small, w = make((len(x), 2, *window.grid(*x.shape[2:]))), make((2, x.shape[1], *window.size))
+    return [small, w], {"image": x.shape[2:], "window": window}
+
+
 def max_pool2d(make):
     x, window = images(make, lambda n: n // 2)
     return [x], {"window": window}
@@ -303,6 +309,6 @@ RECIPES = {
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
-        within,
+        within, conv_transpose2d,
     )
 }  # fmt: skip

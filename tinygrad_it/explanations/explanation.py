@@ -15,7 +15,7 @@ from .notation import as_latex, as_text, conventions, latex_number
 from .numbers import aligned, as_matrix, counted, listed, number, summary
 from .record import Record
 from .scope import Scope, tensors_in
-from .spelling import latex_text
+from .spelling import latex_name, latex_text
 from .terms import Term, name
 
 _MOST_NUMBERS, _MOST_COLUMNS = 32, 8
@@ -74,8 +74,8 @@ class Explanation:
 
     def __init__(self, derivation: Derivation, notes: list[str]) -> None:
         names = derivation.names
-        paths = [f"{names[x]} is {names.paths[x]}" for x in derivation.given if x in names.paths]
-        self._key = [", ".join(paths[i : i + 4]) for i in range(0, len(paths), 4)]
+        paths = [(names[x], names.paths[x]) for x in derivation.given if x in names.paths]
+        self._key = [paths[i : i + 4] for i in range(0, len(paths), 4)]
         forward = list(written(derivation.forward))
         backward = list(written(derivation.backward))
         sections = {
@@ -88,7 +88,7 @@ class Explanation:
         self._notes = [line for note in notes for line in textwrap.wrap(note, 100)]
 
     def __str__(self) -> str:
-        lines = []
+        lines = [", ".join(f"{short} is {path}" for short, path in line) for line in self._key]
         for heading, rows in self._sections.items():
             lines.append(heading)
             lefts = ["  " * row.is_in_loop + "".join(row.text[:1]) for row in rows]
@@ -97,14 +97,18 @@ class Explanation:
                 right = " = ".join(row.text[1:]).replace("\n", "\n" + " " * (width + 5))
                 equation = f"{left}{' ' * (width - _width(left))} = {right}" if row.text else ""
                 lines.append("  " + ",  ".join(filter(None, [equation, row.remark])))
-        return "\n".join([*self._key, *lines, *self._notes])
+        return "\n".join([*lines, *self._notes])
 
     __repr__ = __str__
 
     @property
     def latex(self) -> str:
         """The derivation, for LaTeX's math mode."""
-        lines = [f"&{latex_text(line)}" for line in self._key]
+        lines = [
+            "&"
+            + r",\; ".join(latex_name(short) + latex_text(f" is {path}") for short, path in line)
+            for line in self._key
+        ]
         for heading, rows in self._sections.items():
             lines.append(rf"&\textbf{{{heading}}}")
             for row, previous in zip(rows, [None, *rows], strict=False):

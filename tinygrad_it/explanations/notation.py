@@ -53,6 +53,7 @@ _ELEMENTWISE = Form("{0} ⊙ {1}", r"{0} \odot {1}", PRODUCT, (PRODUCT, PRODUCT)
 _GRADIENT = Form("∂{0}/∂{1}", r"\frac{{\partial {0}}}{{\partial {1}}}", POWER, (NEGATIVE, NEGATIVE))
 _CUBE = Form("{0}³", "{{{0}}}^3", POWER, (ATOM,))
 _TRANSPOSE = Form("{0}ᵀ", r"{{{0}}}^\top", POWER, (ATOM,))
+_RAISED = _FORMS["square"], _CUBE, _TRANSPOSE
 
 
 def as_text(term: Term, numbers: bool = False) -> str:
@@ -79,7 +80,7 @@ def conventions(terms: Iterable[Term]) -> list[str]:
 
 
 def latex_number(text: str) -> str:
-    text = re.sub(r"e(-?\d+)", r" \\times 10^{\1}", text)
+    text = re.sub(r"e(-?\d+)", r" \\times 10^{\1}", text).removeprefix(r"1 \times ")
     return text.replace("inf", r"\infty").replace("NaN", r"\text{NaN}")
 
 
@@ -117,11 +118,19 @@ class _Writer:
         return self._call(term), ATOM
 
     def fill(self, form: Form, args: tuple[Term, ...]) -> tuple[str, int]:
+        if self.latex and form is _FORMS["divide"] and _has_a_gradient(args[0]):
+            sign = r"\odot" if all(map(_is_an_array, args)) else r"\cdot"  # not a fraction in one
+            above, below = self.operand(args[0], PRODUCT), self.operand(args[1])
+            return rf"\frac{{1}}{{{below}}} {sign} {above}", PRODUCT
+        if self.latex and form in _RAISED and args[0].op == "name":
+            base = self.operand(args[0], ATOM)
+            if not {"'", "^"} & set(base):  # then the power goes right above a subscript
+                return base + form.latex.removeprefix("{{{0}}}"), POWER
         needs = [*form.needs, *[0] * len(args)]
         if self.latex and form is not _GRADIENT and form.latex.startswith((r"\frac", r"\sqrt")):
             needs = [0] * len(args)
         elif form in (_TIMES, _ELEMENTWISE):  # (a·B) ⊙ c must not read as a·(B ⊙ c)
-            needs = [POWER if _mixes(arg, form) else PRODUCT for arg in args]
+            needs = [POWER if self._mixes(arg, form) else PRODUCT for arg in args]
         binds = form.binds
         if args[-1].op in ("sum", "sum over") and form in (
             _TIMES,
@@ -131,6 +140,10 @@ class _Writer:
             needs[len(args) - 1], binds = SUM, min(binds, SUM)  # a Σ reaches to the end anyway
         parts = map(self.operand, args, needs)
         return (form.latex if self.latex else form.text).format(*parts), binds
+
+    def _mixes(self, arg: Term, form: Form) -> bool:
+        is_a_slash = arg.op == "divide" and not self.latex
+        return is_a_slash or (arg.op == "matmul" and form is _ELEMENTWISE)
 
     def operand(self, term: Term, needs: int = 0) -> str:
         text, binds = self.write(term)
@@ -234,8 +247,8 @@ def _in_math(index: str) -> str:
     return index.replace(":", "{:}").replace("None", r"\text{None}")
 
 
-def _mixes(arg: Term, form: Form) -> bool:
-    return arg.op == "divide" or (arg.op == "matmul" and form is _ELEMENTWISE)
+def _has_a_gradient(term: Term) -> bool:
+    return term.op == "gradient" or any(map(_has_a_gradient, term.args))
 
 
 def _added_axes(term: Term) -> tuple[slice | None, ...]:

@@ -47,8 +47,10 @@ def latex_name(text: str) -> str:
     stem, index = (indexed[1], indexed[2].replace("−", "-")) if indexed else (text, "")
     is_subscript = not {":", ","} & set(index)
     if not (match := _SYMBOL.fullmatch(stem)):
-        if index and is_subscript and stem.isidentifier():
-            return f"{{{latex_text(stem)}}}_{{{index}}}"
+        word = stem.rstrip("₀₁₂₃₄₅₆₇₈₉")
+        below = [stem[len(word) :].translate(_DIGITS), index]
+        if any(below) and is_subscript and word.isidentifier():
+            return f"{{{latex_text(word)}}}_{{{','.join(filter(None, below))}}}"
         return latex_text(text)
     letter = _GREEK.get(match["letter"], match["letter"])
     letter = rf"\{_LETTERS[letter]}" if letter in _LETTERS else letter

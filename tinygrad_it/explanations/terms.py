@@ -116,7 +116,7 @@ def _multiply(term: Term, a: Term, b: Term) -> Term | None:
         return make("multiply", a.args[0], make("multiply", a.args[1], b))
     if _has_coefficient(b):
         return make("multiply", b.args[0], make("multiply", a, b.args[1]))
-    return make("square", a) if _is_same_name(a, b) else _outer(term, a, b)
+    return make("square", a) if a is b or _is_same_name(a, b) else _outer(term, a, b)
 
 
 def _is_same_name(a: Term, b: Term) -> bool:
