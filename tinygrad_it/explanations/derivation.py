@@ -15,10 +15,10 @@ from .names import Names, indexed, subscript
 from .notation import as_text
 from .numbers import counted
 from .record import Entry, Record, reachable
-from .recurrence import summed, total
+from .recurrence import side_by_side, summed, total
 from .scope import Scope
 from .steps import LONGEST_INLINED, is_preactivation
-from .terms import Term, constant, make, name, side_by_side
+from .terms import Term, constant, make, name
 
 _MOST_SHARES = 8
 _MORE_IN_LOOPS = 20  # times as many operations are gone through as are written out
@@ -117,7 +117,7 @@ class Derivation:
                     user.operands[slot],
                     indexed(self.names.stem(state[0]), loop.time(turn)),
                 )
-                if user in self._covered and self.names.get(value) != text:
+                if user in self._covered and self.names.get(value, "").replace("-", "−") != text:
                     right = constant(value.value) if value.is_number else self._spell(value)
                     left = self._read_as(user, slot, text)
                     equations[text] = Equation([left], [right], user, is_aside=True)

@@ -21,6 +21,7 @@ from .terms import Term, constant, make, name
 Spell = Callable[[Entry], Term]  # how to refer to an entry: by its name, or by its own formula
 _LONGEST = 70  # characters that a rule may add before it is abbreviated
 MOST_OPERANDS = 6
+_LARGEST_ON_A_LINK = 100_000  # elements: checking a formula with indices would slow a picture
 
 
 def named(entry: Entry, text: str) -> Term:
@@ -100,7 +101,8 @@ def share_formula(
     entry: Entry, slot: int, g: Term, spell: Spell, textbook: Textbook | None = None
 ) -> Term:
     """What a result whose gradient is `g` sends to one of its operands."""
-    if entry.row and entry.row.blackboard:
+    is_cheap = np.size(entry.value) <= _LARGEST_ON_A_LINK
+    if entry.row and entry.row.blackboard and (textbook or is_cheap):
         term = (textbook or Textbook(entry, spell)).share(slot, g)
         if term and (textbook or _is_short(term, g)):
             return term

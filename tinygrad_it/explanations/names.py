@@ -192,7 +192,7 @@ def _kind(entry: Entry) -> Hashable:
 def _column_name(column: Column, loop: Loop, scope: Scope) -> str | None:
     """A variable holds the last turn's value. A list will do if it counts as the loop does."""
     last = given_name(column[-1], scope)
-    if last and not last.endswith("]"):
+    if last and last != "t" and not last.endswith("]"):
         return last
     listed = listing(column, scope)
     if listed and listed[1] == loop.times:

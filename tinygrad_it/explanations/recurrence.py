@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .notation import as_text
-from .terms import Term, make
+from .terms import Term, make, one_slice
 
 _INDEX = re.compile(r"(?<=[\[ ])(−?\d+)(?=\])")
 
@@ -28,6 +28,7 @@ def in_t(terms: Mapping[int, Term]) -> list[tuple[list[int], Term]]:
     times = list(terms)
     pairs = [(s, t, _for_both(terms[s], terms[t], s, t)) for s, t in pairwise(times)]
     runs = [[*run] for text, run in groupby(pairs, lambda x: x[2] and as_text(x[2])) if text]
+    runs = [run for run in runs if run[1:] or len(times) <= 3]  # any two numbers lie on a line
     found = {t: terms[t] for t in times}
     for run in sorted(runs, key=len):  # a turn between two runs goes with the longer
         for s, t, _ in run:
@@ -67,6 +68,22 @@ def total(terms: list[Term]) -> Term:
     """With any Σ last, so that nothing seems to be under it that is not."""
     ordered = sorted(terms, key=lambda term: term.op == "sum over")
     return reduce(lambda a, b: make("add", a, b), ordered)
+
+
+def side_by_side(shares: list[Term]) -> Term | None:
+    """Shares that fill an array slice by slice, as a concatenation."""
+    if len(shares) < 2 or any(x.op != "scatter" or len(x.args) > 1 for x in shares):
+        return None
+    places = list(filter(None, (one_slice(x.settings["indices"][0]) for x in shares)))
+    if len(places) < len(shares) or len({axis for axis, _ in places}) > 1:
+        return None
+    axis, n = places[0][0], shares[0].shape[places[0][0]]
+    spans = {x.args[0]: range(n)[part] for x, (_, part) in zip(shares, places, strict=True)}
+    parts = sorted(spans, key=lambda part: spans[part].start)
+    fills = len(parts) == len(shares) and [i for part in parts for i in spans[part]] == [*range(n)]
+    if not fills or any(len(part.shape) != len(shares[0].shape) for part in parts):
+        return None
+    return make("concatenate", *parts, axis=axis)
 
 
 def _for_both(a: Term, b: Term, s: int, t: int) -> Term | None:

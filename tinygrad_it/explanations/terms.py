@@ -233,34 +233,18 @@ def _reshaped(term: Term, a: Term) -> Term | None:
         stack = a.args[0].args[0]
         if stack.shape[:-1] == term.shape[:-1]:
             return make("matmul", stack, a.args[1])
-    if a.op == "getitem" and (found := _one_slice(a.settings["index"])):  # x[3:4], less that axis
+    if a.op == "getitem" and (found := one_slice(a.settings["index"])):  # x[3:4], less that axis
         axis, part = found
         if term.shape == a.shape[:axis] + a.shape[axis + 1 :] and part.start is not None:
             return make("getitem", *a.args, index=(*[slice(None)] * axis, part.start))
     return None
 
 
-def _one_slice(index: tuple[Any, ...]) -> tuple[int, slice] | None:
+def one_slice(index: tuple[Any, ...]) -> tuple[int, slice] | None:
     """The axis and the slice, for an index such as [:, 2:5]."""
     if not index or not all(type(part) is slice and part.step is None for part in index):
         return None
     return (len(index) - 1, index[-1]) if all(x == slice(None) for x in index[:-1]) else None
-
-
-def side_by_side(shares: list[Term]) -> Term | None:
-    """Shares that fill an array slice by slice, as a concatenation."""
-    if len(shares) < 2 or any(x.op != "scatter" or len(x.args) > 1 for x in shares):
-        return None
-    places = list(filter(None, (_one_slice(x.settings["indices"][0]) for x in shares)))
-    if len(places) < len(shares) or len({axis for axis, _ in places}) > 1:
-        return None
-    axis, n = places[0][0], shares[0].shape[places[0][0]]
-    spans = {x.args[0]: range(n)[part] for x, (_, part) in zip(shares, places, strict=True)}
-    parts = sorted(spans, key=lambda part: spans[part].start)
-    fills = len(parts) == len(shares) and [i for part in parts for i in spans[part]] == [*range(n)]
-    if not fills or any(len(part.shape) != len(shares[0].shape) for part in parts):
-        return None
-    return make("concatenate", *parts, axis=axis)
 
 
 def free_letters(letters: Iterable[str], terms: Sequence[Term]) -> list[str]:
