@@ -48,9 +48,9 @@ def latex_name(text: str) -> str:
     is_subscript = not {":", ","} & set(index)
     if not (match := _SYMBOL.fullmatch(stem)):
         word = stem.rstrip("₀₁₂₃₄₅₆₇₈₉")
-        below = [stem[len(word) :].translate(_DIGITS), index]
-        if any(below) and is_subscript and word.isidentifier():
-            return f"{{{latex_text(word)}}}_{{{','.join(filter(None, below))}}}"
+        marks = [stem[len(word) :].translate(_DIGITS), index]
+        if any(marks) and is_subscript and word.isidentifier():
+            return f"{{{latex_text(word)}}}_{{{','.join(filter(None, marks))}}}"
         return latex_text(text)
     letter = _GREEK.get(match["letter"], match["letter"])
     letter = rf"\{_LETTERS[letter]}" if letter in _LETTERS else letter
