@@ -23,6 +23,11 @@ def test_an_lstm_is_one_recurrence_however_long():
     assert len(str(long).splitlines()) == len(str(short).splitlines()) < 90
 
 
+def test_the_turns_that_are_left_out_are_not_listed():
+    loss = nn.RNN(2, 1, rng=0)(rng.random((150, 2)))[0].sum()
+    assert len(str(ti.explain(loss, max_operations=12)).splitlines()) < 60
+
+
 def test_a_short_first_turn_is_part_of_the_loop():
     assert "for t = 0, …, 4:" in section(models.gru(ti.explain, 5), "Forward")
 

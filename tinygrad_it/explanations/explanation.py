@@ -10,6 +10,7 @@ from ..core.table import Value
 from ..tensors import Tensor
 from .derivation import Derivation
 from .equations import Equation, Written, written
+from .loops import only_stacks
 from .names import describe
 from .notation import as_latex, as_text, conventions, latex_number
 from .numbers import aligned, as_matrix, counted, listed, number, summary
@@ -156,7 +157,11 @@ def _worked_out(derivation: Derivation) -> list[Equation]:
     data = [(entry.operands[slot], names.loop_of[entry], entry) for entry, slot in names.inputs]
     latest = {x for x, loop, entry in data if loop.places[entry][0][-1] is entry}
     earlier = {x for x, _, _ in data} - latest
-    given = [x for x in derivation.given if x not in earlier]
+    # Of the turns that are left out, only the last is of use.
+    by_column = {
+        (loop.places[x][0][0] if (loop := names.loop_of.get(x)) else x): x for x in derivation.given
+    }
+    given = [x for x in by_column.values() if x not in earlier and not only_stacks(x)]
     return [Equation([name(names[x], x.value)], [], x) for x in given] + equations
 
 
