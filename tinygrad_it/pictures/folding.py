@@ -5,20 +5,17 @@ never cut in two: it repeats as a whole, or holds the whole loop.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..explanations.repeats import Run, coded, periods, runs_of, shortest_period
 from .cards import Card, Group, Items, Wiring, entries_in
 
-_SHORT_PERIODS = range(1, 41)
-_LIKELY_PERIODS = 24
 _PASSES = 12
 _LONG = 6  # cards saved
-Run = tuple[int, int]  # a start and a stop
 
 
 def fold(items: Items, fits: Callable[[Items], bool]) -> Items:
@@ -49,9 +46,8 @@ class _Sequence:
     """The items of one group, in the order in which they ran."""
 
     def __init__(self, items: Items) -> None:
-        numbering: dict[Hashable, int] = {}
         self.items = items
-        self.codes = np.array([numbering.setdefault(x.pattern, len(numbering)) for x in items])
+        self.codes = coded(x.pattern for x in items)
         self.cards_before = [0, *np.cumsum([_size(item) for item in items]).tolist()]
 
     @cached_property
@@ -69,7 +65,7 @@ class _Sequence:
 
         It is the longest that saves half as much as any, so that outer loops come first.
         """
-        alike = {period: self._alike(period) for period in _periods(self.codes)}
+        alike = {period: self._alike(period) for period in periods(self.codes)}
         at_most = {period: self._saving(period, runs) for period, runs in alike.items()}
         best, period, runs = 0, 0, []
         for tried in sorted(alike, key=lambda period: -at_most[period]):
@@ -95,13 +91,7 @@ class _Sequence:
 
     def _alike(self, period: int) -> list[Run]:
         """The runs in which a stretch of `period` patterns repeats."""
-        same = np.concatenate([[False], self.codes[period:] == self.codes[:-period], [False]])
-        spans = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
-        return [
-            (start, stop + period)
-            for start, stop in spans[spans[:, 1] - spans[:, 0] >= period].tolist()
-            if self._is_long_enough(period, start, stop + period)
-        ]
+        return [run for run in runs_of(self.codes, period) if self._is_long_enough(period, *run)]
 
     def _loops(self, period: int, alike: list[Run]) -> Iterator[Run]:
         """The parts of those runs whose turns are also wired alike."""
@@ -128,9 +118,7 @@ class _Sequence:
         return end
 
     def _has_a_shorter_period(self, period: int, start: int) -> bool:
-        body = self.codes[start : start + period]
-        data, stop = body.tobytes(), start + 2 * period
-        shorter = math.ceil((data + data).find(data, body.itemsize) / body.itemsize)
+        shorter, stop = shortest_period(self.codes[start : start + period]), start + 2 * period
         return shorter < period and self._wired_alike_until(shorter, start, stop) == stop
 
     def _whole_turns(self, period: int, start: int, stop: int) -> Run:
@@ -161,14 +149,6 @@ class _Sequence:
             for turn in (self.items[last:stop], self.items[last - period : last])
         )
         return "stacked" if ours and not ours & theirs else "recurrent"
-
-
-def _periods(codes: NDArray[np.intp]) -> list[int]:
-    """Every short period, and the commonest distances between two operations of a kind."""
-    order = np.argsort(codes, kind="stable")
-    gaps, votes = np.unique(np.diff(order)[np.diff(codes[order]) == 0], return_counts=True)
-    likely = gaps[np.argsort(-votes * gaps, kind="stable")[:_LIKELY_PERIODS]].tolist()
-    return sorted(period for period in {*_SHORT_PERIODS, *likely} if 2 * period <= len(codes))
 
 
 def _overlay(alike: list[Any]) -> Card | Group:
