@@ -1,5 +1,8 @@
 """Reading back what `draw`, `explain` and `diagnose` produce."""
 
+import base64
+import gzip
+import json
 import re
 import xml.etree.ElementTree as ET
 
@@ -20,6 +23,12 @@ def parts(picture, kind):
 
 def cards(picture):
     return {lines[0]: lines[1:] for lines in parts(picture, "node")}
+
+
+def page_data(picture):
+    """What the stepper's page is told: its views, rows and arrays."""
+    packed = re.search(r'<script id="data"[^>]*>([^<]*)', picture.stepper().html)[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
 def width(picture):

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from reading import cards, parts, variable, width
+from reading import cards, page_data, parts, variable, width
 
 import nn
 import tinygrad_it as ti
@@ -111,7 +111,7 @@ def test_a_scan_is_one_operation():
     w = variable(0.5)
     total, _ = ti.scan(lambda carry, x: (carry * w + x, carry), 1.0, np.ones(3))
     assert cards(ti.draw(total, detail="full"))["w"] == ["value", "0.5", "grad", "2.75"]
-    assert "2.75" in ti.draw(total).stepper().html
+    assert "contribution to w" in str(page_data(ti.draw(total))["rows"])
     assert "= 2.75" in str(ti.explain(total))
     assert not ti.diagnose(total).findings
 

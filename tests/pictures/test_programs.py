@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from reading import cards, parts, variable, width
+from reading import cards, page_data, parts, variable, width
 
 import nn
 import tinygrad_it as ti
@@ -77,4 +77,5 @@ def test_the_result_of_a_loop_is_named_by_its_turn():
         h = np.tanh(w * h)
     picture = ti.draw(h)
     assert "grad is ∂h[49]/∂(this card)" in picture.source
-    assert "∂h[t]/∂h[t]" not in picture.stepper().html
+    said = str(page_data(picture))
+    assert "∂h[49]/∂h[t]" in said and "∂h[t]/∂h[t]" not in said

@@ -1,6 +1,7 @@
 """A scene in Graphviz's DOT language."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from graphviz import Digraph
@@ -15,7 +16,12 @@ _TALLEST = 690  # without the legend
 _MOST_CURVED = 100
 
 
-def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
+def to_dot(
+    scene: Scene,
+    direction: str | None,
+    widest: float = _WIDEST,
+    card_label: Callable[[Scene, Card, bool], str] = labels.card_label,
+) -> str:
     graph = Digraph()
     # Across, a picture that is too wide gets narrow cards and links, with the grad under the value.
     across = direction == "right" or (not direction and _width_across(scene, True) <= widest)
@@ -26,7 +32,7 @@ def to_dot(scene: Scene, direction: str | None, widest: float = _WIDEST) -> str:
         graph.attr(splines="line", nslimit="2", nslimit1="2", mclimit="0.2")
     graph.attr("node", shape="box", fontname=FONT, margin="0.08,0.04", width="0.6", height="0.3")
     graph.attr("edge", fontname=FONT, color=LINE, arrowsize="0.7")
-    _add_cards(graph, scene, scene.cards, narrow, level=0)
+    _add_cards(graph, scene, {card: card_label(scene, card, narrow) for card in scene.cards}, 0)
 
     for link, width in link_widths(scene, list(scene.links.values())).items():
         # One that loops back is laid out as a forward link, so that it does not turn the loop over.
@@ -71,20 +77,20 @@ def _width_across(scene: Scene, narrow: bool) -> float:
     return max(reach.values())
 
 
-def _add_cards(graph: Digraph, scene: Scene, cards: list[Card], narrow: bool, level: int) -> None:
+def _add_cards(graph: Digraph, scene: Scene, cards: dict[Card, str], level: int) -> None:
     boxes: dict[Group, list[Card]] = {}
     for card in cards:
         if len(card.boxes) > level:
             boxes.setdefault(card.boxes[level], []).append(card)
         else:
-            add_card(graph, scene, card, labels.card_label(scene, card, narrow))
+            add_card(graph, scene, card, cards[card])
     for box, inside in boxes.items():
         with graph.subgraph(name=f"cluster{inside[0].place}_{level}") as cluster:
             words = scene.module_title(box.module) if box.module else f"×{box.count:,}"
             title = text(words, 20, INK, True) if box.is_loop else text(words, 13, MUTED)
             cluster.attr(label=f"<{title}>", labeljust="l", labelloc="t", margin="14")
             cluster.attr(**box_look(box))
-            _add_cards(cluster, scene, inside, narrow, level + 1)
+            _add_cards(cluster, scene, {card: cards[card] for card in inside}, level + 1)
 
 
 def box_look(box: Group) -> dict[str, str]:

@@ -136,7 +136,7 @@ class _Sequence:
 
     def _loop(self, period: int, start: int, stop: int) -> Group:
         run = self.items[start:stop]
-        body = [_overlay(run[i::-period][::-1]) for i in range(-period, 0)]
+        body = [overlay(run[i::-period][::-1]) for i in range(-period, 0)]
         count = math.ceil(len(run) / period)
         return Group(body, None, count, self._wiring(period, start, stop))
 
@@ -151,11 +151,11 @@ class _Sequence:
         return "stacked" if ours and not ours & theirs else "recurrent"
 
 
-def _overlay(alike: list[Any]) -> Card | Group:
+def overlay(alike: list[Any]) -> Card | Group:
     last = alike[-1]
     if isinstance(last, Card):
         turns = [turn for card in alike for turn in card.turns]
         turns.sort(key=lambda turn: turn[-1].node.order)  # those of an inner loop interleave
         return Card(turns, last.pattern, last.module)
-    body = [_overlay(list(column)) for column in zip(*[group.body for group in alike], strict=True)]
+    body = [overlay(list(column)) for column in zip(*[group.body for group in alike], strict=True)]
     return Group(body, last.module, last.count, last.wiring)

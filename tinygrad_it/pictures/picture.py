@@ -72,7 +72,6 @@ class Picture:
     def __init__(self, source: str, n_cards: int, scene: Scene, direction: str | None) -> None:
         self.source, self._n_cards = source, n_cards
         self._scene, self._direction = scene, direction  # in full detail, for the stepper
-        self._scene.is_worksheet = False  # which gives the answers
         self._svg = ""
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -98,8 +97,7 @@ class Picture:
     def stepper(self) -> Stepper:
         """The page that steps through both passes, to show in a notebook."""
         with np.errstate(all="ignore"):
-            source = to_dot(self._scene, self._direction, widest=np.inf)  # the page can pan
-            return Stepper(self._scene, render_svg(source))
+            return Stepper(self._scene, self._direction)
 
     def _repr_svg_(self) -> str:
         return self.svg()

@@ -7,9 +7,10 @@ import sys
 SECONDS_ALLOWED = 20
 _PROGRAM = """
 import sys, pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-graph.graph_attr.update(option.split("=") for option in sys.argv[2:])
-sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
+for source in sys.stdin.buffer.read().decode().split(chr(0)):
+    graph = pygraphviz.AGraph(string=source)
+    graph.graph_attr.update(option.split("=") for option in sys.argv[2:])
+    sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
 # `size`, in inches, scales a huge picture down to what Cairo and image viewers can hold.
 _OPTIONS = {"png": ["dpi=144", "size=80,80"]}
@@ -41,5 +42,10 @@ def render(source: str, kind: str) -> bytes:
 
 def render_svg(source: str) -> str:
     """Only the <svg> element, so that it can also go inside a page."""
-    svg = render(source, "svg").decode()
-    return re.sub(r"<!--.*?-->\s*", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    return render_svgs([source])[0]
+
+
+def render_svgs(sources: list[str]) -> list[str]:
+    """Several, for the cost of one process."""
+    svgs = re.sub(r"<!--.*?-->\s*", "", render("\0".join(sources), "svg").decode(), flags=re.DOTALL)
+    return re.findall(r"<svg.*?</svg>\n", svgs, flags=re.DOTALL)

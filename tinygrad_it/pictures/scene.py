@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 from ..explanations.faults import Fault, find_faults
@@ -48,13 +49,24 @@ class Survey:
         self.names, self.faults = Names(record, self.scope), find_faults(record)
         self.calls = module_calls(record)
 
+    def call_around(self, entry: Entry, level: int) -> Call:
+        """The call of a module, inside `level` others, that computed `entry`."""
+        return self._calls_around[entry, level]
+
+    @cached_property
+    def _calls_around(self) -> dict[tuple[Entry, int], Call]:
+        results = self.record.results
+        return {
+            (x, call.level): call for call in self.calls for x in results[call.start : call.stop]
+        }
+
 
 class Scene:
     """The cards of a tree, with those of its leaves, and their names, links and boxes."""
 
     def __init__(self, survey: Survey, items: Items, results: list[Card] | None = None) -> None:
         """`results` are the cards of `items` that are drawn, with gaps in place of the others."""
-        record = survey.record
+        self.survey, record = survey, survey.record
         self.record, self.scope, self.faults = record, survey.scope, survey.faults
         self.names = survey.names
         self.is_worksheet = survey.is_worksheet  # whether the gradients are left blank
@@ -66,7 +78,8 @@ class Scene:
         self._turn_of |= _turns([card for card in self.cards if not card.entry.operands])
         self._show_the_faulty_turn()
         # What a link's formula calls the gradient at its arrowhead.
-        self.upstream = next((g for g in ("g", "grad") if g not in self.names.values()), "ḡ")
+        stems = {name.partition("[")[0] for name in self.names.values()}
+        self.upstream = next((g for g in ("g", "grad") if g not in stems), "ḡ")
         self.links: dict[tuple[Card, Card, int], Link] = {}
         for card in results:
             self._link(card)
@@ -197,10 +210,11 @@ class Scene:
                     if _in_step(other, card) and -turn <= len(other.turns):
                         other.shown = turn
         if any(len(card.turns) > 1 for card in self.cards):
-            which = "the faulty" if any(card.shown < -1 for card in self.cards) else "its last"
+            early = [len(x.turns) + x.shown + 1 for x in self.cards if x.shown < -1]
+            which = f"the faulty turn, number {max(early):,}" if early else "its last turn"
             self.notes.append(
                 f"Repeats are folded ({counted(len(self.record.results), 'operation')} in all). "
-                f"A folded card shows the numbers of {which} turn."
+                f"A folded card shows the numbers of {which}."
             )
 
     # Links and boxes
