@@ -175,7 +175,7 @@ def test_a_view_starts_recording_when_its_whole_does():
     first, second = A[:1], A[:2]
     A[0] = w * 3
     with pytest.raises(TypeError, match="lose its gradient"):
-        np.asarray(second)
+        np.asarray(second, float)
     first.backward()
     assert w.grad == 3
 

@@ -16,8 +16,8 @@ def leaf(data, **options):
 
 
 EXITS = [
-    "math.sin(t)", "float(t)", "int(t)", "np.asarray(t)", "np.array([t, t])", "ti.Tensor(t)",
-    "ti.Tensor([t, t])", "np.float64(t)", "np.zeros(2).__setitem__(0, t)", "np.zeros(2).dot(t)",
+    "math.sin(t)", "float(t)", "int(t)", "np.asarray(t, float)", "np.array([t, t], float)",
+    "ti.Tensor([t, t])", "np.float64(t)", "np.zeros(2).__setitem__(0, t)", "ti.Tensor(t)",
     "np.zeros(2).__iadd__(t)", "np.i0(t)", "pickle.dumps(t)",
 ]  # fmt: skip
 
@@ -55,7 +55,7 @@ def test_a_loss_whose_graph_is_retained_stays_guarded():
     loss = w * w
     loss.backward(retain_graph=True)
     with pytest.raises(TypeError, match="lose its gradient"):
-        np.mean([loss])
+        float(loss)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_loss_whose_graph_is_retained_stays_guarded():
     [
         ("np.zeros(2)[0] = t[0]", r"`array\[i\] = t`"),
         ("np.zeros(2)[:] = t", r"`array\[i\] = t`"),
-        ("np.eye(2).dot(t)", r"`array\.dot\(t\)`, unlike `array @ t`"),
+        ("np.ones(1002).dot(t.repeat(501))", r"`array\.dot\(t\)`, unlike `array @ t`"),
         ("'%.2f' % t[0]", "a Tensor is not formatted with %"),
         ("math.exp(t[0])", r"math\.exp\(t\)"),
         ("Figure().subplots().plot(t)", r"matplotlib takes arrays, not Tensors: pass t\.numpy"),

@@ -185,7 +185,7 @@ def test_an_error_inside_restores_no_grad():
         (lambda: ti.grad(cubes, (0, -1))(X), ValueError, "twice"),
         (lambda: ti.grad(cubes)("1"), TypeError, "text"),
         (lambda: ti.grad(float)(1.0), TypeError, "lose its gradient"),
-        (lambda: ti.jacobian(lambda x: np.array([x, x]))(1.0), TypeError, "np.stack"),
+        (lambda: ti.jacobian(lambda x: np.array([x, x], float))(1.0), TypeError, "np.stack"),
         (lambda: ti.jvp(np.sin, X, X), TypeError, "tuple"),
         (lambda: ti.jvp(np.sin, (X,), (1.0,)), ValueError, r"\(3,\), not \(\)"),
         (lambda: ti.vjp(np.sin, X)[1](X[:1]), ValueError, r"\(3,\), not \(1,\)"),

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ..core.table import StandIn, Value
 from ..modes import is_recording
+from .elements import gathered
 from .watched import Watched
 
 _USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
@@ -37,7 +38,7 @@ def as_array(data: Any) -> Value:
         return data
     elif hasattr(data, "__array_function__"):
         refuse_foreign(data)
-    return as_data(data)
+    return as_data(gathered(data))
 
 
 def refuse_foreign(x: Any) -> None:
@@ -86,7 +87,9 @@ def as_data(data: Any) -> Value:
     if data.dtype.kind == "c":
         raise TypeError("complex numbers are not supported. Pass the real and imaginary parts.")
     for item in data.flat:
-        if data.dtype.kind != "O" or not isinstance(item, numbers.Real | np.bool_):
+        if isinstance(item, StandIn):
+            np.asarray(item)  # it raises, unless it may become a number
+        elif data.dtype.kind != "O" or not isinstance(item, numbers.Real | np.bool_):
             kind = "text" if isinstance(item, str | bytes) else type(item).__name__
             shown = reprlib.repr(item.item() if isinstance(item, np.generic) else item)
             raise TypeError(
@@ -133,11 +136,18 @@ def frozen(array: Value, dtype: DTypeLike | None = None) -> Value:
 
 
 def constant(data: Any) -> Value:
-    """A plain operand, copied in case the caller changes it before the backward pass reads it."""
+    """A plain operand, copied in case the caller changes it before the backward pass reads it.
+
+    A list or an object array may turn out to hold Tensors, and is then one Tensor.
+    """
     if type(data) in _NUMBERS:
         return data
     if type(data) is not np.ndarray:
         refuse_foreign(data)
+    if (type(data) is not np.ndarray or data.dtype.hasobject) and (
+        stacked := gathered(data)
+    ) is not data:
+        return stacked
     array = as_data(data)
     if type(array) is not np.ndarray:
         return array.__copy__()

@@ -12,6 +12,7 @@ from ..callers import Place, is_operand_of
 from ..core import rules as p
 from ..core.table import StandIn, Value
 from .arrays import as_data
+from .elements import gathered
 from .indexing import ARRAY, Index, setitem, split_index
 from .methods import Methods
 from .operators import numpy
@@ -73,7 +74,7 @@ class InPlace(Methods):
             )
         index, arrays = split_index(key)
         if type(new) not in (int, float):
-            new = as_data(new)
+            new = as_data(gathered(new))
             while new.ndim and new.shape[0] == 1:  # NumPy ignores leading axes of length 1
                 new = new.reshape(new.shape[1:])
             if self.dtype.kind != "f" and getattr(new, "requires_grad", False):

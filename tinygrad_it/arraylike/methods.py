@@ -88,3 +88,14 @@ class Methods(Operand):
     all = _query(np.all)
     argsort = _query(np.argsort)
     nonzero = _query(np.nonzero)
+
+    # On an object array, a ufunc calls each element's method of its own name.
+    tan, arcsin, arccos = method(np.tan), method(np.arcsin), method(np.arccos)
+    arctan, arctan2, hypot = method(np.arctan), method(np.arctan2), method(np.hypot)
+    sinh, cosh, arcsinh = method(np.sinh), method(np.cosh), method(np.arcsinh)
+    arccosh, arctanh, exp2 = method(np.arccosh), method(np.arctanh), method(np.exp2)
+    expm1, log2, log10 = method(np.expm1), method(np.log2), method(np.log10)
+    log1p, cbrt, fabs = method(np.log1p), method(np.cbrt), method(np.fabs)
+    fmod, rint, deg2rad = method(np.fmod), method(np.rint), method(np.deg2rad)
+    rad2deg, radians, degrees = method(np.rad2deg), method(np.radians), method(np.degrees)
+    conjugate = method(np.conjugate)

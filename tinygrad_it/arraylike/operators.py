@@ -99,6 +99,10 @@ class Operand(Operators):
         """The stand-in for `np.array(self, dtype)`."""
         raise NotImplementedError
 
+    def _gives_numbers(self) -> bool:
+        """Whether it can become a plain array, with nothing lost."""
+        return False
+
     def _is_same_as(self, other: Any) -> bool:
         """Whether `other` is known to hold the same numbers."""
         return False

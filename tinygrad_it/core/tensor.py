@@ -74,7 +74,9 @@ class Tensor(Operators):
         active = mode.get()
         inputs, parents, requires_grad = [], [], False
         for x in operands:
-            if isinstance(x, Tensor):
+            if isinstance(x, Tensor) or (
+                type(x) is not float and isinstance(x := self._constant(x), Tensor)
+            ):
                 if x._pending or active:
                     x = x._current()
                 if x._node.requires_grad:
@@ -82,7 +84,7 @@ class Tensor(Operators):
                 inputs.append(x._value)
                 parents.append(x._node)
             else:
-                inputs.append(x if type(x) is float else self._constant(x))
+                inputs.append(x)
                 parents.append(CONSTANT)
         try:
             if active:

@@ -10,17 +10,46 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..arraylike.arrays import own_copy, read_only
+from ..arraylike.elements import (
+    LIBRARIES,
+    MEANS,
+    dtype_for_means,
+    elements_of,
+    package_of,
+    takes_elements,
+)
 from ..callers import what_it_does
-from ..core.table import Value
+from ..core.graph import Node
+from ..core.table import StandIn, Value
 from ..modes import is_recording
 from ..trees import tree_map
 from .gradients import KeepsGradient
 from .scipy_names import scipy_advice
 from .writable import value_of
 
+MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
+
 
 class Convertible(KeepsGradient):
     """Conversions to arrays, numbers and text."""
+
+    _is_element = False  # whether an object array may hold this very Tensor
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype = self._value.dtype
+        return dtype_for_means(dtype) if sys._getframe(1).f_globals is MEANS else dtype
+
+    def _gives_numbers(self) -> bool:
+        return not (self._is_recording() or isinstance(value_of(self), StandIn))
+
+    def _attach(self, node: Node) -> None:
+        if self._is_element:
+            raise TypeError(
+                "this changes a single number in place after np.array([...]) took it, and the "
+                "array would change too. Write `t = t + other`, or np.stack([...])."
+            )
+        super()._attach(node)
 
     def _is_recording(self) -> bool:
         """Whether a gradient would be lost by converting this tensor."""
@@ -42,6 +71,11 @@ class Convertible(KeepsGradient):
         return value_of(self).tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS
+        if may_split and takes_elements(sys._getframe(1), dtype):
+            if not self.shape and self._linked()._node.primitive:
+                self._is_element = True
+            return elements_of(self)
         value = leave_graph(self)
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
@@ -122,13 +156,13 @@ def _advice(frame: FrameType) -> str:
     """NumPy and Python ask for a number without saying why, so look at what their caller wrote."""
     if advice := scipy_advice(frame):
         return advice
-    package = _package(frame)
-    while frame.f_back and package == "numpy" and _package(frame.f_back) in _LIBRARIES:
-        package = _package(frame := frame.f_back)
+    package = package_of(frame)
+    while frame.f_back and package == "numpy" and package_of(frame.f_back) in (package, *LIBRARIES):
+        package = package_of(frame := frame.f_back)
     doing = what_it_does(frame)
     if doing in ("%", "%="):
         return f"{_TEXT} {_ON_PURPOSE}"
-    if package in _LIBRARIES[1:]:
+    if package in LIBRARIES:
         keep = "To keep the gradient, use np.linalg and NumPy's other functions, not scipy.linalg. "
         return (
             f"{package} takes arrays, not Tensors: pass t.numpy(), or t.item() for a number. "
@@ -147,20 +181,13 @@ def _advice(frame: FrameType) -> str:
         how, fix = f"math.{doing}(t)", "use NumPy's functions: np.sin, not math.sin"
     else:
         how, fix = (
-            "converting to an ndarray",
+            f"converting to an ndarray of numbers, or of more than {MOST_ELEMENTS:,} elements,",
             (
                 "write np.stack([a, b]) instead of np.array([a, b]), and use NumPy's functions "
                 "(np.linalg, not scipy.linalg)"
             ),
         )
     return _LOSES.format(how, f"To keep it, {fix}. {_ON_PURPOSE}")
-
-
-_LIBRARIES = ("numpy", "matplotlib", "seaborn", "pandas", "scipy", "sklearn")
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_differentiated(tensor: Convertible) -> bool:

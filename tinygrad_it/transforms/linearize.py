@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
+from ..arraylike.elements import gathered
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -261,14 +262,14 @@ def settle(value: Value) -> Value:
 
 def _fresh(leaf: Any) -> Tensor:
     """A new node for an argument, so that nested transforms cannot confuse their variables."""
-    if isinstance(leaf, Tensor) and leaf.requires_grad and is_recording():
+    if isinstance(leaf := gathered(leaf), Tensor) and leaf.requires_grad and is_recording():
         return leaf.copy()
     refuse_foreign(leaf)
     return Tensor(leaf, requires_grad=True)
 
 
 def _node_and_value(result: Any) -> tuple[Node, Value]:
-    if not isinstance(result, Tensor):
+    if not isinstance(result := gathered(result), Tensor):
         return CONSTANT, as_array(result)
     result = current(result)
     return result.node, value_of(result)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...arraylike.arrays import as_array
+from ...arraylike.elements import gathered
 from ...core.table import Value
 from ...tensors import Tensor, is_differentiated, value_of
 from ...tensors.gradients import marks_of
@@ -83,7 +84,7 @@ class _Loop:
         self.y_structure = self.y_structure or [flatten(pair[1])[1]]
         ys = leaves_like(self.y_structure[0], pair[1], "this step's y")
         carry = leaves_like(self.carry_structure, pair[0], "the carry that scan's function returns")
-        return carry, list(map(_own, ys))  # the next step may write to them
+        return list(map(gathered, carry)), list(map(_own, ys))  # the next step may write to them
 
     def _trace_step(self, carry: Sequence[Value], x: Sequence[Value]) -> Trace:
         def body(*given: Value) -> list[Value]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from ...core.table import Value
 from ...trees import Structure
-from ..tracing.calls import Trace, trace
+from ..tracing.calls import ELEMENTS, Trace, trace
 from ..tracing.errors import (
     EagerOnly,
     Origin,
@@ -42,6 +42,7 @@ _FROZEN = (
     "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
 )
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
+_BY_DTYPE = {"dtype", "result_type", "nan_to_num", "tobytes"}
 _SEED, _ENTROPY = random.Random.seed.__code__, random.SystemRandom.getrandbits.__code__
 
 
@@ -59,6 +60,7 @@ class Followed:
         self._barred: dict[Any, str] = {}
         self._done: set[Any] = set()
         self.catches_errors = False  # whether any of its code has an `except`
+        self._needs_floats = False  # whether any of it would treat an object array differently
         stepper = Stepper(self._follows, self._on_line)
 
         def watched(*given: Value) -> Any:
@@ -74,6 +76,8 @@ class Followed:
                 self.call = trace(watched, arguments)
             finally:
                 self._finish()
+            if self._needs_floats and self.call.tracer.made_objects:
+                raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
         except BaseException:
             self.undo()
             raise
@@ -165,6 +169,7 @@ class Followed:
                 slots = "__code__", "__defaults__", "__kwdefaults__"
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
+        self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
         self.catches_errors |= dis.opmap["CHECK_EXC_MATCH"] in code.co_code[::2]
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
         for mention in line:

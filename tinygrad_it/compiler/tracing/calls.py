@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...arraylike.elements import gathered
 from ...core.graph import Node
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
@@ -18,9 +19,14 @@ from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import PYTHON_NUMBERS, Program, Var
+from .tape import Tape
 from .traced import AS_TEXT, Traced
 
 ARRAY_LIKE = (np.ndarray, np.generic, StandIn, *PYTHON_NUMBERS)
+ELEMENTS = (
+    "np.array([a, b]) and np.asarray(x) give arrays of objects while tracing. Write "
+    "np.stack([a, b]) and x."
+)
 
 
 class Kind(Enum):
@@ -117,15 +123,23 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             inputs = [value_of(x).variable for x in given]
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
+            results = list(map(gathered, results))
             _check_nothing_was_caught(tape.refusals)
+            _check_elements(tape, results)
             changed = [i for i, (x, var) in plain.items() if x.variable is not var]
             written, cleared = _effects(tracer)
             stepped = _changes_a_parameter(tracer)
             described = [_describe(tracer, result, stepped) for result in results]
             outputs = [var for _, var in described if var is not None]
             outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
+    except Exception as error:
+        if tape.taken_apart and not isinstance(error, EagerOnly):  # an array of numbers may do it
+            raise EagerOnly(f"{ELEMENTS} That led to: {error}") from error
+        raise
     finally:
         tape.is_open = False
+        tracer.made_objects = bool(tape.taken_apart)
+        tape.taken_apart.clear()
         tape.refusals.clear()
     program = Program(inputs, tape.ops, outputs).pruned()
     if not is_tracing():
@@ -166,6 +180,19 @@ def _check_nothing_was_caught(refusals: Sequence[TracingError]) -> None:
     for error in refusals:
         if error.__traceback__ and is_users(error.__traceback__.tb_frame):  # where it stopped
             raise EagerOnly(str(error))
+
+
+def _check_elements(tape: Tape, results: Sequence[Any]) -> None:
+    """Decline wherever an object array could have given another answer than one of float64."""
+    if not tape.taken_apart:
+        return
+    if any(x.current().variable is not var for x, var in tape.taken_apart):
+        raise EagerOnly(f"{ELEMENTS} Here a part is written to afterwards.")
+    if any(type(x) is np.ndarray and x.dtype.hasobject for x in results):
+        raise EagerOnly(f"{ELEMENTS} Here one of plain numbers is returned.")
+    dtypes = {var.dtype for op in tape.ops for var in (*op.inputs, *op.outputs)}
+    if any(dtype.kind == "f" and dtype != np.float64 for dtype in dtypes):
+        raise EagerOnly(f"{ELEMENTS} Here floats of other sizes might be promoted differently.")
 
 
 def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, Var | None]:

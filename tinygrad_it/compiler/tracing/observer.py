@@ -57,6 +57,7 @@ class Tracer(Observer):
     def __init__(self) -> None:
         super().__init__()
         self.tape = Tape()
+        self.made_objects = False  # whether traced values were put into object arrays
         self.tensors: list[Tensor] = []
         self.stand_ins: list[tuple[StandInTensor, Node]] = []  # each with the node it began with
         self.variables: list[tuple[Variables, Variables]] = []  # the outer ones, and our copies

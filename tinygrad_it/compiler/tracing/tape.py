@@ -28,6 +28,7 @@ class Tape:
         # Each outer tape's variable that is used here, with the input that it becomes.
         self.captured: dict[Var, tuple[Var, Traced]] = {}
         self.refusals: list[TracingError] = []  # raised by its values, and perhaps caught since
+        self.taken_apart: list[tuple[Traced, Var]] = []  # into object arrays, and as they were then
 
     def check_open(self) -> None:
         if not self.is_open:

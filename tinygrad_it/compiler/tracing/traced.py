@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from ...arraylike.arrays import read_only
+from ...arraylike.elements import MEANS, dtype_for_means, elements_of, gathered, takes_elements
 from ...arraylike.in_place import InPlace
 from ...core import rules as p
 from ...core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
@@ -27,6 +28,7 @@ _SHAPED_BY_VALUES = frozenset({
     "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
 })  # fmt: skip
+_MOST_ELEMENTS = 100  # of np.asarray(x). A program of single numbers is slow to compile
 AS_TEXT = "<traced "
 _AS_TEXT = ("__repr__", "__str__", "__format__")
 _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
@@ -73,6 +75,7 @@ class Writer(Protocol):
     order: int
     is_open: bool
     refusals: list[TracingError]
+    taken_apart: list[tuple[Any, Var]]
 
     def check_open(self) -> None: ...
     def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any: ...
@@ -106,7 +109,8 @@ class Traced(InPlace):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.variable.dtype
+        dtype = self.variable.dtype
+        return dtype_for_means(dtype) if sys._getframe(1).f_globals is MEANS else dtype
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -140,6 +144,7 @@ class Traced(InPlace):
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
     ) -> Any:
+        operands = list(map(gathered, operands))
         for operand in operands:
             if getattr(operand, "rank", 0) > self.rank:
                 return operand._apply(primitive, operands, settings)
@@ -264,7 +269,15 @@ class Traced(InPlace):
     def __round__(self, ndigits: int | None = None) -> NoReturn:
         self._unknown("round()", "Use np.round")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        # Only among float64s does it make no difference that the elements keep their own types.
+        is_plain = self.dtype == np.float64 and not self.variable.weak
+        is_small = self.size <= _MOST_ELEMENTS and copy is not False
+        if is_plain and is_small and takes_elements(sys._getframe(1), dtype):
+            self.tape.check_open()
+            self.tape.taken_apart.append((self, self.current().variable))
+            # np.asarray(x) would be x itself, but a write to the elements cannot reach it.
+            return elements_of(self) if copy else read_only(elements_of(self))
         self._unknown(
             "converting to a plain array, or indexing one,",
             "Use np.stack([a, b]) instead of np.array([a, b]), and Tensor(array)[i] instead of "
