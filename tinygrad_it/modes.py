@@ -53,6 +53,11 @@ class Observer:
         if self.outer:
             self.outer.differentiated(given, gradients, seeds)
 
+    def refuse(self, condition: Value, message: str) -> None:
+        """Have the program raise a `GradientError` whenever the stand-in `condition` is true."""
+        if self.outer:
+            self.outer.refuse(condition, message)
+
 
 class _Block:
     """One `with` block of a `Switch`."""

@@ -25,7 +25,7 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:
     with LOCK:
         gradients = _gradients("clip_grad_norm", params)
         norm = _norm([g for _, g in gradients])
-        if not isinstance(norm, StandIn) and norm == math.inf:
+        if isinstance(norm, StandIn) or norm == math.inf:
             refuse_infinite([g for _, g in gradients])
         scale = np.minimum(limit / (norm + 1e-6), 1.0)
         _replace([(tensor, _scaled(g, scale)) for tensor, g in gradients])

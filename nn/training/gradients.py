@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinygrad_it.core.table import StandIn, Value
+from tinygrad_it.modes import current_observer
 from tinygrad_it.tensors import Tensor, viewed
 from tinygrad_it.tensors.nans import GradientError
 
@@ -10,13 +11,17 @@ from tinygrad_it.tensors.nans import GradientError
 def refuse_infinite(gradients: list[Value]) -> None:
     """Raise before an infinity is divided by itself, unless NumPy was told to ignore that."""
     for g in gradients:
-        is_suspect = not isinstance(g, StandIn) and np.vdot(g, g) == np.inf
-        if is_suspect and np.isinf(g).any() and np.geterr()["invalid"] != "ignore":
-            raise GradientError(
+        is_traced = isinstance(g, StandIn)
+        if (is_traced or np.vdot(g, g) == np.inf) and np.geterr()["invalid"] != "ignore":
+            message = (
                 f"the gradient of a parameter of shape {g.shape} is infinite, and would ruin it. A "
                 "slope such as that of sqrt(x) at 0 does this. Add a small number there, as in "
                 "sqrt(x + 1e-8), or use nn.clip_grad_value."
             )
+            if is_traced and (observer := current_observer()):
+                observer.refuse(np.isinf(g).any(), message)
+            elif np.isinf(g).any():
+                raise GradientError(message)
 
 
 def refuse_bypassed_views(params: list[Tensor]) -> None:

@@ -183,3 +183,23 @@ def test_a_rule_counts_its_steps_in_a_group_with_settings_of_its_own():
         w.sum().backward()
         optimizer.step()
     assert optimizer.t == 3
+
+
+@pytest.mark.parametrize("clips", [False, True])
+def test_a_compiled_step_refuses_an_infinite_gradient(clips):
+    w = nn.Parameter([1.0, 2.0])
+    optimizer = (nn.SGD if clips else nn.Adam)([w], 0.1)
+
+    @ti.jit
+    def step(start):
+        np.sqrt(w - start).sum().backward()
+        if clips:
+            nn.clip_grad_norm([w], 1.0)
+        optimizer.step()
+
+    for _ in range(3):
+        step(np.zeros(2))
+    before = w.numpy()
+    with pytest.raises(FloatingPointError, match="is infinite"):
+        step(before)
+    assert w.tolist() == before.tolist() and (before < [1, 2]).all()

@@ -59,10 +59,12 @@ class Recipe:
         return {nodes[i]: ingredients[g] for i, g in self.seeds}
 
 
-def _check(*operands: Value, gradients: int, given: int, recipe: Recipe | None) -> Value:
+def _check(*operands: Value, gradients: int, given: int, recipe: Recipe | str | None) -> Value:
     """The operands are the gradients, what their pass was given, and the recipe's ingredients."""
     end = gradients + given
     if nans.is_unexpected(operands[:gradients], operands[gradients:end]):
+        if isinstance(recipe, str):  # the message is known already
+            raise nans.GradientError(recipe)
         raise nans.gradient_error(recipe.seeds_from(operands[end:]) if recipe else {})
     return np.True_
 
@@ -79,6 +81,12 @@ def leave_mark(
     settings = {"gradients": len(gradients), "given": len(given), "recipe": recipe}
     inputs = tuple(map(tape.var_of, [*gradients, *given, *ingredients]))
     tape.ops.append(Op(mark, inputs, settings, (Var(np.True_),)))
+
+
+def leave_check(tape: Tape, condition: Value, message: str) -> None:
+    alarm = tape.var_of(np.where(condition, np.nan, 0.0))
+    settings = {"gradients": 1, "given": 0, "recipe": message}
+    tape.ops.append(Op(check, (alarm,), settings, (Var(np.True_),)))
 
 
 def with_checks(program: Program, sources: set[Var]) -> Program:

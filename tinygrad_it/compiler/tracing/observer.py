@@ -18,7 +18,7 @@ from ...tensors.gradients import Marks, marks_of, set_gradient
 from ...tensors.twin import Twin
 from .bundles import pick
 from .errors import is_users
-from .nan_checks import leave_mark
+from .nan_checks import leave_check, leave_mark
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import Op, Var
 from .tape import Tape
@@ -77,6 +77,9 @@ class Tracer(Observer):
         self, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
     ) -> None:
         leave_mark(self.tape, given, gradients, seeds)
+
+    def refuse(self, condition: Value, message: str) -> None:
+        leave_check(self.tape, condition, message)
 
     def stand_in(self, state: Any) -> Any:
         if isinstance(state, Variables):
