@@ -1,9 +1,12 @@
 """What `__init__` made, which tells a model's settings and sizes from what it has learnt since."""
 
 import functools
+import inspect
 import json
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +25,7 @@ from .members import (
     is_result,
     search,
 )
+from .mentions import sources_in
 
 
 class Built(NamedTuple):
@@ -32,6 +36,7 @@ class Built(NamedTuple):
     is_given: bool = False  # it is made of arguments and literals, so nothing in it was drawn
     parameters: tuple[str, ...] = ()  # their paths, if it is a list or a dict
     is_result: bool = False
+    arguments: tuple[tuple[str, float], ...] = ()  # the numbers that it may follow from
 
 
 def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -42,6 +47,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
         init(self, *args, **kwargs)
         is_ours = str(init.__module__).startswith("nn.")
         given = set() if is_ours else _given(init, [*args, *kwargs.values()])
+        numbers = {} if is_ours else _numbers(init, self, *args, **kwargs)
         built = vars(self).get("_built", {}).copy()
         for name, value in vars(self).items():
             if name in BOOKKEEPING or is_module(value) or is_parameter(value):
@@ -55,10 +61,30 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             is_given = is_ours or _is_given(value, given)
             is_given |= name in built and built[name][1:3] == (now, True)  # by a base class
             weights = tuple(m.path for m in inner if getattr(m.value, "is_weight", False))
-            built[name] = Built(sizes(value), now, is_given, weights, is_result(value))
+            used = numbers.get(name, built.get(name, Built()).arguments)
+            built[name] = Built(sizes(value), now, is_given, weights, is_result(value), used)
         vars(self)["_built"] = built
 
     return __init__
+
+
+def _numbers(init: Any, /, *args: Any, **kwargs: Any) -> dict[str, tuple[Any, ...]]:
+    """For each attribute, the arguments that it is computed from, if they are numbers."""
+    if not inspect.isfunction(init := inspect.unwrap(init)):
+        return {}
+    try:
+        call = inspect.signature(init).bind(*args, **kwargs)
+    except TypeError:  # a decorator passes it other arguments
+        return {}
+    call.apply_defaults()
+    numbers = {
+        name: np.asarray(x).item()
+        for name, x in call.arguments.items()
+        if isinstance(x, int | float | np.integer | np.floating) and x == x
+        if not re.search("seed|rng|random", name)  # what follows from a seed is drawn, so is state
+    }
+    sources = sources_in(init.__code__).items()
+    return {name: tuple(x for x in numbers.items() if x[0] in used) for name, used in sources}
 
 
 def _given(init: Any, arguments: list[Any]) -> set[int]:
@@ -84,22 +110,23 @@ def _is_given(x: Any, given: set[int]) -> bool:
     return is_container and all(part is None or id(part) in given for _, part in contents(x))
 
 
-def _parts(x: Any, owners: tuple[int, ...] = ()) -> Iterator[tuple[Any, Any]]:
-    """Everything inside `x`, with its key, short of other modules."""
-    if not (is_module(x) or id(x) in owners):
-        for key, part in enumerate(x) if isinstance(x, set | frozenset) else contents(x):
-            yield key, part
-            if type(part) not in ATOMS:
-                yield from _parts(part, (*owners, id(x)))
+def _parts(x: Any) -> list[tuple[Any, Any]]:
+    """`x` and everything inside it, with its key, short of other modules."""
+    parts, seen = [(0, x)], set()
+    for _, part in parts:  # the list grows as we go
+        if not (type(part) in ATOMS or is_module(part) or id(part) in seen):
+            seen.add(id(part))
+            parts += enumerate(part) if isinstance(part, set | frozenset) else contents(part)
+    return parts
 
 
 def fingerprint(x: Any) -> int | None:
     """A number that changes when the numbers and text in `x` do. None if it holds arrays."""
-    parts = list(_parts([x]))
+    parts = _parts(x)
     if any(isinstance(part, Tensor | np.ndarray | np.generic) for _, part in parts):
         return None
-    plain = layout_of(x) if is_data(x) else [(str(k), v) for k, v in parts if type(v) in ATOMS]
-    return zlib.crc32(json.dumps(plain).encode())
+    plain = [(str(k), v) for k, v in parts if type(v) in ATOMS or isinstance(v, Enum)]
+    return zlib.crc32(json.dumps(layout_of(x) if is_data(x) else plain, default=str).encode())
 
 
 def sizes(x: Any) -> str:

@@ -76,6 +76,10 @@ def from_layout(layout: Any, restored: Callable[[str, str], Any], old: Any = Non
     kind, content, *extra = layout
     if kind in ("tensor", "array", "scalar"):
         return restored(kind, content)
+    if kind == "enum":
+        if content not in (members := getattr(type(old), "__members__", {})):
+            raise ValueError(f"the model has {old!r} where it had an Enum's {content}. Assign one.")
+        return members[content]
     if kind in _SIMPLE:
         return _SIMPLE[kind](content)
     if kind == "inline":

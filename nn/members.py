@@ -95,18 +95,35 @@ def contents(x: Any) -> Iterable[tuple[Any, Any]]:
     return attributes(x).items() if is_plain_object(x) else ()
 
 
-def search(x: Any, path: str = "", owners: tuple[Any, ...] = (), key: Any = "") -> Iterator[Member]:
-    """`x` and all that is inside it, apart from numbers and text, by each path that leads there."""
-    yield Member(path, x, owners, key)
-    own = BOOKKEEPING if is_module(x) else ()
-    if not own and refers_back(x, owners):
-        return
-    owners, prefix = (*owners, x), path and f"{path}."
-    for key, child in contents(x):
-        if isinstance(child, Tensor):
-            yield Member(f"{prefix}{key}", child, owners, key)
-        elif not (type(child) in ATOMS or key in own or id(child) in map(id, owners)):
-            yield from search(child, f"{prefix}{key}", owners, key)
+def search(x: Any, path: str = "", owners: tuple[Any, ...] = ()) -> Iterator[Member]:
+    """`x` and all that is inside it, apart from numbers and text, by each path that leads there.
+
+    A plain object comes only once: the nodes of a graph or a mesh have countless paths to them.
+    """
+    todo, seen = [Member(path, x, owners, "")], set()
+    while todo:
+        yield (member := todo.pop())
+        path, x, owners, _ = member
+        if isinstance(x, Tensor):
+            continue
+        own = BOOKKEEPING if is_module(x) else ()
+        if not own and refers_back(x, owners):
+            continue
+        owners, prefix, inside = (*owners, x), path and f"{path}.", []
+        for key, child in contents(x):
+            if type(child) in ATOMS or key in own or id(child) in seen:
+                continue
+            if is_plain_object(child):
+                seen.add(id(child))
+            if isinstance(child, Tensor) or id(child) not in map(id, owners):
+                inside.append(Member(f"{prefix}{key}", child, owners, key))
+        todo += reversed(inside)
+
+
+def has_other_names(x: Any, path: str, members: Iterable[Member]) -> bool:
+    """Whether each weight in `x`, which is at `path`, is among the `members` elsewhere too."""
+    elsewhere = {id(m.value) for m in members if not f"{m.path}.".startswith(f"{path}.")}
+    return all(id(m.value) in elsewhere for m in search(x) if is_parameter(m.value))
 
 
 def joined(path: str, key: Any) -> str:

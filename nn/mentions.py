@@ -4,8 +4,9 @@ import dis
 import functools
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -45,8 +46,8 @@ def captured(x: Any) -> Iterator[Any]:
 class Mentions:
     """The attributes that these objects' functions, and those they call, may read and assign."""
 
-    def __init__(self, objects: Iterable[Any]) -> None:
-        self._read: set[str] = set()
+    def __init__(self, objects: Iterable[Any], methods: Container[str] | None = None) -> None:
+        self.read: set[str] = set()
         self.assigned: set[str] = set()
         todo, seen = list(objects), {}
         for x in todo:  # the list grows as we go
@@ -56,29 +57,70 @@ class Mentions:
             if isinstance(x, FunctionType):
                 if is_users(str(x.__module__)):
                     read, assigned = names_in(x.__code__)
-                    self._read |= read
+                    self.read |= read
                     self.assigned |= assigned
                     todo += filter(callable, [*captured(x), *map(x.__globals__.get, read)])
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
-                    todo += [v for k, v in vars(base).items() if k not in ("__init__", "__repr__")]
+                    names = vars(base).keys() - {"__init__", "__repr__"}
+                    wanted = (k for k in names if methods is None or k in methods or k[:2] == "__")
+                    todo += [vars(base)[k] for k in wanted]
             elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):
                 todo += [getattr(x, name, None) for name in ("fget", "func", "__func__")]
             else:
                 todo += [type(x), *captured(x)]
 
     def may_read(self, name: Any) -> bool:
-        return not self._read.isdisjoint((name, "getattr", "vars", "__dict__"))
+        return not self.read.isdisjoint((name, "getattr", "vars", "__dict__"))
+
+
+def in_forward(objects: list[Any]) -> Mentions:
+    """What a call of the model may mention: `forward`, and the methods that it leads to."""
+    methods = {"forward"}
+    while not (code := Mentions(objects, methods)).read <= methods:
+        methods |= code.read
+    return code
 
 
 @functools.lru_cache(1024)
 def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The names that it reads, and the attributes that it assigns."""
-    steps = [step for step in dis.get_instructions(code) if step.opcode in dis.hasname]
-    read = {step.argval for step in steps if step.opname != "STORE_ATTR"}
-    assigned = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    """The names that it reads, and the attributes that it assigns.
+
+    To read back what it has just assigned tells it nothing about the past, and does not count.
+    """
+    read, assigned, fresh = set[str](), set[str](), set[Any]()
+    for before, step in pairwise(dis.get_instructions(code)):
+        if step.is_jump_target or step.opname == "PUSH_EXC_INFO":
+            fresh.clear()
+        is_on_variable = "LOAD_FAST" in before.opname or before.opname == "LOAD_DEREF"
+        owner = before.argval if is_on_variable else object()
+        place = owner[-1] if type(owner) is tuple else owner, step.argval
+        if step.opname == "STORE_ATTR":
+            assigned.add(step.argval)
+            fresh.add(place)
+        elif step.opcode in dis.hasname and place not in fresh:
+            read.add(step.argval)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             read |= names_in(inner)[0]
             assigned |= names_in(inner)[1]
+        elif isinstance(inner, str) and "hasattr" in read:
+            read.add(inner)
     return frozenset(read), frozenset(assigned)
+
+
+@functools.lru_cache(1024)
+def sources_in(code: CodeType) -> dict[str, frozenset[str]]:
+    """For each attribute that it assigns, the variables that the value was computed from."""
+    attributes, variables = dict[str, frozenset[str]](), dict[str, frozenset[str]]()
+    used, has_ended = frozenset[str](), False
+    for step in dis.get_instructions(code):
+        if has_ended and step.starts_line:  # a new statement
+            used, has_ended = frozenset(), False
+        names = step.argval if type(step.argval) is tuple else (step.argval,)
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
+            used = used.union(names, *[variables.get(name, ()) for name in names])
+        elif step.opname.startswith(("STORE", "POP_TOP")):
+            (attributes if step.opname == "STORE_ATTR" else variables)[names[0]] = used
+            has_ended = True
+    return attributes

@@ -20,12 +20,14 @@ from .losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .members import (
     PARAMETER_NODES,
     attributes,
+    has_other_names,
     is_leaf,
     is_module,
     is_parameter,
     is_result,
     search,
 )
+from .mentions import Mentions
 from .printing import summary
 from .state import State
 
@@ -103,13 +105,20 @@ class Module:
         old = vars(self).get(name)
         if is_parameter(old):
             is_weight = value is None or is_parameter(value) or isinstance(value, Module)
-            if not is_weight and (getattr(old, "is_weight", False) or not self._is_in_forward()):
+            is_input = not getattr(old, "is_weight", False) and self._is_in_forward()
+            if not (is_weight or is_input or self._is_borrowed(name)):
                 raise dropped_error(self, name, value)
         elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
             raise orphan_error(self, name)
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
         super().__setattr__(name, value)
+
+    def _is_borrowed(self, name: str) -> bool:
+        """Whether it is a variable that holds a weight for now, as after `self.h = self.h0`."""
+        is_variable = name in Mentions([self]).assigned
+        homes = (m for m in search(self) if m.owners and is_module(m.owners[-1]))  # not in lists
+        return is_variable and has_other_names(vars(self)[name], name, homes)
 
     def _is_in_forward(self) -> bool:
         """There, a Tensor that needs a gradient may be an input or a hidden state."""

@@ -7,10 +7,13 @@ layout, and a note if it is still as `__init__` made it.
 
 import inspect
 import json
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Container, Mapping, MutableMapping, MutableSequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, MutableSequence
+from enum import Enum
 from functools import cached_property, partial
-from typing import Any
+from numbers import Real
+from random import Random
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +29,7 @@ from .members import (
     BOOKKEEPING,
     Member,
     contents,
+    has_other_names,
     is_leaf,
     is_module,
     is_parameter,
@@ -36,7 +40,7 @@ from .members import (
     refers_back,
     search,
 )
-from .mentions import Mentions, is_users
+from .mentions import Mentions, in_forward, is_users
 
 # The notes for numbers that are as `__init__` left them. For arrays, the note is their sizes.
 _GIVEN, _MADE = "given", "made"
@@ -52,17 +56,27 @@ class State:
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
         self.layouts: dict[str, Any] = {}
         self.as_built: dict[str, str] = {}
+        self.arguments: dict[str, dict[str, float]] = {}  # of `__init__`, for what it made
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
         tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
         self._live = {id(data) for data in map(live_data, tensors) if data is not None}
-        self._visit(self._all[0])
+        self._paths = {member.path for member in self._all}
+        self._left_out: set[str] = set()
+        todo = [(self._all[0], cast(Built | None, None))]
+        while todo:
+            todo += reversed(list(self._visit(*todo.pop())))
 
     @cached_property
     def _code(self) -> Mentions:
         return Mentions(member.value for member in self._all)
 
-    def _visit(self, member: Member, built: Built | None = None) -> None:
+    @cached_property
+    def _forward(self) -> Mentions:
+        return in_forward([member.value for member in self._all])
+
+    def _visit(self, member: Member, built: Built | None) -> Iterator[tuple[Member, Built | None]]:
+        """Take note of it, and give the parts that are yet to be visited."""
         path, value, owners, key = member
         if self.members.setdefault(path, member).value is not value:
             raise ValueError(f"two parts of the model are both called {path!r}. Rename one.")
@@ -71,7 +85,9 @@ class State:
             if built and not is_module(value):
                 if built.fingerprint is not None and built.fingerprint == fingerprint(value):
                     self.as_built[path] = _GIVEN if built.is_given else _MADE
-                    if built.is_given and not is_users(type(owners[-1]).__module__):
+                    if not built.is_given:
+                        self.arguments[path] = dict(built.arguments)
+                    elif not is_users(type(owners[-1]).__module__):
                         return  # a built-in layer's setting
                 elif built.sizes and built.sizes == sizes(value):
                     self.as_built[path] = built.sizes
@@ -81,23 +97,42 @@ class State:
                 if built:
                     return
             self.layouts[path] = layout_of(value, path, partial(self._note, built))
+        elif isinstance(value, Enum):
+            is_read = _has_slots(owners[-1]) and self._code.may_read(key)
+            if is_read and value.name in type(value).__members__:
+                self.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
             self.values[path] = value
         elif not refers_back(value, owners):
             for key, x in contents(value):
-                if not (id(x) in map(id, (*owners, value)) or self._is_left_out(value, key, x)):
-                    self._visit(Member(joined(path, key), x, (*owners, value), key), built)
+                part = Member(joined(path, key), x, (*owners, value), key)
+                if is_module(value) and self._is_no_state(part):
+                    self._left_out.add(part.path)
+                elif not (
+                    id(x) in map(id, part.owners)
+                    or (is_plain_object(x) and part.path not in self._paths)  # it is elsewhere too
+                    or (is_view_of_weight(x) or id(x) in self._live)
+                ):
+                    yield part, built
 
-    def _is_left_out(self, owner: Any, key: Any, x: Any) -> bool:
-        is_view = is_view_of_weight(x) or id(x) in self._live
-        if is_view or not is_module(owner):
-            return is_view
+    def _is_no_state(self, member: Member) -> bool:
+        """Of a module's attribute: whether it is neither saved, nor touched by a load."""
+        path, x, (*_, owner), key = member
         if key in BOOKKEEPING or str(key) in _listed(owner.not_saved):
             return True
-        if isinstance(x, dict) and x and key not in owner._built:  # a state_dict, kept for later
+        if self._is_scratch(owner, key) and has_other_names(x, path, self._all):
+            return True
+        if isinstance(x, dict) and x and not owner._built.get(key, Built()).sizes:
             weights = {m.path for m in search(owner) if is_parameter(m.value)}
-            return bool(weights) and weights <= x.keys() and not self._code.may_read(key)
+            if weights and weights <= x.keys() and is_data(x):  # a state_dict, kept for later
+                return "state_dict" in self._code.read or not self._code.may_read(key)
         return is_result(x) and key not in owner._built and not self._code.may_read(key)
+
+    def _is_scratch(self, owner: Any, key: Any) -> bool:
+        """Whether `forward` leaves it behind, as it may its last input, and never looks back."""
+        is_written = is_users(type(owner).__module__) and key in self._forward.assigned
+        is_array = owner._built.get(key, Built()).sizes  # as a built-in layer's buffers are
+        return is_written and not (is_array or self._code.may_read(key))
 
     def _note(self, built: Built | None, x: Any, path: str) -> str | None:
         if is_result(x) and not (built and built.sizes) and value_of(x).nbytes <= _INLINE_BYTES:
@@ -117,7 +152,7 @@ class State:
         refuse_lost_weights(self._all)
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
         notes: dict[str, Any] = {"layouts": self.layouts, "as_built": self.as_built}
-        notes["shared"] = self._shared()
+        notes |= {"shared": self._shared(), "arguments": self.arguments}
         notes["others"] = {member.path: id(member.value) for member in self.beyond_saving()}
         return with_notes(arrays, notes) if self.layouts or notes["others"] else arrays
 
@@ -136,14 +171,14 @@ class State:
             if others.get(member.path, id(member.value)) != id(member.value):  # another model's
                 raise unsaved_error(member)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
-        layouts = self._wanted(saved or {}, as_built)
+        layouts = self._wanted(notes)
         described = {path for path in arrays if _holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
         changing = {} if saved is None else layouts | self.layouts
         self._check_names(arrays, described, changing, optional)
         for path, x in self.values.items():
             is_fixed = _holder(path, as_built) and _holder(path, self.as_built)
-            if path in arrays and (is_fixed or not _holder(path, changing)):
+            if path in arrays and (is_fixed or not (_holder(path, changing) or self._varies(path))):
                 self._check_fit(path, arrays)
                 arrays[path] = _in_dtype(arrays[path], x.dtype)
         writes: list[Write] = []
@@ -167,7 +202,10 @@ class State:
         for path, layout in layouts.items():
             old = self.members[path].value if path in self.members else None
             owner, key = self._slot(path)
-            writes.append(partial(_put, owner, key, from_layout(layout, restored, old)))
+            new = from_layout(layout, restored, old)
+            is_log = path not in self.as_built and _is_longer_log(old, new)
+            if not is_log or self._forward.may_read(key):
+                writes.append(partial(_put, owner, key, new))
         for path, x in self.values.items():
             if path in arrays and not _holder(path, layouts):
                 if isinstance(x, Tensor) or (_is_writable(x) and x.dtype == arrays[path].dtype):
@@ -186,28 +224,41 @@ class State:
 
         return load
 
-    def _wanted(self, saved: dict[str, Any], as_built: dict[str, str]) -> dict[str, Any]:
+    def _varies(self, path: str) -> bool:
+        """Whether it is in data that the model's code replaces, and so may have any shape."""
+        holder = _holder(path, self.layouts)
+        is_changed = holder and not _holder(path, self.as_built)
+        return bool(is_changed) and self.members[holder].key in self._code.assigned
+
+    def _wanted(self, notes: Mapping[str, Any]) -> dict[str, Any]:
         """The layouts to put in place: all but the settings that both models were given."""
-        wanted, differing = {}, {}
-        for path, layout in saved.items():
-            theirs, ours = (notes.get(_holder(path, notes)) for notes in (as_built, self.as_built))
+        wanted, differing, as_built = {}, defaultdict(list), notes.get("as_built", {})
+        for path, layout in notes.get("layouts", {}).items():
+            if self._is_declined(path):
+                continue
+            theirs, ours = (x.get(_holder(path, x)) for x in (as_built, self.as_built))
             kind = _GIVEN if theirs == ours == _GIVEN else theirs and ours and _MADE
             is_same = json.dumps(layout) == json.dumps(self.layouts.get(path))
             if theirs in (_GIVEN, _MADE) and not is_same:
-                differing[kind] = path
+                differing[kind].append(path)
             if kind == _GIVEN:
                 continue
             if self._slot(path):
                 wanted[path] = layout
             elif not theirs and self._may_read(path):
                 raise ValueError(f"the model has no place for {path}. Build it as it was saved.")
-        if _GIVEN in differing and _MADE in differing:
-            raise ValueError(
-                f"the model was built with another {differing[_GIVEN]}, and its "
-                f"{differing[_MADE]} differs too, which may follow from that or be state. Build "
-                "it as it was saved, or to keep the model's own, name that attribute in not_saved."
-            )
-        return {path: x for path, x in wanted.items() if not self._is_declined(path)}
+        for path in differing[_MADE]:
+            holder = _holder(path, self.as_built)
+            own, saved = self.arguments.get(holder, {}), notes.get("arguments", {}).get(holder, {})
+            if causes := differing[_GIVEN] or [k for k, x in own.items() if saved.get(k, x) != x]:
+                if self._code.may_read(self.members[holder].key):
+                    raise ValueError(
+                        f"the model was built with another {causes[0]}, and its {path} differs "
+                        "too, which may follow from that or be state. Build it as it was saved, or "
+                        "to keep the model's own, name that attribute in not_saved."
+                    )
+                wanted.pop(path, None)
+        return wanted
 
     def _may_read(self, path: str) -> bool:
         rest = path.removeprefix(_holder(path.rpartition(".")[0], self.members)).lstrip(".")
@@ -218,7 +269,10 @@ class State:
         """Whether the model says that it is no state."""
         parent = _holder(path.rpartition(".")[0], self.members)
         owner, name = self.members[parent].value, path.removeprefix(parent).lstrip(".")
-        return is_module(owner) and name.partition(".")[0] in _listed(owner.not_saved)
+        name = name.partition(".")[0]
+        if joined(parent, name) in self.members or not is_module(owner):
+            return False
+        return joined(parent, name) in self._left_out or name in _listed(owner.not_saved)
 
     def _slot(self, path: str) -> tuple[Any, ...]:
         """The owner and the key of `path`, if data may be put there."""
@@ -276,10 +330,11 @@ class State:
 
 
 def generators(members: list[Member]) -> dict[str, Any]:
-    """The sources of random numbers: streams such as Dropout's, and NumPy's generators."""
+    """The sources of random numbers: streams such as Dropout's, and NumPy's and Python's."""
     found: dict[int, tuple[str, Any]] = {}
     for path, x, _, _ in members:
-        if (isinstance(x, Variables) and "key" in x) or hasattr(type(x), "bit_generator"):
+        is_foreign = hasattr(type(x), "bit_generator") or type(x) in (np.random.RandomState, Random)
+        if is_foreign or (isinstance(x, Variables) and "key" in x):
             found.setdefault(id(x), (path, x))
     return dict(found.values())
 
@@ -301,6 +356,18 @@ def _listed(names: Any) -> Container[str]:
     return [names] if isinstance(names, str) else names
 
 
+def _is_longer_log(old: Any, new: Any) -> bool:
+    """Whether numbers were only added since, as to a list of losses. Going back would lose them."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        logs = (_is_longer_log(x, new.get(key, [])) for key, x in old.items())
+        return bool(old) and new.keys() <= old.keys() and all(logs)
+    if not (type(old) is type(new) is list and len(old) >= len(new)):
+        return False
+    numbers = [value_of(x) for x in (*old, *new)]
+    is_plain = all(isinstance(x, Real) or getattr(x, "shape", None) == () for x in numbers)
+    return is_plain and numbers[: len(new)] == numbers[len(old) :]
+
+
 def _is_writable(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.flags.writeable
 
@@ -317,7 +384,7 @@ def _has_slots(x: Any) -> bool:
 def _is_free(x: Any) -> bool:
     """Whether data may take its place. A hidden state may begin as a leaf with a gradient."""
     is_lazy = isinstance(x, cached_property)
-    return is_lazy or is_data(x) or (is_leaf(x) and not x.is_weight)
+    return is_lazy or is_data(x) or isinstance(x, Enum) or (is_leaf(x) and not x.is_weight)
 
 
 def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

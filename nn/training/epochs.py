@@ -16,6 +16,7 @@ from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
+from ..members import PARAMETER_NODES
 from ..module import Module
 from .clipping import clip_grad_norm
 from .data import Array, is_built_in
@@ -129,7 +130,13 @@ class Steps:
     def _check_weights(self, prediction: Any) -> None:
         """The graph shows what no search of attributes can: the weights that are really used."""
         outputs = [x.node for x in flatten(prediction)[0] if isinstance(x, ti.Tensor)]
-        leaves = [node.owner() for node in topological_order(outputs) if not node.primitive]
+        nodes = [node for node in topological_order(outputs) if not node.primitive]
+        if any(node in PARAMETER_NODES and node.owner() is None for node in nodes):
+            raise ValueError(
+                "the model makes a layer or a Parameter in forward and throws it away, so it would "
+                "never be trained. Make it once, in __init__, and assign it to an attribute."
+            )
+        leaves = [node.owner() for node in nodes]
         used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
         named = self.model.named_parameters()
         own = {local(x) for _, x in named}

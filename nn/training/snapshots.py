@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -102,11 +103,19 @@ def _refill(x: Any, held: Any) -> None:
 
 
 def random_state(source: Any) -> Any:
+    if isinstance(source, Random):
+        return source.getstate()
+    if hasattr(source, "get_state"):  # a RandomState
+        return source.get_state(legacy=False)
     return int(source["key"][0]) if isinstance(source, dict) else source.bit_generator.state
 
 
 def set_random_state(source: Any, state: Any) -> None:
     if isinstance(source, dict):
         source["key"] = np.array([state], np.uint64)
+    elif isinstance(source, Random):
+        source.setstate((state[0], tuple(state[1]), state[2]))  # JSON has only lists
+    elif hasattr(source, "set_state"):
+        source.set_state(state)
     else:
         source.bit_generator.state = state

@@ -265,6 +265,9 @@ def test_a_number_that_may_follow_from_another_setting_is_refused():
         def __init__(self, p):
             self.p, self.keep = p, 1 - p
 
+        def forward(self, x):
+            return x * self.keep
+
     model = Keeping(0.25)
     with pytest.raises(ValueError, match="another p, and its keep differs"):
         model.load_state_dict(Keeping(0.5).state_dict())

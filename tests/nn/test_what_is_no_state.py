@@ -1,0 +1,205 @@
+"""A model holds more than its state: leftovers, logs and settings. They must not get in the way."""
+
+import enum
+import random
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(5, 2))
+
+
+def copied(model):
+    return {name: array.copy() for name, array in model.state_dict().items()}
+
+
+def fit(model, optimizer):
+    settings = {"epochs": 1, "batch_size": 3, "rng": 0, "progress": False}
+    nn.fit(model, X, X, loss=nn.mse_loss, optimizer=optimizer, **settings)
+
+
+class Leaving(nn.Module):
+    def __init__(self):
+        self.layer, self.seen = nn.Linear(2, 2), None
+
+    def forward(self, x):
+        self.seen, self.hidden = x, self.layer(x)
+        return self.hidden
+
+
+def test_what_forward_leaves_behind_is_no_state():
+    model, new = Leaving(), Leaving()
+    with ti.no_grad():
+        model(X)
+    assert list(model.state_dict()) == ["layer.weight", "layer.bias"]
+    new.load_state_dict(copied(model))
+    new(X[:2])
+    new.load_state_dict(copied(model) | {"hidden": X})  # as release 0.1.0 saved a constant
+    assert new(X).tolist() == model(X).tolist()
+
+
+def test_what_forward_assigns_only_sometimes_is_state():
+    class Starting(nn.Module):
+        def forward(self, x):
+            if not hasattr(self, "started"):
+                self.started, self.mean = True, x.mean(0)
+            return x - self.mean
+
+    model, new = Starting(), Starting()
+    model(X)
+    new.load_state_dict(model.state_dict())
+    assert new(2 * X).tolist() == model(2 * X).tolist()
+
+
+def test_a_plain_copy_restores_an_array_that_has_since_changed_its_shape():
+    class Recalling(Leaving):
+        def recall(self):
+            return self.seen
+
+    model = Recalling()
+    model(X)
+    best = copied(model)
+    model(X[:2])
+    model.load_state_dict(best)
+    assert model.recall().tolist() == X.tolist()
+
+
+def test_going_back_to_its_best_weights_keeps_a_models_history():
+    class Stopping(nn.Module):
+        def __init__(self):
+            self.weight, self.best, self.history = nn.Parameter(0.0), None, {"loss": []}
+
+        def run(self):
+            for epoch in range(9):
+                self.weight.data += 1
+                self.history["loss"].append(np.float64(epoch))
+                self.best = self.state_dict() if epoch < 4 else self.best
+            self.load_state_dict(self.best)
+            return self.history
+
+    model, new = Stopping(), Stopping()
+    assert model.run() == {"loss": list(range(9))} and model.weight.item() == 4
+    assert not any(name.startswith("best") for name in model.best)
+    new.load_state_dict(model.state_dict())
+    assert new.history == model.history
+
+
+def test_a_list_that_forward_reads_is_taken_back():
+    class Summing(nn.Module):
+        def forward(self, x):
+            return x + self.total()
+
+        def total(self):
+            return sum(self.terms)
+
+    model = Summing()
+    model.terms = [1.0]
+    state = model.state_dict()
+    model.terms.append(2.0)
+    model.load_state_dict(state)
+    assert model(0.0) == 1
+
+
+def test_numbers_and_text_that_follow_from_other_arguments():
+    class Stepping(nn.Module):
+        def __init__(self, steps, name="a", seed=0, lr=0.1):
+            self.name, self.file = name, f"{name}.safetensors"
+            self.dt = 1 / steps
+            self.shift = random.Random(seed).random()
+
+        def forward(self, x):
+            return x * self.dt + self.shift
+
+    with pytest.raises(ValueError, match="another steps, and its dt differs"):
+        Stepping(100).load_state_dict(Stepping(10).state_dict())
+    named, seeded = Stepping(10, "b"), Stepping(10, seed=1, lr=0.5)
+    for model in (named, seeded):
+        model.load_state_dict(Stepping(steps=10).state_dict())
+    assert named.file == "b.safetensors" and seeded(1.0) == Stepping(10)(1.0)
+
+
+def test_an_enum_that_has_changed_comes_back():
+    Phase = enum.Enum("Phase", "WARM MAIN")
+
+    class Phased(nn.Module):
+        def __init__(self, phase):
+            self.phase = phase
+
+        def forward(self, x):
+            return x * self.phase.value
+
+    model, new = Phased(Phase.WARM), Phased(Phase.MAIN)
+    new.load_state_dict(model.state_dict())
+    assert new.phase is Phase.MAIN  # a setting
+    model.phase, new = Phase.MAIN, Phased(Phase.WARM)
+    new.load_state_dict(model.state_dict())
+    assert new.phase is Phase.MAIN
+
+
+def test_a_variable_may_begin_as_a_weight(tmp_path):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            self.start = nn.Parameter(np.zeros(2))
+            self.h = self.start
+
+        def forward(self, x):
+            self.h = self.start
+            self.h = np.tanh(x + self.h)
+            return self.h
+
+    model, new = Recurrent(), Recurrent()
+    fit(model, nn.SGD(model.parameters(), 0.1))
+    nn.save(model, tmp_path / "model")
+    nn.load(new, tmp_path / "model")
+    assert model.start.data.all() and new(X).tolist() == model(X).tolist()
+
+
+def test_a_weight_that_is_also_in_a_list_is_no_variable():
+    class Listing(nn.Module):
+        def __init__(self):
+            self.weight = nn.Parameter(1.0)
+            self.all = [self.weight]
+
+        def shrink(self):
+            self.weight = self.weight * 0.1
+
+    with pytest.raises(TypeError, match="would drop"):
+        Listing().shrink()
+
+
+def test_a_graph_of_objects_is_searched_once():
+    class Vertex:
+        def __init__(self):
+            self.weight = nn.Parameter(random.random())
+
+    model, new = nn.Module(), nn.Module()
+    for each in (model, new):
+        each.vertices = [Vertex() for _ in range(30)]
+        for vertex in each.vertices:
+            vertex.neighbours = list(each.vertices)
+    new.load_state_dict(model.state_dict())
+    assert list(model.state_dict()) == [f"vertices.{i}.weight" for i in range(30)]
+    assert new.vertices[29].weight.item() == model.vertices[29].weight.item()
+
+
+@pytest.mark.parametrize("source", [np.random.RandomState, random.Random])
+def test_resuming_restores_other_sources_of_random_numbers(source, tmp_path):
+    model, new = Leaving(), Leaving()
+    model.noise, new.noise = source(0), source(0)
+    model.noise.random()
+    nn.save(model, tmp_path / "model", nn.SGD(model.parameters()))
+    nn.load(new, tmp_path / "model", nn.SGD(new.parameters()))
+    assert new.noise.random() == model.noise.random()
+
+
+def test_fit_refuses_a_layer_that_forward_throws_away():
+    class Forgetting(Leaving):
+        def forward(self, x):
+            return nn.Linear(2, 2)(self.layer(x))
+
+    model = Forgetting()
+    with pytest.raises(ValueError, match="throws it away"):
+        fit(model, nn.SGD(model.parameters()))
