@@ -164,6 +164,8 @@ def manual_seed(seed: int) -> None:
     global _seed, _seeds, _births
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"the seed must be a whole number, at least 0, not {seed!r}.")
+    if current_tracer():
+        raise TypeError("a program cannot set the seed. Call manual_seed outside.")
     with _lock:
         _seed, _births = operator.index(seed), itertools.count(1)
         _seeds = np.random.default_rng([_seed, 0, 0, 1])  # unlike any stream's

@@ -78,7 +78,7 @@ def rate_key(group: int) -> str:
 def checked(name: str, value: Any) -> Any:
     """A setting of one of the built-in optimizers."""
     if name == "lr" and isinstance(value, StandIn):
-        return value
+        return value.as_float() if hasattr(value, "as_float") else value
     if name == "betas":
         if not isinstance(value, tuple | list) or len(value) != 2:
             raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {value!r}.")

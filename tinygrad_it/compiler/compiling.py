@@ -17,9 +17,10 @@ from ..modes import mode
 from ..tensors import Tensor, current
 from ..trees import flatten, unflatten
 from .reuse.executable import BACKENDS, default_backend
-from .reuse.following import roots_of
+from .reuse.followed import roots_of
 from .reuse.guards import is_plain
 from .reuse.specialization import MISS, Specialization, specialize
+from .tracing.calls import is_special
 from .tracing.errors import EagerOnly, obstacle, warn_eager
 from .tracing.nan_checks import error_handling, refuse_error_handling
 from .tracing.program import Program
@@ -108,7 +109,8 @@ class Compiled(Generic[P, R]):
         """The arguments that are traced. Adds to `key` what tells one program from another."""
         leaves, structure = flatten((args, kwargs) if kwargs else args)
         key += (structure, bool(kwargs))
-        values = []
+        values: list[Any] = []
+        firsts: dict[Tensor, int] = {}
         for x in leaves:
             if not self._is_traced(x):
                 key.append((type(x), repr(x)) if is_plain(x) or type(x) is slice else _identity(x))
@@ -116,6 +118,7 @@ class Compiled(Generic[P, R]):
             if isinstance(x, Tensor):
                 node = current(x).node
                 key.append((type(x), x.shape, x.dtype, node.requires_grad, node.primitive is None))
+                key.append(firsts.setdefault(x, len(values)))
             elif type(x) in self._traced_numbers:
                 key.append(type(x))
             else:
@@ -127,8 +130,9 @@ class Compiled(Generic[P, R]):
     def _is_traced(self, x: Any) -> bool:
         if type(x) in self._traced_numbers:
             return type(x) is float or abs(x) < 2**63
-        is_array = isinstance(x, np.ndarray | Tensor | np.number | np.bool_)
-        return is_array and type(x) is not np.matrix  # a matrix has operators of its own
+        if type(x) is np.ndarray or isinstance(x, Tensor | np.number | np.bool_):
+            return True
+        return isinstance(x, np.ndarray) and (hasattr(x, "mask") or not is_special(x))
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None

@@ -12,7 +12,7 @@ from ...arraylike.arrays import as_array
 from ...core.table import Value
 from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
-from ..reuse.following import Followed, roots_of
+from ..reuse.followed import Followed, roots_of
 from ..tracing.calls import Kind, is_tracing
 from ..tracing.errors import obstacle, refusal, warn_eager
 from ..tracing.replay import only_flowing
@@ -41,16 +41,20 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         }
         size = _common_size(list(batches.values()))
 
+        # An argument of which nothing is mapped stays itself, since `f` may change it.
+        marked = unflatten(structure, [i in batches for i in range(len(leaves))])[0]
+        whole = {i: x for i, x in enumerate(args) if not any(flatten(marked[i])[0])}
+
         def on_one(*example: Value) -> Any:
             given = dict(enumerate(leaves)) | dict(zip(batches, example, strict=True))
             args, kwargs = unflatten(structure, given.values())
-            return f(*args, **kwargs)
+            return f(*[whole.get(i, x) for i, x in enumerate(args)], **kwargs)
 
         first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in batches.values()]
         shared = [x for i, x in enumerate(leaves) if i not in batches]
         followed, reason = None, None
         try:
-            followed = Followed(on_one, first, [f, *shared, *roots_of(structure)])
+            followed = Followed(on_one, first, [f, *shared, *whole.values(), *roots_of(structure)])
             followed.check_that_it_settles()
             followed.undo()
         except Exception as error:
@@ -70,7 +74,13 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             )
         outer = call.outer_values(call.tracer.tensors)
         is_batched = [True] * len(batches) + [False] * len(outer)
-        values, varies = replay_batched(call.program, [*batches.values(), *outer], is_batched, size)
+        try:
+            inputs = [*batches.values(), *outer]
+            values, varies = replay_batched(call.program, inputs, is_batched, size)
+        except Exception:
+            if not followed.catches_errors or is_tracing():
+                raise
+            return _one_by_one(on_one, list(batches.values()), out_axes)  # `f` may have an answer
         wanted = _for_each_leaf(out_axes, call.structure, "out_axes")
         wanted = [axis for axis, k in zip(wanted, call.kinds, strict=True) if isinstance(k, Kind)]
         results = zip(only_flowing(values, call.flows), varies, wanted, strict=True)

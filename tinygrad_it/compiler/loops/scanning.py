@@ -14,7 +14,7 @@ from ...core.table import Value
 from ...tensors import Tensor, is_differentiated, value_of
 from ...tensors.gradients import marks_of
 from ...trees import Structure, flatten, leaves_like, unflatten
-from ..reuse.following import Followed, roots_of
+from ..reuse.followed import Followed, roots_of
 from ..reuse.guards import Change
 from ..tracing.bundles import Bundled, needs_gradient
 from ..tracing.calls import Kind, Trace, dressed, is_tracing, trace

@@ -15,7 +15,7 @@ from ..tracing.calls import trace
 from ..tracing.errors import EagerOnly
 from ..tracing.program import Program, Var
 from ..tracing.replay import pull_back, reach_back, replay
-from .following import Followed
+from .followed import Followed
 from .guards import guard
 
 BACKENDS = ("native", "numpy")

@@ -1,4 +1,4 @@
-"""Tracing a function while watching what it does in Python.
+"""Watching what a function does in Python.
 
 Objects reach a function only through the variables and attributes that its lines mention. So these
 are looked up before each line runs, and one of an unknown kind stops the trace before it is used.
@@ -6,19 +6,16 @@ Whatever the function has changed by then is put back, so that an eager run can 
 """
 
 import contextlib
-import dis
 import inspect
 import itertools
 import random
-from collections.abc import Callable, Iterable, Sequence
+import threading
+import warnings
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ...core.table import Value
-from ...trees import Structure
-from ..tracing.calls import ELEMENTS, Trace, trace
 from ..tracing.errors import (
     EagerOnly,
     Origin,
@@ -29,97 +26,60 @@ from ..tracing.errors import (
     origin_of_code,
     place_of,
 )
-from ..tracing.lines import Mention, mentions
+from ..tracing.lines import Mention, catches_errors, is_printing, mentions
+from ..tracing.nan_checks import error_handling
 from ..tracing.observer import StandInTensor
 from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
-from .guards import GENERATORS, MISSING, Change
+from .guards import MISSING, Change
 from .kinds import REFLECTIVE, is_trusted
 from .surroundings import Surroundings
 
-_FROZEN = (
+FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
     "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
 )
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 _BY_DTYPE = {"dtype", "result_type", "nan_to_num", "tobytes"}
 _SEED, _ENTROPY = random.Random.seed.__code__, random.SystemRandom.getrandbits.__code__
+_UNSEEN = "a program raises no floating-point errors or warnings. Check its results instead."
+_ERROR_SETTINGS = {
+    id(f.__code__)
+    for f in (
+        np.errstate.__init__, warnings.catch_warnings.__init__, warnings.simplefilter,
+        warnings.filterwarnings,
+    )
+}  # fmt: skip
+_UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
-class Followed:
-    """A trace of `function(*arguments)`, what it found from `roots` on, and what it changed."""
+class Follower:
+    """Takes into its `surroundings` what the lines that it is shown can reach."""
 
-    call: Trace
-
-    def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Value], roots: Sequence[Any]
-    ) -> None:
-        self._again = function, arguments, roots
+    def __init__(self) -> None:
         self.surroundings = Surroundings()
         self._obstacles: list[TracingError] = []
         self._barred: dict[Any, str] = {}
         self._done: set[Any] = set()
         self.catches_errors = False  # whether any of its code has an `except`
         self._needs_floats = False  # whether any of it would treat an object array differently
-        stepper = Stepper(self._follows, self._on_line)
+        self.changes: list[Change] = []
+        self._had_company = threading.active_count() > 1
 
-        def watched(*given: Value) -> Any:
-            self._check(self.surroundings.add(*roots))
-            with stepper:
-                result = function(*given)
-            if not stepper.saw_everything:
-                self._check("a debugger took over while it was traced.")
-            return result
+    def _stepper(self) -> Stepper:
+        return Stepper(self._follows, self._on_line)
 
-        try:
-            try:
-                self.call = trace(watched, arguments)
-            finally:
-                self._finish()
-            if self._needs_floats and self.call.tracer.made_objects:
-                raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
-        except BaseException:
-            self.undo()
-            raise
-
-    def _finish(self) -> None:
-        self.changes = self.surroundings.changes()
-        for change in self.changes:
-            if change.name is None and isinstance(change.holder, GENERATORS):
-                raise TracingError(_FROZEN + self._line_of(change)) from None
-        for error in self._obstacles:  # the user's code may have caught it, or made another of it
-            # Only the engine has a right way round one: the program can call a primitive's rule.
-            last = error.__traceback__ and error.__traceback__.tb_frame
-            if not last or last.f_code.co_qualname != "_CheckedRule.__call__":
-                raise error from None
+    def _own_changes(self) -> list[Change]:
+        """Without what can only be another thread's work, which must not be undone."""
+        changes = own = self.surroundings.changes()
+        if self._had_company or threading.active_count() > 1:
+            own = [change for change in changes if not self.surroundings.cannot_have_made(change)]
+        self.was_disturbed = len(own) < len(changes)
+        return own
 
     def undo(self) -> None:
         for change in self.changes:
             change.put(change.old)
-
-    def check_that_it_settles(self) -> None:
-        """It may fill a cache or set a mode, which a second run leaves as it is, but not count."""
-        try:
-            for change in self.changes:
-                if self.surroundings.holds_part_of_a_trace([change.new]):
-                    raise EagerOnly(
-                        f"it keeps a traced value or a new weight in {change}. Return it, or write "
-                        "it to a Tensor from outside with `t.data = ...`. Make the optimizer "
-                        f"outside, and the layers too.{self._line_of(change)}"
-                    )
-            if self.changes:
-                (second := Followed(*self._again)).undo()
-                for change in second.changes:
-                    raise EagerOnly(
-                        f"it changes {change} each time it runs. Do that outside, or keep that in "
-                        f"a Tensor and write it with `t.data = ...`.{self._line_of(change)}"
-                    )
-        except BaseException:
-            self.undo()
-            raise
-
-    def _line_of(self, change: Change) -> str:
-        return line_at(self.surroundings.lines.get(change.name or id(change.holder)))
 
     def _check(self, reason: str | None, name: Any = None) -> None:
         """Stop if there is a reason, and do so again wherever the `name` that led to it recurs."""
@@ -132,14 +92,16 @@ class Followed:
         """None if this code need never be shown again."""
         code = frame.f_code
         if code is _ENTROPY or (code is _SEED and frame.f_locals["a"] is None):
+            if _is_importing(frame):  # a library that is loaded on first use seeds its generators
+                return False
             line = line_of(frame)  # RandomState asks even when it has a seed, so it may be harmless
             kind = EagerOnly if "RandomState" in line else TracingError
-            self._obstacles.append(kind(_FROZEN + line))
-        if code is np.errstate.__init__.__code__:
-            settings = [x for x in frame.f_locals.values() if type(x) is str]
-            if "raise" in settings and frame.f_back and is_followed(frame.f_back):
-                reason = "a program raises no floating-point errors. Check its results instead."
-                self._obstacles.append(EagerOnly(reason + line_of(frame)))
+            self._obstacles.append(kind(FROZEN + line))
+        if id(code) in _ERROR_SETTINGS:
+            settings = {x for x in frame.f_locals.values() if type(x) is str}
+            acts = frame.f_locals.get("record") or settings & {"raise", "call", "log", "error"}
+            if acts and frame.f_back and is_followed(frame.f_back):
+                self._obstacles.append(EagerOnly(_UNSEEN + line_of(frame)))
             return False
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
@@ -155,11 +117,21 @@ class Followed:
         is_a_path = origin is Origin.PYTHON and "pathlib" in code.co_filename
         if is_a_path and frame.f_back and origin_of_code(frame.f_back) is Origin.NN:
             self._obstacles.append(EagerOnly(f"it uses a file. Do that outside.{line_of(frame)}"))
-        return id(code) in self.surroundings.functions
+        if id(code) in self.surroundings.functions:
+            return True
+        # A library handed it over unseen. It is followed only to be stopped at its first line.
+        is_foreign = origin in (Origin.USER, Origin.PACKAGE) and code.co_name not in _UNBIDDEN
+        caller = frame.f_back
+        return bool(is_foreign and caller and is_followed(caller) and not is_printing(caller))
 
     def _on_line(self, frame: FrameType) -> None:
         code, found = frame.f_code, self.surroundings
-        functions = found.functions[id(code)]
+        if not (functions := found.functions.get(id(code))):
+            found.here = place_of(frame)
+            return self._check(
+                f"it calls {code.co_qualname}, which cannot be followed. Do that outside and pass "
+                "the result in."
+            )
         has_namespace = SimpleNamespace in found.kinds  # its == and str() read every attribute
         if (key := (id(code), frame.f_lineno, len(functions), has_namespace)) in self._done:
             return
@@ -170,8 +142,12 @@ class Followed:
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
         self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
-        self.catches_errors |= dis.opmap["CHECK_EXC_MATCH"] in code.co_code[::2]
+        self._check(_UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
+        if catches_errors(code):
+            self.catches_errors = True
+            if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
+                found.asked.update(name for mention in line for name in mention.attributes)
         for mention in line:
             callee = self._look_up(mention, frame)
             if callee or not _ANY_NAME.isdisjoint(mention.attributes):
@@ -180,6 +156,8 @@ class Followed:
             elif mention.scope == "is" and origin_of_code(frame) is not Origin.PYTHON:
                 is_done = False
                 a, b = (_value(x, frame, line) for x in (mention.subject, mention.asked))
+                if type(b) is bool and any(_is_a_number(_value(x, frame, line)) for x in line):
+                    self._check("a traced comparison is neither True nor False. Leave out `is`.")
                 if a is not b and {type(a), type(b)} in ({Traced}, {Traced, np.ndarray}):
                     self._check("a program cannot tell whether two arrays are one. Pass in a flag.")
         if SimpleNamespace in found.kinds:
@@ -193,10 +171,11 @@ class Followed:
         if mention.is_stored and mention.scope + str(mention.attributes) != "local[]":
             found.lines[(name, *mention.attributes)[-1]] = found.here
             found.stored.update(mention.attributes[-1:])
+            found.assigned.add(name)
         if mention.scope == "global":
             found.namespace(frame.f_globals).keep([name])
             values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
-            if mention.is_called and any(values[0] is f for f in (type, *REFLECTIVE[:6])):
+            if mention.is_called and any(values[0] is f for f in (type, id, *REFLECTIVE[:6])):
                 return values[0]
         elif mention.scope == "cell":
             for f in found.functions[id(frame.f_code)]:
@@ -236,7 +215,11 @@ class Followed:
         asked = asked if type(asked) is str and asked not in _ANY_NAME else None
         if callee and call.subject:
             self._look_up(call.subject, frame)
-        if callee is type or asked in ("__len__", "__iter__"):
+        if callee is id:
+            is_unsure = subject is MISSING or isinstance(subject, Traced | StandInTensor)
+            if is_unsure and origin_of_code(frame) is not Origin.PYTHON:
+                self._check("id() would not see through a traced value. Pass in a name instead.")
+        elif callee is type or asked in ("__len__", "__iter__"):
             if _misleads(subject, callee, asked) and origin_of_code(frame) is not Origin.PYTHON:
                 self._check(f"{call.name}() would not see through a traced value. Use isinstance.")
         elif asked:
@@ -246,6 +229,16 @@ class Followed:
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:
                 found.open(item)
             self._check(found.add(vars if subject is MISSING else None))
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    while frame and not is_followed(frame) and frame.f_code.co_name != "_find_and_load":
+        frame = frame.f_back
+    return frame is not None and not is_followed(frame)
+
+
+def _is_a_number(x: Any) -> bool:
+    return isinstance(x, Traced) and x.variable.weak
 
 
 def _value(mention: Mention | None, frame: FrameType, line: list[Mention]) -> Any:
@@ -277,12 +270,3 @@ def _misleads(subject: Any, callee: Any, asked: str | None) -> bool:
 def _has(module: ModuleType, name: str) -> bool:
     """A library may import its parts only when they are asked for."""
     return (origin_of(module) is Origin.USER or hasattr(module, name)) and name in vars(module)
-
-
-def roots_of(structure: Structure) -> Iterable[Any]:
-    """What containers bring along besides their items: their classes, keys and attributes."""
-    if structure:
-        kind, keys, children = structure
-        yield from (kind, *keys, *getattr(keys, "attributes", {}).values())
-        for child in children:
-            yield from roots_of(child)

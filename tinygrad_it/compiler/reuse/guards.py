@@ -101,12 +101,13 @@ class Slot:
 
 
 class Contents:
-    """All that is in one of the `CONTAINERS`, or what `threading.get_ident` gives."""
+    """All that is in one of the `CONTAINERS`, or what a function like `get_ident` gives."""
 
     def __init__(self, holder: Any) -> None:
         self.holder, self.kept = holder, _contents(holder)
         if isinstance(self.kept, np.ndarray):
             self.kept = self.kept.copy()
+        self._was_empty = isinstance(holder, CACHE) and not holder.cache_info().currsize
 
     def conditions(self, named: Namer) -> Iterator[str]:
         holder = named(self.holder)
@@ -152,6 +153,8 @@ class Contents:
             np.copyto(np.asarray(holder), items)
         elif isinstance(holder, GENERATORS):
             _set_state(holder, pickle.loads(items[0]))
+        elif self._was_empty:  # a cache can forget only all at once
+            holder.cache_clear()
         elif isinstance(holder, dict):
             (base := _base(holder)).clear(holder)
             for key, value in zip(items, items[len(items) // 2 :], strict=False):

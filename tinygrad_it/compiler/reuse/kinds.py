@@ -32,9 +32,9 @@ _PURE = {
 }  # fmt: skip
 # Their exceptions, and NumPy's: these lead to files, the clock, or state that nothing names.
 _WAYS_OUT = {
-    "open", "input", "eval", "exec", "globals", "breakpoint", "__import__", "load", "loadtxt",
-    "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez", "savetxt",
-    "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
+    "open", "input", "eval", "exec", "globals", "locals", "breakpoint", "__import__", "load",
+    "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez",
+    "savetxt", "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
 }  # fmt: skip
 _UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or keep only caches
 _HARMLESS = (MISSING, np.random.default_rng, random.Random, threading.get_ident, os.fspath)

@@ -11,13 +11,14 @@ import numpy as np
 from ...core.table import Value
 from ...tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
 from ...tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
-from ...trees import flatten
+from ...trees import flatten, unflatten
+from ..tracing.calls import is_special
 from ..tracing.errors import EagerOnly, line_at
 from ..tracing.observer import StandInTensor
 from ..tracing.places import accessors
 from ..tracing.traced import Traced
 from .executable import Executable, compiled_call
-from .following import Followed
+from .followed import Followed
 from .guards import Namer, guard, is_plain
 
 MISS: Any = object()  # the program is not right for this call
@@ -29,9 +30,15 @@ def specialize(
 ) -> "Specialization":
     """Trace and compile `function(*values)`. `roots` lead to whatever else it can read."""
     named: dict[int, Tensor] = {}
+    firsts: dict[Any, int] = {}  # a Tensor that is passed twice is one object inside, too
+    places = [firsts.setdefault(x, i) if isinstance(x, Tensor) else i for i, x in enumerate(values)]
+    last_run: list[Any] = []
 
     def extended(*given: Value) -> Any:
-        return _with_gradients(function(*[named.get(i, x) for i, x in enumerate(given)]))
+        arguments = [named.get(i, given[i]) for i in places]
+        result = function(*arguments)
+        last_run[:] = last_run or (arguments, flatten(result)[0])
+        return _with_gradients(result)
 
     while True:
         followed = Followed(extended, values, roots)
@@ -41,12 +48,16 @@ def specialize(
         if both.keys() <= named.keys():
             break
         followed.undo()
+        last_run.clear()
         named |= both
     followed.check_that_it_settles()
     try:
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
-        return Specialization(function, followed, values, set(named.values()) | reached, backend)
+        _check_for_shared_memory(followed, values)
+        new = Specialization(function, followed, values, set(named.values()) | reached, backend)
+        new.hand_back(last_run[0], last_run[1], reached)
+        return new
     except BaseException:
         followed.undo()
         raise
@@ -64,12 +75,21 @@ def _check_that_watching_pays(followed: Followed) -> None:
             )
 
 
+def _check_for_shared_memory(followed: Followed, values: Sequence[Value]) -> None:
+    for change, x in itertools.product(followed.changes, values):
+        is_array = isinstance(change.holder, np.ndarray) and isinstance(x, np.ndarray)
+        if is_array and np.may_share_memory(change.holder, x):
+            raise EagerOnly("it writes to an argument under another name. Use the argument's.")
+
+
 def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:
     """What takes the place of a Tensor that is passed in has none of the user's attributes."""
     found, passed = followed.surroundings, [x for x in values if isinstance(x, Tensor)]
     for tensor, (twin, _) in zip(passed, followed.call.tracer.stand_ins, strict=False):
         used = {name for name in found.asked if hasattr(tensor, name) and not hasattr(Tensor, name)}
         used |= {name for name in vars(twin) if name in found.stored}
+        used |= {"name"} if twin.name != tensor.name else set()
+        used |= {"__class__"} if is_special(tensor) else set()
         for name in used if tensor not in found.tensors else ():
             raise EagerOnly(
                 f"it uses .{name} of a Tensor that is passed in. Pass that as an argument of its "
@@ -90,6 +110,8 @@ def _conditions(
             yield f"tensors[{i}] is {named(tensor)}"
         else:
             yield f"tensors[{i}] not in {named(reached)}"
+            if followed.surroundings.is_mentioned("name"):
+                yield f"tensors[{i}].name == {named(tensor.name)}"
             own = [name for name in followed.surroundings.asked if not hasattr(Tensor, name)]
             yield from (f"not hasattr(tensors[{i}], {name!r})" for name in own)
 
@@ -135,8 +157,12 @@ class Specialization:
         self._tensors = call.tracer.tensors[len(self._passed) :]
         self._guards_hold = guard(partial(_conditions, followed, len(self._passed), reached))
         self._assignments = followed.changes  # as `model.eval()` makes
-        if not all(change.name and is_plain(change.new) for change in followed.changes):
+        can_assign = not followed.forwards  # which would run before the assignments are made
+        if followed.was_disturbed or not all(
+            can_assign and change.name and is_plain(change.new) for change in followed.changes
+        ):
             self._guards_hold, self._assignments = lambda _: False, []  # right for this one call
+        self._handed_back: dict[int, Tensor | int] = {}  # a number is that of an argument
         self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
         self._arrays = followed.surroundings.arrays()
@@ -148,6 +174,15 @@ class Specialization:
         call.tracer.release()
         del call.tracer
         self.executable = Executable(call.program, backend)
+
+    def hand_back(self, arguments: list[Any], results: list[Any], reached: set[Tensor]) -> None:
+        """Note the results that are no new objects: a Tensor from outside, or a changed array."""
+        sources = {id(arguments[i]): i for i in (*self._passed, *self._call.changed)}
+        for i, x in enumerate(results):
+            if id(x) in sources:
+                self._handed_back[i] = sources[id(x)]
+            elif isinstance(x, Tensor) and x in reached:
+                self._handed_back[i] = x
 
     def run(self, values: Sequence[Value], checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""
@@ -177,16 +212,16 @@ class Specialization:
         if outputs is None:
             if not self.executable.accepts(inputs):
                 return MISS
-            if self._flows:
-                operands = [*values, *call.outer_values(tensors)]
-                outputs = compiled_call.results(operands, run=self.executable, flows=self._flows)
-            else:
-                try:
+            try:
+                if self._flows:
+                    operands, run = [*values, *call.outer_values(tensors)], self.executable
+                    outputs = compiled_call.results(operands, run=run, flows=self._flows)
+                else:
                     outputs = self.executable.carefully(inputs)
-                except Exception:
-                    if not self._catches_errors:
-                        raise
-                    return self._function(*values)  # it may have an answer to that
+            except Exception:
+                if not self._catches_errors:
+                    raise
+                return self._function(*values)  # it may have an answer to that
 
         if call.changed:
             changed = outputs[len(outputs) - len(call.writes) - len(call.changed) :]
@@ -198,7 +233,13 @@ class Specialization:
         for change in self._assignments:
             change.put(change.new)
         result = call.result(outputs)
-        return result.attached() if type(result) is _WithGradients else result
+        result = result.attached() if type(result) is _WithGradients else result
+        if not self._handed_back:
+            return result
+        leaves, structure = flatten(result)
+        for i, x in self._handed_back.items():
+            leaves[i] = x if isinstance(x, Tensor) else values[x]
+        return unflatten(structure, leaves)
 
     def _aliased(self, values: Sequence[Value]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""

@@ -4,8 +4,11 @@ An attribute counts, in every object found so far, once a line that mentions its
 run. What the attribute holds is then found in turn.
 """
 
+import copyreg
+import datetime
 import functools
 import gc
+import logging
 import random
 import threading
 from collections import defaultdict, deque
@@ -21,7 +24,7 @@ from ...tensors import Tensor
 from ...trees import flatten
 from ..tracing.errors import Origin, origin_of
 from ..tracing.traced import Traced
-from .guards import CONTAINERS, GENERATORS, PLAIN, Change, Contents, Namer, Namespace, Slot
+from .guards import CONTAINERS, GENERATORS, MISSING, PLAIN, Change, Contents, Namer, Namespace, Slot
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
 
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
@@ -29,18 +32,22 @@ _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 _FOR_GOOD = {
     "pop": deque, "popleft": deque, "set": ContextVar, "spawn": np.random.Generator,
     "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
+    "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
 }  # fmt: skip
 
 
 class Surroundings:
     def __init__(self) -> None:
-        self.found: dict[int, Any] = {}
+        # `copy` looks in this table, which would lead to every library that has added to it.
+        self.found: dict[int, Any] = {id(copyreg.dispatch_table): copyreg.dispatch_table}
         self.kinds: dict[type, frozenset[str]] = {}  # of what was found, each with its slots
         self.tensors: set[Tensor] = set()
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code's id
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
         self.stored: set[str] = set()  # the attributes that are assigned to
+        self.assigned: set[str] = set()  # the same for variables
+        self.unknown: list[Any] = []
         self.here: Any = None  # the line that is about to run
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
         self._objects: dict[int, Namespace] = {}
@@ -48,6 +55,7 @@ class Surroundings:
         self._names: set[str] = set()
         self._names_in_nn: set[str] = set()
         self._searched: dict[int, tuple[Any, int]] = {}
+        self._opened: set[int] = set()
         self._is_any_name, self._size = False, 0
         self._waiting: list[Any] = []
 
@@ -85,6 +93,7 @@ class Surroundings:
 
     def open(self, item: Any) -> None:
         """Any of its attributes may be read or written."""
+        self._opened.add(id(item))
         if isinstance(item, type | ModuleType):
             if origin_of(item) in (Origin.USER, Origin.PACKAGE) or not isinstance(item, type):
                 self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
@@ -109,6 +118,7 @@ class Surroundings:
     def _take(self, item: Any) -> str | None:
         held, kind = parts(item), type(item)
         if held is None or issubclass(kind, random.SystemRandom):
+            self.unknown.append(item)
             return _unknown(getattr(item, "__name__", 0) or f"a {kind.__name__}")
         if any(issubclass(kind, _FOR_GOOD[name]) for name in self._names & _FOR_GOOD.keys()):
             return _unknown(f"a {kind.__name__}")
@@ -126,6 +136,8 @@ class Surroundings:
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
+        elif issubclass(kind, logging.Logger):  # the function may ask what is enabled
+            self.watches[id(item)] = Contents(item.getEffectiveLevel)
         elif item is threading.get_ident or (
             issubclass(kind, CONTAINERS) and not issubclass(kind, Variables)
         ):
@@ -161,7 +173,7 @@ class Surroundings:
         elif kind is ModuleType and origin_of(item) is Origin.USER:
             names.add("__getattr__")
         elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
-            names |= {k for k, x in entries if callable(x) or issubclass(type(x), Variables)}
+            names |= {k for k, x in entries if k[:1] != "_" or callable(x) or type(x) is Variables}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
             names |= space.entries.keys()
         self._read(space, names)
@@ -210,6 +222,24 @@ class Surroundings:
     def changes(self) -> list[Change]:
         watches = [watch for watch in self.watches.values() if not _is_fixed(watch.holder)]
         return [change for watch in watches for change in watch.changes()]
+
+    def is_mentioned(self, name: str) -> bool:
+        return name in self._names
+
+    def cannot_have_made(self, change: Change) -> bool:
+        """Whether it is to a variable or an attribute that no code that has run assigns to."""
+        entries = getattr(change.holder, "__dict__", change.holder)
+        return not (
+            change.name is None
+            or change.name in self.assigned | self.stored | self._names_in_nn
+            or self._is_any_name
+            or id(entries) in self.found
+            or id(change.holder) in self._opened
+            or {"__setattr__", "__delattr__"} & self._names
+            or origin_of(type(change.holder)) in (Origin.ENGINE, Origin.NUMPY)
+            or (type(change.holder) is ModuleType and change.old is MISSING)  # by an import
+            or change.name.startswith("_")  # as a decorator's cache may be
+        )
 
     def arrays(self) -> list[Any]:
         return [item for item in self.found.values() if issubclass(type(item), np.ndarray)]

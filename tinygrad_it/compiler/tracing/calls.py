@@ -14,7 +14,7 @@ from ...modes import Switch, current_tracer
 from ...tensors import Tensor, current, handle, is_differentiated, value_of
 from ...tensors.gradients import gradient_of, marks_of, set_gradient
 from ...trees import Structure, flatten, unflatten
-from .errors import EagerOnly, TracingError, is_users, refusal
+from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
 from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
@@ -27,6 +27,8 @@ ELEMENTS = (
     "np.array([a, b]) and np.asarray(x) give arrays of objects while tracing. Write "
     "np.stack([a, b]) and x."
 )
+_FOREIGN = (Origin.USER, Origin.PACKAGE)
+_MAKING = {"__init__", "__new__", "__repr__", "__module__", "__doc__", "__dict__", "__weakref__"}
 
 
 class Kind(Enum):
@@ -158,6 +160,16 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     return Trace(program, tracer, [*reads], values, structure, kinds, changed, [*written], cleared)
 
 
+def is_special(x: Any) -> bool:
+    """Whether it is of a subclass, such as an IntEnum, for which no plain value can stand."""
+    if isinstance(x, Tensor):  # one that only adds to Tensor fails aloud on a stand-in
+        own = [vars(base) for base in type(x).__mro__ if origin_of(base) in _FOREIGN]
+        return any(name not in _MAKING and hasattr(Tensor, name) for names in own for name in names)
+    if isinstance(x, np.ndarray) and origin_of(type(x)) is Origin.NUMPY:
+        return type(x) not in (np.ndarray, np.memmap)
+    return origin_of(type(x)) in _FOREIGN
+
+
 def is_tracing() -> bool:
     return current_tracer() is not None
 
@@ -200,7 +212,7 @@ def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, V
         if AS_TEXT in result:
             raise EagerOnly("it returns a traced value as text. Format the value outside.")
         return result, None
-    if not isinstance(result, ARRAY_LIKE):
+    if not isinstance(result, ARRAY_LIKE) or is_special(result):
         raise EagerOnly(
             f"a traced function returned a {type(result).__name__}. Return arrays, Tensors and "
             "numbers, alone or in tuples, lists and dicts."

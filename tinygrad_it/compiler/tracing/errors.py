@@ -15,8 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from ...transforms.custom import STAND_IN_ERRORS
-
 
 class TracingError(TypeError):
     """The function does something that a fixed program of array operations cannot."""
@@ -120,7 +118,7 @@ def obstacle(error: Exception) -> str | None:
     """What stopped a trace, if real arrays may get past it. An eager run then has the last word."""
     if isinstance(error, TracingError):
         return str(error) if isinstance(error, EagerOnly) else None
-    if isinstance(error, IndexError) or not isinstance(error, STAND_IN_ERRORS):
+    if isinstance(error, IndexError | ImportError):  # a program's own error, or llvmlite's
         return None
     steps = traceback.walk_tb(error.__traceback__)
     lines = [line_at((at.f_code.co_filename, n)) for at, n in steps if _is_at_fault(at)]

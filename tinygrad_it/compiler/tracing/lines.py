@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -73,6 +74,8 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             begun[i] = Mention("constant", value)
             fields = re.findall(r"\{\w*((?:\.\w+)+)", value) if type(value) is str else ()
             lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
+        elif words[0] == "IS" and type(steps[i - 1].value) is bool:
+            lines[line].append(Mention("is", asked=Mention("constant", steps[i - 1].value)))
         elif words[0] == "IS" and previous and lines[line][-2:-1]:
             lines[line].append(Mention("is", subject=lines[line][-2], asked=previous))
         elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
@@ -99,6 +102,14 @@ def _describe_call(steps: list[_Step], begun: dict[int, Mention], end: int) -> N
         callee.asked = begun[later[0]]
     elif count == 1 and [x.words[0] for x in steps[end + 1 : end + 3]] == ["LOAD", "IS"]:
         callee.asked = Mention("constant", steps[end + 1].value)
+
+
+@functools.lru_cache(4096)
+def catches_errors(code: CodeType) -> bool:
+    """Whether it has an `except`, or may act as one, as `contextlib.suppress` does."""
+    names = [x.opname for x in dis.get_instructions(code)]
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    return is_bare or "CHECK_EXC_MATCH" in names or code.co_name == "__exit__"
 
 
 def is_printing(frame: FrameType) -> bool:

@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.table import Primitive, Settings, Value
+from ...core.table import TABLE, Primitive, Settings, Value
 
 PYTHON_NUMBERS = (bool, int, float)
+_CHECKS = {
+    "within", "backward_pass", "refuse_nan", "divisor", "cholesky", "inv", "pinv", "solve",
+    "eigvalsh", "svdvals",
+}  # fmt: skip
 
 
 class Var:
@@ -131,9 +135,11 @@ def _can_fail(op: Op) -> bool:
     name = op.primitive.name
     if name in ("getitem", "setitem"):
         return any(var.constant is None for var in op.inputs[1 + (name == "setitem") :])
+    if name in ("divide", "power", "fixed_power"):  # of Python's numbers, they raise errors
+        return op.outputs[0].weak
     if "body" in op.settings:
         return any(map(_can_fail, op.settings["body"].ops))
-    return name in ("within", "backward_pass", "refuse_nan")
+    return name in _CHECKS or op.primitive is not TABLE.get(name)  # any other may check anything
 
 
 def _brief(setting: Any) -> str:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
-_paused = ContextVar("paused", default=False)
+_pause: ContextVar[object] = ContextVar("pause", default=None)  # for the steppers begun before it
 _ignored: dict[int, CodeType] = {}  # by id: the code for which `follows` has said None
 _TOGGLING_IS_CHEAP = sys.version_info < (3, 12)
 
@@ -23,13 +23,13 @@ class Stepper:
         self._running: dict[FrameType, Any] = {}
 
     def __enter__(self) -> None:
-        self._theirs = sys.gettrace()
+        self._theirs, pause = sys.gettrace(), _pause.get()
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
             if id(frame.f_code) in _ignored and not self._theirs:
                 return None
             theirs = self._theirs and self._relay(self._theirs, frame, event, arg)
-            if id(frame.f_code) in _ignored or _paused.get():
+            if id(frame.f_code) in _ignored or _pause.get() is not pause:
                 return theirs
             if follows := self._follows(frame):
                 return self._running.setdefault(frame, _Hook(self._on_event, [theirs]))
@@ -91,11 +91,11 @@ def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
             return function(*arguments)
         finally:
             sys.settrace(hook)
-    token = _paused.set(True)
+    token = _pause.set(object())
     try:
         return function(*arguments)
     finally:
-        _paused.reset(token)
+        _pause.reset(token)
 
 
 def is_followed(frame: FrameType) -> bool:

@@ -1,6 +1,8 @@
 """The tape that traced operations are written on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
 from .stepping import unwatched
 from .traced import Traced
+
+# Is given a primitive that calls a `function` of the user's, and what runs it on the examples.
+watch_forward: ContextVar[Callable[..., Any] | None] = ContextVar("watch_forward", default=None)
 
 
 class Tape:
@@ -62,6 +67,8 @@ class Tape:
         tape.check_open()
         if primitive.traceable:
             return tape.write(primitive, operands, settings)
+        if hasattr(primitive.forward, "function") and (watch := watch_forward.get()):
+            return unwatched(watch, primitive, partial(tape.write, primitive, operands, settings))
         return unwatched(tape.write, primitive, operands, settings)
 
     def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:

@@ -54,6 +54,8 @@ def _as_python_does(function: Any, reflected: bool = False) -> Any:
         operands = operands[:: -1 if reflected else 1]
         if not all(map(_is_python_number, operands)):
             return function(*operands)
+        if function is np.absolute and operands[0].dtype == bool:
+            return +operands[0]
         if function in (np.remainder, np.floor_divide):
             operands = operands[0], _divisor(operands[1])
         return weaken(function(*operands))
@@ -63,6 +65,10 @@ def _as_python_does(function: Any, reflected: bool = False) -> Any:
 
 def _is_python_number(x: Value) -> bool:
     return x.variable.weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
+
+
+def _may_have_state(x: Any) -> bool:
+    return callable(x) and not isinstance(x, type | np.ufunc | type(np.sum))
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -138,6 +144,9 @@ class Traced(InPlace):
     __or__ = __ror__ = _as_python_does(np.bitwise_or)
     __xor__ = __rxor__ = _as_python_does(np.bitwise_xor)
 
+    def __pos__(self) -> Any:
+        return self + 0 if self.variable.weak and self.dtype == bool else super().__pos__()
+
     def __invert__(self) -> Any:
         return -1 - self if self.variable.weak else super().__invert__()
 
@@ -157,6 +166,10 @@ class Traced(InPlace):
     def __copy__(self) -> "Traced":
         self = self.current()
         return Traced(self.tape, self.variable, self._value)
+
+    def as_float(self) -> Any:
+        """What `float(x)` would give: a number that leaves a float32 array float32."""
+        return weaken(p.astype(self, dtype=np.dtype(float)))
 
     def _is_same_as(self, other: Any) -> bool:
         return isinstance(other, Traced) and self.current().variable is other.current().variable
@@ -238,6 +251,8 @@ class Traced(InPlace):
             layouts[:] = [layout]
             return Bundle(results)
 
+        if called := list(filter(_may_have_state, [function, *fixed])):
+            vars(forward)["function"] = called  # to be watched, as a primitive's is
         results = Bundled(name, forward)(*operands)
         return unflatten(layouts[0], results)
 

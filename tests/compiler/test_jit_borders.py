@@ -1,0 +1,402 @@
+"""Errors, functions that a program calls, and the identity of objects: all as in an eager run."""
+
+import contextlib
+import datetime
+import enum
+import functools
+import itertools
+import logging
+import queue
+import sys
+import threading
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from twins import BACKENDS, assert_same, by_loop, check_story, must_trace
+
+import nn
+import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
+
+X, I2 = np.array([1.0, 2.0, 3.0]), np.eye(2)
+COMPILED, EAGER = [], []
+
+
+def compiled(story):
+    COMPILED.append(story)
+
+
+def eager(story):
+    EAGER.append(story)
+
+
+def _primitive(forward):
+    return ti.primitive(forward, lambda g, out, x: g)
+
+
+# Errors
+
+
+def _made_definite(a):
+    try:
+        np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return a + 10
+    return a * 1
+
+
+@compiled
+def a_call_that_is_made_only_for_its_error(jit):
+    yield from map(jit(_made_definite), (I2, -I2, I2))
+
+
+@compiled
+def a_division_that_is_made_only_for_its_error(jit):
+    def f(n):
+        with contextlib.suppress(ZeroDivisionError):
+            _ = 1 / n
+            return X
+        return -X
+
+    yield from map(jit(f), (1.0, 0.0))
+
+
+@compiled
+def any_way_to_catch_an_error(jit):
+    def bare(x, i):
+        try:
+            return 2 * x[i]
+        except:  # noqa: E722
+            return 2 * x[0]
+
+    def suppressed(x, i):
+        with contextlib.suppress(IndexError):
+            return 2 * x[i]
+        return 2 * x[0]
+
+    for f, x in itertools.product((bare, suppressed), (X, nn.Parameter(X))):
+        yield from map(functools.partial(jit(f), x), (1, 7))
+
+
+@compiled
+def effects_before_an_error(jit):
+    state, w = SimpleNamespace(n=0), nn.Parameter(X)
+
+    def f():
+        state.n += 1
+        w.data = 2 * w.data
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        jit(f)()
+    yield state.n, w
+
+
+@eager
+def errstate_as_a_decorator(jit):
+    strict = np.errstate(divide="raise")(lambda x: 1 / x)
+
+    def f(x):
+        with contextlib.suppress(FloatingPointError):
+            return strict(x)
+        return x
+
+    yield from map(jit(f), (X, X - 1))
+
+
+@eager
+def warnings_as_errors(jit):
+    def f(x):
+        with warnings.catch_warnings(), contextlib.suppress(RuntimeWarning):
+            warnings.simplefilter("error")
+            return np.log(x)
+        return x
+
+    yield from map(jit(f), (X, X - 1))
+
+
+@compiled
+def warnings_ignored(jit):
+    def f(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return np.log(x)
+
+    yield from map(jit(f), (X, X - 1))
+
+
+@compiled
+def an_attribute_that_comes_later(jit):
+    def f(x):
+        try:
+            return x * tensor.k
+        except AttributeError:
+            return x
+
+    tensor, f = ti.Tensor(X), jit(f)
+    yield f(X)
+    tensor.k = 2.0
+    yield f(X)
+
+
+# Functions that a program would call later
+
+
+def _in_a_loop(apply):
+    def f(x):
+        for k in (2.0, 3.0):
+            x = apply(lambda row: row * k, x)  # noqa: B023
+        return x
+
+    return f
+
+
+@eager
+def a_function_given_to_numpy(jit):
+    yield jit(_in_a_loop(lambda f, x: np.apply_along_axis(f, 0, x)))(X)
+
+
+@compiled
+def a_pure_function_given_to_numpy(jit):
+    f = jit(lambda x: np.apply_along_axis(lambda row: row * state.k, 0, x))
+    state = SimpleNamespace()
+    for state.k in (1.0, 2.0):
+        yield f(X)
+
+
+@eager
+def a_rule_that_reads_what_changes_later(jit):
+    def f(x):
+        state.k = 3.0
+        slope = ti.grad(lambda x: same(x).sum())(x)
+        state.k = 1.0
+        return slope
+
+    state = SimpleNamespace(k=1.0)
+    same = ti.primitive(lambda x: x, lambda g, out, x: g * float(x[0]) * state.k)
+    yield jit(f)(X)
+
+
+@eager
+def a_primitive_that_reads_a_loop_variable(jit):
+    yield jit(_in_a_loop(lambda f, x: _primitive(f)(x)))(X)
+
+
+@eager
+def a_primitive_in_a_scan_that_reads_what_changes_later(jit):
+    yield jit(_in_a_loop(lambda f, x: ti.scan(lambda c, _: (_primitive(f)(c), None), x, X)[0]))(X)
+
+
+@compiled
+def a_primitive_that_reads_a_mode(jit):
+    def f(x):
+        state.k = 5.0
+        return scaled(x)
+
+    state, f = SimpleNamespace(), jit(f)
+    scaled = _primitive(lambda x: x * state.k)
+    for state.k in (1.0, 1.0, 5.0, 1.0):
+        yield f(X)
+
+
+@eager
+def a_primitive_that_keeps_something_for_its_rule(jit):
+    def forward(x):
+        saved.mask = x > 0
+        return x * saved.mask
+
+    saved, relu = SimpleNamespace(), ti.primitive(forward, lambda g, out, x: g * saved.mask)
+    yield from map(jit(ti.grad(lambda x: relu(x).sum())), (X, -X))
+
+
+@eager
+def a_primitive_that_uses_something_up(jit):
+    counter, rng, waiting = itertools.count(), np.random.default_rng(0), queue.Queue()
+    waiting.queue.extend(range(9))
+    for forward in (
+        lambda x: x * next(counter),
+        lambda x: x * rng.normal(),
+        lambda x: x * waiting.get(),
+    ):
+        yield from map(jit(_primitive(forward)), (X, X))
+
+
+# Identity
+
+
+@compiled
+def a_tensor_that_is_passed_twice(jit):
+    a, b = nn.Parameter(X), nn.Parameter(X)
+    f = jit(lambda weights: sum((w * w).sum() for w in dict.fromkeys(weights)))
+    for weights in ([a, b], [a, a], [b, a]):
+        (loss := f(weights)).backward()
+        yield loss, a.grad, b.grad
+
+
+@compiled
+def an_argument_that_is_changed_and_returned(jit):
+    def f(w, total):
+        with ti.no_grad():
+            w -= 0.1
+        total += 1
+        return w, total, other
+
+    f, other, w, total = jit(f), nn.Parameter(X), nn.Parameter(X), X.copy()
+    results = w, total
+    for _ in range(3):
+        results = f(*results[:2])
+        yield results, w, total, results[2] is other
+
+
+@compiled
+def the_name_of_a_tensor(jit):
+    f = jit(lambda w: w * (w.name == "bias"))
+    yield from (f(ti.Tensor(X, name=name)) for name in ("bias", "weight"))
+
+
+@eager
+def a_tensor_that_is_given_a_name(jit):
+    jit(lambda w: setattr(w, "name", "bias"))(w := ti.Tensor(X))
+    yield w.name == "bias"
+
+
+@eager
+def the_id_of_an_argument(jit):
+    scales = {id(w := nn.Parameter(X)): 2.0}
+    yield jit(lambda w: w * scales.get(id(w), 1.0))(w)
+
+
+@eager
+def an_argument_that_is_written_under_another_name(jit):
+    def f(x):
+        y = 2 * x
+        buffer[:] = 0
+        return y
+
+    yield jit(f)(buffer := X.copy())
+
+
+@eager
+def subclasses(jit):
+    class Weight(nn.Parameter):
+        def sum(self):
+            return 7 * self
+
+    class Array(np.ndarray):
+        def sum(self):
+            return 7.0
+
+    yield from map(jit(lambda x: x.sum()), (Weight(X), X.view(Array)))
+    for special in enum.IntEnum("Phase", "A").A, np.ma.array(X, mask=X > 1):
+        yield jit(lambda x, special=special: (x, special))(X)[1] is special
+
+
+@compiled
+def comparisons_of_numbers(jit):
+    yield from map(jit(lambda a: (abs(a > 2), +(a > 2))), (1, 3))
+    yield from map(jit(lambda a: X * ((a > 2) is True)), (1, 3))
+
+
+@compiled
+def a_scheduled_rate_is_a_python_number(jit):
+    optimizer = nn.SGD([w := nn.Parameter(X.astype(np.float32))], lr=0.1)
+    f = jit(lambda scheduler: scheduler.step() or optimizer.lr * w)
+    yield from map(f, [nn.StepLR(optimizer, 1)] * 2)
+    yield type(optimizer.lr) is float
+
+
+# State that libraries hold
+
+
+@eager
+def a_cache_that_a_stopped_trace_has_filled(jit):
+    w = nn.Parameter(X)
+    doubled = functools.cache(lambda: 2 * w.data)
+    yield from map(jit(lambda x: x * doubled()), (X, X))
+
+
+@compiled
+def the_level_of_a_logger(jit):
+    logger = logging.getLogger("a level")
+    f = jit(lambda x: x * logger.isEnabledFor(logging.INFO))
+    for level in logging.ERROR, logging.INFO:
+        logger.setLevel(level)
+        yield f(X)
+
+
+@compiled
+def the_parameters_of_a_frozen_distribution(jit):
+    stats = pytest.importorskip("tinygrad_it.scipy.stats")
+    normal = stats.norm(mean := X.copy())
+    f = jit(lambda x: normal.logpdf(x))
+    yield f(X)
+    mean += 1
+    yield f(X)
+
+
+@eager
+def samples_from_scipy(jit):
+    pytest.importorskip("scipy")
+    stats = pytest.importorskip("tinygrad_it.scipy.stats")
+    f = jit(lambda x: x + stats.norm.rvs(size=3))
+    yield np.array_equal(f(X), f(X))
+
+
+@eager
+def the_clock_through_a_date(jit):
+    start = datetime.datetime.now()
+    yield jit(lambda x: x * (start.now() >= start))(X)
+
+
+@must_trace
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("story", COMPILED)
+def test_compiled(story, backend):
+    check_story(story, backend)
+
+
+@pytest.mark.parametrize("story", EAGER)
+def test_eager(story):
+    with pytest.warns(EagerWarning):
+        check_story(story, "numpy")
+
+
+def test_vmap_of_a_function_that_catches_an_error():
+    matrices = np.stack([I2, -I2])
+    assert_same(ti.vmap(_made_definite)(matrices), by_loop(_made_definite)(matrices))
+
+
+def test_vmap_of_a_function_that_changes_a_shared_list():
+    f, log = ti.vmap(lambda x, log: log.append(1) or x * len(log), (0, None)), []
+    with pytest.warns(EagerWarning):
+        assert_same((f(X, log), log), (X * X, [1, 1, 1]))
+
+
+@must_trace
+def test_what_another_thread_assigns_during_a_trace_is_kept(monkeypatch):
+    state, asked, done = SimpleNamespace(k=1.0), threading.Event(), threading.Event()
+
+    def other():
+        asked.wait()
+        state.k = 2.0
+        done.set()
+
+    def write(text):
+        asked.set()
+        done.wait()
+
+    def f(x):
+        y = x * state.k
+        print()
+        return y
+
+    (thread := threading.Thread(target=other)).start()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", SimpleNamespace(write=write))
+        (f := ti.jit(f, backend="numpy"))(X)
+    thread.join()
+    assert state.k == 2
+    state.k = 1.0
+    assert_same((f(X), state.k), (X, 1.0))

@@ -1,0 +1,150 @@
+"""A trace that is followed, and what is made of the changes that it leaves behind."""
+
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import Any
+
+from ...core.table import Primitive, Value
+from ...trees import Structure
+from ..tracing.calls import ELEMENTS, Trace, trace
+from ..tracing.errors import (
+    EagerOnly,
+    Origin,
+    TracingError,
+    line_at,
+    origin_of_code,
+)
+from ..tracing.tape import watch_forward
+from .following import FROZEN, Follower
+from .guards import CACHE, GENERATORS, Change
+from .surroundings import Surroundings
+
+
+class Followed(Follower):
+    """A trace of `function(*arguments)`, what it found from `roots` on, and what it changed."""
+
+    call: Trace
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Sequence[Value], roots: Sequence[Any]
+    ) -> None:
+        self._again = function, arguments, roots
+        super().__init__()
+        self.forwards: list[tuple[str, Surroundings]] = []  # what each primitive's has read
+        self._outer = getattr(watch_forward.get(), "__self__", None)
+        token = watch_forward.set(self._watch_forward)
+
+        def watched(*given: Value) -> Any:
+            self._check(self.surroundings.add(*roots))
+            with (stepper := self._stepper()):
+                result = function(*given)
+            if not stepper.saw_everything:
+                self._check("a debugger took over while it was traced.")
+            return result
+
+        try:
+            try:
+                self.call = trace(watched, arguments)
+            finally:
+                watch_forward.reset(token)
+                self._finish()
+            if self._needs_floats and self.call.tracer.made_objects:
+                raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
+        except BaseException:
+            self.undo()
+            raise
+
+    def _watch_forward(self, primitive: Primitive, run: Callable[[], Any]) -> Any:
+        """The program will call it again, later, so it must have no effect and find the same."""
+        forward = _Forward()
+        try:
+            return forward.watch(primitive, run)
+        finally:
+            self.forwards.append((primitive.name, forward.surroundings))
+            if forward.has_effects:
+                self._check(
+                    f"the function that {primitive.name} calls changes or uses up something. Let "
+                    "it compute from its inputs alone, and pass random numbers in."
+                )
+
+    def _finish(self) -> None:
+        self.changes = self._own_changes()
+        if self._outer:
+            self._outer.forwards += self.forwards
+        for change in self.changes:
+            if change.name is None and isinstance(change.holder, GENERATORS):
+                raise TracingError(FROZEN + self._line_of(change)) from None
+        for error in self._obstacles:  # the user's code may have caught it, or made another of it
+            # Only the engine has a right way round one: the program can call a primitive's rule.
+            last = error.__traceback__ and error.__traceback__.tb_frame
+            if not last or last.f_code.co_qualname != "_CheckedRule.__call__":
+                raise error from None
+        for name, read in self.forwards:
+            for change in filter(_counts, read.changes()):
+                raise EagerOnly(
+                    f"it changes {change} after {name} has read it, which a program would call "
+                    f"later. Pass that as an argument.{self._line_of(change)}"
+                )
+
+    def check_that_it_settles(self) -> None:
+        """It may fill a cache or set a mode, which a second run leaves as it is, but not count."""
+        try:
+            for change in self.changes:
+                if self.surroundings.holds_part_of_a_trace([change.new]):
+                    raise EagerOnly(
+                        f"it keeps a traced value or a new weight in {change}. Return it, or write "
+                        "it to a Tensor from outside with `t.data = ...`. Make the optimizer "
+                        f"outside, and the layers too.{self._line_of(change)}"
+                    )
+            if self.changes:
+                (second := Followed(*self._again)).undo()
+                for change in second.changes:
+                    raise EagerOnly(
+                        f"it changes {change} each time it runs. Do that outside, or keep that in "
+                        f"a Tensor and write it with `t.data = ...`.{self._line_of(change)}"
+                    )
+        except BaseException:
+            self.undo()
+            raise
+
+    def _line_of(self, change: Change) -> str:
+        return line_at(self.surroundings.lines.get(change.name or id(change.holder)))
+
+
+class _Forward(Follower):
+    """A run of a primitive's forward function, which may use whatever cannot be used up."""
+
+    has_effects = False
+
+    def watch(self, primitive: Any, run: Callable[[], Any]) -> Any:
+        try:
+            self._check(self.surroundings.add(primitive.forward.function))
+            with self._stepper():
+                return run()
+        finally:
+            self.changes = list(filter(_counts, self._own_changes()))
+            self.has_effects |= bool(self.changes)
+            self.undo()
+
+    def _follows(self, frame: FrameType) -> bool:
+        is_known = id(frame.f_code) in self.surroundings.functions
+        return is_known and origin_of_code(frame) is not Origin.PACKAGE
+
+    def _check(self, reason: str | None, name: Any = None) -> None:
+        unknown = self.surroundings.unknown if reason else ()
+        if any(hasattr(type(x), "__next__") or hasattr(type(x), "acquire") for x in unknown):
+            self.has_effects = True  # an iterator, a file, or the lock of a queue
+            raise EagerOnly(reason)
+
+
+def _counts(change: Change) -> bool:
+    return not isinstance(change.holder, CACHE)
+
+
+def roots_of(structure: Structure) -> Iterable[Any]:
+    """What containers bring along besides their items: their classes, keys and attributes."""
+    if structure:
+        kind, keys, children = structure
+        yield from (kind, *keys, *getattr(keys, "attributes", {}).values())
+        for child in children:
+            yield from roots_of(child)
