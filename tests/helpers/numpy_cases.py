@@ -169,6 +169,46 @@ if np.lib.NumpyVersion(np.__version__) >= "2.2.0":  # before that, one row count
 if hasattr(np, "unstack"):
     SHAPES += ["unstack(T, axis=1)"]
 
+_GAPS = "where(M > 0.5, nan, M)"
+REDUCTIONS += [
+    *[
+        f"nan{name}({_GAPS}, 1)"
+        for name in ["max", "min", "prod", "var", "std", "median", "cumsum", "cumprod"]
+    ],
+    f"nanquantile({_GAPS}, [0.3, 1], 1)",
+    f"nanpercentile({_GAPS}, 40, keepdims=True)",
+    f"nanstd({_GAPS}, ddof=1)",
+    *cases_in("""
+    quantile(w, 0.4); quantile(T, [0, 0.3], (0, 2), keepdims=True); quantile(M, s * s, 1)
+    percentile(M, 30, 0, method='hazen'); percentile(w, [80], method='lower'); partition(T, 1)
+    partition(M, (2, 7), None); corrcoef(M); corrcoef(u, v); bincount([2, 0, 2], u, 5)
+    gradient(M); gradient(w, k, edge_order=2); gradient(T, s, axis=1, edge_order=2)
+    gradient(M, 0.5, k); gradient(u[:2]); logspace(s, 1, 3); logspace(u, v, 2, base=p, axis=1)
+    apply_along_axis(lambda x: x[0] * x, 0, M); apply_along_axis(linalg.norm, 1, T)
+    apply_along_axis(lambda x: outer(x, x), 0, M); piecewise(s, [s > 0, s < 0], [sin, cos])
+    piecewise(M, [M > 0.5, M < 0], [lambda x: exp(x), 2.0, lambda x: x * x])
+    sum(M, 1, initial=2, where=M > 0); prod(M, 0, where=c > 0); mean(M, where=M > 0, out=None)
+    max(M, 1, initial=0.1, where=M < 0.5); std(M, 1, where=M < 0.5); var(M, 1, mean=c, ddof=1)
+    average(M, 0, p, returned=True); average(M, 1, returned=True); median(w, overwrite_input=False)
+    cov(A, fweights=[1, 2, 3], aweights=p); linspace(s, 2, 4, retstep=True, dtype=float64)
+    """),
+]
+LINEAR_ALGEBRA += cases_in("""
+    linalg.qr(N); linalg.qr(T); linalg.qr(A, 'r'); linalg.lstsq(N, w)[:2]; linalg.lstsq(M, A)[::3]
+    linalg.svd(N)[1]; linalg.svd(M); linalg.svd(M.T); linalg.pinv(M, 0.6)
+    linalg.pinv(T.mT, rtol=0.5)
+    linalg.pinv(P, hermitian=True); vander(u); vander(w, 2, True); polyfit(k, w, 2)
+    polyfit(k, N, 1, w=w + 1, cov=True)
+""")
+SHAPES += cases_in("""
+    reshape(M, -1, copy=True); stack([u, v], casting='no')
+    zeros_like(u, order='C', subok=False) + u
+""")
+if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
+    SHAPES += ["sort(M, descending=True)", "partition(M, 1, descending=True)"]
+if hasattr(np, "cumulative_sum"):
+    REDUCTIONS += ["cumulative_sum(M, axis=1, include_initial=True)", "cumulative_prod(u)"]
+
 DIFFERENTIABLE = ELEMENTWISE + REDUCTIONS + PRODUCTS + LINEAR_ALGEBRA + SHAPES
 
 _OF_INTEGERS = "bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm"
@@ -184,7 +224,8 @@ WITHOUT_GRADIENT = cases_in("""
     result_type(u, 1.0); isrealobj(u); iscomplexobj(u); diag_indices_from(A); tril_indices_from(M)
     triu_indices_from(M, 1); zeros_like(M); ones_like(u, int); full_like(u, 2.5, shape=(2, 2))
     empty_like(M).shape; astype(u * 9, int); array2string(u); array_str(u)
-    invert(astype(u * 9, int))
+    invert(astype(u * 9, int)); linalg.lstsq(N, w)[2]; searchsorted(w, u, sorter=argsort(w))
+    any(M > 0, 0, where=c > 0); all(M, 1, where=M > 2)
 """)
 WITHOUT_GRADIENT += [f"{name}(astype(p * 9, int), 2)" for name in _OF_INTEGERS.split()]
 WITHOUT_GRADIENT += ["bitwise_count(astype(p * 9, int))"]

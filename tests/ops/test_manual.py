@@ -11,7 +11,11 @@ from tinygrad_it.arraylike.dispatch import INSPECTING
 from tinygrad_it.core.table import OVERLOADS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
-NEWER_THAN_THIS_NUMPY = {name for name in ("matvec", "vecmat", "unstack") if not hasattr(np, name)}
+NEWER_THAN_THIS_NUMPY = {
+    name
+    for name in ("matvec", "vecmat", "unstack", "cumulative_sum", "cumulative_prod")
+    if not hasattr(np, name)
+}
 
 
 def listed(heading):

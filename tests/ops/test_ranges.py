@@ -12,6 +12,7 @@ import tinygrad_it as ti
 from nn.ops import dense, images, losses
 from nn.ops.windows import Window
 from tinygrad_it.core.table import TABLE
+from tinygrad_it.ops import sampled
 from tinygrad_it.scipy import matrices
 
 norm, linalg = np.linalg.norm, np.linalg
@@ -258,6 +259,10 @@ OF_MATRICES = {
     "solve": (lambda a: linalg.solve(a, a.T), 0),
     "inv": (linalg.inv, -1),
     "pinv": (lambda a: linalg.pinv(a[:, :2]), -1),
+    "qr": (lambda a: linalg.qr(a)[0], 0),
+    "extra_vectors": (lambda a: linalg.svd(a[:2])[2][2] ** 4, 0),
+    "convolve": (lambda a: sampled._convolved(a[0], a[1]), 2),
+    "correlate": (lambda a: sampled._correlated(a[0], a[1, :2]), 2),
     "det": (linalg.det, 3),
     "cofactors": (ti.grad(linalg.det), 2),
     "slogdet": (lambda a: linalg.slogdet(a)[1], 0),

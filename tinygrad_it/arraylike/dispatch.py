@@ -15,6 +15,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 INSPECTING: set[Callable[..., Any]] = set()
 # Ufuncs of libraries that we do not import, such as SciPy's `expit`.
 UFUNCS_BY_NAME: dict[str, Primitive] = {}
+# Keywords that an overload need not know, with the values at which they change nothing here.
+_WITHOUT_EFFECT: dict[str, tuple[Any, ...]] = {
+    "out": (None,),
+    "weights": (None,),
+    "order": (None, "C", "K", "A", "F"),  # of the memory of a new array
+    "device": (None, "cpu"),
+    "subok": (False, True),
+    "overwrite_input": (False, True),
+    "writeable": (False,),
+    "wrap": (False,),
+}
 
 
 class UnsupportedError(TypeError):
@@ -70,6 +81,8 @@ def call_function(caller: Any, function: Any, args: Any, kwargs: Any) -> Any:
             mismatch = _signature_mismatch(overload, args, kwargs)
             if mismatch is None:
                 raise
+            if len(needed := _with_effect(overload, kwargs)) < len(kwargs):
+                return call_function(caller, function, args, needed)
             refusal = _unsupported(function, f"these arguments ({mismatch})")
     return _leader(caller, args)._without_rule(function, args, kwargs, refusal)
 
@@ -96,6 +109,16 @@ def shape_error(primitive: Primitive, inputs: Sequence[Value], error: ValueError
 
 def _leader(caller: Any, args: Any) -> Any:
     return max([caller, *args], key=lambda x: x.rank if isinstance(x, StandIn) else 0)  # type: ignore[attr-defined]
+
+
+def _with_effect(overload: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    known = inspect.signature(overload).parameters
+    return {
+        name: x
+        for name, x in kwargs.items()
+        if name in known
+        or not (isinstance(x, str | bool | None) and x in _WITHOUT_EFFECT.get(name, ()))
+    }
 
 
 def _signature_mismatch(overload: Callable[..., Any], args: Any, kwargs: Any) -> str | None:

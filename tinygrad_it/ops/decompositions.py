@@ -12,7 +12,7 @@ from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
 from ..core.table import Primitive, Value, elementwise
 from .linalg import matrix_row, onto_lower_triangle, square_matrices
-from .operands import as_floats
+from .operands import as_floats, as_setting
 
 _SVDResult: Any = type(np.linalg.svd([[1.0]]))
 _EighResult: Any = type(np.linalg.eigh([[1.0]]))
@@ -98,29 +98,92 @@ def svdvals(x: Any, /) -> Value:
     return singular_values(as_floats(x))
 
 
+def _extra_forward(a: Value) -> Value:
+    u, s, vt = np.linalg.svd(a)
+    return (u if a.shape[-2] > a.shape[-1] else vt.mT)[..., s.shape[-1] :]
+
+
+def _unique_extra(extra: Value, a: Value) -> Value:
+    """Only a lone one is settled by being at right angles to the rest."""
+    s = singular_values(a)[..., None, :]
+    return unique(extra, _is_rounding(s, s)[..., -1:] | (extra.shape[-1] > 1))
+
+
+def _extra_rule(g: Value, out: Value, a: Value) -> Value:
+    out, inverse = _unique_extra(out, a), pinv(a)
+    return -out @ (inverse @ g).mT if a.shape[-2] > a.shape[-1] else -inverse.mT @ g @ out.mT
+
+
+# The columns that make the U or V of an oblong matrix square.
+_extra_vectors = matrix_row("extra_vectors", _extra_forward, _extra_rule)
+
+
+def _mirrored(a: Any, function: str) -> Value:
+    """What `hermitian=True` takes the matrix for."""
+    return np.tril(a := square_matrices(a, function)) + np.tril(a, -1).mT
+
+
 @overloads(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    values = singular_values(a := as_floats(a))
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian and compute_uv:
+        raise UnsupportedError("hermitian=True for the vectors")
+    values = singular_values(a := _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a))
     if not compute_uv:
         return values
-    if full_matrices and a.shape[-2] != a.shape[-1]:
-        raise UnsupportedError("the extra vectors that it returns unless full_matrices=False")
     u, v = _unique_halves(_singular_vectors(a), a, values[..., None, :])
+    if full_matrices and a.shape[-2] > a.shape[-1]:
+        u = np.concatenate([u, _unique_extra(_extra_vectors(a), a)], -1)
+    elif full_matrices and a.shape[-2] < a.shape[-1]:
+        v = np.concatenate([v, _unique_extra(_extra_vectors(a), a)], -1)
     return _SVDResult(u.copy(), values, v.mT.copy())
 
 
-def _pseudoinverse_rule(g: Value, out: Value, a: Value) -> Value:
+def _chain(x: Value, y: Value, z: Value) -> Value:
+    """`x @ y @ z`, unless `x @ y` would be far the larger way round."""
+    is_large = x.shape[-2] * y.shape[-1] > 64 * y.shape[-2] * z.shape[-1]
+    return x @ (y @ z) if is_large else x @ y @ z
+
+
+def _pseudoinverse_rule(g: Value, out: Value, a: Value, rcond: float) -> Value:
     """Golub and Pereyra's, for changes that keep the rank."""
-    left, right = g.mT - a @ (out @ g.mT), g.mT - g.mT @ out @ a  # first, or `out`³ may underflow
-    return left @ out @ out.mT + out.mT @ (out @ right) - out.mT @ g @ out.mT
+    # These come first, or `out`³ may underflow.
+    left, right = g.mT - _chain(g, out.mT, a.mT).mT, g.mT - _chain(g.mT, out, a)
+    share = _chain(left, out, out.mT) + _chain(right.mT, out.mT, out).mT - _chain(out.mT, g, out.mT)
+    is_rounding = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
+    return share if is_rounding else share + _across_the_cutoff(g, a, rcond)
+
+
+def _across_the_cutoff(g: Value, a: Value, rcond: float) -> Value:
+    """What that rule misses by taking the singular values that were cut off for zeros."""
+    s = singular_values(a)[..., None, :]
+    u, v = _unique_halves(_singular_vectors(a), a, s)
+    is_kept = s > rcond * s[..., :1]
+    across = is_kept != is_kept.mT
+    kept, cut = p.where(across, np.maximum(s, s.mT), 1), p.keep(np.minimum(s, s.mT), across)
+    h = (v.mT @ g @ u).mT
+    return (
+        u
+        @ (((h + h.mT) / (kept - cut) - (h - h.mT) / (kept + cut)) * (cut / kept) / (2 * kept))
+        @ v.mT
+    )
 
 
 _pseudoinverse = matrix_row("pinv", np.linalg.pinv, _pseudoinverse_rule)
 
 
 @overloads(np.linalg.pinv)
-def pinv(a: Any) -> Value:
-    return _pseudoinverse(as_floats(a))
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Value:
+    a = _mirrored(a, "np.linalg.pinv") if hermitian else as_floats(a)
+    if rcond is not None and rtol is not ...:
+        raise ValueError("rcond and rtol mean the same. Give only one.")
+    if rtol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    cutoff = rcond if rcond is not None else 1e-15 if rtol is ... else rtol
+    if np.ndim(cutoff):
+        raise UnsupportedError("a cutoff for each matrix")
+    return _pseudoinverse(a, rcond=float(as_setting(cutoff, "the cutoff")))
 
 
 # Eigenvalues. In a = V diag(w) Vᵀ, only the lower triangle of `a` is read.

@@ -12,6 +12,7 @@ from ..arraylike.operators import Operand
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, StandIn, Value, row, ufunc
 from .operands import as_shape, axes_of, cast, kept_shape, merged_last, one_axis
+from .reductions import read_where
 
 # Rows without rules. They return plain arrays, and can be traced.
 
@@ -38,7 +39,9 @@ def _add_reduction(function: Any, forward: Callable[..., Value]) -> None:
     primitive = row(function.__name__, forward, family=Family.REDUCTION)
 
     @overloads(function)
-    def reduce(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
+    def reduce(a: Value, axis: Axis = None, *, keepdims: bool = False, where: Any = True) -> Value:
+        if where is not True:  # which only `any` and `all` take
+            a = p.where(read_where(a, where), a != 0, function is np.all)
         return primitive(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
 
 
@@ -51,14 +54,19 @@ _searchsorted = row("searchsorted", np.searchsorted)
 
 
 @overloads(np.argsort)
-def argsort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
+def argsort(
+    a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
     """Always stable, which satisfies every `kind`."""
     a, axis = one_axis(a, axis)
+    if descending:  # NaNs still come last
+        a = -a if a.dtype.kind == "f" else ~a
     return _argsort(a, axis=axis)
 
 
 @overloads(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Value:
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Value:
+    a = a if sorter is None else np.take(a, sorter)
     return _searchsorted(as_array(a), as_array(v), side=side)
 
 

@@ -19,34 +19,44 @@ Arrays = Sequence[Any]
 
 
 @overloads(np.concatenate)
-def concatenate(arrays: Arrays, /, axis: int | None = 0, *, dtype: Any = None) -> Value:
+def concatenate(
+    arrays: Arrays, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Value:
     parts = [as_array(part) for part in arrays]
     if axis is None:
         parts, axis = [reshaped(part, [part.size]) for part in parts], 0
-    if dtype is not None and not all(np.can_cast(x.dtype, dtype, "same_kind") for x in parts):
-        raise TypeError(f"joining into {np.dtype(dtype)} would round the values. Use .astype().")
+    if dtype is not None or casting != "same_kind":
+        dtype = np.result_type(*[x.dtype for x in parts]) if dtype is None else np.dtype(dtype)
+        if not all(np.can_cast(x.dtype, dtype, casting) for x in parts):
+            raise TypeError(
+                f"joining into {dtype} is no {casting!r} cast, and may round. Use .astype()."
+            )
     return cast(p.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), dtype)
 
 
 @overloads(np.stack)
-def stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None) -> Value:
+def stack(arrays: Arrays, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
     parts = [as_array(part) for part in arrays]
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
     if len(shapes := {part.shape for part in parts}) > 1:
         raise ValueError(f"np.stack needs parts of one shape, not {sorted(shapes)}.")
-    return concatenate([p.reshape(part, shape=shape) for part in parts], axis, dtype=dtype)
+    return concatenate(
+        [p.reshape(part, shape=shape) for part in parts], axis, dtype=dtype, casting=casting
+    )
 
 
 @overloads(np.hstack)
-def hstack(tup: Arrays, *, dtype: Any = None) -> Value:
+def hstack(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
     parts = [np.atleast_1d(as_array(part)) for part in tup]
-    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @overloads(np.vstack)
-def vstack(tup: Arrays, *, dtype: Any = None) -> Value:
-    return concatenate([np.atleast_2d(as_array(part)) for part in tup], 0, dtype=dtype)
+def vstack(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> Value:
+    return concatenate(
+        [np.atleast_2d(as_array(part)) for part in tup], 0, dtype=dtype, casting=casting
+    )
 
 
 @overloads(np.dstack)
@@ -84,7 +94,9 @@ def block(arrays: Any) -> Value:
 
 
 @overloads(np.meshgrid)
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Value, ...]:
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Value, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = list(range(len(xi)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ def solve(a: Any, b: Any) -> Value:
             f"{a.shape[-1]}, or matrices with that many rows. For a stack of vectors, pass "
             "b[..., None]."
         )
+    if a.ndim == 2 and b.ndim > 2:  # as more columns, or each would get its own copy of `a`
+        columns = np.moveaxis(b, -2, 0)
+        solved = solve_matrices(a, reshaped(columns, (len(a), math.prod(columns.shape[1:]))))
+        return np.moveaxis(reshaped(solved, columns.shape), 0, -2).copy()
     if b.ndim > 1:
         return solve_matrices(a, b)
     return reshaped(solve_matrices(a, reshaped(b, (*b.shape, 1))), a.shape[:-1])

@@ -41,6 +41,17 @@ def as_setting(value: Any, name: str) -> Value:
     return np.asarray(value)
 
 
+def leave_to_numpy_unless_tensor(*operands: Any) -> None:
+    """With no gradient to follow, a program can hold NumPy's own call as one operation."""
+    if not any(hasattr(x, "requires_grad") for x in operands):
+        raise UnsupportedError("these operands")
+
+
+def is_traced(x: Value) -> bool:
+    """Of a value without a gradient: whether its numbers are unknown as yet."""
+    return isinstance(x, Operand) and not x._gives_numbers()
+
+
 def require_square(a: Value, function: str) -> None:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"{function} needs square matrices, not shape {a.shape}.")

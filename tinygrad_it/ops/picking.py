@@ -11,6 +11,7 @@ from ..arraylike.dispatch import UnsupportedError, overloads
 from ..arraylike.indexing import ARRAY, scatter
 from ..core import rules as p
 from ..core.table import OVERLOADS, Value
+from .inspecting import argsort
 from .operands import along, as_setting, cast, one_axis, permuted, picked, reshaped, view_of
 
 
@@ -50,9 +51,11 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Value:
 
 
 @overloads(np.sort)
-def sort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
+def sort(
+    a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
     axis = axis if axis is None else normalize_axis_index(axis, a.ndim)
-    return take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
+    return take_along_axis(a, argsort(a, axis, descending=descending), axis)
 
 
 @overloads(np.repeat)

@@ -6,12 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import overloads
 from ..arraylike.methods import Axis
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Primitive, Value, row
 from .elementwise import maximum, minimum, ratio
-from .operands import along, axes_of, cast, count, merged_last, one_axis, permuted, reshaped
+from .operands import (
+    along,
+    as_floats,
+    axes_of,
+    cast,
+    count,
+    kept_shape,
+    merged_last,
+    one_axis,
+    permuted,
+    reshaped,
+)
 from .operands import reversed_along as backwards
 from .ranges import for_adding, rescaling, widened
 
@@ -172,24 +184,64 @@ deviation = row(
 # NumPy's ways of calling them
 
 
-def _total(primitive: Primitive, default_axis: Axis) -> Callable[..., Value]:
+def read_where(a: Value, where: Any) -> Value:
+    """The `where=` of a reduction, in the shape of `a`."""
+    return np.broadcast_to(cast(as_array(where), bool), a.shape)
+
+
+def _total(
+    primitive: Primitive, of_two: Primitive, neutral: int, default_axis: Axis
+) -> Callable[..., Value]:
     def reduce(
         a: Value,
         axis: Axis = default_axis,
         dtype: DTypeLike | None = None,
         *,
         keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Value:
-        settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
-        return cast(primitive(cast(a, dtype), **settings), dtype)
+        if where is not True:
+            a = p.where(read_where(a, where), a, a.dtype.type(neutral))
+        total = cast(
+            primitive(cast(a, dtype), axis=axes_of(a, axis), keepdims=bool(keepdims)), dtype
+        )
+        return total if initial is None else of_two(total, cast(as_array(initial), total.dtype))
 
     return reduce
 
 
+@overloads(np.mean)
+def mean(
+    a: Value,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Value:
+    if where is True:
+        return cast(
+            reduce_mean(cast(a, dtype), axis=axes_of(a, axis), keepdims=bool(keepdims)), dtype
+        )
+    a, read = as_floats(cast(a, dtype)), read_where(a, where)
+    total = np.sum(widened(a), axis, keepdims=keepdims, where=read)
+    return cast(total / np.sum(read, axis, keepdims=keepdims), dtype or a.dtype)
+
+
 def _extreme(primitive: Primitive, of_two: Primitive, default_axis: Axis) -> Callable[..., Value]:
     def reduce(
-        a: Value, axis: Axis = default_axis, *, keepdims: bool = False, initial: Any = None
+        a: Value,
+        axis: Axis = default_axis,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Value:
+        if where is not True:
+            if initial is None:
+                raise ValueError(f"{primitive.name} with where= needs initial= too.")
+            a = p.where(read_where(a, where), a, _never_chosen(a.dtype, primitive))
         settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
         if initial is None:
             return primitive(a, **settings)
@@ -200,6 +252,13 @@ def _extreme(primitive: Primitive, of_two: Primitive, default_axis: Axis) -> Cal
     return reduce
 
 
+def _never_chosen(dtype: np.dtype[Any], extreme: Primitive) -> Value:
+    ends: Any = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+    if dtype.kind in "iu":
+        ends = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return dtype.type(ends[extreme is reduce_min])
+
+
 def _running(primitive: Primitive, default_axis: int | None) -> Callable[..., Value]:
     def accumulate(a: Value, axis: int | None = default_axis, dtype: Any = None) -> Value:
         a, axis = one_axis(a, axis)
@@ -208,15 +267,31 @@ def _running(primitive: Primitive, default_axis: int | None) -> Callable[..., Va
     return accumulate
 
 
-OVERLOADS[np.sum] = _total(p.reduce_sum, None)
-OVERLOADS[np.mean] = _total(reduce_mean, None)
-OVERLOADS[np.prod] = _total(reduce_prod, None)
+def _cumulative(running: Callable[..., Value], neutral: int) -> Callable[..., Value]:
+    def accumulate(
+        x: Value, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Value:
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"a running total of shape {x.shape} needs an axis.")
+        x, axis = one_axis(x, axis)
+        totals = running(x, axis, dtype)
+        start = np.full(kept_shape(x, (axis,)), neutral, totals.dtype)
+        return p.concatenate(start, totals, axis=axis) if include_initial else totals
+
+    return accumulate
+
+
+if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
+    OVERLOADS[np.cumulative_sum] = _cumulative(np.cumsum, 0)
+    OVERLOADS[np.cumulative_prod] = _cumulative(np.cumprod, 1)
+OVERLOADS[np.sum] = _total(p.reduce_sum, p.add, 0, None)
+OVERLOADS[np.prod] = _total(reduce_prod, p.multiply, 1, None)
 OVERLOADS[np.max] = OVERLOADS[np.amax] = _extreme(reduce_max, maximum, None)
 OVERLOADS[np.min] = OVERLOADS[np.amin] = _extreme(reduce_min, minimum, None)
 OVERLOADS[np.cumsum] = _running(cumsum, None)
 OVERLOADS[np.cumprod] = _running(cumprod, None)
-OVERLOADS[np.add.reduce] = _total(p.reduce_sum, 0)
-OVERLOADS[np.multiply.reduce] = _total(reduce_prod, 0)
+OVERLOADS[np.add.reduce] = _total(p.reduce_sum, p.add, 0, 0)
+OVERLOADS[np.multiply.reduce] = _total(reduce_prod, p.multiply, 1, 0)
 OVERLOADS[np.maximum.reduce] = _extreme(reduce_max, maximum, 0)
 OVERLOADS[np.minimum.reduce] = _extreme(reduce_min, minimum, 0)
 OVERLOADS[np.add.accumulate] = _running(cumsum, 0)

@@ -4,13 +4,13 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arraylike.arrays import as_array
-from ..arraylike.dispatch import overloads
+from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
-from ..core.table import Value
+from ..core.table import Primitive, Value, row
 from .operands import along, as_floats, as_operand, cast, picked, reversed_along
 
 
@@ -85,13 +85,77 @@ def interp(
 
 @overloads(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, axis: int = 0
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Value:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise UnsupportedError(f"dtype={np.dtype(dtype)}")
     span = as_floats(as_operand(stop) - as_operand(start))
     steps = np.linspace(0, 1, operator.index(num), endpoint, dtype=span.dtype)
     fractions = steps.reshape((num,) + (1,) * span.ndim)
     points = p.where(fractions == 1, stop, as_operand(start) + fractions * span)
-    return np.moveaxis(points, 0, axis).copy()
+    points = cast(np.moveaxis(points, 0, axis).copy(), dtype)
+    gaps = num - bool(endpoint)
+    return (points, span / gaps if gaps > 0 else np.nan) if retstep else points
+
+
+@overloads(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Value:
+    exponents = np.linspace(start, stop, num, endpoint, axis=-1)
+    base = as_operand(base)
+    powers = np.power(base[..., None] if np.ndim(base) else base, exponents)
+    return cast(np.moveaxis(powers, -1, axis).copy(), dtype)
+
+
+def _slopes(f: Value, spacing: Value, axis: int, edge_order: int) -> Value:
+    """Those of the parabola through each element and its neighbours."""
+    if (n := f.shape[axis]) <= edge_order:
+        raise ValueError(f"np.gradient needs {edge_order + 1} elements along axis {axis}, not {n}.")
+    if np.shape(spacing) not in ((), (n,)):
+        raise ValueError(
+            f"np.gradient needs one spacing or {n} coordinates for axis {axis}, not shape "
+            f"{spacing.shape}."
+        )
+    f = np.moveaxis(f, axis, -1)
+    widths = diff(as_floats(spacing)) if np.ndim(spacing) else spacing * np.ones(n - 1, f.dtype)
+    chords = diff(f) / widths
+    spans = widths[1:] + widths[:-1]
+    if np.ndim(spacing):
+        inner = (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:]) / spans
+    else:
+        inner = (f[..., 2:] - f[..., :-2]) / spans
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        first = first - widths[0] * (chords[..., 1:2] - first) / spans[0]
+        last = last + widths[-1] * (last - chords[..., -2:-1]) / spans[-1]
+    return cast(np.moveaxis(np.concatenate([first, inner, last], -1), -1, axis).copy(), f.dtype)
+
+
+@overloads(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Value:
+    f, spacings = as_floats(f), [as_operand(x) for x in varargs] or [1.0]
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ValueError(
+            f"np.gradient needs one spacing or {len(axes)}, and an edge_order of 1 or 2."
+        )
+    slopes = [_slopes(f, x, i, edge_order) for x, i in zip(spacings, axes, strict=True)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
 @overloads(np.polyval)
@@ -101,6 +165,24 @@ def polyval(p: Any, x: Any) -> Value:
     for coefficient in as_array(p):
         total = total * x + coefficient
     return total
+
+
+# Long signals. Each row's rules are calls of these two, so no array is longer than the signals.
+
+# Up to either size, a product of windows batches and compiles better.
+_FEW_TAPS, _FEW_PRODUCTS = 8, 2**16
+_convolved: Primitive = row(
+    "convolve",
+    np.convolve,
+    lambda g, out, a, v: _correlated(g, v),
+    lambda g, out, a, v: _correlated(g, a),
+)
+_correlated: Primitive = row(  # `a` is the longer, and `v` stays within it
+    "correlate",
+    np.correlate,
+    lambda g, out, a, v: _convolved(g, v),
+    lambda g, out, a, v: _correlated(a, g),
+)
 
 
 def _signals(a: Any, v: Any) -> tuple[Value, Value]:
@@ -119,7 +201,12 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
     margins = {"valid": (0, 0), "same": (n // 2, (n - 1) // 2), "full": (n - 1, n - 1)}
     if mode not in margins:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}.")
-    return sliding_window_view(np.pad(a, margins[mode]), n) @ v
+    if n <= _FEW_TAPS or n * a.size <= _FEW_PRODUCTS:
+        return sliding_window_view(np.pad(a, margins[mode]), n) @ v
+    if mode == "valid":
+        return _correlated(a, v)
+    before, after = margins[mode]
+    return picked(_convolved(a, reversed_along(v, 0)), slice(n - 1 - before, a.size + after))
 
 
 @overloads(np.convolve)

@@ -15,7 +15,11 @@ from .operands import as_shape, view_of
 
 
 @overloads(np.reshape)
-def reshape(a: Value, shape: Any, order: str = "C") -> Value:
+def reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    if copy:
+        return reshape(a, shape, order).copy()
+    if copy is False:
+        raise UnsupportedError("copy=False, since a Tensor promises no layout in memory")
     if order == "F":
         return reshape(a.T, as_shape(shape)[::-1]).T
     if order != "C":

@@ -1,0 +1,94 @@
+"""Order statistics, which are read from the sorted elements."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.arrays import as_array
+from ..arraylike.dispatch import UnsupportedError, overloads
+from ..arraylike.methods import Axis
+from ..core import rules as p
+from ..core.table import OVERLOADS, Family, StandIn, Value, row
+from .checks import within
+from .operands import (
+    as_floats,
+    as_shape,
+    axes_of,
+    cast,
+    kept_shape,
+    merged_last,
+    one_axis,
+    reshaped,
+)
+
+
+def _read_at(lines: Value, positions: Value) -> Value:
+    """Between two elements, it lies on the straight line from one to the other."""
+    below = np.floor(positions).astype(np.intp)
+    above = np.minimum(below + 1, lines.shape[-1] - 1)
+    low, high = (np.take_along_axis(lines, i, -1) for i in (below, above))
+    fraction = positions - below
+    return low + fraction * p.keep(high - low, np.isfinite(high - low) | (fraction != 0))
+
+
+def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Value]:
+    def quantile(
+        a: Any, q: Any, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Value:
+        a, levels = as_array(a), as_array(q)
+        axes, is_known = axes_of(a, axis), not isinstance(levels, StandIn)
+        lines = np.sort(merged_last(as_floats(a), axes))
+        if not (n := lines.shape[-1]):
+            raise UnsupportedError("an axis without elements")
+        like = q if is_known else np.zeros(levels.shape, levels.dtype)
+        dtype = function(np.zeros(1, a.dtype), like, method=method).dtype
+        levels = reshaped(levels, (1,) * (lines.ndim - 1) + (levels.size,))
+        if is_known and not skips_nans:  # among the numbers from 0, a quantile is its position
+            positions = function(np.arange(float(n)), levels.ravel(), method=method)
+            positions = positions.reshape(levels.shape)
+        elif method == "linear":
+            message = f"np.{function.__name__} needs q from 0 to {whole}, not {{value}}."
+            levels = within(levels, low=0, high=whole, whole=False, message=message)
+            known = np.sum(~np.isnan(lines), -1, keepdims=True) if skips_nans else n
+            positions = np.maximum(known - 1, 0) * (cast(levels, float) / whole)
+        else:
+            raise UnsupportedError(f"method={method!r} here")
+        with np.errstate(invalid="ignore"):
+            found = _read_at(lines, positions)
+        if not skips_nans:
+            last = lines[..., -1:]  # where sorting puts a NaN
+            found = p.where(np.isnan(last), last, found)
+        shape = kept_shape(a, axes) if keepdims else lines.shape[:-1]
+        return cast(np.moveaxis(found, -1, 0).reshape((*np.shape(like), *shape)).copy(), dtype)
+
+    return quantile
+
+
+OVERLOADS[np.quantile] = _quantile(np.quantile, 1, skips_nans=False)
+OVERLOADS[np.percentile] = _quantile(np.percentile, 100, skips_nans=False)
+OVERLOADS[np.nanquantile] = _quantile(np.nanquantile, 1, skips_nans=True)
+OVERLOADS[np.nanpercentile] = _quantile(np.nanpercentile, 100, skips_nans=True)
+
+
+@overloads(np.nanmedian)
+def nanmedian(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
+    return np.nanquantile(a, 0.5, axis, keepdims=keepdims)
+
+
+def _partition_order(x: Value, axis: int, kth: p.Axes, **order: Any) -> Value:
+    """Where each element of np.partition's result comes from. np.argpartition may differ."""
+    ranks = np.argsort(np.argsort(np.partition(x, kth, axis, **order), axis, "stable"), axis)
+    return np.take_along_axis(np.argsort(x, axis, "stable"), ranks, axis)
+
+
+_partitioned = row("partition_order", _partition_order, family=Family.ALONG_AXIS)
+
+
+@overloads(np.partition)
+def partition(
+    a: Value, kth: Any, axis: int | None = -1, kind: str = "introselect", *, descending: Any = None
+) -> Value:
+    order = {"descending": True} if descending else {}  # older NumPy has no such keyword
+    a, axis = one_axis(a, axis)
+    return np.take_along_axis(a, _partitioned(a, axis=axis, kth=as_shape(kth), **order), axis)
