@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import rosen, rosen_der
 
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning
@@ -59,6 +58,8 @@ def test_values_and_derivatives_eagerly_and_traced(code):
 
 
 def test_scipys_rosenbrock_function():
+    optimize = pytest.importorskip("scipy.optimize")
+    rosen, rosen_der = optimize.rosen, optimize.rosen_der
     assert_allclose(ti.grad(rosen)(X), rosen_der(X))
     assert_allclose(ti.hessian(rosen)(X), ti.jacobian(rosen_der)(X))
 
