@@ -1,4 +1,7 @@
-"""One browser for all of the tests. BROWSERS="chromium firefox-esr" runs them in Firefox too."""
+"""One browser for all of the tests. BROWSERS="chromium firefox-esr" runs them in Firefox too.
+
+Firefox ESR 153 works with Playwright 1.58. Version 1.66 sends it a command that it does not know.
+"""
 
 import os
 import shutil
@@ -12,7 +15,11 @@ def tab(request):
         pytest.skip(f"needs {request.param} on the PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         if "firefox" in request.param:
-            browser = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+            # Playwright never hears that a page has come back out of Firefox's memory.
+            forget = {"browser.sessionhistory.max_total_viewers": 0}
+            browser = playwright.firefox.launch(
+                executable_path=program, channel="moz-firefox", firefox_user_prefs=forget
+            )
         else:
             browser = playwright.chromium.launch(executable_path=program)
         page = browser.new_page()

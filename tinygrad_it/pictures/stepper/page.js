@@ -98,7 +98,8 @@ function mount(place) {
   });
   [subject, panel.hidden] = [null, true];
   Object.assign(byId("shut"), { hidden: view.parent === null, textContent: `✕ Close ${view.title}` });
-  Object.assign(byId("fault"), { hidden: !view.faults.length, textContent: `${view.faults[0]?.words} Go there →` });
+  const [fault] = view.faults;
+  Object.assign(byId("fault"), { hidden: !fault, textContent: fault ? `${fault.words} Go there →` : "" });
   camera.mount(graph.svg);
 }
 
