@@ -41,7 +41,7 @@ function layOut() {
 
 // The first matters most: the card that gets a value, or a gradient.
 function cardsOfStep(step) {
-  if (step.phase === "Start") return [view.steps[1].card?.[0] ?? 0];
+  if (step.phase === "Start") return view.steps[1].card ? cardsOfStep(view.steps[1]).reverse() : [0];
   if (step.phase === "Done") return view.faults.length ? [view.faults[0].card[0]] : cardsOfStep(view.steps.at(-2));
   const [card, sources] = [step.card[0], (step.sources ?? []).map(([place]) => place)];
   const isAtFault = view.faults.some((fault) => fault.step === position);
