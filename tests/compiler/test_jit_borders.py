@@ -10,7 +10,7 @@ import queue
 import sys
 import threading
 import warnings
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -279,6 +279,15 @@ def an_argument_that_is_written_under_another_name(jit):
 
 
 @eager
+def a_dict_that_is_written_under_another_name(jit):
+    def f(given):
+        options["k"] = 2.0
+        return X * given["k"]
+
+    yield jit(f)(options := {"k": 1.0})
+
+
+@eager
 def subclasses(jit):
     class Weight(nn.Parameter):
         def sum(self):
@@ -296,6 +305,7 @@ def subclasses(jit):
 @compiled
 def comparisons_of_numbers(jit):
     yield from map(jit(lambda a: (abs(a > 2), +(a > 2))), (1, 3))
+    yield jit(lambda a: X.astype(np.float32) * +a * a.conjugate())(3)
     yield from map(jit(lambda a: X * ((a > 2) is True)), (1, 3))
 
 
@@ -363,6 +373,33 @@ def test_eager(story):
         check_story(story, "numpy")
 
 
+@must_trace
+def test_a_gradient_is_not_taken_with_other_settings_than_its_value():
+    state, w = SimpleNamespace(k=1.0), nn.Parameter(X)
+    scaled = _primitive(lambda x: x * state.k)
+    f = ti.jit(lambda w: np.sum(scaled(w) ** 2), backend="numpy")
+    first = f(w)
+    state.k = 5.0
+    f(w).backward()
+    assert_same(w.grad, 10 * X)
+    with pytest.raises(RuntimeError, match="has changed since"):
+        first.backward()
+
+
+@must_trace
+def test_a_module_that_is_imported_anew(monkeypatch):
+    @ti.jit(backend="numpy")
+    def f(x):
+        from some_settings import k
+
+        return x * k
+
+    for k in 1.0, 2.0:
+        monkeypatch.setitem(sys.modules, "some_settings", ModuleType("some_settings"))
+        sys.modules["some_settings"].k = k
+        assert_same(f(X), k * X)
+
+
 def test_vmap_of_a_function_that_catches_an_error():
     matrices = np.stack([I2, -I2])
     assert_same(ti.vmap(_made_definite)(matrices), by_loop(_made_definite)(matrices))
@@ -375,12 +412,13 @@ def test_vmap_of_a_function_that_changes_a_shared_list():
 
 
 @must_trace
-def test_what_another_thread_assigns_during_a_trace_is_kept(monkeypatch):
-    state, asked, done = SimpleNamespace(k=1.0), threading.Event(), threading.Event()
+def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch):
+    state, asked, done = SimpleNamespace(k=1.0, log=[]), threading.Event(), threading.Event()
 
     def other():
         asked.wait()
         state.k = 2.0
+        state.log.append(1)
         done.set()
 
     def write(text):
@@ -388,7 +426,7 @@ def test_what_another_thread_assigns_during_a_trace_is_kept(monkeypatch):
         done.wait()
 
     def f(x):
-        y = x * state.k
+        y = x * state.k + len(state.log)
         print()
         return y
 
@@ -397,6 +435,6 @@ def test_what_another_thread_assigns_during_a_trace_is_kept(monkeypatch):
         patch.setattr(sys, "stdout", SimpleNamespace(write=write))
         (f := ti.jit(f, backend="numpy"))(X)
     thread.join()
-    assert state.k == 2
+    assert (state.k, state.log.pop()) == (2, 1)
     state.k = 1.0
     assert_same((f(X), state.k), (X, 1.0))

@@ -187,10 +187,11 @@ class Compiled(Generic[P, R]):
         def on_traced(*traced: Any) -> Any:
             refuse_error_handling()
             given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
-            args, kwargs = unflatten(structure, given.values())
-            result = function(*args, **kwargs)
-            after, layout = flatten((args, kwargs))
-            if layout != structure or any(map(operator.is_not, after, given.values())):
+            copies = unflatten(structure, given.values())
+            result = function(*copies[0], **copies[1])
+            after, layout = flatten((copies, (args, kwargs)))  # it may know the originals by name
+            before = *given.values(), *leaves
+            if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
                 raise EagerOnly(
                     "it changes a list or dict that it was given. Return a new one instead."
                 )

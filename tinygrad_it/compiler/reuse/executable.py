@@ -31,6 +31,7 @@ class Executable:
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
         self._derivatives: dict[Any, tuple[Executable, Structure, Callable[..., bool]]] = {}
+        self.finds_the_same: Callable[[], bool] = lambda: True  # in the user's primitives
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
@@ -65,6 +66,11 @@ class Executable:
         self, go: Rule, inputs: Sequence[Value], wanted: Sequence[int], *seeds: Sequence[Value]
     ) -> list[Value]:
         """`pull_back` or `reach_back`, compiled when first needed. It answers for every input."""
+        if not self.finds_the_same():
+            raise RuntimeError(
+                "the gradient of a compiled call runs its primitives again, but something that one "
+                "reads has changed since. Call backward() first, or pass that in by keyword."
+            )
         values, structure = flatten([list(inputs), *map(list, seeds)])
 
         def derivative(*values: Value) -> list[Value]:

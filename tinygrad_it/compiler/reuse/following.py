@@ -9,6 +9,7 @@ import contextlib
 import inspect
 import itertools
 import random
+import sys
 import threading
 import warnings
 from types import FrameType, ModuleType, SimpleNamespace
@@ -144,6 +145,7 @@ class Follower:
         self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
         self._check(_UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
+        found.writes_items |= any(x.scope == "write" for x in line)
         if catches_errors(code):
             self.catches_errors = True
             if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
@@ -183,7 +185,8 @@ class Follower:
                 values += [found.slot(cells[name], "cell_contents", name)] if name in cells else []
         elif mention.scope == "import":
             with contextlib.suppress(ImportError):
-                values = [__import__(name[0], frame.f_globals, None, *name[1:])]
+                values = [module := __import__(name[0], frame.f_globals, None, *name[1:])]
+                found.namespace(sys.modules).keep([module.__name__])
         for value in values or [None]:
             rest = list(mention.attributes)
             while rest and type(value) is ModuleType and _has(value, rest[0]):

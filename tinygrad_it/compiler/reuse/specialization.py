@@ -174,6 +174,12 @@ class Specialization:
         call.tracer.release()
         del call.tracer
         self.executable = Executable(call.program, backend)
+        if self._flows and followed.forwards:
+            read = [surroundings for _, surroundings in followed.forwards]
+            holds = self._guards_hold
+            same = guard(lambda named: (test for x in read for test in x.conditions(named)))
+            self._guards_hold = lambda tensors: holds(tensors) and same()
+            self.executable.finds_the_same = same
 
     def hand_back(self, arguments: list[Any], results: list[Any], reached: set[Tensor]) -> None:
         """Note the results that are no new objects: a Tensor from outside, or a changed array."""

@@ -10,6 +10,7 @@ import functools
 import gc
 import logging
 import random
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
@@ -34,6 +35,12 @@ _FOR_GOOD = {
     "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
     "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
 }  # fmt: skip
+# The methods of containers that change them, and the functions of heapq, bisect and operator.
+_WRITING = re.compile(
+    r"append|extend|insert|pop|remove|clear|reverse$|sort$|rotate|add$|discard|.*update$|setdefault"
+    r"|heap|insort|_*(setitem|delitem|iadd|iconcat|imul|ior|iand|isub|ixor)"
+)
+_COMPILED_FUNCTIONS = tuple(map(type, (len, list.append, list.__iadd__, [].__iadd__)))
 
 
 class Surroundings:
@@ -47,6 +54,7 @@ class Surroundings:
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
         self.stored: set[str] = set()  # the attributes that are assigned to
         self.assigned: set[str] = set()  # the same for variables
+        self.writes_items = False  # whether a line has `x[i] = ...` or `+=`
         self.unknown: list[Any] = []
         self.here: Any = None  # the line that is about to run
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
@@ -227,18 +235,30 @@ class Surroundings:
         return name in self._names
 
     def cannot_have_made(self, change: Change) -> bool:
-        """Whether it is to a variable or an attribute that no code that has run assigns to."""
+        """Whether no code that has run has a way to make it."""
+        if self._is_any_name or change.name is None:
+            return not self._is_any_name and self._cannot_write_to(change.holder)
         entries = getattr(change.holder, "__dict__", change.holder)
         return not (
-            change.name is None
-            or change.name in self.assigned | self.stored | self._names_in_nn
-            or self._is_any_name
+            change.name in self.assigned | self.stored | self._names_in_nn
             or id(entries) in self.found
             or id(change.holder) in self._opened
             or {"__setattr__", "__delattr__"} & self._names
             or origin_of(type(change.holder)) in (Origin.ENGINE, Origin.NUMPY)
             or (type(change.holder) is ModuleType and change.old is MISSING)  # by an import
             or change.name.startswith("_")  # as a decorator's cache may be
+        )
+
+    def _cannot_write_to(self, container: Any) -> bool:
+        compiled = [x for x in self.found.values() if type(x) in _COMPILED_FUNCTIONS]
+        names = self._names.union(x.__name__ for x in compiled)
+        held = [space.entries for space in self._objects.values()]  # attributes are in dicts too
+        held += [x for space in self._models for x in space.entries.values()]  # nn may write
+        return (
+            type(container) in (list, dict, set, deque)
+            and not self.writes_items
+            and not any(map(_WRITING.match, names))
+            and not any(x is container for x in held)
         )
 
     def arrays(self) -> list[Any]:

@@ -18,7 +18,7 @@ class Mention:
     """A variable and the attributes that follow it: `self.cfg.rate`, or `.rate` after a call."""
 
     # "global", "cell", "local", "constant" or "import". "is" stands for that operator, and "whole"
-    # for one that may read all of an object, such as ==.
+    # for one that may read all of an object, such as ==. "write" is for `x[i] = ...` or `+=`.
     scope: str = ""
     name: Any = None
     attributes: list[str] = field(default_factory=list)
@@ -80,6 +80,10 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             lines[line].append(Mention("is", subject=lines[line][-2], asked=previous))
         elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
             lines[line].append(Mention("whole"))
+        elif words[0] in ("STORE", "DELETE") or (
+            words[0] == "BINARY" and "=" in instruction.argrepr
+        ):
+            lines[line].append(Mention("write"))
         elif words == ["CALL"]:
             _describe_call(steps, begun, i)
     return dict(lines)

@@ -145,7 +145,7 @@ class Traced(InPlace):
     __xor__ = __rxor__ = _as_python_does(np.bitwise_xor)
 
     def __pos__(self) -> Any:
-        return self + 0 if self.variable.weak and self.dtype == bool else super().__pos__()
+        return self * 1 if self.variable.weak else super().__pos__()
 
     def __invert__(self) -> Any:
         return -1 - self if self.variable.weak else super().__invert__()
@@ -345,6 +345,9 @@ for _name in (
 
 class _Number(_Scalar):
     """Stands for a Python number, which has none of an array's attributes."""
+
+    def conjugate(self) -> Any:
+        return +self
 
 
 def _hidden(name: str) -> property:
