@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_it.arraylike.arrays import as_data
+from tinygrad_it.arraylike.elements import gathered
 from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import Tensor, leave_graph
 
@@ -67,7 +68,7 @@ def broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
 
 def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     """`x` as an array or Tensor of `dtype`."""
-    x = x if isinstance(x, Tensor) else as_data(x)
+    x = x if isinstance(x, Tensor) else as_data(gathered(x))
     return x if x.dtype == dtype else x.astype(dtype)
 
 

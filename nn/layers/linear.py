@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
+from tinygrad_it.arraylike.elements import gathered
 from tinygrad_it.ops.operands import as_floats
 from tinygrad_it.randomness import generator
 
@@ -59,7 +60,7 @@ class Linear(Module):
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> ti.Tensor:
-        x = as_data(x)
+        x = as_data(gathered(x))
         try:
             return affine(x, self.weight, self.bias)
         except ValueError:

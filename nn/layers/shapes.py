@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tinygrad_it.arraylike.arrays import as_data
+from tinygrad_it.arraylike.elements import gathered
 
 from ..module import Module
 
@@ -27,7 +28,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, x: Any) -> Any:
-        x = as_data(x)
+        x = as_data(gathered(x))
         start, end = (n + x.ndim * (n < 0) for n in (self.start_dim, self.end_dim))
         if (self.start_dim, self.end_dim) != (1, -1) and not 0 <= start <= end < x.ndim:
             raise ValueError(f"{self._label()} names axes that shape {x.shape} does not have.")

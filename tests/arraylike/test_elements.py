@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning
 from tinygrad_it.testing import check_grads
@@ -41,6 +42,7 @@ COMPILED = [
     "np.concatenate([x, [x[0] * x[1]]])",
     "ti.softmax(np.array([x[0], 0.0]))",
     "np.eye(3).dot(x) * np.full(3, x[0])",
+    "ti.relu([x[0], x[1]])",
     "assigned(x)",
     "ti.grad(lambda y: np.sum(y**3))(np.array([x[0], x[1] * x[2]]))",
 ]
@@ -68,6 +70,12 @@ def test_a_mean_of_float32_losses_stays_float32():
     w = ti.Tensor(np.float32([1, 2]), requires_grad=True)
     (loss := np.mean([w[0] ** 2, w[1] ** 2])).backward()
     assert loss.dtype == np.float32 and w.grad.tolist() == [1, 2]
+
+
+def test_a_layer_takes_such_an_array():
+    layer = nn.Linear(2, 1, rng=0)
+    found = ti.grad(lambda x: layer(np.array([x[1], 3 * x[0]]))[0])(X)
+    assert_allclose(found.numpy()[[1, 0]], layer.weight.numpy().ravel() * [1, 3], 1e-6)
 
 
 def test_a_loop_may_carry_such_an_array():
@@ -128,6 +136,7 @@ def test_where_objects_would_differ_from_numbers_jit_runs_eagerly(code):
         "np.asarray(np.ones(1001) * x[0])",
         "ti.Tensor(np.array([x[0], 1.0]))",
         "ti.Tensor([x[0], 1.0])",
+        "assert_allclose(x, X)",
     ],
 )
 def test_what_would_lose_the_gradient_or_be_slow_is_an_error(code):

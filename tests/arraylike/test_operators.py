@@ -24,7 +24,7 @@ def test_promotion_and_broadcasting_are_numpys(dtype, other):
 
 
 @pytest.mark.parametrize(
-    "code", ["np.sin(t, where=mask)", "t.sum(where=mask)", "np.add(t, 1, out=np.zeros(2))"]
+    "code", ["np.sin(t, where=mask)", "t.cumsum(where=mask)", "np.add(t, 1, out=np.zeros(2))"]
 )
 def test_an_unsupported_keyword_is_never_ignored(code):
     with pytest.raises(TypeError, match=r"where|out"):

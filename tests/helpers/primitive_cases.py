@@ -21,6 +21,7 @@ SETTINGS = {
     "dtype": st.just(np.dtype(float)),
     "eps": st.sampled_from([0.01, 1.0]),
     "decimals": st.integers(-1, 1),
+    "rcond": st.just(1e-15),
     "lower": st.booleans(),
     "ord": st.sampled_from([1.5, 3.0, -1.0]),
 }
@@ -192,6 +193,18 @@ def windows(make):
     return [x], {"sizes": sizes, "axes": axes}
 
 
+def convolve(make):
+    return [make(n) for n in make.rng.integers(1, 5, 2)], {}
+
+
+def correlate(make):
+    return sorted(convolve(make)[0], key=len, reverse=True), {}
+
+
+def extra_vectors(make):
+    return [make(make.draw(st.sampled_from([(2, 3), (3, 2), (2, 2, 1)])))], {}
+
+
 def linear(make):
     batch, (n_out, n_in) = make.draw(testing.shapes(max_dims=2)), make.rng.integers(1, 4, 2)
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
@@ -309,6 +322,6 @@ RECIPES = {
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
-        within, conv_transpose2d,
+        within, conv_transpose2d, convolve, correlate, extra_vectors,
     )
 }  # fmt: skip

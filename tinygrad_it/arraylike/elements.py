@@ -32,6 +32,8 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     if dtype is not None and np.dtype(dtype) != object:
         return False
     while frame.f_back and package_of(frame) == "numpy":
+        if frame.f_globals["__name__"].startswith("numpy.testing"):
+            return False
         frame = frame.f_back
     asker = package_of(frame)
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):

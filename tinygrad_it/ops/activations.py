@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arraylike.arrays import as_data
+from ..arraylike.elements import gathered
 from ..arraylike.methods import Axis, Methods
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Value, elementwise, row
@@ -36,7 +37,7 @@ def _keeps_kind(function: Callable[Concatenate[Any, P], Any]) -> Activation[P]:
 @_keeps_kind
 def relu(x: Any) -> Any:
     """max(x, 0). Its derivative at 0 is 0."""
-    return x.relu() if isinstance(x, Methods) else p.relu(as_data(x))
+    return x.relu() if isinstance(x, Methods) else p.relu(as_data(gathered(x)))
 
 
 @_keeps_kind

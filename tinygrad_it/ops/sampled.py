@@ -129,6 +129,10 @@ def _slopes(f: Value, spacing: Value, axis: int, edge_order: int) -> Value:
             f"np.gradient needs one spacing or {n} coordinates for axis {axis}, not shape "
             f"{spacing.shape}."
         )
+    if edge_order == 1 and not np.ndim(spacing):  # the usual case is one chord for each element
+        ahead, behind = np.minimum(np.arange(1, n + 1), n - 1), np.maximum(np.arange(-1, n - 1), 0)
+        steps = (ahead - behind).astype(f.dtype).reshape((n,) + (1,) * (f.ndim - 1 - axis))
+        return cast((along(f, axis, ahead) - along(f, axis, behind)) / (steps * spacing), f.dtype)
     f = np.moveaxis(f, axis, -1)
     widths = diff(as_floats(spacing)) if np.ndim(spacing) else spacing * np.ones(n - 1, f.dtype)
     chords = diff(f) / widths
