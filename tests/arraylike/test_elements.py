@@ -117,6 +117,7 @@ def written_through(x):
         "np.nan_to_num(np.array([x[0], np.nan]))",
         "np.linalg.inv(np.array([[x[0], 1], [2, x[1]]]))",
         "np.zeros_like(np.array([x[0], x[1]]))",
+        "np.ones((1000, 3)) @ np.asarray(x)",
         "written_later(x)",
         "written_through(x)",
     ],

@@ -22,6 +22,9 @@ from .traced import Traced
 # Is given a primitive that calls a `function` of the user's, and what runs it on the examples.
 watch_forward: ContextVar[Callable[..., Any] | None] = ContextVar("watch_forward", default=None)
 
+# An object array that meets a large array takes an operation for each of that one's elements.
+_MOST_OPS_ON_ELEMENTS = 5000
+
 
 class Tape:
     """A program in the making. Tapes nest: a loop's body is written while its caller's is open."""
@@ -65,6 +68,8 @@ class Tape:
             if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
         tape.check_open()
+        if tape.taken_apart and len(tape.ops) > _MOST_OPS_ON_ELEMENTS:
+            raise refusal(f"over {_MOST_OPS_ON_ELEMENTS:,} operations, too many to compile.")
         if primitive.traceable:
             return tape.write(primitive, operands, settings)
         if hasattr(primitive.forward, "function") and (watch := watch_forward.get()):
