@@ -78,7 +78,7 @@ def test_a_rule_that_is_right_only_to_first_order():
     ("f", "x", "message"),
     [
         (ti.primitive(np.sin, lambda g, out, x: np.cos(x)), X, "rule of sin "),
-        (ti.primitive(np.sin, lambda g, out, x: g * np.cos(np.asarray(x))), X, "order=1"),
+        (ti.primitive(np.sin, lambda g, out, x: g * np.cos(np.asarray(x, float))), X, "order=1"),
         (ti.primitive(np.transpose, lambda g, out, x: g), X[:, :2], "rule of transpose"),
         (lambda x: x * x.detach(), X, "bypasses the graph"),
         (np.log, X, "nan.*log"),
