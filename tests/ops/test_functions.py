@@ -5,8 +5,9 @@ import pytest
 from numpy_cases import DIFFERENTIABLE, WITHOUT_GRADIENT, function_of
 
 import tinygrad_it as ti
+from tinygrad_it.arraylike.elements import gathered
 from tinygrad_it.testing import check_grads
-from tinygrad_it.trees import flatten
+from tinygrad_it.trees import flatten, tree_map
 
 # Newer NumPy deprecates `fix`, and `dot` with a stack on the right.
 pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.(fix|dot):DeprecationWarning")
@@ -83,7 +84,7 @@ def test_any_one_operand_may_be_the_only_tensor(case):
     together = ti.grad(lambda xs: total(f(*xs)))(arrays)
     for i, expected in enumerate(together):
         try:
-            alone = ti.grad(lambda *xs: total(f(*xs)), i)(*arrays)
+            alone = ti.grad(lambda *xs: total(tree_map(gathered, f(*xs))), i)(*arrays)
         except TypeError as error:
             assert case.startswith(NOT_DISPATCHED) and "gradient" in str(error)
         else:
