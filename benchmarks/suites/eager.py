@@ -71,7 +71,7 @@ def main() -> None:
         "1,000 scalar operations, forward and backward",
         lambda: scalar_chain(ti.Tensor(0.7, requires_grad=True)),
         lambda: scalar_chain(torch.tensor(0.7, dtype=torch.float64, requires_grad=True)),
-        target=3,
+        target=2,
     )
     for usual, target in ((XOR, 4), (SMALL, 3), (MEDIUM, 1.5), (LARGE, 0.95)):
         for problem in (usual, NEARBY[usual]):

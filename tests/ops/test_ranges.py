@@ -289,6 +289,12 @@ OF_MATRICES = {
         ),
         2,
     ),
+    "conv_transpose2d": (
+        lambda a: images.conv_transpose2d(
+            a[None, None], a[None, None], image=(3, 3), window=Window((3, 3), (1, 1), (1, 1))
+        ),
+        2,
+    ),
 }
 
 
