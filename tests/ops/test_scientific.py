@@ -37,6 +37,7 @@ def test_the_rows_for_long_signals(function, mode, sizes, monkeypatch):
         lambda x: np.linalg.pinv(x.reshape(-1, 2)),
         lambda x: np.linalg.pinv(x.reshape(2, -1)),
         lambda x: np.linalg.solve(np.diag(x[:100]), x.reshape(100, 100, 1)),
+        lambda x: x.reshape(100, 100) @ np.ones((300, 100, 1)),
         lambda x: np.polyfit(x, np.sin(x), 2),
         lambda x: np.linalg.qr(x.reshape(-1, 2))[0],
     ],

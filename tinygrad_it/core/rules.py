@@ -198,6 +198,8 @@ def _matmul_left(g: Value, out: Value, a: Value, b: Value) -> Value:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1 and b.ndim > 2:
         return (b @ g[..., None])[..., 0]
+    if a.ndim == 2 and b.ndim > 2:  # every matrix of a stack met the same a
+        return in_runs(as_rows(g.mT).T, as_rows(b.mT))
     return in_runs(g, b.mT)
 
 
