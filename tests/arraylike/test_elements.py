@@ -172,3 +172,28 @@ def test_ragged_lists_are_named():
     x = ti.Tensor(X, requires_grad=True)
     with pytest.raises(ValueError, match="ragged"):
         x * [x[0], x[1:]]
+
+
+def descend(each_turn):
+    w, b = ti.Tensor(1.0, requires_grad=True), ti.Tensor(2.0, requires_grad=True)
+    optimizer = nn.SGD([w, b], 0.25)
+    for _ in range(5):
+        optimizer.zero_grad()
+        each_turn(w, b)
+        both = np.array([w * 1, b])
+        np.sum(both**2).backward()
+        optimizer.step()
+    return w.item(), b.item()
+
+
+def test_a_history_of_arrays_that_would_all_show_the_last_values_is_an_error():
+    history = []
+    assert descend(lambda w, b: history.append(np.array([w.item(), b.item()]))) == (1 / 32, 1 / 16)
+    with pytest.raises(TypeError, match="earlier arrays"):
+        descend(lambda w, b: history.append(np.array([w, b])))
+
+
+def test_nan_to_num_refuses_a_list_in_which_it_would_not_look():
+    x = ti.Tensor([np.nan, 1.0], requires_grad=True)
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        np.nan_to_num([x[0], x[1]])

@@ -34,6 +34,8 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     while frame.f_back and package_of(frame) == "numpy":
         if frame.f_globals["__name__"].startswith("numpy.testing"):
             return False
+        if frame.f_code.co_name == "nan_to_num":  # it would return objects as they are
+            return False
         frame = frame.f_back
     asker = package_of(frame)
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):

@@ -75,11 +75,31 @@ class Convertible(KeepsGradient):
         if may_split and takes_elements(sys._getframe(1), dtype):
             if not self.shape and self._linked()._node.primitive:
                 self._is_element = True
+            elif not self.shape and isinstance(value_of(self), np.ndarray | np.generic):
+                self._refuse_a_history(sys._getframe(1))
             return elements_of(self)
         value = leave_graph(self)
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
         return np.array(value, dtype)
+
+    def _refuse_a_history(self, frame: FrameType) -> None:
+        """NumPy stores a scalar leaf itself, and only its count of references tells for how long.
+
+        One array may linger in a variable. More at each update are being kept, and are all wrong.
+        """
+        takers = vars(self).setdefault("_takers", {})
+        place, value, count = (frame.f_code, frame.f_lasti), self.item(), sys.getrefcount(self)
+        old_value, old_count, rises = takers.setdefault(place, (value, count, 0))
+        if value != old_value:
+            rises = rises + 1 if count > old_count else 0
+            takers[place] = value, count, rises % 2
+            if rises == 2:
+                raise TypeError(
+                    "np.array([...]) holds this Tensor itself, so the earlier arrays that were "
+                    "kept all show its latest value. To keep numbers, write np.array([w.item(), "
+                    "b.item()]), and to keep the gradient, np.stack([w, b])."
+                )
 
     def __float__(self) -> float:
         leave_graph(self)
