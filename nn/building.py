@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor
 
-from .layouts import arrays_in, is_data, layout_of
+from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .losing import is_orphan, orphan_error
 from .members import (
     ATOMS,
@@ -37,6 +37,7 @@ class Built(NamedTuple):
     parameters: tuple[str, ...] = ()  # their paths, if it is a list or a dict
     is_result: bool = False
     arguments: tuple[tuple[str, float], ...] = ()  # the numbers that it may follow from
+    checksum: int | None = None  # if it is an array that follows from those
 
 
 def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -62,7 +63,8 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             is_given |= name in built and built[name][1:3] == (now, True)  # by a base class
             weights = tuple(m.path for m in inner if getattr(m.value, "is_weight", False))
             used = numbers.get(name, built.get(name, Built()).arguments)
-            built[name] = Built(sizes(value), now, is_given, weights, is_result(value), used)
+            crc = checksum(value) if used else None
+            built[name] = Built(sizes(value), now, is_given, weights, is_result(value), used, crc)
         vars(self)["_built"] = built
 
     return __init__
@@ -92,15 +94,21 @@ def _given(init: Any, arguments: list[Any]) -> set[int]:
     code = getattr(init, "__code__", None)
     written = [*code.co_consts, *map(init.__globals__.get, code.co_names)] if code else []
     # Python has only one of each small integer, so a literal cannot be told from a drawn one.
-    todo = [*arguments, *[x for x in written if not isinstance(x, int) or x > 256]]
-    todo += getattr(init, "__defaults__", None) or ()
-    todo += (getattr(init, "__kwdefaults__", None) or {}).values()
+    named = _with_fields([x for x in written if not isinstance(x, int) or x > 256])
+    defaults = [*(getattr(init, "__defaults__", None) or ())]
+    defaults += (getattr(init, "__kwdefaults__", None) or {}).values()
+    # Of the functions that it names, it may have drawn one.
+    literals = [x for x in named if not callable(x) or is_plain_object(x)]
+    return set(map(id, literals + _with_fields(arguments + defaults)))
+
+
+def _with_fields(todo: list[Any]) -> list[Any]:
     found = set()
     for x in todo:  # not into lists, from which something may have been picked at random
         if id(x) not in found and (isinstance(x, dict) or is_plain_object(x)):
             todo += [part for _, part in contents(x)]
         found.add(id(x))
-    return found
+    return todo
 
 
 def _is_given(x: Any, given: set[int]) -> bool:
@@ -127,6 +135,10 @@ def fingerprint(x: Any) -> int | None:
         return None
     plain = [(str(k), v) for k, v in parts if type(v) in ATOMS or isinstance(v, Enum)]
     return zlib.crc32(json.dumps(layout_of(x) if is_data(x) else plain, default=str).encode())
+
+
+def checksum(x: Any) -> int | None:
+    return zlib.crc32(x.tobytes()) if type(x) is np.ndarray and is_numeric(x) else None
 
 
 def sizes(x: Any) -> str:

@@ -28,6 +28,8 @@ def layout_of(x: Any, path: str = "", note: Callable[[Any, str], Any] = lambda *
         if (kind == "tensor" or is_numeric(x)) and (name := note(x, path)) is not None:
             return [kind, name]
         return ["inline", np.asarray(value_of(x)).tobytes().hex(), x.dtype.str, x.shape, kind]
+    if type(x) is slice:
+        return ["slice", layout_of([x.start, x.stop, x.step])]
     if isinstance(x, set | frozenset):
         return [type(x).__name__, sorted(map(layout_of, x), key=repr)]
     items = [layout_of(item, joined(path, key), note) for key, item in contents(x)]
@@ -48,6 +50,8 @@ def is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
     """Whether a layout can describe it."""
     if type(x) in ATOMS or type(x) in (complex, bytes):
         return True
+    if type(x) is slice:
+        return is_data([x.start, x.stop, x.step])
     if isinstance(x, Tensor):
         return not (is_parameter(x) or is_view_of_weight(x))
     if isinstance(x, np.ndarray | np.generic):
@@ -80,6 +84,8 @@ def from_layout(layout: Any, restored: Callable[[str, str], Any], old: Any = Non
         if content not in (members := getattr(type(old), "__members__", {})):
             raise ValueError(f"the model has {old!r} where it had an Enum's {content}. Assign one.")
         return members[content]
+    if kind == "slice":
+        return slice(*from_layout(content, restored))
     if kind in _SIMPLE:
         return _SIMPLE[kind](content)
     if kind == "inline":

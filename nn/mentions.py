@@ -71,7 +71,8 @@ class Mentions:
                 todo += [type(x), *captured(x)]
 
     def may_read(self, name: Any) -> bool:
-        return not self.read.isdisjoint((name, "getattr", "vars", "__dict__"))
+        starts = (f"{str(name)[:i]}*" for i in range(1, len(str(name)) + 1))
+        return not self.read.isdisjoint((name, "getattr", "vars", "__dict__", *starts))
 
 
 def in_forward(objects: list[Any]) -> Mentions:
@@ -89,7 +90,8 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     To read back what it has just assigned tells it nothing about the past, and does not count.
     """
     read, assigned, fresh = set[str](), set[str](), set[Any]()
-    for before, step in pairwise(dis.get_instructions(code)):
+    steps = list(dis.get_instructions(code))
+    for i, (before, step) in enumerate(pairwise(steps)):
         if step.is_jump_target or step.opname == "PUSH_EXC_INFO":
             fresh.clear()
         is_on_variable = "LOAD_FAST" in before.opname or before.opname == "LOAD_DEREF"
@@ -98,6 +100,8 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         if step.opname == "STORE_ATTR":
             assigned.add(step.argval)
             fresh.add(place)
+        elif step.opname == "LOAD_GLOBAL" and step.argval == "getattr":
+            read |= _looked_up(*steps[i + 2 : i + 5])
         elif step.opcode in dis.hasname and place not in fresh:
             read.add(step.argval)
     for inner in code.co_consts:
@@ -107,6 +111,17 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         elif isinstance(inner, str) and "hasattr" in read:
             read.add(inner)
     return frozenset(read), frozenset(assigned)
+
+
+def _looked_up(*steps: dis.Instruction) -> set[str]:
+    """What these arguments of `getattr` may read: "layer*" for f"layer{i}", or else anything."""
+    if len(steps) == 3 and steps[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+        name, then = steps[1].argval, steps[2]
+        is_name = steps[1].opname == "LOAD_CONST" and isinstance(name, str) and name.isidentifier()
+        if is_name and then.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+            has_default = then.opname == "LOAD_CONST" and not isinstance(then.argval, str)
+            return {name} if has_default or "CALL" in then.opname else {name, f"{name}*"}
+    return {"getattr"}
 
 
 @functools.lru_cache(1024)

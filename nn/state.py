@@ -22,12 +22,14 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
-from .building import Built, fingerprint, sizes
+from .building import Built, checksum, fingerprint, sizes
 from .layouts import as_kind, from_layout, is_data, is_numeric, layout_of
 from .losing import beyond_saving, refuse_lost_weights, unsaved_error
 from .members import (
+    ATOMS,
     BOOKKEEPING,
     Member,
+    attribute_of,
     contents,
     has_other_names,
     is_leaf,
@@ -57,6 +59,8 @@ class State:
         self.layouts: dict[str, Any] = {}
         self.as_built: dict[str, str] = {}
         self.arguments: dict[str, dict[str, float]] = {}  # of `__init__`, for what it made
+        self.grids: dict[str, dict[str, float]] = {}  # the same, for arrays that are unchanged
+        self.fixed: dict[str, str] = {}  # what a load cannot set, in words
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
         tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
@@ -91,6 +95,8 @@ class State:
                         return  # a built-in layer's setting
                 elif built.sizes and built.sizes == sizes(value):
                     self.as_built[path] = built.sizes
+                    if built.checksum is not None and built.checksum == checksum(value):
+                        self.grids[path] = dict(built.arguments)
         if owners and is_data(value) and _has_slots(owners[-1]):
             if is_leaf(value) and (built is None or path in self.as_built):
                 self.values[path] = value
@@ -103,6 +109,9 @@ class State:
                 self.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
             self.values[path] = value
+        elif owners and (words := _in_words(value)):
+            if is_users(type(next(filter(is_module, owners[::-1]))).__module__):
+                self.fixed[path] = words
         elif not refers_back(value, owners):
             for key, x in contents(value):
                 part = Member(joined(path, key), x, (*owners, value), key)
@@ -153,8 +162,10 @@ class State:
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
         notes: dict[str, Any] = {"layouts": self.layouts, "as_built": self.as_built}
         notes |= {"shared": self._shared(), "arguments": self.arguments}
+        notes |= {"grids": self.grids, "fixed": self.fixed}
         notes["others"] = {member.path: id(member.value) for member in self.beyond_saving()}
-        return with_notes(arrays, notes) if self.layouts or notes["others"] else arrays
+        has_notes = self.layouts or self.fixed or notes["others"]
+        return with_notes(arrays, notes) if has_notes else arrays
 
     def beyond_saving(self) -> list[Member]:
         return list(beyond_saving(list(self.members.values()), self._all, self._code))
@@ -171,7 +182,14 @@ class State:
             if others.get(member.path, id(member.value)) != id(member.value):  # another model's
                 raise unsaved_error(member)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
+        self._check_fixed(notes)
         layouts = self._wanted(notes)
+        for path, arguments in notes.get("grids", {}).items():
+            is_other = self.grids.get(path, arguments) != arguments and path in arrays
+            if is_other and arrays[path].shape != self.values[path].shape:  # as was asked for
+                del arrays[path], layouts[path]
+        if saved is None:
+            layouts |= {path: ["array", path] for path in arrays if self._is_made_later(path)}
         described = {path for path in arrays if _holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
         changing = {} if saved is None else layouts | self.layouts
@@ -223,6 +241,29 @@ class State:
                 write()
 
         return load
+
+    def _check_fixed(self, notes: Mapping[str, Any]) -> None:
+        for path, theirs in notes.get("fixed", {}).items():
+            both = (notes["as_built"], self.as_built)
+            is_setting = all(x.get(_holder(path, x)) == _GIVEN for x in both)
+            if (ours := self.fixed.get(path, theirs)) != theirs and not is_setting:
+                name = attribute_of(self.members[path])[1]
+                if self._code.may_read(name):
+                    raise ValueError(
+                        f"{path} is {ours} in the model, but was {theirs} when it was saved, and a "
+                        "load cannot set a function or a part of a tuple. Build it as it was "
+                        f"saved, or to keep the model's own, name {name!r} in not_saved."
+                    )
+
+    def _is_made_later(self, path: str) -> bool:
+        """Whether it is an array that a new model lacks until `fit` or its own code assigns it."""
+        if path in self.values or self._is_declined(path) or not (slot := self._slot(path)):
+            return False
+        owner, name = slot
+        is_lazy = isinstance(getattr(type(owner), str(name), None), cached_property)
+        may_be_weight = not self._code.read.isdisjoint(("Parameter", "Tensor"))
+        is_assigned = is_lazy or name in self._code.assigned
+        return name == "classes_" or (is_assigned and not may_be_weight)
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
@@ -350,6 +391,20 @@ def _holder(path: str, parents: Container[str]) -> str:
     while path and path not in parents:
         path = path.rpartition(".")[0]
     return path
+
+
+def _in_words(x: Any) -> str:
+    """A number or a text as it is written, and a function by its name."""
+    if type(x) in ATOMS or type(x) in (complex, bytes, slice):
+        return repr(x)
+    if isinstance(x, partial):
+        return _in_words(x.func)
+    if not callable(x) or is_module(x) or is_plain_object(x):
+        return ""
+    name = str(getattr(x, "__name__", ""))
+    if name == "<lambda>" and hasattr(x, "__code__"):
+        return f"a lambda that uses {list(x.__code__.co_names)}"
+    return name
 
 
 def _listed(names: Any) -> Container[str]:

@@ -323,3 +323,37 @@ def test_other_layers_with_the_same_weights_are_refused(saved, other, path):
     with pytest.raises(ValueError, match="when it was saved"):
         copy_by_file(saved, other, path)
     copy_by_file(chain(np.tanh, nn.Dropout()), chain(nn.Tanh()), path)
+
+
+def test_a_slice_comes_back(path):
+    starts = iter([0, 1])
+    model, new = (Shifted(lambda: slice(next(starts), None, 2), lambda s: X[0, s]) for _ in "ab")
+    copy_by_file(model, new, path)
+    assert new.part == slice(0, None, 2)
+
+
+def double(x):
+    return 2 * x
+
+
+def halve(x):
+    return x / 2
+
+
+class Choosing(nn.Module):
+    def __init__(self, choose):
+        self.part = choose([double, halve, np.sin, (nn.ReLU(), 0.5), (nn.ReLU(), 0.7)])
+
+    def forward(self, x):
+        return self.part(x) if callable(self.part) else self.part[0](x) * self.part[1]
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (2, 0), (3, 4)])
+@pytest.mark.parametrize("copy", [copy_by_file, copy_by_dict])
+def test_what_a_load_cannot_set_has_to_be_the_same(first, second, copy, path):
+    model, same, other = (Choosing(lambda x, i=i: x[i]) for i in (first, first, second))
+    copy(model, same, path)
+    with pytest.raises(ValueError, match=r"part.* when it was saved"):
+        copy(model, other, path)
+    other.not_saved = ["part"]
+    copy(model, other, path)

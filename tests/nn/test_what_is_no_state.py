@@ -203,3 +203,53 @@ def test_fit_refuses_a_layer_that_forward_throws_away():
     model = Forgetting()
     with pytest.raises(ValueError, match="throws it away"):
         fit(model, nn.SGD(model.parameters()))
+
+
+def test_weights_move_to_a_finer_grid_unless_the_grid_was_learnt(tmp_path):
+    class Integrating(nn.Module):
+        def __init__(self, n):
+            self.weight, self.grid = nn.Parameter(random.random()), np.linspace(0, 1, n)
+
+        def forward(self):
+            return self.weight * self.grid
+
+    coarse, fine = Integrating(3), Integrating(5)
+    nn.save(coarse, tmp_path / "model")
+    nn.load(fine, tmp_path / "model")
+    assert fine()[::2].tolist() == coarse().tolist()
+    coarse.grid[1] = 0.4
+    with pytest.raises(ValueError, match="grid has shape"):
+        fine.load_state_dict(coarse.state_dict())
+
+
+def test_getattr_reads_only_the_names_that_it_can_spell(tmp_path):
+    class Looking(nn.Module):
+        def forward(self, x, i=0):
+            return getattr(self, f"layer{i}")(x) * getattr(self, "scale", 1)
+
+    model = Looking()
+    model.table = np.poly1d([1, 2])
+    nn.save(model, tmp_path / "model")
+    for name in ("scale", "layer0"):
+        setattr(model := Looking(), name, np.poly1d([1, 2]))
+        with pytest.raises(TypeError, match=name):
+            nn.save(model, tmp_path / "model")
+
+
+def test_a_plain_copy_brings_labels_and_arrays_that_are_made_on_first_use():
+    class Lazy(nn.Module):
+        def __init__(self):
+            self.mean = None
+
+        def forward(self, x):
+            if self.mean is None:
+                self.mean, self.std = x.mean(0), x.std(0)
+            return x if self.mean is None else (x - self.mean) / self.std
+
+    model, new = Lazy(), Lazy()
+    model(X)
+    model.classes_ = np.array([3, 7])
+    new.load_state_dict(copied(model))
+    assert new(2 * X).tolist() == model(2 * X).tolist() and new.classes_.tolist() == [3, 7]
+    with pytest.raises(ValueError, match="unexpected"):
+        new.load_state_dict(copied(model) | {"other": X})
