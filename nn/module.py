@@ -16,6 +16,7 @@ from tinygrad_it.trees import tree_map
 
 from .building import Built, noting
 from .hooks import Handle, Hook
+from .loading import Target
 from .losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .members import (
     PARAMETER_NODES,
@@ -280,7 +281,7 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set everything from `state`. If anything does not fit, nothing is changed."""
-        State(self).loader(state)()
+        Target(self).loader(state)()
 
 
 def _is_array(x: Any) -> bool:

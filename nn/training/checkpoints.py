@@ -33,6 +33,7 @@ from ..layers.containers import Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..layers.recurrent import RNN
+from ..loading import Target
 from ..losing import unsaved_error
 from ..members import is_leaf, is_plain_object, joined, search
 from ..module import Module
@@ -164,7 +165,7 @@ def _check_layers(model: Module, saved: dict[str, str], is_complete: bool) -> No
 
 def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Callable[[], None]:
     weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIX)}
-    state, never_held = State(model), []
+    state, never_held = Target(model), []
     if metadata.get("format_version") == "1":
         for name, x in state.values.items():
             if name in weights:  # its checksum left out the types
