@@ -125,3 +125,17 @@ def test_without_llvmlite_the_program_is_replayed():
     )
     assert printed.startswith(b"12.0 numpy")
     assert b"tinygrad_it[fast]" in printed
+
+
+def test_the_collectors_callbacks_are_no_calls_of_the_function():
+    def callback(phase, info):  # JAX has one
+        pass
+
+    f = ti.jit(lambda x: x * len(list(map(list, [()] * 5000))), backend="numpy")
+    gc.callbacks.append(callback)
+    try:
+        assert f(np.ones(1)) == 5000
+    finally:
+        gc.callbacks.remove(callback)
+    assert f.program is not None
+    assert gc.isenabled()

@@ -1,6 +1,7 @@
 """Stepping through a function line by line, without disturbing a debugger or a coverage tool."""
 
 import functools
+import gc
 import sys
 import weakref
 from collections.abc import Callable
@@ -39,6 +40,8 @@ class Stepper:
 
         vars(on_call)["is_alone"] = not self._theirs or getattr(self._theirs, "is_alone", False)
         self._on_call: Any = on_call
+        self._was_collecting = gc.isenabled()
+        gc.disable()  # the collector's callbacks would look like calls that the function makes
         sys.settrace(on_call)
 
     def __exit__(self, *error: object) -> None:
@@ -46,6 +49,8 @@ class Stepper:
         self.saw_everything, self._on_call = is_on and not self._running, None
         if is_on:
             sys.settrace(self._theirs)
+        if self._was_collecting:
+            gc.enable()
 
     def _on_event(self, theirs: list[Any], frame: FrameType, event: str, arg: Any) -> Any:
         hook = self._running.pop(frame, None) if event == "return" else self._running.get(frame)
