@@ -8,22 +8,34 @@ from typing import Any, TypeAlias
 # None for a leaf; otherwise the container's type, its keys if it is a dict, and its children.
 Structure: TypeAlias = "tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None"
 _BUILT_IN = frozenset({list, tuple, dict})
+_USUAL_KEYS = frozenset({str, int})
 
 
 class _Keys(tuple[Any, ...]):
-    """A container's keys, for one that has `attributes` of its own, which count as part of them."""
+    """A container's keys, for one that has `attributes` or unusual keys."""
 
-    attributes: dict[str, Any]
-    aliases: dict[str, int]  # the attributes that are one of its items, by position
+    attributes: dict[str, Any] = {}  # noqa: RUF012
+    aliases: dict[str, int] = {}  # noqa: RUF012  # the attributes that are items, by position
 
     def _signature(self) -> tuple[Any, ...]:
-        return *self, *self.aliases.items(), *[(k, id(x)) for k, x in self.attributes.items()]
+        attributes = [(k, id(x)) for k, x in self.attributes.items()]
+        return *map(_exactly, self), *self.aliases.items(), *attributes
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Keys) and self._signature() == other._signature()
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(self._signature())
+
+
+def _exactly(key: Any) -> Any:
+    """Tells apart the keys that a dict takes for one: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(key, tuple | frozenset):
+        return type(key), *map(_exactly, key)
+    return type(key), key, isinstance(key, float) and repr(key)
 
 
 def _keys(tree: Any, items: Sequence[Any]) -> tuple[Any, ...]:
@@ -39,7 +51,7 @@ def _keys(tree: Any, items: Sequence[Any]) -> tuple[Any, ...]:
     keys.aliases = {name: positions[id(x)] for name, x in own.items() if id(x) in positions}
     keys.aliases |= {name: i for i, name in enumerate(keys) if own.get(name, keys) is items[i]}
     keys.attributes = {name: x for name, x in own.items() if name not in keys.aliases}
-    return keys if own else tuple(keys)
+    return keys if own or not _USUAL_KEYS.issuperset(map(type, keys)) else tuple(keys)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -52,7 +64,7 @@ def _describe(tree: Any, leaves: list[Any]) -> Structure:
     if isinstance(tree, list | tuple | dict):
         items = list(tree.values()) if isinstance(tree, dict) else tree
         keys = (
-            tuple(tree)
+            (tuple(tree) if _USUAL_KEYS.issuperset(map(type, tree)) else _Keys(tree))
             if type(tree) is dict
             else ()
             if type(tree) in _BUILT_IN

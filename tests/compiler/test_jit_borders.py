@@ -1,5 +1,6 @@
 """Errors, functions that a program calls, and the identity of objects: all as in an eager run."""
 
+import collections
 import contextlib
 import datetime
 import enum
@@ -34,6 +35,99 @@ def eager(story):
 
 def _primitive(forward):
     return ti.primitive(forward, lambda g, out, x: g)
+
+
+# Names and identities
+
+
+@eager
+def a_method_that_is_named_like_a_loggers(jit):
+    class Model:
+        def info(self, text):
+            return len(text)
+
+    model = Model()
+    yield from map(jit(lambda k: X * model.info(f"{k}")), (0.5, 0.125))
+    yield jit(lambda x: x * model.info(f"{x}"))(X)
+
+
+@compiled
+def a_logger_under_any_name(jit):
+    state = SimpleNamespace(log=logging.getLogger("any name"))
+    say = state.log.debug
+    yield jit(lambda x: say(f"{x}") or state.log.debug(str(x)) or x * 2)(X)
+
+
+@compiled
+def keys_that_are_equal_but_not_the_same(jit):
+    f = jit(lambda d: np.array(next(iter(d))) * np.ones(1, bool))
+    for key in 1, 1.0, True, (1,), (1.0,):
+        yield f({key: X})
+
+
+@eager
+def one_list_that_is_passed_twice(jit):
+    a = [X]
+    for f in jit(lambda a, b: X * (a is b)), jit(lambda *both: X * (both[0] is both[1])):
+        yield f(a, [X]), f(a, a)
+    yield jit(lambda b: X * (b is a))(a)
+    yield jit(lambda a, b: X * (id(a) == id(b)))(a, a)
+
+
+@eager
+def a_write_that_is_taken_back(jit):
+    def f(a, b):
+        a[0] += 1
+        y = X * b[0]
+        a[0] -= 1
+        return y
+
+    def g(a, b):
+        a.append(1.0)
+        y = X * len(b)
+        a.pop()
+        return y
+
+    array, items = X.copy(), [1.0]
+    by_name = jit(lambda b: f(array, b))
+    yield by_name(X), by_name(array)
+    yield jit(g)(items, items), jit(lambda b: g(items, b))(items)
+
+
+@eager
+def plain_numbers_among_traced_elements(jit):
+    yield jit(lambda x: np.array([x[0], 1])[1])(X)
+    yield jit(lambda x: np.diag(np.array([x[0], x[1]]))[0, 1])(X)
+    yield jit(lambda x: x * (np.asarray(x) is x))(X)
+    yield jit(lambda x: x * (x is np.asarray(x)))(X)
+
+
+@compiled
+def what_is_kept_outside_any_dict(jit):
+    class Box:
+        pass
+
+    error, table, box = ValueError(1.0), collections.defaultdict(lambda: 1.0), Box()
+    f = jit(lambda x: x * error.args[0] * table.default_factory() + bool(box))
+    yield f(X)
+    error.args = (2.0,)
+    yield f(X)
+    table.default_factory = lambda: 3.0
+    yield f(X)
+    Box.__bool__ = lambda self: False
+    yield f(X)
+
+
+@eager
+def a_masked_argument(jit):
+    yield jit(lambda x: x.sum())(np.ma.array(X, mask=X > 2))
+
+
+@eager
+def shuffled_batches(jit):
+    rng = np.random.default_rng(0)
+    f = jit(lambda x: next(nn.batches(x, batch_size=2, rng=rng))[0])
+    yield [f(ti.Tensor(X)) for _ in range(3)]
 
 
 # Errors

@@ -59,7 +59,7 @@ def test_lstsq_at_a_low_rank():
         assert_allclose(np.asarray(ours), numpys, atol=1e-14, strict=True)
     solution, residuals = ti.jit(lambda a: np.linalg.lstsq(a, X**2)[:2])(ti.Tensor(a))
     assert_allclose(solution.numpy(), np.linalg.lstsq(a, X**2)[0])
-    assert np.isnan(residuals.item())
+    assert residuals.shape == (0,)
     assert ti.jit(lambda a: np.linalg.lstsq(a, X**2)[1])(a).shape == (0,)
 
 

@@ -17,7 +17,7 @@ from ..modes import mode
 from ..tensors import Tensor, current
 from ..trees import flatten, unflatten
 from .reuse.executable import BACKENDS, default_backend
-from .reuse.followed import roots_of
+from .reuse.followed import CHANGES_ARGUMENT, roots_of, watch_copies
 from .reuse.guards import is_plain
 from .reuse.specialization import MISS, Specialization, specialize
 from .tracing.calls import is_special
@@ -132,7 +132,7 @@ class Compiled(Generic[P, R]):
             return type(x) is float or abs(x) < 2**63
         if type(x) is np.ndarray or isinstance(x, Tensor | np.number | np.bool_):
             return True
-        return isinstance(x, np.ndarray) and (hasattr(x, "mask") or not is_special(x))
+        return isinstance(x, np.ndarray) and not is_special(x)
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None
@@ -180,6 +180,8 @@ class Compiled(Generic[P, R]):
 
     def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
         leaves, structure = flatten((args, kwargs))
+        if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
+            raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
         positions = [i for i, x in enumerate(leaves) if self._is_traced(x)]
         values = self._describe(args, kwargs, [])
         function = self.__wrapped__
@@ -188,13 +190,12 @@ class Compiled(Generic[P, R]):
             refuse_error_handling()
             given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
             copies = unflatten(structure, given.values())
+            watch_copies([*copies[0], *copies[1].values()])
             result = function(*copies[0], **copies[1])
             after, layout = flatten((copies, (args, kwargs)))  # it may know the originals by name
             before = *given.values(), *leaves
             if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
-                raise EagerOnly(
-                    "it changes a list or dict that it was given. Return a new one instead."
-                )
+                raise EagerOnly(CHANGES_ARGUMENT)
             return result
 
         roots = [function, *[x for x in leaves if not self._is_traced(x)], *roots_of(structure)]

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from ...core.table import Primitive, Value
 from ...trees import Structure
 from ..tracing.calls import ELEMENTS, Trace, trace
@@ -16,8 +18,11 @@ from ..tracing.errors import (
 )
 from ..tracing.tape import watch_forward
 from .following import FROZEN, Follower
-from .guards import CACHE, GENERATORS, Change
+from .guards import CACHE, GENERATORS, Change, Contents
 from .surroundings import Surroundings
+
+CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
+_QUICK_TO_COMPARE = 1 << 16  # elements
 
 
 class Followed(Follower):
@@ -31,6 +36,8 @@ class Followed(Follower):
         self._again = function, arguments, roots
         super().__init__()
         self.forwards: list[tuple[str, Surroundings]] = []  # what each primitive's has read
+        self.copies: list[Contents] = []  # of the lists and dicts that were passed in
+        self._written: set[Contents] = set()  # what a later call could pass in as well
         self._outer = getattr(watch_forward.get(), "__self__", None)
         token = watch_forward.set(self._watch_forward)
 
@@ -53,6 +60,20 @@ class Followed(Follower):
         except BaseException:
             self.undo()
             raise
+
+    def _before_new_line(self) -> None:
+        """Notice even a write that is taken back: an argument may be the same object."""
+        if not all(copy.is_unchanged() for copy in self.copies):
+            self._check(CHANGES_ARGUMENT)
+        for watch in self.surroundings.watches.values():
+            if type(watch) is Contents and self._may_be_passed(watch.holder):
+                self._written |= set() if watch.is_unchanged() else {watch}
+
+    def _may_be_passed(self, x: Any) -> bool:
+        if not isinstance(x, np.ndarray):
+            return bool(self.copies) and isinstance(x, list | dict)
+        arrays = [y for y in self._again[1] if isinstance(y, np.ndarray)]
+        return any(x.size <= _QUICK_TO_COMPARE or np.may_share_memory(x, y) for y in arrays)
 
     def _watch_forward(self, primitive: Primitive, run: Callable[[], Any]) -> Any:
         """The program will call it again, later, so it must have no effect and find the same."""
@@ -79,6 +100,11 @@ class Followed(Follower):
             last = error.__traceback__ and error.__traceback__.tb_frame
             if not last or last.f_code.co_qualname != "_CheckedRule.__call__":
                 raise error from None
+        for watch in filter(Contents.is_unchanged, self._written):
+            raise EagerOnly(
+                f"it changes a {type(watch.holder).__name__} for a while, which may be an argument "
+                f"too. Change a copy.{line_at(self.surroundings.lines.get(id(watch.holder)))}"
+            )
         for name, read in self.forwards:
             for change in filter(_counts, read.changes()):
                 raise EagerOnly(
@@ -135,6 +161,16 @@ class _Forward(Follower):
         if any(hasattr(type(x), "__next__") or hasattr(type(x), "acquire") for x in unknown):
             self.has_effects = True  # an iterator, a file, or the lock of a queue
             raise EagerOnly(reason)
+
+
+def watch_copies(trees: Iterable[Any]) -> None:
+    """Tell the trace that is running which lists and dicts stand for its arguments."""
+    followed: Any = getattr(watch_forward.get(), "__self__", None)
+    for tree in trees:
+        if isinstance(tree, list | dict):
+            followed.copies.append(Contents(tree))
+        if isinstance(tree, list | tuple | dict):
+            watch_copies(dict.values(tree) if isinstance(tree, dict) else tree)
 
 
 def _counts(change: Change) -> bool:

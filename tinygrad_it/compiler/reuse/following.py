@@ -125,6 +125,9 @@ class Follower:
         caller = frame.f_back
         return bool(is_foreign and caller and is_followed(caller) and not is_printing(caller))
 
+    def _before_new_line(self) -> None:
+        pass
+
     def _on_line(self, frame: FrameType) -> None:
         code, found = frame.f_code, self.surroundings
         if not (functions := found.functions.get(id(code))):
@@ -136,6 +139,7 @@ class Follower:
         has_namespace = SimpleNamespace in found.kinds  # its == and str() read every attribute
         if (key := (id(code), frame.f_lineno, len(functions), has_namespace)) in self._done:
             return
+        self._before_new_line()
         found.here = place_of(frame)
         for function in functions:
             if function not in self._done:  # a notebook's autoreload replaces these
@@ -160,12 +164,26 @@ class Follower:
                 a, b = (_value(x, frame, line) for x in (mention.subject, mention.asked))
                 if type(b) is bool and any(_is_a_number(_value(x, frame, line)) for x in line):
                     self._check("a traced comparison is neither True nor False. Leave out `is`.")
-                if a is not b and {type(a), type(b)} in ({Traced}, {Traced, np.ndarray}):
-                    self._check("a program cannot tell whether two arrays are one. Pass in a flag.")
+                if (a is not b or a is MISSING) and self._may_be_one(a, b, frame, line):
+                    self._check(
+                        "a program cannot tell whether two arrays, lists or dicts are one. Pass "
+                        "in a flag."
+                    )
         if SimpleNamespace in found.kinds:
             is_done &= not self._open_operands(frame, line)
         if is_done:
             self._done.add(key)
+
+    def _may_be_a_copy(self, x: Any) -> bool:
+        """Whether it may stand for an argument, and so be another object than in an eager run."""
+        is_container = isinstance(x, list | tuple | dict)
+        return type(x) is Traced or (is_container and id(x) not in self.surroundings.found)
+
+    def _may_be_one(self, a: Any, b: Any, frame: FrameType, line: list[Mention]) -> bool:
+        kinds = Traced, np.ndarray, list, tuple, dict
+        return all(x is MISSING or isinstance(x, kinds) for x in (a, b)) and any(
+            self._may_be_a_copy(_value(x, frame, line)) for x in line
+        )
 
     def _look_up(self, mention: Mention, frame: FrameType) -> Any:
         """Take in what is mentioned, unless it is a call of `type` or `getattr`: return that."""
@@ -220,6 +238,7 @@ class Follower:
             self._look_up(call.subject, frame)
         if callee is id:
             is_unsure = subject is MISSING or isinstance(subject, Traced | StandInTensor)
+            is_unsure |= self._may_be_a_copy(subject)
             if is_unsure and origin_of_code(frame) is not Origin.PYTHON:
                 self._check("id() would not see through a traced value. Pass in a name instead.")
         elif callee is type or asked in ("__len__", "__iter__"):
@@ -253,6 +272,8 @@ def _value(mention: Mention | None, frame: FrameType, line: list[Mention]) -> An
         return MISSING
     scope = frame.f_globals if mention.scope == "global" else frame.f_locals
     value = scope.get(mention.name, MISSING)
+    if value is MISSING and mention.scope == "global":
+        value = frame.f_builtins.get(mention.name, MISSING)
     for name in mention.attributes:
         value = inspect.getattr_static(value, name, MISSING)
         value = MISSING if hasattr(type(value), "__get__") else value

@@ -11,7 +11,6 @@ import re
 import sys
 import threading
 import types
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -138,4 +137,4 @@ def parts(item: Any) -> Iterable[Any] | None:
     if issubclass(kind, _WRAPPERS):
         own = getattr(item, "__dict__", MISSING) if kind.__dictoffset__ else MISSING
         held += [x for x in gc.get_referents(item) if x is not own]
-    return held + ([item.default_factory] if issubclass(kind, defaultdict) else [])
+    return held

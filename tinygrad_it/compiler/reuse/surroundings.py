@@ -140,6 +140,8 @@ class Surroundings:
         self.found[id(item)] = item
         self.kinds[kind] = self.kinds[kind] if kind in self.kinds else _slots(kind)
         self._waiting += held
+        for base, name in (BaseException, "args"), (defaultdict, "default_factory"):
+            self._waiting += [self.slot(item, name, name)] if issubclass(kind, base) else []
         if kind is FunctionType and not is_trusted(item):
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
@@ -220,6 +222,8 @@ class Surroundings:
         for watch in self.watches.values():
             item = watch.holder
             if isinstance(watch, Namespace):
+                if isinstance(item, type) and not _is_fixed(item):  # it may gain a special method
+                    yield f"len({named(watch.entries)}) == {len(watch.entries)}"
                 is_sparse = _is_fixed(item) or type(item) is FunctionType or _is_the_engines(item)
                 yield from watch.conditions(
                     named, self.asked | self.stored if is_sparse else watch.names

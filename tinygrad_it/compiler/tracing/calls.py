@@ -202,6 +202,12 @@ def _check_elements(tape: Tape, results: Sequence[Any]) -> None:
         raise EagerOnly(f"{ELEMENTS} Here a part is written to afterwards.")
     if any(type(x) is np.ndarray and x.dtype.hasobject for x in results):
         raise EagerOnly(f"{ELEMENTS} Here one of plain numbers is returned.")
+    # A plain number among the objects has kept its type, where NumPy would have made it float64.
+    numbers = [
+        tape.var_of(x) for x in results if isinstance(x, ARRAY_LIKE) and not isinstance(x, Tensor)
+    ]
+    if any(var.weak or var.dtype != np.float64 for var in numbers):
+        raise EagerOnly(f"{ELEMENTS} Here a result is not a float64, as it might have been.")
     dtypes = {var.dtype for op in tape.ops for var in (*op.inputs, *op.outputs)}
     if any(dtype.kind == "f" and dtype != np.float64 for dtype in dtypes):
         raise EagerOnly(f"{ELEMENTS} Here floats of other sizes might be promoted differently.")

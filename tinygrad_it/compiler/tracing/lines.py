@@ -2,14 +2,22 @@
 
 import dis
 import functools
+import inspect
 import itertools
+import logging
 import re
-from collections import defaultdict
+import warnings
+from collections import ChainMap, defaultdict
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any, NamedTuple
 
-_PRINTING = {"print", "debug", "info", "warning", "warn", "error", "exception", "critical"}
+_PRINTING = [print, warnings.warn] + [
+    getattr(owner, name)
+    for owner in (logging, logging.Logger, logging.LoggerAdapter)
+    for name in ("debug", "info", "warning", "error", "exception", "critical", "log")
+]
+_FORMATTING = (str, repr, format, str.format, str.join)
 _SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "FAST": "local"}
 
 
@@ -54,9 +62,10 @@ def _steps(code: CodeType) -> list[_Step]:
 def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
     steps, lines = _steps(code), defaultdict(list)
     begun: dict[int, Mention] = {}  # by their first step
+    ended: dict[int, Mention | None] = {}  # by their last
     last: Mention | None = None
     for i, (words, value, (line, _), instruction) in enumerate(steps):
-        previous = last
+        previous = ended[i - 1] = last
         last = None
         if words == ["IMPORT", "NAME"]:
             lines[line].append(Mention("import", (value, steps[i - 1].value, steps[i - 2].value)))
@@ -76,8 +85,9 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
         elif words[0] == "IS" and type(steps[i - 1].value) is bool:
             lines[line].append(Mention("is", asked=Mention("constant", steps[i - 1].value)))
-        elif words[0] == "IS" and previous and lines[line][-2:-1]:
-            lines[line].append(Mention("is", subject=lines[line][-2], asked=previous))
+        elif words[0] == "IS" and "CONST" not in steps[i - 1].words:
+            left = ended.get(i - 2 - len(previous.attributes)) if previous else None
+            lines[line].append(Mention("is", subject=left, asked=previous))
         elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
             lines[line].append(Mention("whole"))
         elif words[0] in ("STORE", "DELETE") or (
@@ -121,5 +131,23 @@ def is_printing(frame: FrameType) -> bool:
     steps = _steps(frame.f_code)
     now = max(i for i, x in enumerate(steps) if x.instruction.offset <= frame.f_lasti)
     calls = {x.start for x in steps[now:] if x.words[0] == "CALL" and x.start <= steps[now].start}
-    names = [x for x in steps[:now] if x.instruction.opcode in dis.hasname and x.start in calls]
-    return any(x.value in _PRINTING for x in names)
+    for start in sorted(calls, reverse=True):  # from the innermost outwards
+        callee = _callee(frame, [x for x in steps[:now] if x.start == start])
+        if not any(callee is f for f in _FORMATTING):
+            return any(callee is f for f in _PRINTING)
+    return False
+
+
+def _callee(frame: FrameType, steps: list[_Step]) -> Any:
+    """What a chain such as `self.logger.info` gives, found without running any of it."""
+    variables, value = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins), None
+    for words, name, _, instruction in steps:
+        if words == ["LOAD", "CONST"] and value is None:
+            value = name
+        elif words[0] == "LOAD" and not _SCOPES.keys().isdisjoint(words):
+            value = variables.get(name)
+        elif instruction.opcode in dis.hasname:
+            value = inspect.getattr_static(value, name, None)
+        elif words[0] == "CALL":
+            value = logging.root if value is logging.getLogger else None
+    return value.__func__ if type(value) is MethodType else value
