@@ -28,6 +28,7 @@ NN = [
     "layouts losing printing",
     "building",
     "state",
+    "loading",
     "init module ops perceptron",
     "kernels losses",
     "layers",
