@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tinygrad_it as ti
-from tinygrad_it.compiler.tracing.calls import is_tracing
-from tinygrad_it.compiler.tracing.errors import EagerOnly, refusal
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.randomness import generator
 
 from .. import losses
@@ -40,8 +39,8 @@ def batches(
     [([1, 2], [4, 5]), ([3], [6])]
     """
     size = whole_number("batch_size", batch_size)
-    if shuffle and not isinstance(rng, int | np.integer) and is_tracing():
-        raise refusal("nn.batches shuffles anew at each call. Loop over it outside.", EagerOnly)
+    if shuffle and not isinstance(rng, int | np.integer) and current_tracer():
+        raise TypeError("nn.batches shuffles anew at each call. Loop over it outside.")
     data = [x if isinstance(x, ti.Tensor) else np.asanyarray(x) for x in arrays]
     if len({x.shape[:1] for x in data}) != 1 or not data[0].ndim:
         raise ValueError(

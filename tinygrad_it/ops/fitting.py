@@ -7,7 +7,6 @@ import numpy as np
 from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
 from ..core.table import Value
-from ..tensors import value_of
 from .linalg import matrix_row, solve_matrices
 from .operands import (
     as_floats,
@@ -67,7 +66,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Value, Value, Val
     residuals = np.sum(reshaped(b - a @ x, (len(b), b.size // max(len(b), 1))) ** 2, 0)
     if a.shape[0] > a.shape[1] and is_traced(rank):
         # Their shape depends on the rank, so a program that uses them has NumPy check it.
-        numpys = np.linalg.lstsq(value_of(a), value_of(b), rcond)[1]
+        plain_a, plain_b = (x.numpy() if hasattr(x, "requires_grad") else x for x in (a, b))
+        numpys = np.linalg.lstsq(plain_a, plain_b, rcond)[1]
         residuals = p.where(np.isnan(numpys), numpys, picked(residuals, slice(len(numpys))))
     elif a.shape[0] <= a.shape[1] or rank < a.shape[1]:
         residuals = picked(residuals, slice(0))
