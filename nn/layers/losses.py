@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 import tinygrad_it as ti
 
 from .. import losses
@@ -62,10 +64,25 @@ class BCELoss(Loss, function=losses.binary_cross_entropy): ...
 class BCEWithLogitsLoss(Loss, function=losses.binary_cross_entropy_with_logits): ...
 
 
-class CrossEntropyLoss(Loss, function=losses.cross_entropy): ...
+class CrossEntropyLoss(Loss, function=losses.cross_entropy):
+    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
+        return super().forward(_with_one_class_axis(prediction, target), target)
 
 
-class NLLLoss(Loss, function=losses.nll_loss): ...
+class NLLLoss(Loss, function=losses.nll_loss):
+    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
+        return super().forward(_with_one_class_axis(prediction, target), target)
+
+
+def _with_one_class_axis(prediction: Any, target: Any) -> Any:
+    """PyTorch's modules of these names take axis 1 for the classes, and ours the last."""
+    shape = np.shape(prediction)
+    if len(shape) > 2 and np.shape(target) in (shape, shape[:1] + shape[2:]):
+        raise ValueError(
+            f"with scores of shape {shape} and a target of shape {np.shape(target)}, axis 1 may "
+            "hold the classes. Put them last and flatten: scores.reshape(-1, classes)."
+        )
+    return prediction
 
 
 def function_of(loss: Any) -> Any:

@@ -197,3 +197,11 @@ def test_nan_to_num_refuses_a_list_in_which_it_would_not_look():
     x = ti.Tensor([np.nan, 1.0], requires_grad=True)
     with pytest.raises(TypeError, match=r"np\.stack"):
         np.nan_to_num([x[0], x[1]])
+
+
+@pytest.mark.parametrize("f", [np.max, np.min, np.median, np.sort, np.array])
+def test_a_nan_in_a_list_is_not_overlooked(f):
+    parts = [ti.Tensor(x, requires_grad=True) for x in (np.nan, 0.8, 0.15)]
+    with pytest.raises(TypeError, match=r"holds a NaN.*np\.stack"):
+        f(parts)
+    assert np.isnan(np.max(np.stack(parts)).item())

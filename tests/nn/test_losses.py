@@ -145,3 +145,12 @@ def test_large_logits_that_are_written_to_between_passes():
         x[:, 0] = 100
     nn.cross_entropy(x, labels, "sum").backward()
     assert_allclose(x.grad, np.tile([1, -1], (5000, 1)))
+
+
+@pytest.mark.parametrize("kind", [nn.CrossEntropyLoss, nn.NLLLoss])
+def test_a_module_refuses_to_guess_the_axis_of_the_classes(kind):
+    scores, labels = -np.arange(18.0).reshape(2, 3, 3), np.array([[0, 1, 2], [2, 2, 0]])
+    with pytest.raises(ValueError, match="axis 1 may hold the classes"):
+        kind()(scores, labels)
+    flat = kind()(scores[:, :2].reshape(-1, 3), labels[:, :2].ravel())
+    assert kind()(scores[:, :2], labels[:, :2]).item() == pytest.approx(flat.item())

@@ -73,9 +73,15 @@ class Convertible(KeepsGradient):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS
         if may_split and takes_elements(sys._getframe(1), dtype):
+            is_known = isinstance(value := value_of(self), np.ndarray | np.generic)
+            if is_known and np.isnan(value).any():
+                raise TypeError(
+                    "this Tensor holds a NaN, which max, sort and the like would overlook in an "
+                    "array of objects. Write np.stack([a, b]) for a list, or t.numpy() for numbers."
+                )
             if not self.shape and self._linked()._node.primitive:
                 self._is_element = True
-            elif not self.shape and isinstance(value_of(self), np.ndarray | np.generic):
+            elif not self.shape and is_known:
                 self._refuse_a_history(sys._getframe(1))
             return elements_of(self)
         value = leave_graph(self)
