@@ -3,6 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already fill every core
 
 # The default run is seeded and quick. HYPOTHESIS_PROFILE=thorough searches afresh, and for longer.
 settings.register_profile(
