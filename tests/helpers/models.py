@@ -224,7 +224,7 @@ def micrograd(view, sizes=(3, 4, 4, 1), examples=1):
     return view(loss)
 
 
-def library_lstm(view, kind="LSTM", steps=12, layers=1):
+def nn_lstm(view, kind="LSTM", steps=12, layers=1):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((steps, 4, 5)), rng.integers(3, size=4)
     rnn, head = getattr(nn, kind)(5, 16, layers, rng=0), nn.Linear(16, 3, rng=0)
@@ -233,7 +233,7 @@ def library_lstm(view, kind="LSTM", steps=12, layers=1):
     return view(loss)
 
 
-def library_attention(view):
+def nn_attention(view):
     x = np.random.default_rng(0).standard_normal((10, 2, 16))
     attend, norm = nn.MultiheadAttention(16, 4, rng=0), nn.LayerNorm(16)
     out = norm(x + attend(x, x, x)[0])

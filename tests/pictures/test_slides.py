@@ -23,12 +23,12 @@ MODELS = [
     (models.cnn, {"channels": (3, 4, 6, 8, 12), "side": 48}),
     (models.resnet, {"widths": (2, 3, 4, 5), "blocks": 3}),
     (models.attention, {}),
-    (models.library_attention, {}),
+    (models.nn_attention, {}),
     (models.lstm, {}),
     (models.lstm, {"steps": 3, "n": 2}),
     (models.gru, {}),
-    (models.library_lstm, {"layers": 2}),
-    (models.library_lstm, {"kind": "GRU", "steps": 40, "layers": 3}),
+    (models.nn_lstm, {"layers": 2}),
+    (models.nn_lstm, {"kind": "GRU", "steps": 40, "layers": 3}),
     (models.wavenet, {}),
     (models.wavenet, {"blocks": 30, "n": 4}),
     (models.makemore, {"levels": 5}),
@@ -100,7 +100,7 @@ def test_a_recurrence_is_shown_as_one(model):
 
 
 def test_the_lstm_of_nn_shows_its_gates_and_its_gradient_in_each_step():
-    (card,) = (x for x in titles(models.library_lstm(ti.draw), "node") if "lstm(" in x)
+    (card,) = (x for x in titles(models.nn_lstm(ti.draw), "node") if "lstm(" in x)
     assert "c[t] = f[t] ⊙ c[t−1] + i[t] ⊙ g[t]" in card
     first, last = map(float, re.search(r"first (\S+), last (\S+)", card).groups())
     assert 0 < first < last / 10
