@@ -1,0 +1,3 @@
+"""The programs that the compiler was never profiled on."""
+
+PROGRAMS = ()
