@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -223,6 +224,8 @@ def _progress_bar(wanted: bool, total: int) -> Iterator[Any]:
         return
     from tqdm import tqdm
 
+    if sys.platform == "emscripten":
+        tqdm.monitor_interval = 0  # its monitor is a thread, and Pyodide has none
     with tqdm(total=total, unit="batch") as bar:
         yield bar
 

@@ -17,6 +17,7 @@ from ..core.table import Primitive, StandIn, Value, row
 
 Index = tuple[Any, ...]
 ARRAY = "array"
+_IS_32_BIT = np.dtype(np.intp).itemsize == 4  # as under Pyodide
 
 
 def split_index(key: Any) -> tuple[Index, list[Value]]:
@@ -54,7 +55,20 @@ def _index_array(part: Any) -> Value:
 def join_index(index: Index, arrays: Iterable[Value]) -> Index:
     """Undo `split_index`."""
     remaining = iter(arrays)
-    return tuple([next(remaining) if part is ARRAY else part for part in index])
+    key = tuple([next(remaining) if part is ARRAY else part for part in index])
+    if _IS_32_BIT:
+        _check_width(key)
+    return key
+
+
+def _check_width(key: Index) -> None:
+    """NumPy would drop the upper bits of an array's index, and read element 0 for 2**40."""
+    for part in key:
+        is_wide = isinstance(part, np.ndarray | np.generic) and not np.can_cast(part.dtype, np.intp)
+        ends = (part.min(), part.max()) if is_wide and part.size else (part,) * (type(part) is int)
+        for end in ends:
+            if not -(2**31) <= int(end) < 2**31:
+                raise IndexError(f"index {end} is out of bounds for any axis")
 
 
 def _may_repeat(arrays: Sequence[Value]) -> bool:
@@ -165,7 +179,7 @@ def _setitem_new(g: Value, out: Value, x: Value, new: Value, *arrays: Value, ind
 
 getitem = row(
     "getitem",
-    lambda x, *arrays, index: x[join_index(index, arrays) if arrays else index],
+    lambda x, *arrays, index: x[join_index(index, arrays) if arrays or _IS_32_BIT else index],
     lambda g, out, x, *arrays, index: Piece((g, *arrays), index, x),
     selects=True,
 )

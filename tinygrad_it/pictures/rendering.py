@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+from .browser import render_in_browser
+
 SECONDS_ALLOWED = 20
 _PROGRAM = """
 import sys, pygraphviz
@@ -19,6 +21,8 @@ _SMALLER = "Lower max_nodes= or depth=, or save it as .dot."
 
 def render(source: str, kind: str) -> bytes:
     """DOT text as "svg", "png" or "pdf"."""
+    if sys.platform == "emscripten":
+        return render_in_browser(source, kind)
     try:
         import pygraphviz  # noqa: F401 (only so that its absence gets a clear error)
     except ImportError as error:

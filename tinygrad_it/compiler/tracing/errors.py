@@ -40,13 +40,18 @@ class Origin(Enum):
 
 
 _ENGINE = next(p for p in Path(__file__).resolve().parents if p.name == "tinygrad_it")
+_SITES = (*site.getsitepackages(), site.getusersitepackages())
 _FOLDERS = {
     os.path.join(os.path.normcase(os.path.realpath(folder)), ""): origin
     for folder, origin in [
         (_ENGINE, Origin.ENGINE),
         (_ENGINE.with_name("nn"), Origin.NN),
         (Path(np.__file__).parent, Origin.NUMPY),
-        *[(Path(p), Origin.PACKAGE) for p in (*site.getsitepackages(), site.getusersitepackages())],
+        *[
+            (Path(p), Origin.PACKAGE)
+            for p in (*site.getsitepackages(), site.getusersitepackages())
+            if p
+        ],
         (Path(os.__file__).parent, Origin.PYTHON),
         (Path(sys.base_exec_prefix, "DLLs"), Origin.PYTHON),
     ]

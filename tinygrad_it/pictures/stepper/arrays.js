@@ -16,7 +16,8 @@ function unpacked(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 }
 
-const [data, buffer] = await Promise.all([unpacked("data").json(), unpacked("numbers").arrayBuffer()]);
+const unpackAll = () => Promise.all([unpacked("data").json(), unpacked("numbers").arrayBuffer()]);
+let [data, buffer] = await unpackAll(); // the playground replaces them at each run
 
 // As a matrix: a vector is one row, and a stack of matrices goes one under another.
 function arrayAt(place) {
