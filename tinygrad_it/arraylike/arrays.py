@@ -142,15 +142,13 @@ def constant(data: Any) -> Value:
     """
     if type(data) in _NUMBERS:
         return data
-    if type(data) is not np.ndarray:
+    array = data
+    if type(data) is not np.ndarray or data.dtype not in _USUAL:
         refuse_foreign(data)
-    if (type(data) is not np.ndarray or data.dtype.hasobject) and (
-        stacked := gathered(data)
-    ) is not data:
-        return stacked
-    array = as_data(data)
-    if type(array) is not np.ndarray:
-        return array.__copy__()
+        if (stacked := gathered(data)) is not data:
+            return stacked
+        if type(array := as_data(data)) is not np.ndarray:
+            return array.__copy__()
     if not array.ndim:
         return array[()]
     if array.nbytes < _SHARE_COPIES_FROM_BYTES:

@@ -57,9 +57,9 @@ def dtype_for_means(dtype: np.dtype[Any]) -> Any:
 
 def gathered(data: Any) -> Any:
     """Nested lists or an object array as one stand-in, unless they hold only plain numbers."""
-    if isinstance(data, _NESTS) and not all(x._gives_numbers() for x in _stand_ins(data)):
-        return _stacked(data)
-    return data
+    if not (data.dtype.hasobject if type(data) is np.ndarray else isinstance(data, _NESTS)):
+        return data
+    return data if all(x._gives_numbers() for x in _stand_ins(data)) else _stacked(data)
 
 
 def _stand_ins(nest: Any) -> Iterator[Any]:

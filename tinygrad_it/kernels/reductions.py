@@ -16,18 +16,44 @@ from .tools import filled, forward_kernel, is_floats, is_squarable, kernel
 _reduce: Value = np.add.reduce
 
 
-@forward_kernel(p.reduce_sum)
 def _sum(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     """In NumPy's order, and so to its last bit."""
     if is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and x.shape[-1] <= 4:
         total: Value = sum(x[..., i] for i in range(x.shape[-1]))
         return total[..., None] if keepdims else total
-    return _reduce(x, axis, keepdims=keepdims)
+    return _reduce(x, axis, None, None, keepdims)
 
 
-@forward_kernel(reductions.reduce_mean)
-def _mean(x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return _sum(x, axis, keepdims) / count(x, axis) if is_floats(x) else None
+def _is_small_whole(x: Value, axis: p.Axes, keepdims: bool) -> bool:
+    """Whether a few floats are reduced to one number, as at the end of most losses."""
+    is_whole = type(x) is np.ndarray and 0 < len(axis) == x.ndim and not keepdims
+    return is_whole and 0 < x.size <= limits.LARGE and x.dtype.char in "fd"
+
+
+def _to_each(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    share = np.empty(x.shape, g.dtype)
+    share.fill(g)
+    return share
+
+
+def _shared_out(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    return _to_each(g / x.size, out, x, axis, keepdims)
+
+
+@kernel(p.reduce_sum)
+def _total(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated:
+    if _is_small_whole(x, axis, keepdims):
+        return _reduce(x, None), (_to_each,)
+    return _sum(x, axis, keepdims), p.reduce_sum.rules
+
+
+@kernel(reductions.reduce_mean)
+def _mean(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if _is_small_whole(x, axis, keepdims):
+        return _reduce(x, None) / x.size, (_shared_out,)
+    if not is_floats(x):
+        return None
+    return _sum(x, axis, keepdims) / count(x, axis), reductions.reduce_mean.rules
 
 
 @forward_kernel(p.add_up)

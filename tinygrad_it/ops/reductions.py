@@ -203,9 +203,10 @@ def _total(
     ) -> Value:
         if where is not True:
             a = p.where(read_where(a, where), a, a.dtype.type(neutral))
-        total = cast(
-            primitive(cast(a, dtype), axis=axes_of(a, axis), keepdims=bool(keepdims)), dtype
-        )
+        settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
+        if dtype is None and initial is None:
+            return primitive(a, **settings)
+        total = cast(primitive(cast(a, dtype), **settings), dtype)
         return total if initial is None else of_two(total, cast(as_array(initial), total.dtype))
 
     return reduce

@@ -12,7 +12,8 @@ from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
 from ..core import tensor as core
 from ..core.graph import Node
-from ..core.table import Primitive, StandIn, Value
+from ..core.rules import identity
+from ..core.table import NO_SETTINGS, Primitive, StandIn, Value
 from ..modes import mode
 from . import nans
 from .conversion import leave_graph
@@ -196,6 +197,20 @@ def handle(value: Value, node: Node, differentiated: bool = False) -> Tensor:
     if differentiated:
         tensor._differentiated = True
     return tensor
+
+
+def variable(array: Value) -> tuple[Tensor, Node]:
+    """`Tensor(array, requires_grad=True).copy()` and its node, for floats and outside any mode."""
+    value = array.copy("K")
+    node = Node(True, identity, value, (value,), (Node(True),), NO_SETTINGS, identity.rules)
+    node.owner = ref(tensor := handle(value, node))
+    return tensor, node
+
+
+def node_and_value(tensor: Tensor) -> tuple[Node, Value]:
+    """As they are now. The value must not be written to."""
+    tensor = tensor._current() if tensor._pending or mode.get() else tensor
+    return tensor._node, tensor._value
 
 
 def retained(node: Node) -> Tensor:

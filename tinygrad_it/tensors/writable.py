@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_contents
 from ..arraylike.in_place import InPlace
 from ..arraylike.indexing import Index, join_index
+from ..arraylike.views import View
 from ..core import tensor as core
 from ..core.graph import Node, nobody
 from ..core.rules import reshape
@@ -110,6 +111,10 @@ class Writable(core.Tensor, InPlace):
 
     def _current(self) -> Self:
         """This tensor, with every write so far taken into `_value`, those through `.data` too."""
+        if type(view := self._pending) is View and not mode.get():
+            whole = view.whole  # usually nothing has been written to it
+            if whole._value is view.seen and whole._writes == view.writes and not whole._pending:
+                return self
         self = self._linked() if self._pending else self._local()
         if type(self._pending) is LiveData:
             self._pending.catch_up(self)

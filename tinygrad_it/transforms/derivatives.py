@@ -120,6 +120,8 @@ def _named_after(f: Function) -> Callable[[Function], Function]:
 
 
 def _linearize(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Linearization:
+    if type(n := argnums) is int and 0 <= n < len(args):
+        return Linearization(lambda x: f(*args[:n], x, *args[n + 1 :], **kwargs), args[n])
     single = not isinstance(argnums, Sequence)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     for number in numbers:

@@ -25,50 +25,83 @@ from ..core.graph import (
 )
 from ..core.rules import keep
 from ..core.table import StandIn, Value
-from ..modes import Observer, Switch, is_recording
-from ..tensors import Tensor, current, handle, local, nans, value_of
+from ..modes import Observer, Switch, is_recording, mode
+from ..tensors import Tensor, handle, local, nans, value_of
 from ..tensors.release import RELEASED
 from ..tensors.selection import Reading, ones_where
-from ..trees import flatten, tree_map, unflatten
+from ..tensors.tensor import node_and_value, variable
+from ..trees import Structure, flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
+_FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 
 
 class Linearization:
     """Calls `function(argument)`. Both may be nested containers; `pull` works on their leaves."""
 
+    in_structure: Structure = None
+    out_structure: Structure = None
+    _outside: Container[Node] = ()
+
     def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
-        self._since = next(clock)
+        is_array = type(argument) is np.ndarray and argument.ndim and argument.dtype in _FLOATS
+        if is_array and not mode.get():
+            x, node = variable(argument)  # the usual case: nothing to take apart, or to switch
+            self.inputs, self._since = [(node, node.value)], node.order - 1
+            self._follow(self._outputs(function(x)), node.parents)
+        else:
+            self._call(function, argument)
+
+    def _call(self, function: Callable[[Any], Any], argument: Any) -> None:
         parts, structure = flatten(argument)
         leaves, self.in_structure = parts, structure
         if has_model := any(map(is_model, parts)):  # it stands for the dict of its parameters
             leaves, self.in_structure = flatten(tree_map(opened, argument))
-        variables = [_fresh(leaf) for leaf in leaves]
-        self.inputs = [(tensor.node, value_of(tensor)) for tensor in variables]
+        sources = list(map(_source, leaves))
+        self._since = next(clock)
         with _AS_IT_IS if is_recording() else Switch(records=True):
-            inputs = list(map(_writable, variables, leaves))
+            inputs = list(map(_writable, sources, leaves))
+            self.inputs = [(x.node, value_of(x)) for x in inputs]
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                results, self.out_structure = flatten(function(given))
-                self.outputs = [_node_and_value(result) for result in results]
-
-        self._roots = {node for node, _ in self.outputs if node.requires_grad}
-        nodes = topological_order(self._roots, self._since)
-        # What depends on the argument, and what on tensors that are recording outside.
-        ours = dict(self.inputs)
-        self._nodes, self._varying, self._outside = nodes, set(nodes), set[Node]()
-        if others := self._other_ends(nodes, ours):
-            self._varying = descendants(ours, nodes)
-            self._nodes = [node for node in nodes if node in self._varying]
-            held = [node for node in others if node.order < self._since or _is_held(node)]
-            self._outside = descendants(held if is_recording() else (), nodes)
+                outputs = self._outputs(function(given))
+        nodes = self._follow(outputs, {x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
 
+    def _outputs(self, result: Any) -> list[tuple[Node, Value]]:
+        if type(result) is Tensor:
+            return [node_and_value(result)]
+        results, self.out_structure = flatten(result)
+        return list(map(_node_and_value, results))
+
+    def _follow(self, outputs: list[tuple[Node, Value]], made: Container[Node]) -> list[Node]:
+        """Find what depends on the argument, and what on tensors that are recording outside.
+
+        The inputs are copies: of such tensors, or else of the leaves `made` for plain arguments.
+        """
+        self.outputs, self._ours, since = outputs, dict(self.inputs), self._since
+        self._roots = {node for node, _ in outputs if node.requires_grad}
+        self.nodes = nodes = topological_order(self._roots, since)
+        self._varying = set(nodes)
+        others = []  # where else a gradient could end: at earlier results, or at other leaves
+        for node in nodes:
+            for parent in node.parents:
+                if parent.order <= since and parent.requires_grad and parent not in made:
+                    others.append(parent)
+            if node.order <= since or not node.parents:
+                others.append(node)
+        if others:
+            self._varying = descendants(self._ours, nodes)
+            self.nodes = [node for node in nodes if node in self._varying]
+            held = [node for node in others if node.order <= since or _is_held(node)]
+            self._outside = descendants(held if is_recording() else (), nodes)
+        return nodes
+
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
         """The function gets copies. The originals, if it uses them, would count as constants."""
-        ours = dict(self.inputs)
+        ours = self._ours
         reached = self._roots.union(*[node.parents for node in nodes if node not in ours])
         is_any_used = not reached.isdisjoint(ours)
         for leaf in leaves:
@@ -89,21 +122,10 @@ class Linearization:
                     "constants, pass [p.copy() for p in params]."
                 )
 
-    def _other_ends(self, nodes: Sequence[Node], ours: Container[Node]) -> list[Node]:
-        """Where else a gradient could end: at results from before the call, or at other leaves."""
-        since, ends = self._since, []
-        for node in nodes:
-            for parent in node.parents:
-                if parent.order < since and parent.requires_grad:
-                    ends.append(parent)
-            if node.order < since or not (node.parents or node in ours):
-                ends.append(node)
-        return ends
-
     def largest_result(self) -> int:
         """The most elements that any one gradient of a backward pass will have."""
         sizes = [x.size for _, x in self.inputs]
-        return max(sizes + [node.value.size for node in self._nodes if hasattr(node.value, "size")])
+        return max(sizes + [node.value.size for node in self.nodes if hasattr(node.value, "size")])
 
     def value(self) -> Any:
         """What the function returned."""
@@ -126,16 +148,13 @@ class Linearization:
         is_traced = False
         for node, g in seeds.items():
             is_traced = is_traced or isinstance(node.value, StandIn)
-            if isinstance(g, Tensor):
-                plain = self._on_tensors
-            elif isinstance(g, StandIn) and plain is chain_rule:
-                plain = _by_the_table
-        is_on_numbers = plain is chain_rule and not is_traced
-        found = self._first_try(nodes, seeds) if is_on_numbers else None
+            if isinstance(g, StandIn) and (plain is chain_rule or isinstance(g, Tensor)):
+                plain = self._on_tensors if isinstance(g, Tensor) else _by_the_table
+        found = self._first_try(nodes, seeds) if plain is chain_rule and not is_traced else None
         if found is None or nans.may_hold_nan(found.values()):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
-            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
+            found = nans.carefully(nodes, seeds, self._ours, found, plain, partly)
             self.refuse_nans(list(found.values()), cotangents, one_hot)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
@@ -155,14 +174,14 @@ class Linearization:
             if g is not None and node in self._varying:
                 seeds[node] = seeds[node] + g if node in seeds else g
         if self._roots <= seeds.keys():
-            return self._nodes, seeds
+            return self.nodes, seeds
         return [n for n in topological_order(seeds, self._since) if n in self._varying], seeds
 
     @np.errstate(all="ignore")  # as in any backward pass
     def _first_try(
         self, nodes: Sequence[Node], seeds: Mapping[Node, Value]
     ) -> Mapping[Node, Value]:
-        ours = dict(self.inputs)
+        ours = self._ours
         return {node: g for node, g in backpropagate(nodes, seeds) if node in ours}
 
     def refuse_nans(
@@ -213,8 +232,8 @@ class Substitution(Observer):
         for part in parts:
             pairs = [next(remaining) for _ in (opened(part) if is_model(part) else [part])]
             self.arguments.append(part if is_model(part) else pairs[0][1])
-            for leaf, variable in pairs if is_model(part) else ():
-                if self.replaced.setdefault(id(leaf), variable) is not variable:
+            for leaf, x in pairs if is_model(part) else ():
+                if self.replaced.setdefault(id(leaf), x) is not x:
                     raise ValueError(
                         "two of the models share a parameter. Pass one Module that holds both."
                     )
@@ -223,9 +242,20 @@ class Substitution(Observer):
         return super().stand_in(self.replaced.get(id(state), state))
 
 
-def _writable(variable: Tensor, leaf: Any) -> Tensor:
-    """A copy that the function may assign into. That of a number is a number: `+=` rebinds it."""
-    return variable.copy() if type(leaf) is np.ndarray else +variable
+def _source(leaf: Any) -> tuple[Tensor, bool]:
+    """An argument as a Tensor that needs a gradient, and whether it had to be made one."""
+    if isinstance(leaf := gathered(leaf), Tensor) and leaf.requires_grad and is_recording():
+        return leaf, False
+    refuse_foreign(leaf)
+    return Tensor(leaf, requires_grad=True), True
+
+
+def _writable(source: tuple[Tensor, bool], leaf: Any) -> Tensor:
+    """A copy that the function may assign into. That of a number is a number: `+=` rebinds it.
+
+    Its node is new, so that nested transforms cannot confuse their variables.
+    """
+    return source[0].copy() if type(leaf) is np.ndarray else +source[0]
 
 
 def with_values(node: Node, out: Value, inputs: Sequence[Value]) -> Node:
@@ -260,16 +290,7 @@ def settle(value: Value) -> Value:
     return value.copy() if value.requires_grad and is_recording() else value.numpy()
 
 
-def _fresh(leaf: Any) -> Tensor:
-    """A new node for an argument, so that nested transforms cannot confuse their variables."""
-    if isinstance(leaf := gathered(leaf), Tensor) and leaf.requires_grad and is_recording():
-        return leaf.copy()
-    refuse_foreign(leaf)
-    return Tensor(leaf, requires_grad=True)
-
-
 def _node_and_value(result: Any) -> tuple[Node, Value]:
     if not isinstance(result := gathered(result), Tensor):
         return CONSTANT, as_array(result)
-    result = current(result)
-    return result.node, value_of(result)
+    return node_and_value(result)
