@@ -4,6 +4,7 @@ import dis
 import functools
 import itertools
 import sys
+from collections import ChainMap
 from types import CodeType, FrameType
 from typing import TypeAlias
 
@@ -37,7 +38,12 @@ def is_operand_of(frame: FrameType, made_at: Place) -> bool:
 
 def what_it_does(frame: FrameType) -> str:
     """The name that the frame is calling, the operator that it applies, or else its opcode."""
-    steps = _up_to(frame.f_code, frame.f_lasti)
+    return _doing(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(256)
+def _doing(code: CodeType, offset: int) -> str:
+    steps = _up_to(code, offset)
     now = steps[-1]
     if now.opname == "BINARY_OP":
         return now.argrepr
@@ -46,6 +52,21 @@ def what_it_does(frame: FrameType) -> str:
             if _start(step) == _start(now) and step.opname.startswith("LOAD"):
                 return str(step.argval)
     return now.opname
+
+
+def named_in_call(frame: FrameType) -> list[object]:
+    """The variables, and their attributes, that the frame's present call mentions."""
+    steps = _up_to(frame.f_code, frame.f_lasti)
+    start, scope = _start(steps[-1]), ChainMap(frame.f_locals, frame.f_globals)
+    found: list[object] = [None]
+    for step in steps if start else ():
+        if step.opname.startswith("LOAD") and (at := _start(step)) and at >= start:  # type: ignore[operator]
+            names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+            if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                found.append(getattr(found[-1], "__dict__", {}).get(step.argval))
+            elif step.opname != "LOAD_CONST":
+                found += map(scope.get, names)
+    return found
 
 
 def is_about_to_call(frame: FrameType) -> bool:

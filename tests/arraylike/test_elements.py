@@ -20,6 +20,13 @@ def assigned(x):
     return y
 
 
+def accumulated(x):
+    y = np.array([x[0], 1.0, x[1]])
+    y += x**2
+    y *= x[2]
+    return y
+
+
 def function(code):
     return eval(f"lambda x: {code}")
 
@@ -44,6 +51,7 @@ COMPILED = [
     "np.eye(3).dot(x) * np.full(3, x[0])",
     "ti.relu([x[0], x[1]])",
     "assigned(x)",
+    "accumulated(x)",
     "ti.grad(lambda y: np.sum(y**3))(np.array([x[0], x[1] * x[2]]))",
 ]
 
@@ -174,34 +182,129 @@ def test_ragged_lists_are_named():
         x * [x[0], x[1:]]
 
 
-def descend(each_turn):
-    w, b = ti.Tensor(1.0, requires_grad=True), ti.Tensor(2.0, requires_grad=True)
-    optimizer = nn.SGD([w, b], 0.25)
-    for _ in range(5):
-        optimizer.zero_grad()
-        each_turn(w, b)
-        both = np.array([w * 1, b])
-        np.sum(both**2).backward()
-        optimizer.step()
-    return w.item(), b.item()
+def leaves():
+    return ti.Tensor(1.0, requires_grad=True), ti.Tensor(2.0, requires_grad=True)
 
 
-def test_a_history_of_arrays_that_would_all_show_the_last_values_is_an_error():
-    history = []
-    assert descend(lambda w, b: history.append(np.array([w.item(), b.item()]))) == (1 / 32, 1 / 16)
-    with pytest.raises(TypeError, match="earlier arrays"):
-        descend(lambda w, b: history.append(np.array([w, b])))
+def by_data(w):
+    w.data -= 1
 
 
-def test_nan_to_num_refuses_a_list_in_which_it_would_not_look():
-    x = ti.Tensor([np.nan, 1.0], requires_grad=True)
+def by_assignment(w):
+    w.data = 0.0
+
+
+def by_live_array(w):
+    w.data[...] = 0
+    w.item()
+
+
+def without_grad(w):
+    with ti.no_grad():
+        w -= 1
+
+
+def by_optimizer(w):
+    w.grad = 1.0
+    nn.SGD([w], 1.0).step()
+
+
+@pytest.mark.parametrize(
+    "update", [by_data, by_assignment, by_live_array, without_grad, by_optimizer]
+)
+def test_no_update_shows_in_an_array_of_leaves(update):
+    w, b = leaves()
+    kept = np.array([w, b])
     with pytest.raises(TypeError, match=r"np\.stack"):
-        np.nan_to_num([x[0], x[1]])
+        update(w)
+    assert [x.item() for x in kept] == [1, 2] and w.data == 1
+
+    w, b = leaves()
+    update(w)
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        np.array([w, b])
+    update(w)  # the refusal has left it free
 
 
-@pytest.mark.parametrize("f", [np.max, np.min, np.median, np.sort, np.array])
-def test_a_nan_in_a_list_is_not_overlooked(f):
-    parts = [ti.Tensor(x, requires_grad=True) for x in (np.nan, 0.8, 0.15)]
-    with pytest.raises(TypeError, match=r"holds a NaN.*np\.stack"):
-        f(parts)
-    assert np.isnan(np.max(np.stack(parts)).item())
+def test_parameters_may_be_added_up_or_joined_while_they_are_trained():
+    w, b = leaves()
+    optimizer, history = nn.SGD([w, b], 0.25), []
+    for _ in range(3):
+        history.append(np.r_[w, b])
+        (np.sum([w, b]) + 2 * np.mean([w, b])).backward()
+        optimizer.step()
+    assert [[x.item() for x in both] for both in history] == [[1, 2], [0.5, 1.5], [0, 1]]
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        np.array([w, b])
+
+
+ORDERINGS = [
+    "np.max(x)", "np.min(x)", "np.median(x)", "np.sort(x)", "np.argmax(x)", "np.clip(x, 0, 0.4)",
+    "np.maximum(x, 0)", "np.minimum.reduce(x)", "np.quantile(x, [0.3])",
+    "np.asarray(x).argmin()", "np.asarray(x).max()",
+]  # fmt: skip
+
+
+@np.errstate(invalid="ignore")
+@pytest.mark.parametrize("code", [*ORDERINGS, "np.nan_to_num(x)"])
+def test_a_nan_among_objects_is_not_overlooked(code):
+    a, b = leaves()
+    arisen = np.log(np.array([a, -b, b]))
+    for x in [a * np.nan, b], [np.nan, 3.0, a], np.array([a, 1.0, np.nan]), arisen:
+        if "nan_to_num" in code and isinstance(x, np.ndarray):
+            x = list(x)
+        with pytest.raises(TypeError, match=r"np\.stack"):
+            function(code)(x)
+
+
+def test_nan_to_num_is_given_no_objects():
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        ti.jacobian(lambda x: np.nan_to_num(np.log(np.array([x[0], x[1]]))))(X)
+
+
+def test_a_nan_is_no_error_where_it_is_not_overlooked():
+    a, b = leaves()
+    lost = a * np.nan
+    assert not lost < b and max(lost, b) is lost and np.isnan(np.mean([lost, b]).item())
+    assert np.nanmax([a, np.nan, b]).item() == 2
+
+
+@pytest.mark.parametrize("code", [*ORDERINGS, "np.array(x) > 0"])
+def test_ordering_a_list_works_under_every_transform(code):
+    order = function(code)
+    gradient = ti.grad(lambda x: np.sum(x * order([x[0], x[1], x[2]])))
+    expected = ti.grad(lambda x: np.sum(x * order(x)))(X) if "array" not in code else gradient(X)
+    assert_allclose(gradient(X), expected)
+    with pytest.warns(EagerWarning):
+        assert_allclose(ti.jit(gradient)(X), expected)
+    with pytest.warns(EagerWarning):
+        assert_allclose(ti.vmap(gradient)(np.stack([-X, X]))[1], expected)
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_the_norm_of_a_list_has_gradient_0_at_its_tip(axis):
+    gradient = ti.grad(lambda x: np.sum(np.linalg.norm([[x[0], x[1]]], axis=axis)))
+    assert gradient(np.zeros(2)).tolist() == ti.jit(gradient)(np.zeros(2)).tolist() == [0, 0]
+    assert_allclose(gradient(np.array([3.0, 4])), [0.6, 0.8])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.linalg.solve(x, np.ones(2))", "np.linalg.det(x)", "np.cov(x)", "np.gradient(x)",
+        "np.percentile(x, 30)", "np.isnan(x)", "special.gammaln(x)", "np.logaddexp(x, 0)",
+        "np.polyfit(X[:2], x, 1)",
+    ],
+)  # fmt: skip
+def test_what_numpy_cannot_do_with_objects_names_the_remedy(code):
+    f = eval(f"lambda x: {code}", {"special": pytest.importorskip("scipy.special"), **globals()})
+    a, b = leaves()
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        f([[a, b], [b, a]])
+    with pytest.raises((TypeError, ValueError, AttributeError), match=r"np\.stack"):
+        ti.grad(lambda x: f(np.array([[x[0], x[1]], [x[1], 1]])))(X)
+
+
+def test_a_plain_number_among_objects_names_the_remedy():
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        ti.jacobian(lambda x: np.exp(np.array([x[0], 1.0])))(X)

@@ -92,6 +92,7 @@ ELEMENTWISE = {
     "multiply": lambda x, y: x * y,
     "divide": lambda x, y: x / y,
     "ratio": lambda x, y: x / y,
+    "root_of_squares": mp.sqrt,
     "power": lambda x, y: mp.exp(y * mp.log(x)),
     "hypot": mp.hypot,
     "arctan2": mp.atan2,

@@ -47,6 +47,16 @@ def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) 
         if function.__name__ in UFUNCS_BY_NAME and not kwargs:
             return UFUNCS_BY_NAME[function.__name__](*args)
         if "out" in kwargs:
+            out = kwargs["out"][0]
+            if (
+                type(out) is np.ndarray
+                and out.dtype == object
+                and len(kwargs) == function.nout == 1
+            ):
+                result = np.broadcast_to(function(*args), out.shape)  # objects can hold it
+                for place in np.ndindex(out.shape):
+                    out[place] = result[place]
+                return out
             name = function.__name__
             refusal = (
                 f"np.{name}(..., out=array), which is also what `array += tensor` and its like "

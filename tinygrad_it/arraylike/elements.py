@@ -3,23 +3,49 @@
 It asks each part for an array instead. A part that must not become numbers answers with an object
 array of its elements. NumPy computes with those one by one, so each step is recorded, and they
 are stacked again when they next meet the engine.
+
+A part without axes is not replaced by its answer: NumPy stores the part itself, as it does a plain
+number. So the elements cannot be of a class of their own.
 """
 
+import re
 import sys
+import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..callers import named_in_call, what_it_does
+from ..core.graph import clock
 from ..core.table import StandIn, Value
+from .dispatch import UFUNCS_BY_NAME
 
 LIBRARIES = ("matplotlib", "seaborn", "pandas", "scipy", "sklearn")
 _NEED_NUMBERS = (*LIBRARIES, "tinygrad_it", "nn", "torch", "jax")
 _PLAIN_ARITHMETIC = ("rosen", "rosen_der", "rosen_hess", "rosen_hess_prod")  # of SciPy's
+# NumPy's functions that fail on objects or pass them over, and its ufuncs that mistake them.
+_NEED_FLOATS = frozenset({
+    "cholesky", "cov", "det", "eig", "eigh", "eigvals", "eigvalsh", "gradient", "inv", "isneginf",
+    "isposinf", "logical_and", "logical_or", "logical_xor", "lstsq", "nan_to_num", "pinv",
+    "polyfit", "qr", "slogdet", "solve", "svd",
+})  # fmt: skip
+_ONLY_ADD_UP = frozenset({"average", "mean", "norm", "prod", "std", "sum", "var"})
+_ORDERING = frozenset({
+    "accumulate", "argmax", "argmin", "argpartition", "argsort", "fmax", "fmin", "maximum",
+    "minimum", "outer", "partition", "reduce", "searchsorted", "sign", "sort",
+})  # fmt: skip
+_ABOUT_OBJECTS = (
+    r"dtype\('O'\)|numpy\.object_|object arrays|not supported for the input types|loop of ufunc"
+    r"|'float' object has no attribute|an array element with a sequence|in _lerp"
+)
+STACK = "np.stack([a, b]), or np.block([[a, b], [c, d]]) for a matrix"
 _NESTS = (list, tuple, np.ndarray)
 _NUMBERS = frozenset({float, int, bool})
+_last_made = ContextVar("last_made", default=-1)
 MEANS = vars(sys.modules["numpy._core._methods"])  # the globals of np.mean, np.var and np.std
 
 
@@ -31,22 +57,72 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     """Whether the code that asks for an array can do with objects."""
     if dtype is not None and np.dtype(dtype) != object:
         return False
+    if package_of(frame) != "numpy" and _needs_floats(what_it_does(frame)):
+        return False
     while frame.f_back and package_of(frame) == "numpy":
         if frame.f_globals["__name__"].startswith("numpy.testing"):
             return False
-        if frame.f_code.co_name == "nan_to_num":  # it would return objects as they are
+        if (name := frame.f_code.co_name) in _NEED_FLOATS:
             return False
+        if name in ("quantile", "percentile") and not np.ndim(frame.f_locals["q"]):
+            return False  # it would write a ufunc's result into a single element
         frame = frame.f_back
+    if "nan_to_num" in frame.f_code.co_names:  # it returns objects as they are, and tells nobody
+        return False
     asker = package_of(frame)
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):
         frame = frame.f_back
     return asker not in _NEED_NUMBERS or frame.f_code.co_name in _PLAIN_ARITHMETIC
 
 
+def _needs_floats(name: str) -> bool:
+    ufunc = vars(np).get(name)
+    if isinstance(ufunc, np.ufunc):
+        return name in _NEED_FLOATS or not any("O" in types for types in ufunc.types)
+    return name in UFUNCS_BY_NAME
+
+
+def is_only_added_up(frame: FrameType) -> bool:
+    """Whether the array is for one of NumPy's functions that neither orders nor returns it."""
+    name = ""
+    while frame.f_back and package_of(frame) == "numpy":
+        name, frame = frame.f_code.co_name, frame.f_back
+    return name in _ONLY_ADD_UP
+
+
+def being_ordered(frame: FrameType) -> list[Any] | None:
+    """If NumPy is ordering objects for this frame, what can be seen of its operands."""
+    doing = what_it_does(frame)
+    if package_of(frame) == "numpy" and doing != "COMPARE_OP":
+        return list(frame.f_locals.values())
+    return named_in_call(frame) if doing in _ORDERING else None
+
+
+def has_plain_nan(nest: Any) -> bool:
+    if isinstance(nest, np.ndarray):
+        return has_plain_nan(nest.ravel().tolist())
+    if isinstance(nest, list | tuple):
+        return any(map(has_plain_nan, nest))
+    return isinstance(nest, float | np.floating) and bool(nest != nest)
+
+
+def made_since(time: int) -> bool:
+    """Whether this thread has taken anything apart since then, by the clock of the nodes."""
+    return _last_made.get() > time
+
+
+def name_the_remedy(error: Exception, since: int) -> None:
+    """Add to an error that NumPy raised over one of our arrays, which it tells us nothing of."""
+    text = "".join(traceback.format_exception(error))
+    if made_since(since) and STACK not in text and re.search(_ABOUT_OBJECTS, text):
+        error.add_note(f"np.array([...]) of Tensors holds objects, not floats. Write {STACK}.")
+
+
 def elements_of(x: Value) -> NDArray[Any]:
+    _last_made.set(next(clock))
     elements = np.empty(x.shape, object)
     for place in np.ndindex(x.shape):
-        elements[place] = x[place] if place else x
+        elements[place] = x[place] if place else +x
     return elements
 
 

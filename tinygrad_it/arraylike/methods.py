@@ -29,7 +29,7 @@ method: Callable[[Callable[..., Any]], Method] = _query
 class Methods(Operand):
     """Listed one by one, so that editors and type checkers can see them."""
 
-    sqrt, sin, cos, abs = method(p.sqrt), method(p.sin), method(p.cos), method(p.absolute)
+    sqrt, sin, cos, abs = method(np.sqrt), method(p.sin), method(p.cos), method(p.absolute)
 
     def copy(self, order: str = "C") -> Self:
         return self._apply(p.identity, (self,))

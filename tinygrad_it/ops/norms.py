@@ -1,5 +1,6 @@
 """Norms of vectors and matrices. At its tip, where a norm has no slope, its gradient is 0."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..arraylike.dispatch import overloads
 from ..arraylike.methods import Axis
 from ..core import rules as p
-from ..core.table import Family, Value, row
+from ..core.table import Family, Value, elementwise, row
 from .decompositions import singular_values
 from .elementwise import ratio
 from .operands import as_floats, axes_of, kept_shape, reshaped
@@ -53,6 +54,26 @@ _p_norm = row(
     family=Family.REDUCTION,
     traceable=True,
 )
+
+
+_root_of_squares = elementwise(
+    "root_of_squares",
+    np.sqrt,
+    lambda g, out, x: g * ratio(0.5, out),
+    traceable=True,
+    notation="sqrt",
+)
+_NUMPYS_LINALG = vars(sys.modules["numpy.linalg._linalg"])
+
+
+@overloads(np.sqrt)
+def sqrt(x: Value) -> Value:
+    """NumPy works out the norm of a list of Tensors itself, and hands over only the root."""
+    caller: Any = sys._getframe(2)  # of the ufunc, or else the method that an object array calls
+    ends_a_norm = caller.f_globals is _NUMPYS_LINALG or (
+        caller.f_back and caller.f_back.f_globals is _NUMPYS_LINALG
+    )
+    return (_root_of_squares if ends_a_norm else p.sqrt)(x)
 
 
 @overloads(np.linalg.vector_norm)

@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,27 +14,46 @@ from ..arraylike.arrays import own_copy, read_only
 from ..arraylike.elements import (
     LIBRARIES,
     MEANS,
+    STACK,
+    being_ordered,
     dtype_for_means,
     elements_of,
+    has_plain_nan,
+    is_only_added_up,
     package_of,
     takes_elements,
 )
 from ..callers import what_it_does
-from ..core.graph import Node
 from ..core.table import StandIn, Value
 from ..modes import is_recording
 from ..trees import tree_map
-from .gradients import KeepsGradient
+from .gradients import KeepsGradient, has_user
 from .scipy_names import scipy_advice
 from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
 
 
+def _minding_nans(compare: Callable[[Any, Any], Any]) -> Any:
+    """NumPy orders objects by comparing pairs, to which a NaN always says no."""
+
+    def method(self: "Convertible", other: Any) -> Any:
+        result = compare(self, other)
+        seen = None if self.shape else being_ordered(sys._getframe(1))
+        if seen is not None and has_plain_nan([value_of(self), value_of(other), seen]):
+            raise TypeError(_OVERLOOKED)
+        return result
+
+    return method
+
+
 class Convertible(KeepsGradient):
     """Conversions to arrays, numbers and text."""
 
-    _is_element = False  # whether an object array may hold this very Tensor
+    is_weight: bool
+
+    __lt__, __le__ = _minding_nans(KeepsGradient.__lt__), _minding_nans(KeepsGradient.__le__)
+    __gt__, __ge__ = _minding_nans(KeepsGradient.__gt__), _minding_nans(KeepsGradient.__ge__)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,14 +62,6 @@ class Convertible(KeepsGradient):
 
     def _gives_numbers(self) -> bool:
         return not (self._is_recording() or isinstance(value_of(self), StandIn))
-
-    def _attach(self, node: Node) -> None:
-        if self._is_element:
-            raise TypeError(
-                "this changes a single number in place after np.array([...]) took it, and the "
-                "array would change too. Write `t = t + other`, or np.stack([...])."
-            )
-        super()._attach(node)
 
     def _is_recording(self) -> bool:
         """Whether a gradient would be lost by converting this tensor."""
@@ -72,40 +84,30 @@ class Convertible(KeepsGradient):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS
-        if may_split and takes_elements(sys._getframe(1), dtype):
-            is_known = isinstance(value := value_of(self), np.ndarray | np.generic)
-            if is_known and np.isnan(value).any():
-                raise TypeError(
-                    "this Tensor holds a NaN, which max, sort and the like would overlook in an "
-                    "array of objects. Write np.stack([a, b]) for a list, or t.numpy() for numbers."
-                )
-            if not self.shape and self._linked()._node.primitive:
-                self._is_element = True
-            elif not self.shape and is_known:
-                self._refuse_a_history(sys._getframe(1))
+        if may_split and takes_elements(asker := sys._getframe(1), dtype):
+            if not is_only_added_up(asker):
+                if has_plain_nan(value_of(self)):
+                    raise TypeError(_OVERLOOKED)
+                if not self.shape:
+                    self._be_stored(asker)
             return elements_of(self)
         value = leave_graph(self)
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
         return np.array(value, dtype)
 
-    def _refuse_a_history(self, frame: FrameType) -> None:
-        """NumPy stores a scalar leaf itself, and only its count of references tells for how long.
-
-        One array may linger in a variable. More at each update are being kept, and are all wrong.
-        """
-        takers = vars(self).setdefault("_takers", {})
-        place, value, count = (frame.f_code, frame.f_lasti), self.item(), sys.getrefcount(self)
-        old_value, old_count, rises = takers.setdefault(place, (value, count, 0))
-        if value != old_value:
-            rises = rises + 1 if count > old_count else 0
-            takers[place] = value, count, rises % 2
-            if rises == 2:
-                raise TypeError(
-                    "np.array([...]) holds this Tensor itself, so the earlier arrays that were "
-                    "kept all show its latest value. To keep numbers, write np.array([w.item(), "
-                    "b.item()]), and to keep the gradient, np.stack([w, b])."
-                )
+    def _be_stored(self, asker: FrameType) -> None:
+        """From a list, NumPy takes a scalar itself, and an array would show its every change."""
+        if package_of(asker) == "numpy" and id(self) in map(id, asker.f_locals.values()):
+            return  # it is in no list
+        own = self._linked()
+        if not own._node.primitive and (self._has_changed or self.is_weight or has_user(self)):
+            raise TypeError(
+                "np.array([w, b]) would hold this Tensor itself, and change with each of its "
+                f"updates. For its present value and its gradient, write {STACK}. For the number "
+                "alone, write w.item()."
+            )
+        own._is_stored = True
 
     def __float__(self) -> float:
         leave_graph(self)
@@ -164,12 +166,16 @@ class Convertible(KeepsGradient):
 def leave_graph(tensor: Convertible, how: str | None = None) -> Value:
     """The value, unless taking it would lose a gradient. `how` says what is taking it."""
     if tensor._is_recording():
-        raise TypeError(_LOSES.format(how, _ON_PURPOSE) if how else _advice(sys._getframe(2)))
+        raise TypeError(_LOSES.format(how, _ON_PURPOSE) if how else _advice(sys._getframe(1)))
     return value_of(tensor)
 
 
 _LOSES = "{} would take a Tensor out of the graph and lose its gradient. {}"
 _ON_PURPOSE = "To leave on purpose, use .item(), .numpy() or .detach()."
+_OVERLOOKED = (
+    "a list or array of Tensors holds a NaN, which max, sort and the like would overlook among "
+    f"objects. Write {STACK}, or t.numpy() for numbers."
+)
 _TEXT = "a Tensor is not formatted with %: write f'{t:.2f}', or '%.2f' % t.item()."
 _METHODS = {
     "dot": "array @ t",
@@ -178,8 +184,9 @@ _METHODS = {
 }
 
 
-def _advice(frame: FrameType) -> str:
+def _advice(conversion: Any) -> str:
     """NumPy and Python ask for a number without saying why, so look at what their caller wrote."""
+    frame: FrameType = conversion.f_back
     if advice := scipy_advice(frame):
         return advice
     package = package_of(frame)
@@ -203,13 +210,14 @@ def _advice(frame: FrameType) -> str:
         how, fix = f"`array.{doing}(t)`, unlike `{_METHODS[doing]}`,", f"write {_METHODS[doing]}"
     elif doing in ("float", "int"):
         how, fix = f"{doing}(t)", "go on computing with t itself"
-    elif hasattr(math, doing):
+    elif hasattr(math, doing) and conversion.f_code.co_name != "__array__":
         how, fix = f"math.{doing}(t)", "use NumPy's functions: np.sin, not math.sin"
     else:
         how, fix = (
-            f"converting to an ndarray of numbers, or of more than {MOST_ELEMENTS:,} elements,",
+            f"converting to an ndarray of numbers, as this code needs, or to one of more than "
+            f"{MOST_ELEMENTS:,} elements,",
             (
-                "write np.stack([a, b]) instead of np.array([a, b]), and use NumPy's functions "
+                f"write {STACK}, instead of a list or np.array([a, b]), and use NumPy's functions "
                 "(np.linalg, not scipy.linalg)"
             ),
         )

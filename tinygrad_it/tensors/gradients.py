@@ -152,6 +152,10 @@ class User:
 _users: WeakValueDictionary[int, User] = WeakValueDictionary()
 
 
+def has_user(tensor: KeepsGradient) -> bool:
+    return any(id(tensor) in map(id, user.params) for user in list(_users.values()))
+
+
 def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:
     """The gradients that `user`, or any user, has yet to use, with their positions and tensors.
 

@@ -37,6 +37,8 @@ class LiveData:
         still_held = sys.getrefcount(self.array) > 2  # by more than us and this call
         array = self.array
         if not same_contents(array, tensor._value):
+            if not array.ndim:
+                tensor._before_scalar_changes()
             tensor._value = frozen(array) if still_held or not array.ndim else array
         if not still_held:
             tensor._pending = None
@@ -51,6 +53,8 @@ class Writable(core.Tensor, InPlace):
     _differentiated = False  # whether `backward()` has been called on it
     _draft_reads: Sequence[tuple[Index, Any]] = ()
     _drafted_at = 0
+    # An object array holds a scalar Tensor itself, so no scalar may be both stored and changed.
+    _is_stored = _has_changed = False
 
     @property
     def made_at(self) -> int:
@@ -98,6 +102,19 @@ class Writable(core.Tensor, InPlace):
             if self.dtype.kind != "f" and new.dtype != self.dtype:
                 self._pending = None  # its live array could not hold the new numbers
             set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
+        elif self._is_stored:
+            self._current()
+
+    def _before_scalar_changes(self) -> None:
+        if self._is_stored:
+            if type(self._pending) is LiveData:
+                self._pending.array[...] = self._value
+            raise TypeError(
+                "this changes a single number in place after NumPy took it from a list, as in "
+                "np.array([a, b]), and the array would change too. Write np.stack([a, b]) there, "
+                "or make a new Tensor here."
+            )
+        self._has_changed = True
 
     def _local(self) -> Self:
         active = mode.get()
@@ -127,6 +144,8 @@ class Writable(core.Tensor, InPlace):
         return new
 
     def _attach(self, node: Node) -> None:
+        if self._is_stored and node.primitive:
+            self._before_scalar_changes()
         node.owner, node.name = ref(self), self._node.name
         self._node = node
 
@@ -206,6 +225,8 @@ def value_of(x: Value) -> Value:
 
 def set_value(tensor: Writable, value: Value) -> None:
     """Replace the value with an array that nothing else will write to."""
+    if not value.shape:
+        tensor._before_scalar_changes()
     tensor._value = value
     if tensor._pending and type(tensor._pending) is LiveData:
         tensor._pending.array[...] = value

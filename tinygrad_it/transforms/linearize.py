@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
-from ..arraylike.elements import gathered
+from ..arraylike.elements import gathered, name_the_remedy
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -48,7 +48,7 @@ class Linearization:
         if is_array and not mode.get():
             x, node = variable(argument)  # the usual case: nothing to take apart, or to switch
             self.inputs, self._since = [(node, node.value)], node.order - 1
-            self._follow(self._outputs(function(x)), node.parents)
+            self._follow(self._outputs(function, x), node.parents)
         else:
             self._call(function, argument)
 
@@ -65,12 +65,17 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                outputs = self._outputs(function(given))
+                outputs = self._outputs(function, given)
         nodes = self._follow(outputs, {x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
 
-    def _outputs(self, result: Any) -> list[tuple[Node, Value]]:
+    def _outputs(self, function: Callable[[Any], Any], argument: Any) -> list[tuple[Node, Value]]:
+        try:
+            result = function(argument)
+        except (TypeError, ValueError, AttributeError) as error:
+            name_the_remedy(error, self._since)
+            raise
         if type(result) is Tensor:
             return [node_and_value(result)]
         results, self.out_structure = flatten(result)

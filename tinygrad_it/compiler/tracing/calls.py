@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arraylike.elements import gathered
+from ...arraylike.elements import gathered, made_since
 from ...core.graph import Node
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
@@ -135,7 +135,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             outputs = [var for _, var in described if var is not None]
             outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
     except Exception as error:
-        if tape.taken_apart and not isinstance(error, EagerOnly):  # an array of numbers may do it
+        # An array of numbers may do it.
+        if made_since(tape.order) and not isinstance(error, EagerOnly):
             raise EagerOnly(f"{ELEMENTS} That led to: {error}") from error
         raise
     finally:

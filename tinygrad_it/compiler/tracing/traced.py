@@ -265,11 +265,7 @@ class Traced(InPlace):
         raise error
 
     def __bool__(self) -> bool:
-        self._unknown(
-            "a branch",
-            "Choose with np.where(condition, a, b), or branch outside. NumPy itself branches in "
-            "np.max([a, b]) and the like: pass it np.stack([a, b])",
-        )
+        self._unknown("a branch", "Choose with np.where(condition, a, b), or branch outside")
 
     def item(self) -> NoReturn:
         self._unknown(
