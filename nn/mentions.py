@@ -14,7 +14,7 @@ from typing import Any
 def is_installed(module: str) -> bool:
     """Whether the module of this name belongs to another library."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    folders = (*site.getsitepackages(), site.getusersitepackages())
+    folders = tuple(filter(None, [*site.getsitepackages(), site.getusersitepackages()]))
     return file.startswith(folders) and not is_ours_or_pythons(module)
 
 
