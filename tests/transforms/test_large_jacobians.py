@@ -11,6 +11,7 @@ from tinygrad_it.trees import flatten
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE[::3])
 def test_batches_equal_single_passes(case, monkeypatch):
+    monkeypatch.setattr(transforms.forward, "jacobians", lambda call: None)
     f, arrays = function_of(case)
     jacobian = ti.jacobian(lambda xs: f(*xs))
     singly = flatten(jacobian(arrays))[0]

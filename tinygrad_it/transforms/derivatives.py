@@ -16,6 +16,7 @@ from ..core.table import Value
 from ..modes import current_tracer
 from ..tensors import Tensor, nans, value_of
 from ..trees import Structure, leaves_like, unflatten
+from . import forward
 from .linearize import Linearization, settle
 
 Function = Callable[..., Any]
@@ -70,9 +71,10 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
         raise TypeError("jvp takes a tuple of arguments and one of tangents: jvp(f, (x,), (v,)).")
     call = Linearization(lambda args: f(*args), tuple(args))
     moves = _matching(tangents, call.in_structure, call.inputs, "the tangent")
-    with np.errstate(invalid="ignore"):
-        changes = _transposed(call).pull(moves)
-    _refuse_nans(call, changes, moves)
+    if (changes := forward.tangents(call, moves)) is None:
+        with np.errstate(invalid="ignore"):
+            changes = _transposed(call).pull(moves)
+        _refuse_nans(call, changes, moves)
     return call.value(), unflatten(call.out_structure, changes)
 
 
@@ -82,9 +84,11 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     @_named_after(f)
     def partials(*args: Any, **kwargs: Any) -> Any:
         call = _linearize(f, argnums, args, kwargs)
-        if _size(call.outputs) <= _size(call.inputs):
+        n_in, n_out = _size(call.inputs), _size(call.outputs)
+        blocks = forward.jacobians(call) if n_out > 1 and n_in <= 2 * n_out else None
+        if blocks is None and n_out <= n_in:
             blocks = _blocks(call)
-        else:  # fewer passes this way round
+        elif blocks is None:  # fewer passes this way round
             with np.errstate(invalid="ignore"):
                 by_input = _blocks(_transposed(call))
             for row in by_input:

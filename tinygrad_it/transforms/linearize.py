@@ -127,6 +127,11 @@ class Linearization:
                     "constants, pass [p.copy() for p in params]."
                 )
 
+    def is_on_numbers(self) -> bool:
+        """Whether its derivatives are plain arrays: nothing traces them, and nothing records."""
+        values = [x for _, x in self.inputs + self.outputs]
+        return not (self._outside or any(isinstance(x, StandIn) for x in values))
+
     def largest_result(self) -> int:
         """The most elements that any one gradient of a backward pass will have."""
         sizes = [x.size for _, x in self.inputs]
