@@ -1,6 +1,7 @@
 """Compiled functions: their arguments, their results, and what they refuse."""
 
 import collections
+import itertools
 import math
 import random
 import types
@@ -13,6 +14,7 @@ import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning, TracingError
 from tinygrad_it.compiler.compiling import MAX_PROGRAMS
+from tinygrad_it.trees import flatten
 
 pytestmark = on_both_backends
 X, LABELS, TABLE = normal(3), np.array([2, 0, 2]), normal(3, 2)
@@ -120,6 +122,24 @@ def test_writes_reach_the_callers_arrays(backend):
     check_story(story, backend)
 
 
+def test_a_row_at_a_traced_position_is_a_view(backend):
+    def f(x, i):
+        row, other = x[i], x[i - 1]
+        row += 1
+        x[i - 1] = 7
+        x[i, 1:] *= 2
+        return other * 1, x[i][1:]
+
+    def story(jit):
+        g = jit(f)
+        for make, i in itertools.product((np.array, ti.Tensor), (1, 2, np.int64(1))):
+            before, part = g(x := make(TABLE), i)
+            part += 5
+            yield before, x
+
+    assert "int" in str(check_story(story, backend)[0].program)
+
+
 def test_a_reshaped_argument_is_a_view_only_if_numpy_makes_it_one(backend):
     def bump(x):
         flat = x.reshape(-1)
@@ -129,13 +149,49 @@ def test_a_reshaped_argument_is_a_view_only_if_numpy_makes_it_one(backend):
     check_story(lambda jit: map(jit(bump), [TABLE.copy(), np.asfortranarray(TABLE)]), backend)
 
 
-def test_results_share_memory_with_nothing(backend):
-    f = ti.jit(lambda x: (x, x.T, (y := x * 2), y, TABLE, np.zeros(2)), backend=backend)
-    x = X.copy()
-    arrays = [x, TABLE, *f(x), *f(x)]
-    for i, a in enumerate(arrays):
-        assert a.flags.writeable
-        assert not any(np.shares_memory(a, b) for b in arrays[:i])
+_KEPT = [TABLE]
+SHARING = [
+    lambda x: (x, x.T, (y := x * 2), y, TABLE, TABLE[1:], np.zeros(2), x.copy()),
+    lambda x: ((y := x * 2)[1:], y[:-1], y.reshape(-1)[::2], (x + 1)[1:]),
+    lambda x: {"whole": (y := np.sin(x)), "part": [y[None][0]], "kept": _KEPT},
+]
+
+
+@pytest.mark.parametrize("f", SHARING)
+def test_results_share_memory_as_eager_ones_do(backend, f):
+    def story(jit):
+        x, g = X.copy(), jit(f)
+        arrays = flatten([x, TABLE, g(x), g(x)])[0]
+        yield arrays, [[(a is b, np.shares_memory(a, b)) for a in arrays] for b in arrays]
+
+    check_story(story, backend)
+
+
+def test_returned_containers_are_the_same_objects(backend):
+    f = ti.jit(lambda d: (d["state"], (y := [d["x"] * 2]), y, _KEPT), backend=backend)
+    for _ in range(2):
+        state, a, b, kept = f(given := {"x": X, "state": [X, 1.0]})
+        assert (state is given["state"], a is b, kept is _KEPT) == (True, True, True)
+
+
+def test_returned_parts_of_tensors_stay_linked(backend):
+    def story(jit):
+        w = nn.Parameter(X)
+
+        @jit
+        def f(t):
+            (w * w).sum().backward()
+            return t[1:], w.data, w.grad, w.data[1:]
+
+        for _ in range(2):
+            part, data, gradient, tail = f(t := ti.Tensor(X))
+            part += 1
+            data += 1
+            tail *= 2
+            gradient *= 3
+            yield t, w, w.grad
+
+    check_story(story, backend)
 
 
 def test_shapes_dtypes_and_layouts(backend):
@@ -214,8 +270,9 @@ def test_a_generator_seeded_inside_is_no_outside_randomness(backend):
 
 def test_a_shape_that_turns_out_to_depend_on_values(backend):
     f = ti.jit(np.bincount, backend=backend)
-    with pytest.raises(TracingError, match="depends on values"):
-        f(LABELS), f(LABELS + 1)
+    f(LABELS)
+    with pytest.warns(EagerWarning, match="depends on values"):
+        assert_same(f(LABELS + 1), np.bincount(LABELS + 1))
 
 
 @pytest.mark.parametrize("index", [3, -4, 2**40])

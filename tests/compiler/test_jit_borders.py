@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import enum
 import functools
+import heapq
 import itertools
 import logging
 import queue
@@ -95,6 +96,50 @@ def a_write_that_is_taken_back(jit):
 
 
 @eager
+def a_write_that_is_taken_back_within_a_line_or_in_a_later_turn(jit):
+    def in_a_line(b):
+        return (items.append(1.0), X * len(b), items.pop())[1]
+
+    def in_a_later_turn(b):
+        for step in 0, 1, -1:
+            y = b[:3] * 1
+            big[0] += step
+        return y
+
+    def through_out(b):
+        return (np.negative(big, big)[0], b[:3] * 1, np.negative(big, out=big)[0])[1]
+
+    items, big = [1.0], np.ones(70_000)
+    yield from map(jit(in_a_line), ([1.0], items))
+    yield jit(lambda a, b: (a.append(1.0), X * len(b), a.pop())[1])(items, items)
+    for f in in_a_later_turn, through_out:
+        yield from map(jit(f), (big.copy(), big))
+
+
+@eager
+def print_options(jit):
+    f = jit(lambda x: x * len(str(X / 7)))
+    for precision in 2, 5:
+        with np.printoptions(precision=precision):
+            result = f(X)
+        yield result
+
+
+@eager
+def an_int_among_traced_elements_that_is_inspected(jit):
+    yield jit(lambda x: x * isinstance(np.array([x[0], 1])[1], float))(X)
+    yield jit(lambda x: x * len(f"{np.array([x[0], 1])[1]}"))(X)
+
+
+@eager
+def residuals_whose_shape_changes_with_the_rank(jit):
+    f = jit(lambda a: np.linalg.lstsq(a, X)[1])
+    full, low = np.vander(X**2, 2), np.outer(X, [1.0, 2.0])
+    yield from map(f, (full, low, ti.Tensor(low), ti.Tensor(full), full))
+    yield from map(f, (nn.Parameter(full), nn.Parameter(low)))
+
+
+@eager
 def plain_numbers_among_traced_elements(jit):
     yield jit(lambda x: np.array([x[0], 1])[1])(X)
     yield jit(lambda x: np.diag(np.array([x[0], x[1]]))[0, 1])(X)
@@ -170,8 +215,16 @@ def any_way_to_catch_an_error(jit):
             return 2 * x[i]
         return 2 * x[0]
 
-    for f, x in itertools.product((bare, suppressed), (X, nn.Parameter(X))):
+    def overruled(x, i):
+        y = 2 * x[0]
+        try:
+            y = 2 * x[i]
+        finally:
+            return y  # noqa: B012
+
+    for f, x in itertools.product((bare, suppressed, overruled), (X, nn.Parameter(X))):
         yield from map(functools.partial(jit(f), x), (1, 7))
+        yield jit(lambda given, f=f: f(*given))([x, 7])
 
 
 @compiled
@@ -505,30 +558,81 @@ def test_vmap_of_a_function_that_changes_a_shared_list():
         assert_same((f(X, log), log), (X * X, [1, 1, 1]))
 
 
+@contextlib.contextmanager
+def _at_the_first_print(monkeypatch, change):
+    """Another thread makes the `change`."""
+    asked, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (asked.wait(), change(), done.set()))
+    thread.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", SimpleNamespace(write=lambda _: asked.set() or done.wait()))
+        try:
+            yield
+        finally:
+            asked.set()
+            thread.join()
+
+
 @must_trace
-def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch):
-    state, asked, done = SimpleNamespace(k=1.0, log=[]), threading.Event(), threading.Event()
+@pytest.mark.parametrize("transform", [ti.jit(backend="numpy"), ti.vmap])
+def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch, transform):
+    state = SimpleNamespace(k=1.0, log=[], table={}, array=np.zeros(1), layer=nn.Tanh())
 
-    def other():
-        asked.wait()
-        state.k = 2.0
+    def change():
+        state.k = state.table["k"] = state.array[0] = 2.0
         state.log.append(1)
-        done.set()
-
-    def write(text):
-        asked.set()
-        done.wait()
+        state.layer.eval()
 
     def f(x):
-        y = x * state.k + len(state.log)
+        y, own = x * state.k + len(state.log) + len(state.table) + state.array[0], {"rows": []}
+        own["rows"].append(state.layer(y) * state.layer.training)
+        y += 1
         print()
         return y
 
-    (thread := threading.Thread(target=other)).start()
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", SimpleNamespace(write=write))
-        (f := ti.jit(f, backend="numpy"))(X)
-    thread.join()
-    assert (state.k, state.log.pop()) == (2, 1)
-    state.k = 1.0
-    assert_same((f(X), state.k), (X, 1.0))
+    f = transform(f)
+    with _at_the_first_print(monkeypatch, change):
+        f(X)
+    assert (state.k, state.log.pop(), state.table.pop("k"), state.array[0]) == (2, 1, 2, 2)
+    assert not state.layer.training
+    state.k, state.array[0] = 1.0, 0
+    state.layer.train()
+    assert_same((f(X), state.k, state.layer.training), (X + 1, 1.0, True))
+
+
+WRITES = [
+    lambda s: s.log.append(1),
+    lambda s: s.push(1),
+    lambda s: s.table["rows"].append(1),
+    lambda s: s.table.setdefault("rows", []).append(1),
+    lambda s: heapq.heappush(s.log, 1),
+    lambda s: np.add(s.array, 1, out=s.array),
+    lambda s: np.add.at(s.array[:1], 0, 1),
+]
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("write", WRITES)
+def test_a_function_and_another_thread_write_to_the_same_thing(monkeypatch, write):
+    state = SimpleNamespace(log=(log := []), table={"rows": log}, array=np.zeros(1))
+    state.push = log.append
+    f = ti.jit(lambda x: (len(log), state.array, print(), write(state), x * 2)[-1])
+    with _at_the_first_print(monkeypatch, lambda: write(state)):
+        f(X)
+    assert len(log) + state.array[0] == 2
+
+
+@must_trace
+def test_among_threads_a_cache_is_filled_eagerly_and_then_compiled(monkeypatch):
+    memo, weights = {}, {"w": ti.Tensor(X), "name": "w"}
+
+    @ti.jit(backend="numpy")
+    def f(x):
+        if "k" not in memo:
+            memo["k"] = 2.0
+        weights["w"] += x * memo["k"]
+
+    with _at_the_first_print(monkeypatch, list):
+        f(X), f(X)
+    assert f.backend == "numpy"
+    assert_same(weights["w"].data, 5 * X)

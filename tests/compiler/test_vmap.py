@@ -1,6 +1,8 @@
 """`vmap` equals a loop whose results are stacked."""
 
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -140,10 +142,64 @@ def test_what_needs_real_arrays_runs_one_example_at_a_time():
         assert_same(ti.vmap(lambda i: (X[i], 1.0), 0, (1, None))(labels), (X[labels].T, 1.0))
 
 
+def test_each_example_draws_its_own_numbers():
+    def draws(wrap):
+        rng, dropout = ti.Random(0), nn.Dropout(0.5, rng=0)
+        f = wrap(lambda x: dropout(x) + rng.normal())
+        return f(X), f(X)
+
+    with pytest.warns(EagerWarning, match="random stream"):
+        assert_same(draws(ti.vmap), draws(by_loop))
+    assert_same(draws(lambda f: ti.jit(ti.vmap(f), backend="numpy")), draws(by_loop))
+
+
+def test_a_trace_is_used_again_only_while_it_is_right(capsys):
+    def scaled(k):
+        return lambda x: print(end="t") or (k * x**2).sum()
+
+    for k in 2.0, 2.0, 2.0, 2.0:  # a new function each time
+        assert_same(ti.vmap(ti.grad(scaled(k)))(X), 2 * k * X)
+    assert capsys.readouterr().out == "tt"
+    for k in [3.0] * 3 + [3, X[0], X[1]]:
+        assert_same(ti.vmap(ti.grad(scaled(k)))(X), 2 * k * X)
+
+    w, shift = nn.Parameter(X[0]), np.zeros(3)
+    f = ti.vmap(g := lambda x, shift: x * w + shift, (0, None))
+    for change in (
+        lambda: w.data.fill(2),
+        lambda: shift.fill(1),
+        lambda: setattr(w, "requires_grad", False),
+    ):
+        for x in X, X, X[:2], X.astype(np.float32), ti.Tensor(X), nn.Parameter(X), X:
+            assert_same(f(x, shift), by_loop(g, (0, None))(x, shift))
+        change()
+        assert_same(f(X, shift), by_loop(g, (0, None))(X, shift))
+
+
+def test_functions_that_differ_only_in_who_they_are():
+    a, b = (lambda x: x for _ in range(2))
+    scales = {a: 2.0}
+
+    def using(g):
+        return lambda x: x * scales.get(g, 1) + (g is a)
+
+    for f in map(using, (a, a, a, b, b, b, a)):
+        assert_same(ti.vmap(f)(X), f(X))
+
+
+def test_a_remembered_trace_keeps_no_data_alive():
+    table, batch = X.copy(), X.copy()
+    watched = weakref.ref(table), weakref.ref(batch)
+    for _ in range(3):
+        ti.vmap(lambda x, table=table: table @ x)(batch), ti.vmap(lambda x: x[1:] * 2)(batch)
+    del table, batch
+    gc.collect()
+    assert [x() for x in watched] == [None, None]
+
+
 def test_refusals():
     w, rng = ti.Tensor(np.ones(3), requires_grad=True), np.random.default_rng(0)
-    dropout = nn.Dropout(0.5)
-    for f in (lambda x: (w @ x).backward(), dropout, lambda x: x.__iadd__(1)):
+    for f in (lambda x: (w @ x).backward(), lambda x: x.__iadd__(1)):
         with pytest.raises(TracingError, match="overwrite each other"):
             ti.vmap(f)(X)
     assert w.grad is None

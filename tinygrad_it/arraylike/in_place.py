@@ -73,6 +73,8 @@ class InPlace(Methods):
                 "A[i][j] = v, or take a .copy() first."
             )
         index, arrays = split_index(key)
+        if arrays and isinstance(new, InPlace) and (view := new._view()) and view.is_at(self, key):
+            return  # the end of `x[i] += v`, which has written through the view
         if type(new) not in (int, float):
             new = as_data(gathered(new))
             while new.ndim and new.shape[0] == 1:  # NumPy ignores leading axes of length 1

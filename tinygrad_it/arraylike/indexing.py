@@ -71,6 +71,13 @@ def _check_width(key: Index) -> None:
                 raise IndexError(f"index {end} is out of bounds for any axis")
 
 
+class TracedKey(tuple[Any, ...]):
+    """An index with stand-ins for ints, which takes a view as the ints would."""
+
+    def __contains__(self, item: object) -> bool:
+        return any(part is item for part in self)
+
+
 def _may_repeat(arrays: Sequence[Value]) -> bool:
     return any(array.dtype.kind != "b" and array.size > 1 for array in arrays)
 

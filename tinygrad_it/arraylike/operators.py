@@ -15,7 +15,7 @@ from ..core import rules as p
 from ..core.operators import Operators
 from ..core.table import Value, ufunc
 from . import dispatch
-from .indexing import Index, getitem, split_index
+from .indexing import Index, TracedKey, getitem, join_index, split_index
 
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
 
@@ -63,7 +63,10 @@ class Operand(Operators):
 
     def __getitem__(self, key: Any) -> Self:
         index, arrays = ((key,), []) if type(key) is int else split_index(key)
-        return self.lend(self._part(index, arrays), index)
+        part = self._part(index, arrays)
+        if arrays and all(getattr(x, "_is_an_int", False) for x in arrays):
+            index = TracedKey(join_index(index, arrays))
+        return self.lend(part, index)
 
     def _part(self, index: Index, arrays: Sequence[Value]) -> Any:
         return self._apply(getitem, (self, *arrays), {"index": index})

@@ -4,7 +4,7 @@ Here every result is a value of its own. So that a program still means what it d
 view remembers how it was taken, and is taken again when it is next read after its whole changed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ..core.table import Value
@@ -13,6 +13,10 @@ from .indexing import Index
 
 # How a part was taken: by an index, by a function, or None if that cannot be repeated.
 Step: TypeAlias = Index | Callable[[Value], Value] | None
+
+
+def _marks(key: Index) -> list[Any]:
+    return [(x,) if type(x) in (int, slice) else id(x) for x in key]
 
 
 class View:
@@ -27,13 +31,23 @@ class View:
         self.seen, self.writes = whole._version()
         self.source = id(whole._local())  # an observer may have put another in the whole's place
 
-    def take(self, whole: Value) -> Value:
-        """The same part of `whole`, which may also be an array of that shape."""
+    def steps(self) -> list[Step]:
+        """From the whole to the part."""
         steps, earlier = [self.step], self.earlier
         while earlier:
             step, earlier = earlier
             steps.append(step)
-        for step in reversed(steps):
+        return steps[::-1]
+
+    def is_at(self, whole: Any, key: Any) -> bool:
+        """Whether the part was taken as `whole[key]`, with these very stand-ins."""
+        key = key if type(key) is tuple else (key,)
+        is_direct = self.whole is whole and not self.earlier and self.recording == is_recording()
+        return is_direct and isinstance(self.step, tuple) and _marks(key) == _marks(self.step)
+
+    def take(self, whole: Value, steps: Sequence[Step] = ()) -> Value:
+        """The same part of `whole`, which may also be an array of that shape."""
+        for step in steps or self.steps():
             if step is None:
                 raise RuntimeError(
                     "this tensor may be a view of another, and cannot be kept in step with it when "

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import operator
 import sys
 import threading
 from collections import deque
@@ -15,14 +14,13 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..modes import mode
 from ..tensors import Tensor, current
-from ..trees import flatten, unflatten
+from ..trees import flatten
 from .reuse.executable import BACKENDS, default_backend
-from .reuse.followed import CHANGES_ARGUMENT, roots_of, watch_copies
 from .reuse.guards import is_plain
 from .reuse.specialization import MISS, Specialization, specialize
 from .tracing.calls import is_special
-from .tracing.errors import EagerOnly, obstacle, warn_eager
-from .tracing.nan_checks import error_handling, refuse_error_handling
+from .tracing.errors import NotYet, obstacle, warn_eager
+from .tracing.nan_checks import error_handling
 from .tracing.program import Program
 
 P = ParamSpec("P")
@@ -71,6 +69,7 @@ class Compiled(Generic[P, R]):
         self._last: Specialization | None = None
         self._misses = 0
         self._untraceable: deque[Any] = deque(maxlen=MAX_PROGRAMS)  # keys
+        self._put_off: deque[Any] = deque(maxlen=MAX_PROGRAMS)  # keys that get a second try
         self._reasons: deque[str] = deque(maxlen=MAX_PROGRAMS)  # that were given in a warning
         self._traced_numbers: tuple[type, ...] = (float, int)
 
@@ -99,7 +98,7 @@ class Compiled(Generic[P, R]):
             values = self._describe(args, kwargs, key)
         with self._lock:
             for known in self._known.get(tuple(key), ()):
-                result = known.run(values)
+                result = known.run(values, (args, kwargs))
                 if result is not MISS:
                     self._last, self._misses = known, 0
                     return result
@@ -143,12 +142,13 @@ class Compiled(Generic[P, R]):
         except Exception as error:
             if (reason := obstacle(error)) is None:
                 raise
+            is_final = not isinstance(error, NotYet) or key in self._put_off
         else:
             self._last = new
-            return new.run(values, checked=False)
+            return new.run(values, (args, kwargs), checked=False)
         result = self.__wrapped__(*args, **kwargs)
-        self._untraceable.append(key)
-        if reason not in self._reasons:
+        (self._untraceable if is_final else self._put_off).append(key)
+        if is_final and reason not in self._reasons:
             warn_eager("jit", reason)
             self._reasons.append(reason)
         return result
@@ -179,27 +179,9 @@ class Compiled(Generic[P, R]):
                     raise
 
     def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
-        leaves, structure = flatten((args, kwargs))
-        if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
-            raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
-        positions = [i for i, x in enumerate(leaves) if self._is_traced(x)]
-        values = self._describe(args, kwargs, [])
-        function = self.__wrapped__
-
-        def on_traced(*traced: Any) -> Any:
-            refuse_error_handling()
-            given = dict(enumerate(leaves)) | dict(zip(positions, traced, strict=True))
-            copies = unflatten(structure, given.values())
-            watch_copies([*copies[0], *copies[1].values()])
-            result = function(*copies[0], **copies[1])
-            after, layout = flatten((copies, (args, kwargs)))  # it may know the originals by name
-            before = *given.values(), *leaves
-            if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
-                raise EagerOnly(CHANGES_ARGUMENT)
-            return result
-
-        roots = [function, *[x for x in leaves if not self._is_traced(x)], *roots_of(structure)]
-        new = specialize(on_traced, values, roots, self._backend or default_backend())
+        positions = [i for i, x in enumerate(flatten((args, kwargs))[0]) if self._is_traced(x)]
+        values, backend = self._describe(args, kwargs, []), self._backend or default_backend()
+        new = specialize(self.__wrapped__, (args, kwargs), positions, values, backend)
         self._remember(key, new)
         return new, values
 

@@ -165,16 +165,18 @@ def test_a_long_float32_product_keeps_its_digits():
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
-def test_a_result_that_outgrows_its_traced_form_is_refused(backend):
+def test_a_result_that_outgrows_its_traced_form_is_computed_eagerly(backend):
     roots = ti.jit(lambda a: abs(np.emath.sqrt(a)), backend=backend)
     np.testing.assert_allclose(roots(np.ones(2)), 1)
-    with pytest.raises(TypeError, match="sqrt gave complex numbers"):
-        roots(np.array([1.0, -1]))
+    with pytest.warns(ti.compiler.EagerWarning, match="sqrt gave complex numbers"):
+        assert roots(np.array([1.0, -1])).tolist() == [1, 1]
     positives = ti.primitive(lambda x: x[x > 0], None, name="positives")
     total = ti.jit(lambda x: positives(x).sum(), backend=backend)
     assert total(np.ones(3)) == 3
-    with pytest.raises(TypeError, match="shape of positives's result depends on values"):
-        total(np.array([2.0, -1, -1]))
+    with pytest.warns(
+        ti.compiler.EagerWarning, match="shape of positives's result depends on values"
+    ):
+        assert total(np.array([2.0, -1, -1])) == 2
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

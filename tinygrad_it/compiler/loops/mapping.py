@@ -1,6 +1,7 @@
 """`vmap`: trace a function for one example, then run its program on the whole batch at once."""
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,18 @@ from ...core.table import Value
 from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
-from ..tracing.calls import Kind, is_tracing
-from ..tracing.errors import obstacle, refusal, warn_eager
+from ..reuse.recall import Memory, Recall
+from ..tracing.calls import Kind, Trace, is_tracing
+from ..tracing.errors import EagerOnly, line_of, obstacle, refusal, warn_eager
+from ..tracing.places import Entry
 from ..tracing.replay import only_flowing
 from .batching import replay_batched, with_batch_axis
 from .scanning import scan
+
+_IN_TURN = (
+    "each example needs the random stream or the statistics that the one before leaves. Draw "
+    "for the whole batch and pass that in, put the model in eval(), or wrap the call in jit."
+)
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -32,6 +40,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     if not callable(f):
         raise TypeError(f"vmap takes a function, not a {type(f).__name__}. Write vmap(f)(x).")
 
+    remembered: Memory = {}
+
     @functools.wraps(f, assigned=("__name__",), updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
@@ -39,54 +49,64 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         batches = {
             i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None
         }
-        size = _common_size(list(batches.values()))
+        size, inputs = _common_size(list(batches.values())), list(batches.values())
 
         # An argument of which nothing is mapped stays itself, since `f` may change it.
-        marked = unflatten(structure, [i in batches for i in range(len(leaves))])[0]
-        whole = {i: x for i, x in enumerate(args) if not any(flatten(marked[i])[0])}
+        whole: dict[int, Any] = {}
+        if None in axes or not all(type(x) is np.ndarray for x in args):
+            marked = unflatten(structure, [i in batches for i in range(len(leaves))])[0]
+            whole = {i: x for i, x in enumerate(args) if not any(flatten(marked[i])[0])}
 
         def on_one(*example: Value) -> Any:
             given = dict(enumerate(leaves)) | dict(zip(batches, example, strict=True))
             args, kwargs = unflatten(structure, given.values())
             return f(*[whole.get(i, x) for i, x in enumerate(args)], **kwargs)
 
-        first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in batches.values()]
-        shared = [x for i, x in enumerate(leaves) if i not in batches]
-        followed, reason = None, None
+        shared = [*[x for i, x in enumerate(leaves) if i not in batches], *whole.values()]
+        recall = Recall(remembered, f, (structure, *axes), inputs, shared)
+        found, reason = None, None
         try:
-            followed = Followed(on_one, first, [f, *shared, *whole.values(), *roots_of(structure)])
-            followed.check_that_it_settles()
-            followed.undo()
+            if not (found := recall.find()):
+                first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in inputs]
+                followed = Followed(on_one, first, [f, *shared, *roots_of(structure)])
+                followed.check_that_it_settles()
+                followed.undo()
+                found = recall.keep(followed)
         except Exception as error:
             if not size or is_tracing() or (reason := obstacle(error)) is None:
                 raise
-        if reason or not followed or (size and followed.changes):  # the first example may differ
-            result = _one_by_one(on_one, list(batches.values()), out_axes)
-            if reason:
-                warn_eager("vmap", reason)
-            return result
-        call = followed.call
-        if call.has_effects:
-            raise refusal(
-                "the function given to vmap changes an argument, a Tensor, a gradient or a random "
-                "stream, and the examples would overwrite each other. Return values instead: use "
-                "grad, not backward(), and put a model with Dropout in eval()."
-            )
-        outer = call.outer_values(call.tracer.tensors)
-        is_batched = [True] * len(batches) + [False] * len(outer)
-        try:
-            inputs = [*batches.values(), *outer]
-            values, varies = replay_batched(call.program, inputs, is_batched, size)
-        except Exception:
-            if not followed.catches_errors or is_tracing():
-                raise
-            return _one_by_one(on_one, list(batches.values()), out_axes)  # `f` may have an answer
-        wanted = _for_each_leaf(out_axes, call.structure, "out_axes")
-        wanted = [axis for axis, k in zip(wanted, call.kinds, strict=True) if isinstance(k, Kind)]
-        results = zip(only_flowing(values, call.flows), varies, wanted, strict=True)
-        return call.result([_placed(value, varied, axis, size) for value, varied, axis in results])
+        if found and not (size and found.has_changes):  # or the first example may differ
+            call = found.call
+            if call.changed or call.cleared or any(type(x) is not Entry for x in call.writes):
+                raise refusal(
+                    "the function given to vmap changes an argument, a Tensor or a gradient, and "
+                    "the examples would overwrite each other. Return values instead: use grad, "
+                    "not backward()."
+                )
+            if call.writes and size:
+                reason = None if is_tracing() else _IN_TURN + line_of(inspect.currentframe())
+            else:
+                try:
+                    return _all_at_once(call, found.outer_values(), inputs, out_axes)
+                except Exception as error:
+                    reason = str(error) if isinstance(error, EagerOnly) else None
+                    if is_tracing() or not (reason or found.catches_errors):
+                        raise
+        result = _one_by_one(on_one, inputs, out_axes)
+        if reason:
+            warn_eager("vmap", reason)
+        return result
 
     return mapped
+
+
+def _all_at_once(call: Trace, outer: list[Value], batches: list[Value], out_axes: Any) -> Any:
+    size, is_batched = len(batches[0]), [True] * len(batches) + [False] * len(outer)
+    values, varies = replay_batched(call.program, batches + outer, is_batched, size)
+    wanted = _for_each_leaf(out_axes, call.structure, "out_axes")
+    wanted = [axis for axis, k in zip(wanted, call.kinds, strict=True) if isinstance(k, Kind)]
+    results = zip(only_flowing(values, call.flows), varies, wanted, strict=False)
+    return call.result([_placed(value, varied, axis, size) for value, varied, axis in results])
 
 
 def _one_by_one(function: Callable[..., Any], batches: list[Value], out_axes: Any) -> Any:
@@ -108,7 +128,7 @@ def _for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | Non
             raise ValueError(f"{what} has {axes!r} where one array needs an axis or None.")
         return [None if axes is None else operator.index(axes)]
     kind, keys, children = structure
-    if isinstance(axes, tuple | list | dict):
+    if isinstance(axes, (tuple, list, dict)):
         parts = leaves_like((kind, keys, (None,) * len(children)), axes, what)
     else:
         parts = [axes] * len(children)

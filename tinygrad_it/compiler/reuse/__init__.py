@@ -1,6 +1,6 @@
 """When a program may stand for a call. In reading order:
 
-- following, followed: a trace that is stopped before it touches anything unknown;
+- following, writes, followed: a trace that is stopped before it touches anything unknown;
 - kinds, surroundings, guards: what is known, what was found, and whether it is still the same;
-- executable, specialization: a program made ready to run, with its guards and its effects.
+- executable, aliases, specialization: a program made ready to run, with its guards and its effects.
 """

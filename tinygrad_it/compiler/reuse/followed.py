@@ -14,15 +14,16 @@ from ..tracing.errors import (
     Origin,
     TracingError,
     line_at,
+    line_of,
     origin_of_code,
+    place_of,
 )
 from ..tracing.tape import watch_forward
 from .following import FROZEN, Follower
-from .guards import CACHE, GENERATORS, Change, Contents
+from .guards import CACHE, GENERATORS, Change
 from .surroundings import Surroundings
 
 CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
-_QUICK_TO_COMPARE = 1 << 16  # elements
 
 
 class Followed(Follower):
@@ -36,9 +37,9 @@ class Followed(Follower):
         self._again = function, arguments, roots
         super().__init__()
         self.forwards: list[tuple[str, Surroundings]] = []  # what each primitive's has read
-        self.copies: list[Contents] = []  # of the lists and dicts that were passed in
-        self._written: set[Contents] = set()  # what a later call could pass in as well
-        self._outer = getattr(watch_forward.get(), "__self__", None)
+        self.copies: set[int] = set()  # of the lists and dicts that were passed in, by id
+        self._written: dict[int, Any] = {}  # what a later call could pass in as well
+        self._outer = self.running()
         token = watch_forward.set(self._watch_forward)
 
         def watched(*given: Value) -> Any:
@@ -61,19 +62,22 @@ class Followed(Follower):
             self.undo()
             raise
 
-    def _before_new_line(self) -> None:
-        """Notice even a write that is taken back: an argument may be the same object."""
-        if not all(copy.is_unchanged() for copy in self.copies):
-            self._check(CHANGES_ARGUMENT)
-        for watch in self.surroundings.watches.values():
-            if type(watch) is Contents and self._may_be_passed(watch.holder):
-                self._written |= set() if watch.is_unchanged() else {watch}
+    @staticmethod
+    def running() -> Any:
+        """The innermost one that is being traced, or None."""
+        return getattr(watch_forward.get(), "__self__", None)
 
-    def _may_be_passed(self, x: Any) -> bool:
-        if not isinstance(x, np.ndarray):
-            return bool(self.copies) and isinstance(x, list | dict)
-        arrays = [y for y in self._again[1] if isinstance(y, np.ndarray)]
-        return any(x.size <= _QUICK_TO_COMPARE or np.may_share_memory(x, y) for y in arrays)
+    def _before_write(self, target: Any, frame: FrameType) -> list[Any]:
+        """Even one that is taken back counts: an argument may be the same object."""
+        if id(target) in self.copies:
+            self._stop(EagerOnly(CHANGES_ARGUMENT + line_of(frame)))
+        reached = super()._before_write(target, frame)
+        if isinstance(target, np.ndarray):
+            may_be_passed = any(isinstance(x, np.ndarray) for x in self._again[1])
+        else:
+            may_be_passed = bool(self.copies) and isinstance(target, list | dict)
+        self._written |= {id(x): place_of(frame) for x in reached if may_be_passed}
+        return reached
 
     def _watch_forward(self, primitive: Primitive, run: Callable[[], Any]) -> Any:
         """The program will call it again, later, so it must have no effect and find the same."""
@@ -100,10 +104,10 @@ class Followed(Follower):
             last = error.__traceback__ and error.__traceback__.tb_frame
             if not last or last.f_code.co_qualname != "_CheckedRule.__call__":
                 raise error from None
-        for watch in filter(Contents.is_unchanged, self._written):
+        for written in self._written.keys() - {id(change.holder) for change in self.changes}:
             raise EagerOnly(
-                f"it changes a {type(watch.holder).__name__} for a while, which may be an argument "
-                f"too. Change a copy.{line_at(self.surroundings.lines.get(id(watch.holder)))}"
+                f"it writes to a {type(self.surroundings.found[written]).__name__} that may be an "
+                f"argument too. Change a copy.{line_at(self._written[written])}"
             )
         for name, read in self.forwards:
             for change in filter(_counts, read.changes()):
@@ -159,18 +163,11 @@ class _Forward(Follower):
     def _check(self, reason: str | None, name: Any = None) -> None:
         unknown = self.surroundings.unknown if reason else ()
         if any(hasattr(type(x), "__next__") or hasattr(type(x), "acquire") for x in unknown):
-            self.has_effects = True  # an iterator, a file, or the lock of a queue
-            raise EagerOnly(reason)
+            self._stop(EagerOnly(reason))  # an iterator, a file, or the lock of a queue
 
-
-def watch_copies(trees: Iterable[Any]) -> None:
-    """Tell the trace that is running which lists and dicts stand for its arguments."""
-    followed: Any = getattr(watch_forward.get(), "__self__", None)
-    for tree in trees:
-        if isinstance(tree, list | dict):
-            followed.copies.append(Contents(tree))
-        if isinstance(tree, list | tuple | dict):
-            watch_copies(dict.values(tree) if isinstance(tree, dict) else tree)
+    def _stop(self, obstacle: EagerOnly) -> None:
+        self.has_effects = True
+        raise obstacle
 
 
 def _counts(change: Change) -> bool:

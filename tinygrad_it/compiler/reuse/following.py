@@ -19,6 +19,7 @@ import numpy as np
 
 from ..tracing.errors import (
     EagerOnly,
+    NotYet,
     Origin,
     TracingError,
     line_at,
@@ -27,14 +28,15 @@ from ..tracing.errors import (
     origin_of_code,
     place_of,
 )
-from ..tracing.lines import Mention, catches_errors, is_printing, mentions
+from ..tracing.lines import Mention, catches_errors, is_printing, mentions, stored_attributes
 from ..tracing.nan_checks import error_handling
 from ..tracing.observer import StandInTensor
 from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
-from .guards import MISSING, Change
+from .guards import MISSING, WRITABLE, Change
 from .kinds import REFLECTIVE, is_trusted
 from .surroundings import Surroundings
+from .writes import Write, targets, writes
 
 FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
@@ -42,6 +44,9 @@ FROZEN = (
 )
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 _BY_DTYPE = {"dtype", "result_type", "nan_to_num", "tobytes"}
+_KINDS_OF_NUMBER = {"int", "float", "bool", "Integral", "integer", "floating", "float64", "generic"}
+_INSPECTING = {"type", "str", "repr", "format", "text", "hasattr", "__class__"}
+_PRINT_OPTIONS = np.get_printoptions.__globals__  # of the module that turns arrays into text
 _SEED, _ENTROPY = random.Random.seed.__code__, random.SystemRandom.getrandbits.__code__
 _UNSEEN = "a program raises no floating-point errors or warnings. Check its results instead."
 _ERROR_SETTINGS = {
@@ -65,7 +70,8 @@ class Follower:
         self.catches_errors = False  # whether any of its code has an `except`
         self._needs_floats = False  # whether any of it would treat an object array differently
         self.changes: list[Change] = []
-        self._had_company = threading.active_count() > 1
+        self._has_company = threading.active_count() > 1
+        self._writes: dict[Any, list[Write]] = {}  # of each line that is done
 
     def _stepper(self) -> Stepper:
         return Stepper(self._follows, self._on_line)
@@ -73,7 +79,7 @@ class Follower:
     def _own_changes(self) -> list[Change]:
         """Without what can only be another thread's work, which must not be undone."""
         changes = own = self.surroundings.changes()
-        if self._had_company or threading.active_count() > 1:
+        if self._has_company:
             own = [change for change in changes if not self.surroundings.cannot_have_made(change)]
         self.was_disturbed = len(own) < len(changes)
         return own
@@ -86,8 +92,11 @@ class Follower:
         """Stop if there is a reason, and do so again wherever the `name` that led to it recurs."""
         if reason := reason or self._barred.get(name):
             self._barred |= {name: reason} if name else {}
-            self._obstacles.append(EagerOnly(reason + line_at(self.surroundings.here)))
-            raise self._obstacles[-1]
+            self._stop(EagerOnly(reason + line_at(self.surroundings.here)))
+
+    def _stop(self, obstacle: EagerOnly) -> None:
+        self._obstacles.append(obstacle)
+        raise obstacle
 
     def _follows(self, frame: FrameType) -> bool | None:
         """None if this code need never be shown again."""
@@ -104,13 +113,18 @@ class Follower:
             if acts and frame.f_back and is_followed(frame.f_back):
                 self._obstacles.append(EagerOnly(_UNSEEN + line_of(frame)))
             return False
+        if frame.f_globals is _PRINT_OPTIONS and code.co_name != "printoptions":
+            if (caller := frame.f_back) and is_followed(caller) and not is_printing(caller):
+                reason = "it depends on NumPy's print options. Format arrays outside."
+                self._obstacles.append(EagerOnly(reason + line_of(frame)))
+            return False
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
             return None
         if origin is Origin.NN and (id(code) not in self._done or "vars" in code.co_names):
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
-            self.surroundings.mention_in_nn(names)
+            self.surroundings.mention_in_nn(names, stored_attributes(code))
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             with contextlib.suppress(EagerOnly):  # it is raised again at the end
@@ -125,9 +139,6 @@ class Follower:
         caller = frame.f_back
         return bool(is_foreign and caller and is_followed(caller) and not is_printing(caller))
 
-    def _before_new_line(self) -> None:
-        pass
-
     def _on_line(self, frame: FrameType) -> None:
         code, found = frame.f_code, self.surroundings
         if not (functions := found.functions.get(id(code))):
@@ -137,9 +148,35 @@ class Follower:
                 "the result in."
             )
         has_namespace = SimpleNamespace in found.kinds  # its == and str() read every attribute
-        if (key := (id(code), frame.f_lineno, len(functions), has_namespace)) in self._done:
-            return
-        self._before_new_line()
+        key = id(code), frame.f_lineno, len(functions), has_namespace
+        if (planned := self._writes.get(key)) is None:
+            planned = writes(code, code.co_firstlineno).get(frame.f_lineno, [])
+            if self._take_in_line(frame, functions):
+                self._writes[key] = planned
+        for write in planned:
+            found.to_be_written += targets(write, frame, found.found.values())
+        while found.to_be_written:
+            if isinstance(target := found.to_be_written.pop(), WRITABLE):
+                self._before_write(target, frame)
+
+    def _before_write(self, target: Any, frame: FrameType) -> list[Any]:
+        """Returns what it reaches outside. Among threads, that could not be safely put back."""
+        found = self.surroundings
+        reached = [target] if id(target) in found.found else []
+        if isinstance(target, np.ndarray):
+            reached = [x for x in found.arrays() if np.may_share_memory(x, target)]
+        if reached and self._has_company:
+            self._stop(
+                (NotYet if isinstance(target, dict) else EagerOnly)(
+                    f"it writes to a {type(target).__name__} that another thread may use too. Do "
+                    f"that outside, or change a copy.{line_of(frame)}"
+                )
+            )
+        return reached
+
+    def _take_in_line(self, frame: FrameType, functions: list[Any]) -> bool:
+        """Returns whether every later run of the line would find the same."""
+        code, found = frame.f_code, self.surroundings
         found.here = place_of(frame)
         for function in functions:
             if function not in self._done:  # a notebook's autoreload replaces these
@@ -149,7 +186,8 @@ class Follower:
         self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
         self._check(_UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
-        found.writes_items |= any(x.scope == "write" for x in line)
+        if origin_of_code(frame) is Origin.USER:
+            self._needs_floats |= _tells_ints_from_floats(line)
         if catches_errors(code):
             self.catches_errors = True
             if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
@@ -171,8 +209,7 @@ class Follower:
                     )
         if SimpleNamespace in found.kinds:
             is_done &= not self._open_operands(frame, line)
-        if is_done:
-            self._done.add(key)
+        return is_done
 
     def _may_be_a_copy(self, x: Any) -> bool:
         """Whether it may stand for an argument, and so be another object than in an eager run."""
@@ -217,7 +254,7 @@ class Follower:
 
     def _open_operands(self, frame: FrameType, line: list[Mention]) -> bool:
         """Returns whether the line may read an object as a whole."""
-        if not any(x.scope == "whole" or x.name in ("str", "repr") for x in line):
+        if not any(x.scope in ("whole", "text") or x.name in ("str", "repr") for x in line):
             return False
         for value in [_value(x, frame, line) for x in line if x.name]:
             if type(value) is SimpleNamespace:
@@ -257,6 +294,13 @@ def _is_importing(frame: FrameType | None) -> bool:
     while frame and not is_followed(frame) and frame.f_code.co_name != "_find_and_load":
         frame = frame.f_back
     return frame is not None and not is_followed(frame)
+
+
+def _tells_ints_from_floats(line: list[Mention]) -> bool:
+    """In np.array([x[0], 1]) the 1 stays an int while tracing."""
+    names = {name for x in line for name in (x.scope, x.name, *x.attributes)}
+    asks = "isinstance" in names and not _KINDS_OF_NUMBER.isdisjoint(names)
+    return asks or ("print" not in names and not _INSPECTING.isdisjoint(names))
 
 
 def _is_a_number(x: Any) -> bool:

@@ -21,7 +21,8 @@ PLAIN = (bool, int, float, complex, str, bytes, NoneType, np.number, np.bool_, n
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 CACHE: Any = type(functools.cache(abs))
 _FILLED: tuple[Any, ...] = (OrderedDict, dict, list, deque, set, bytearray, array.array)
-CONTAINERS = (*_FILLED, *GENERATORS, np.ndarray, CACHE, ContextVar, weakref.ref)
+WRITABLE = (*_FILLED, np.ndarray)
+CONTAINERS = (*WRITABLE, *GENERATORS, CACHE, ContextVar, weakref.ref)
 MISSING: Any = object()
 Namer = Callable[[Any], str]  # gives an object a name in the source of a guard
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,55 +10,77 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.table import Value
+from ...modes import current_tracer
 from ...tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
 from ...tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
 from ...trees import flatten, unflatten
 from ..tracing.calls import is_special
-from ..tracing.errors import EagerOnly, line_at
+from ..tracing.errors import EagerOnly, line_at, warn_eager
+from ..tracing.nan_checks import refuse_error_handling
 from ..tracing.observer import StandInTensor
 from ..tracing.places import accessors
+from ..tracing.stepping import unwatched
 from ..tracing.traced import Traced
+from .aliases import Aliases, nodes
 from .executable import Executable, compiled_call
-from .followed import Followed
+from .followed import CHANGES_ARGUMENT, Followed, roots_of
 from .guards import Namer, guard, is_plain
 
+Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
 _ALWAYS_WORTH_WATCHING = 1 << 20  # elements
 
 
 def specialize(
-    function: Callable[..., Any], values: Sequence[Value], roots: Sequence[Any], backend: str
+    function: Callable[..., Any],
+    arguments: Arguments,
+    positions: Sequence[int],
+    values: Sequence[Value],
+    backend: str,
 ) -> "Specialization":
-    """Trace and compile `function(*values)`. `roots` lead to whatever else it can read."""
+    """Trace and compile a call, with `values` for the arguments' leaves at these `positions`."""
+    leaves, structure = flatten(arguments)
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
+        raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
     named: dict[int, Tensor] = {}
     firsts: dict[Any, int] = {}  # a Tensor that is passed twice is one object inside, too
     places = [firsts.setdefault(x, i) if isinstance(x, Tensor) else i for i, x in enumerate(values)]
-    last_run: list[Any] = []
+    aliases: list[Aliases] = []
 
-    def extended(*given: Value) -> Any:
-        arguments = [named.get(i, given[i]) for i in places]
-        result = function(*arguments)
-        last_run[:] = last_run or (arguments, flatten(result)[0])
-        return _with_gradients(result)
+    def on_traced(*traced: Value) -> Any:
+        refuse_error_handling()
+        given = dict(enumerate(leaves))
+        given |= {at: named.get(i, traced[i]) for at, i in zip(positions, places, strict=True)}
+        args, kwargs = copies = unflatten(structure, given.values())
+        running = Followed.running()
+        parts = nodes((args, *kwargs.values()))
+        running.copies = {id(x) for x in parts if isinstance(x, list | dict)}
+        result = function(*args, **kwargs)
+        after, layout = flatten((copies, arguments))  # it may know the originals by name
+        before = *given.values(), *leaves
+        if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
+            raise EagerOnly(CHANGES_ARGUMENT)
+        aliases.append(unwatched(Aliases, result, copies, current_tracer(), running.surroundings))
+        return _with_extras(result, vars(aliases[-1]).pop("extras"))
 
+    fixed = {*range(len(leaves))}.difference(positions)
+    roots = [function, *[leaves[i] for i in fixed], *roots_of(structure)]
     while True:
-        followed = Followed(extended, values, roots)
+        followed = Followed(on_traced, values, roots)
         # An argument that the function also reaches by name has to be the same object both ways.
         reached = followed.surroundings.tensors
         both = {i: x for i, x in enumerate(values) if isinstance(x, Tensor) and x in reached}
         if both.keys() <= named.keys():
             break
         followed.undo()
-        last_run.clear()
+        aliases.clear()
         named |= both
     followed.check_that_it_settles()
     try:
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
         _check_for_shared_memory(followed, values)
-        new = Specialization(function, followed, values, set(named.values()) | reached, backend)
-        new.hand_back(last_run[0], last_run[1], reached)
-        return new
+        return Specialization(function, followed, values, aliases[0], backend)
     except BaseException:
         followed.undo()
         raise
@@ -116,23 +139,23 @@ def _conditions(
             yield from (f"not hasattr(tensors[{i}], {name!r})" for name in own)
 
 
-class _WithGradients(NamedTuple):
-    """A function's result, and the `.grad` of each Tensor in it that has one."""
+class _WithExtras(NamedTuple):
+    """A result, what its views are taken from, and the `.grad` of the Tensors in it."""
 
     result: Any
+    extras: list[Value]
     gradients: dict[int, Value]
 
-    def attached(self) -> Any:
+    def attach_gradients(self) -> None:
         leaves = flatten(self.result)[0]
         for i, gradient in self.gradients.items():
             leaves[i].grad = gradient
-        return self.result
 
 
-def _with_gradients(result: Any) -> Any:
+def _with_extras(result: Any, extras: list[Value]) -> Any:
     leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten(result)[0]]
     gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
-    return _WithGradients(result, gradients) if gradients else result
+    return _WithExtras(result, extras, gradients) if gradients or extras else result
 
 
 def _has_grad(x: Tensor) -> bool:
@@ -149,10 +172,11 @@ class Specialization:
         function: Callable[..., Any],
         followed: Followed,
         values: Sequence[Value],
-        reached: set[Tensor],
+        aliases: Aliases,
         backend: str,
     ) -> None:
         self._function, self._call = function, (call := followed.call)
+        reached = followed.surroundings.tensors
         self._passed = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         self._tensors = call.tracer.tensors[len(self._passed) :]
         self._guards_hold = guard(partial(_conditions, followed, len(self._passed), reached))
@@ -162,7 +186,7 @@ class Specialization:
             can_assign and change.name and is_plain(change.new) for change in followed.changes
         ):
             self._guards_hold, self._assignments = lambda _: False, []  # right for this one call
-        self._handed_back: dict[int, Tensor | int] = {}  # a number is that of an argument
+        self._aliases = aliases if aliases.is_needed else None
         self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
         self._arrays = followed.surroundings.arrays()
@@ -181,23 +205,14 @@ class Specialization:
             self._guards_hold = lambda tensors: holds(tensors) and same()
             self.executable.finds_the_same = same
 
-    def hand_back(self, arguments: list[Any], results: list[Any], reached: set[Tensor]) -> None:
-        """Note the results that are no new objects: a Tensor from outside, or a changed array."""
-        sources = {id(arguments[i]): i for i in (*self._passed, *self._call.changed)}
-        for i, x in enumerate(results):
-            if id(x) in sources:
-                self._handed_back[i] = sources[id(x)]
-            elif isinstance(x, Tensor) and x in reached:
-                self._handed_back[i] = x
-
-    def run(self, values: Sequence[Value], checked: bool = True) -> Any:
+    def run(self, values: Sequence[Value], arguments: Arguments, checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""
         if not self._gradients:
-            return self._run(values, checked)
+            return self._run(values, arguments, checked)
         with LOCK:  # or what another thread adds to them meanwhile would be lost
-            return self._run(values, checked)
+            return self._run(values, arguments, checked)
 
-    def _run(self, values: Sequence[Value], checked: bool) -> Any:
+    def _run(self, values: Sequence[Value], arguments: Arguments, checked: bool) -> Any:
         call, tensors, inputs = self._call, self._tensors, list(values)
         if self._passed:
             tensors = [values[i] for i in self._passed] + tensors
@@ -211,7 +226,7 @@ class Specialization:
         if is_outdated and checked:
             return MISS
         if is_outdated or (self._may_alias and self._aliased(values)):
-            return self._function(*values)
+            return self._function(*arguments[0], **arguments[1])
         inputs += self._read(tensors)
 
         outputs = None if self._flows else self.executable.quickly(*inputs)
@@ -224,10 +239,12 @@ class Specialization:
                     outputs = compiled_call.results(operands, run=run, flows=self._flows)
                 else:
                     outputs = self.executable.carefully(inputs)
-            except Exception:
-                if not self._catches_errors:
+            except Exception as error:
+                if isinstance(error, EagerOnly):  # these values call for another program
+                    warn_eager("jit", str(error))
+                elif not self._catches_errors:  # or else it may have an answer to that
                     raise
-                return self._function(*values)  # it may have an answer to that
+                return self._function(*arguments[0], **arguments[1])
 
         if call.changed:
             changed = outputs[len(outputs) - len(call.writes) - len(call.changed) :]
@@ -239,13 +256,11 @@ class Specialization:
         for change in self._assignments:
             change.put(change.new)
         result = call.result(outputs)
-        result = result.attached() if type(result) is _WithGradients else result
-        if not self._handed_back:
-            return result
-        leaves, structure = flatten(result)
-        for i, x in self._handed_back.items():
-            leaves[i] = x if isinstance(x, Tensor) else values[x]
-        return unflatten(structure, leaves)
+        if type(result) is _WithExtras:
+            result.attach_gradients()
+        if self._aliases:
+            return self._aliases.restore(result, arguments, tensors)
+        return result.result if type(result) is _WithExtras else result
 
     def _aliased(self, values: Sequence[Value]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""

@@ -10,12 +10,11 @@ import functools
 import gc
 import logging
 import random
-import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,20 @@ from ...tensors import Tensor
 from ...trees import flatten
 from ..tracing.errors import Origin, origin_of
 from ..tracing.traced import Traced
-from .guards import CONTAINERS, GENERATORS, MISSING, PLAIN, Change, Contents, Namer, Namespace, Slot
+from .guards import (
+    CONTAINERS,
+    GENERATORS,
+    MISSING,
+    PLAIN,
+    WRITABLE,
+    Change,
+    Contents,
+    Namer,
+    Namespace,
+    Slot,
+)
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
+from .writes import is_writing_method
 
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 # What could not be undone, or not while another thread is at work, and so is stopped beforehand.
@@ -35,12 +46,6 @@ _FOR_GOOD = {
     "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
     "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
 }  # fmt: skip
-# The methods of containers that change them, and the functions of heapq, bisect and operator.
-_WRITING = re.compile(
-    r"append|extend|insert|pop|remove|clear|reverse$|sort$|rotate|add$|discard|.*update$|setdefault"
-    r"|heap|insort|_*(setitem|delitem|iadd|iconcat|imul|ior|iand|isub|ixor)"
-)
-_COMPILED_FUNCTIONS = tuple(map(type, (len, list.append, list.__iadd__, [].__iadd__)))
 
 
 class Surroundings:
@@ -53,8 +58,8 @@ class Surroundings:
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
         self.stored: set[str] = set()  # the attributes that are assigned to
-        self.assigned: set[str] = set()  # the same for variables
-        self.writes_items = False  # whether a line has `x[i] = ...` or `+=`
+        self.assigned: set[str] = set()  # the same for variables, and for nn's attributes
+        self.to_be_written: list[Any] = []  # the owners of methods like `log.append`
         self.unknown: list[Any] = []
         self.here: Any = None  # the line that is about to run
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
@@ -87,7 +92,8 @@ class Surroundings:
             return _unknown(f".{name}")
         return self.add()
 
-    def mention_in_nn(self, names: set[str]) -> None:
+    def mention_in_nn(self, names: set[str], stored: Iterable[str]) -> None:
+        self.assigned.update(stored)
         names = names - self._names_in_nn
         self._names_in_nn |= names
         for space in self._models if names else ():
@@ -146,6 +152,8 @@ class Surroundings:
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
+        elif kind is BuiltinMethodType and is_writing_method(item.__name__):
+            self.to_be_written.append(item.__self__)
         elif issubclass(kind, logging.Logger):  # the function may ask what is enabled
             self.watches[id(item)] = Contents(item.getEffectiveLevel)
         elif item is threading.get_ident or (
@@ -240,29 +248,21 @@ class Surroundings:
 
     def cannot_have_made(self, change: Change) -> bool:
         """Whether no code that has run has a way to make it."""
-        if self._is_any_name or change.name is None:
-            return not self._is_any_name and self._cannot_write_to(change.holder)
+        if change.name is None:  # a line that would write to a container is stopped beforehand
+            held = [space.entries for space in self._objects.values()]
+            held += [x.entries.get(name) for x in self._models for name in self._names_in_nn]
+            is_plain = isinstance(change.holder, WRITABLE)
+            return is_plain and not any(x is change.holder for x in held)
         entries = getattr(change.holder, "__dict__", change.holder)
         return not (
-            change.name in self.assigned | self.stored | self._names_in_nn
+            change.name in self.assigned | self.stored
             or id(entries) in self.found
             or id(change.holder) in self._opened
             or {"__setattr__", "__delattr__"} & self._names
             or origin_of(type(change.holder)) in (Origin.ENGINE, Origin.NUMPY)
             or (type(change.holder) is ModuleType and change.old is MISSING)  # by an import
             or change.name.startswith("_")  # as a decorator's cache may be
-        )
-
-    def _cannot_write_to(self, container: Any) -> bool:
-        compiled = [x for x in self.found.values() if type(x) in _COMPILED_FUNCTIONS]
-        names = self._names.union(x.__name__ for x in compiled)
-        held = [space.entries for space in self._objects.values()]  # attributes are in dicts too
-        held += [x for space in self._models for x in space.entries.values()]  # nn may write
-        return (
-            type(container) in (list, dict, set, deque)
-            and not self.writes_items
-            and not any(map(_WRITING.match, names))
-            and not any(x is container for x in held)
+            or self._is_any_name
         )
 
     def arrays(self) -> list[Any]:

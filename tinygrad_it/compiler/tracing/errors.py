@@ -24,6 +24,10 @@ class EagerOnly(TracingError):
     """What a program cannot follow, though it has fixed shapes and no branch. It runs eagerly."""
 
 
+class NotYet(EagerOnly):
+    """What may happen at the first call only, as filling a cache does."""
+
+
 class EagerWarning(UserWarning):
     """A function could not be traced and ran eagerly: the answer is right, but no faster."""
 

@@ -26,7 +26,7 @@ class Mention:
     """A variable and the attributes that follow it: `self.cfg.rate`, or `.rate` after a call."""
 
     # "global", "cell", "local", "constant" or "import". "is" stands for that operator, and "whole"
-    # for one that may read all of an object, such as ==. "write" is for `x[i] = ...` or `+=`.
+    # for one that may read all of an object, such as ==. "text" is for an f-string.
     scope: str = ""
     name: Any = None
     attributes: list[str] = field(default_factory=list)
@@ -37,30 +37,35 @@ class Mention:
     asked: "Mention | None" = None  # also as in `type(subject) is asked`
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     words: list[str]  # of the instruction's name
     value: Any
     start: tuple[int, int]  # in the source
     instruction: dis.Instruction
 
 
-def _steps(code: CodeType) -> list[_Step]:
+def scope_of(words: list[str]) -> str | None:
+    """The kind of variable that an instruction names, if it does."""
+    return next((_SCOPES[word] for word in words[::-1] if word in _SCOPES), None)
+
+
+def steps_of(code: CodeType) -> list[Step]:
     steps = []
     for x in dis.get_instructions(code):
         words, at = x.opname.split("_"), x.positions or dis.Positions()
         start = at.lineno or 0, at.col_offset or 0
         if words.count("FAST") == 2:  # two in one
             second = ["LOAD" if "LOAD" in words[1:] else "STORE", "FAST"]
-            steps.append(_Step(words[:2], x.argval[0], start, x))
-            steps.append(_Step(second, x.argval[1], (start[0], start[1] + 1), x))
+            steps.append(Step(words[:2], x.argval[0], start, x))
+            steps.append(Step(second, x.argval[1], (start[0], start[1] + 1), x))
         elif x.opname not in ("EXTENDED_ARG", "PRECALL"):
-            steps.append(_Step(words, x.argval, start, x))
+            steps.append(Step(words, x.argval, start, x))
     return steps
 
 
 @functools.lru_cache(4096)
 def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
-    steps, lines = _steps(code), defaultdict(list)
+    steps, lines = steps_of(code), defaultdict(list)
     begun: dict[int, Mention] = {}  # by their first step
     ended: dict[int, Mention | None] = {}  # by their last
     last: Mention | None = None
@@ -69,7 +74,7 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
         last = None
         if words == ["IMPORT", "NAME"]:
             lines[line].append(Mention("import", (value, steps[i - 1].value, steps[i - 2].value)))
-        elif scope := next((_SCOPES[word] for word in words[::-1] if word in _SCOPES), None):
+        elif scope := scope_of(words):
             begun[i] = last = Mention(scope, value, is_stored=words[0] != "LOAD")
             lines[line].append(last)
         elif instruction.opcode in dis.hasname:
@@ -89,17 +94,13 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             left = ended.get(i - 2 - len(previous.attributes)) if previous else None
             lines[line].append(Mention("is", subject=left, asked=previous))
         elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
-            lines[line].append(Mention("whole"))
-        elif words[0] in ("STORE", "DELETE") or (
-            words[0] == "BINARY" and "=" in instruction.argrepr
-        ):
-            lines[line].append(Mention("write"))
+            lines[line].append(Mention("whole" if words[-1] == "OP" else "text"))
         elif words == ["CALL"]:
             _describe_call(steps, begun, i)
     return dict(lines)
 
 
-def _describe_call(steps: list[_Step], begun: dict[int, Mention], end: int) -> None:
+def _describe_call(steps: list[Step], begun: dict[int, Mention], end: int) -> None:
     first = next(i for i in begun | {end: None} if steps[i].start == steps[end].start)
     if first == end or begun[first].scope != "global" or begun[first].attributes:
         return
@@ -119,16 +120,24 @@ def _describe_call(steps: list[_Step], begun: dict[int, Mention], end: int) -> N
 
 
 @functools.lru_cache(4096)
+def stored_attributes(code: CodeType) -> list[str]:
+    """With its strings, if it may store by one of those."""
+    names = [x.value for x in steps_of(code) if x.words in (["STORE", "ATTR"], ["DELETE", "ATTR"])]
+    is_by_name = not {"setattr", "__setattr__", "vars", "__dict__"}.isdisjoint(code.co_names)
+    return names + [x for x in code.co_consts if is_by_name and type(x) is str]
+
+
+@functools.lru_cache(4096)
 def catches_errors(code: CodeType) -> bool:
-    """Whether it has an `except`, or may act as one, as `contextlib.suppress` does."""
-    names = [x.opname for x in dis.get_instructions(code)]
-    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
-    return is_bare or "CHECK_EXC_MATCH" in names or code.co_name == "__exit__"
+    """Whether it has a `try`, or may act as one, as `contextlib.suppress` does."""
+    pairs = itertools.pairwise(x.opname for x in dis.get_instructions(code))
+    has_try = any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
+    return has_try or code.co_name == "__exit__"
 
 
 def is_printing(frame: FrameType) -> bool:
     """Whether the frame is in a call of `print` or of a logger, or is making its arguments."""
-    steps = _steps(frame.f_code)
+    steps = steps_of(frame.f_code)
     now = max(i for i, x in enumerate(steps) if x.instruction.offset <= frame.f_lasti)
     calls = {x.start for x in steps[now:] if x.words[0] == "CALL" and x.start <= steps[now].start}
     for start in sorted(calls, reverse=True):  # from the innermost outwards
@@ -138,7 +147,7 @@ def is_printing(frame: FrameType) -> bool:
     return False
 
 
-def _callee(frame: FrameType, steps: list[_Step]) -> Any:
+def _callee(frame: FrameType, steps: list[Step]) -> Any:
     """What a chain such as `self.logger.info` gives, found without running any of it."""
     variables, value = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins), None
     for words, name, _, instruction in steps:

@@ -9,7 +9,7 @@ from ...tensors import value_of
 from ...transforms.custom import UserPrimitive
 from ...transforms.linearize import Linearization
 from .bundles import Bundled
-from .errors import TracingError, shape_depends_on_values
+from .errors import EagerOnly, shape_depends_on_values
 from .program import Op, Program
 
 Step = Callable[[Op, Sequence[Value]], Sequence[Value]]
@@ -25,7 +25,7 @@ def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
             return results
     for result, var in zip(results, op.outputs, strict=True):
         if np.shape(result) != var.shape:
-            raise TracingError(shape_depends_on_values(f"{op.primitive.name}'s result"))
+            raise EagerOnly(shape_depends_on_values(f"{op.primitive.name}'s result"))
     return results
 
 

@@ -332,6 +332,10 @@ class _Scalar(Traced):
 
     __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
 
+    @property
+    def _is_an_int(self) -> bool:
+        return self.variable.dtype.kind in "iu"
+
     def __hash__(self) -> int:
         self._unknown("a dict or set lookup", "Look it up outside, or index a Tensor")
 

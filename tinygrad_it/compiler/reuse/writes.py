@@ -1,0 +1,129 @@
+"""Which lists, dicts and arrays a line is about to write to.
+
+Comparing before and after cannot tell whose write it was, and misses one that is taken back.
+"""
+
+import dis
+import functools
+import inspect
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
+from types import CodeType, FrameType, MemberDescriptorType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.table import StandIn
+from ..tracing.lines import Step, scope_of, steps_of
+
+is_writing_method = re.compile(
+    r"(append|extend|pop)(left)?|insert|popitem|remove|clear|reverse|sort|rotate|add|discard|fill"
+    r"|\w*update|setdefault|move_to_end|put|partition|__(setitem|delitem|i(add|sub|mul|or))__"
+).fullmatch
+_writes_to_first_argument = re.compile(
+    r"copyto|put(mask|_along_axis)?|place|fill_diagonal|at|shuffle|heap[ipr]\w+|insort\w*"
+    r"|setitem|delitem|i(add|sub|mul|concat|or)"
+).fullmatch
+_UNKNOWN: Any = object()
+# A variable, and then the way from there: ("attribute", name), ("item", link) or ("call", None).
+Link = tuple[str | None, Any]
+Path = tuple[Link, ...]
+_ANYTHING: Path = ((None, None),)
+
+
+class Write(NamedTuple):
+    target: Path
+    method: str = "__setitem__"  # that the target must have
+    item: Path = ()  # of `a[i] += b`, which leaves `a` as it is if `a[i]` is changed in place
+
+
+@functools.lru_cache(4096)
+def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
+    steps = [x for x in steps_of(code) if x.words[0] not in ("COPY", "SWAP", "PUSH")]
+    lines: dict[int, list[Write]] = defaultdict(list)
+    paths: dict[Any, Path] = {}  # the steps of `a.b[i]` all start where `a` does
+    updated, stored = set(), set()
+    for i, (words, value, start, instruction) in enumerate(steps):
+        path, found = paths.get(start, _ANYTHING), lines[start[0]]
+        if (scope := scope_of(words)) and words[0] != "LOAD":
+            stored.add((start[0], value))
+        elif scope:  # what the line itself assigns cannot be looked up before it runs
+            paths[start] = _ANYTHING if (start[0], value) in stored else ((scope, value),)
+        elif words[0] == "LOAD" and instruction.opcode in dis.hasname:
+            found += [Write(path, value)] if is_writing_method(value) else []
+            paths[start] = *path, ("attribute", value)
+        elif words[0] == "BINARY" and "=" in instruction.argrepr:
+            found.append(Write(path))
+            updated.add(start)
+        elif words[0] == "BINARY" and (words[1] != "OP" or instruction.argrepr == "[]"):
+            key = steps[i - 1]
+            link = paths.get(key.start, (("constant", key.value),))[0]
+            is_one_step = steps[i - 2].start == start and key.words[0] == "LOAD"
+            paths[start] = *path, ("item", link if is_one_step else _ANYTHING[0])
+        elif words[0] in ("STORE", "DELETE") and words[1] in ("SUBSCR", "SLICE"):
+            found.append(Write(path[:-1], item=path) if start in updated else Write(path))
+        elif words[0] == "CALL" and words[-1] in ("CALL", "KW"):
+            found += [Write(paths[x]) for x in _written_arguments(code, steps, i, path) & {*paths}]
+            paths[start] = *path, ("call", None)
+    return {line: found for line, found in lines.items() if found}
+
+
+def _written_arguments(code: CodeType, steps: list[Step], end: int, callee: Path) -> set[Any]:
+    """Where they start."""
+    call, last, name = steps[end], steps[end - 1], str(callee[-1][1])
+    keywords = code.co_consts[last.instruction.arg or 0] if "KW" in last.words + call.words else ()
+    is_last = call.value - len(keywords) > getattr(vars(np).get(name), "nin", call.value)
+    is_first = _writes_to_first_argument(name)
+    if not (is_first or is_last or "out" in keywords):
+        return set()
+    first = next(i for i, x in enumerate(steps) if x.start == call.start)
+    starts = [x.start for x in steps[first:end] if x.start > call.start]
+    if keywords[-1:] == ("out",) or (is_last and not keywords):
+        return set(starts[-1:])
+    return set(starts[:1] if is_first else starts)
+
+
+def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[Any]:
+    """All that it may write to. What cannot be told beforehand may be anything from `outside`."""
+
+    def reached(path: Path) -> list[Any]:
+        values = [_variable(path[0], frame)]
+        for link in path[1:]:
+            values = [y for x in known(values) for y in _follow(x, link, frame)]
+        return values
+
+    def known(values: list[Any]) -> Collection[Any]:
+        return [*values, *outside] if any(x is _UNKNOWN for x in values) else values
+
+    if write.item and all(issubclass(type(x), StandIn) for x in reached(write.item)):
+        return []
+    return [x for x in known(reached(write.target)) if hasattr(type(x), write.method)]
+
+
+def _variable(link: Link, frame: FrameType) -> Any:
+    scope, name = link
+    if scope in (None, "constant"):
+        return name if scope else _UNKNOWN
+    return (frame.f_globals if scope == "global" else frame.f_locals).get(name)
+
+
+def _follow(x: Any, link: Link, frame: FrameType) -> Iterator[Any]:
+    (how, what), kind = link, type(x)
+    if x is _UNKNOWN or issubclass(kind, StandIn):  # the tracer sees to writes to a stand-in
+        return
+    if issubclass(kind, np.ndarray) and not x.dtype.hasobject:
+        yield x  # or a view of it
+    elif how == "attribute":
+        value = inspect.getattr_static(x, what, None)
+        if type(value) is MemberDescriptorType:
+            value = getattr(x, what, None)
+        yield _UNKNOWN if hasattr(type(value), "__set__") else value
+    elif how == "item" and kind in (dict, list, tuple, deque):
+        key = _variable(what, frame)
+        if kind is dict:
+            yield from [x.get(key)] if type(key) in (str, int) else [*x.values()]
+        else:
+            yield from [x[key]] if type(key) is int and -len(x) <= key < len(x) else [*x]
+    else:
+        yield _UNKNOWN
