@@ -50,6 +50,8 @@ ON_FIRST_USE = {
     "nn.watching",
 }
 EXCEPTIONS = [
+    # A kernel asks for machine code when it first meets a large array, for speed alone.
+    ("tinygrad_it.kernels.native", "tinygrad_it.compiler.native.blocks"),
     # The error for a NaN gradient asks for its wording when it is raised.
     ("tinygrad_it.tensors.nans", "tinygrad_it.explanations.not_finite"),
     # A random expression is source code in a user's words, such as `ti.relu(a)`.

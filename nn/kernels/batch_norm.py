@@ -6,7 +6,9 @@ import numpy as np
 
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel
+from tinygrad_it.kernels.native import at_once
+from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, once_for_each
+from tinygrad_it.ops.activations import line_sum
 
 from ..ops import dense
 
@@ -42,10 +44,29 @@ class _Columns:
         return np.reshape(runs, (-1, self.features)).sum(0, float).astype(a.dtype)
 
 
+def _shares(g: Value, x: Value, weight: Value, eps: float) -> list[Value]:
+    """Those of all three rules, which need the same two sums."""
+    centred, scale = dense.centred_and_scale(x, 0, eps)
+    shift, stretch = line_sum(g, 0), line_sum(g * centred, 0) * scale
+    rest = g - (centred * (stretch * scale / len(x)) + shift / len(x))
+    return [rest * (scale * weight), stretch[0], shift[0]]
+
+
+def _natively(x: Value, weight: Value, bias: Value, eps: float) -> Evaluated | None:
+    @once_for_each
+    def shares(g: Value) -> list[Value]:
+        return at_once(_shares, g, x, weight, eps=eps) or _shares(g, x, weight, eps)
+
+    found = at_once(dense.batch_norm.forward, x, weight, bias, finite=1, eps=eps)
+    return (found[0], [lambda g, *_, eps, i=i: shares(g)[i] for i in range(3)]) if found else None
+
+
 @forward_kernel(dense.moments)
 def _moments(rows: Value) -> Value:
     if not is_floats(rows):
         return None
+    if rows.size >= limits.NATIVE and (found := at_once(dense.moments.forward, rows, finite=1)):
+        return found[0]
     columns = _Columns(rows)
     return np.array([columns.mean, columns.variance])
 
@@ -54,6 +75,8 @@ def _moments(rows: Value) -> Value:
 def _batch_norm(rows: Value, weight: Value, bias: Value, eps: float) -> Evaluated | None:
     if not all(is_floats(x) and x.dtype == rows.dtype for x in (rows, weight, bias)):
         return None
+    if rows.size >= limits.NATIVE and (found := _natively(rows, weight, bias, eps)):
+        return found
     columns = _Columns(rows)
     centred, sums, tiled, widened = columns.centred, columns.sums, columns.tiled, columns.widened
     scale = dense.inverse_root(columns.variance + eps)

@@ -5,13 +5,16 @@ Below the two kernels, images and weights have their channels last.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_it.core.rules import Axes, as_rows, keep
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
+from tinygrad_it.kernels.native import fused
 from tinygrad_it.kernels.tools import in_blocks, is_floats, kernel
 
 from ..ops.images import FEW_CHANNELS, conv2d, max_pool2d
@@ -28,10 +31,7 @@ def _conv2d(x: Value, w: Value, bias: Value, window: Window) -> Evaluated | None
         return channels_second(_spread(channels_last(g), w, x.shape, window))
 
     def weight_rule(g: Value, *_: Value, window: Window) -> Value:
-        g, step = channels_last(g), _examples_at_once(x.shape, x.itemsize, window)
-        blocks = [slice(i, i + step) for i in range(0, len(x), step)]
-        total: Value = sum(as_rows(g[i]).T @ _rows(x[i], window) for i in blocks)
-        return channels_second(total.reshape(w.shape)).copy()
+        return channels_second(_with_windows(channels_last(g), x, window).reshape(w.shape)).copy()
 
     return channels_second(_product(x, w, bias, window)), [input_rule, weight_rule, conv2d.rules[2]]
 
@@ -54,13 +54,51 @@ def _max_pool2d(x: Value, window: Window) -> Evaluated | None:
         return _unshifted(window, [keep(share, mask) for mask in won], x.shape)
 
     def rule(g: Value, out: Value, x: Value, window: Window) -> Value:
+        if found := _natively(_among_winners, *map(channels_last, (g, out, x)), window=window):
+            return channels_second(found[0])
         if np.isnan(out).any():
             return max_pool2d.rules[0](g, out, x, window)
         return channels_second(
             in_blocks(among_winners, *map(channels_last, (g, out, x)), rows=rows)
         )
 
+    if found := _natively(_largest, channels_last(x), window=window):
+        return channels_second(found[0]), [rule]
     return channels_second(in_blocks(largest, channels_last(x), rows=rows)), [rule]
+
+
+# For native code, which takes an example at a time and needs no copy of its windows.
+
+
+def _natively(formula: Callable[..., Value], *operands: Value, rows: int = 1, **how: Any) -> Value:
+    is_large = len(operands[0]) > 1 and max(x.size for x in operands) >= limits.NATIVE
+    return is_large and fused(formula, *operands, rows=rows, **how)
+
+
+def _largest(x: Value, window: Window) -> Value:
+    return channels_last(max_pool2d.forward(channels_second(x), window))
+
+
+def _among_winners(*images: Value, window: Window) -> Value:
+    return channels_last(max_pool2d.rules[0](*map(channels_second, images), window))
+
+
+def _windows(x: Value, window: Window) -> Value:
+    """A view of shape (examples, rows, columns, lines of a window, all that is in such a line)."""
+    (height, width), (down, across), (top, left), channels = *window, x.shape[3]
+    lines = np.pad(x, [(n, n) for n in (0, top, left, 0)]).reshape(len(x), x.shape[1] + 2 * top, -1)
+    every = sliding_window_view(lines, (height, width * channels), (1, 2))
+    return every[:, ::down, :: across * channels]
+
+
+def _directly(x: Value, by_line: Value, bias: Value, window: Window) -> Value:
+    windows = _windows(x, window)
+    return sum((windows[:, :, :, i] @ by_line[i] for i in range(len(by_line))), bias)
+
+
+def _summed_windows(g: Value, x: Value, window: Window) -> tuple[Value]:
+    rows = _windows(x, window).reshape(len(x), g.shape[1] * g.shape[2], -1)
+    return ((rows.mT @ g.reshape(len(g), -1, g.shape[3])).sum(0),)
 
 
 # Unlike a window's own methods, these two keep the order of the axes in memory.
@@ -107,8 +145,21 @@ def _rows(x: Value, window: Window) -> Value:
     return view.transpose(3, 4, 5, 0, 1, 2).reshape(-1, n * math.prod(grid)).T
 
 
+def _with_windows(g: Value, x: Value, window: Window) -> Value:
+    """For each filter, the sum of all the windows as `g` weighs them."""
+    if found := _natively(_summed_windows, g, x, rows=4, totals=1, window=window):
+        return found[0].T
+    step = _examples_at_once(x.shape, x.itemsize, window)
+    blocks = [slice(i, i + step) for i in range(0, len(x), step)]
+    return sum(as_rows(g[i]).T @ _rows(x[i], window) for i in blocks)
+
+
 def _product(x: Value, w: Value, bias: Value, window: Window) -> Value:
     matrix, (rows, columns) = w.reshape(len(w), -1).T, window.grid(*x.shape[1:3])
+    if len(x) > 1 and max(x.size, len(x) * rows * columns * len(w)) >= limits.NATIVE:
+        by_line = matrix.reshape(w.shape[1], -1, len(w))
+        if found := fused(_directly, x, by_line, bias, rows=1, finite=1, window=window):
+            return found[0]
     line_of_biases = bias[None].repeat(columns, 0).ravel()
 
     def product(x: Value) -> Value:

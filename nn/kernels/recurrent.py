@@ -1,12 +1,17 @@
 """An LSTM in a few calls of NumPy for each step. Each gate is kept in one run of memory."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.kernels.tools import is_floats, kernel
+from tinygrad_it.kernels.native import compiled
+from tinygrad_it.kernels.tools import is_floats, kernel, once_for_each
 
-from ..ops.recurrent import lstm
+from ..ops.recurrent import lstm, lstm_gates, lstm_step_back
+
+_EXAMPLES = 16  # in a block of native code: enough for a matrix product to pay for reading a weight
 
 
 @kernel(lstm)
@@ -14,6 +19,8 @@ def _lstm(from_inputs: Value, first: Value, weight: Value) -> Evaluated | None:
     inputs, dtype = (from_inputs, first, weight), weight.dtype
     if not all(is_floats(x) and x.dtype == dtype for x in inputs) or from_inputs.ndim != 3:
         return None
+    if from_inputs.size >= limits.NATIVE and (found := _natively(*inputs)):
+        return found
     steps, (examples, size) = len(from_inputs), first.shape[1:]
     # One tanh serves all four gates, since sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
     half = np.repeat(np.array([0.5, 0.5, 1, 0.5], dtype), examples * size).reshape(4, examples, -1)
@@ -31,18 +38,62 @@ def _lstm(from_inputs: Value, first: Value, weight: Value) -> Evaluated | None:
         hidden = np.multiply(now[3], np.tanh(cell, squashed), new_hidden)
     if not np.isfinite(states).all():
         return None
-    found: list[Value] = [None]
+    return _with_rules(states, lambda g: _through_time(g, gates, states[1], shown, weight))
 
-    def shares(g: Value) -> list[Value]:
-        """The three rules are called with the same `g`, and need the same pass."""
-        if (last := found[:])[0] is not g:
-            found[:] = last = [g, *_through_time(g, gates, states[1], shown, weight)]
-        return last
+
+def _with_rules(states: Value, pass_back: Callable[[Value], Sequence[Value]]) -> Evaluated:
+    """`pass_back` gives the gradients of what the gates received, and of the first state."""
+    shares, size = once_for_each(pass_back), states.shape[-1]
 
     def weight_rule(g: Value, *_: Value) -> Value:
-        return shares(g)[1].reshape(-1, 4 * size).T @ states[0, :-1].reshape(-1, size)
+        return shares(g)[0].reshape(-1, 4 * size).T @ states[0, :-1].reshape(-1, size)
 
-    return states[:, 1:], [lambda g, *_: shares(g)[1], lambda g, *_: shares(g)[2], weight_rule]
+    return states[:, 1:], [lambda g, *_: shares(g)[0], lambda g, *_: shares(g)[1], weight_rule]
+
+
+def _step(from_input: Value, hidden: Value, cell: Value, weight: Value) -> tuple[Value, ...]:
+    write, keep, new, read = lstm_gates(
+        from_input + hidden @ weight.reshape(-1, from_input.shape[1])
+    )
+    cell = keep * cell + write * new
+    shown = np.tanh(cell)
+    return read * shown, cell, shown, write, keep, new, read
+
+
+def _step_back(*operands: Value) -> tuple[Value, ...]:
+    *given, old_cell, shown, write, keep, new, read, weight = operands
+    g_total, g_cell = lstm_step_back(
+        given[0] + given[2], given[1] + given[3], (write, keep, new, read), old_cell, shown
+    )
+    return g_total, g_total @ weight.reshape(g_total.shape[1], -1), g_cell
+
+
+def _natively(from_inputs: Value, first: Value, weight: Value) -> Evaluated | None:
+    """One call of native code for each step. The weight is flat, so as not to be cut up."""
+    steps, n, rows = len(from_inputs), first.shape[1], min(first.shape[1], _EXAMPLES)
+    from_inputs, turned, flat = np.ascontiguousarray(from_inputs), weight.T.ravel(), weight.ravel()
+    states = np.empty((2, steps + 1, *first.shape[1:]), first.dtype)
+    kept = np.empty((steps, 5, *first.shape[1:]), first.dtype)
+    states[:, 0], (hidden, cells) = first, map(list, states)
+    forward = compiled(_step, [from_inputs[0], *first, turned], {}, rows)
+    backward = forward and compiled(_step_back, [first[0]] * 10 + [flat], {}, rows)
+    if not backward:
+        return None
+    for t in range(steps):
+        forward.run(
+            n, [from_inputs[t], hidden[t], cells[t], turned, hidden[t + 1], cells[t + 1], *kept[t]]
+        )
+
+    def pass_back(g: Value) -> Sequence[Value]:
+        g, g_totals = np.ascontiguousarray(g, first.dtype), np.empty_like(from_inputs)
+        later, earlier = np.zeros_like(first, order="C"), np.empty_like(first, order="C")
+        for t in reversed(range(steps)):
+            given = [*later, g[0, t], g[1, t], cells[t], *kept[t], flat]
+            backward.run(n, [*given, g_totals[t], *earlier])
+            later, earlier = earlier, later
+        return g_totals, later
+
+    return _with_rules(states, pass_back) if np.isfinite(states).all() else None
 
 
 def _by_gate(x: Value) -> Value:

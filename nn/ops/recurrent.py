@@ -9,16 +9,31 @@ from tinygrad_it.core.table import Value, row
 from . import blackboards
 
 
-def _gates(total: Value) -> tuple[Value, ...]:
+def lstm_gates(total: Value) -> tuple[Value, ...]:
     write, keep, new, read = np.split(total, 4, -1)
     return ti.sigmoid(write), ti.sigmoid(keep), np.tanh(new), ti.sigmoid(read)
 
 
 def lstm_step(total: Value, cell: Value) -> tuple[Value, Value]:
     """The next hidden state and cell, from what the four gates receive."""
-    write, keep, new, read = _gates(total)
+    write, keep, new, read = lstm_gates(total)
     cell = keep * cell + write * new
     return read * np.tanh(cell), cell
+
+
+def lstm_step_back(
+    g_hidden: Value, g_cell: Value, gates: tuple[Value, ...], old_cell: Value, shown: Value
+) -> tuple[Value, Value]:
+    """The gradients of what the gates received and of the old cell. `shown` is tanh(cell)."""
+    write, keep, new, read = gates
+    g_cell = g_cell + g_hidden * read * (1 - shown * shown)
+    g_gates = [
+        g_cell * new * write * (1 - write),
+        g_cell * old_cell * keep * (1 - keep),
+        g_cell * write * (1 - new * new),
+        g_hidden * shown * read * (1 - read),
+    ]
+    return np.concatenate(g_gates, -1), g_cell * keep
 
 
 def _lstm(from_inputs: Value, first: Value, weight: Value) -> Value:
@@ -34,17 +49,10 @@ def _through_time(g: Value, out: Value, from_inputs: Value, first: Value, weight
 
     def step_back(later: tuple[Value, Value], now: tuple[Value, ...]) -> tuple[Value, Value]:
         g_hidden, g_cell, total, old_cell, cell = now
-        (write, keep, new, read), shown = _gates(total), np.tanh(cell)
-        g_hidden = g_hidden + later[0]
-        g_cell = g_cell + later[1] + g_hidden * read * (1 - shown * shown)
-        g_gates = [
-            g_cell * new * write * (1 - write),
-            g_cell * old_cell * keep * (1 - keep),
-            g_cell * write * (1 - new * new),
-            g_hidden * shown * read * (1 - read),
-        ]
-        g_total = np.concatenate(g_gates, -1)
-        return (g_total @ weight, g_cell * keep), g_total
+        g_total, g_cell = lstm_step_back(
+            g_hidden + later[0], g_cell + later[1], lstm_gates(total), old_cell, np.tanh(cell)
+        )
+        return (g_total @ weight, g_cell), g_total
 
     hidden, cells = (np.concatenate([first[i][None], out[i, :-1]]) for i in range(2))
     totals = from_inputs + (as_rows(hidden) @ weight.T).reshape(from_inputs.shape)

@@ -8,12 +8,14 @@ import numpy as np
 from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import Value
+from tinygrad_it.kernels import limits
 from tinygrad_it.modes import Variables, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
+from ..kernels.updates import natively
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .groups import Fixed, Group, checked, rate_key
 
@@ -160,11 +162,14 @@ class Optimizer(User):
             refuse_infinite([g for _, _, g in todo])
         if self._joins_small_parameters and len(todo) >= FEWEST and not mode.get():
             moves, todo = self._small_moves(todo, variables, lr)
+        least = limits.NATIVE if self._divides_by_gradients else limits.SHARED  # for native code
         for i, parameter, g in todo:
             old = value_of(parameter)
             if (dtype := old.dtype).itemsize == 2 and self._is_built_in:  # too narrow to compute in
                 old, g = old.astype(np.float32), g.astype(np.float32)
-            new, state = self._update(old, g, variables[i], lr)
+            is_large = g.size >= least and type(self).__module__ == _BUILT_IN
+            found = is_large and natively(type(self), self._settings(), old, g, variables[i], lr)
+            new, state = found or self._update(old, g, variables[i], lr)
             # One np.float64 among the settings would otherwise widen a float32 model.
             moves.append((i, parameter, new if new.dtype is dtype else new.astype(dtype), state))
         return moves

@@ -15,10 +15,14 @@ from primitive_cases import cases
 import nn  # noqa: F401 (adds rows)
 from tinygrad_it.core.graph import Node, Sparse, chain_rule, unbroadcast
 from tinygrad_it.core.table import TABLE, Family, Primitive
-from tinygrad_it.kernels import limits
+from tinygrad_it.kernels import fusing, limits, native
+from tinygrad_it.optional import obstacle_to_native_code
 
 ROWS = [row for row in TABLE.values() if row.kernel]
 REAL_LIMITS = {name: size for name, size in vars(limits).items() if name.isupper()}
+# Each case would be compiled afresh, which is slow. So these are tried on fewer.
+NATIVE_LIMITS = {"NATIVE": 2, "SHARED": 2, "NATIVE_BYTES": 16, "VARIANTS": 10**6}
+REAL_LIMITS = {name: size for name, size in REAL_LIMITS.items() if name not in NATIVE_LIMITS}
 LOWEST_LIMITS = dict.fromkeys(REAL_LIMITS, 2)
 MIXED_LIMITS = st.fixed_dictionaries(
     {name: st.integers(2, 40) | st.just(size) for name, size in REAL_LIMITS.items()}
@@ -148,10 +152,11 @@ def assert_agree(found, expected, dtype, row):
         )
 
 
-def compare_with_its_rules(row, **how_to_search):
-    accepted = []
+def compare_with_its_rules(row, natively=False, **how_to_search):
+    """Whether the kernel accepted any case."""
+    accepted, examples = [], settings().max_examples
 
-    @settings(max_examples=2 * settings().max_examples, **how_to_search)
+    @settings(max_examples=examples // 5 if natively else 2 * examples, **how_to_search)
     @given(awkward_cases(row), MIXED_LIMITS, st.sampled_from(list(VALUES)))
     @np.errstate(all="ignore")
     def compare(case, mixed_limits, kind_of_gradient):
@@ -166,20 +171,33 @@ def compare_with_its_rules(row, **how_to_search):
             inputs = [laid_out(x, dtype, how) for x, how in zip(originals, layouts, strict=True)]
             with changed(*[(other, "kernel", None) for other in (row, *ROWS)]):
                 expected = outcome(row, inputs, options, gradient_for)
-            for sizes in (REAL_LIMITS, LOWEST_LIMITS, mixed_limits):
+            for sizes in (
+                [NATIVE_LIMITS] if natively else (REAL_LIMITS, LOWEST_LIMITS, mixed_limits)
+            ):
                 note(f"{dtype.__name__}, with {sizes}")
                 with changed(*[(limits, name, size) for name, size in sizes.items()]):
                     assert_agree(outcome(row, inputs, options, gradient_for), expected, dtype, row)
                     if not accepted and isinstance(expected, dict):
                         accepted.extend(row.kernel(*inputs, **options) or ())
 
-    compare()
+    with changed((fusing, "_plans", {}), (native, "_variants", {})):
+        compare()
+    return bool(accepted)
+
+
+def check(row, **how_to_search):
+    is_only_native = vars(row.kernel).get("otherwise", ...) is None
+    accepted = not is_only_native and compare_with_its_rules(row, **how_to_search)
+    if not accepted or settings().max_examples > 100:
+        if obstacle_to_native_code():
+            pytest.skip("the rest needs native code")
+        accepted |= compare_with_its_rules(row, natively=True, **how_to_search)
     assert accepted, f"the kernel of {row.name} declined every case. Give it a recipe."
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_a_kernel_changes_only_the_time(row):
-    compare_with_its_rules(row)
+    check(row)
 
 
 def _spends_its_by_product(x):
@@ -202,4 +220,4 @@ def test_a_faulty_kernel_would_be_caught(kernel, complaint):
     row = Primitive("sin", np.sin, *TABLE["sin"].rules, family=Family.ELEMENTWISE)
     row.kernel = kernel
     with pytest.raises(AssertionError, match=complaint):
-        compare_with_its_rules(row, phases=[Phase.generate], report_multiple_bugs=False)
+        check(row, phases=[Phase.generate], report_multiple_bugs=False)

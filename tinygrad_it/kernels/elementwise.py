@@ -1,13 +1,18 @@
 """Elementwise rows, where the obvious call of NumPy branches or fails to use vectors."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from ..core import rules as p
-from ..core.table import Evaluated, Value
+from ..core.table import TABLE, Evaluated, Primitive, Value
 from ..ops import checks, elementwise
+from ..ops.ranges import rescaling
 from . import limits
+from .cores import on_cores
+from .fusing import natively
 from .tools import BITS, filled, forward_kernel, is_floats, is_squarable, kernel
 
 
@@ -117,3 +122,43 @@ def _labels_within(x: Value, low: float, high: float, **_: object) -> Evaluated 
         return None
     unsigned = x.view(BITS[x.itemsize])  # so that -1 is too large
     return (x, checks.within.rules) if unsigned.item(unsigned.argmax()) <= high else None
+
+
+def _wave(row: Primitive, slope: Callable[[Value], Value], sign: int) -> None:
+    def rule(g: Value, out: Value, x: Value) -> Value:
+        share = on_cores(slope, x)
+        share *= g
+        return share if sign > 0 else np.negative(share, share)
+
+    @kernel(row)
+    def wave(x: Value) -> Evaluated | None:
+        return (on_cores(row.forward, x), [rule]) if is_floats(x, limits.SHARED) else None
+
+
+_wave(p.sin, np.cos, 1)
+_wave(p.cos, np.sin, -1)
+
+
+def _over_squared_radius(z: Value, y: Value, x: Value, angle: Value) -> Value:
+    """With no call of `hypot`, which takes one number at a time."""
+    z, y, x = (p.astype(each, dtype=angle.dtype) for each in (z, y, x))
+    scale = rescaling(abs(x) + abs(y))
+    return z * scale / ((x * scale) ** 2 + (y * scale) ** 2) * scale
+
+
+natively(
+    TABLE["arctan2"],
+    functools.partial(on_cores, np.arctan2),
+    [
+        lambda g, out, y, x: g * _over_squared_radius(x, y, x, out),
+        lambda g, out, y, x: -g * _over_squared_radius(y, y, x, out),
+    ],
+)
+for _row in (p.exp, p.log, elementwise.log1p, p.sqrt, p.tanh):
+    natively(_row, functools.partial(on_cores, _row.forward), cheap=True)
+natively(p.power, functools.partial(on_cores, np.power), cheap=True)
+natively(p.absolute, np.absolute, cheap=True)
+for _row in (p.relu, p.keep, p.where, elementwise.maximum, elementwise.minimum):
+    natively(_row, cheap=True)
+natively(p.sigmoid)
+natively(elementwise.logaddexp)

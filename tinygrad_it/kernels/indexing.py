@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.indexing import Index, getitem, scatter
+from ..arraylike.indexing import ARRAY, Index, getitem, scatter
 from ..core.rules import Axes
 from ..core.table import Evaluated, Value
 from . import limits
+from .native import at_once, fused
 from .tools import forward_kernel, is_floats, kernel
 
 
@@ -29,9 +30,29 @@ def _row_numbers(shape: Axes, key: Sequence[Any]) -> Value:
     return rows if len(key) <= len(shape) else None
 
 
+def _is_along_rows(shape: Axes, key: Sequence[Value]) -> bool:
+    """Whether it is the key that `np.take_along_axis` makes for the rows of a large matrix."""
+    if len(key) != 2 or key[1].size < limits.SHARED or (len(shape), key[1].ndim) != (2, 2):
+        return False
+    fits = key[0].shape == (shape[0], 1) and len(key[1]) == shape[0]
+    is_numbers = key[0].dtype.kind == key[1].dtype.kind == "i"
+    return fits and is_numbers and bool((key[0][:, 0] == np.arange(shape[0])).all())
+
+
+def _along_rows(x: Value, places: Value) -> Value:
+    return np.take_along_axis(x, places, 1)
+
+
+def _back_along_rows(g: Value, places: Value, width: int) -> Value:
+    rows = np.arange(len(g))[:, None]
+    return scatter(g, rows, places, indices=((ARRAY, ARRAY),), shape=(len(g), width))
+
+
 @kernel(getitem)
 def _take(x: Value, *arrays: Value, index: Index) -> Evaluated | None:
     if len(index) == len(arrays) > 1 and is_floats(x, limits.LARGE) and x.flags.c_contiguous:
+        if _is_along_rows(x.shape, arrays) and (found := fused(_along_rows, x, arrays[1])):
+            return found[0], getitem.rules
         is_worth_it = max([array.size for array in arrays]) > limits.HUGE
         with contextlib.suppress(ValueError):  # they do not broadcast, as NumPy will say
             if is_worth_it and (rows := _row_numbers(x.shape, arrays)) is not None:
@@ -41,6 +62,15 @@ def _take(x: Value, *arrays: Value, index: Index) -> Evaluated | None:
 
 @forward_kernel(scatter)
 def _scatter(*operands: Value, **settings: Any) -> Value:
+    (g, *key), indices, shape = operands, settings["indices"], settings["shape"]
+    if len(indices) == 1 and key and is_floats(g, limits.NATIVE - 1):
+        found = None
+        if indices[0] == (ARRAY, ARRAY) and _is_along_rows(shape, key) and g.shape == key[1].shape:
+            found = fused(_back_along_rows, g, key[1], width=shape[1])
+        elif all(part.dtype.kind == "i" for part in key):
+            found = at_once(scatter, *operands, **settings)
+        if found:
+            return found[0]
     return scatter.forward(*operands, **settings, add_at=_add_at)
 
 

@@ -9,3 +9,7 @@ SHORT_LINE = 64  # NumPy starts a reduction afresh for each line, which costs mo
 LONG_LINE = 512  # elements, from which a Python loop over lines costs little
 SAFE_TERMS = 256  # so many can be added one after another in float32
 HALVED_FROM = 48  # rows of a matrix
+NATIVE = 16_384  # elements, from which a formula of many steps is compiled
+SHARED = 100_000  # elements, from which even one step gains from a second core
+NATIVE_BYTES = 8192  # of an operand, so that a compiled formula works in the fastest cache
+VARIANTS = 32  # of one formula. Lines of ever new lengths must not cost a compilation each

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..core import rules as p
 from ..core.table import Evaluated, Value
-from ..ops import norms, reductions
+from ..ops import inspecting, norms, reductions
 from ..ops.operands import count, kept_shape
 from . import limits
+from .cores import shared
+from .fusing import by_lines, natively
 from .tools import filled, forward_kernel, is_floats, is_squarable, kernel
 
 _reduce: Value = np.add.reduce
@@ -75,7 +77,10 @@ def _add_up(x: Value, axis: p.Axes, keepdims: bool) -> Value:
         total = filled(1, n, x.dtype) @ terms
     else:
         runs = filled(1, run, x.dtype) @ terms[:, n % run :].reshape(len(terms), -1, run, after)
-        total = (runs.sum(1, float) + terms[:, : n % run].sum(1, float)).astype(x.dtype)
+        total = _reduce(runs, 1, float if n > run * run else None)
+        if n % run:
+            total += filled(1, n % run, x.dtype) @ terms[:, : n % run]
+        total = total.astype(x.dtype, copy=False)
     kept = x.shape[: axis[0]] + (1,) * len(axis) * keepdims + x.shape[axis[-1] + 1 :]
     return total.reshape(kept)[()]
 
@@ -130,6 +135,12 @@ def _deviation(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
 
 
 def _product_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    if x.size >= limits.SHARED:
+        operands = p.unreduce(g, x, axis), p.unreduce(out, x, axis), x
+        if found := by_lines(
+            reductions.reduce_prod.rules[0], operands, {"axis": axis, "keepdims": True}
+        ):
+            return found[0]
     try:
         with np.errstate(over="raise", under="raise"):
             others = reductions.product_of_others(x, axis, reductions.before_times_after)
@@ -140,6 +151,9 @@ def _product_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) 
 
 @kernel(reductions.reduce_prod)
 def _product(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and 1 < x.shape[-1] <= 4:
+        total = functools.reduce(np.multiply, np.moveaxis(x, -1, 0))
+        return total[..., None] if keepdims else total, [_product_rule]
     return (x.prod(axis, keepdims=keepdims), [_product_rule]) if is_floats(x) else None
 
 
@@ -147,6 +161,9 @@ def _product(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
 def _sum_of_squares(x: Value) -> Value:
     if not is_floats(x, limits.LARGE):
         return np.vdot(wide := x.astype(float), wide)
+    if x.size <= limits.CACHED:  # BLAS keeps many running sums, and so each is short
+        total = np.float64(np.vdot(x, x))
+        return total if 1e-20 < total < 1e30 else None
     rows, rest = np.split(x.ravel("K"), [x.size - x.size % limits.LARGE])
     rows = rows.reshape(-1, limits.LARGE)  # short sums of squares keep their digits even in float32
     with np.errstate(all="ignore"):
@@ -166,3 +183,26 @@ def _running(function: np.ufunc, x: Value, axis: int) -> Value:
 
 forward_kernel(reductions.cumsum)(functools.partial(_running, np.add))
 forward_kernel(reductions.cumprod)(functools.partial(_running, np.multiply))
+natively(reductions.cumsum, cheap=True, rows=16)
+natively(reductions.reduce_max, cheap=True)
+natively(reductions.variance, reductions.variance.forward, cheap=True)
+
+
+@forward_kernel(inspecting.stable_order)
+def _order(x: Value, axis: int) -> Value:
+    """NumPy's unstable sort uses vectors. Only the lines with ties or NaNs need the stable one."""
+    if not is_floats(x, limits.HUGE) or axis != x.ndim - 1 or x.shape[-1] < limits.SHORT_LINE:
+        return None
+    lines = p.as_rows(x)
+    order = np.empty(lines.shape, np.intp)
+
+    def work(span: slice) -> None:
+        part, found = lines[span], order[span]
+        ranked = np.sort(part)
+        is_strict = (ranked[:, :-1] < ranked[:, 1:]).all(1)
+        found[is_strict] = np.argsort(part[is_strict])
+        found[~is_strict] = np.argsort(part[~is_strict], kind="stable")
+
+    if x.size < limits.SHARED or not shared(work, len(lines)):
+        work(slice(None))
+    return order.reshape(x.shape)

@@ -59,6 +59,18 @@ def filled(value: int, shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Va
     return np.full(shape, value, dtype)
 
 
+def once_for_each(pass_back: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """For rules that are called with the same `g`, and need the same work."""
+    found: list[Value] = [None]
+
+    def remembered(g: Value) -> Value:
+        if (last := found[:])[0] is not g:
+            found[:] = last = [g, pass_back(g)]
+        return last[1]
+
+    return remembered
+
+
 def in_blocks(formula: Callable[..., Value], *arrays: Value, rows: int) -> Value:
     """`formula(*arrays)`, a few `rows` at a time. No row of the result may depend on another."""
     first = formula(*[x[:rows] for x in arrays])

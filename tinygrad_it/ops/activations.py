@@ -88,7 +88,7 @@ def log_softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
 def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
     """log(sum(exp(x))), without overflow."""
     x = as_floats(x)
-    return _logsumexp(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+    return log_sum_exp(x, axis=axes_of(x, axis), keepdims=bool(keepdims))
 
 
 def _one_axis(x: Value, axis: int, dim: int | None) -> int:
@@ -155,7 +155,7 @@ _softmax = row("softmax", _softmax_forward, _softmax_rule, family=Family.ALONG_A
 _log_softmax = row(
     "log_softmax", _log_softmax_forward, _log_softmax_rule, family=Family.ALONG_AXIS, traceable=True
 )
-_logsumexp = row(
+log_sum_exp = row(
     "logsumexp", _logsumexp_forward, _logsumexp_rule, family=Family.REDUCTION, traceable=True
 )
 ROWS = _softplus, _silu, _softmax, _log_softmax

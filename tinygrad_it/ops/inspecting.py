@@ -49,7 +49,9 @@ _add_reduction(np.argmax, _position_of(np.argmax))
 _add_reduction(np.argmin, _position_of(np.argmin))
 _add_reduction(np.any, np.logical_or.reduce)
 _add_reduction(np.all, np.logical_and.reduce)
-_argsort = row("argsort", lambda x, axis: np.argsort(x, axis, "stable"), family=Family.ALONG_AXIS)
+stable_order = row(
+    "argsort", lambda x, axis: np.argsort(x, axis, "stable"), family=Family.ALONG_AXIS
+)
 _searchsorted = row("searchsorted", np.searchsorted)
 
 
@@ -61,7 +63,7 @@ def argsort(
     a, axis = one_axis(a, axis)
     if descending:  # NaNs still come last
         a = -a if a.dtype.kind == "f" else ~a
-    return _argsort(a, axis=axis)
+    return stable_order(a, axis=axis)
 
 
 @overloads(np.searchsorted)

@@ -66,10 +66,11 @@ def _erfc_of_size(x: Value) -> Value:
     return np.exp(-size * size) * _scaled_erfc(size)
 
 
-def _normal_tail(size: Value) -> Value:
-    """erfc(size / √2) / 2, with the constants folded in."""
+def size_and_tail(x: Value) -> tuple[Value, Value]:
+    """|x|, and erfc(|x| / √2) / 2 with the constants folded in."""
+    size = minimum(abs(x), _REACH)
     flat = _polynomial((size - 4 * _ROOT_2) / (size + 4 * _ROOT_2), _FAR_64, _FAR_32)
-    return np.exp(-0.5 * size * size) * flat / (2 * _ROOT_2 * size + 2)
+    return size, np.exp(-0.5 * size**2) * flat / (2 * _ROOT_2 * size + 2)
 
 
 def normal_density(x: Value) -> Value:
@@ -88,13 +89,13 @@ def _erfc(x: Value) -> Value:
 
 
 def _normal_cdf(x: Value) -> Value:
-    tail = _normal_tail(minimum(abs(x), _REACH))
+    _, tail = size_and_tail(x)
     return tail + (x > 0) * (1 - 2 * tail)
 
 
 def _gelu(x: Value) -> Value:
-    size = minimum(abs(x), _REACH)
-    return maximum(x, 0) - size * _normal_tail(size)
+    size, tail = size_and_tail(x)
+    return maximum(x, 0) - size * tail
 
 
 def _gelu_rule(g: Value, out: Value, x: Value) -> Value:

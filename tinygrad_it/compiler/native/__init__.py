@@ -7,7 +7,8 @@
 - alarms: a test for NaN gradients inside those loops;
 - ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR, with its memory;
 - threads: a large kernel on several cores;
-- host, entry, runtime: compiling it, calling it, and calling back to NumPy.
+- host, entry, runtime: compiling it, calling it, and calling back to NumPy;
+- blocks: for eager kernels, a small program run on one block of rows after another.
 """
 
 from ...optional import obstacle_to_native_code

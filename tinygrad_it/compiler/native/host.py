@@ -2,16 +2,14 @@
 
 import ctypes
 import functools
-import os
 import re
 import threading
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from ...kernels.cores import usable
 from .expressions import DType
-
-MOST_THREADS = 8
 
 IS_OLD_LLVM = llvm.llvm_version_info[0] < 19  # that of llvmlite 0.44
 
@@ -50,14 +48,7 @@ def _detect() -> Host:
     vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
     has_few = llvm.get_process_triple().startswith("x86") and vector_bytes < 64
     registers = 16 if has_few else 32
-    return Host(llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers, _threads())
-
-
-def _threads() -> int:
-    """joblib and Dask set OMP_NUM_THREADS, so that their workers do not fight over the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores or 1, MOST_THREADS, int(wanted) if wanted.isdecimal() else MOST_THREADS)
+    return Host(llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers, usable())
 
 
 HOST = _detect()

@@ -31,18 +31,22 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
     """
     program = simplified(program)
     try:
-        return _compile(program) if _has_native_dtypes(program) else None
+        return _compile(program) if has_native_dtypes(program) else None
     except MissingSymbolError:
         return None
 
 
-def _compile(program: Program) -> Callable[..., Any]:
+def assembled(program: Program) -> tuple[Schedule, Module]:
+    """The module's table starts with the inputs, the outputs, the constants and the scratch."""
     plan = Schedule()
     inputs, outputs = list(map(_given, program.inputs)), list(map(_given, program.outputs))
     lower(plan, program, inputs, outputs, Overwrites(program))
     given = [x.expr.buffer for x in inputs + outputs]
-    module = Module(plan.levels[0], [*given, *plan.constants])
+    return plan, Module(plan.levels[0], [*given, *plan.constants])
 
+
+def _compile(program: Program) -> Callable[..., Any]:
+    (plan, module), given = assembled(program), [*program.inputs, *program.outputs]
     scratch = np.empty(module.scratch_bytes + ALIGNMENT, np.uint8)
     table = np.zeros(len(given) + len(plan.constants) + 1 + len(module.table), np.uint64)
     addresses = [array.ctypes.data for array in plan.constants.values()]
@@ -64,11 +68,11 @@ def _given(var: Var) -> Array:
     return laid_out(Buffer(var.dtype, 0, 0, is_scratch=False), var.shape)
 
 
-def _has_native_dtypes(program: Program) -> bool:
+def has_native_dtypes(program: Program) -> bool:
     variables = [*program.inputs, *program.outputs]
     variables += [var for op in program.ops for var in op.inputs + op.outputs]
     bodies = [op.settings["body"] for op in program.ops if "body" in op.settings]
-    return all(map(_is_native, variables)) and all(map(_has_native_dtypes, bodies))
+    return all(map(_is_native, variables)) and all(map(has_native_dtypes, bodies))
 
 
 def _is_native(var: Var) -> bool:

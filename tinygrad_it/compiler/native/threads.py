@@ -19,8 +19,9 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
+from ...kernels.cores import MOST_THREADS
 from .expressions import Apply, Buffer, Expr, Load, loads
-from .host import HOST, MOST_THREADS, MachineCode
+from .host import HOST, MachineCode
 from .instructions import COSTLY
 from .kernels import Kernel, is_alarm
 
@@ -42,7 +43,7 @@ class Sharing(NamedTuple):
 
 def sharing(kernel: Kernel) -> Sharing | None:
     """How to share a kernel, or None if it is too small or its positions are not independent."""
-    size = sum(_cost(expr) for _, expr in kernel.stores)
+    size = sum(cost(expr) for _, expr in kernel.stores)
     work = math.prod(kernel.shape) * (1 / 8 if kernel.reduction == "dot" else size)
     parts = min(HOST.threads, int(work // WORK_IN_A_PART))
     if parts < 2 or not _is_independent(kernel):
@@ -70,10 +71,10 @@ def _is_independent(kernel: Kernel) -> bool:
     return not kernel.adds and not any(load.pick for load in kernel.all_loads())
 
 
-def _cost(expr: Expr) -> int:
+def cost(expr: Expr) -> int:
     if not isinstance(expr, Apply):
         return 1
-    return (10 if expr.name in COSTLY else 1) + sum(map(_cost, expr.arguments))
+    return (10 if expr.name in COSTLY else 1) + sum(map(cost, expr.arguments))
 
 
 def _source(board: int) -> str:
