@@ -263,10 +263,10 @@ def test_the_engine_and_nn_work_with_numpy_alone():
     [
         ("ti.draw(model(X)).save('never.svg')", "pip install graphviz"),
         ("nn.save(model, 'never.safetensors')", "pip install safetensors"),
-        ("nn.plot_history", "[plot]"),
+        ("nn.plot_history", "pip install matplotlib"),
         ("ti.scipy", "pip install scipy"),
-        ("ti.testing.tensors", "[all]"),
-        ("ti.jit(np.sin, backend='native')(X)", "[fast]"),
+        ("ti.testing.tensors", "pip install hypothesis"),
+        ("ti.jit(np.sin, backend='native')(X)", 'pip install "llvmlite'),
     ],
 )
 def test_what_needs_more_says_what_to_install(use, wanted):

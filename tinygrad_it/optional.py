@@ -8,13 +8,12 @@ OLDEST_LLVMLITE = (0, 44)
 
 
 @contextmanager
-def importing(package: str, purpose: str, extra: str | None = None) -> Iterator[None]:
+def importing(package: str, purpose: str) -> Iterator[None]:
     """Wraps the import of a package that may be missing."""
     try:
         yield
     except ImportError as error:
-        install = f'"tinygrad_it[{extra}]"' if extra else package
-        raise ImportError(f"{purpose} needs {package}: pip install {install}") from error
+        raise ImportError(f"{purpose} needs {package}: pip install {package}") from error
 
 
 @functools.cache

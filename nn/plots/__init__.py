@@ -2,7 +2,7 @@
 
 from tinygrad_it.optional import importing
 
-with importing("matplotlib", "plotting", extra="plot"):
+with importing("matplotlib", "plotting"):
     import matplotlib  # noqa: F401
 
 from .curves import plot_history

@@ -124,7 +124,7 @@ def test_without_llvmlite_the_program_is_replayed():
         "except ImportError as error: print(error)"
     )
     assert printed.startswith(b"12.0 numpy")
-    assert b"tinygrad_it[fast]" in printed
+    assert b'pip install "llvmlite' in printed
 
 
 def test_the_collectors_callbacks_are_no_calls_of_the_function():

@@ -45,7 +45,7 @@ def check_backward(
     >>> check_backward(lambda x, w: x @ w, lambda g, x, w: (g @ w.T, x.T @ g), "n d", "d m")
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    with importing("hypothesis", "check_backward", extra="all"):
+    with importing("hypothesis", "check_backward"):
         import hypothesis
         from hypothesis import strategies as st
     if not (callable(forward) and callable(backward) and shapes):

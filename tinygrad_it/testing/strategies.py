@@ -12,7 +12,7 @@ from ..optional import importing
 from ..tensors import Tensor
 from .expression import INPUT_LIMIT, Expression, Shape, build
 
-with importing("hypothesis", "a strategy", extra="all"):
+with importing("hypothesis", "a strategy"):
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as hnp
 

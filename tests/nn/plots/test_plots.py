@@ -233,13 +233,13 @@ def test_a_mistake_is_named_and_leaves_no_empty_figure(cause):
     assert not plt.get_fignums()
 
 
-def test_without_matplotlib_only_the_plots_fail_and_they_name_the_extra():
+def test_without_matplotlib_only_the_plots_fail_and_they_name_it():
     code = (
         "import sys; sys.modules['matplotlib'] = None; import nn;"
         "assert not hasattr(nn, 'Misspelt'); nn.plot_history"
     )
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "tinygrad_it[plot]" in error.splitlines()[-1]
+    assert "pip install matplotlib" in error.splitlines()[-1]
 
 
 def test_the_legend_stays_inside_and_lists_only_what_is_drawn():

@@ -14,7 +14,7 @@
 from ...optional import obstacle_to_native_code
 
 if _obstacle := obstacle_to_native_code():
-    raise ImportError(f'{_obstacle}. For native code: pip install --upgrade "tinygrad_it[fast]"')
+    raise ImportError(f'{_obstacle}. For native code: pip install "llvmlite>=0.44"')
 
 from .runtime import compile_program
 
