@@ -1,75 +1,67 @@
-"""Images of digits in MNIST's form: from pen strokes, and as random variations for training."""
+"""Images of digits in MNIST's frame: from pen strokes, and as random variations for training."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Examples = tuple[Floats, NDArray[np.int64]]  # flat images, and their digits
+Strokes = list[list[list[float]]]  # each is a list of points [x, y], with y pointing down
+Line = NDArray[np.complex128]  # a stroke whose points are the complex numbers x + iy
+
 SIDE, BOX = 28, 20  # MNIST fits each digit in a box of 20 pixels, inside an image of 28
-THINNEST, THICKEST = 2.0, 3.0  # the usual widths of its lines, in pixels
+WIDTH = 1.5  # of a line, in pixels: thinner than MNIST's, so that small loops stay open
 MIDDLE = SIDE // 2
 ROWS, COLUMNS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1)
-PIXELS = COLUMNS + 1j * ROWS  # a point is the complex number x + iy, with y pointing down
+PIXELS = COLUMNS + 1j * ROWS
+_PLANE = np.array([COLUMNS, ROWS, np.ones_like(ROWS)])
 
 
-def as_mnist(strokes: list[NDArray[np.float64]], pen: float) -> Floats | None:
-    """Crop, scale and centre a drawing. Each stroke has shape (points, 2). None if it is blank."""
-    strokes = [stroke for stroke in strokes if len(stroke)]
-    longest = max(map(_extent, strokes), default=0)
-    if longest <= pen / 2:  # only dots
+def as_image(strokes: Strokes, pen: float = 0) -> Floats | None:
+    """Crop, scale and centre a drawing. None if it is blank, or only dots of this pen."""
+    lines = [np.array(stroke, float) @ [1, 1j] for stroke in strokes if stroke]
+    if max(map(_extent, lines), default=0) <= pen / 2:
         return None
-    strokes = [s for s in strokes if _extent(s) > longest / 25]  # a stray tap would spoil the crop
-    points = np.concatenate(strokes)
-    extent, middle = _extent(points), (points.min(0) + points.max(0)) / 2
-    width = float(np.clip(pen * BOX / (extent + pen), THINNEST, THICKEST))
-    lines = [((s - middle) * (BOX - width) / extent + MIDDLE) @ [1, 1j] for s in strokes]
-    image = ink(lines, width)
-    shift = MIDDLE * (1 + 1j) - image @ PIXELS / image.sum()  # brings its centre of mass there
-    return ink([line + shift for line in lines], width)
+    lines = _without_stray_marks(lines)
+    starts = np.concatenate([line[:-1] for line in lines])
+    moves = np.concatenate([line[1:] for line in lines]) - starts
+    middles = starts + moves / 2
+    centre_of_mass = middles @ abs(moves) / abs(moves).sum()
+    scale = (BOX - WIDTH) / _extent(np.concatenate(lines))
+    return _ink((middles - centre_of_mass) * scale + MIDDLE * (1 + 1j), moves * scale)
 
 
-def _extent(points: NDArray[np.float64]) -> float:
-    return float(np.ptp(points, axis=0).max())
+def _extent(line: Line) -> float:
+    return float(max(np.ptp(line.real), np.ptp(line.imag)))
 
 
-def ink(lines: list[NDArray[np.complex128]], width: float) -> Floats:
-    """A flat image in which a pixel is darker the nearer it is to one of the `lines`."""
-    starts = np.concatenate([line[:-1] for line in lines]).astype(np.complex64)[:, None]
-    moves = np.concatenate([np.diff(line) for line in lines]).astype(np.complex64)[:, None]
-    offsets = PIXELS - starts
-    along = (offsets * moves.conj()).real / np.maximum(abs(moves) ** 2, 1e-12)
-    distance = abs(offsets - along.clip(0, 1) * moves).min(0)
-    return (width / 2 + 0.5 - distance).clip(0, 1)
+def _without_stray_marks(lines: list[Line]) -> list[Line]:
+    """The digit grows from the largest line. The farther off another is, the longer it must be."""
+    *others, digit = sorted(lines, key=_extent)
+    kept = [digit]
+    while others:
+        belongs = [_extent(line) > _extent(digit) / 25 + _gap(line, digit) / 2 for line in others]
+        if not any(belongs):
+            break
+        kept += [line for line, near in zip(others, belongs, strict=True) if near]
+        others = [line for line, near in zip(others, belongs, strict=True) if not near]
+        digit = np.concatenate(kept)
+    return kept
 
 
-def with_flourishes(
-    X: Floats, y: NDArray[np.int64], rng: np.random.Generator
-) -> tuple[Floats, NDArray[np.int64]]:
-    """Add 7s with a bar, 1s with a flag and a foot, and 9s with a curled tail.
+def _gap(a: Line, b: Line) -> float:
+    """Between the boxes around them."""
+    sides = (a.real, b.real), (b.real, a.real), (a.imag, b.imag), (b.imag, a.imag)
+    return max(0, *(far.min() - near.max() for near, far in sides))
 
-    Much of the world writes them so, but few of MNIST's writers did.
-    """
-    chosen = np.flatnonzero(np.isin(y, (1, 7)) & (rng.random(len(y)) < 0.5) & X.any(1))
-    copies = X[chosen]
-    for image, digit in zip(copies, y[chosen], strict=True):
-        dark = PIXELS[image >= image.max() / 2]
-        top, bottom = dark.imag.min() + 1, dark.imag.max() - 1
-        head, waist, foot = (
-            dark[np.argsort(abs(dark.imag - row))[:4]].mean()
-            for row in (top, top + 0.55 * (bottom - top), bottom)
-        )
-        across = np.array([-1, 1]) * rng.uniform(3, 6) * np.exp(1j * rng.normal(0, 0.1))
-        if digit == 7:
-            lines = [waist + across]
-        else:
-            flag = (foot - head) * rng.uniform(0.25, 0.55) * np.exp(1j * rng.uniform(0.5, 0.95))
-            lines = [np.array([head, head + flag])] + [foot + across] * (rng.random() < 0.5)
-        np.maximum(image, ink(lines, rng.uniform(THINNEST, THICKEST)), out=image)
-        shift = MIDDLE * (1 + 1j) - image @ PIXELS / image.sum()
-        image[:] = np.roll(image, round(shift.imag) * SIDE + round(shift.real))
-    sixes = X[(y == 6) & (rng.random(len(y)) < 0.5)]
-    nines = np.roll(sixes[:, ::-1], SIDE + 1, axis=1)  # upside down, about the same centre
-    labels = np.concatenate([y, y[chosen], np.full(len(nines), 9)])
-    return np.concatenate([X, copies, nines]), labels
+
+def _ink(middles: Line, moves: Line) -> Floats:
+    """A flat image in which a pixel is darker the nearer it is to one of these segments."""
+    turns = np.exp(-1j * np.angle(moves))  # each lays its segment flat
+    frames = np.array([turns, 1j * turns, -middles * turns], np.complex64).T
+    along, across = frames.real @ _PLANE, frames.imag @ _PLANE
+    beyond_the_end = np.maximum(abs(along) - abs(moves).astype(np.float32)[:, None] / 2, 0)
+    distance = np.sqrt((beyond_the_end**2 + across**2).min(0))
+    return (WIDTH / 2 + 0.5 - distance).clip(0, 1)
 
 
 # A distortion moves each pixel by a random mixture of these fields: x, y, 1 and sixteen bumps.
@@ -79,8 +71,8 @@ _FIELDS = np.array(
     + [np.exp(-(abs(PIXELS - centre) ** 2) / 32) for centre in _BUMPS],
     np.float32,
 )
-_ACROSS = np.array([0.14, 0.2, 0.6] + [1.0] * len(_BUMPS), np.float32)  # width, slant, shift
-_DOWN = np.array([0.12, 0.05, 0.6] + [1.0] * len(_BUMPS), np.float32)  # tilt, height, shift
+_ACROSS = np.array([0.16, 0.15, 0.45] + [1.1] * len(_BUMPS), np.float32)  # width, slant, shift
+_DOWN = np.array([0.09, 0.04, 0.45] + [1.1] * len(_BUMPS), np.float32)  # tilt, height, shift
 
 
 def distorted(X: Floats, rng: np.random.Generator) -> Floats:

@@ -2,17 +2,17 @@
 
 import json
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from digit_ink import Strokes
 
-Strokes = list[NDArray[np.float64]]
 PAGE = Path(__file__).with_name("digit_pad.html")
 MOST_BYTES, MOST_POINTS, LARGEST_NUMBER = 200_000, 4000, 100_000
 _FORM = '{"pen": width, "strokes": [[[x, y], ...], ...]}'
@@ -43,14 +43,17 @@ def parse_drawing(body: bytes) -> tuple[Strokes, float]:
         raise Refusal(f"pen must be a positive number, {LARGEST_NUMBER:,} at most.")
     if not all(isinstance(p, list) and len(p) == 2 and all(map(_is_number, p)) for p in points):
         raise Refusal(f"each point must be two numbers, within ±{LARGEST_NUMBER:,}.")
-    return [np.array(stroke, float) for stroke in strokes if stroke], max(pen, 0.1)
+    return strokes, max(pen, 0.1)
 
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= LARGEST_NUMBER
 
 
-class PadServer(ThreadingHTTPServer):
+class PadServer(ThreadingTCPServer):
+    # Elsewhere it allows a quick restart. On Windows it would let two pads share a port.
+    allow_reuse_address = sys.platform != "win32"
+    daemon_threads = True
     answer: Callable[[Strokes, float], dict[str, Any]]  # set before serving
 
     def __init__(self, port: int) -> None:
@@ -58,7 +61,7 @@ class PadServer(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_port}/"
+        return f"http://127.0.0.1:{self.server_address[1]}/"
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -112,7 +112,7 @@ def digits():
 @shipped
 def digit_reader():
     X, y, *_ = import_module("digit_data").load_digits(None)
-    return trained_by(import_module("digit_reader").train, X, y, 150)
+    return trained_by(import_module("digit_reader").train, [(X, y)], 150)
 
 
 @shipped

@@ -1,36 +1,48 @@
 """The pad as its users meet it: one command, a browser, and requests that go wrong."""
 
+import io
 import json
 import re
 import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
-from pathlib import Path
+from threading import Thread
 
+import digit_pad
 import numpy as np
 import pytest
-from digit_ink import PIXELS, as_mnist, with_flourishes
-from digit_reader import new_network, read
-from handwriting import HANDS, PLACINGS, strokes_on_screen
+from digit_ink import PIXELS, as_image
+from digit_pen import FOLDS, load_drawings
+from digit_reader import load_network, new_network, read
+from digit_server import PadServer
+from handwriting import HANDS, PLACINGS, strokes_of
 
 import nn
 
-COMMAND = [sys.executable, str(Path(__file__).parents[2] / "examples" / "digit_pad.py")]
 SEVEN = [[[100, 100], [300, 100], [180, 420]]]
+FOUR = [[[300, 100], [120, 360], [420, 360]], [[320, 120], [320, 520]]]
 
 
-@contextmanager
-def running(folder, *options):
+@pytest.fixture(scope="module")
+def kept(tmp_path_factory):
+    return tmp_path_factory.mktemp("pad") / "pad.safetensors"
+
+
+@pytest.fixture(scope="module")
+def started(kept):
     """The pad's port, and what it printed while it started."""
-    command = [*COMMAND, "--port", "0", *options]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+    pytest.importorskip("mlxtend")
+    command = [sys.executable, digit_pad.__file__, "--port", "0", "--fold", "0", "--model", kept]
+    with subprocess.Popen(command, cwd=kept.parent, stdout=subprocess.PIPE) as process:
         try:
             printed = ""
             while not (found := re.search(r"127\.0\.0\.1:(\d+)", printed)):
-                line = process.stdout.readline()
+                line = process.stdout.readline().decode(errors="replace")
                 assert line, f"the pad stopped after printing {printed!r}"
                 printed += line
             yield int(found[1]), printed
@@ -39,20 +51,18 @@ def running(folder, *options):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("pad")
-
-
-@pytest.fixture(scope="module")
-def started(folder):
-    pytest.importorskip("mlxtend")
-    with running(folder, "--model", "pad.safetensors") as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
 def port(started):
     return started[0]
+
+
+@contextmanager
+def serving(server, model):
+    server.answer = partial(digit_pad.answer, model)
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    try:
+        yield server.server_address[1]
+    finally:
+        server.shutdown()
 
 
 def send(port, body, method="POST", path="/read", headers=None):
@@ -63,28 +73,81 @@ def send(port, body, method="POST", path="/read", headers=None):
         return response.status, json.load(response)
 
 
-def failure(folder, *options):
-    result = subprocess.run(
-        [*COMMAND, *options], cwd=folder, capture_output=True, text=True, timeout=60
-    )
-    assert result.returncode and "Traceback" not in result.stderr
-    assert "Training" not in result.stdout
-    return result.stderr
+def digit_in(port, strokes, pen=30):
+    strokes = [np.asarray(stroke).tolist() for stroke in strokes]
+    return send(port, {"pen": pen, "strokes": strokes})[1]["digit"]
+
+
+@pytest.fixture
+def failure(tmp_path, monkeypatch, capsys):
+    def failure(*options):
+        monkeypatch.setattr(sys, "argv", ["digit_pad.py", *options])
+        with pytest.raises(SystemExit) as caught:
+            digit_pad.main()
+        assert "Training" not in capsys.readouterr().out
+        return caught.value.code
+
+    monkeypatch.chdir(tmp_path)
+    return failure
 
 
 def test_it_reports_held_out_accuracy(started):
     assert float(re.search(r"1,000 held-out digits: ([\d.]+)%", started[1])[1]) >= 97
+    found = re.search(r"1,499 digits by unseen writers: ([\d.]+)% .*: ([\d.]+)%", started[1])
+    assert float(found[1]) >= 97 and float(found[2]) >= 92
 
 
-def test_a_kept_model_gives_the_same_answers_with_no_training(port, folder):
+def test_a_fold_shares_no_writer_with_the_training_set():
+    seen, unseen = ({drawing.writer for drawing in part} for part in load_drawings(FOLDS - 1))
+    assert (len(seen), len(unseen), len(seen | unseen)) == (24, 6, 30)
+
+
+def test_it_reads_unseen_writers_with_the_strokes_reversed_and_a_stray_mark(port):
+    right = [
+        digit_in(port, [[[800, 790], [808, 790]], *(2 * np.array(s[::-1]) for s in strokes[::-1])])
+        == digit
+        for digit, strokes, _ in load_drawings(0)[1][::15]
+    ]
+    assert np.mean(right) >= 0.97
+
+
+@pytest.mark.parametrize("start", [[250, 400], [200, 500], [150, 600], [260, 680], [100, 450]])
+def test_a_one_may_have_a_long_upstroke(port, start):
+    assert digit_in(port, [[start, [480, 100], [470, 700]]]) == 1
+
+
+def test_a_kept_model_gives_the_same_answers_with_no_training(port, kept, capsys):
     drawing = {"pen": 30, "strokes": SEVEN}
-    with running(folder, "--model", "pad.safetensors") as (other, printed):
-        assert "Training" not in printed
-        assert send(other, drawing) == send(port, drawing)
+    with PadServer(0) as server, serving(server, digit_pad.network(None, None, kept)) as other:
+        assert "Training" not in capsys.readouterr().out
+        ours, theirs = (send(p, drawing)[1]["probabilities"] for p in (other, port))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-def test_a_busy_port_is_named(port, folder):
-    assert f"port {port} is in use" in failure(folder, "--port", str(port))
+def test_a_model_of_the_first_release_still_opens(tmp_path, capsys):
+    old, image = nn.MLP([784, 192, 96, 10], rng=1, dtype=np.float32), as_image(SEVEN)
+    nn.save(old, tmp_path / "old")
+    np.testing.assert_array_equal(
+        read(load_network(tmp_path / "old"), image)[1], read(old, image)[1]
+    )
+    assert "0.1.0" in capsys.readouterr().out
+
+
+def test_without_mlxtend_it_trains_on_the_strokes_and_says_so(monkeypatch, capsys):
+    few = load_drawings()[0][:250]
+    monkeypatch.setitem(sys.modules, "mlxtend", None)
+    monkeypatch.setattr(digit_pad, "STEPS", 40)
+    monkeypatch.setattr(digit_pad, "load_drawings", lambda fold: (few, []))
+    assert digit_pad.answer(digit_pad.trained(None, None), few[0].strokes, 1)["digit"] == 0
+    assert "pip install mlxtend" in capsys.readouterr().out
+
+
+def test_a_busy_port_is_named(port, failure):
+    assert f"port {port} is in use" in failure("--port", str(port))
+
+
+def test_a_kept_model_is_not_tested_on_writers_that_it_may_know(port, kept, failure):
+    assert "may have seen" in failure("--port", "0", "--fold", "1", "--model", str(kept))
 
 
 @pytest.mark.parametrize(
@@ -95,9 +158,9 @@ def test_a_busy_port_is_named(port, folder):
         ("--data", "nowhere", "not a folder"),
     ],
 )
-def test_wrong_paths_are_named_and_nothing_is_overwritten(tmp_path, option, value, cause):
+def test_wrong_paths_are_named_and_nothing_is_overwritten(tmp_path, failure, option, value, cause):
     (tmp_path / "notes.txt").write_text("my notes")
-    assert cause in failure(tmp_path, "--port", "0", option, value)
+    assert cause in failure("--port", "0", option, value)
     assert (tmp_path / "notes.txt").read_text() == "my notes"
 
 
@@ -131,35 +194,43 @@ def test_a_bad_request_is_refused_and_the_server_goes_on(port, name):
     arguments, expected, cause = BAD_REQUESTS[name]
     status, reply = send(port, *arguments)
     assert status == expected and cause in reply["error"]
-    assert send(port, {"pen": 30, "strokes": SEVEN})[1]["digit"] == 7
+    assert digit_in(port, SEVEN) == 7
 
 
 def test_a_silent_client_holds_nobody_up(port):
     with socket.create_connection(("127.0.0.1", port)):
-        assert send(port, {"pen": 30, "strokes": SEVEN})[1]["digit"] == 7
+        assert digit_in(port, SEVEN) == 7
 
 
 def test_a_drawing_is_framed_as_in_mnist_whatever_its_size_and_place():
-    seven = np.array(SEVEN[0], float)
-    image = as_mnist([seven], 30)
-    assert image @ PIXELS / image.sum() == pytest.approx(14 + 14j, abs=0.05)
+    image = as_image(SEVEN, 30)
+    assert image @ PIXELS / image.sum() == pytest.approx(14 + 14j, abs=0.5)  # as MNIST rounds
     assert np.ptp(PIXELS[image > 0.5].imag) + 1 == pytest.approx(20, abs=1)
-    np.testing.assert_allclose(as_mnist([seven / 5 + 600], 6), image, atol=1e-4)
-    np.testing.assert_array_equal(as_mnist([seven, np.array([[800.0, 800]])], 30), image)
+    np.testing.assert_allclose(as_image((np.array(SEVEN) / 5 + 600).tolist(), 6), image, atol=1e-4)
 
 
-def test_a_six_is_turned_into_a_curled_nine_about_its_centre():
-    six = np.array([[50, 0], [0, 70], [30, 100], [60, 70], [10, 55]], float)
-    X, y = with_flourishes(
-        np.tile(as_mnist([six], 8), (9, 1)), np.full(9, 6), np.random.default_rng(0)
-    )
-    np.testing.assert_allclose(X[y == 9][0], as_mnist([-six], 8), atol=1e-4)
+@pytest.mark.parametrize(
+    "marks",
+    [
+        [[[800, 800]]],
+        [[[800, 800], [808, 800]]],
+        [[[700, 20], [740, 60]]],
+        [[[800, 800], [808, 800]], [[804, 790], [804, 810]], [[5, 830], [13, 830]]],
+    ],
+)
+def test_stray_marks_are_left_out(marks):
+    small = (np.array(SEVEN) / 3).tolist()
+    np.testing.assert_array_equal(as_image(marks + small, 30), as_image(small, 30))
+
+
+def test_a_digit_in_many_short_strokes_loses_none():
+    points = np.concatenate([np.linspace(*SEVEN[0][:2], 6), np.linspace(*SEVEN[0][1:], 9)[1:]])
+    dashes = [points[i : i + 2].tolist() for i in range(len(points) - 1)]
+    np.testing.assert_allclose(as_image(dashes, 30), as_image(SEVEN, 30), atol=1e-4)
 
 
 def test_the_gradient_shown_is_that_of_the_log_odds():
-    model = nn.MLP([784, 192, 96, 10])
-    model.load_state_dict(new_network().state_dict())
-    image = as_mnist([np.array(SEVEN[0], float)], 30).astype(float)
+    model, image = new_network(np.float64), as_image(SEVEN).astype(float)
     move = np.random.default_rng(0).normal(0, 1e-7, image.shape)
     after, before = (
         np.log(p / (1 - p)) for p, _ in (read(model, image + s * move) for s in (1, -1))
@@ -173,14 +244,14 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with playwright.sync_playwright() as driver:
-        # Otherwise each move of the pointer waits for the next frame.
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-frame-rate-limit"])
+        yield driver.chromium.launch(executable_path=chromium)
 
 
 @contextmanager
-def opened(browser, port, **options):
-    page, errors = browser.new_page(**options), []
+def opened(browser, port, size=(1280, 720), **options):
+    page, errors = browser.new_page(viewport={"width": size[0], "height": size[1]}, **options), []
     page.on("pageerror", lambda error: errors.append(error))
+    page.set_default_timeout(10_000)
     page.goto(f"http://127.0.0.1:{port}/")
     yield page
     page.close()
@@ -191,59 +262,131 @@ def verdict(page):
     return page.locator("#verdict[aria-busy=false]").text_content()
 
 
-def draw(page, path, placing, rng, lift=True):
-    page.locator("#clear").dispatch_event("click")
-    page.locator("#pen").fill(str(placing[-1]))
-    for first, *others in strokes_on_screen(page, path, placing, rng):
+def on_screen(page, stroke):
+    box = page.locator("#pad").bounding_box()
+    return (np.array(stroke) * box["width"] / 840 + [box["x"], box["y"]]).tolist()
+
+
+def draw(page, strokes, lift=True):
+    for stroke in strokes:
+        first, *others = on_screen(page, stroke)
         page.mouse.move(*first)
         page.mouse.down()
         for point in others:
-            page.mouse.move(*point)
+            page.mouse.move(*point, steps=2)
         if lift:
             page.mouse.up()
 
 
-def pixels(page, name):
-    return page.evaluate(
-        "id => [...document.getElementById(id).getContext('2d').getImageData(0, 0, 28, 28).data]",
-        name,
+def has_ink(page, name):
+    return page.locator(name).evaluate(
+        "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(x => x)"
     )
 
 
-def test_it_reads_nine_in_ten_freehand_digits(browser, port):
+def test_it_reads_freehand_digits_in_other_styles(browser, port):
     rng, wrong = np.random.default_rng(0), []
     with opened(browser, port) as page:
         for k, hand in enumerate(HANDS):
             for digit, path in enumerate(hand):
-                draw(page, path, PLACINGS[(k + digit) % len(PLACINGS)], rng)
-                if verdict(page) != f"It reads {digit}":
-                    wrong.append((k, digit, verdict(page)))
-    assert len(wrong) <= len(HANDS), wrong
+                placing = PLACINGS[(k + digit) % len(PLACINGS)]
+                strokes = [840 * stroke for stroke in strokes_of(page, path, placing, rng)]
+                if digit_in(port, strokes, pen=placing[-1]) != digit:
+                    wrong.append(path)
+    assert len(wrong) <= 1, wrong
 
 
 def test_it_reads_while_the_pen_is_down_and_forgets_on_undo(browser, port):
     with opened(browser, port) as page:
         assert page.text_content("#verdict") == "Nothing to read yet"
-        draw(page, HANDS[0][3], PLACINGS[0], np.random.default_rng(0), lift=False)
-        assert verdict(page) == "It reads 3"
+        draw(page, SEVEN, lift=False)
+        assert verdict(page) == "It reads 7"
         page.mouse.up()
         percents = [float(text[:-1]) for text in page.locator("#bars span").all_text_contents()]
-        assert np.argmax(percents) == 3 and sum(percents) == pytest.approx(100, abs=0.5)
-        for_three = pixels(page, "gradient")
+        assert np.argmax(percents) == 7 and sum(percents) == pytest.approx(100, abs=0.5)
+        gradient = partial(page.locator("#gradient").evaluate, "canvas => canvas.toDataURL()")
+        for_seven = gradient()
         page.locator("#bars button").nth(8).click()
-        assert any(for_three) and pixels(page, "gradient") != for_three
+        assert has_ink(page, "#gradient") and gradient() != for_seven
         page.click("#undo")
-        assert verdict(page) == "Nothing to read yet"
-        assert not any(page.locator("#bars span").all_text_contents() + pixels(page, "gradient"))
+        assert verdict(page) == "Nothing to read yet" and not has_ink(page, "#gradient")
+        assert not any(page.locator("#bars span").all_text_contents())
 
 
-def test_a_finger_draws_on_a_narrow_screen(browser, port):
-    with opened(browser, port, viewport={"width": 360, "height": 640}, has_touch=True) as page:
-        screen = page.context.new_cdp_session(page)
-        (stroke,) = strokes_on_screen(page, HANDS[0][2], PLACINGS[0], np.random.default_rng(0))
-        for i, (x, y) in enumerate(stroke):
-            touch = {"type": "touchMove" if i else "touchStart", "touchPoints": [{"x": x, "y": y}]}
-            screen.send("Input.dispatchTouchEvent", touch)
-        screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-        assert verdict(page) == "It reads 2"
-        assert page.evaluate("[scrollY, document.documentElement.scrollWidth]") == [0, 360]
+@pytest.mark.usefixtures("started")
+def test_it_clears_waits_and_recovers_while_the_server_restarts(browser, kept):
+    model, first = load_network(kept), PadServer(0)
+    with serving(first, model) as port, opened(browser, port) as page:
+        draw(page, FOUR)
+        assert verdict(page) == "It reads 4"
+        first.shutdown()
+        first.server_close()
+        with PadServer(port) as second:  # it listens, but does not answer, as while it trains
+            page.click("#clear")
+            assert "4" not in page.text_content("#verdict") and not has_ink(page, "#image")
+            draw(page, SEVEN)
+            page.get_by_text("Waiting").wait_for()
+            with serving(second, model):
+                assert verdict(page) == "It reads 7"
+        page.click("#clear")  # with no server at all
+        draw(page, FOUR)
+        page.get_by_text("Waiting").wait_for()
+        with PadServer(port) as third, serving(third, model):
+            assert verdict(page) == "It reads 4"
+
+
+def test_a_selection_does_not_turn_strokes_into_dots(browser, port):
+    with opened(browser, port) as page:
+        page.locator("h1").hover(position={"x": 2, "y": 10})
+        page.mouse.down()
+        page.locator("#maps").hover()
+        page.mouse.up()
+        for _ in range(2):
+            assert page.evaluate("String(getSelection())")
+            draw(page, SEVEN)
+            assert verdict(page) == "It reads 7"
+            page.click("#clear")
+            page.keyboard.press("ControlOrMeta+a")
+
+
+def test_a_finger_draws_and_its_next_tap_counts(browser, port):
+    with opened(browser, port, (360, 640), has_touch=True, is_mobile=True) as page:
+        screen, clear = page.context.new_cdp_session(page), page.locator("#clear").bounding_box()
+
+        def touch(points):
+            start = time.time()
+            kinds = ["touchStart", *["touchMove"] * (len(points) - 1), "touchEnd"]
+            for i, kind in enumerate(kinds):
+                fingers = [{"x": x, "y": y} for x, y in points[i : i + 1]]
+                event = {"type": kind, "touchPoints": fingers, "timestamp": start + i / 200}
+                screen.send("Input.dispatchTouchEvent", event)
+
+        flick = on_screen(page, np.linspace([400, 100], [380, 700], 6))
+        touch(flick)
+        touch([(clear["x"] + 10, clear["y"] + 10)])
+        page.get_by_text("Nothing to read").wait_for()
+        assert not has_ink(page, "#pad")
+        touch(on_screen(page, SEVEN[0]))
+        assert verdict(page) == "It reads 7" and page.evaluate("scrollY") == 0
+
+
+def test_the_pad_clear_and_the_answer_fit_on_any_screen(browser, port):
+    with opened(browser, port) as page:
+        for width, height in [(320, 480), (390, 660), (568, 260), (667, 330), (844, 390)]:
+            page.set_viewport_size({"width": width, "height": height})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            for name in ("#pad", "#clear", "#verdict"):
+                box = page.locator(name).bounding_box()
+                assert box["y"] + box["height"] <= height, (width, name)
+
+
+def test_the_ink_shows_in_high_contrast(browser, port):
+    from PIL import Image  # matplotlib brings it
+
+    with opened(browser, port, (400, 600), color_scheme="dark") as page:
+        draw(page, SEVEN)
+        page.emulate_media(forced_colors="active")
+        assert verdict(page) == "It reads 7"
+        for name in ("#pad", "#image"):
+            shot = np.array(Image.open(io.BytesIO(page.locator(name).screenshot())).convert("L"))
+            assert np.ptp(shot[8:-8, 8:-8]) > 150

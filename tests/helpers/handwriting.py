@@ -63,11 +63,9 @@ _SAMPLE = """d => d.split(/(?=M)/).map(part => {
 })"""
 
 
-def strokes_on_screen(page, path, placing, rng):
-    """Where a slightly shaky hand takes the pointer."""
+def strokes_of(page, path, placing, rng):
+    """Where a slightly shaky hand takes the pointer, as shares of the pad."""
     height, left, top, slant, _ = placing
-    box = page.locator("#pad").bounding_box()
     for stroke in page.evaluate(_SAMPLE, path):
         x, y = (stroke + rng.normal(0, 1, np.shape(stroke))).T / 100
-        shares = np.column_stack([left + height * (x + slant * (0.5 - y)), top + height * y])
-        yield (shares * box["width"] + [box["x"], box["y"]]).tolist()
+        yield np.column_stack([left + height * (x + slant * (0.5 - y)), top + height * y])
