@@ -25,7 +25,7 @@ from .optimizer import Optimizer
 from .snapshots import Snapshot
 
 Loss = Callable[[Any, Any], Any]
-# Examples are gathered for many batches at once: a small share of the data, within these bounds.
+# Many batches are taken at once: a small share of the data, within these bounds.
 _LEAST_BYTES, _MOST_BYTES = 1 << 19, 1 << 23
 _BATCHES_AT_ONCE = 256  # Ctrl-C keeps the steps of whole calls only
 _STEPS_WORTH_COMPILING = 500
@@ -60,7 +60,7 @@ class Steps:
         for shape in groups:
             chosen = order[done : done + math.prod(shape)].reshape(shape)
             done += chosen.size
-            data, before = (X[chosen], y[chosen]), start.tensors_now()
+            data, before = _at_hand(X, y, chosen), start.tensors_now()
             if shape in native:
                 losses = self._natively(*data, start)
                 self.compiled |= self._native.backend == "native"
@@ -69,16 +69,16 @@ class Steps:
             if not (is_finite := start.is_finite()):
                 # A NaN gradient shows only later. Eager steps that look for one can tell its cause.
                 start.put_back(before)
-                self._look_for_the_cause(*data, start)
+                self._look_for_the_cause(*data)
             yield losses
             if not is_finite:
                 last = "its last batch" if done == len(order) else f"batch {done // batch_size}"
                 raise FloatingPointError(f"the weights are not finite after {last}")
 
-    def _look_for_the_cause(self, inputs: Array, targets: Array, start: Snapshot) -> None:
+    def _look_for_the_cause(self, X: Array, y: Array, batches: Array) -> None:
         """A gradient that overflows is divergence. One that comes of dividing by zero is not."""
-        for X, y in zip(inputs, targets, strict=True):
-            if not math.isfinite((value := self._loss(X, y)).item()):
+        for rows in batches:
+            if not math.isfinite((value := self._loss(X[rows], y[rows])).item()):
                 break
             is_steep = _divides_by_zero(value)
             with np.errstate(invalid="call", call=lambda *_: None):
@@ -87,19 +87,19 @@ class Steps:
                     refuse_infinite([p.grad for p in self.optimizer.params if p.grad is not None])
             self._move()
 
-    def _natively(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
+    def _natively(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         """For `watch`, the first step is tried eagerly and taken back, which changes no result."""
         logs: list[Any] = [x for x in listeners.get() if getattr(x, "model", None) is self.model]
         logs = logs if logs and self._is_built_in() else []  # other code may count its calls
         if is_tried := any(log.is_due for log in logs):
             before = start.tensors_now()
             try:
-                self._step(inputs[0], targets[0])
+                self._step(X[batches[0]], y[batches[0]])
                 for log in logs:
                     log.note_update()
             finally:
                 start.put_back(before)
-        losses = start.whole(self._native, inputs, targets)
+        losses = start.whole(self._native, X, y, batches)
         for log in logs:
             log.add_losses(losses[int(is_tried) :].tolist())
         return losses
@@ -160,22 +160,22 @@ class Steps:
                     "train it. Create the optimizer last, or set its requires_grad to False."
                 )
 
-    def _eager(self, inputs: Array, targets: Array, start: Snapshot) -> Array:
+    def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step
         if start.has_buffers:  # they change in `forward`, so the optimizer cannot keep them in step
             step = partial(start.whole, step)
-        for X, y in zip(inputs, targets, strict=True):
-            losses.append(step(X, y, self._is_first).item())
+        for rows in batches:
+            losses.append(step(X[rows], y[rows], self._is_first).item())
             self._is_first = False
             if not math.isfinite(losses[-1]):
                 break
         return np.array(losses)
 
-    def _loop(self, inputs: Array, targets: Array) -> Array:
-        def turn(nothing: None, batch: tuple[Array, Array]) -> tuple[None, Array]:
-            return None, self._step(*batch, check=True).numpy().reshape(())
+    def _loop(self, X: Array, y: Array, batches: Array) -> Array:
+        def turn(nothing: None, rows: Array) -> tuple[None, Array]:
+            return None, self._step(X[rows], y[rows], check=True).numpy().reshape(())
 
-        return ti.scan(turn, None, (inputs, targets))[1]
+        return ti.scan(turn, None, batches)[1]
 
     def _shapes_to_compile(self, groups: list[tuple[int, int]]) -> set[tuple[int, int]]:
         if self.compile is None:
@@ -213,6 +213,15 @@ class Steps:
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
             for part in parts
         )
+
+
+def _at_hand(X: Array, y: Array, batches: Array) -> tuple[Array, Array, Array]:
+    """Each step picks its own rows, which are then in the cache, if the data's layout allows."""
+    if all(x.flags.c_contiguous and x.flags.aligned for x in (X, y)):
+        return X, y, batches
+    rows = batches.ravel()
+    X, y = np.ascontiguousarray(X[rows]), np.ascontiguousarray(y[rows])
+    return X, y, np.arange(rows.size).reshape(batches.shape)
 
 
 def _divides_by_zero(loss: ti.Tensor) -> bool:
