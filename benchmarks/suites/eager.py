@@ -21,7 +21,7 @@ def scalar_chain(x: Any) -> None:
     y.backward()
 
 
-def torch_step(problem: Problem) -> Callable[[], object]:
+def torch_step(problem: Problem, fused: bool = False) -> Callable[[], object]:
     layers: list[torch.nn.Module] = []
     for ours in problem.model()[::2]:
         layer = torch.nn.Linear(*ours.weight.shape[::-1])
@@ -29,7 +29,7 @@ def torch_step(problem: Problem) -> Callable[[], object]:
         layer.bias.data = torch.from_numpy(ours.bias.numpy())
         layers += [layer, torch.nn.ReLU() if problem.classifies else torch.nn.Tanh()]
     model = torch.nn.Sequential(*layers[:-1])
-    optimizer = torch.optim.SGD(model.parameters(), lr=LR, momentum=MOMENTUM)
+    optimizer = torch.optim.SGD(model.parameters(), lr=LR, momentum=MOMENTUM, fused=fused)
     losses = torch.nn.functional
     criterion = losses.cross_entropy if problem.classifies else losses.mse_loss
     X, y = map(torch.from_numpy, problem.data())
@@ -77,6 +77,9 @@ def main() -> None:
         for problem in (usual, NEARBY[usual]):
             ours = partial(problem.step(), *problem.data())
             compare(str(problem), ours, torch_step(problem), target)
+    for problem in XOR, SMALL:
+        ours = partial(problem.step(), *problem.data())
+        compare(f"{problem}, beside fused SGD", ours, torch_step(problem, fused=True), target=2.5)
 
     print(f"\nImporting both packages after NumPy: {duration(import_seconds())} (limit 40 ms).")
     if sys.platform == "linux":

@@ -84,8 +84,8 @@ def _mean_squared_error(x: Value, target: Value) -> Evaluated | None:
     if not is_floats(x) or x.size > limits.LARGE or x.shape != target.shape:
         return None
     error, scale = x - target, 2 / x.size
-    rules = [lambda g, *_: error * (g * scale), lambda g, *_: error * (g * -scale)]
-    return np.vdot(error, error) / x.size, rules
+    rules = [lambda g, *_: error * np.asarray(g * scale), lambda g, *_: error * (g * -scale)]
+    return (flat := error.ravel()).dot(flat) / x.size, rules
 
 
 @forward_kernel(losses.mean_binary_cross_entropy)
@@ -108,15 +108,20 @@ def _mean_cross_entropy(x: Value, labels: Value) -> Evaluated | None:
         return None
     n, classes = labels.size, x.shape[-1]
     at_labels = _row_starts(n, classes) + labels.ravel()
-    shifted = x.reshape(n, classes) - x.take(at_labels)[:, None]
+
+    def to_classes(v: Value) -> Value:
+        """A number for each example, as an operand. NumPy is slow to start broadcasting."""
+        return v.repeat(classes).reshape(n, classes) if x.size <= limits.HUGE else v[:, None]
+
+    shifted = x.reshape(n, classes) - to_classes(x.take(at_labels))
     if not shifted.item(shifted.argmax()) < 50:  # exp might overflow
         return None
     weights = np.exp(shifted, order="C")
     totals = weights.dot(filled(1, classes, x.dtype))
 
     def rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
-        g = g / n
-        share = weights * (g / totals)[:, None]
+        g = np.asarray(g / n)
+        share = weights * to_classes(g / totals)
         share.ravel()[at_labels] -= g
         return share.reshape(x.shape)
 

@@ -60,7 +60,7 @@ class Linear(Module):
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> ti.Tensor:
-        x = as_data(gathered(x))
+        x = x if type(x) is ti.Tensor else as_data(gathered(x))
         try:
             return affine(x, self.weight, self.bias)
         except ValueError:
