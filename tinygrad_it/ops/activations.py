@@ -126,15 +126,16 @@ def _log_softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
 
 def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    peak = p.keep(peak, np.isfinite(peak))
-    with np.errstate(divide="ignore", over="ignore"):  # only where the result is infinite
-        total = np.log(p.add_up(np.exp(widened(x) - peak), axis=axis, keepdims=keepdims))
-    return cast(total + peak.reshape(total.shape), x.dtype)
+    total = p.add_up(np.exp(lead(widened(x), peak)), axis=axis, keepdims=True)
+    with np.errstate(divide="ignore"):  # of no numbers at all
+        total = cast(np.log(total) + peak, x.dtype)
+    return total if keepdims else np.squeeze(total, axis)
 
 
 def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    # The weights sum to 1 only if `out` is exact, and a large `out` has lost its last digits.
-    weights = np.exp(lead(widened(x), p.unreduce(out, x, axis)))
+    # Not exp(x - out): a large `out` has lost its last digits.
+    peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+    weights = np.exp(lead(widened(x), peak))
     scale = p.unreduce(g, x, axis) / p.add_up(weights, axis=axis, keepdims=True)
     return p.keep(scale * weights, x != -np.inf)
 

@@ -6,36 +6,13 @@ import numpy as np
 import pytest
 
 import tinygrad_it as ti
+from tests.helpers.native import assert_same, natively
 
 pytest.importorskip("llvmlite")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 FLOATS = [np.float32, np.float64]
 RNG = np.random.default_rng(0)
-
-
-def natively(f, *args):
-    """The results of the machine code itself: falling back to NumPy would hide a fault."""
-    compiled = ti.jit(f)
-    compiled(*args)
-    assert compiled.backend == "native"
-    outputs = compiled._last.executable.quickly(*args)
-    assert outputs is not None
-    return outputs
-
-
-def assert_same(f, *args, ulps=4, scale=0.0):
-    for got, wanted in zip(natively(f, *args), f(*args), strict=True):
-        assert (np.shape(got), np.asarray(got).dtype) == (
-            np.shape(wanted),
-            np.asarray(wanted).dtype,
-        )
-        if np.asarray(wanted).dtype.kind == "f":
-            info = np.finfo(np.asarray(wanted).dtype)
-            slack = ulps * (info.smallest_subnormal + scale * info.eps)
-            np.testing.assert_allclose(got, wanted, rtol=ulps * info.eps, atol=slack)
-        else:
-            np.testing.assert_array_equal(got, wanted)
 
 
 def special(dtype):
@@ -67,7 +44,7 @@ def every_magnitude(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("function", [np.exp, np.expm1, np.tanh, np.log, np.log1p])
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos])
 def test_polynomials_are_accurate_at_every_magnitude(function, dtype):
     x = every_magnitude(dtype)
     (got,) = natively(function, x)
@@ -75,6 +52,35 @@ def test_polynomials_are_accurate_at_every_magnitude(function, dtype):
     info = np.finfo(dtype)
     np.testing.assert_allclose(got, exact, rtol=3 * info.eps, atol=info.smallest_subnormal)
     np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(exact[exact == 0]))
+
+
+def test_sines_are_accurate_next_to_their_zeros():
+    x = np.concatenate([np.arange(-999, 999), RNG.integers(10**6, size=5000)]) * (np.pi / 2)
+    for function in (np.sin, np.cos):
+        (got,) = natively(function, x)
+        np.testing.assert_allclose(got, function(x), rtol=3 * np.finfo(float).eps)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_powers_are_accurate_at_every_magnitude(dtype):
+    x = every_magnitude(dtype)
+    assert_same(lambda x, y: [x**y], x, RNG.uniform(-9, 9, x.shape).astype(dtype), ulps=8)
+    assert_same(lambda x: [x**n for n in (-13, -6, -2.5, -1.5, 2.5, 5, 12)], x, ulps=16)
+    whole = np.arange(2, 40, dtype=dtype)
+    np.testing.assert_array_equal(natively(np.power, whole, np.full(38, 3, dtype))[0], whole**3)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_long_convolutions(mode, dtype):
+    def f(a, v):
+        return [
+            np.convolve(a, v, mode),
+            *ti.grad(lambda *xs: np.sin(np.correlate(*xs, mode)).sum(), (0, 1))(a, v),
+        ]
+
+    a, v = (RNG.normal(size=n).astype(dtype) / 8 for n in (3001, 37))
+    assert_same(f, a, v, ulps=8, scale=30)
 
 
 UNARY = """negative absolute fabs sign square sqrt reciprocal floor ceil trunc rint sin cos tan sinh

@@ -55,6 +55,28 @@ def looped(x, y, rng):
     return stacked + last
 
 
+def recurrent(x, y, rng):
+    weights = fitted(y, (x.shape[-1],) * 2) / x.shape[-1]
+    weights = weights.T if rng.integers(2) else weights
+    rows = x if x.ndim > 1 else x[None]
+    return ti.scan(lambda h, row: (np.tanh(h @ weights + row),) * 2, rows[0], rows)[1]
+
+
+def stencil(x, y, rng):
+    padded = np.pad(x, 1)
+    corners = rng.integers(3, size=(3, x.ndim))
+    around = sum(padded[tuple(map(slice, corner, corner + x.shape))] for corner in corners)
+    return (around + np.roll(x, 1, some_axis(x, rng))) / 4
+
+
+def solved(x, y, rng):
+    n = x.shape[-1]
+    if n > 40:
+        return x
+    a = (np.tanh(fitted(y, (n, n))) / n + 2 * np.eye(n, dtype=x.dtype))[rng.permutation(n)]
+    return np.linalg.solve(a, x[..., None])[..., 0] + np.linalg.slogdet(a)[1] / n
+
+
 def mapped(x, y, rng):
     return ti.vmap(lambda row: ti.sigmoid(row * row.sum()) + y.max(), some_axis(x, rng))(x)
 
@@ -81,6 +103,9 @@ OPERATIONS = [
     product,
     looped,
     mapped,
+    recurrent,
+    stencil,
+    solved,
 ]
 
 

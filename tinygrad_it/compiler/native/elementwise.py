@@ -1,17 +1,18 @@
 """Elementwise primitives as formulas, with NumPy's promotion. None means that NumPy must run it."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..tracing.program import Op, Var
-from . import instructions
+from . import instructions, layouts
 from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number, tested
-from .mathematics import POLYNOMIALS
 from .schedule import Schedule
 
 _FROM_C_UP_TO = 256  # elements; past that, NumPy's vector code is worth the call
+_MULTIPLIED_UP_TO = 16  # an exponent. Each factor may cost half a unit in the last place
 _LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _LOGIC["logical_not"] = "invert"
 _EXACT_IN_PYTHON = {"divide", *instructions.COMPARISONS}  # these do not round an int first
@@ -39,6 +40,9 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     if name in ("within", "divisor"):
         plan.require(_is_within(xs[0], **op.settings) if name == "within" else cast(xs[0], BOOL))
         return xs[0]
+    if name == "finite":
+        plan.require(tested("isfinite", x := plan.stored(xs[0])))
+        return x
     if name == "where":
         return applied("where", *operands(BOOL, dtype, dtype))
     if name == "keep":
@@ -66,13 +70,16 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
         dtype.kind == "f"
         and (
             name in instructions.OF_FLOATS
-            or name in POLYNOMIALS
+            or name in instructions.SERIES
             or (name in instructions.FROM_C and math.prod(out.shape) <= _FROM_C_UP_TO)
         )
     )
     if not is_native:
         return None
-    result = applied(name, *operands())
+    xs = operands()
+    if name in instructions.SERIES and layouts.has_short_rows(applied(name, *xs)):
+        return plan.stored(applied(name, *map(plan.stored, xs)))  # as one long row
+    result = applied(name, *xs)
     if out.weak and name == "power":  # Python raises, or goes complex
         result = plan.stored(result)
         plan.require(tested("isfinite", result))
@@ -107,21 +114,25 @@ def _python_agrees(plan: Schedule, name: str, xs: Sequence[Array], dtype: DType)
 
 
 def _small_power(plan: Schedule, x: Array, exponent: float) -> Array | None:
-    if exponent in (0, 1):
-        return x if exponent else number(1, x.dtype, x.shape)
+    """A whole or a half power, by products and a root."""
     if name := {2: "square", 0.5: "sqrt", -1: "reciprocal"}.get(exponent):
-        return applied(name, x)
-    if exponent == 3:
-        x = plan.stored(x)
-        return applied("multiply", applied("square", x), x)
-    first = {4.0: 2, -2.0: -1}.get(exponent)
-    if first and (root := _small_power(plan, x, first)):
-        return applied("square", root)
-    if exponent != -0.5:
+        return applied(name, x)  # as NumPy has them, at -inf and -0.0 too
+    if not exponent:
+        return number(1, x.dtype, x.shape)
+    if exponent * 2 % 1 or not abs(exponent) <= _MULTIPLIED_UP_TO:
         return None
-    x = plan.stored(x)  # unlike a root, this power is 0 at -inf, and inf at -0.0
-    root = applied("fabs", applied("sqrt", x))
-    return applied("where", tested("isinf", x), 0, applied("reciprocal", root))
+    if exponent == 1:
+        return x
+    x = plan.stored(x)
+    if exponent % 1:  # unlike a root, such a power is the same at -inf as at inf, and at ±0
+        x = applied("where", tested("isinf", x), math.inf, applied("add", x, 0))
+    x = plan.stored(applied("reciprocal", x)) if exponent < -0.5 else x
+    factors = [applied("sqrt", x)] if exponent % 1 else []
+    for digit in f"{int(abs(exponent)):b}"[::-1]:
+        factors += [x] * int(digit)
+        x = applied("square", x)
+    product = functools.reduce(functools.partial(applied, "multiply"), factors)
+    return applied("reciprocal", product) if exponent == -0.5 else product
 
 
 def _logaddexp(x: Array, y: Array) -> Array:

@@ -5,7 +5,7 @@ chain of them costs one loop and no memory in between.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +25,7 @@ class Buffer:
     depth: int  # in how many loops its contents change
     is_scratch: bool = True  # or else an input, a result, a constant or a pointer that a loop moves
     ready: int = -1  # the step, at that depth, after which it is complete
+    margin: Hashable = None  # names the elements that are never written, and so stay zero
 
 
 class Load(NamedTuple):
@@ -113,6 +114,17 @@ class Array(NamedTuple):
     def transposed(self, axes: Sequence[int]) -> "Array":
         return self.viewed([self.shape[axis] for axis in axes], [(axis, 1) for axis in axes])
 
+    @property
+    def mT(self) -> "Array":
+        n = len(self.shape)
+        return self.transposed([*range(n - 2), n - 1, n - 2])
+
+    def with_axis(self, before: int | None) -> "Array":
+        """With a new axis of length 1. None puts it last."""
+        at = len(self.shape) if before is None else before
+        axes = [(i, 1) for i in range(len(self.shape))]
+        return self.viewed([*self.shape[:at], 1, *self.shape[at:]], [*axes[:at], None, *axes[at:]])
+
     def broadcast(self, shape: Shape) -> "Array":
         if shape == self.shape:
             return self
@@ -129,6 +141,11 @@ class Array(NamedTuple):
         if None in strides.values():
             return None
         return Array(shape, replaced(self.expr, lambda x: x._replace(strides=strides[x.strides])))
+
+
+def depth_of(*xs: Array) -> int:
+    """In how many loops they change. They are computed outside all others."""
+    return max([load.buffer.depth for x in xs for load in loads(x.expr)], default=0)
 
 
 def _restrided(shape: Shape, strides: Shape, new_shape: Shape) -> Any:

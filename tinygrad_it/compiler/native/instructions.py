@@ -7,10 +7,10 @@ from operator import methodcaller
 
 import numpy as np
 
-from .expressions import BOOL, INDEX, DType
+from .expressions import BOOL, DOUBLE, INDEX, DType
 from .host import HOST
-from .ir import Function, Vector, type_name
-from .mathematics import POLYNOMIALS
+from .ir import Function, Vector
+from .mathematics import PARTIAL, POLYNOMIALS
 
 # NumPy's name for what the C library computes, one number at a time, and the C library's.
 FROM_C = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "exp2", "log2", "log10")}
@@ -18,7 +18,8 @@ FROM_C |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
 FROM_C |= {"power": "pow", "hypot": "hypot", "cbrt": "cbrt", "fmod": "fmod"}
-COSTLY = frozenset({*FROM_C, *POLYNOMIALS, "divide", "sqrt", "floor_divide", "remainder"})
+SERIES = frozenset({*POLYNOMIALS, *PARTIAL})
+COSTLY = frozenset({*FROM_C, *SERIES, "divide", "sqrt", "floor_divide", "remainder"})
 
 
 def _sign(x: Vector) -> Vector:
@@ -82,7 +83,9 @@ def compute(name: str, dtype: DType, *operands: Vector) -> Vector:
     if name == "cast":
         return cast(operands[0], dtype)
     if name in POLYNOMIALS:
-        return _polynomial(name, operands[0])
+        return _series(name, *operands)
+    if name in PARTIAL and operands[0].lanes > 1:
+        return cast(_series(name, *[cast(x, DOUBLE) for x in operands]), dtype)
     if name in FROM_C:
         return _lane_by_lane(FROM_C[name] + "f" * (dtype.itemsize == 4), *operands)
     return _ALL[name](*operands)
@@ -106,24 +109,39 @@ def cast(x: Vector, dtype: DType) -> Vector:
     return x.converted(extend if grows or source == "b" else "trunc", dtype)
 
 
-def _polynomial(name: str, x: Vector) -> Vector:
-    """A call to one shared copy, at full width: that compiles much faster than inlining it."""
-    lanes = max(HOST.lanes(x.dtype), x.lanes) if x.lanes > 2 else 2
-    function, kind = f"{name}.{x.dtype}.{lanes}", type_name(x.dtype, lanes)
-    if function not in x.code.declarations:
-        body = Function(x.code.declarations)
-        body.do(f"ret {POLYNOMIALS[name](Vector(body, '%x', x.dtype, lanes))}")
-        header = f"define internal {kind} @{function}({kind} %x) #0"
-        x.code.declarations[function] = f"{header} {{\n{body.text()}\n}}"
-    return x.resized(lanes).call(function).resized(x.lanes)
+def _series(name: str, *operands: Vector) -> Vector:
+    """A call to one shared copy for each width: that compiles much faster than inlining it."""
+    dtype, wanted, code = operands[0].dtype, operands[0].lanes, operands[0].code
+    lanes = max(HOST.lanes(dtype), wanted) if wanted > 2 else 2
+    function = f"{name}.{dtype}.{lanes}"
+    if function not in code.declarations:
+        body = Function(code.declarations)
+        xs = [Vector(body, f"%x{i}", dtype, lanes) for i in range(len(operands))]
+        body.do(f"ret {POLYNOMIALS[name](*xs) if name in POLYNOMIALS else _or_from_c(name, *xs)}")
+        header = f"define internal {xs[0].type} @{function}({', '.join(map(str, xs))}) #0"
+        code.declarations[function] = f"{header} {{\n{body.text()}\n}}"
+    first, *others = (x.resized(lanes) for x in operands)
+    return first.call(function, *others).resized(wanted)
+
+
+def _or_from_c(name: str, *operands: Vector) -> Vector:
+    """A lane's result never depends on its neighbours."""
+    result, holds = PARTIAL[name](*operands)
+    code, rare = result.code, result.code.fresh("rare")
+    code.unless((~(~holds).any()).name, rare)
+    code.do(f"ret {result}")
+    code.begin(rare)
+    return holds.choose(result, _lane_by_lane(FROM_C[name], *operands))
 
 
 def _lane_by_lane(function: str, *operands: Vector) -> Vector:
     first = operands[0]
     if first.lanes == 1:
         return first.call(function, *operands[1:])
-    result = first
-    for lane in range(first.lanes):
-        one = _lane_by_lane(function, *[x.shuffled([lane]) for x in operands])
-        result = result.made(f"insertelement {result}, {one}, i32 {lane}")
-    return result
+    state = [(first.type, first.name)]
+    with first.code.loop(first.lanes, state) as lane:
+        numbers = [x.made(f"extractelement {x}, i64 {lane}", lanes=1) for x in operands]
+        one = _lane_by_lane(function, *numbers)
+        filled = first.made(f"insertelement {' '.join(state[0])}, {one}, i64 {lane}")
+        state[0] = filled.type, filled.name
+    return filled

@@ -58,6 +58,16 @@ class Function:
         self.begin(onward)
 
     @contextmanager
+    def only_if(self, condition: "Vector") -> Iterator[None]:
+        after = self.fresh("after")
+        self.unless(condition.name, after)
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self.do(f"br label %{after}")
+        self.begin(after)
+
+    @contextmanager
     def loop(self, count: int, state: list[tuple[str, str]] | None = None) -> Iterator[str]:
         """Repeat the `with` block, which gets the counter.
 
@@ -85,6 +95,31 @@ class Function:
         )
         self.unless(self.new(f"icmp eq i64 {following[0]}, {count}"), head)
         self._known = self._known.parents
+
+    @contextmanager
+    def span(
+        self, start: Any, stop: "Vector", step: int = 1, state: "list[Vector] | None" = None
+    ) -> "Iterator[Vector]":
+        """A `loop` over a range that is known only when it runs, and may be empty."""
+        state = [] if state is None else state
+        before, head, after = self.block, self.fresh("span"), self.fresh("after")
+        initial = [stop.like(start), *state]
+        counter, *current = [Vector(self, self.fresh(), x.dtype, x.lanes) for x in initial]
+        self.do(f"br label %{head}")
+        self.begin(head)
+        top, state[:] = len(self.lines), current
+        self.lines.append("")
+        self._known = self._known.new_child()
+        self.unless((counter < stop).name, after)
+        yield counter
+        turns = zip([counter, *current], initial, [counter + step, *state], strict=True)
+        self.lines[top] = "\n".join(
+            f"  {x.name} = phi {x.type} [{first.name}, %{before}], [{later.name}, %{self.block}]"
+            for x, first, later in turns
+        )
+        self.do(f"br label %{head}")
+        self.begin(after)
+        self._known, state[:] = self._known.parents, current
 
     def text(self) -> str:
         return "\n".join(filter(None, self.lines))
@@ -136,6 +171,14 @@ class Vector:
     def intrinsic(self, name: str, *others: Any) -> "Vector":
         suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * self.dtype.itemsize}"
         return self.call(f"llvm.{name}.{suffix}", *others)
+
+    def times_plus(self, factor: Any, term: Any) -> "Vector":
+        return self.intrinsic("fmuladd", factor, term)
+
+    def any(self) -> "Vector":
+        """Whether any lane of a boolean holds."""
+        bits = self.code.new(f"bitcast {self} to i{self.lanes}")
+        return self.made(f"icmp ne i{self.lanes} {bits}, 0", lanes=1)
 
     def call(self, function: str, *others: Any) -> "Vector":
         types = ", ".join([self.type] * (1 + len(others)))

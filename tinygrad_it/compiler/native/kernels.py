@@ -1,7 +1,7 @@
 """The steps of a native program, and how a kernel's loops are arranged."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -80,6 +80,16 @@ class Callback:
     op: Op
     inputs: Sequence[Array]
     outputs: Sequence[Array]
+    unless: Load | None = None  # a flag, which says that the outputs are right already
+
+
+@dataclass(eq=False)
+class Routine:
+    """One of `factorising`'s functions, called on each matrix of some stacks."""
+
+    function: Callable[..., None]
+    stacks: Sequence[Array]
+    numbers: Sequence[int]
 
 
 @dataclass(eq=False)
@@ -92,7 +102,7 @@ class Loop:
     rows: list[tuple[Buffer, Buffer, int, int]] = field(default_factory=list)
 
 
-Step: TypeAlias = Kernel | Require | Callback | Loop
+Step: TypeAlias = Kernel | Require | Callback | Routine | Loop
 
 
 def is_alarm(expr: Expr) -> bool:
@@ -108,6 +118,9 @@ def buffers_of(step: Step) -> Iterator[Buffer]:
         yield step.condition.buffer
     elif isinstance(step, Callback):
         yield from (x.buffer for a in (*step.inputs, *step.outputs) for x in loads(a.expr))
+        yield from [step.unless.buffer] if step.unless else []
+    elif isinstance(step, Routine):
+        yield from (x.expr.buffer for x in step.stacks)
     else:
         yield from (buffer for carry in step.carries for buffer in carry[2:])
         yield from (row[1] for row in step.rows)

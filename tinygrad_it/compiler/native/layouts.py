@@ -17,6 +17,12 @@ def lanes_for(length: int, dtype: DType) -> int:
     return min(HOST.lanes(dtype), 1 << length.bit_length() - 1)
 
 
+def lanes_for_series(length: int, lanes: int, nodes: int) -> int:
+    """Each term of a series waits for the last, so several vectors take little longer than one."""
+    choices = [n for n in (1, 2, 4)[: 2 + (nodes < 24)] if n * lanes <= length]
+    return lanes * min(choices, key=lambda n: math.ceil(length / (n * lanes)) * (2 + n))
+
+
 def with_innermost(ndim: int, axis: int | None) -> Shape:
     return tuple(sorted(range(ndim), key=lambda i: i == axis))
 
@@ -52,18 +58,26 @@ def elementwise_order(x: Array, preferred: Shape | None) -> Shape:
     usual = usual_order(x.shape)
 
     def cost(order: Shape) -> float:
-        axes = [axis for axis in order if x.shape[axis] != 1]
-        run = 1
-        for axis in reversed(axes):  # as far as all is evenly spaced, it is one long axis
-            if run > 1 and any(r.strides[axis] != r.strides[axes[-1]] * run for r in reads):
-                break
-            run *= x.shape[axis]
         mismatch = x.size * _PER_REARRANGED_ELEMENT * (preferred not in (None, order))
-        return _cost(x, axes[-1], run) + mismatch
+        return _cost(x, *_row(x, order)) + mismatch
 
     if x.size <= 1:
         return usual
     return min([*([preferred] if preferred else []), *whole, usual], key=cost)
+
+
+def _row(x: Array, order: Shape) -> tuple[int, int]:
+    """The innermost axis, and its length together with the axes that carry on evenly from it."""
+    axes, reads, run = [axis for axis in order if x.shape[axis] != 1], set(loads(x.expr)), 1
+    for axis in reversed(axes):
+        if run > 1 and any(r.strides[axis] != r.strides[axes[-1]] * run for r in reads):
+            break
+        run *= x.shape[axis]
+    return axes[-1], run
+
+
+def has_short_rows(x: Array) -> bool:
+    return x.size > LONG and _row(x, elementwise_order(x, None))[1] < min(2 * LONG, x.size)
 
 
 def reduction_axis(x: Array, reduced: Sequence[int], preferred: int | None) -> int:

@@ -45,8 +45,13 @@ class Nest:
         self._just_stored: dict[Load, Vector] = {}
         if self.axis is not None:
             places = list(self.kernel.all_loads())
-            widest = max(self._dtypes(), key=lambda dtype: dtype.itemsize)
-            self.lanes = layouts.lanes_for(self.shape[self.axis], widest)
+            parts, n = list(self._parts()), self.shape[self.axis]
+            widest = max((expr.dtype for expr in parts), key=lambda dtype: dtype.itemsize)
+            self.lanes = layouts.lanes_for(n, widest)
+            if any(isinstance(x, Apply) and x.name in instructions.SERIES for x in parts):
+                self.lanes = layouts.lanes_for_series(n, self.lanes, len(parts))
+            elif n < 2 * HOST.lanes(widest) and self.kernel.stores[0][0].strides[self.axis]:
+                self.lanes = n  # reading across two overlapping stores would stall
             if any(layouts.is_awkward(load, self.axis) for load in places):
                 self.lanes = min(self.lanes, 4)
         if self.kernel.reduction:
@@ -56,10 +61,10 @@ class Nest:
         else:
             self._map()
 
-    def _dtypes(self) -> Iterator[DType]:
+    def _parts(self) -> Iterator[Expr]:
         waiting: list[Expr] = [part for store in self.kernel.stores for part in store]
         for expr in waiting:
-            yield expr.dtype
+            yield expr
             waiting += expr.arguments if isinstance(expr, Apply) else ()
 
     # Loops
@@ -160,12 +165,8 @@ class Nest:
                     self._store(target, at, x)
 
     def _set_if_any(self, flag: Load, x: Vector) -> None:
-        code, onward, pointer = self.code, self.code.fresh("quiet"), self._address(flag, {})
-        bits = code.new(f"bitcast {x} to i{x.lanes}")
-        code.unless(code.new(f"icmp ne i{x.lanes} {bits}, 0"), onward)
-        code.do(f"store atomic i8 1, ptr {pointer} monotonic, align 1")
-        code.do(f"br label %{onward}")
-        code.begin(onward)
+        with self.code.only_if(x.any()):
+            self.code.do(f"store atomic i8 1, ptr {self._address(flag, {})} monotonic, align 1")
 
     def _transposed_axis(self) -> int | None:
         """For a copy that changes the layout, the axis along which the source lies."""
@@ -227,7 +228,7 @@ class Nest:
                     if name == "dot" and (axis in kept or not self.shape[axis or 0] % self.lanes):
                         assert isinstance(expr, Apply)
                         x, y = (self._value(factor, at) for factor in expr.arguments)
-                        total = x.intrinsic("fmuladd", y, total)
+                        total = x.times_plus(y, total)
                     else:
                         x = instructions.cast(self._value(expr, at), dtype)
                         x = self._not_overlapping(at, x, neutral) if axis in summed else x

@@ -15,8 +15,10 @@ from .expressions import Apply, Array, Buffer, Load, Number, laid_out
 from .instructions import COSTLY
 from .kernels import Callback, Loop
 from .overwriting import Overwrites
+from .scattering import add_scattered
 from .schedule import MAX_NODES, Schedule
-from .structural import RULES, add_scattered, assign, copy_part
+from .selecting import assign, copy_part
+from .structural import RULES
 
 
 def lower(

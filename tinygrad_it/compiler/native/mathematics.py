@@ -1,24 +1,30 @@
-"""exp, log and their relatives as polynomials, because the C library's take one number at a time.
+"""exp, log, sin and their relatives as polynomials: the C library's take one number at a time.
 
-Each is within a few units in the last place, for tiny arguments, infinities and NaN too.
+Each is within a few units in the last place, for tiny arguments, infinities and NaN too. Those in
+`PARTIAL` also say for which lanes they hold, and the C library takes the rest.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .expressions import DOUBLE
 from .ir import Vector
 
-# ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+# ln 2 and π/2 in parts. All but the last are short, so that their small multiples are exact.
 _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
+_HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21
 
 
 def _series(x: Vector, coefficients: Sequence[float]) -> Vector:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total.intrinsic("fmuladd", x, coefficient)
-    return total
+    """The even and the odd terms apart, so that neither waits for the other."""
+    halves = []
+    for *earlier, last in (coefficients[::2], coefficients[1::2]):
+        halves.append(x.like(last))
+        for coefficient in earlier[::-1]:
+            halves[-1] = halves[-1].times_plus(x * x, coefficient)
+    return halves[1].times_plus(x, halves[0])
 
 
 def _bits(x: Vector) -> Vector:
@@ -30,13 +36,9 @@ def _rounder(x: Vector) -> float:
     return 1.5 * 2.0 ** np.finfo(x.dtype).nmant
 
 
-def _nearest(x: Vector) -> Vector:
-    return x + _rounder(x) - _rounder(x)
-
-
-def _two_to(n: Vector) -> Vector:
-    info = np.finfo(n.dtype)
-    return (_bits(n + (_rounder(n) + info.maxexp - 1)) << info.nmant).converted("bitcast", n.dtype)
+def _two_to(low_bits: Vector, like: Vector) -> Vector:
+    info = np.finfo(like.dtype)
+    return ((low_bits + (info.maxexp - 1)) << info.nmant).converted("bitcast", like.dtype)
 
 
 def _clamped(x: Vector, limit: float) -> Vector:
@@ -44,54 +46,63 @@ def _clamped(x: Vector, limit: float) -> Vector:
     return (x < -limit).choose(-limit, x)
 
 
-def _reduced(x: Vector) -> tuple[Vector, Vector]:
+def _reduced(x: Vector, step: Sequence[float]) -> tuple[Vector, Vector]:
+    """The nearest whole number of steps to `x`, in the lowest bits, and what is left over."""
+    rounded = x.times_plus(1 / sum(step), _rounder(x))
+    for part in step:
+        x = (rounded - _rounder(x)).times_plus(-part, x)
+    return _bits(rounded), x
+
+
+def _exp_in_parts(x: Vector) -> tuple[Vector, Vector]:
     """n and p with exp(x) = 2ⁿ(1 + p)."""
-    n = _nearest(x * math.log2(math.e))
-    high, low = _LN2[x.dtype.itemsize]
-    rest = n.intrinsic("fmuladd", -low, n.intrinsic("fmuladd", -high, x))
+    n, rest = _reduced(x, _LN2[x.dtype.itemsize])
     degree = 7 if x.dtype.itemsize == 4 else 13
     tail = _series(rest, [1 / math.factorial(k) for k in range(2, degree + 1)])
-    return n, (rest * rest).intrinsic("fmuladd", tail, rest)
+    return n, (rest * rest).times_plus(tail, rest)
 
 
 def exp(x: Vector) -> Vector:
-    n, p = _reduced(_clamped(x, np.finfo(x.dtype).maxexp))
-    half = _nearest(n * 0.5)  # 2ⁿ itself may be out of range when the result is not
-    return (p + 1) * _two_to(half) * _two_to(n - half)
+    n, p = _exp_in_parts(_clamped(x, np.finfo(x.dtype).maxexp))
+    half = n >> 1  # 2ⁿ itself may be out of range when the result is not
+    return p.times_plus(_two_to(half, x), _two_to(half, x)) * _two_to(n - half, x)
 
 
 def _moderate_expm1(x: Vector) -> Vector:
-    n, p = _reduced(_clamped(x, 40))
-    return _two_to(n).intrinsic("fmuladd", p, _two_to(n) - 1)
+    n, p = _exp_in_parts(x)
+    return _two_to(n, x).times_plus(p, _two_to(n, x) - 1)
 
 
 def expm1(x: Vector) -> Vector:
-    return (x > 40).choose(exp(x), _moderate_expm1(x).intrinsic("copysign", x))
+    return (x > 40).choose(exp(x), _moderate_expm1(_clamped(x, 40)).intrinsic("copysign", x))
 
 
 def tanh(x: Vector) -> Vector:
-    grown = _moderate_expm1(abs(x) * 2)
+    grown = _moderate_expm1((abs(x) > 20).choose(20, abs(x)) * 2)
     return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def _log_in_parts(x: Vector) -> tuple[Vector, Vector]:
+    """n and log m, where x = 2ⁿm is a normal number and m lies between √½ and √2."""
+    info = np.finfo(x.dtype)
+    one, root_half = (_bits(x.like(value)) for value in (1, math.sqrt(0.5)))
+    shifted = _bits(x) + (one - root_half)
+    m = ((shifted & (2**info.nmant - 1)) + root_half).converted("bitcast", x.dtype)
+    n = ((shifted >> info.nmant) | _bits(x.like(_rounder(x)))).converted("bitcast", x.dtype)
+    s = (m - 1) / (m + 1)  # log m = 2 artanh s
+    terms = 5 if x.dtype.itemsize == 4 else 11
+    tail = _series(s * s, [2 / (2 * k + 1) for k in range(1, terms)])
+    return n - (_rounder(x) + info.maxexp - 1), s * (s * s).times_plus(tail, 2)
 
 
 def log(x: Vector) -> Vector:
     info = np.finfo(x.dtype)
     is_tiny = x < info.smallest_normal
-    normal = is_tiny.choose(x * 2.0**info.nmant, x)
-    # x = 2ⁿm, with m between √½ and √2.
-    one, root_half = (_bits(x.like(value)) for value in (1, math.sqrt(0.5)))
-    shifted = _bits(normal) + (one - root_half)
-    m = ((shifted & (2**info.nmant - 1)) + root_half).converted("bitcast", x.dtype)
-    n = ((shifted >> info.nmant) | _bits(x.like(_rounder(x)))).converted("bitcast", x.dtype)
-    n = n - (_rounder(x) + info.maxexp - 1) - is_tiny.choose(x.like(info.nmant), 0)
-    # log m = 2 artanh s
-    s = (m - 1) / (m + 1)
-    terms = 5 if x.dtype.itemsize == 4 else 11
-    log_m = s * _series(s * s, [2 / (2 * k + 1) for k in range(terms)])
+    n, log_m = _log_in_parts(is_tiny.choose(x * 2.0**info.nmant, x))
+    n = n - is_tiny.choose(x.like(info.nmant), 0)
     high, low = _LN2[x.dtype.itemsize]
-    result = n.intrinsic("fmuladd", high, n.intrinsic("fmuladd", low, log_m))
     special = (x == 0).choose(-math.inf, (x < 0).choose(math.nan, x))
-    return ((x > 0) & (x < math.inf)).choose(result, special)
+    return ((x > 0) & (x < math.inf)).choose(n.times_plus(high, n.times_plus(low, log_m)), special)
 
 
 def log1p(x: Vector) -> Vector:
@@ -101,4 +112,37 @@ def log1p(x: Vector) -> Vector:
     return (rounded == 1).choose(x, result)
 
 
+def _sine(x: Vector, quarter_turns: int) -> tuple[Vector, Vector]:
+    n, r = _reduced(x, _HALF_PI)
+    terms = [(-1) ** (k // 2) / math.factorial(k) for k in range(18)]
+    sine = (r * (r * r)).times_plus(_series(r * r, terms[3::2]), r)
+    cosine = (r * r).times_plus(_series(r * r, terms[2::2]), 1)
+    n += quarter_turns
+    size = ((n & 1) == 0).choose(sine, cosine)
+    return (_bits(size) ^ ((n >> 1) << 63)).converted("bitcast", DOUBLE), abs(x) < 1e6
+
+
+def sin(x: Vector) -> tuple[Vector, Vector]:
+    result, holds = _sine(x, 0)
+    return (x == 0).choose(x, result), holds  # with its sign
+
+
+def cos(x: Vector) -> tuple[Vector, Vector]:
+    return _sine(x, 1)
+
+
+def power(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """2ⁿʸ exp(y log m). The whole part of ny is taken out exactly, or it would cost digits."""
+    n, log_m = _log_in_parts(x)
+    short = (_bits(y) & (2**64 - 2**26)).converted("bitcast", DOUBLE)
+    whole = short.times_plus(n, _rounder(x))
+    fraction = (y - short).times_plus(n, short * n - (whole - _rounder(x)))
+    more, p = _exp_in_parts(fraction.times_plus(math.log(2), y * log_m))
+    scale = _two_to(_bits(whole) + more, x)
+    holds = (x > 2.0**-120) & (x < 2.0**120) & (abs(y) < 8)
+    # A whole power may be exact, and a user may count on that.
+    return p.times_plus(scale, scale), holds & (y + y != (y + y).intrinsic("rint"))
+
+
 POLYNOMIALS = {function.__name__: function for function in (exp, expm1, tanh, log, log1p)}
+PARTIAL: dict[str, Callable[..., tuple[Vector, Vector]]] = {"sin": sin, "cos": cos, "power": power}

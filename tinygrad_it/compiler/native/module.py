@@ -6,13 +6,18 @@ that differ only in their constants share their machine code.
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from enum import IntEnum
 from typing import Any
 
-from .expressions import INDEX, Buffer, loads, nodes
+import numpy as np
+
+from .expressions import INDEX, Buffer, Load, loads, nodes
+from .factorising import Matrix
 from .ir import Function, Vector
-from .kernels import Callback, Kernel, Loop, Places, Require, Step, buffers_of, every_step
+from .kernels import Callback, Kernel, Loop, Places, Require, Routine, Step, buffers_of, every_step
 from .loop_nests import Nest
 from .threads import Sharing, share_function, sharing
 
@@ -116,10 +121,25 @@ class Module:
             elif isinstance(step, Loop):
                 self._loop(step)
             elif isinstance(step, Require):
-                flag = code.new(f"load i8, ptr {self._pointer(*step.condition[:2])}")
-                code.unless(code.new(f"icmp ne i8 {flag}, 0"), Status.GAVE_UP.name)
+                code.unless(self._flag(step.condition).name, Status.GAVE_UP.name)
+            elif isinstance(step, Routine):
+                self._routine(step)
             else:
-                self._callback(step)
+                with code.only_if(~self._flag(step.unless)) if step.unless else nullcontext():
+                    self._callback(step)
+
+    def _flag(self, flag: Load) -> Vector:
+        byte = self._code.new(f"load i8, ptr {self._pointer(flag.buffer, flag.offset)}")
+        return Vector(self._code, byte, np.dtype(np.uint8), 1) != 0
+
+    def _routine(self, step: Routine) -> None:
+        with self._code.loop(step.stacks[0].shape[0]) as turn:
+            index, matrices = Vector(self._code, turn, INDEX, 1), []
+            for stack in step.stacks:
+                between, down, across = map(index.like, stack.expr.strides)
+                first = Matrix(self._pointer(*stack.expr[:2]), between, across)
+                matrices.append(first.at(index, 0)._replace(down=down))
+            step.function(*matrices, *step.numbers)
 
     def _kernel(self, kernel: Kernel) -> None:
         if not any(target.buffer in self for target, _ in kernel.stores):
@@ -213,6 +233,8 @@ def _work(steps: Sequence[Step]) -> int:
     for step in steps:
         if isinstance(step, Kernel):
             total += 64 + math.prod(step.shape) * sum(nodes(expr) for _, expr in step.stores)
+        elif isinstance(step, Routine):
+            total += step.stacks[0].size * step.numbers[0]
         elif isinstance(step, Loop):
             total += step.length * _work(step.steps)
     return total
@@ -239,19 +261,19 @@ def _plan_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
             open_loops[-1][1].update(touched)
 
     offsets: dict[Buffer, int] = {}
-    free: dict[int, list[int]] = {}  # offsets, by size
-    in_use: list[tuple[int, int, int]] = []  # when each ends, negated so that the soonest is last
+    free: dict[Any, list[int]] = defaultdict(list)  # offsets, by size and margin
+    in_use: list[tuple[int, int, Any]] = []  # when each ends, negated so that the soonest is last
     total = 0
     for buffer, start in first.items():
         if last[buffer] == start:
             continue
         while in_use and -in_use[-1][0] < start:
-            _, size, offset = in_use.pop()
-            free.setdefault(size, []).append(offset)
+            _, offset, kind = in_use.pop()
+            free[kind].append(offset)
         size = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
-        if free.get(size):
-            offsets[buffer] = free[size].pop()
+        if free[kind := (size, buffer.margin)]:
+            offsets[buffer] = free[kind].pop()
         else:
             offsets[buffer], total = total, total + size
-        bisect.insort(in_use, (-last[buffer], size, offsets[buffer]))
+        bisect.insort(in_use, (-last[buffer], offsets[buffer], kind))
     return offsets, total

@@ -47,7 +47,7 @@ def assembled(program: Program) -> tuple[Schedule, Module]:
 
 def _compile(program: Program) -> Callable[..., Any]:
     (plan, module), given = assembled(program), [*program.inputs, *program.outputs]
-    scratch = np.empty(module.scratch_bytes + ALIGNMENT, np.uint8)
+    scratch = np.zeros(module.scratch_bytes + ALIGNMENT, np.uint8)
     table = np.zeros(len(given) + len(plan.constants) + 1 + len(module.table), np.uint64)
     addresses = [array.ctypes.data for array in plan.constants.values()]
     addresses.append(scratch.ctypes.data + -scratch.ctypes.data % ALIGNMENT)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..tracing.program import Var
 from . import layouts
 from .expressions import (
     BOOL,
@@ -17,6 +18,7 @@ from .expressions import (
     Number,
     Shape,
     applied,
+    depth_of,
     laid_out,
     loads,
     nodes,
@@ -39,6 +41,7 @@ class Schedule:
         self._stored: dict[tuple[Array, Shape], Array] = {}
         self._required: set[Array] = set()
         self.constants: dict[Buffer, Any] = {}
+        self.factors: dict[Array, Any] = {}  # of matrices
         self._by_contents: dict[Any, Array] = {}
 
     @property
@@ -50,6 +53,19 @@ class Schedule:
     ) -> Array:
         buffer = Buffer(dtype, math.prod(shape), self.depth if depth is None else depth)
         return laid_out(buffer, shape, order)
+
+    def blank(self, var: Var, into: Array | None) -> Array:
+        """Memory for a result that several kernels fill."""
+        if into and into.expr.buffer.ready < 0:
+            return into
+        return self.scratch(var.shape, var.dtype, layouts.usual_order(var.shape))
+
+    def with_margin(self, covered: np.ndarray, dtype: DType) -> Array:
+        """Memory that is zero except where it is `covered`, all of which must then be written."""
+        memory = self.scratch(covered.shape, dtype, layouts.usual_order(covered.shape))
+        if not covered.all():
+            memory.expr.buffer.margin = covered.shape, dtype, np.packbits(covered).tobytes()
+        return memory
 
     def constant(self, value: Any) -> Array:
         array = np.asarray(value)
@@ -84,18 +100,19 @@ class Schedule:
         is_in_memory = isinstance(x.expr, Load) and not x.expr.pick
         if is_in_memory and (order is None or x.expr.strides == strides_of(x.shape, order)):
             return x
-        if order is None:
-            preferred = layouts.order_of(into.expr) if into else None
-            order = layouts.elementwise_order(x, preferred)
+        order = _best_order(x, into) if order is None else order
         if (x, order) not in self._stored:
-            target = self._target(x, x.shape, order, into)
-            self.write(target, x)
-            self._stored[x, order] = target
+            self._stored[x, order] = self.copied(x, into, order)
         return self._stored[x, order]
 
+    def copied(self, x: Array, into: Array | None, order: Shape | None = None) -> Array:
+        """`x` in memory that nothing else stands for."""
+        target = self._target(x, x.shape, _best_order(x, into) if order is None else order, into)
+        self.write(target, x)
+        return target
+
     def _target(self, x: Array, shape: Shape, order: Shape, into: Array | None) -> Array:
-        # What no loop's variable enters is computed before that loop.
-        depth = max([load.buffer.depth for load in loads(x.expr)], default=0)
+        depth = depth_of(x)
         target = self.scratch(shape, x.dtype, order, depth)
         fits = into and (into.expr.strides, into.expr.buffer.depth) == (target.expr.strides, depth)
         return into if into and fits and into.expr.buffer.ready < 0 else target
@@ -185,6 +202,10 @@ class Schedule:
             self._required.add(condition)
             flag = self.stored(self.reduced("bitwise_and", condition, range(len(condition.shape))))
             self.add(Require(flag.expr), [], flag.expr.buffer.depth)
+
+
+def _best_order(x: Array, into: Array | None) -> Shape:
+    return layouts.elementwise_order(x, layouts.order_of(into.expr) if into else None)
 
 
 def _can_share_loops(old: Kernel, new: Kernel) -> bool:

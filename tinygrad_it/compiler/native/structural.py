@@ -1,15 +1,13 @@
-"""Views, reductions, products and indexing as formulas and kernels, by the primitive's name."""
+"""Views, reductions and products as formulas and kernels, by the primitive's name."""
 
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...arraylike.indexing import ARRAY, Index, scattered
-from ..tracing.indices import block_position, spelled_out
-from ..tracing.program import Op, Var
-from . import layouts
-from .expressions import INDEX, Array, applied, cast, number, tested
+from ..tracing.program import Op
+from . import layouts, matrices, scattering, selecting
+from .expressions import Array, applied, cast, tested
 from .kernels import Kernel
 from .schedule import Schedule
 
@@ -38,15 +36,8 @@ def _broadcast_to(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | Non
     return plan.settled(xs[0], math.prod(shape)).broadcast(shape)
 
 
-def _blank(plan: Schedule, var: Var, into: Array | None) -> Array:
-    """Memory for a result that several kernels fill."""
-    if into and into.expr.buffer.ready < 0:
-        return into
-    return plan.scratch(var.shape, var.dtype, layouts.usual_order(var.shape))
-
-
 def _concatenate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
-    result, axis, start = _blank(plan, op.outputs[0], into), op.settings["axis"], 0
+    result, axis, start = plan.blank(op.outputs[0], into), op.settings["axis"], 0
     for x in xs:
         plan.write(result.sliced(axis, start, x.shape[axis]), cast(x, result.dtype))
         start += x.shape[axis]
@@ -105,114 +96,26 @@ def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     # Both get the result's axes, and then the one that is summed.
     a, b = plan.stored(cast(a, out.dtype)), plan.stored(cast(b, out.dtype))
     if is_matrix[1]:
-        n = len(b.shape)
-        b = b.transposed([*range(n - 2), n - 1, n - 2])
-        a = _with_axis(a, -1)
-        b = _with_axis(b, -2) if is_matrix[0] else b
+        a, b = a.with_axis(-1), b.mT.with_axis(-2) if is_matrix[0] else b.mT
     products = applied("multiply", a, b)
     name = "dot" if out.dtype.kind == "f" else "add"
     return plan.reduced(name, products, [len(products.shape) - 1], into)
 
 
-def _with_axis(x: Array, before: int) -> Array:
-    shape, axes = list(x.shape), [(i, 1) for i in range(len(x.shape))]
-    return x.viewed([*shape[:before], 1, *shape[before:]], [*axes[:before], None, *axes[before:]])
-
-
-def _part(plan: Schedule, x: Array, index: Index, arrays: Sequence[tuple[Var, Array]]) -> Array:
-    """`x[index]`, to be read or written. If there are index arrays, `x` must be in memory."""
-    shape: list[int] = []
-    axes: list[tuple[int, int] | None] = []
-    start: list[int] = []
-    picked = []
-    for part in spelled_out(index, len(x.shape)):
-        axis = len(start)
-        if part is None:
-            shape.append(1)
-            axes.append(None)
-        elif type(part) is slice:
-            span = range(x.shape[axis])[part]
-            shape.append(len(span))
-            axes.append((axis, span.step))
-            start.append(span.start)
-        else:
-            start.append(0 if part is ARRAY else part % x.shape[axis])
-            picked += [axis] * (part is ARRAY)
-    if not arrays:
-        return x.viewed(shape, axes, tuple(start))
-    offsets = _offsets(plan, x, picked, arrays)
-    at, block = block_position(index, len(x.shape)), offsets.shape
-    shape[at:at], axes[at:at] = block, [None] * len(block)
-    spread = [(i - at, 1) if at <= i < at + len(block) else None for i in range(len(shape))]
-    view = x.viewed(shape, axes, tuple(start))
-    return Array(view.shape, view.expr._replace(pick=offsets.viewed(shape, spread).expr))
-
-
-def _offsets(
-    plan: Schedule, x: Array, axes: Sequence[int], arrays: Sequence[tuple[Var, Array]]
-) -> Array:
-    """How far into `x` the index arrays point. Each is checked, so no read or write goes astray."""
-    known, terms = np.zeros((), INDEX), []
-    for axis, (var, index) in zip(axes, arrays, strict=True):
-        n, stride = x.shape[axis], x.expr.strides[axis]
-        if var.constant is not None:  # checked when it was traced
-            known = known + np.asarray(var.constant, INDEX) % n * stride
-            continue
-        index = plan.stored(cast(index, INDEX))
-        index = applied("where", tested("less", index, 0), applied("add", index, n), index)
-        unsigned = np.dtype(np.uint64)  # so that what is still negative is too large
-        # The check and the offset read one copy, which not even another thread can change.
-        index = plan.stored(index)
-        plan.require(tested("less", cast(index, unsigned), n))
-        terms.append(applied("multiply", index, stride))
-    total = plan.constant(known)
-    for term in terms:
-        total = applied("add", total, term)
-    return plan.stored(total)
-
-
-def _getitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
-    arrays = list(zip(op.inputs, xs, strict=True))[1:]
-    if not arrays:
-        return _part(plan, xs[0], op.settings["index"], ())
-    return plan.stored(_part(plan, plan.stored(xs[0]), op.settings["index"], arrays), into=into)
-
-
-def _setitem(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
-    if op.outputs[0].dtype.kind != "f" and xs[1].dtype != xs[0].dtype:
-        return None  # NumPy checks that the number fits
-    result = _blank(plan, op.outputs[0], into)
-    plan.write(result, xs[0])
-    return assign(plan, op, [result, *xs[1:]])
-
-
-def assign(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array:
-    """A `setitem`, in its operand's own memory."""
-    part = _part(plan, xs[0], op.settings["index"], list(zip(op.inputs, xs, strict=True))[2:])
-    plan.write(part, cast(xs[1], part.dtype))
-    return xs[0]
-
-
-def copy_part(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array:
-    """A `getitem`, of memory that is about to be written to."""
-    part = _part(plan, xs[0], op.settings["index"], list(zip(op.inputs, xs, strict=True))[1:])
-    result = _blank(plan, op.outputs[0], None)
-    plan.write(result, part)
-    return result
-
-
-def _scatter(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
-    result = _blank(plan, op.outputs[0], into)
-    plan.write(result, number(0, result.dtype))
-    return add_scattered(plan, op, xs, result)
-
-
-def add_scattered(plan: Schedule, op: Op, xs: Sequence[Array], total: Array) -> Array:
-    """Add a `scatter` to `total`, in its own memory."""
-    pairs = tuple(zip(op.inputs, xs, strict=True))
-    for (_, gradient), index, arrays in scattered(pairs, op.settings["indices"]):
-        plan.write(_part(plan, total, index, arrays), cast(gradient, total.dtype), adds=True)
-    return total
+def _correlate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    """Or `convolve`, which is the same with margins of zeros and the taps turned round."""
+    dtype, is_full = op.outputs[0].dtype, op.primitive.name == "convolve"
+    signal, taps = sorted(xs, key=lambda x: -x.size)
+    if dtype.kind != "f" or (dtype == np.float32 and taps.size > _LONG_DOT):
+        return None
+    signal, taps = cast(signal, dtype), plan.stored(cast(taps, dtype))
+    if is_full:
+        covered = np.pad(np.ones(signal.size, bool), taps.size - 1)
+        padded = plan.with_margin(covered, dtype)
+        plan.write(padded.sliced(0, taps.size - 1, signal.size), signal)
+        signal, taps = padded, taps.viewed(taps.shape, [(0, -1)], (taps.size - 1,))
+    windows = plan.stored(signal, (0,)).viewed((*op.outputs[0].shape, taps.size), [(0, 1)] * 2)
+    return plan.reduced("dot", applied("multiply", windows, taps), [1], into)
 
 
 def _windows(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
@@ -231,8 +134,12 @@ RULES: dict[str, Rule] = {
     "cumsum": _running,
     "cumprod": _running,
     "matmul": _matmul,
-    "getitem": _getitem,
-    "setitem": _setitem,
-    "scatter": _scatter,
+    "getitem": selecting.getitem,
+    "setitem": selecting.setitem,
+    "scatter": scattering.scatter,
     "windows": _windows,
-} | dict.fromkeys(_COMBINED_BY, _reduce)
+    "correlate": _correlate,
+    "convolve": _correlate,
+    **dict.fromkeys(_COMBINED_BY, _reduce),
+    **dict.fromkeys(matrices.OPERATIONS, matrices.lower_matrix),
+}

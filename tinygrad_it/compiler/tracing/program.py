@@ -61,13 +61,12 @@ class Program:
     ops: Sequence[Op]
     outputs: Sequence[Var]
 
-    def pruned(self, as_check: Callable[[Op], Op] = lambda op: op) -> "Program":
-        """Without unused operations. One that can raise an error stays, as `as_check` makes it."""
+    def pruned(self, narrowed: Callable[[Op, set[Var]], Op] = lambda op, _: op) -> "Program":
+        """Without unused operations. Those that stay are `narrowed` to what is needed of them."""
         needed, kept = set(self.outputs), []
         for op in reversed(self.ops):
-            is_used = not needed.isdisjoint(op.outputs)
-            if is_used or _can_fail(op):
-                kept.append(op if is_used else as_check(op))
+            if not needed.isdisjoint(op.outputs) or _can_fail(op):
+                kept.append(narrowed(op, needed))
                 needed.update(kept[-1].inputs)
         return Program(self.inputs, kept[::-1], self.outputs)
 

@@ -1,0 +1,62 @@
+"""Work that is moved out of loops, or between them, gives the same numbers."""
+
+import numpy as np
+import pytest
+
+import tinygrad_it as ti
+from tests.helpers.native import assert_same, operations_in
+
+pytest.importorskip("llvmlite")
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_way_back_neither_repeats_a_step_nor_adds_up_products(reverse, batch, turned):
+    def loss(w, xs):
+        def step(h, x):
+            h = np.tanh(h @ (w.T if turned else w) + np.exp(x))
+            return h, h * x
+
+        return (ti.scan(step, xs[0], xs, reverse=reverse)[1] ** 2).sum()
+
+    f, args = ti.value_and_grad(loss), (RNG.normal(size=(9, 9)) / 3, RNG.random((7, *batch, 9)))
+    assert_same(f, *args, ulps=16, scale=10)
+    _, _, backward = operations_in(f, *args)
+    assert backward.count("matmul") == 1
+    assert {"tanh", "exp"}.isdisjoint(backward)
+
+
+def test_loops_over_other_rows_or_other_constants_share_nothing_wrongly():
+    def f(xs):
+        def mapped(rows, scale=2.0):
+            return ti.scan(lambda c, x: (c, np.exp(x[0] * scale) * x[1]), 0.0, rows)[1]
+
+        pairs = [(xs, xs), (xs[::-1], xs), (xs[1:], xs[:-1]), (xs[::2], xs[::2]), (xs[3:0:-1],) * 2]
+        return [*map(mapped, pairs), mapped(pairs[0], 3.0)]
+
+    assert_same(f, RNG.random((6, 4)))
+
+
+def test_a_total_that_is_read_on_the_way_stays_whole():
+    def f(xs):
+        def step(totals, x):
+            a, b, c = (total + x[:, None] * np.sin(x + i) for i, total in enumerate(totals))
+            return (a, b, c), (a, totals[1])
+
+        finals, stacks = ti.scan(step, (np.ones((8, 8)),) * 3, xs)
+        return [*finals, *stacks]
+
+    assert_same(f, RNG.random((5, 8)), scale=4)
+
+
+def test_an_unused_carry_is_dropped_but_its_checks_are_not():
+    def f(x, rows):
+        return ti.scan(lambda c, i: ((c[0] * 2, np.exp(c[1][i]) * c[1]), None), (x, x), rows)[0][0]
+
+    x, rows = RNG.random(3), np.array([0, 2])
+    assert "exp" not in operations_in(f, x, rows)[1]
+    (compiled := ti.jit(f))(x, rows)
+    with pytest.raises(IndexError):
+        compiled(x, rows + 1)
