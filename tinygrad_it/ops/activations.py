@@ -124,18 +124,21 @@ def _log_softmax_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
     return g - np.exp(widened(out)) * line_sum(widened(g), axis)
 
 
-def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+def _weights_and_peak(x: Value, axis: p.Axes) -> tuple[Value, Value]:
     peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    total = p.add_up(np.exp(lead(widened(x), peak)), axis=axis, keepdims=True)
+    with np.errstate(invalid="ignore", over="ignore"):  # only where a weight is 0 or 1
+        return np.exp(lead(widened(x), peak)), peak
+
+
+def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    weights, peak = _weights_and_peak(x, axis)
     with np.errstate(divide="ignore"):  # of no numbers at all
-        total = cast(np.log(total) + peak, x.dtype)
-    return total if keepdims else np.squeeze(total, axis)
+        total = cast(np.log(p.add_up(weights, axis=axis, keepdims=True)) + peak, x.dtype)
+    return total if keepdims else np.squeeze(total, axis)[()]
 
 
 def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    # Not exp(x - out): a large `out` has lost its last digits.
-    peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    weights = np.exp(lead(widened(x), peak))
+    weights, _ = _weights_and_peak(x, axis)  # not exp(x - out): a large `out` has lost digits
     scale = p.unreduce(g, x, axis) / p.add_up(weights, axis=axis, keepdims=True)
     return p.keep(scale * weights, x != -np.inf)
 

@@ -44,7 +44,7 @@ def _share_of_sum(g: Value, x: Value, ahead: Value) -> Value:
 
 def lead(x: Value, y: Value) -> Value:
     """x - y, with equal infinities level."""
-    return p.where(np.isinf(x) & (x == y), 0, x - y)
+    return p.where(np.isinf(y) & (x == y), 0, x - y)
 
 
 logaddexp = ufunc(

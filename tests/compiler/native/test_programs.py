@@ -151,7 +151,7 @@ def test_eager_replayed_and_native_agree(recipe, shapes, dtype, vector_bytes, co
         compiled = ti.jit(f, backend=backend)
         with (
             mock.patch.multiple(threads.HOST, vector_bytes=vector_bytes, threads=cores),
-            mock.patch.object(threads, "WORK_IN_A_PART", 8),
+            mock.patch.multiple(threads, HANDOVER=1.0, FETCH=0.0),
         ):
             compiled(*first)
         results = compiled(*second)

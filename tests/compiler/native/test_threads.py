@@ -27,13 +27,13 @@ def compiled_for(count, *args):
     """The machine code, with even small kernels shared, and how many of them were."""
     f, plans = ti.jit(program), []
 
-    def noting(kernel):
-        plans.append(threads.sharing(kernel))
+    def noting(*arguments):
+        plans.append(threads.sharing(*arguments))
         return plans[-1]
 
     with (
         mock.patch.object(threads.HOST, "threads", count),
-        mock.patch.object(threads, "WORK_IN_A_PART", 64),
+        mock.patch.multiple(threads, HANDOVER=1.0, FETCH=0.0),
         mock.patch.object(module, "sharing", noting),
     ):
         f(*args)
@@ -85,7 +85,7 @@ def test_a_forked_child_goes_on():
 def test_a_caller_that_finds_the_board_taken_does_its_own_parts():
     """ctypes lets go of Python's lock, so these callers overlap as they would without one."""
     task_type = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-    share = ctypes.CFUNCTYPE(None, task_type, ctypes.c_void_p, ctypes.c_int64)
+    share = ctypes.CFUNCTYPE(None, task_type, ctypes.c_void_p, *[ctypes.c_int64] * 2)
     done = []
 
     def note(caller, part):
@@ -94,5 +94,5 @@ def test_a_caller_that_finds_the_board_taken_does_its_own_parts():
 
     task, run = task_type(note), share(threads.share_function())
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda caller: run(task, caller, 3), range(1, 301)))
+        list(pool.map(lambda caller: run(task, caller, 3, threads.BRIEF), range(1, 301)))
     assert sorted(done) == [(caller, part) for caller in range(1, 301) for part in range(3)]

@@ -1,7 +1,9 @@
 """From a program to machine code, through llvmlite. In reading order:
 
-- simplify: basic primitives only, nothing computed twice;
-- expressions, lowering, elementwise, structural: each operation as a formula for one element;
+- simplify, algebra, loops: basic primitives only, nothing computed twice;
+- expressions, lowering, elementwise, structural, selecting, scattering: each operation as a
+  formula for one element;
+- matrices, elimination, factorising: linear algebra;
 - overwriting: which assignments need no copy;
 - layouts, schedule, kernels: the loops that store formulas;
 - alarms: a test for NaN gradients inside those loops;

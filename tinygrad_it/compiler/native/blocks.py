@@ -23,7 +23,7 @@ from .kernels import Kernel, Require
 from .module import ALIGNMENT
 from .runtime import assembled, has_native_dtypes
 from .simplify import simplified
-from .threads import cost, share_function
+from .threads import BRIEF, cost, share_function
 
 _WORK_IN_A_PART = 2**18  # in the units of `_work`. For less, waking a thread eats the gain
 _RUNS_IN_A_PART = 4  # so that a thread that starts late is not waited for
@@ -140,7 +140,7 @@ alone:
   call void @task(ptr %job, i64 0)
   br label %done
 shared:
-  call void inttoptr (i64 {share_function()} to ptr)(ptr @task, ptr %job, i64 %parts)
+  call void inttoptr (i64 {share_function()} to ptr)(ptr @task, ptr %job, i64 %parts, i64 {BRIEF})
   br label %done
 done:
   %outcome = load i64, ptr %failed.at

@@ -18,6 +18,7 @@ from .ir import Function, Vector, type_name
 from .kernels import Kernel, is_alarm
 
 _BYTE = np.dtype(np.uint8)
+_LONG_ROW = 2048  # elements, for which a long formula is worth writing out twice
 _LONG_SUM = 256  # float32 terms, past which they are added in float64 to match NumPy's accuracy
 
 
@@ -50,6 +51,8 @@ class Nest:
             self.lanes = layouts.lanes_for(n, widest)
             if any(isinstance(x, Apply) and x.name in instructions.SERIES for x in parts):
                 self.lanes = layouts.lanes_for_series(n, self.lanes, len(parts))
+            elif len(parts) > 16 and n >= _LONG_ROW:
+                self.lanes *= 2
             elif n < 2 * HOST.lanes(widest) and self.kernel.stores[0][0].strides[self.axis]:
                 self.lanes = n  # reading across two overlapping stores would stall
             if any(layouts.is_awkward(load, self.axis) for load in places):
@@ -203,37 +206,50 @@ class Nest:
         is_long = name == "add" and math.prod(self.shape[i] for i in summed) > _LONG_SUM
         dtype = DOUBLE if is_long and expr.dtype.kind == "f" else expr.dtype
         combine = "add" if name == "dot" else name
-        if axis in summed and nodes(expr) <= 3 and self.shape[axis] >= 16 * self.lanes:
-            self.lanes *= 4 if self.lanes > 4 else 1  # several sums hide each other's latency
+        counts = self._tile(expr, kept)
+        is_plain = self.lanes == HOST.lanes(expr.dtype) and nodes(expr) <= 8
+        if axis in summed and is_plain and self.shape[axis] >= 16 * self.lanes:
+            self.lanes *= 4 >> len(counts)  # several sums hide each other's latency
         neutral = Vector.constant(self.code, _neutral(combine, dtype), dtype, self.lanes)
-        row_axis, rows, vectors = self._tile(expr, kept)
 
         # A panel of vectors stays in the cache while all the rows go by.
-        order = sorted(kept, key=lambda i: 2 * (i == row_axis) + (i == axis))
-        steps = self._steps(order) | ({} if row_axis is None else {row_axis: rows})
-        panel = self.lanes * vectors
-        if axis in kept:
-            steps[axis] = min(panel, self.shape[axis])
+        steps = self._steps([i for i in kept if i not in counts])
+        units = self._steps(list(counts))
+        steps |= {i: min(units[i] * count, self.shape[i]) for i, count in counts.items()}
         with self._loops({}, steps) as corner:
             tile = [corner]
-            if axis in kept:
-                shifts = [min(j, steps[axis] - self.lanes) for j in range(0, panel, self.lanes)]
-                tile = [corner | {axis: corner[axis] + shift} for shift in shifts]
-            if row_axis is not None:
-                tile = [at | {row_axis: at[row_axis] + i} for i in range(rows) for at in tile]
+            for i, count in counts.items():
+                shifts = [min(j * units[i], steps[i] - units[i]) for j in range(count)]
+                tile = [at | {i: at[i] + shift} for shift in shifts for at in tile]
             state = [(neutral.type, neutral.name)] * len(tile)
-            with self._loops({}, self._steps(summed), state) as inner:
+
+            def include(inner: Position, covered: int = 0) -> None:
+                """One more term for each result, but for the lanes that are `covered` already."""
                 for i, at in enumerate(tile):
                     total, at = Vector(self.code, state[i][1], dtype, self.lanes), at | inner
-                    if name == "dot" and (axis in kept or not self.shape[axis or 0] % self.lanes):
-                        assert isinstance(expr, Apply)
-                        x, y = (self._value(factor, at) for factor in expr.arguments)
-                        total = x.times_plus(y, total)
+                    if name == "dot":
+                        x, y = (self._value(factor, at) for factor in expr.arguments)  # type: ignore[union-attr]
+                        more = x.times_plus(y, total)
                     else:
                         x = instructions.cast(self._value(expr, at), dtype)
-                        x = self._not_overlapping(at, x, neutral) if axis in summed else x
-                        total = instructions.compute(combine, dtype, total, x)
-                    state[i] = total.type, total.name
+                        more = instructions.compute(name, dtype, total, x)
+                    if covered:
+                        more = more.shuffled(
+                            [j + self.lanes * (j < covered) for j in range(self.lanes)], total
+                        )
+                    state[i] = more.type, more.name
+
+            with self._loops({}, {i: 1 for i in summed if i != axis}, state) as inner:
+                if axis is None or axis in kept:
+                    include(inner)
+                else:
+                    whole, rest = divmod(self.shape[axis], self.lanes)
+                    with self.code.loop(whole, state) as turn:
+                        start = Vector(self.code, turn, INDEX, 1) * self.lanes
+                        include(inner | {axis: Coordinate(start.name)})
+                    if rest:
+                        last = Coordinate(None, self.shape[axis] - self.lanes)
+                        include(inner | {axis: last}, self.lanes - rest)
             for at, (_, register) in zip(tile, state, strict=True):
                 total = Vector(self.code, register, dtype, self.lanes)
                 while axis in summed and (half := total.lanes // 2):
@@ -241,21 +257,27 @@ class Nest:
                     total = instructions.compute(combine, dtype, *halves)
                 self._store(target, at, instructions.cast(total, target.dtype))
 
-    def _tile(self, expr: Expr, kept: Sequence[int]) -> tuple[int | None, int, int]:
-        """How many results to keep in registers: an axis, rows along it, and vectors in a row."""
-        axis = self.axis
-        if nodes(expr) > 3 or axis is None:
-            return None, 1, 1
-        room = HOST.registers * 3 // 4
-        in_axis = math.ceil(self.shape[axis] / self.lanes)
-        vectors = _even_share(in_axis, room // 6) if axis in kept else 1
-        read_as_vectors = [load for load in loads(expr) if load.strides[axis]]
-        sharing = [i for i in kept if i != axis and any(not x.strides[i] for x in read_as_vectors)]
-        if not sharing:
-            return None, 1, vectors
-        row_axis = max(sharing, key=lambda i: self.shape[i])
-        most = min(room // vectors, 8) if axis in kept else 4
-        return row_axis, _even_share(self.shape[row_axis], most), vectors
+    def _tile(self, expr: Expr, kept: Sequence[int]) -> dict[int, int]:
+        """How many results to keep in registers, along one or two axes, to share what is read."""
+        axis, room = self.axis, HOST.registers * 3 // 4
+        if axis is None or nodes(expr) > 8:
+            return {}
+        lengths = {i: math.ceil(self.shape[i] / step) for i, step in self._steps(kept).items()}
+        if nodes(expr) > 3:
+            return {axis: _even_share(lengths[axis], 4)} if axis in kept else {}
+        axes = [axis] if axis in kept else []
+        for load in loads(expr):
+            along = [i for i in kept if not load.strides[i] and i not in axes]
+            if along and load.strides[axis] and len(axes) < 2:
+                axes.append(max(along, key=lengths.__getitem__))
+        if len(axes) < 2:
+            return {i: _even_share(lengths[i], room // 3 * (1 + (i == axis))) for i in axes}
+        first = _even_share(lengths[axes[0]], room // (6 if axis in kept else 4))
+        rows = _even_share(lengths[axes[1]], min(room // first, 8))
+        return {
+            axes[0]: _even_share(lengths[axes[0]], max(first, room // 2 // rows)),
+            axes[1]: rows,
+        }
 
 
 def _even_share(count: int, most: int) -> int:

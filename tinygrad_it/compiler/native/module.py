@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from ...core.table import Family
 from .expressions import INDEX, Buffer, Load, loads, nodes
 from .factorising import Matrix
 from .ir import Function, Vector
 from .kernels import Callback, Kernel, Loop, Places, Require, Routine, Step, buffers_of, every_step
 from .loop_nests import Nest
-from .threads import Sharing, share_function, sharing
+from .threads import BRIEF, PATIENT, Sharing, share_function, sharing
 
 _WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
 _STEPS_IN_A_FUNCTION = 64  # LLVM's time grows with the square of a function's length
@@ -34,6 +35,7 @@ attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins"
 attributes #1 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" alignstack=64 }
 """
 ALIGNMENT = 64
+_STAGGER = 5 * ALIGNMENT  # arrays a round distance apart would compete for one part of the cache
 
 
 class Status(IntEnum):
@@ -55,6 +57,8 @@ class Module:
         self._functions: dict[Any, tuple[str, list[tuple[int, int]]]] = {}  # by pattern
         self._scratch_slot = len(given)  # the slots of `table` follow it
         self._parts: list[str] = []
+        self._patience = BRIEF if any(map(_may_use_blas, every_step(steps))) else PATIENT
+        self._divided: dict[Buffer, int] = {}
         run = f"define i32 @run{self._definition(steps, [])}"
         kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
         self.text = "\n".join(
@@ -144,7 +148,7 @@ class Module:
     def _kernel(self, kernel: Kernel) -> None:
         if not any(target.buffer in self for target, _ in kernel.stores):
             return
-        shared = sharing(kernel)
+        shared = sharing(kernel, self._divided)
         kernel = shared.part if shared else kernel
         pattern, places = kernel.pattern(self)
         if pattern not in self._functions:  # a program's layers and steps are much alike
@@ -174,7 +178,8 @@ class Module:
         task.do(_call(kernel, moved))
         text = f"(ptr %slots, i64 %part) #0 {{\n{task.text()}\n  ret void\n}}"
         name = self._kernels.setdefault(text, f"task{len(self._kernels)}")
-        code.do(f"call void {function}(ptr @{name}, ptr {slots[0]}, i64 {shared.parts})")
+        numbers = f"i64 {shared.parts}, i64 {self._patience}"
+        code.do(f"call void {function}(ptr @{name}, ptr {slots[0]}, {numbers})")
 
     def _function(self, kernel: Kernel, places: Places) -> tuple[str, list[tuple[int, int]]]:
         """A kernel's name. Then for each parameter, one of `places` and a distance from it."""
@@ -222,6 +227,12 @@ class Module:
         code.unless(code.new(f"icmp eq i32 {signalled}, 0"), Status.RAISED.name)
         code.do(f"br label %{skip}")
         code.begin(skip)
+
+
+def _may_use_blas(step: Step) -> bool:
+    if not isinstance(step, Callback) or step.unless:
+        return False
+    return step.op.primitive.family is not Family.ELEMENTWISE
 
 
 def _call(kernel: str, pointers: Sequence[str]) -> str:
@@ -274,6 +285,6 @@ def _plan_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
         if free[kind := (size, buffer.margin)]:
             offsets[buffer] = free[kind].pop()
         else:
-            offsets[buffer], total = total, total + size
+            offsets[buffer], total = total, total + size + _STAGGER * (size % 1024 == 0)
         bisect.insort(in_use, (-last[buffer], offsets[buffer], kind))
     return offsets, total

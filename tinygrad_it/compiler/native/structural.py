@@ -11,8 +11,8 @@ from .expressions import Array, applied, cast, tested
 from .kernels import Kernel
 from .schedule import Schedule
 
-# Multiplications in one product, from which BLAS on all cores is faster than a kernel on one.
-BLAS_FROM = 2**23
+# Multiplications in one product, from which BLAS makes better use of the caches.
+BLAS_FROM = 2**25
 _LONG_DOT = 8192  # float32 terms, past which a kernel's one running sum loses digits. BLAS has many
 Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
 _COMBINED_BY = {
@@ -89,7 +89,7 @@ def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     is_matrix = len(a.shape) > 1, len(b.shape) > 1
     rows, columns = a.shape[-2] if is_matrix[0] else 1, b.shape[-1] if is_matrix[1] else 1
     work = rows * columns * a.shape[-1]
-    if out.dtype.kind == "f" and work * (16 if 1 in (rows, columns) else 1) >= BLAS_FROM:
+    if out.dtype.kind == "f" and work * (32 if 1 in (rows, columns) else 1) >= BLAS_FROM:
         return None
     if out.dtype == np.float32 and a.shape[-1] > _LONG_DOT:
         return None

@@ -13,6 +13,7 @@ import ctypes
 import functools
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,13 +23,15 @@ import numpy as np
 from ...kernels.cores import MOST_THREADS
 from .expressions import Apply, Buffer, Expr, Load, loads
 from .host import HOST, MachineCode
-from .instructions import COSTLY
+from .instructions import COSTLY, SERIES
 from .kernels import Kernel, is_alarm
+from .layouts import footprint
 
-# In elementary operations. For less, moving the data between the cores' caches eats the gain.
-WORK_IN_A_PART = 2**20
-# A worker looks for work for some microseconds and then sleeps, to leave its core to BLAS.
-_SPINS = 500
+# In nanoseconds: to start and to await the workers, and to fetch a byte from another core's cache.
+HANDOVER, FETCH = 2000.0, 0.08
+# How often a worker looks for more work before it sleeps: for some tenths of a millisecond, or
+# for some microseconds if BLAS may want its core.
+PATIENT, BRIEF = 10_000, 500
 _IDLE, _OFFERED, _STARTED = range(3)
 _LINE = 16  # words. Each thread has its own cache lines
 
@@ -41,14 +44,35 @@ class Sharing(NamedTuple):
     strides: dict[Buffer, int]  # along the axis
 
 
-def sharing(kernel: Kernel) -> Sharing | None:
-    """How to share a kernel, or None if it is too small or its positions are not independent."""
-    size = sum(cost(expr) for _, expr in kernel.stores)
-    work = math.prod(kernel.shape) * (1 / 8 if kernel.reduction == "dot" else size)
-    parts = min(HOST.threads, int(work // WORK_IN_A_PART))
-    if parts < 2 or not _is_independent(kernel):
-        return None
-    kernel = kernel.collapsed()
+def sharing(kernel: Kernel, divided: dict[Buffer, int]) -> Sharing | None:
+    """The quickest way to share a kernel, or None if one core is quicker or has to do it all.
+
+    `divided` notes the buffers whose parts lie in different caches, with the distance between them.
+    """
+    alone = _nanoseconds(kernel)
+    parts = min(HOST.threads, int(alone // HANDOVER))
+    ways = list(_ways(kernel.collapsed(), parts)) if parts > 1 and _is_independent(kernel) else []
+    sizes = {x.buffer: footprint(x, kernel.shape) * x.dtype.itemsize for x in kernel.all_loads()}
+
+    def time(way: Sharing | None) -> float:
+        if way is None:
+            return alone + FETCH * sum(size / 2 for x, size in sizes.items() if x in divided)
+        steps = {buffer: stride * way.length for buffer, stride in way.strides.items()}
+        moved = [
+            sizes[x] / (parts if step else 1) for x, step in steps.items() if divided.get(x) != step
+        ]
+        returned = [sizes[target.buffer] for target, _ in kernel.stores]
+        return alone / parts + HANDOVER + FETCH * (sum(moved) + sum(returned) / 2)
+
+    best = min([None, *ways], key=time)
+    for buffer in sizes:
+        divided.pop(buffer, None)
+    if best:
+        divided.update({x: stride * best.length for x, stride in best.strides.items() if stride})
+    return best
+
+
+def _ways(kernel: Kernel, parts: int) -> Iterator[Sharing]:
     for axis, n in enumerate(kernel.shape):
         strides = {(load.buffer, load.strides[axis]) for load in kernel.all_loads()}
         is_kept = all(target.strides[axis] or is_alarm(x) for target, x in kernel.stores)
@@ -57,8 +81,13 @@ def sharing(kernel: Kernel) -> Sharing | None:
         is_even = length * parts <= 1.25 * n
         if is_kept and is_even and length > 1 and len(dict(strides)) == len(strides):
             shape = (*kernel.shape[:axis], length, *kernel.shape[axis + 1 :])
-            return Sharing(replace(kernel, shape=shape), parts, length, n - length, dict(strides))
-    return None
+            yield Sharing(replace(kernel, shape=shape), parts, length, n - length, dict(strides))
+
+
+def _nanoseconds(kernel: Kernel) -> float:
+    vectors = math.prod(kernel.shape) / min(HOST.lanes(x.dtype) for x in kernel.all_loads())
+    steps = 1 if kernel.reduction == "dot" else sum(3 + cost(x) for _, x in kernel.stores)
+    return 0.18 * vectors * steps
 
 
 def _is_independent(kernel: Kernel) -> bool:
@@ -74,7 +103,8 @@ def _is_independent(kernel: Kernel) -> bool:
 def cost(expr: Expr) -> int:
     if not isinstance(expr, Apply):
         return 1
-    return (10 if expr.name in COSTLY else 1) + sum(map(cost, expr.arguments))
+    own = 24 if expr.name in SERIES else 8 if expr.name in COSTLY else 1
+    return own + sum(map(cost, expr.arguments))
 
 
 def _source(board: int) -> str:
@@ -87,7 +117,9 @@ def _source(board: int) -> str:
     line = f"""%state = getelementptr [{_LINE} x i64], ptr inttoptr (i64 {board} to ptr), i64 %i
   %asleep = getelementptr i64, ptr %state, i64 1
   %lock.at = getelementptr i64, ptr %state, i64 2"""
-    task, arguments, taken = (f"ptr inttoptr (i64 {board + at} to ptr)" for at in (0, 8, 16))
+    task, arguments, patience, taken = (
+        f"ptr inttoptr (i64 {board + 8 * i} to ptr)" for i in range(4)
+    )
     return f"""
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -102,7 +134,7 @@ start:
   %lock = load ptr, ptr %lock.at
   br label %look
 look:
-  %spins = phi i64 [0, %start], [0, %run], [0, %sleep], [%more, %wait]
+  %spins = phi i64 [{BRIEF}, %start], [%granted, %run], [%renewed, %sleep], [%more, %wait]
   %seen = load atomic i64, ptr %state monotonic, align 8
   %is.offered = icmp eq i64 %seen, {_OFFERED}
   br i1 %is.offered, label %claim, label %wait
@@ -113,17 +145,19 @@ claim:
 run:
   %task = load ptr, {task}
   %arguments = load ptr, {arguments}
+  %granted = load atomic i64, {patience} monotonic, align 8
   call void %task(ptr %arguments, i64 %i)
   store atomic i64 {_IDLE}, ptr %state release, align 8
   br label %look
 wait:
   {pause}
-  %more = add i64 %spins, 1
-  %is.patient = icmp ult i64 %more, {_SPINS}
+  %more = sub i64 %spins, 1
+  %is.patient = icmp sgt i64 %more, 0
   br i1 %is.patient, label %look, label %sleep
 sleep:
   store atomic i64 1, ptr %asleep seq_cst, align 8
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  %renewed = load atomic i64, {patience} monotonic, align 8
   br label %look
 }}
 
@@ -173,7 +207,7 @@ done:
   ret void
 }}
 
-define void @share(ptr %task, ptr %arguments, i64 %parts) nounwind {{
+define void @share(ptr %task, ptr %arguments, i64 %parts, i64 %patience) nounwind {{
 start:
   %was.taken = atomicrmw xchg {taken}, i64 1 acquire
   %is.free = icmp eq i64 %was.taken, 0
@@ -187,6 +221,7 @@ alone:
 post:
   store ptr %task, {task}
   store ptr %arguments, {arguments}
+  store atomic i64 %patience, {patience} monotonic, align 8
   br label %offer
 offer:
   %i = phi i64 [1, %post], [%i.next, %offer]
@@ -214,7 +249,7 @@ done:
 
 @functools.cache
 def share_function() -> int:
-    """The address of `share(task, arguments, parts)`, which calls `task(arguments, part)`."""
+    """The address of `share(task, arguments, parts, patience)`. It calls `task(arguments, i)`."""
     board = np.zeros(MOST_THREADS * _LINE, np.int64)
     code = MachineCode(_source(board.ctypes.data), "share", tuned=False)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((board, code)))  # workers outlive the interpreter
