@@ -84,18 +84,16 @@ class Compiled(Generic[P, R]):
         return self._last.executable.backend if self._last else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        active = mode.get()
+        active, last = mode.get(), self._last
+        if last and last.is_usual and not active and not kwargs:
+            with self._lock:
+                if (result := last.run_as_usual(args)) is not MISS:
+                    self._misses = 0
+                    return result
         if active and active.observer:  # it becomes part of the program that is being traced
             return self.__wrapped__(*args, **kwargs)
         key: list[Any] = [(not active or active.records, error_handling())]
-        values: Sequence[Any] = args
-        for x in args:
-            if type(x) is not np.ndarray:
-                break
-            key += (x.shape, x.dtype)
-        if kwargs or len(key) <= 2 * len(args):  # anything but arrays takes longer
-            del key[1:]
-            values = self._describe(args, kwargs, key)
+        values = self._describe(args, kwargs, key)
         with self._lock:
             for known in self._known.get(tuple(key), ()):
                 result = known.run(values, (args, kwargs))
@@ -104,8 +102,15 @@ class Compiled(Generic[P, R]):
                     return result
             return self._call_anew(tuple(key), args, kwargs)
 
-    def _describe(self, args: Any, kwargs: Any, key: list[Any]) -> list[Any]:
+    def _describe(self, args: Any, kwargs: Any, key: list[Any]) -> Sequence[Any]:
         """The arguments that are traced. Adds to `key` what tells one program from another."""
+        for x in args:
+            if type(x) is not np.ndarray:
+                break
+            key += (x.shape, x.dtype)
+        if not kwargs and len(key) > 2 * len(args):  # anything but arrays takes longer
+            return args
+        del key[1:]
         leaves, structure = flatten((args, kwargs) if kwargs else args)
         key += (structure, bool(kwargs))
         values: list[Any] = []
@@ -178,9 +183,9 @@ class Compiled(Generic[P, R]):
                 if built_in is choices[-1] or not isinstance(error, Exception):
                     raise
 
-    def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
+    def _specialize(self, key: Any, args: Any, kwargs: Any) -> tuple[Specialization, Sequence[Any]]:
         positions = [i for i, x in enumerate(flatten((args, kwargs))[0]) if self._is_traced(x)]
-        values, backend = self._describe(args, kwargs, []), self._backend or default_backend()
+        values, backend = self._describe(args, kwargs, [None]), self._backend or default_backend()
         new = specialize(self.__wrapped__, (args, kwargs), positions, values, backend)
         self._remember(key, new)
         return new, values

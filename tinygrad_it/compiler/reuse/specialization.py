@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.table import Value
-from ...modes import current_tracer
+from ...modes import current_tracer, is_recording
 from ...tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
-from ...tensors.gradients import LOCK, gradient_of, marks_of, set_gradient
+from ...tensors.gradients import LOCK, gradient_of, marks_of
 from ...trees import flatten, unflatten
 from ..tracing.calls import is_special
 from ..tracing.errors import EagerOnly, line_at, warn_eager
-from ..tracing.nan_checks import refuse_error_handling
+from ..tracing.nan_checks import error_handling, refuse_error_handling
 from ..tracing.observer import StandInTensor
 from ..tracing.places import accessors
 from ..tracing.stepping import unwatched
@@ -80,7 +80,9 @@ def specialize(
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
         _check_for_shared_memory(followed, values)
-        return Specialization(function, followed, values, aliases[0], backend)
+        new = Specialization(function, followed, values, aliases[0], backend)
+        new.is_usual &= not arguments[1] and all(type(x) is np.ndarray for x in arguments[0])
+        return new
     except BaseException:
         followed.undo()
         raise
@@ -194,7 +196,11 @@ class Specialization:
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
         self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
         self._flows = tuple(call.flows) if any(call.flows) else ()
-        self._read, self._write = accessors(call.reads, call.writes)
+        self._read, self._write = accessors(call.reads, call.writes, call.cleared)
+        extras = self._flows, self._gradients, self._assignments, self._aliases, self._may_alias
+        has_extras = any(extras) or call.changed or (call.structure or [0])[0] is _WithExtras
+        self.is_usual = backend == "native" and is_recording() and not has_extras
+        self._error_handling = error_handling()
         call.tracer.release()
         del call.tracer
         self.executable = Executable(call.program, backend)
@@ -204,6 +210,20 @@ class Specialization:
             same = guard(lambda named: (test for x in read for test in x.conditions(named)))
             self._guards_hold = lambda tensors: holds(tensors) and same()
             self.executable.finds_the_same = same
+
+    def run_as_usual(self, arguments: Sequence[Any]) -> Any:
+        """`run` for arrays alone, whose number, shapes and dtypes native code checks by itself."""
+        for x in arguments:
+            if type(x) is not np.ndarray:
+                return MISS
+        tensors = self._tensors
+        if error_handling() != self._error_handling or not self._guards_hold(tensors):
+            return MISS
+        outputs = self.executable.quickly(*arguments, *self._read(tensors))
+        if outputs is None:
+            return MISS
+        self._write(tensors, outputs)
+        return self._call.result(outputs)
 
     def run(self, values: Sequence[Value], arguments: Arguments, checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""
@@ -251,8 +271,6 @@ class Specialization:
             for i, new in zip(call.changed, changed, strict=False):
                 values[i][...] = new
         self._write(tensors, outputs)
-        for number in call.cleared:
-            set_gradient(tensors[number], None)
         for change in self._assignments:
             change.put(change.new)
         result = call.result(outputs)

@@ -1,5 +1,6 @@
 """Running a function once on traced values, to get its program and its effects."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -41,6 +42,11 @@ class Kind(Enum):
     FLOWING = auto()  # a Tensor whose gradient goes back to the function's inputs
     SEALED = auto()  # a Tensor that needs a gradient, which the program cannot give
     SPENT = auto()  # the same, after its backward()
+
+
+# Looking up a member, or making a NumPy number, takes long next to a small compiled call.
+_PLAIN, _ARRAY, _SPENT = Kind.PLAIN, Kind.ARRAY, Kind.SPENT
+_one = functools.cache(lambda dtype: dtype.type(1))
 
 
 @dataclass
@@ -95,17 +101,19 @@ class Trace:
 
 def dressed(kind: Kind, value: Value) -> Value:
     """A program's output as the function would have returned it."""
-    if kind is Kind.PLAIN or isinstance(value, Tensor):
+    if kind is _PLAIN or isinstance(value, Tensor):
         return value
-    if kind is Kind.ARRAY:
+    if kind is _SPENT:
+        tensor = handle(value, Node(True, SEALED, value), True)
+        if not value.shape:  # as `loss.backward()` leaves it
+            set_gradient(tensor, _one(value.dtype))
+        return tensor
+    if kind is _ARRAY:
         return np.asarray(value) if isinstance(value, np.generic) else value
     if kind is Kind.LEAF:
         return Tensor(value, requires_grad=True)
-    if kind is Kind.SPENT or kind is Kind.SEALED:
-        tensor = handle(value, Node(True, SEALED, value), kind is Kind.SPENT)
-        if kind is Kind.SPENT and not value.shape:  # as `loss.backward()` leaves it
-            set_gradient(tensor, value.dtype.type(1))
-        return tensor
+    if kind is Kind.SEALED:
+        return handle(value, Node(True, SEALED, value))
     node = Node(requires_grad=False)
     node.cut = ("jit", node.owner)
     return handle(value, node)

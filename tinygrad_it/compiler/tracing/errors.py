@@ -63,26 +63,26 @@ _FOLDERS = {
 
 
 @functools.cache
-def _origin_of_file(file: str | None) -> Origin:
+def origin_of_file(file: str | None) -> Origin:
     path = os.path.normcase(os.path.realpath(file)) if file else ""
     innermost = max(filter(path.startswith, _FOLDERS), key=len, default="")
     return _FOLDERS.get(innermost, Origin.USER)
 
 
 def origin_of_code(frame: FrameType) -> Origin:
-    return _origin_of_file(frame.f_globals.get("__file__"))
+    return origin_of_file(frame.f_globals.get("__file__"))
 
 
 def origin_of(item: Any) -> Origin:
     """Of a module, a class or a function."""
     if type(item) is FunctionType:
-        return _origin_of_file(item.__globals__.get("__file__"))
+        return origin_of_file(item.__globals__.get("__file__"))
     module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
     scope = getattr(module, "__dict__", {})
     if isinstance(item, type) and not is_native(item) and scope.get(item.__name__) is not item:
         return Origin.USER  # its module may merely have the name of that one
     is_built_in = getattr(scope.get("__spec__"), "origin", None) in ("built-in", "frozen")
-    return Origin.PYTHON if is_built_in else _origin_of_file(scope.get("__file__"))
+    return Origin.PYTHON if is_built_in else origin_of_file(scope.get("__file__"))
 
 
 def is_native(kind: type) -> bool:

@@ -71,7 +71,7 @@ def entries(variables: Variables) -> list[Entry]:
 
 
 def accessors(
-    reads: Sequence[Place], writes: Sequence[Place]
+    reads: Sequence[Place], writes: Sequence[Place], cleared: Sequence[int]
 ) -> tuple[Callable[..., list[Value]], Callable[..., None]]:
     """`read(tensors)` and `write(tensors, values)` for these places, with the loops unrolled."""
     names: dict[str, Any] = {
@@ -92,5 +92,6 @@ def accessors(
         )
 
     lines = [source(place, f"values[{i}]") for i, place in enumerate(writes, -len(writes))]
+    lines += [f"set_gradient(tensors[{number}], None)" for number in cleared]
     exec(f"def write(tensors, values): {'; '.join(lines) or 'pass'}", names)
     return eval(f"lambda tensors: [{', '.join(map(source, reads))}]", names), names.pop("write")

@@ -89,7 +89,8 @@ def _resume(on_call: Any, hooks: dict[FrameType, Any]) -> None:
 
 def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
     """Make a call that the program will make again each time it runs."""
-    hook = sys.gettrace()
+    if (hook := sys.gettrace()) is None:
+        return function(*arguments)
     if _TOGGLING_IS_CHEAP and getattr(hook, "is_alone", False):
         sys.settrace(None)
         try:

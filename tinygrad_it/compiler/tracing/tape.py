@@ -16,7 +16,6 @@ from .bundles import Bundle, Bundled
 from .errors import TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
-from .stepping import unwatched
 from .traced import Traced
 
 # Is given a primitive that calls a `function` of the user's, and what runs it on the examples.
@@ -70,11 +69,9 @@ class Tape:
         tape.check_open()
         if tape.taken_apart and len(tape.ops) > _MOST_OPS_ON_ELEMENTS:
             raise refusal(f"over {_MOST_OPS_ON_ELEMENTS:,} operations, too many to compile.")
-        if primitive.traceable:
-            return tape.write(primitive, operands, settings)
         if hasattr(primitive.forward, "function") and (watch := watch_forward.get()):
-            return unwatched(watch, primitive, partial(tape.write, primitive, operands, settings))
-        return unwatched(tape.write, primitive, operands, settings)
+            return watch(primitive, partial(tape.write, primitive, operands, settings))
+        return tape.write(primitive, operands, settings)
 
     def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
         operands = [_as_operand(primitive, operand) for operand in operands]

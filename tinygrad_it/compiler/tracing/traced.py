@@ -17,10 +17,19 @@ from ...modes import current_tracer
 from ...tensors import leave_graph
 from ...trees import flatten, unflatten
 from .bundles import Bundle, Bundled
-from .errors import EagerOnly, TracingError, is_users, line_of, refusal, shape_depends_on_values
+from .errors import (
+    EagerOnly,
+    Origin,
+    TracingError,
+    is_users,
+    line_of,
+    origin_of_file,
+    refusal,
+    shape_depends_on_values,
+)
 from .lines import is_printing
 from .program import PYTHON_NUMBERS, Var
-from .stepping import is_followed
+from .stepping import is_followed, unwatched
 
 _ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
 _SHAPED_BY_VALUES = frozenset({
@@ -29,6 +38,7 @@ _SHAPED_BY_VALUES = frozenset({
     "unique_values",
 })  # fmt: skip
 _MOST_ELEMENTS = 100  # of np.asarray(x). A program of single numbers is slow to compile
+_OURS = Origin.ENGINE
 AS_TEXT = "<traced "
 _AS_TEXT = ("__repr__", "__str__", "__format__")
 _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
@@ -122,6 +132,8 @@ class Traced(InPlace):
     def __class__(self) -> type:
         """To the user's `isinstance` it is what it stands for, or a branch would go astray."""
         frame: Any = sys._getframe(1)
+        if origin_of_file(frame.f_globals.get("__file__")) is _OURS:  # asked at every operation
+            return Traced
         while frame.f_code.co_name in _ASKING_FOR_THE_USER:
             frame = frame.f_back
         return type(self._value) if _is_users(frame) else Traced
@@ -144,6 +156,11 @@ class Traced(InPlace):
     __or__ = __ror__ = _as_python_does(np.bitwise_or)
     __xor__ = __rxor__ = _as_python_does(np.bitwise_xor)
 
+    def conj(self) -> Any:
+        return self  # as for any real array
+
+    conjugate = conj
+
     def __pos__(self) -> Any:
         return self * 1 if self.variable.weak else super().__pos__()
 
@@ -153,11 +170,16 @@ class Traced(InPlace):
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
     ) -> Any:
-        operands = list(map(gathered, operands))
+        for operand in operands:
+            if type(operand) not in _READY:
+                operands = list(map(gathered, operands))
+                break
+        else:
+            return unwatched(self.tape.apply, primitive, operands, settings)
         for operand in operands:
             if getattr(operand, "rank", 0) > self.rank:
                 return operand._apply(primitive, operands, settings)
-        return self.tape.apply(primitive, operands, settings)
+        return unwatched(self.tape.apply, primitive, operands, settings)
 
     def current(self) -> "Traced":
         """Itself, after catching up with any write to what it is a view of."""
@@ -352,6 +374,9 @@ class _Number(_Scalar):
 
     def conjugate(self) -> Any:
         return +self
+
+
+_READY = frozenset({Traced, _Scalar, _Number, *PYTHON_NUMBERS})  # operands with nothing inside
 
 
 def _hidden(name: str) -> property:
