@@ -93,6 +93,13 @@ def test_nested_derivatives_keep_their_variables_apart():
     assert ti.grad(lambda a, b: a * b * b, (0, 1))(X[2], X[2]) == (4, 8)
 
 
+def test_autograds_name_for_argnums():
+    assert ti.grad(np.multiply, argnum=(0, 1))(2.0, 3.0) == (3, 2)
+    assert ti.value_and_grad(np.multiply, argnum=1)(2.0, 3.0) == (6, 2)
+    with pytest.raises(TypeError, match="not both"):
+        ti.grad(np.multiply, 1, argnum=0)
+
+
 def test_containers_argnums_and_keywords():
     Pair = namedtuple("Pair", "a b")
 

@@ -18,7 +18,6 @@ UFUNCS_BY_NAME: dict[str, Primitive] = {}
 # Keywords that an overload need not know, with the values at which they change nothing here.
 _WITHOUT_EFFECT: dict[str, tuple[Any, ...]] = {
     "out": (None,),
-    "weights": (None,),
     "order": (None, "C", "K", "A", "F"),  # of the memory of a new array
     "device": (None, "cpu"),
     "subok": (False, True),

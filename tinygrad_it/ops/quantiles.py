@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import UnsupportedError, overloads
@@ -11,8 +12,10 @@ from ..arraylike.methods import Axis
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, StandIn, Value, row
 from .checks import within
+from .elementwise import ratio
 from .operands import (
     as_floats,
+    as_setting,
     as_shape,
     axes_of,
     cast,
@@ -32,9 +35,28 @@ def _read_at(lines: Value, positions: Value) -> Value:
     return low + fraction * p.keep(high - low, np.isfinite(high - low) | (fraction != 0))
 
 
+def _by_weight(a: Value, axis: Axis, weights: Value, levels: Value, skips_nans: bool) -> Value:
+    """In each sorted line, the first position at which the weights add up to each level."""
+    axes = axes_of(a, axis)
+    if weights.shape != a.shape:  # they run along the axes, in the order given
+        weights = weights.transpose(np.argsort(normalize_axis_tuple(axis, a.ndim)))  # type: ignore[arg-type]
+        weights = np.expand_dims(weights, [i for i in range(a.ndim) if i not in axes])
+    weights = p.keep(weights.astype(float), ~(np.isnan(a) & skips_nans))
+    order = np.argsort(merged_last(a, axes), kind="stable")
+    totals = np.cumsum(np.take_along_axis(merged_last(weights, axes), order, -1), -1)
+    shares = ratio(totals, totals[..., -1:]).astype(levels.dtype)[..., None, :]
+    return np.minimum(np.sum((shares < levels[..., None]) | (shares == 0), -1), order.shape[-1] - 1)
+
+
 def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Value]:
     def quantile(
-        a: Any, q: Any, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
+        a: Any,
+        q: Any,
+        axis: Axis = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
+        weights: Any = None,
     ) -> Value:
         a, levels = as_array(a), as_array(q)
         axes, is_known = axes_of(a, axis), not isinstance(levels, StandIn)
@@ -44,7 +66,13 @@ def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Valu
         like = q if is_known else np.zeros(levels.shape, levels.dtype)
         dtype = function(np.zeros(1, a.dtype), like, method=method).dtype
         levels = reshaped(levels, (1,) * (lines.ndim - 1) + (levels.size,))
-        if is_known and not skips_nans:  # among the numbers from 0, a quantile is its position
+        if weights is not None and is_known:
+            weights = as_setting(weights, "weights")
+            function(np.zeros(a.shape), q, axis, method=method, weights=weights)  # for its errors
+            positions = _by_weight(a, axis, weights, levels / whole, skips_nans)
+        elif weights is not None:
+            raise UnsupportedError("weights beside a q that is a Tensor")
+        elif is_known and not skips_nans:  # among the numbers from 0, a quantile is its position
             positions = function(np.arange(float(n)), levels.ravel(), method=method)
             positions = positions.reshape(levels.shape)
         elif method == "linear":

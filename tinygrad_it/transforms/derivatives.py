@@ -25,14 +25,18 @@ _PASSES_WORTH_TRACING = 32
 _ELEMENTS_AT_ONCE = 2**18  # in any one gradient of a batch of passes, so that it stays in the cache
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(
+    f: Function, argnums: Argnums = 0, has_aux: bool = False, *, argnum: Argnums | None = None
+) -> Function:
     """The gradient of a scalar function, with respect to the arguments numbered `argnums`.
 
     With `has_aux`, `f` returns `(number, other arrays)`, and this `(gradient, other arrays)`.
+    `argnum` is HIPS autograd's name for `argnums`.
 
     >>> grad(np.sin)(0.0)
     array(1.)
     """
+    argnums = _either(argnums, argnum)
 
     @_named_after(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -43,8 +47,11 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return gradient
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    f: Function, argnums: Argnums = 0, has_aux: bool = False, *, argnum: Argnums | None = None
+) -> Function:
     """Like `grad`, but the function returns `(value, gradient)` from one call of `f`."""
+    argnums = _either(argnums, argnum)
 
     @_named_after(f)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -112,6 +119,12 @@ def hvp(f: Function, x: Any, v: Any) -> Any:
     call = Linearization(grad(f), x)
     direction = _matching(v, call.in_structure, call.inputs, "v")
     return unflatten(call.in_structure, call.pull(direction))
+
+
+def _either(argnums: Argnums, argnum: Argnums | None) -> Argnums:
+    if argnum is not None and argnums != 0:
+        raise TypeError("pass argnums or argnum, which is autograd's name for it, but not both.")
+    return argnums if argnum is None else argnum
 
 
 def _named_after(f: Function) -> Callable[[Function], Function]:
