@@ -29,6 +29,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--no-kernels"):
         import nn  # noqa: F401 (attaches its kernels, after the engine's)
+        import tinygrad_it.scipy  # noqa: F401
         from tinygrad_it.core.table import TABLE
 
         for row in TABLE.values():

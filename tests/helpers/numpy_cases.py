@@ -181,7 +181,8 @@ REDUCTIONS += [
     *cases_in("""
     quantile(w, 0.4); quantile(T, [0, 0.3], (0, 2), keepdims=True); quantile(M, s * s, 1)
     quantile(M, [0, 0.6], 1, method='inverted_cdf', weights=[0, 3, 1, 2])
-    nanpercentile(T, 40, (2, 0), method='inverted_cdf', weights=arange(8).reshape(4, 2))
+    percentile(T, 40, (2, 0), method='inverted_cdf', weights=arange(8).reshape(4, 2))
+    nanquantile(where([1, 0, 1, 1], w, nan), 0.5, method='inverted_cdf', weights=[1, 9, 1, 3])
     percentile(M, 30, 0, method='hazen'); percentile(w, [80], method='lower'); partition(T, 1)
     partition(M, (2, 7), None); corrcoef(M); corrcoef(u, v); bincount([2, 0, 2], u, 5)
     gradient(M); gradient(w, k, edge_order=2); gradient(T, s, axis=1, edge_order=2)

@@ -22,6 +22,7 @@ SETTINGS = {
     "eps": st.sampled_from([0.01, 1.0]),
     "decimals": st.integers(-1, 1),
     "rcond": st.just(1e-15),
+    "d": st.integers(1, 3),
     "lower": st.booleans(),
     "ord": st.sampled_from([1.5, 3.0, -1.0]),
 }
@@ -315,6 +316,28 @@ def ivep(make):
     return [v, x * make.rng.choice([1, 30]), n], {}
 
 
+def log_beta_density(make):
+    shapes = input_shapes(make, Family.ELEMENTWISE, 4)
+    domains = (0.1, 0.9), (0.2, 2.5), (0.2, 2.5), (1.2, 2.9)
+    return [make(shape, *domain) for shape, domain in zip(shapes, domains, strict=True)], {}
+
+
+def positive_definite(make, shape):
+    a = make(shape) / 8
+    return (a + a.mT) / 2 + np.diag(1.5 + np.arange(shape[-1]))
+
+
+def log_multivariate_normal(make):
+    rows, square = input_shapes(make, Family.MATRIX, 2)
+    rows = (*rows[:-2], make.draw(st.integers(1, 3)), rows[-1])
+    return [make(rows), positive_definite(make, square)], {}
+
+
+def sqrtm(make):
+    (shape,) = input_shapes(make, Family.MATRIX, 1)
+    return [positive_definite(make, shape) + make(shape) / 16 * make.draw(st.booleans())], {}
+
+
 RECIPES = {
     recipe.__name__: recipe
     for recipe in (
@@ -322,6 +345,7 @@ RECIPES = {
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
+        log_beta_density, log_multivariate_normal, sqrtm,
         within, conv_transpose2d, convolve, correlate, extra_vectors,
     )
 }  # fmt: skip

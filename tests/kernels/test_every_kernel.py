@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from primitive_cases import cases
 
 import nn  # noqa: F401 (adds rows)
+import tinygrad_it.scipy  # noqa: F401 (adds rows)
 from tinygrad_it.core.graph import Node, Sparse, chain_rule, unbroadcast
 from tinygrad_it.core.table import TABLE, Family, Primitive
 from tinygrad_it.kernels import fusing, limits, native

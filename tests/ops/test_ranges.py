@@ -157,6 +157,20 @@ OF_SCIPY = {
     "xlog1py": (lambda x, y: x * mp.log1p(y), [*PAIRS, (0, 0.5), (2, 1e-6 - 1)]),
     "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), BOTH_SIGNS),
     "log_normal": (lambda x, s: mp.log(mp.npdf(x, 0, s)), [(1e-9, 3), (-1e6, 1e-3), (3, 1e9)]),
+    "log_t": (
+        lambda z, n: mp.log(mp.rf(n / 2, 0.5) / mp.sqrt(n)) - (n + 1) / 2 * mp.log1p(z**2 / n),
+        [(1e-9, 3), (-1e6, 1e-3), (3, 4)],
+    ),
+    "log_gamma_density": (
+        lambda x, a, s: (a - 1) * mp.log(x) - x / s - a * mp.log(s) - mp.loggamma(a),
+        [(1e-9, 3, 2), (1e6, 1e-3, 1e-2)],
+    ),
+    "log_beta_density": (
+        lambda x, a, b, s: (
+            (a - 1) * mp.log(x / s) + (b - 1) * mp.log1p(-x / s) - mp.log(s * mp.beta(a, b))
+        ),
+        [(1e-9, 3, 1e6, 2), (0.75, 1e-3, 0.5, 1)],
+    ),
     "ndtri": (lambda x: mp.sqrt(2) * mp.erfinv(2 * x - 1), CHANCES),
     "erfinv": (mp.erfinv, [*CHANCES, 1e-6 - 1]),
     "erfcinv": (lambda x: mp.erfinv(1 - x), CHANCES),
@@ -315,6 +329,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     """The mean of a loss uses that loss's rules, and `unique_vectors` has tests of its own."""
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
+    covered |= {"multigammaln", "log_dirichlet_constant", "log_multivariate_normal"}  # so are these
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]

@@ -58,6 +58,7 @@ def _polygamma(n: Value, x: Value) -> Value:
     return (-1) ** (n + 1) * special.gamma(n + 1) * special.zeta(n + 1, x) if n else special.psi(x)
 
 
+SHORT_STEP = 0.03  # relative to x. Over less, a difference of two values would lose digits
 # Gauss and Legendre's four points on [0, 1], and their weights.
 _POINTS = np.array(
     [0.06943184420297371, 0.33000947820757187, 0.6699905217924281, 0.9305681557970262]
@@ -70,7 +71,7 @@ _WEIGHTS = np.array(
 def _polygamma_rise(n: Value, x: Value, step: Value) -> Value:
     """polygamma(n, x + step) - polygamma(n, x). Over a short step, the integral of its slope."""
     rise = _polygamma(n, x + step) - _polygamma(n, x)
-    is_short = abs(step) < 0.03 * x
+    is_short = abs(step) < SHORT_STEP * x
     if not np.count_nonzero(is_short):
         return rise
     rise = np.array(rise)
@@ -85,27 +86,29 @@ polygamma: Primitive = elementwise(
     p.no_gradient,
     lambda g, out, n, x: g * polygamma(n + 1, x),
 )
-_rise: Primitive = elementwise(
+polygamma_rise: Primitive = elementwise(
     "polygamma_rise",
     _in_float64(_polygamma_rise),
     p.no_gradient,
-    lambda g, out, n, x, step: g * _rise(n + 1, x, step),
+    lambda g, out, n, x, step: g * polygamma_rise(n + 1, x, step),
     lambda g, out, n, x, step: g * polygamma(n + 1, x + step),
 )
 digamma = _ufunc("psi", lambda g, out, x: g * polygamma(1, x))
 gammaln = _ufunc("gammaln", lambda g, out, x: g * digamma(x))
 _ufunc("gamma", lambda g, out, x: g * (out * digamma(x)))
 betaln = _ufunc(
-    "betaln", lambda g, out, a, b: -g * _rise(0, a, b), lambda g, out, a, b: -g * _rise(0, b, a)
+    "betaln",
+    lambda g, out, a, b: -g * polygamma_rise(0, a, b),
+    lambda g, out, a, b: -g * polygamma_rise(0, b, a),
 )
 _ufunc(
     "beta",
-    lambda g, out, a, b: -g * (out * _rise(0, a, b)),
-    lambda g, out, a, b: -g * (out * _rise(0, b, a)),
+    lambda g, out, a, b: -g * (out * polygamma_rise(0, a, b)),
+    lambda g, out, a, b: -g * (out * polygamma_rise(0, b, a)),
 )
 poch = _ufunc(
     "poch",
-    lambda g, out, x, m: g * (out * _rise(0, x, m)),
+    lambda g, out, x, m: g * (out * polygamma_rise(0, x, m)),
     lambda g, out, x, m: g * (out * digamma(x + m)),
 )
 

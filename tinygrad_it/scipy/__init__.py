@@ -7,6 +7,6 @@ own, so that a program need change only its imports.
 from ..optional import importing
 
 with importing("scipy", "tinygrad_it.scipy"):
-    from . import linalg, special, stats
+    from . import kernels, linalg, special, stats  # noqa: F401 (kernels attaches what it holds)
 
 __all__ = ["linalg", "special", "stats"]

@@ -3,16 +3,16 @@
 import functools
 import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..core import rules as p
-from ..core.table import Primitive, StandIn, Value, elementwise
-from ..ops.operands import cast
+from ..core.table import Primitive, Rule, StandIn, Value, elementwise
 from ..ops.scipy_ufuncs import xlog1py, xlogy
+from ..tensors import value_of
 from .fallback import scipys_own
 
 _valid: Primitive = elementwise(
@@ -26,7 +26,14 @@ _valid: Primitive = elementwise(
 
 def is_nowhere(mask: Value) -> bool:
     """Whether the mask is known to be all false. Of a traced one, nothing is known."""
-    return not isinstance(mask, StandIn) and not np.count_nonzero(mask)
+    if isinstance(mask, np.ndarray):
+        return b"\1" not in mask.tobytes()  # five times as quick as `any` on a few elements
+    return not (isinstance(mask, StandIn) or mask)
+
+
+def fused(name: str, formula: Callable[..., Value], *rules: Rule) -> Primitive:
+    """A formula as one node, which is quicker than a node for each of its steps."""
+    return elementwise(name, formula, *rules, traceable=True, notation=formula)
 
 
 def replaced(x: Value, mask: Value, instead: Value) -> Value:
@@ -45,12 +52,15 @@ def valid(x: Value, mask: Value) -> Value:
 
 def real(x: Any) -> Value:
     """In float64, as SciPy computes: a log-density is often a small difference of large terms."""
-    return np.float64(x) if type(x) in (int, float) else cast(as_array(x), np.float64)
+    if type(x) in (int, float):
+        return np.float64(x)
+    x = as_array(x)
+    return x if value_of(x).dtype.char == "d" else x.astype(np.float64)
 
 
 def positive(x: Any) -> Value:
     x = real(x)
-    return valid(x, x > 0)
+    return valid(x, value_of(x) > 0)
 
 
 def shifted(x: Any, loc: Any) -> Value:
@@ -70,7 +80,7 @@ class Power(NamedTuple):
     def split(self) -> tuple[Value, list[Value]]:
         """A logarithm and any factor. At a base of 0, a power has a slope that its log has lost."""
         zero = -1.0 if self.of_one_plus else 0.0
-        if is_nowhere(is_zero := self.base == zero):
+        if is_nowhere(is_zero := value_of(self.base) == zero):
             return self.log(), []
         at_edge = is_zero & (self.exponent > 0)
         others = self._replace(base=p.where(at_edge, zero + 1, self.base))
@@ -101,7 +111,7 @@ class Density(NamedTuple):
 
 def flat_at_zero(log: Value) -> Value:
     """A log-density, which where it is -inf reads none of its inputs, and so has gradient 0."""
-    return replaced(log, log == -np.inf, -np.inf)
+    return replaced(log, value_of(log) == -np.inf, -np.inf)
 
 
 class Distribution:

@@ -1,5 +1,6 @@
 """The rows behind `linalg`. No rule divides by a gap between eigenvalues, so these may repeat."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,7 +8,10 @@ import scipy.linalg
 
 from ..core import rules as p
 from ..core.table import Primitive, Value, elementwise
-from ..ops.linalg import matrix_row, solve_matrices
+from ..ops.linalg import cholesky, matrix_row, onto_lower_triangle, solve_matrices
+from ..ops.ranges import widened
+from ..tensors import value_of
+from .densities import is_nowhere
 
 
 def _finite(x: Value) -> Value:
@@ -17,7 +21,11 @@ def _finite(x: Value) -> Value:
 
 
 # Returns `x`. As a row, the check still runs in compiled code.
-finite = elementwise("finite", _finite, lambda g, out, x: g, routes=True, notation=lambda x: x)
+_checked = elementwise("finite", _finite, lambda g, out, x: g, routes=True, notation=lambda x: x)
+
+
+def finite(x: Value) -> Value:
+    return x if is_nowhere(~np.isfinite(value_of(x))) else _checked(x)
 
 
 def _for_each(function: Callable[..., Value], *stacks: Value) -> Value:
@@ -69,6 +77,36 @@ def _triangle_rule(g: Value, out: Value, a: Value, b: Value, lower: bool) -> Val
 
 solve_triangular: Primitive = matrix_row(
     "solve_triangular", _solve_triangular, _triangle_rule, _right_side_rule
+)
+
+# The normal density of each row of x, around 0, as one row of logarithms
+
+
+def _log_normal_rows(x: Value, cov: Value) -> Value:
+    factor = cholesky(cov)
+    squares = np.sum(solve_triangular(factor, x.mT, lower=True) ** 2, -2, keepdims=True)
+    log_size = np.sum(np.log(np.diagonal(factor, 0, -2, -1))[..., None, :], -1, keepdims=True)
+    return -0.5 * squares - (log_size + cov.shape[-1] * math.log(2 * math.pi) / 2)
+
+
+def _divided(cov: Value, b: Value) -> Value:
+    factor = cholesky(cov)
+    return solve_triangular(factor.mT, solve_triangular(factor, b, lower=True), lower=False)
+
+
+def covariance_share(g: Value, divided: Value, precision: Value) -> Value:
+    total = p.reduce_sum(g, axis=(g.ndim - 1,), keepdims=True)
+    return onto_lower_triangle((g * divided) @ divided.mT - total * precision) / 2
+
+
+log_normal_rows = matrix_row(
+    "log_multivariate_normal",
+    _log_normal_rows,
+    lambda g, out, x, cov: -(g * _divided(cov, x.mT)).mT,
+    lambda g, out, x, cov: covariance_share(
+        g, _divided(cov, x.mT), _divided(cov, np.eye(cov.shape[-1], dtype=cov.dtype))
+    ),
+    traceable=True,
 )
 
 # The exponential
@@ -140,14 +178,14 @@ def _sylvester(a: Value, b: Value) -> Value:
     """The x for which a @ x + x @ a = b, or NaN if `a` is singular."""
     if not _is_symmetric(a):
         return _for_each(_any_sylvester, a, b)
-    w, v = np.linalg.eigh(a)
+    w, v = np.linalg.eigh(widened(a))
     sums = w[..., None] + w[..., None, :]
     return v @ (v.mT @ b @ v / np.where(abs(sums) > _rounding(a), sums, np.nan)) @ v.mT
 
 
 def _any_sylvester(a: Value, b: Value) -> Value:
     is_finite = np.isfinite(a).all() and np.isfinite(b).all()
-    if not is_finite or (abs(np.linalg.eigvals(a)) <= _rounding(a)).any():
+    if not is_finite or (abs(np.linalg.eigvals(widened(a))) <= _rounding(a)).any():
         return np.nan
     size, size_of_b = _largest(a), _largest(b) + (not b.any())  # LAPACK alters what is tiny
     return scipy.linalg.solve_sylvester(a / size, a / size, b / size_of_b) * (size_of_b / size)

@@ -1,21 +1,23 @@
 """Distributions of vectors. As in SciPy, a parameter out of its range is an error here."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from ..core.table import Value
+from ..core import rules as p
+from ..core.table import Family, Value, row
 from ..ops.checks import within
-from ..ops.linalg import cholesky
 from ..ops.operands import as_floats, reshaped
-from ..ops.scipy_ufuncs import gammaln
+from ..ops.scipy_ufuncs import digamma, gammaln
+from ..tensors import value_of
 from .densities import Distribution, Power, flat_at_zero, is_nowhere, real, replaced
-from .matrices import SINGULAR_BELOW, null_projector, solve_triangular
+from .matrices import SINGULAR_BELOW, log_normal_rows, null_projector
 
 
 def _between(x: Value, low: float, high: float, message: str) -> Value:
-    if is_nowhere(~((x >= low) & (x <= high))):
+    if is_nowhere(~(((at := value_of(x)) >= low) & (at <= high))):
         return x
     return within(x, low=low, high=high, whole=False, message=message + ", not {value}.")
 
@@ -68,14 +70,10 @@ def _mean_and_covariance(mean: Any, cov: Any) -> tuple[Value, Value]:
 
 def _log_normal(deviations: Value, cov: Value) -> Value:
     """Of rows whose mean is 0."""
-    n = deviations.shape[1]
     if cov.ndim == 2:
-        factor = cholesky(cov)
-        scales = factor[np.arange(n), np.arange(n)]
-        squares = (solve_triangular(factor, deviations.T, lower=True) ** 2).sum(0)
-    else:
-        scales = np.sqrt(_above_zero(cov, "a variance")) * np.ones(n)
-        squares = ((deviations / scales) ** 2).sum(1)
+        return reshaped(log_normal_rows(deviations, cov), [len(deviations)])
+    scales = np.sqrt(_above_zero(cov, "a variance")) * np.ones(n := deviations.shape[1])
+    squares = ((deviations / scales) ** 2).sum(1)
     return -0.5 * squares - (np.log(scales).sum() + n * math.log(2 * math.pi) / 2)
 
 
@@ -101,13 +99,32 @@ class Dirichlet(Distribution):
     def logpdf(self, x: Any, alpha: Any) -> Any:
         """The logarithm of the density."""
         rest, powers = _dirichlet(x, alpha)
-        return flat_at_zero(_squeezed(rest + powers.log().sum(0)))
+        return flat_at_zero(_squeezed(rest + p.reduce_sum(powers.log(), axis=(0,), keepdims=False)))
 
     def pdf(self, x: Any, alpha: Any) -> Any:
         """The density."""
         rest, powers = _dirichlet(x, alpha)
         logs, factors = powers.split()
         return _squeezed(math.prod([x.prod(0) for x in factors], start=np.exp(rest + logs.sum(0))))
+
+
+def _log_constant_formula(alpha: Value, axis: p.Axes, keepdims: bool) -> Value:
+    total = functools.partial(p.reduce_sum, axis=axis, keepdims=keepdims)
+    return gammaln(total(alpha)) - total(gammaln(alpha))
+
+
+def _log_constant_rule(g: Value, out: Value, alpha: Value, axis: p.Axes, keepdims: bool) -> Value:
+    total = p.reduce_sum(alpha, axis=axis, keepdims=True)
+    return p.unreduce(g, alpha, axis) * (digamma(total) - digamma(alpha))
+
+
+_log_constant = row(
+    "log_dirichlet_constant",
+    _log_constant_formula,
+    _log_constant_rule,
+    family=Family.REDUCTION,
+    traceable=True,
+)
 
 
 def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Power]:
@@ -125,4 +142,4 @@ def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Power]:
     x = _between(x, 0, 1, "each share in x must lie between 0 and 1")
     x = replaced(x, total < 0, 0.0)  # the compiler would drop a check that nothing reads
     exponents = reshaped(alpha - 1, (len(alpha), *[1] * (x.ndim - 1)))
-    return gammaln(alpha.sum()) - gammaln(alpha).sum(), Power(x, exponents)
+    return _log_constant(alpha, axis=(0,), keepdims=False), Power(x, exponents)

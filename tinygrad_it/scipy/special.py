@@ -10,10 +10,12 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..arraylike.methods import Axis
 from ..core import rules as p
-from ..core.table import Value
+from ..core.table import Value, elementwise
 from ..ops import activations, scipy_ufuncs
 from ..ops.checks import within
 from ..ops.operands import as_floats, as_operand, axes_of, merged_last, permuted, reshaped
+from ..tensors import value_of
+from .densities import is_nowhere
 from .fallback import scipys_own
 
 __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
@@ -67,12 +69,25 @@ def polygamma(n: Any, x: Any) -> Any:
 
 def multigammaln(a: Any, d: int) -> Any:
     """The logarithm of the gamma function of dimension `d`."""
-    if as_array(d).ndim or d != int(d):
+    if type(d) is not int and (as_array(d).ndim or d != int(d)):
         raise ValueError(f"multigammaln needs a whole number for the dimension d, not {d!r}.")
     a, d = as_floats(a), int(d)
     least = (d - 1) / 2
     message = f"multigammaln needs a > (d - 1) / 2 = {least}, but a is {{value}}."
     low = float(np.nextafter(a.dtype.type(least), np.inf))
-    a = within(a, low=low, high=np.inf, whole=False, message=message)
-    terms = scipy_ufuncs.gammaln(reshaped(a, (*a.shape, 1)) - np.arange(d, dtype=a.dtype) / 2)
-    return np.sum(terms, -1) + d * (d - 1) / 4 * math.log(math.pi)
+    if not is_nowhere(~(value_of(a) >= low)):
+        a = within(a, low=low, high=np.inf, whole=False, message=message)
+    return _multigammaln(a, d=d)
+
+
+def _over_halves(function: Callable[[Value], Value], a: Value, d: int) -> Value:
+    terms = function(reshaped(a, (*a.shape, 1)) - np.arange(d, dtype=a.dtype) / 2)
+    return p.reduce_sum(terms, axis=(len(a.shape),), keepdims=False)
+
+
+_multigammaln = elementwise(
+    "multigammaln",
+    lambda a, d: _over_halves(scipy_ufuncs.gammaln, a, d) + d * (d - 1) / 4 * math.log(math.pi),
+    lambda g, out, a, d: g * _over_halves(scipy_ufuncs.digamma, a, d),
+    traceable=True,
+)

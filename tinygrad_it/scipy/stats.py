@@ -6,19 +6,23 @@ gradient 0. In a count, the derivative is that of the formula with gamma functio
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core.table import Value, elementwise
-from ..ops.scipy_ufuncs import betaln, gammaln, log_ndtr, poch
+from ..core.table import Value
+from ..ops.scipy_ufuncs import betaln, digamma, gammaln, log_ndtr, poch, polygamma_rise
 from ..ops.special import normal_cdf
+from ..tensors import value_of
 from .densities import (
     Density,
     Distribution,
     Power,
     flat_at_zero,
+    fused,
+    is_nowhere,
     positive,
     real,
     replaced,
@@ -84,21 +88,16 @@ class Normal(Continuous):
 def _score(x: Any, loc: Any, scale: Any) -> Value:
     """(x - loc) / scale. An infinite one, as at the open end of a bin, depends on nothing."""
     z = shifted(x, loc) / positive(scale)
+    if is_nowhere(np.isinf(value_of(z))):
+        return z
     return replaced(replaced(z, z == np.inf, np.inf), z == -np.inf, -np.inf)
 
 
-def _log_normal_formula(x: Value, scale: Value) -> Value:
-    return -0.5 * (x / scale) ** 2 - np.log(scale) - math.log(2 * math.pi) / 2
-
-
-# The commonest density is one row, for speed.
-_log_normal = elementwise(
+_log_normal = fused(
     "log_normal",
-    _log_normal_formula,
+    lambda x, scale: -0.5 * (x / scale) ** 2 - np.log(scale) - math.log(2 * math.pi) / 2,
     lambda g, out, x, scale: -g * (x / scale / scale),
     lambda g, out, x, scale: g * (((x / scale) ** 2 - 1) / scale),
-    traceable=True,
-    notation=_log_normal_formula,
 )
 
 
@@ -108,14 +107,28 @@ def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
     return Density(_log_normal(shifted(x, loc), positive(scale)))
 
 
+def _log_t_formula(z: Value, df: Value) -> Value:
+    peak = poch(0.5 * df, 0.5) / np.sqrt(math.pi * df)
+    return np.log(peak) - (0.5 * df + 0.5) * np.log1p(z**2 / df)
+
+
+def _degrees_rule(g: Value, out: Value, z: Value, df: Value) -> Value:
+    square = z**2
+    of_peak = polygamma_rise(0, 0.5 * df, 0.5) - 1 / df
+    return 0.5 * g * (of_peak + (1 + 1 / df) * (square / (df + square)) - np.log1p(square / df))
+
+
+_log_t = fused(
+    "log_t", _log_t_formula, lambda g, out, z, df: -g * (df + 1) * (z / (df + z**2)), _degrees_rule
+)
+
+
 @Continuous
 def t(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """Student's t distribution, with `df` degrees of freedom."""
     df, scale = positive(df), positive(scale)
-    df = replaced(df, df > _NORMAL_FROM, _NORMAL_FROM)
-    z, half = shifted(x, loc) / scale, 0.5 * df
-    peak = poch(half, 0.5) / np.sqrt(math.pi * df) / scale
-    return Density(np.log(peak) - (half + 0.5) * np.log1p(z**2 / df))
+    df = replaced(df, value_of(df) > _NORMAL_FROM, _NORMAL_FROM)
+    return Density(_log_t(shifted(x, loc) / scale, df) - np.log(scale))
 
 
 @Continuous
@@ -129,7 +142,7 @@ def laplace(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
 def expon(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The exponential distribution, whose rate is 1 / scale."""
     x, scale = shifted(x, loc), positive(scale)
-    return Density(-(x / scale) - np.log(scale), outside=x < 0)
+    return Density(-(x / scale) - np.log(scale), outside=value_of(x) < 0)
 
 
 # The next two raise x, not x / scale, to a power: its infinite slope at 0 must not reach the scale.
@@ -140,21 +153,51 @@ def _with_scale(log_area: Value, a: Value, scale: Value) -> Value:
     return log_area if type(scale) is np.float64 and scale == 1 else log_area + a * np.log(scale)
 
 
+def _gamma(x: Value, a: Value, scale: Value) -> Density:
+    return Density(-(x / scale + _with_scale(gammaln(a), a, scale)), [Power(x, a - 1)])
+
+
+def _beta(x: Value, a: Value, b: Value, scale: Value) -> Density:
+    powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
+    return Density(-_with_scale(betaln(a, b), a, scale), powers)
+
+
+# Their logarithms away from the edges, where no power needs care.
+_log_gamma = fused(
+    "log_gamma_density",
+    lambda x, a, scale: _gamma(x, a, scale).log(),
+    lambda g, out, x, a, scale: g * ((a - 1) / x - 1 / scale),
+    lambda g, out, x, a, scale: g * (np.log(x) - np.log(scale) - digamma(a)),
+    lambda g, out, x, a, scale: g * ((x / scale - a) / scale),
+)
+_log_beta = fused(
+    "log_beta_density",
+    lambda x, a, b, scale: _beta(x, a, b, scale).log(),
+    lambda g, out, x, a, b, scale: g * ((a - 1) / x - (b - 1) / (scale - x)),
+    lambda g, out, x, a, b, scale: g * (np.log(x) - np.log(scale) + polygamma_rise(0, a, b)),
+    lambda g, out, x, a, b, scale: g * (np.log1p(x / -scale) + polygamma_rise(0, b, a)),
+    lambda g, out, x, a, b, scale: g * (((b - 1) * x / (scale - x) - a) / scale),
+)
+
+
 @Continuous
 def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The gamma distribution, of shape `a`."""
     x, a, scale = shifted(x, loc), positive(a), positive(scale)
+    if is_nowhere(((at := value_of(x)) <= 0) | (at == np.inf)):
+        return Density(_log_gamma(x, a, scale))
     x = replaced(x, outside := (x < 0) | (x == np.inf), 1.0)
-    return Density(-(x / scale + _with_scale(gammaln(a), a, scale)), [Power(x, a - 1)], outside)
+    return _gamma(x, a, scale)._replace(outside=outside)
 
 
 @Continuous
 def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The beta distribution."""
     x, a, b, scale = shifted(x, loc), positive(a), positive(b), positive(scale)
+    if is_nowhere(((at := value_of(x)) <= 0) | (at >= value_of(scale))):
+        return Density(_log_beta(x, a, b, scale))
     x = replaced(x, outside := (x < 0) | (x > scale), 0.5 * scale)
-    powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
-    return Density(-_with_scale(betaln(a, b), a, scale), powers, outside)
+    return _beta(x, a, b, scale)._replace(outside=outside)
 
 
 def _count(k: Any, loc: Any, most: Value) -> tuple[Value, Value]:
@@ -166,15 +209,15 @@ def _count(k: Any, loc: Any, most: Value) -> tuple[Value, Value]:
 
 def _trials(successes: Value, failures: Value, chance: Any) -> list[Power]:
     chance = real(chance)
-    chance = valid(chance, (chance >= 0) & (chance <= 1))
+    chance = valid(chance, ((at := value_of(chance)) >= 0) & (at <= 1))
     return [Power(chance, successes), Power(-chance, failures, of_one_plus=True)]
 
 
 @Discrete
 def poisson(k: Any, mu: Any, loc: Any = 0) -> Density:
     """The Poisson distribution, of mean `mu`."""
-    (k, outside), mu = _count(k, loc, np.finfo(float).max), real(mu)
-    mu = valid(mu, mu >= 0)
+    (k, outside), mu = _count(k, loc, sys.float_info.max), real(mu)
+    mu = valid(mu, value_of(mu) >= 0)
     return Density(-gammaln(k + 1) - mu, [Power(mu, k)], outside)
 
 
