@@ -10,6 +10,7 @@ import tinygrad_it as ti
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
+from tinygrad_it.kernels.tools import are_integers_in
 from tinygrad_it.ops.checks import OutOfRangeError, within
 from tinygrad_it.ops.operands import as_floats, picked
 from tinygrad_it.tensors import value_of
@@ -168,8 +169,11 @@ def _refuse_classes_second(shape: tuple[int, ...], labels: tuple[int, ...], loss
 def _labels(target: Value, n_classes: int, ignore_index: int, loss: str) -> tuple[Value, Value]:
     """Checked labels, with 0 for those to ignore, and which count: None if all are known to."""
     labels = target.numpy() if isinstance(target, ti.Tensor) else target
+    may_be_ignored = 0 <= ignore_index < n_classes
+    if not may_be_ignored and are_integers_in(labels, 0, n_classes - 1):
+        return labels, None
     limits = _label_limits(n_classes, loss)
-    if not isinstance(labels, StandIn) and not 0 <= ignore_index < n_classes:
+    if not (may_be_ignored or isinstance(labels, StandIn)):
         try:
             return _integers(within(labels, **limits)), None
         except OutOfRangeError:

@@ -13,7 +13,7 @@ from ..ops.ranges import rescaling
 from . import limits
 from .cores import on_cores
 from .fusing import natively
-from .tools import BITS, filled, forward_kernel, is_floats, is_squarable, kernel
+from .tools import BITS, are_integers_in, filled, forward_kernel, is_floats, is_squarable, kernel
 
 
 def _kept(x: Value, mask: Value) -> Value:
@@ -46,7 +46,16 @@ def _relu(x: Value) -> Evaluated | None:
         return None
     if x.size <= limits.CACHED:
         zeros = filled(0, x.shape, x.dtype)
-        return np.maximum(x, zeros), [lambda g, out, x: _kept(g, out != zeros)]
+
+        def rule(g: Value, out: Value, x: Value) -> Value:
+            if x.size <= 2 * limits.LARGE:  # NumPy takes longer to set up a view and a cast
+                share = g * np.sign(out)
+                share += zeros  # which turns -0.0 into 0.0
+                if (top := share.item(share.argmax())) == top:  # no NaN
+                    return share
+            return _kept(g, out != zeros)
+
+        return np.maximum(x, zeros), [rule]
     if not x.flags.c_contiguous:
         return np.maximum(x, result := np.zeros_like(x), out=result), p.relu.rules
     flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
@@ -118,10 +127,7 @@ def _broadcast_to(x: Value, shape: p.Axes) -> Value:
 
 @kernel(checks.within)
 def _labels_within(x: Value, low: float, high: float, **_: object) -> Evaluated | None:
-    if x.dtype.kind != "i" or low != 0 or high >= 2 ** (8 * x.itemsize - 1) or not x.size:
-        return None
-    unsigned = x.view(BITS[x.itemsize])  # so that -1 is too large
-    return (x, checks.within.rules) if unsigned.item(unsigned.argmax()) <= high else None
+    return (x, checks.within.rules) if are_integers_in(x, low, high) else None
 
 
 def _wave(row: Primitive, slope: Callable[[Value], Value], sign: int) -> None:

@@ -43,6 +43,12 @@ def is_floats(x: Value, more_than: int = 0) -> bool:
     return type(x) is np.ndarray and x.size > more_than and x.dtype.char in "fd" and x.ndim > 0
 
 
+def are_integers_in(x: Value, low: float, high: float) -> bool:
+    """Whether `x` is an array of signed integers, not empty, and all within these limits."""
+    is_integers = type(x) is np.ndarray and x.dtype.kind == "i" and x.size > 0
+    return is_integers and low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
+
+
 def is_squarable(sizes: Value) -> bool:
     """Whether these are float32 or float64, and need no `rescaling`."""
     if sizes.dtype.char not in "fd" or not sizes.size:
