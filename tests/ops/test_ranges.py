@@ -330,6 +330,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet_constant", "log_multivariate_normal"}  # so are these
+    covered.add("signed")  # the rule of `abs`
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]
@@ -381,3 +382,37 @@ def test_known_gradients(f, x, expected, way):
     found = way(f, x)
     assert found.dtype == x.dtype
     assert_allclose(found, np.broadcast_to(expected, x.shape), max(np.finfo(x.dtype).eps, 1e-5))
+
+
+# Gradients on their way
+
+
+@pytest.mark.parametrize("grad", [gradient, compiled_gradient])
+@pytest.mark.parametrize(
+    ("f", "x", "expected"),
+    [
+        (lambda x: np.log(x**-1), np.float32(1e30), -1e-30),
+        (lambda x: np.log(x**-0.5), np.float64(1e300), -5e-301),
+        (lambda x: np.log(x ** np.float32(-1)), np.float32(1e30), -1e-30),
+        (lambda x: x**4096, np.float16(-1), -4096),
+        (lambda x: x ** np.float16(2050), np.float16(-1), -2050),
+        (lambda x: x**2**25, np.float32(-1), -(2**25)),
+        (lambda x: x**4096, np.float32(0), 0),
+        (lambda x: 1 / (1 + np.exp(-x)), np.float16(-9), 1.2338e-4),
+        (lambda x: 1 / (1 + np.exp(-x[[1, 0]])), np.float16(-9), 1.2338e-4),
+        (lambda x: (x * 1e4).astype(np.float32) * 1e-8, np.float16(1), 1e-4),
+    ],
+)
+def test_a_slope_that_the_dtype_holds_is_not_lost_on_the_way(grad, f, x, expected):
+    found = grad(f, np.full(2, x))
+    assert found.dtype == x.dtype
+    assert_allclose(found, expected, 2 * np.finfo(x.dtype).eps)
+
+
+def test_every_float16_tensor_gets_a_float16_gradient():
+    twice = ti.jit(lambda x: 2 * x)
+    x = ti.Tensor(np.float16([-4.5]), requires_grad=True)
+    y = 1 + np.exp(-twice(x))
+    (1 / y).backward()
+    assert x.grad.dtype == y.grad.dtype == np.float16 and y.grad == 0
+    assert_allclose(x.grad, 2.4676e-4, 2e-3)

@@ -92,3 +92,34 @@ def test_an_ordinary_spectrum_in_float32_is_no_error():
     a = ((turn * RNG.random(200)) @ turn.T).astype(np.float32)
     exact = ti.grad(f)(a.astype(float))
     assert_allclose(ti.grad(f)(a), exact, atol=1e-3 * abs(exact).max())
+
+
+def through_eigh(a):
+    w, v = eigh(a)
+    return ((v / np.sqrt(w)) @ v.T)[0, 1]
+
+
+def through_svd(a):
+    u, s, vt = svd(a)
+    return ((u * np.exp(s)) @ vt)[0, 1]
+
+
+@pytest.mark.parametrize("f", [through_eigh, through_svd, lambda a: eigh(a)[1][0, 1] ** 2])
+@pytest.mark.parametrize(
+    "slope", [lambda f, a: ti.grad(f)(a), lambda f, a: ti.jvp(f, (a,), (np.ones_like(a),))[1]]
+)
+def test_close_values_in_float32_give_two_digits_or_an_error(f, slope):
+    refused = []
+    for gap in np.geomspace(1.3e-6, 1e-4, 12):
+        a = ((TURN * [0.5, 1.1, 1.1 + gap]) @ TURN.T).astype(np.float32)
+        exact = slope(f, a.astype(float))
+        try:
+            assert_allclose(slope(f, a), exact, atol=0.02 * abs(exact).max())
+        except FloatingPointError:
+            refused.append(gap)
+    assert refused and max(refused) < 1.2e-5
+
+
+def test_the_error_for_close_values_names_float32():
+    with pytest.raises(FloatingPointError, match="too close for float32"):
+        ti.grad(through_eigh)(((TURN * [0.5, 1.1, 1.100002]) @ TURN.T).astype(np.float32))

@@ -104,3 +104,31 @@ def test_interp_at_its_knots_and_at_nan(fp):
 
 def test_a_median_with_a_nan_is_nan():
     assert_array_equal(np.median(ti.Tensor([[1, NAN, 2], [3, 1, 2]]), 1).numpy(), [NAN, 2])
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: abs(x) ** 2, 0.0),
+        (lambda x: np.fabs(x) ** 2, 0.0),
+        (lambda x: norm(x, 1) ** 2, np.zeros(2)),
+        (lambda x: (np.linalg.svdvals(x) ** 2).sum(), np.diag([1.0, 0])),
+    ],
+)
+def test_a_curvature_behind_the_kink_of_abs_is_an_error(f, x):
+    with pytest.raises(FloatingPointError, match="no second derivative at 0"):
+        ti.hessian(f)(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: (x**2 + abs(x)).sum(), [2, 2]),  # an L1 penalty
+        (lambda x: np.where(abs(x) < 1, x**2 / 2, abs(x) - 0.5).sum(), [1, 0]),
+        (lambda x: abs(x).max() ** 2, [0, 2]),
+        (lambda x: np.linalg.svdvals(np.diag(x))[0] ** 2, [0, 2]),
+        (lambda x: norm(np.diag(x), 2) ** 2, [0, 2]),
+    ],
+)
+def test_other_zeros_of_abs_leave_a_hessian(f, expected):
+    assert_allclose(ti.hessian(f)(np.array([0.0, 3])), np.diag(expected), atol=1e-15)

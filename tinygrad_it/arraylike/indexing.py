@@ -90,7 +90,7 @@ class Piece(Sparse):
 
     def __init__(self, operands: Sequence[Value], index: Any, whole: Value) -> None:
         self.operands, self.index = operands, index  # the part's gradient, then the index's arrays
-        self.shape, self.dtype = whole.shape, whole.dtype
+        self.shape, self.dtype = whole.shape, operands[0].dtype
 
     def __add__(self, other: Value) -> "_Pile":
         return (other if isinstance(other, _Pile) else _Pile() + other) + self

@@ -48,7 +48,16 @@ sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
 sign = ufunc(np.sign, no_gradient, selects=True)
-absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+# Where both are 0, as in the gradient of abs(x)**2, a second derivative of 0 would be false.
+signed = elementwise(
+    "signed",
+    lambda x, like: x * np.sign(like),
+    lambda g, out, x, like: g * np.sign(like),
+    lambda g, out, x, like: g * where((x == 0) & (like == 0), np.nan, 0).astype(g.dtype),
+    traceable=True,
+    notation=lambda x, like: x * np.sign(like),
+)
+absolute = ufunc(np.absolute, lambda g, out, x: signed(g, x))
 
 
 def _sigmoid(x: Value) -> Value:
@@ -89,8 +98,11 @@ relu = elementwise(
 
 def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     y = astype(y, dtype=out.dtype)
+    # x**(y - 1) is x**y / x. Below 0 only that stays in range, and far above, y - 1 would round.
+    divides = (y < 0) | ((y > 1024) & (x != 0))
     # x**0 is constant even at x = 0, where the formula would give 0 * inf.
-    return g * (y * x ** where((x == 0) & (y == 0), 1.0, y - 1.0))
+    exponent = where((x == 0) & (y == 0), 1.0, where(divides, y, y - 1.0))
+    return g * (y * x**exponent) / where(divides, astype(x, dtype=out.dtype), 1)
 
 
 def _power_exponent(g: Value, out: Value, x: Value, y: Value) -> Value:
@@ -99,19 +111,19 @@ def _power_exponent(g: Value, out: Value, x: Value, y: Value) -> Value:
     return g * (out * np.log(x + (x == 0)))
 
 
+def _fixed_power_base(g: Value, out: Value, x: Value, n: float) -> Value:
+    if n < 0:
+        return g * out / x * n
+    return g * (n * fixed_power(x, n - 1)) if n else no_gradient(g, out)
+
+
 power = ufunc(np.power, _power_base, _power_exponent, forward=operator.pow)
-fixed_power: Primitive = elementwise(
-    "fixed_power",
-    power,
-    lambda g, out, x, n: g * (n * fixed_power(x, n - 1)) if n else no_gradient(g, out),
-    traceable=True,
-    notation=power,
-)
+fixed_power = elementwise("fixed_power", power, _fixed_power_base, traceable=True, notation=power)
 
 
 def raised(x: Value, y: Value, /) -> Value:
     """`x ** y`. An exponent that is a plain number, as in `x**2`, has the simpler rule."""
-    return fixed_power(x, y) if type(y) in (int, float) else power(x, y)
+    return fixed_power(x, y) if type(y) in (int, float) and y <= 1024 else power(x, y)
 
 
 OVERLOADS[np.power] = raised

@@ -30,6 +30,7 @@ _OVERFLOW = (
     "clip the gradients with nn.clip_grad_norm."
 )
 _PRODUCT = "A part of the product is too large for its dtype. Add up logarithms instead."
+_CLOSE = "Two values are too close for float32 to follow their vectors. Use a.astype(float)."
 _SELECT_FIRST = (
     "Or select first, as in X[rows] @ W rather than (X @ W)[rows]: the gradient of a product "
     "reads all of its operands."
@@ -59,6 +60,9 @@ _REMEDIES = {
         "the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12))."
     ),
     "ratio": "A norm has no second derivative at 0. For its square, write (x**2).sum().",
+    "signed": "abs has no second derivative at 0. For its square, write x**2.",
+    "eigenvectors": _CLOSE,
+    "singular_vectors": _CLOSE,
     "unique_vectors": (
         "Pick the vectors of distinct values before using them, as in X @ v[:, -1], or avoid the "
         "decomposition: whiten with np.linalg.cholesky, orthogonalise by repeating "

@@ -31,10 +31,14 @@ unique = elementwise(
 )
 
 
+def _largest(x: Value, axis: Any) -> Value:
+    return np.maximum.reduce(abs(x), axis, keepdims=True, initial=0)
+
+
 def _is_rounding(gaps: Value, values: Value) -> Value:
     """`values` are a row. Of float32's few digits, ordinary spectra need nearly all."""
     tolerance = 1e-13 if values.dtype.itemsize > 4 else 1e-6
-    return abs(gaps) <= tolerance * np.maximum.reduce(abs(values), -1, keepdims=True, initial=0)
+    return abs(gaps) <= tolerance * _largest(values, -1)
 
 
 _is_repeated = matrix_row(
@@ -47,6 +51,23 @@ _is_repeated = matrix_row(
 def _over(x: Value, gaps: Value, values: Value) -> Value:
     """`x / gaps`, and 0 where a gap is only rounding."""
     return x / p.where(_is_rounding(gaps, values), np.inf, gaps)
+
+
+def _turns(m: Value, g: Value, values: Value) -> Value:
+    """How fast each pair of vectors turns, from `m`: their gradient `g`, in their own basis.
+
+    In float32 a gap may be real, and yet magnify the rounding of `g` and its own beyond use.
+    """
+    gaps = values - values.mT
+    turns = _over((m - m.mT) / 2, gaps, values)
+    if values.dtype.itemsize > 4:
+        return turns
+    sizes = _largest(g, -2)
+    noise = np.finfo(np.float32).eps / 2 * (sizes + sizes.mT + abs(turns * values))
+    is_close = _is_rounding(gaps / 10, values) & ~_is_rounding(gaps, values)
+    is_lost = is_close & (noise > 0.01 * abs(gaps) * _largest(turns, (-2, -1)))
+    # Forward mode and second derivatives differentiate this, and have no `g` to judge by.
+    return unique(turns, is_close) * p.where(is_lost, np.nan, 1).astype(turns.dtype)
 
 
 # Singular values. In a = U diag(s) Vᵀ, U is kept on top of V.
@@ -75,8 +96,8 @@ def _vectors_rule(g: Value, out: Value, a: Value) -> Value:
     s = singular_values(a)[..., None, :]
     (u, v), (gu, gv) = _unique_halves(out, a, s), _halves(g, a)
     in_u, in_v = u.mT @ gu, v.mT @ gv
-    turn_u, turn_v = (in_u - in_u.mT) / 2, (in_v - in_v.mT) / 2
-    share = u @ (_over(turn_u + turn_v, s - s.mT, s) + _over(turn_u - turn_v, s + s.mT, s)) @ v.mT
+    apart = in_u - in_v
+    share = u @ (_turns(in_u + in_v, g, s) + _over((apart - apart.mT) / 2, s + s.mT, s)) @ v.mT
     if a.shape[-2] > a.shape[-1]:  # the longer vectors can also leave the space that they span
         return share + _over(gu - u @ in_u, s, s) @ v.mT
     if a.shape[-2] < a.shape[-1]:
@@ -86,7 +107,7 @@ def _vectors_rule(g: Value, out: Value, a: Value) -> Value:
 
 def _values_rule(g: Value, out: Value, a: Value) -> Value:
     u, v = _unique_halves(_singular_vectors(a), a, out[..., None, :])
-    return (u * (g * np.sign(out))[..., None, :]) @ v.mT
+    return (u * g[..., None, :]) @ v.mT
 
 
 _singular_vectors = matrix_row("singular_vectors", _vectors_forward, _vectors_rule)
@@ -95,7 +116,7 @@ singular_values: Primitive = matrix_row("svdvals", np.linalg.svdvals, _values_ru
 
 @overloads(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Value:
-    return singular_values(as_floats(x))
+    return abs(singular_values(as_floats(x)))  # which has the kink of a value at 0
 
 
 def _extra_forward(a: Value) -> Value:
@@ -129,7 +150,7 @@ def svd(
 ) -> Any:
     if hermitian and compute_uv:
         raise UnsupportedError("hermitian=True for the vectors")
-    values = singular_values(a := _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a))
+    values = svdvals(a := _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a))
     if not compute_uv:
         return values
     u, v = _unique_halves(_singular_vectors(a), a, values[..., None, :])
@@ -197,7 +218,7 @@ def _eigenvalues_rule(g: Value, out: Value, a: Value) -> Value:
 def _eigenvectors_rule(g: Value, out: Value, a: Value) -> Value:
     w = _eigenvalues(a)[..., None, :]
     v = unique(out, _is_repeated(w))
-    return onto_lower_triangle(v @ _over(v.mT @ g, w - w.mT, w) @ v.mT)
+    return onto_lower_triangle(v @ _turns(v.mT @ g, g, w) @ v.mT)
 
 
 _eigenvalues: Primitive = matrix_row("eigvalsh", np.linalg.eigvalsh, _eigenvalues_rule)

@@ -10,7 +10,7 @@ from ..arraylike.dispatch import overloads
 from ..arraylike.methods import Axis
 from ..core import rules as p
 from ..core.table import Family, Value, elementwise, row
-from .decompositions import singular_values
+from .decompositions import svdvals
 from .elementwise import ratio
 from .operands import as_floats, axes_of, kept_shape, reshaped
 from .ranges import rescaling, widened
@@ -95,7 +95,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: An
 
 def _matrix_norm(x: Value, ord: Any, rows: int, columns: int) -> Value:
     if ord in ("nuc", 2, -2):
-        sizes = singular_values(np.moveaxis(x, (rows, columns), (-2, -1)))
+        sizes = svdvals(np.moveaxis(x, (rows, columns), (-2, -1)))
     elif ord in (1, -1, np.inf, -np.inf):
         sizes = np.moveaxis(abs(x), (rows, columns), (-2, -1)).sum(-2 if abs(ord) == 1 else -1)
     else:

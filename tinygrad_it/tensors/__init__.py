@@ -8,6 +8,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - torch_names: PyTorch's spellings;
 - tensor: the class itself, and `backward()`;
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;
+- halves: a pass through float16;
 - listeners: who else is told of a `backward()`;
 - twin: a Tensor that takes another's place during a trace.
 """

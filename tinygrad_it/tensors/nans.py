@@ -7,6 +7,7 @@ import numpy as np
 from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
 from ..core.table import StandIn, Value
 from ..modes import current_observer
+from .halves import backpropagate_widely, is_half
 from .selection import masked
 from .writable import value_of
 
@@ -17,9 +18,11 @@ class GradientError(FloatingPointError, RuntimeError):
     """A result is finite, but its gradient is NaN."""
 
 
-def may_hold_nan(gradients: Iterable[Value]) -> bool:
+def may_hold_nan(gradients: Iterable[Value], or_float16: bool = False) -> bool:
     """The processor's flag cannot tell: a NaN from the forward pass, or from BLAS, raises none."""
     for g in gradients:
+        if or_float16 and g.dtype.type is np.float16:  # it takes the careful pass too
+            return True
         if type(g) is np.ndarray:  # either way, the first NaN comes through
             g = g.item(g.argmax()) if 0 < g.size < 4096 else np.vdot(flat := g.ravel("K"), flat)
         elif isinstance(g, StandIn):
@@ -40,8 +43,10 @@ def carefully(
     """The gradients of the nodes `wanted`, without unselected NaNs. `found` is a first try."""
     with np.errstate(all="ignore"):
         careful = masked(nodes, seeds, shares_of, reads)
-        if found is None or careful is not shares_of:
-            found = {node: g for node, g in backpropagate(nodes, seeds, careful) if node in wanted}
+        has_halves = any(is_half(x) for node in nodes for x in node.inputs)
+        if found is None or careful is not shares_of or has_halves:
+            turns = (backpropagate_widely if has_halves else backpropagate)(nodes, seeds, careful)
+            found = {node: g for node, g in turns if node in wanted}
     return found
 
 

@@ -118,7 +118,7 @@ class Tensor(TorchSpellings):
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
         # Traced values may always hold a NaN, and a first try would only lengthen the program.
         found = {} if isinstance(self._value, StandIn) else self._quietly(seed)
-        if not found or nans.may_hold_nan(found.values()):
+        if not found or nans.may_hold_nan(found.values(), or_float16=True):
             return nans.checked(self._node, self._value, seed, found)
         return found
 

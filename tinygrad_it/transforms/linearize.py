@@ -161,7 +161,7 @@ class Linearization:
             if isinstance(g, StandIn) and (plain is chain_rule or isinstance(g, Tensor)):
                 plain = self._on_tensors if isinstance(g, Tensor) else _by_the_table
         found = self._first_try(nodes, seeds) if plain is chain_rule and not is_traced else None
-        if found is None or nans.may_hold_nan(found.values()):
+        if found is None or nans.may_hold_nan(found.values(), or_float16=True):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
             found = nans.carefully(nodes, seeds, self._ours, found, plain, partly)

@@ -61,7 +61,7 @@ class _Share(Piece):
 
     def __init__(self, gradient: Value, position: int, bundle: Bundle) -> None:
         super().__init__([gradient], position, bundle)
-        self.size = len(bundle)
+        self.size, self.dtype = len(bundle), bundle.dtype
 
     def assemble(self, pieces: Sequence[Piece]) -> Bundle:
         totals = [None] * self.size

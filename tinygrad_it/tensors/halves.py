@@ -1,0 +1,44 @@
+"""A backward pass through float16 carries its gradients in float32.
+
+In `1 / (1 + exp(-x))` at -9, the divisor's gradient is 1.5e-8, which float16 rounds to 0. The
+next rule would have multiplied it by 8,000, back into range.
+"""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..core.graph import ChainRule, Node, Shares, backpropagate
+from ..core.rules import astype
+from ..core.table import TABLE, Value
+
+
+def is_half(x: Value) -> bool:
+    return hasattr(x, "dtype") and x.dtype.type is np.float16
+
+
+def backpropagate_widely(
+    nodes: Sequence[Node], seeds: Mapping[Node, Value], shares_of: ChainRule
+) -> Iterator[tuple[Node, Value]]:
+    """As `backpropagate`, which runs on twins of the nodes that claim to have float32 inputs."""
+    halves = {node for node, g in seeds.items() if is_half(g)}
+    twins: dict[Node, Node] = {}
+    for node in reversed(nodes):
+        halves.update(p for p, x in zip(node.parents, node.inputs, strict=True) if is_half(x))
+        inputs = [np.broadcast_to(np.float32(0), x.shape) if is_half(x) else x for x in node.inputs]
+        parents = [twins.get(parent, parent) for parent in node.parents]
+        twins[node] = Node(True, node.primitive, None, inputs, parents)
+    originals = {twin: node for node, twin in twins.items()}
+
+    def in_dtype(dtype: type, node: Node, g: Value) -> Value:
+        return astype(g, dtype=np.dtype(dtype)) if node in halves else g
+
+    def shares(twin: Node, g: Value, wanted: Container[Node]) -> Shares:
+        node = originals[twin]
+        assert node.primitive is not None
+        is_ours = TABLE.get(node.primitive.name) is node.primitive  # others expect their own dtype
+        return shares_of(node, g if is_ours else in_dtype(np.float16, node, g), twins)
+
+    wide = {twins[node]: in_dtype(np.float32, node, g) for node, g in seeds.items()}
+    for twin, g in backpropagate([twins[node] for node in nodes], wide, shares):
+        yield originals[twin], in_dtype(np.float16, originals[twin], g)
