@@ -18,6 +18,7 @@ from .losing import is_orphan, orphan_error
 from .members import (
     ATOMS,
     BOOKKEEPING,
+    HOMES,
     contents,
     is_module,
     is_parameter,
@@ -26,6 +27,8 @@ from .members import (
     search,
 )
 from .mentions import sources_in
+
+_RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
 
 class Built(NamedTuple):
@@ -38,6 +41,8 @@ class Built(NamedTuple):
     is_result: bool = False
     arguments: tuple[tuple[str, float], ...] = ()  # the numbers that it may follow from
     checksum: int | None = None  # if it is an array that follows from those
+    is_drawn: bool = False  # it was computed from something that is named like a random generator
+    is_own: bool = False  # it is no argument or global
 
 
 def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -49,6 +54,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
         is_ours = str(init.__module__).startswith("nn.")
         given = set() if is_ours else _given(init, [*args, *kwargs.values()])
         numbers = {} if is_ours else _numbers(init, self, *args, **kwargs)
+        sources = {} if is_ours else _sources(init)
         built = vars(self).get("_built", {}).copy()
         for name, value in vars(self).items():
             if name in BOOKKEEPING or is_module(value) or is_parameter(value):
@@ -62,31 +68,38 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             is_given = is_ours or _is_given(value, given)
             is_given |= name in built and built[name][1:3] == (now, True)  # by a base class
             weights = tuple(m.path for m in inner if getattr(m.value, "is_weight", False))
-            used = numbers.get(name, built.get(name, Built()).arguments)
-            crc = checksum(value) if used else None
-            built[name] = Built(sizes(value), now, is_given, weights, is_result(value), used, crc)
+            old = built.get(name, Built(is_own=True))
+            used, is_drawn = old.arguments, old.is_drawn
+            if name in sources:
+                used = tuple(x for x in numbers.items() if x[0] in sources[name])
+                is_drawn = any(map(_RANDOM.search, sources[name]))
+            crc, is_own = checksum(value) if used else None, old.is_own and id(value) not in given
+            built[name] = Built(
+                sizes(value), now, is_given, weights, is_result(value), used, crc, is_drawn, is_own
+            )
         vars(self)["_built"] = built
+        HOMES.note(self, (member.value for member in search(self)))
 
     return __init__
 
 
-def _numbers(init: Any, /, *args: Any, **kwargs: Any) -> dict[str, tuple[Any, ...]]:
-    """For each attribute, the arguments that it is computed from, if they are numbers."""
-    if not inspect.isfunction(init := inspect.unwrap(init)):
-        return {}
+def _sources(init: Any) -> dict[str, frozenset[str]]:
+    return sources_in(init.__code__) if inspect.isfunction(init := inspect.unwrap(init)) else {}
+
+
+def _numbers(init: Any, /, *args: Any, **kwargs: Any) -> dict[str, float]:
+    """The arguments that are numbers. What follows from a seed is drawn, and so is state."""
     try:
         call = inspect.signature(init).bind(*args, **kwargs)
-    except TypeError:  # a decorator passes it other arguments
+    except (TypeError, ValueError):  # a decorator passes it other arguments
         return {}
     call.apply_defaults()
-    numbers = {
+    return {
         name: np.asarray(x).item()
         for name, x in call.arguments.items()
         if isinstance(x, int | float | np.integer | np.floating) and x == x
-        if not re.search("seed|rng|random", name)  # what follows from a seed is drawn, so is state
+        if not _RANDOM.search(name)
     }
-    sources = sources_in(init.__code__).items()
-    return {name: tuple(x for x in numbers.items() if x[0] in used) for name, used in sources}
 
 
 def _given(init: Any, arguments: list[Any]) -> set[int]:

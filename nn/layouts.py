@@ -1,11 +1,13 @@
 """Layouts: JSON that says how to build lists, dicts and numbers around its arrays."""
 
 import copy
+import json
 from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, value_of
@@ -14,6 +16,7 @@ from .members import ATOMS, contents, is_parameter, is_view_of_weight, joined, s
 
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_MARK = b"layout:"
 _SIMPLE: dict[str, Any] = {"complex": complex, "bytes": bytes.fromhex}
 
 
@@ -112,3 +115,20 @@ def as_kind(kind: str, array: Any) -> Any:
     if kind == "tensor":
         return Tensor(array)
     return np.array(array)[()] if kind == "scalar" else np.array(array)
+
+
+def as_item(layout: Any) -> NDArray[Any]:
+    """For a state dict, which holds only arrays: a number as itself, and the rest as JSON."""
+    if type(layout) in (bool, int, float) and is_numeric(number := np.array(layout)):
+        return number
+    return np.frombuffer(_MARK + json.dumps(layout).encode(), np.uint8).copy()
+
+
+def is_written_out(item: NDArray[Any]) -> bool:
+    return item.ndim == 1 and item[: len(_MARK)].tolist() == list(_MARK)
+
+
+def from_item(item: NDArray[Any]) -> Any:
+    if not item.shape:
+        return item.item()
+    return json.loads(item[len(_MARK) :].round().astype(np.uint8).tobytes())

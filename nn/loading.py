@@ -15,17 +15,21 @@ from numpy.typing import NDArray
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.tensors import Tensor, value_of
 
-from .layouts import as_kind, from_layout, is_data
+from .fixed import digest, digests_differ, words_differ
+from .layouts import as_kind, from_item, from_layout, is_data, is_written_out
 from .losing import unsaved_error
 from .members import (
     BOOKKEEPING,
     attribute_of,
+    inherited,
     is_leaf,
     is_module,
     is_plain_object,
     joined,
+    not_saved,
 )
-from .state import GIVEN, MADE, State, has_slots, listed
+from .mentions import Mentions, is_users, reached
+from .state import GIVEN, MADE, State, has_slots, holder, identity
 
 Write = Callable[[], None]
 
@@ -37,26 +41,24 @@ class Target(State):
         """Check that `state` fits, and return a function that puts it in place."""
         notes = getattr(state, "_metadata", {})
         saved, as_built = notes.get("layouts"), notes.get("as_built", {})
-        others = notes.get("others", {})
-        for member in self.beyond_saving() if others else ():
-            if others.get(member.path, id(member.value)) != id(member.value):  # another model's
-                raise unsaved_error(member)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
         self._check_fixed(notes)
-        layouts = self._wanted(notes)
+        paths = [path for path, x in arrays.items() if self._is_item(path, x, notes)]
+        items = {path: self._as_layout(path, arrays.pop(path)) for path in paths}
+        layouts = self._wanted({**notes, "layouts": (saved or {}) | items})
         for path, arguments in notes.get("grids", {}).items():
             is_other = self.grids.get(path, arguments) != arguments and path in arrays
             if is_other and arrays[path].shape != self.values[path].shape:  # as was asked for
                 del arrays[path], layouts[path]
         if saved is None:
             layouts |= {path: ["array", path] for path in arrays if self._is_made_later(path)}
-        described = {path for path in arrays if _holder(path, layouts)}
+        described = {path for path in arrays if holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
-        changing = {} if saved is None else layouts | self.layouts
+        changing = {*items, *self.inherited, *(() if saved is None else layouts | self.layouts)}
         self._check_names(arrays, described, changing, optional)
         for path, x in self.values.items():
-            is_fixed = _holder(path, as_built) and _holder(path, self.as_built)
-            if path in arrays and (is_fixed or not (_holder(path, changing) or self._varies(path))):
+            is_fixed = holder(path, as_built) and holder(path, self.as_built)
+            if path in arrays and (is_fixed or not (holder(path, changing) or self._varies(path))):
                 self._check_fit(path, arrays)
                 arrays[path] = _in_dtype(arrays[path], x.dtype)
         writes: list[Write] = []
@@ -69,23 +71,23 @@ class Target(State):
             if new is None or path in built:
                 return built.get(path, old)
             stays = is_leaf(old) if kind == "tensor" else path in shared and _is_writable(old)
+            stays = stays and not holder(path, self.inherited)  # other models have it too
             if stays and old is not None and (old.shape, old.dtype) == (new.shape, new.dtype):
                 writes.append(partial(_fill, old, new))
                 return built.setdefault(path, old)
             return built.setdefault(path, as_kind(kind, new))
 
         for path in arrays.keys() - described:
-            if holder := _holder(path, self.layouts):
-                layouts[holder] = self.layouts[holder]
+            if whole := holder(path, self.layouts):
+                layouts.setdefault(whole, self.layouts[whole])
         for path, layout in layouts.items():
             old = self.members[path].value if path in self.members else None
             owner, key = self._slot(path)
             new = from_layout(layout, restored, old)
-            is_log = path not in self.as_built and _is_longer_log(old, new)
-            if not is_log or self._forward.may_read(key):
+            if not self._stays(path, layout, new, notes):
                 writes.append(partial(_put, owner, key, new))
         for path, x in self.values.items():
-            if path in arrays and not _holder(path, layouts):
+            if path in arrays and not holder(path, layouts):
                 if isinstance(x, Tensor) or (_is_writable(x) and x.dtype == arrays[path].dtype):
                     writes.append(partial(_fill, x, arrays[path]))
                 elif not np.array_equal(x, arrays[path], equal_nan=True):
@@ -102,17 +104,74 @@ class Target(State):
 
         return load
 
+    @cached_property
+    def _methods(self) -> Mentions:
+        """What the modules' own methods lead to, which may be few of their objects' methods."""
+        objects = [member.value for member in self._all]
+        return reached(objects, [k for x in objects if is_module(x) for k, _ in inherited(type(x))])
+
+    def _is_item(self, path: str, array: NDArray[Any], notes: Mapping[str, Any]) -> bool:
+        """Whether it stands for Python data, as `State.copy` writes it."""
+        if "layouts" in notes:
+            return path in notes.get("items", ())
+        if is_written_out(array):
+            return True
+        if array.shape or path in self.values or holder(path, self.layouts) not in (path, ""):
+            return False
+        is_known = path in self.layouts or self._code.may_read(path.rpartition(".")[2])
+        may_be_weight = not self._code.read.isdisjoint(("Parameter", "Tensor"))
+        is_number = path in self.layouts and self.layouts[path] is not None
+        return is_known and (is_number or not may_be_weight) and bool(self._slot(path))
+
+    def _as_layout(self, path: str, item: NDArray[Any]) -> Any:
+        """A count is still a whole number after states have been averaged."""
+        layout = from_item(item)
+        is_count = type(self.layouts.get(path)) is int and type(layout) is float
+        return int(layout) if is_count and layout.is_integer() else layout
+
+    def _stays(self, path: str, layout: Any, new: Any, notes: Mapping[str, Any]) -> bool:
+        """Whether to keep what the model has there now."""
+        if path not in self.members:
+            return False
+        _, old, _, key = member = self.members[path]
+        if path in self.inherited:  # a copy would only hide the class's
+            return layout == self.layouts[path] and digest(new) == digest(old)
+        lent = holder(path, self.borrowed)
+        if lent and notes.get("borrowed", {}).get(lent) == self.borrowed[lent]:
+            # The very object that was saved: it has lost nothing, and has a life of its own.
+            names = (attribute_of(member)[1], path.removeprefix(f"{lent}.").partition(".")[0])
+            if not all(map(self._methods.may_read, names)):
+                return True
+        is_log = path not in self.as_built and _is_longer_log(old, new)
+        return is_log and not self._forward.may_read(key)
+
     def _check_fixed(self, notes: Mapping[str, Any]) -> None:
+        """What a load cannot set has to be the same in both models."""
+        for member in self.beyond_saving() if (others := notes.get("others", {})) else ():
+            if others.get(member.path, id(member.value)) != id(member.value):
+                raise unsaved_error(member)
+        # A state that never left this model has lost nothing, whatever its variables are now.
+        is_own = notes.get("model") == identity(self._all[0].value)
+        digests = {} if is_own else notes.get("outside", {})
+        for name, x in self.outside().items() if digests else ():
+            if name in digests and digests_differ(digest(x), digests[name]):
+                raise ValueError(
+                    f"the model reads {name!r} from a global or through a class, and its numbers "
+                    "were others when it was saved. Set it as it was, or to go on with these, name "
+                    f"{name!r} in not_saved. To have it saved, make it an attribute of the model."
+                )
         for path, theirs in notes.get("fixed", {}).items():
             both = (notes["as_built"], self.as_built)
-            is_setting = all(x.get(_holder(path, x)) == GIVEN for x in both)
-            if (ours := self.fixed.get(path, theirs)) != theirs and not is_setting:
-                name = attribute_of(self.members[path])[1]
-                if self._code.may_read(name):
+            is_setting = all(x.get(holder(path, x)) == GIVEN for x in both)
+            ours = self.fixed.get(path, theirs)
+            is_same = is_own and ours.partition(" with ")[0] == theirs.partition(" with ")[0]
+            if words_differ(ours, theirs) and not (is_setting or is_same):
+                module, name = attribute_of(self.members[path])
+                if self._code.may_read(name) or not is_users(type(module).__module__):
                     raise ValueError(
                         f"{path} is {ours} in the model, but was {theirs} when it was saved, and a "
                         "load cannot set a function or a part of a tuple. Build it as it was "
-                        f"saved, or to keep the model's own, name {name!r} in not_saved."
+                        f"saved, or to keep the model's own, name {str(name)!r} in not_saved."
                     )
 
     def _is_made_later(self, path: str) -> bool:
@@ -127,9 +186,9 @@ class Target(State):
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
-        holder = _holder(path, self.layouts)
-        is_changed = holder and not _holder(path, self.as_built)
-        return bool(is_changed) and self.members[holder].key in self._code.assigned
+        whole = holder(path, self.layouts)
+        is_changed = whole and not holder(path, self.as_built)
+        return bool(is_changed) and self.members[whole].key in self._code.assigned
 
     def _wanted(self, notes: Mapping[str, Any]) -> dict[str, Any]:
         """The layouts to put in place: all but the settings that both models were given."""
@@ -137,7 +196,7 @@ class Target(State):
         for path, layout in notes.get("layouts", {}).items():
             if self._is_declined(path):
                 continue
-            theirs, ours = (x.get(_holder(path, x)) for x in (as_built, self.as_built))
+            theirs, ours = (x.get(holder(path, x)) for x in (as_built, self.as_built))
             kind = GIVEN if theirs == ours == GIVEN else theirs and ours and MADE
             is_same = json.dumps(layout) == json.dumps(self.layouts.get(path))
             if theirs in (GIVEN, MADE) and not is_same:
@@ -149,10 +208,10 @@ class Target(State):
             elif not theirs and self._may_read(path):
                 raise ValueError(f"the model has no place for {path}. Build it as it was saved.")
         for path in differing[MADE]:
-            holder = _holder(path, self.as_built)
-            own, saved = self.arguments.get(holder, {}), notes.get("arguments", {}).get(holder, {})
+            whole = holder(path, self.as_built)
+            own, saved = self.arguments.get(whole, {}), notes.get("arguments", {}).get(whole, {})
             if causes := differing[GIVEN] or [k for k, x in own.items() if saved.get(k, x) != x]:
-                if self._code.may_read(self.members[holder].key):
+                if self._code.may_read(self.members[whole].key):
                     raise ValueError(
                         f"the model was built with another {causes[0]}, and its {path} differs "
                         "too, which may follow from that or be state. Build it as it was saved, or "
@@ -162,18 +221,18 @@ class Target(State):
         return wanted
 
     def _may_read(self, path: str) -> bool:
-        rest = path.removeprefix(_holder(path.rpartition(".")[0], self.members)).lstrip(".")
+        rest = path.removeprefix(holder(path.rpartition(".")[0], self.members)).lstrip(".")
         names = [*path.split(".")[-rest.count(".") - 2 :]]
         return not self._is_declined(path) and any(map(self._code.may_read, names[:-1]))
 
     def _is_declined(self, path: str) -> bool:
         """Whether the model says that it is no state."""
-        parent = _holder(path.rpartition(".")[0], self.members)
+        parent = holder(path.rpartition(".")[0], self.members)
         owner, name = self.members[parent].value, path.removeprefix(parent).lstrip(".")
         name = name.partition(".")[0]
         if joined(parent, name) in self.members or not is_module(owner):
             return False
-        return joined(parent, name) in self._left_out or name in listed(owner.not_saved)
+        return joined(parent, name) in self._left_out or name in not_saved(owner)
 
     def _slot(self, path: str) -> tuple[Any, ...]:
         """The owner and the key of `path`, if data may be put there."""
@@ -201,7 +260,7 @@ class Target(State):
             path
             for path, x in self.values.items()
             if is_leaf(x) and id(x) not in given  # a shared one needs only one of its names
-            if path not in optional and not _holder(path, changing)
+            if path not in optional and not holder(path, changing)
         ]
         unknown = arrays.keys() - self.values.keys() - described
         unexpected = sorted(path for path in unknown if not self._is_declined(path))
@@ -228,13 +287,6 @@ class Target(State):
                 f"{path} holds numbers too large for {own.dtype}. Build the model with "
                 f"dtype={array.dtype}."
             )
-
-
-def _holder(path: str, parents: Container[str]) -> str:
-    """`path`, or the part of it that is among `parents`, or nothing."""
-    while path and path not in parents:
-        path = path.rpartition(".")[0]
-    return path
 
 
 def _is_longer_log(old: Any, new: Any) -> bool:

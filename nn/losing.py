@@ -15,6 +15,7 @@ from .members import (
     Member,
     attribute_of,
     contents,
+    holds,
     is_module,
     is_parameter,
     is_plain_object,
@@ -22,7 +23,6 @@ from .members import (
     is_view_of_weight,
     joined,
     refers_back,
-    search,
 )
 from .mentions import Mentions, captured, is_installed, is_users, names_in
 
@@ -57,6 +57,14 @@ def dropped_error(model: Any, path: str, value: Any) -> TypeError:
         f"assigning this {type(value).__name__} to {type(model).__name__}.{path} would drop that "
         f"parameter from training. Write {data} = ... to change its value, or assign an "
         "nn.Parameter."
+    )
+
+
+def outside_weight(model: Any, name: str, verb: str) -> str:
+    return (
+        f"{type(model).__name__} reads the trainable {name!r} from outside itself, where it would "
+        f"not be {verb}. Make it an attribute of the model, or set its requires_grad to False. If "
+        f"you see to it yourself, say so on the model: not_saved = [{name!r}]."
     )
 
 
@@ -156,13 +164,9 @@ def _unnamed(
             seen[id(x)] = x
             # A layer may use the model or the trainer that holds it, which then answers for both.
             is_around = is_module(x) or is_plain_object(x)
-            if not (is_around and (refers_back(x, member.owners) or _holds(x, model))):
+            if not (is_around and (refers_back(x, member.owners) or holds(x, model))):
                 yield member, x
                 hidden += [*_hidden(x), *[child for _, child in contents(x)]]
-
-
-def _holds(x: Any, model: Any) -> bool:
-    return any(inner.value is model for inner in search(x))
 
 
 def _hidden(x: Any) -> Iterator[Any]:

@@ -2,15 +2,15 @@
 
 import functools
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from enum import Enum
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
-from tinygrad_it.core.graph import Node
+from tinygrad_it.core.graph import Node, clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, viewed
@@ -30,6 +30,32 @@ class Member(NamedTuple):
     value: Any
     owners: tuple[Any, ...]  # from the model down to whatever holds it
     key: Any  # its name or index there
+
+
+class Homes:
+    """The modules that each weight has been in. An optimizer is given only the weights."""
+
+    changes = 0  # how often a weight has been made or replaced
+
+    def __init__(self) -> None:
+        self._homes: WeakKeyDictionary[Node, dict[int, tuple[ref[Any], int]]] = WeakKeyDictionary()
+
+    def note(self, module: Any, parts: Iterable[Any], since: int | None = None) -> None:
+        home = {id(module): (ref(module), next(clock) if since is None else since)}
+        for x in filter(is_parameter, parts):
+            self._homes[x.node] = home | self._living(x)
+
+    def of(self, weights: Iterable[Tensor], before: float = np.inf) -> list[Any]:
+        """The newest first. A module is finished after those inside it."""
+        homes = {i: home for x in weights for i, home in self._living(x).items()}
+        newest_first = sorted(homes.values(), key=lambda home: -home[1])
+        return [x for held, since in newest_first if since < before and (x := held()) is not None]
+
+    def _living(self, weight: Tensor) -> dict[int, tuple[ref[Any], int]]:
+        return {i: x for i, x in self._homes.get(weight.node, {}).items() if x[0]() is not None}
+
+
+HOMES = Homes()
 
 
 def is_module(x: Any) -> bool:
@@ -118,6 +144,20 @@ def search(x: Any, path: str = "", owners: tuple[Any, ...] = ()) -> Iterator[Mem
             if isinstance(child, Tensor) or id(child) not in map(id, owners):
                 inside.append(Member(f"{prefix}{key}", child, owners, key))
         todo += reversed(inside)
+
+
+def inherited(kind: type) -> Iterable[tuple[str, Any]]:
+    """The attributes that a class of the user's and its bases define."""
+    bases = [base for base in reversed(kind.__mro__) if is_users(base.__module__)]
+    return {k: x for base in bases for k, x in vars(base).items() if k[:2] != "__"}.items()
+
+
+def not_saved(module: Any) -> Container[str]:
+    return [names] if isinstance(names := module.not_saved, str) else names
+
+
+def holds(x: Any, model: Any) -> bool:
+    return any(inner.value is model for inner in search(x))
 
 
 def has_other_names(x: Any, path: str, members: Iterable[Member]) -> bool:

@@ -10,6 +10,8 @@ from itertools import pairwise
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+_UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
+
 
 def is_installed(module: str) -> bool:
     """Whether the module of this name belongs to another library."""
@@ -49,6 +51,7 @@ class Mentions:
     def __init__(self, objects: Iterable[Any], methods: Container[str] | None = None) -> None:
         self.read: set[str] = set()
         self.assigned: set[str] = set()
+        self.globals: dict[str, Any] = {}
         todo, seen = list(objects), {}
         for x in todo:  # the list grows as we go
             if id(x) in seen:
@@ -59,13 +62,16 @@ class Mentions:
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned
-                    todo += filter(callable, [*captured(x), *map(x.__globals__.get, read)])
+                    own = {name: x.__globals__.get(name) for name in _globals_in(x.__code__)}
+                    self.globals |= {name: y for name, y in own.items() if y is not None}
+                    todo += filter(callable, [*captured(x), *own.values()])
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
                     names = vars(base).keys() - {"__init__", "__repr__"}
                     wanted = (k for k in names if methods is None or k in methods or k[:2] == "__")
                     todo += [vars(base)[k] for k in wanted]
             elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):
+                self.read.add(type(x).__name__)
                 todo += [getattr(x, name, None) for name in ("fget", "func", "__func__")]
             else:
                 todo += [type(x), *captured(x)]
@@ -75,9 +81,9 @@ class Mentions:
         return not self.read.isdisjoint((name, "getattr", "vars", "__dict__", *starts))
 
 
-def in_forward(objects: list[Any]) -> Mentions:
-    """What a call of the model may mention: `forward`, and the methods that it leads to."""
-    methods = {"forward"}
+def reached(objects: list[Any], start: Iterable[str] = ("forward",)) -> Mentions:
+    """What the methods of these names may mention, and those that they lead to."""
+    methods = set(start)
     while not (code := Mentions(objects, methods)).read <= methods:
         methods |= code.read
     return code
@@ -113,6 +119,25 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(read), frozenset(assigned)
 
 
+@functools.lru_cache(1024)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    """The globals that it computes with: not one that it only adds to, or asks for its shape."""
+    steps, names = list(dis.get_instructions(code)), set[str]()
+    for i, step in enumerate(steps):
+        if step.opname == "LOAD_GLOBAL" and steps[i + 1].argval not in _UNREAD:
+            start = step.positions and (step.positions.lineno, step.positions.col_offset)
+            # The steps of `log[key].append(x)` and of `log[key] = x` begin where `log` does.
+            if not any(
+                (x.opname == "STORE_SUBSCR" or x.argval in ("append", "extend"))
+                and x.positions
+                and (x.positions.lineno, x.positions.col_offset) == start
+                for x in steps[i + 1 : i + 12]
+            ):
+                names.add(step.argval)
+    inner = (_globals_in(x) for x in code.co_consts if isinstance(x, CodeType))
+    return frozenset(names).union(*inner)
+
+
 def _looked_up(*steps: dis.Instruction) -> set[str]:
     """What these arguments of `getattr` may read: "layer*" for f"layer{i}", or else anything."""
     if len(steps) == 3 and steps[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
@@ -126,14 +151,16 @@ def _looked_up(*steps: dis.Instruction) -> set[str]:
 
 @functools.lru_cache(1024)
 def sources_in(code: CodeType) -> dict[str, frozenset[str]]:
-    """For each attribute that it assigns, the variables that the value was computed from."""
+    """For each attribute that it assigns, the names that the value was computed from."""
     attributes, variables = dict[str, frozenset[str]](), dict[str, frozenset[str]]()
     used, has_ended = frozenset[str](), False
     for step in dis.get_instructions(code):
         if has_ended and step.starts_line:  # a new statement
             used, has_ended = frozenset(), False
         names = step.argval if type(step.argval) is tuple else (step.argval,)
-        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
+        if step.opname.startswith(("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")):
+            used |= {f".{step.argval}"}  # no variable
+        elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
             used = used.union(names, *[variables.get(name, ()) for name in names])
         elif step.opname.startswith(("STORE", "POP_TOP")):
             (attributes if step.opname == "STORE_ATTR" else variables)[names[0]] = used

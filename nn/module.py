@@ -19,6 +19,7 @@ from .hooks import Handle, Hook
 from .loading import Target
 from .losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .members import (
+    HOMES,
     PARAMETER_NODES,
     attributes,
     has_other_names,
@@ -56,6 +57,7 @@ class Parameter(Tensor):
         data = data.detach() if isinstance(data, Tensor) else data
         super().__init__(data, requires_grad, dtype=dtype, name=name)
         PARAMETER_NODES.add(self.node)
+        HOMES.changes += 1
 
 
 class Module:
@@ -113,6 +115,9 @@ class Module:
             raise orphan_error(self, name)
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
+        if value is not old and (is_module(old) or (is_parameter(old) and is_parameter(value))):
+            HOMES.note(self, (member.value for member in search(old)), since=0)
+            HOMES.changes += 1
         super().__setattr__(name, value)
 
     def _is_borrowed(self, name: str) -> bool:
@@ -191,6 +196,7 @@ class Module:
         for member in members:
             if is_parameter(member.value):
                 paths.setdefault(member.value, member.path)
+        HOMES.note(self, paths)
         return [(path, parameter) for parameter, path in paths.items()]
 
     def parameters(self) -> list[Tensor]:

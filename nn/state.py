@@ -5,8 +5,10 @@ number to a dict of arrays, may be missing from a new model, or have another sha
 layout, and a note if it is still as `__init__` made it.
 """
 
+import os
+import weakref
 from collections import Counter, OrderedDict
-from collections.abc import Container, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, MutableSequence
 from enum import Enum
 from functools import cached_property, partial
 from random import Random
@@ -19,14 +21,16 @@ from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
 from .building import Built, checksum, fingerprint, sizes
-from .layouts import is_data, is_numeric, layout_of
-from .losing import beyond_saving, refuse_lost_weights
+from .fixed import digest, in_words, outside
+from .layouts import arrays_in, as_item, is_data, is_numeric, layout_of
+from .losing import beyond_saving, outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
-    ATOMS,
     BOOKKEEPING,
     Member,
+    attribute_of,
     contents,
     has_other_names,
+    inherited,
     is_leaf,
     is_module,
     is_parameter,
@@ -34,14 +38,16 @@ from .members import (
     is_result,
     is_view_of_weight,
     joined,
+    not_saved,
     refers_back,
     search,
 )
-from .mentions import Mentions, in_forward, is_users
+from .mentions import Mentions, is_users, reached
 
 # The notes for numbers that are as `__init__` left them. For arrays, the note is their sizes.
 GIVEN, MADE = "given", "made"
 _INLINE_BYTES = 1 << 16
+_identities: dict[int, tuple[Callable[[], Any], str]] = {}
 
 
 class State:
@@ -55,6 +61,8 @@ class State:
         self.arguments: dict[str, dict[str, float]] = {}  # of `__init__`, for what it made
         self.grids: dict[str, dict[str, float]] = {}  # the same, for arrays that are unchanged
         self.fixed: dict[str, str] = {}  # what a load cannot set, in words
+        self.borrowed: dict[str, str] = {}  # the user's objects that it was given, by identity
+        self.inherited: set[str] = set()  # the paths of class attributes
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
         tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
@@ -71,7 +79,7 @@ class State:
 
     @cached_property
     def _forward(self) -> Mentions:
-        return in_forward([member.value for member in self._all])
+        return reached([member.value for member in self._all])
 
     def _visit(self, member: Member, built: Built | None) -> Iterator[tuple[Member, Built | None]]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -103,11 +111,14 @@ class State:
                 self.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
             self.values[path] = value
-        elif owners and (words := _in_words(value)):
-            if is_users(type(next(filter(is_module, owners[::-1]))).__module__):
+        elif owners and (words := in_words(value)):
+            is_named = words == getattr(value, "__name__", None) or not callable(value)
+            if not is_named or is_users(type(attribute_of(member)[0]).__module__):
                 self.fixed[path] = words
         elif not refers_back(value, owners):
-            for key, x in contents(value):
+            if is_plain_object(value) and is_module(owners[-1]) and not (built and built.is_own):
+                self.borrowed[path] = identity(value)
+            for key, x in (*contents(value), *self._from_class(value, path)):
                 part = Member(joined(path, key), x, (*owners, value), key)
                 if is_module(value) and self._is_no_state(part):
                     self._left_out.add(part.path)
@@ -118,10 +129,18 @@ class State:
                 ):
                     yield part, built
 
+    def _from_class(self, x: Any, path: str) -> Iterator[tuple[str, Any]]:
+        """The arrays that a module reads from its class. Numbers there are part of the program."""
+        for key, part in inherited(type(x)) if is_module(x) else ():
+            has_arrays = is_data(part) and any(True for _ in arrays_in(part))
+            if has_arrays and key not in x._children() and self._code.may_read(key):
+                self.inherited.add(joined(path, key))
+                yield key, part
+
     def _is_no_state(self, member: Member) -> bool:
         """Of a module's attribute: whether it is neither saved, nor touched by a load."""
         path, x, (*_, owner), key = member
-        if key in BOOKKEEPING or str(key) in listed(owner.not_saved):
+        if key in BOOKKEEPING or str(key) in not_saved(owner):
             return True
         if self._is_scratch(owner, key) and has_other_names(x, path, self._all):
             return True
@@ -154,12 +173,46 @@ class State:
         """The arrays. Any layouts travel with them, where PyTorch keeps its notes."""
         refuse_lost_weights(self._all)
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
-        notes: dict[str, Any] = {"layouts": self.layouts, "as_built": self.as_built}
-        notes |= {"shared": self._shared(), "arguments": self.arguments}
-        notes |= {"grids": self.grids, "fixed": self.fixed}
+        items = {path: as_item(x) for path, x in self.layouts.items() if self._needs_item(path)}
+        notes: dict[str, Any] = {"layouts": self.layouts, "fixed": self.fixed}
+        notes["outside"] = {name: digest(x) for name, x in self.outside().items()}
         notes["others"] = {member.path: id(member.value) for member in self.beyond_saving()}
-        has_notes = self.layouts or self.fixed or notes["others"]
-        return with_notes(arrays, notes) if has_notes else arrays
+        if not any(notes.values()):
+            return arrays
+        notes |= {"as_built": self.as_built, "arguments": self.arguments, "grids": self.grids}
+        notes |= {"shared": self._shared(), "borrowed": self.borrowed, "items": list(items)}
+        return with_notes(arrays | items, notes | {"model": identity(self._all[0].value)})
+
+    def _needs_item(self, path: str) -> bool:
+        """Whether a copy of the items, which has no notes, would lose something that is read.
+
+        What a new model has anyway gets none, since PyTorch would not expect its name.
+        """
+        member = self.members[path]
+        module, name = attribute_of(member)
+        if path in self.values or _is_all_named(self.layouts[path]):
+            return False
+        names = (name, member.key) if is_plain_object(member.owners[-1]) else (name,)
+        is_read = all(map(self._code.may_read, names))
+        built = module._built.get(name, Built())
+        is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
+        is_as_built = self.as_built.get(holder(path, self.as_built)) in (GIVEN, MADE)
+        return is_read and (
+            not is_as_built or is_counter or (built.is_drawn and not built.is_given)
+        )
+
+    def outside(self) -> dict[str, Any]:
+        return outside(self._all, self._forward)
+
+    def refuse_what_is_lost(self) -> None:
+        """Raise if a file would lack something that the model needs, and no program can repeat."""
+        for member in self.beyond_saving():
+            raise unsaved_error(member)
+        has_teacher = not self._forward.read.isdisjoint(("detach", "no_grad"))
+        for name, x in self.outside().items():
+            is_trained = any(is_leaf(part) and part.requires_grad for part in arrays_in(x))
+            if is_trained and (isinstance(x, Tensor) or not has_teacher):
+                raise TypeError(outside_weight(self._all[0].value, name, "saved"))
 
     def beyond_saving(self) -> list[Member]:
         return list(beyond_saving(list(self.members.values()), self._all, self._code))
@@ -184,22 +237,33 @@ def with_notes(arrays: Mapping[str, Any], notes: dict[str, Any]) -> dict[str, ND
     return state
 
 
-def _in_words(x: Any) -> str:
-    """A number or a text as it is written, and a function by its name."""
-    if type(x) in ATOMS or type(x) in (complex, bytes, slice):
-        return repr(x)
-    if isinstance(x, partial):
-        return _in_words(x.func)
-    if not callable(x) or is_module(x) or is_plain_object(x):
-        return ""
-    name = str(getattr(x, "__name__", ""))
-    if name == "<lambda>" and hasattr(x, "__code__"):
-        return f"a lambda that uses {list(x.__code__.co_names)}"
-    return name
+def for_a_file(state: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    """The arrays and the notes. A file keeps its notes, so needs no items that repeat them."""
+    notes = dict(getattr(state, "_metadata", {"layouts": {}}))
+    items, _ = notes.pop("items", ()), notes.pop("model", None)
+    return {path: x for path, x in state.items() if path not in items}, notes
 
 
-def listed(names: Any) -> Container[str]:
-    return [names] if isinstance(names, str) else names
+def _is_all_named(layout: Any) -> bool:
+    """Whether it describes only arrays that are items of their own, and their containers."""
+    if type(layout) is not list or layout[0] in ("tensor", "array", "scalar"):
+        return type(layout) is list
+    return type(layout[1]) is list and bool(layout[1]) and all(map(_is_all_named, layout[1]))
+
+
+def holder(path: str, parents: Container[str]) -> str:
+    """`path`, or the part of it that is among `parents`, or nothing."""
+    while path and path not in parents:
+        path = path.rpartition(".")[0]
+    return path
+
+
+def identity(x: Any) -> str:
+    """A text that no other object has, in this process or another. An `id` is given out again."""
+    if id(x) not in _identities or _identities[id(x)][0]() is not x:
+        held = weakref.ref(x) if type(x).__weakrefoffset__ else lambda: x
+        _identities[id(x)] = held, os.urandom(8).hex()
+    return f"{os.getpid()} {_identities[id(x)][1]}"
 
 
 def has_slots(x: Any) -> bool:

@@ -26,7 +26,7 @@ NN = [
     "checks hooks mentions",
     "members",
     "layouts losing printing",
-    "building",
+    "building fixed",
     "state",
     "loading",
     "init module ops perceptron",

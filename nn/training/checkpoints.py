@@ -34,10 +34,9 @@ from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..layers.recurrent import RNN
 from ..loading import Target
-from ..losing import unsaved_error
 from ..members import is_leaf, is_plain_object, joined, search
 from ..module import Module
-from ..state import State, with_notes
+from ..state import State, for_a_file, with_notes
 from .optimizer import Optimizer, all_or_none
 from .snapshots import random_state, set_random_state
 
@@ -60,24 +59,21 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         import safetensors.numpy
 
     _check_arguments("save", model, optimizer)
-    arrays = model.state_dict()
-    for member in State(model).beyond_saving():
-        raise unsaved_error(member)
+    state = State(model)
+    arrays, layouts = for_a_file(model.state_dict())
+    state.refuse_what_is_lost()
     if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
         raise ValueError(f"a checkpoint keeps the names {taken} for itself. Rename them.")
-    notes = {
-        "layers": _layers(model),
-        "layouts": getattr(arrays, "_metadata", {"layouts": {}}),
-    }
+    notes = {"layers": _layers(model), "layouts": layouts}
     if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
-        "classes_" not in notes["layouts"]["layouts"]
+        "classes_" not in layouts["layouts"]
     ):
         raise TypeError(f"the labels {classes} cannot be saved. Use numbers or text.")
     if optimizer is not None:
         names, training = _parameter_names(model, optimizer), optimizer.state_dict()
         for i, parts in training.pop("state").items():
             arrays |= {f"{_PREFIX}{names[i]}/{j}": part for j, part in enumerate(parts)}
-        random = {name: random_state(x) for name, x in State(model).generators().items()}
+        random = {name: random_state(x) for name, x in state.generators().items()}
         notes["training"] = training | {"parameters": names, "random": random}
         notes["training"]["shared_random"] = random_state(shared_stream)
     # safetensors ignores strides, and would save a transposed array in the wrong order.

@@ -23,6 +23,7 @@ from .data import Array, is_built_in
 from .gradients import refuse_infinite
 from .optimizer import Optimizer
 from .snapshots import Snapshot
+from .strays import strays
 
 Loss = Callable[[Any, Any], Any]
 # Many batches are taken at once: a small share of the data, within these bounds.
@@ -138,8 +139,7 @@ class Steps:
             )
         leaves = [node.owner() for node in nodes]
         used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
-        named = self.model.named_parameters()
-        own = {local(x) for _, x in named}
+        own = set(map(local, self.model.parameters()))
         trained = set(map(local, self.optimizer.params))
         if strangers := used - own - trained:
             raise ValueError(
@@ -147,18 +147,9 @@ class Steps:
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
-        idle = {x.shape for x in trained - own - used}
-        if replaced := {x.shape for x in used - trained} & idle:
-            raise ValueError(
-                f"the model's Parameter of shape {replaced.pop()} is not the one that the "
-                "optimizer holds. Create the optimizer after replacing a layer or a weight."
-            )
-        for name, x in named:
-            if local(x) in used - trained and x.node.order > self.optimizer._made_at:
-                raise ValueError(
-                    f"the model's {name} was made or unfrozen after the optimizer, which would not "
-                    "train it. Create the optimizer last, or set its requires_grad to False."
-                )
+        for weight, message in strays(self.model, self.optimizer):
+            if local(weight) in used:
+                raise ValueError(message)
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step

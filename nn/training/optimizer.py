@@ -9,7 +9,7 @@ from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.modes import Variables, mode
+from tinygrad_it.modes import Variables, current_observer, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
 from tinygrad_it.trees import flatten, tree_map, unflatten
@@ -18,6 +18,7 @@ from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .groups import Fixed, Group, checked, rate_key
+from .strays import Lookout
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
@@ -47,7 +48,7 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
-        self._made_at = next(clock)
+        self._made_at, self._lookout = next(clock), Lookout()
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
@@ -145,6 +146,7 @@ class Optimizer(User):
         variables = self._variables.local()
         with LOCK:
             todo = due(self.params, self)
+            (Lookout() if current_observer() else self._lookout).check(self, len(todo))
             if len(todo) < len(self.params):
                 refuse_bypassed_views(self.params)
             if not self._has_groups:
@@ -287,18 +289,20 @@ class Optimizer(User):
         return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: x for k, x in vars(self).items() if k not in ("_compiled_steps", "_made_at")}
+        return {k: x for k, x in vars(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._lookout = Lookout()
         if "_overrides" not in state:  # a pickle of release 0.1.0
             self._overrides, self._group_of = [{}], (0,) * len(self.params)
             for i in range(len(self.params)):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps"}
-_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_made_at", "_has_groups"}
+_NOT_COPIED = {"_compiled_steps", "_made_at", "_lookout"}
+_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", *_NOT_COPIED}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_has_groups"}
 
 
 def _copied(state: Any) -> Any:

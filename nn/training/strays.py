@@ -1,0 +1,68 @@
+"""Weights that a model uses, but that its optimizer does not know and no other one does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tinygrad_it.tensors import Tensor, local
+from tinygrad_it.tensors.gradients import gradient_of, has_user
+
+from ..fixed import outside
+from ..layouts import arrays_in
+from ..losing import outside_weight
+from ..members import HOMES, is_parameter, search
+from ..mentions import reached
+
+Stray = tuple[Tensor, str]  # with the words of its error
+_REPLACED = (
+    "the model's {} is not the one that the optimizer holds. Create the optimizer after replacing "
+    "a layer or a weight."
+)
+_NEWER = (
+    "the model's {} was made or unfrozen after the optimizer, which would not train it. Create the "
+    "optimizer last, or set its requires_grad to False."
+)
+
+
+class Lookout:
+    """It searches the models only if weights have been made, or fewer than ever have a gradient."""
+
+    def __init__(self) -> None:
+        self._changes, self._fewest = -1, 0
+        self._suspects: list[Stray] = []
+
+    def check(self, optimizer: Any, gradients: int) -> None:
+        if self._changes != HOMES.changes or gradients < self._fewest:
+            self._changes, self._fewest = HOMES.changes, gradients
+            self._suspects = _suspects(optimizer)
+        for weight, message in self._suspects:
+            is_used = weight.requires_grad and gradient_of(local(weight)) is not None
+            if is_used and not has_user(weight):
+                self._changes = -1
+                raise ValueError(message)
+
+
+def _suspects(optimizer: Any) -> list[Stray]:
+    models = HOMES.of(optimizer.params, before=optimizer._made_at)
+    found, seen = list[Stray](), set[int]()
+    for model in models:  # the outermost come first
+        if id(model) not in seen:
+            seen.update(id(member.value) for member in search(model))
+            found += strays(model, optimizer)
+    return [stray for stray in found if not has_user(stray[0])]
+
+
+def strays(model: Any, optimizer: Any) -> Iterator[Stray]:
+    """The weights that are left out of `optimizer`, though hardly on purpose."""
+    members, trained = list(search(model)), set(optimizer.params)
+    own = {member.value: member.path for member in members[::-1] if is_parameter(member.value)}
+    gone = [x.shape for x in trained - own.keys() if any(y is model for y in HOMES.of([x]))]
+    left_out = [x for x in reversed(own) if x not in trained and x.requires_grad]
+    alike = sorted((x for x in left_out if x.shape in gone), key=lambda x: -x.node.order)
+    successors = set(alike[: len(gone)])
+    for x in left_out:
+        if x in successors or x.node.order > optimizer._made_at:
+            yield x, (_REPLACED if x in successors else _NEWER).format(own[x])
+    for name, held in outside(members, reached([member.value for member in members])).items():
+        for x in arrays_in(held):
+            if is_parameter(x) and x not in trained and x not in own:
+                yield x, outside_weight(model, name, "trained")

@@ -1,0 +1,326 @@
+"""What a model's output depends on outside its attributes, and what a load must leave alone."""
+
+import copy
+import functools
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(5, 2))
+SHIFT, SEEN, LAST = np.ones(2), [], {}
+
+
+@pytest.fixture(params=["file", "dict"])
+def state_of(request, tmp_path):
+    """Gives a function that loads the state into a model."""
+
+    def saved(model):
+        if request.param == "dict":
+            state = model.state_dict()
+            return lambda new: new.load_state_dict(state)
+        nn.save(model, tmp_path / "model")
+        return lambda new: nn.load(new, tmp_path / "model")
+
+    return saved
+
+
+# Classes and globals
+
+
+@pytest.mark.parametrize("kind", [np.array, ti.Tensor, lambda x: [np.array(x)]])
+def test_an_array_in_the_class_comes_back_for_this_model_alone(kind, state_of):
+    class Centred(nn.Module):
+        mean, unread, rate = kind([1.0, 2.0]), np.ones(3), 0.5
+
+        def forward(self, x):
+            return (x - self.mean[0]) * self.rate
+
+    load, expected = state_of(Centred()), Centred()(X).tolist()
+    load(same := Centred())
+    assert "mean" not in vars(same) and len(same.state_dict()) == 1
+    Centred.mean = kind([0.0, 0.0])
+    load(new := Centred())
+    assert new(X).tolist() == expected and Centred()(X).tolist() == (X / 2).tolist()
+    Centred().load_state_dict({})  # as release 0.1.0 saved it
+
+
+def test_an_array_that_is_read_through_the_class_has_to_be_the_same(state_of):
+    class Centred(nn.Module):
+        mean = np.ones(2)
+
+        def forward(self, x):
+            return x - type(self).mean
+
+    load = state_of(Centred())
+    load(Centred())
+    Centred.mean = np.zeros(2)
+    with pytest.raises(ValueError, match="'mean' from a global or through a class"):
+        load(Centred())
+
+
+def shifted(x):
+    return x + SHIFT
+
+
+class Shifting(nn.Module):
+    def __init__(self):
+        self.layer = nn.Linear(2, 2)
+
+    def forward(self, x):
+        SEEN.append(x)
+        LAST["input"] = x
+        return shifted(self.layer(x)).reshape(X.shape[1], -1)
+
+
+def test_a_global_array_has_to_be_the_same(state_of, monkeypatch):
+    load, new = state_of(Shifting()), Shifting()
+    new(X)
+    monkeypatch.setitem(globals(), "X", np.ones((3, 2)))
+    monkeypatch.setitem(globals(), "SHIFT", SHIFT + 1e-15)  # as on another machine
+    load(new)
+    monkeypatch.setitem(globals(), "SHIFT", np.array([1, 1.001]))
+    with pytest.raises(ValueError, match="'SHIFT' from a global"):
+        load(new)
+    new.not_saved = ["SHIFT"]
+    load(new)
+
+
+def test_a_model_goes_back_to_its_own_state_whatever_its_globals_are(monkeypatch):
+    state = (model := Shifting()).state_dict()
+    monkeypatch.setitem(globals(), "SHIFT", np.zeros(2))
+    model.layer.bias.data += 1
+    model.load_state_dict(state)
+    assert not model.layer.bias.data.any()
+
+
+def step(model, optimizer, x=X):
+    optimizer.zero_grad()
+    (model(x) ** 2).sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("kind", [nn.Parameter, ti.Tensor])
+def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_path):
+    monkeypatch.setitem(globals(), "SHIFT", kind(np.ones(2), requires_grad=True))
+    model = Shifting()
+    with pytest.raises(ValueError, match=r"'SHIFT'.*not be trained"):
+        step(model, nn.SGD(model.parameters()))
+    step(model, optimizer := nn.SGD([*model.parameters(), SHIFT]))
+    assert (SHIFT != 1).all()
+    with pytest.raises(TypeError, match=r"'SHIFT'.*not be saved"):
+        nn.save(model, tmp_path / "model")
+    model.shift = SHIFT
+    nn.save(model, tmp_path / "model", optimizer)
+
+
+# Functions
+
+
+def scaled(x, by=1):
+    return x * by
+
+
+def times(by):
+    def scale(x):
+        return x * by
+
+    return scale
+
+
+class Holding(nn.Module):
+    def __init__(self, make):
+        self.part = make()
+
+    def forward(self, x):
+        return self.part(x)
+
+
+@pytest.mark.parametrize("hold", [Holding, lambda make: nn.Sequential(nn.Linear(2, 2), make())])
+@pytest.mark.parametrize(
+    ("make", "other"),
+    [
+        (lambda: lambda x: x * 2, lambda: lambda x: x * 3),
+        (lambda: lambda x: x * 2, lambda: lambda x: x + 2),
+        (lambda: lambda x: np.sin(x) - x, lambda: lambda x: x - np.sin(x)),
+        (lambda: lambda x, k=1: x * k, lambda: lambda x, k=2: x * k),
+        (lambda: functools.partial(scaled, by=2), lambda: functools.partial(scaled, by=3)),
+        (lambda: functools.partial(np.add, 2), lambda: functools.partial(np.add, 3)),
+        (lambda: times(2), lambda: times(3)),
+    ],
+)
+def test_functions_are_told_apart(hold, make, other, state_of):
+    load = state_of(hold(make))
+    load(hold(make))
+    with pytest.raises(ValueError, match="when it was saved"):
+        load(hold(other))
+
+
+def test_a_lambda_is_the_same_wherever_it_was_written():
+    state = Holding(lambda: lambda x: np.sin(x) * 2).state_dict()
+    Holding(eval("lambda: lambda h: np.sin(h) * 2")).load_state_dict(state)
+    fixed = state._metadata["fixed"]
+    fixed["part"] = fixed["part"].partition("[")[0] + "[cpython-399:01234567]"
+    Holding(lambda: lambda x: np.sin(x) * 2).load_state_dict(state)
+    with pytest.raises(ValueError, match="when it was saved"):
+        Holding(lambda: lambda x: np.cos(x) * 2).load_state_dict(state)
+
+
+# The user's own objects
+
+
+class Run:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+    def advance(self):
+        self.epoch += 1
+        self.order = self.order[::-1]
+
+
+class Tracked(nn.Module):
+    def __init__(self, run):
+        self.run = run
+
+    def forward(self, x):
+        return x * self.run.scale
+
+
+@pytest.mark.parametrize("kind", [Run, SimpleNamespace])
+def test_a_load_does_not_rewind_an_object_that_the_model_was_given(kind, state_of):
+    run = kind(epoch=0, order=np.arange(2), scale=1.0)
+    model = Tracked(run)
+    Run.advance(run)
+    run.scale = 2.0
+    load = state_of(model)
+    Run.advance(run)
+    for each in (model, Tracked(run)):
+        run.scale = 3.0
+        load(each)
+        assert (run.epoch, run.order.tolist(), each(1.0)) == (2, [0, 1], 2)
+    load(resumed := Tracked(kind(epoch=0, order=np.arange(2), scale=1.0)))
+    assert (resumed.run.epoch, resumed.run.order.tolist(), resumed(1.0)) == (1, [1, 0], 2)
+
+
+def test_an_object_that_the_model_made_is_its_state(state_of):
+    class Owning(nn.Module):
+        def __init__(self):
+            self.scaler = Run(mean=np.zeros(2))
+
+    load = state_of(model := Owning())
+    model.scaler.mean += 1
+    load(model)
+    assert not model.scaler.mean.any()
+
+
+# Copies of a state dict
+
+
+class Counting(nn.Module):
+    def __init__(self, size=2):
+        self.layer, self.size, self.root = nn.Linear(2, 2), size, size**0.5
+        self.shift = np.random.default_rng().normal()
+        self.calls, self.terms, self.stats = 0, [], {"n": 0, "sum": np.zeros(2)}
+        self.record, self.mode, self.scale = SimpleNamespace(top=0.0), "cold", None
+
+    def learn(self, x):
+        self.calls += 1
+        self.terms.append(float(x.mean()))
+        self.stats["n"] += 1
+        self.stats["sum"] += x.sum(0)
+        self.record.top, self.mode, self.scale = float(x.max()), "warmer", 2.5
+
+    def forward(self, x):
+        numbers = len(range(self.calls)) + sum(self.terms) + self.record.top + len(self.mode)
+        mean = self.stats["sum"] / (self.stats["n"] + 1)
+        return self.layer(x - mean) * (self.scale or 1) / self.root + self.shift + numbers
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda state: {name: array.copy() for name, array in state.items()},
+        lambda state: {name: np.mean([x, x], 0) for name, x in state.items()},
+        lambda state: safetensors.numpy.load(safetensors.numpy.save(dict(state))),
+    ],
+)
+def test_a_copy_of_the_items_loses_no_python_data(copied):
+    model, new = Counting(), Counting()
+    assert {"calls", "shift"} <= model.state_dict().keys() - {"size", "root"}
+    model.learn(X)
+    new.load_state_dict(copied(model.state_dict()))
+    assert new(X).tolist() == model(X).tolist() and type(new.shift) is float
+
+
+def test_a_number_in_a_state_dict_can_be_edited():
+    state = (model := Counting()).state_dict()
+    assert not {"size", "root"} & state.keys()
+    state["calls"] = 7
+    model.load_state_dict(state)
+    assert model.calls == 7
+
+
+# Weights that are newer than the optimizer
+
+
+class Net(nn.Module):
+    def __init__(self):
+        self.blocks, self.head = [nn.Linear(2, 2)], nn.Linear(2, 2)
+        self.spare = nn.Linear(3, 3)
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x)
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, ti.jit])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m, old: setattr(m.head, "weight", nn.Parameter(np.eye(2))),
+        lambda m, old: setattr(m, "head", nn.Linear(2, 5)),
+        lambda m, old: setattr(m, "head", old),
+        lambda m, old: m.blocks.__setitem__(0, old),
+        lambda m, old: m.blocks.append(nn.Linear(2, 2)),
+    ],
+)
+def test_a_step_refuses_a_weight_that_has_taken_anothers_place(change, compile):
+    model, old = Net(), nn.Linear(2, 2)
+    optimizer = nn.SGD(model.parameters())
+    take = compile(lambda x: step(model, optimizer, x))
+    take(X), take(X)
+    change(model, old)
+    before = model.state_dict()
+    with pytest.raises(ValueError, match=r"the model's (head|blocks).*Create the optimizer"):
+        take(X)
+    assert all((x == before[name]).all() for name, x in model.state_dict().items())
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_so_does_a_step_of_a_copy_or_of_one_layer(copied):
+    model = Net()
+    for each, optimizer in (
+        copied((model, nn.SGD(model.parameters()))),
+        (model, nn.SGD(model.head.parameters())),
+    ):
+        each.head = nn.Linear(2, 2)
+        with pytest.raises(ValueError, match=r"head\.weight is not the one"):
+            step(each, optimizer)
+
+
+def test_a_step_may_train_a_part_on_purpose():
+    model = Net()
+    optimizer = nn.SGD(model.head.parameters())
+    model.spare, judge = nn.Linear(2, 2), nn.Linear(2, 1)  # one is not used, and one is no part
+    model.blocks.append(nn.Linear(2, 2))
+    other = nn.SGD(model.blocks[1].parameters())
+    before = model.head.weight.numpy()
+    step(nn.Sequential(model, judge), optimizer)
+    other.step()
+    assert (model.head.weight != before).all()
