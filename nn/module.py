@@ -14,12 +14,14 @@ from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
-from .building import Built, noting
 from .hooks import Handle, Hook
-from .loading import Target
-from .losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
-from .members import (
-    HOMES,
+from .printing import summary
+from .state.building import Built, noting
+from .state.contents import State
+from .state.homes import HOMES
+from .state.loading import Target
+from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
+from .state.members import (
     PARAMETER_NODES,
     attributes,
     has_other_names,
@@ -29,9 +31,7 @@ from .members import (
     is_result,
     search,
 )
-from .mentions import Mentions
-from .printing import summary
-from .state import State
+from .state.mentions import Mentions
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)

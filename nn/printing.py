@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .members import is_module, is_parameter
+from .state.members import is_module, is_parameter
 
 
 def _weights(layer: Any) -> set[Any]:

@@ -23,12 +23,8 @@ ENGINE = [
     "pictures testing",
 ]
 NN = [
-    "checks hooks mentions",
-    "members",
-    "layouts losing printing",
-    "building fixed",
-    "state",
-    "loading",
+    "checks hooks state",
+    "printing",
     "init module ops perceptron",
     "kernels losses",
     "layers",

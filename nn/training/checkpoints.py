@@ -2,7 +2,7 @@
 
 Format 2. Weights and other arrays are under their `state_dict` names. The metadata has
 "format_version"; "checksum", over everything else; "layers": JSON with what the weights' shapes
-cannot tell, such as each activation; and "layouts" (see nn/state.py). A file saved with an
+cannot tell, such as each activation; and "layouts" (see nn/state/notes.py). A file saved with an
 optimizer also has arrays named "optimizer/PARAMETER/N", and in the metadata "training": JSON with
 the rest of the optimizer's `state_dict`, and the state of the model's random numbers.
 
@@ -33,10 +33,11 @@ from ..layers.containers import Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..layers.recurrent import RNN
-from ..loading import Target
-from ..members import is_leaf, is_plain_object, joined, search
 from ..module import Module
-from ..state import State, for_a_file, with_notes
+from ..state.contents import State
+from ..state.loading import Target
+from ..state.members import is_leaf, is_plain_object, joined, search
+from ..state.notes import Notes, notes_of
 from .optimizer import Optimizer, all_or_none
 from .snapshots import random_state, set_random_state
 
@@ -60,13 +61,14 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
     _check_arguments("save", model, optimizer)
     state = State(model)
-    arrays, layouts = for_a_file(model.state_dict())
+    about = notes_of(arrays := model.state_dict()) or Notes()
+    arrays = {name: array for name, array in arrays.items() if name not in about.items}
     state.refuse_what_is_lost()
     if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
         raise ValueError(f"a checkpoint keeps the names {taken} for itself. Rename them.")
-    notes = {"layers": _layers(model), "layouts": layouts}
+    notes = {"layers": _layers(model), "layouts": about.to_json()}
     if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
-        "classes_" not in layouts["layouts"]
+        "classes_" not in about.layouts
     ):
         raise TypeError(f"the labels {classes} cannot be saved. Use numbers or text.")
     if optimizer is not None:
@@ -170,7 +172,7 @@ def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Ca
             elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
                 never_held.append(name)
     elif metadata:
-        weights = with_notes(weights, json.loads(metadata["layouts"]))
+        weights = Notes.from_json(json.loads(metadata["layouts"])).on(weights)
     loader = state.loader(weights, optional=never_held)
     _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:

@@ -16,8 +16,8 @@ from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
-from ..members import PARAMETER_NODES
 from ..module import Module
+from ..state.members import PARAMETER_NODES
 from .clipping import clip_grad_norm
 from .data import Array, is_built_in
 from .gradients import refuse_infinite

@@ -12,9 +12,9 @@ from tinygrad_it.modes import Variables
 from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
-from ..members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
 from ..module import Module
-from ..state import generators
+from ..state.contents import generators
+from ..state.members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
 from .optimizer import Optimizer, all_or_none
 
 

@@ -6,11 +6,12 @@ from typing import Any
 from tinygrad_it.tensors import Tensor, local
 from tinygrad_it.tensors.gradients import gradient_of, has_user
 
-from ..fixed import outside
-from ..layouts import arrays_in
-from ..losing import outside_weight
-from ..members import HOMES, is_parameter, search
-from ..mentions import reached
+from ..state.fixed import outside
+from ..state.homes import HOMES
+from ..state.layouts import arrays_in
+from ..state.losing import outside_weight
+from ..state.members import is_parameter, search
+from ..state.mentions import reached
 
 Stray = tuple[Tensor, str]  # with the words of its error
 _REPLACED = (

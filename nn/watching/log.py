@@ -22,8 +22,8 @@ from tinygrad_it.tensors.listeners import Listener
 from tinygrad_it.tensors.release import RELEASED
 from tinygrad_it.tensors.tensor import was_reached
 
-from ..members import PARAMETER_NODES
 from ..module import Module
+from ..state.members import PARAMETER_NODES
 from .graphs import KeptGraphs, callers_scope
 from .progress import Progress
 from .samples import Measurement, Sample

@@ -164,7 +164,7 @@ def test_functions_are_told_apart(hold, make, other, state_of):
 def test_a_lambda_is_the_same_wherever_it_was_written():
     state = Holding(lambda: lambda x: np.sin(x) * 2).state_dict()
     Holding(eval("lambda: lambda h: np.sin(h) * 2")).load_state_dict(state)
-    fixed = state._metadata["fixed"]
+    fixed = state._notes.fixed
     fixed["part"] = fixed["part"].partition("[")[0] + "[cpython-399:01234567]"
     Holding(lambda: lambda x: np.sin(x) * 2).load_state_dict(state)
     with pytest.raises(ValueError, match="when it was saved"):

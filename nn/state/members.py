@@ -6,11 +6,11 @@ from collections.abc import Container, Iterable, Iterator
 from enum import Enum
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakSet
 
 import numpy as np
 
-from tinygrad_it.core.graph import Node, clock
+from tinygrad_it.core.graph import Node
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, viewed
@@ -30,32 +30,6 @@ class Member(NamedTuple):
     value: Any
     owners: tuple[Any, ...]  # from the model down to whatever holds it
     key: Any  # its name or index there
-
-
-class Homes:
-    """The modules that each weight has been in. An optimizer is given only the weights."""
-
-    changes = 0  # how often a weight has been made or replaced
-
-    def __init__(self) -> None:
-        self._homes: WeakKeyDictionary[Node, dict[int, tuple[ref[Any], int]]] = WeakKeyDictionary()
-
-    def note(self, module: Any, parts: Iterable[Any], since: int | None = None) -> None:
-        home = {id(module): (ref(module), next(clock) if since is None else since)}
-        for x in filter(is_parameter, parts):
-            self._homes[x.node] = home | self._living(x)
-
-    def of(self, weights: Iterable[Tensor], before: float = np.inf) -> list[Any]:
-        """The newest first. A module is finished after those inside it."""
-        homes = {i: home for x in weights for i, home in self._living(x).items()}
-        newest_first = sorted(homes.values(), key=lambda home: -home[1])
-        return [x for held, since in newest_first if since < before and (x := held()) is not None]
-
-    def _living(self, weight: Tensor) -> dict[int, tuple[ref[Any], int]]:
-        return {i: x for i, x in self._homes.get(weight.node, {}).items() if x[0]() is not None}
-
-
-HOMES = Homes()
 
 
 def is_module(x: Any) -> bool:

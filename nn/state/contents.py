@@ -5,10 +5,8 @@ number to a dict of arrays, may be missing from a new model, or have another sha
 layout, and a note if it is still as `__init__` made it.
 """
 
-import os
-import weakref
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, MutableSequence
+from collections import Counter
+from collections.abc import Iterator, MutableMapping, MutableSequence
 from enum import Enum
 from functools import cached_property, partial
 from random import Random
@@ -22,7 +20,7 @@ from tinygrad_it.tensors import Tensor, live_data, value_of
 
 from .building import Built, checksum, fingerprint, sizes
 from .fixed import digest, in_words, outside
-from .layouts import arrays_in, as_item, is_data, is_numeric, layout_of
+from .layouts import arrays_in, as_item, is_all_named, is_data, is_numeric, layout_of
 from .losing import beyond_saving, outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
     BOOKKEEPING,
@@ -43,25 +41,19 @@ from .members import (
     search,
 )
 from .mentions import Mentions, is_users, reached
+from .notes import GIVEN, MADE, Notes, identity
 
-# The notes for numbers that are as `__init__` left them. For arrays, the note is their sizes.
-GIVEN, MADE = "given", "made"
 _INLINE_BYTES = 1 << 16
-_identities: dict[int, tuple[Callable[[], Any], str]] = {}
 
 
 class State:
     """What `model` holds now. Nothing is copied."""
 
     def __init__(self, model: Any) -> None:
+        self.model = model
         self.members: dict[str, Member] = {}  # without the insides of what has a layout
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
-        self.layouts: dict[str, Any] = {}
-        self.as_built: dict[str, str] = {}
-        self.arguments: dict[str, dict[str, float]] = {}  # of `__init__`, for what it made
-        self.grids: dict[str, dict[str, float]] = {}  # the same, for arrays that are unchanged
-        self.fixed: dict[str, str] = {}  # what a load cannot set, in words
-        self.borrowed: dict[str, str] = {}  # the user's objects that it was given, by identity
+        self.notes = Notes()
         self.inherited: set[str] = set()  # the paths of class attributes
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
@@ -72,6 +64,7 @@ class State:
         todo = [(self._all[0], cast(Built | None, None))]
         while todo:
             todo += reversed(list(self._visit(*todo.pop())))
+        self.notes.shared = self._shared()
 
     @cached_property
     def _code(self) -> Mentions:
@@ -80,6 +73,12 @@ class State:
     @cached_property
     def _forward(self) -> Mentions:
         return reached([member.value for member in self._all])
+
+    @cached_property
+    def _methods(self) -> Mentions:
+        """What the modules' own methods lead to, which may be few of their objects' methods."""
+        objects = [member.value for member in self._all]
+        return reached(objects, [k for x in objects if is_module(x) for k, _ in inherited(type(x))])
 
     def _visit(self, member: Member, built: Built | None) -> Iterator[tuple[Member, Built | None]]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -90,34 +89,34 @@ class State:
             built = owners[-1]._built.get(key)
             if built and not is_module(value):
                 if built.fingerprint is not None and built.fingerprint == fingerprint(value):
-                    self.as_built[path] = GIVEN if built.is_given else MADE
+                    self.notes.as_built[path] = GIVEN if built.is_given else MADE
                     if not built.is_given:
-                        self.arguments[path] = dict(built.arguments)
+                        self.notes.arguments[path] = dict(built.arguments)
                     elif not is_users(type(owners[-1]).__module__):
                         return  # a built-in layer's setting
                 elif built.sizes and built.sizes == sizes(value):
-                    self.as_built[path] = built.sizes
+                    self.notes.as_built[path] = built.sizes
                     if built.checksum is not None and built.checksum == checksum(value):
-                        self.grids[path] = dict(built.arguments)
+                        self.notes.grids[path] = dict(built.arguments)
         if owners and is_data(value) and has_slots(owners[-1]):
-            if is_leaf(value) and (built is None or path in self.as_built):
+            if is_leaf(value) and (built is None or path in self.notes.as_built):
                 self.values[path] = value
                 if built:
                     return
-            self.layouts[path] = layout_of(value, path, partial(self._note, built))
+            self.notes.layouts[path] = layout_of(value, path, partial(self._note, built))
         elif isinstance(value, Enum):
             is_read = has_slots(owners[-1]) and self._code.may_read(key)
             if is_read and value.name in type(value).__members__:
-                self.layouts[path] = ["enum", value.name]
+                self.notes.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
             self.values[path] = value
         elif owners and (words := in_words(value)):
             is_named = words == getattr(value, "__name__", None) or not callable(value)
             if not is_named or is_users(type(attribute_of(member)[0]).__module__):
-                self.fixed[path] = words
+                self.notes.fixed[path] = words
         elif not refers_back(value, owners):
             if is_plain_object(value) and is_module(owners[-1]) and not (built and built.is_own):
-                self.borrowed[path] = identity(value)
+                self.notes.borrowed[path] = identity(value)
             for key, x in (*contents(value), *self._from_class(value, path)):
                 part = Member(joined(path, key), x, (*owners, value), key)
                 if is_module(value) and self._is_no_state(part):
@@ -170,18 +169,19 @@ class State:
         return [path for path, x in arrays.items() if counts[bases[id(x)]] > 1]
 
     def copy(self) -> dict[str, NDArray[Any]]:
-        """The arrays. Any layouts travel with them, where PyTorch keeps its notes."""
+        """The arrays, with the notes if there is anything to note."""
         refuse_lost_weights(self._all)
+        notes = self.notes
+        notes.outside = {name: digest(x) for name, x in self.outside().items()}
+        notes.others = {member.path: identity(member.value) for member in self.beyond_saving()}
+        notes.items, notes.model = (
+            list(filter(self._needs_item, notes.layouts)),
+            identity(self.model),
+        )
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
-        items = {path: as_item(x) for path, x in self.layouts.items() if self._needs_item(path)}
-        notes: dict[str, Any] = {"layouts": self.layouts, "fixed": self.fixed}
-        notes["outside"] = {name: digest(x) for name, x in self.outside().items()}
-        notes["others"] = {member.path: id(member.value) for member in self.beyond_saving()}
-        if not any(notes.values()):
-            return arrays
-        notes |= {"as_built": self.as_built, "arguments": self.arguments, "grids": self.grids}
-        notes |= {"shared": self._shared(), "borrowed": self.borrowed, "items": list(items)}
-        return with_notes(arrays | items, notes | {"model": identity(self._all[0].value)})
+        arrays |= {path: as_item(notes.layouts[path]) for path in notes.items}
+        has_notes = notes.layouts or notes.fixed or notes.outside or notes.others
+        return notes.on(arrays) if has_notes else arrays
 
     def _needs_item(self, path: str) -> bool:
         """Whether a copy of the items, which has no notes, would lose something that is read.
@@ -190,16 +190,14 @@ class State:
         """
         member = self.members[path]
         module, name = attribute_of(member)
-        if path in self.values or _is_all_named(self.layouts[path]):
+        if path in self.values or is_all_named(self.notes.layouts[path]):
             return False
         names = (name, member.key) if is_plain_object(member.owners[-1]) else (name,)
         is_read = all(map(self._code.may_read, names))
         built = module._built.get(name, Built())
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
-        is_as_built = self.as_built.get(holder(path, self.as_built)) in (GIVEN, MADE)
-        return is_read and (
-            not is_as_built or is_counter or (built.is_drawn and not built.is_given)
-        )
+        is_drawn = built.is_drawn and not built.is_given
+        return is_read and (is_counter or is_drawn or self.notes.origin(path) not in (GIVEN, MADE))
 
     def outside(self) -> dict[str, Any]:
         return outside(self._all, self._forward)
@@ -212,7 +210,7 @@ class State:
         for name, x in self.outside().items():
             is_trained = any(is_leaf(part) and part.requires_grad for part in arrays_in(x))
             if is_trained and (isinstance(x, Tensor) or not has_teacher):
-                raise TypeError(outside_weight(self._all[0].value, name, "saved"))
+                raise TypeError(outside_weight(self.model, name, "saved"))
 
     def beyond_saving(self) -> list[Member]:
         return list(beyond_saving(list(self.members.values()), self._all, self._code))
@@ -229,41 +227,6 @@ def generators(members: list[Member]) -> dict[str, Any]:
         if is_foreign or (isinstance(x, Variables) and "key" in x):
             found.setdefault(id(x), (path, x))
     return dict(found.values())
-
-
-def with_notes(arrays: Mapping[str, Any], notes: dict[str, Any]) -> dict[str, NDArray[Any]]:
-    state = OrderedDict(arrays)
-    vars(state)["_metadata"] = notes
-    return state
-
-
-def for_a_file(state: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    """The arrays and the notes. A file keeps its notes, so needs no items that repeat them."""
-    notes = dict(getattr(state, "_metadata", {"layouts": {}}))
-    items, _ = notes.pop("items", ()), notes.pop("model", None)
-    return {path: x for path, x in state.items() if path not in items}, notes
-
-
-def _is_all_named(layout: Any) -> bool:
-    """Whether it describes only arrays that are items of their own, and their containers."""
-    if type(layout) is not list or layout[0] in ("tensor", "array", "scalar"):
-        return type(layout) is list
-    return type(layout[1]) is list and bool(layout[1]) and all(map(_is_all_named, layout[1]))
-
-
-def holder(path: str, parents: Container[str]) -> str:
-    """`path`, or the part of it that is among `parents`, or nothing."""
-    while path and path not in parents:
-        path = path.rpartition(".")[0]
-    return path
-
-
-def identity(x: Any) -> str:
-    """A text that no other object has, in this process or another. An `id` is given out again."""
-    if id(x) not in _identities or _identities[id(x)][0]() is not x:
-        held = weakref.ref(x) if type(x).__weakrefoffset__ else lambda: x
-        _identities[id(x)] = held, os.urandom(8).hex()
-    return f"{os.getpid()} {_identities[id(x)][1]}"
 
 
 def has_slots(x: Any) -> bool:

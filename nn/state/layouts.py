@@ -128,7 +128,14 @@ def is_written_out(item: NDArray[Any]) -> bool:
     return item.ndim == 1 and item[: len(_MARK)].tolist() == list(_MARK)
 
 
-def from_item(item: NDArray[Any]) -> Any:
-    if not item.shape:
-        return item.item()
+def from_item(item: NDArray[Any], old: Any) -> Any:
+    if not item.shape:  # a count is still a whole number after states have been averaged
+        return int(item) if type(old) is int and item.item() % 1 == 0 else item.item()
     return json.loads(item[len(_MARK) :].round().astype(np.uint8).tobytes())
+
+
+def is_all_named(layout: Any) -> bool:
+    """Whether it describes only arrays that are items of their own, and their containers."""
+    if type(layout) is not list or layout[0] in ("tensor", "array", "scalar"):
+        return type(layout) is list
+    return type(layout[1]) is list and bool(layout[1]) and all(map(is_all_named, layout[1]))

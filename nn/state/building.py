@@ -13,12 +13,12 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor
 
+from .homes import HOMES
 from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .losing import is_orphan, orphan_error
 from .members import (
     ATOMS,
     BOOKKEEPING,
-    HOMES,
     contents,
     is_module,
     is_parameter,

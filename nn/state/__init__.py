@@ -1,0 +1,12 @@
+"""The one owner of what a model's state is: what is trained, what is saved, and what a load sets.
+
+- mentions: what the model's code reads and assigns;
+- members, homes: what a model holds, and which models hold a weight;
+- layouts: how Python data is written down;
+- losing: the places where a weight or data would be lost, which are errors;
+- building: what `__init__` made, which tells settings from what was learnt;
+- fixed: functions and globals, which a load can only compare;
+- notes: what a state dict says beside its arrays;
+- contents: `State`, which decides all of that for one model;
+- matching, loading: whether a state fits a model, and putting it there.
+"""
