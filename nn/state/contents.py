@@ -19,7 +19,7 @@ from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
 from .building import Built, checksum, fingerprint, sizes
-from .fixed import digest, in_words, outside
+from .fixed import digest, in_words, outside, outside_weights
 from .layouts import arrays_in, as_item, is_all_named, is_data, is_numeric, layout_of
 from .losing import beyond_saving, outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
@@ -206,11 +206,8 @@ class State:
         """Raise if a file would lack something that the model needs, and no program can repeat."""
         for member in self.beyond_saving():
             raise unsaved_error(member)
-        has_teacher = not self._forward.read.isdisjoint(("detach", "no_grad"))
-        for name, x in self.outside().items():
-            is_trained = any(is_leaf(part) and part.requires_grad for part in arrays_in(x))
-            if is_trained and (isinstance(x, Tensor) or not has_teacher):
-                raise TypeError(outside_weight(self.model, name, "saved"))
+        for name, _ in outside_weights(self._all, self._forward):
+            raise TypeError(outside_weight(self.model, name, "saved"))
 
     def beyond_saving(self) -> list[Member]:
         return list(beyond_saving(list(self.members.values()), self._all, self._code))

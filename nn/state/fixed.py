@@ -14,7 +14,7 @@ import numpy as np
 from tinygrad_it.tensors import Tensor, value_of
 
 from .layouts import arrays_in, is_numeric
-from .members import ATOMS, Member, holds, inherited, is_module, is_plain_object, not_saved
+from .members import ATOMS, Member, holds, inherited, is_leaf, is_module, is_plain_object, not_saved
 from .mentions import Mentions, captured, is_users
 
 _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
@@ -88,6 +88,14 @@ def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
         if id(x) not in held and not any(name in not_saved(module) for module in modules)
         if any(id(array) not in held for array in arrays_in(x)) and not holds(x, members[0].value)
     }
+
+
+def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Tensor]]:
+    """Those that are trainable, unless they may belong to a teacher."""
+    has_teacher = not forward.read.isdisjoint(("detach", "no_grad"))
+    for name, x in outside(members, forward).items():
+        if isinstance(x, Tensor) or not has_teacher:
+            yield from ((name, w) for w in arrays_in(x) if is_leaf(w) and w.requires_grad)
 
 
 def digest(x: Any) -> list[float]:

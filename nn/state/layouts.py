@@ -2,6 +2,7 @@
 
 import copy
 import json
+import zlib
 from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -121,17 +122,30 @@ def as_item(layout: Any) -> NDArray[Any]:
     """For a state dict, which holds only arrays: a number as itself, and the rest as JSON."""
     if type(layout) in (bool, int, float) and is_numeric(number := np.array(layout)):
         return number
-    return np.frombuffer(_MARK + json.dumps(layout).encode(), np.uint8).copy()
+    return np.frombuffer(_sealed(json.dumps(layout).encode()), np.uint8).copy()
+
+
+def _sealed(text: bytes) -> bytes:
+    return b"%s%08x%s" % (_MARK, zlib.crc32(text), text)
 
 
 def is_written_out(item: NDArray[Any]) -> bool:
-    return item.ndim == 1 and item[: len(_MARK)].tolist() == list(_MARK)
+    """Whether it begins with the mark, or has been scaled from one that did."""
+    if item.ndim != 1 or len(item) < len(_MARK) or not is_numeric(item) or not item[0]:
+        return False
+    return np.allclose(item[: len(_MARK)] / item[0] * _MARK[0], list(_MARK), 1e-3)
 
 
-def from_item(item: NDArray[Any], old: Any) -> Any:
+def from_item(path: str, item: NDArray[Any], old: Any) -> Any:
     if not item.shape:  # a count is still a whole number after states have been averaged
         return int(item) if type(old) is int and item.item() % 1 == 0 else item.item()
-    return json.loads(item[len(_MARK) :].round().astype(np.uint8).tobytes())
+    written = item.round().astype(np.uint8).tobytes()
+    if written != _sealed(text := written[len(_MARK) + 8 :]):
+        raise ValueError(
+            f"{path} is text or a container, written in bytes, which arithmetic has spoilt. Take "
+            "that item from one of the states as it is, or leave it out."
+        )
+    return json.loads(text)
 
 
 def is_all_named(layout: Any) -> bool:

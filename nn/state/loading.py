@@ -55,7 +55,7 @@ class Target(Matching):
         paths = [
             p for p, x in arrays.items() if (p in saved.items if notes else self._is_item(p, x))
         ]
-        items = {path: from_item(arrays.pop(path), own.layouts.get(path)) for path in paths}
+        items = {path: from_item(path, arrays.pop(path), own.layouts.get(path)) for path in paths}
         layouts = self._wanted(saved, saved.layouts | items)
         for path, arguments in saved.grids.items():
             is_other = own.grids.get(path, arguments) != arguments and path in arrays

@@ -94,6 +94,7 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The names that it reads, and the attributes that it assigns.
 
     To read back what it has just assigned tells it nothing about the past, and does not count.
+    Nor does it to append to a list.
     """
     read, assigned, fresh = set[str](), set[str](), set[Any]()
     steps = list(dis.get_instructions(code))
@@ -108,7 +109,9 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
             fresh.add(place)
         elif step.opname == "LOAD_GLOBAL" and step.argval == "getattr":
             read |= _looked_up(*steps[i + 2 : i + 5])
-        elif step.opcode in dis.hasname and place not in fresh:
+        elif (
+            step.opcode in dis.hasname and place not in fresh and not _appends(steps[i + 2 : i + 5])
+        ):
             read.add(step.argval)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
@@ -136,6 +139,13 @@ def _globals_in(code: CodeType) -> frozenset[str]:
                 names.add(step.argval)
     inner = (_globals_in(x) for x in code.co_consts if isinstance(x, CodeType))
     return frozenset(names).union(*inner)
+
+
+def _appends(steps: list[dis.Instruction]) -> bool:
+    """Whether they begin with `.append` or `["loss"].append`."""
+    at = 2 if steps and steps[0].opname == "LOAD_CONST" else 0
+    is_method = len(steps) > at and steps[at].opname in ("LOAD_ATTR", "LOAD_METHOD")
+    return is_method and steps[at].argval == "append"
 
 
 def _looked_up(*steps: dis.Instruction) -> set[str]:

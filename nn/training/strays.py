@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tinygrad_it.tensors import Tensor, local
-from tinygrad_it.tensors.gradients import gradient_of, has_user
+from tinygrad_it.tensors.gradients import has_user, marks_of
 
-from ..state.fixed import outside
+from ..state.fixed import outside_weights
 from ..state.homes import HOMES
-from ..state.layouts import arrays_in
 from ..state.losing import outside_weight
 from ..state.members import is_parameter, search
 from ..state.mentions import reached
@@ -36,7 +35,7 @@ class Lookout:
             self._changes, self._fewest = HOMES.changes, gradients
             self._suspects = _suspects(optimizer)
         for weight, message in self._suspects:
-            is_used = weight.requires_grad and gradient_of(local(weight)) is not None
+            is_used = weight.requires_grad and marks_of(local(weight)) == ()  # a new gradient
             if is_used and not has_user(weight):
                 self._changes = -1
                 raise ValueError(message)
@@ -63,7 +62,6 @@ def strays(model: Any, optimizer: Any) -> Iterator[Stray]:
     for x in left_out:
         if x in successors or x.node.order > optimizer._made_at:
             yield x, (_REPLACED if x in successors else _NEWER).format(own[x])
-    for name, held in outside(members, reached([member.value for member in members])).items():
-        for x in arrays_in(held):
-            if is_parameter(x) and x not in trained and x not in own:
-                yield x, outside_weight(model, name, "trained")
+    for name, x in outside_weights(members, reached([member.value for member in members])):
+        if x not in trained and x not in own:
+            yield x, outside_weight(model, name, "trained")

@@ -119,6 +119,20 @@ def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_
     nn.save(model, tmp_path / "model", optimizer)
 
 
+TEACHER = nn.Linear(2, 2)
+
+
+def test_a_global_teacher_is_no_obstacle(state_of):
+    class Student(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) - TEACHER(x).detach()
+
+    TEACHER(X).sum().backward()
+    step(model := Student(2, 2), nn.SGD(model.parameters()))
+    state_of(model)(new := Student(2, 2))
+    assert new(X).tolist() == model(X).tolist()
+
+
 # Functions
 
 
@@ -255,6 +269,20 @@ def test_a_copy_of_the_items_loses_no_python_data(copied):
     model.learn(X)
     new.load_state_dict(copied(model.state_dict()))
     assert new(X).tolist() == model(X).tolist() and type(new.shift) is float
+
+
+def test_arithmetic_that_spoils_text_is_refused_and_a_log_is_no_obstacle():
+    class Logging(nn.Linear):
+        def forward(self, x):
+            self.log.append(len(x))
+            self.history["rows"].append(len(x))
+
+    logging, model = Logging(2, 2), Counting()
+    logging.log, logging.history = [1], {"rows": [1]}
+    assert list(logging.state_dict()) == ["weight", "bias"]
+    model.learn(X)
+    with pytest.raises(ValueError, match="arithmetic has spoilt"):
+        model.load_state_dict({name: x / 2 for name, x in model.state_dict().items()})
 
 
 def test_a_number_in_a_state_dict_can_be_edited():
