@@ -99,7 +99,8 @@ class Target(Matching):
             if not (member and self._is_the_users(member, saved)):
                 new = from_layout(layout, restored, member and member.value)
                 if not (member and self._stays(member, layout, new)):
-                    writes.append(partial(_put, *self._slot(path), new))
+                    owner, key = self._slot(path)
+                    writes.append(partial(_put, owner, key, new))
         for path, x in self.values.items():
             if path in arrays and not holder(path, layouts):
                 if isinstance(x, Tensor) or (_is_writable(x) and x.dtype == arrays[path].dtype):

@@ -120,7 +120,7 @@ CHANGES = {
     "momentum": lambda t: setattr(t.optimizer, "momentum", t.optimizer.momentum / 2),
     "dropout": lambda t: setattr(t.model[3], "p", t.model[3].p / 2),
     "layer": lambda t: t.model.layers.__setitem__(1, nn.ReLU()),
-    "parameter": lambda t: setattr(t.model[0], "bias", nn.Parameter(np.ones(4))),
+    "parameter": lambda t: setattr(t.model[0], "bias", nn.Parameter(np.ones(4), False)),
     "optimizer": lambda t: setattr(t, "optimizer", nn.Adam(t.model.parameters())),
     "gradient": lambda t: t.backward(X, 1 - Y),
     "edited gradient": lambda t: t.model[0].bias.grad.fill(3),
