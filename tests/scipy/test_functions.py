@@ -109,6 +109,7 @@ def test_every_name_has_a_case_an_error_and_a_line_in_the_manual():
         "linalg.cho_solve((m, True), v)",
         "linalg.block_diag(m, m)",
         "linalg.expm(m)",
+        "integrate.odeint(lambda y, t: y, v, [0, 1])",
         "linalg.sqrtm(m)",
     ],
 )

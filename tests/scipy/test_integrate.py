@@ -1,0 +1,69 @@
+"""`odeint`, against an equation whose solution is known."""
+
+import numpy as np
+import pytest
+import scipy.integrate
+from numpy.testing import assert_allclose
+
+import tinygrad_it as ti
+from tinygrad_it.scipy.integrate import odeint
+
+Z = np.array([1.5, 0.7, 0.4, 0.2, 1.1])
+
+
+def slope(y, t, rates, power):
+    return [-rates["decay"] * t**power * y[0], rates["growth"]]
+
+
+def solved(z):
+    return odeint(slope, [z[0], 1.0], [z[3], 0.5, z[4]], ({"decay": z[1], "growth": z[2]}, 1))
+
+
+def exact(z):
+    t = np.stack([z[3], 0.5, z[4]])
+    return np.stack([z[0] * np.exp(-z[1] * (t**2 - z[3] ** 2) / 2), 1 + z[2] * (t - z[3])], 1)
+
+
+def loss(f, scale=1):
+    return lambda z: scale * np.sum(np.sin(f(z)))
+
+
+def test_values_are_scipys():
+    expected = scipy.integrate.odeint(
+        slope, [1.5, 1], [0.2, 0.5, 1.1], ({"decay": 0.7, "growth": 0.4}, 1)
+    )
+    assert_allclose(solved(Z), expected, 0)
+    assert_allclose(ti.vjp(solved, Z)[0], expected, 0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-20])
+def test_gradient_in_the_start_the_arguments_and_the_times(scale):
+    assert_allclose(ti.grad(loss(solved, scale))(Z), ti.grad(loss(exact, scale))(Z), 1e-5)
+
+
+def test_second_order():
+    assert_allclose(ti.hvp(loss(solved), Z, Z), ti.hvp(loss(exact), Z, Z), 1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_compiled_and_batched():
+    gradient, batch = ti.vmap(ti.grad(loss(solved))), np.stack([Z, 0.9 * Z])
+    expected = ti.vmap(ti.grad(loss(exact)))(batch)
+    assert_allclose(ti.jit(gradient, backend="numpy")(batch), expected, 1e-5)
+
+
+def test_explain():
+    z = ti.Tensor(Z, requires_grad=True, name="z")
+    assert "odeint" in str(ti.explain(solved(z).sum()))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_would_give_a_wrong_gradient_is_an_error():
+    with pytest.raises(TypeError, match="Pass that in args"):
+        ti.grad(lambda k: odeint(lambda y, t: -k * y, 1.0, [0, 1]).sum())(1.0)
+    with pytest.raises((ValueError, RuntimeError), match="too stiff"):
+        ti.grad(lambda k: odeint(lambda y, t, k: k * (np.cos(t) - y), 0.0, [0, 1], (k,)).sum())(
+            50.0
+        )
+    with pytest.raises(TypeError, match="no gradient with tcrit"):
+        odeint(lambda y, t: y, ti.Tensor(1.0, requires_grad=True), [0, 1], tcrit=[1])

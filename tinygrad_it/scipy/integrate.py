@@ -1,0 +1,144 @@
+"""`scipy.integrate.odeint`. Its gradient solves the adjoint equation, with `odeint` again."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.arrays import as_array
+from ..arraylike.elements import gathered
+from ..core import rules as p
+from ..core.table import StandIn, Value
+from ..ops.checks import within
+from ..ops.operands import is_traced as varies
+from ..transforms.custom import primitive
+from ..transforms.derivatives import vjp
+from ..trees import flatten, unflatten
+from .densities import real
+from .fallback import scipys_own
+
+__all__ = ["odeint"]
+__getattr__ = functools.partial(scipys_own, "integrate")
+
+_TOLERANCES = {"rtol": 1.49012e-8, "atol": 1.49012e-8}  # SciPy's
+_FOR_BOTH_WAYS = {*_TOLERANCES, "hmax", "mxstep"}
+_UNSTABLE = (
+    "odeint could not retrace its solution backwards, as the gradient needs. If the equation is "
+    "too stiff, put more times in t, or take fixed steps with ti.scan. If func reads a variable "
+    "that has changed since, pass that in args."
+)
+
+
+def odeint(
+    func: Callable[..., Any],
+    y0: Any,
+    t: Any,
+    args: Any = (),
+    *,
+    tfirst: bool = False,
+    **options: Any,
+) -> Any:
+    """The solution of dy/dt = func(y, t, *args) at the times `t`, in a row for each."""
+    leaves, structure = flatten(args)
+    y0, t, *leaves = map(gathered, (y0, t, *leaves))
+    moving = [i for i, x in enumerate(leaves) if varies(x) and x.dtype.kind == "f"]
+    shapes = [leaves[i].shape for i in moving]
+    parameters = np.concatenate([np.empty(0), *[np.ravel(leaves[i]) for i in moving]])
+    fixed = {
+        i: np.array(x) if isinstance(x, np.ndarray | StandIn) else x
+        for i, x in enumerate(leaves)
+        if i not in moving
+    }
+
+    def slope(y: Value, time: Value, parameters: Value) -> Value:
+        parts = np.split(parameters, np.cumsum([math.prod(shape) for shape in shapes]))
+        given = {
+            i: x.reshape(shape)[()] for i, x, shape in zip(moving, parts, shapes, strict=False)
+        }
+        rest = unflatten(structure, [(fixed | given)[i] for i in range(len(fixed) + len(given))])
+        return np.ravel(as_array(func(time, y, *rest) if tfirst else func(y, time, *rest)))
+
+    if not (moving or isinstance(y0, StandIn) or isinstance(t, StandIn)):
+        return scipys_own("integrate", "odeint")(
+            _closed(func), y0, t, args, tfirst=tfirst, **options
+        )
+    if others := options.keys() - _FOR_BOTH_WAYS:
+        raise TypeError(f"odeint has no gradient with {', '.join(others)}. Leave that out.")
+    options = _TOLERANCES | {name: x for name, x in options.items() if x is not None}
+    return _solved(slope, np.atleast_1d(real(y0)), real(t), parameters, options)
+
+
+def _closed(func: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*args: Any) -> Value:
+        slope = gathered(func(*args))
+        if varies(slope):
+            raise TypeError("odeint would lose the gradient of what func reads. Pass that in args.")
+        return slope
+
+    return checked
+
+
+def _solved(
+    slope: Callable[..., Value],
+    y0: Value,
+    t: Value,
+    parameters: Value,
+    options: Any,
+    failure: str = "odeint failed: {}",
+) -> Value:
+    """One operation of one vector, so that one pass backwards gives every share."""
+    if y0.ndim != 1 or t.ndim != 1:
+        raise ValueError(f"odeint needs vectors for y0 and t, not shapes {y0.shape} and {t.shape}.")
+    n, end = len(y0), len(y0) + len(parameters)
+    known_times = None if isinstance(t, StandIn) else t.copy()
+
+    def times(z: Value) -> Value:
+        return z[end:] if known_times is None else known_times
+
+    def forward(z: Value) -> Value:
+        path, report = scipys_own("integrate", "odeint")(
+            _closed(slope), z[:n], times(z), (z[n:end],), full_output=True, **options
+        )
+        if not report["message"].startswith(("Integration successful", "Nothing was done")):
+            raise RuntimeError(failure.format(report["message"]))
+        return path
+
+    def rule(g: Value, path: Value, z: Value) -> Value:
+        at, parameters = times(z), z[n:end]
+        of_start, of_parameters = _adjoint(slope, g, path, at, parameters, options)
+        shares = [of_start + g[0], of_parameters]
+        if known_times is None:  # moving the start shifts all that follows the other way
+            weights = [-of_start, *g[1:]]
+            rates = [w @ slope(path[i], at[i], parameters) for i, w in enumerate(weights)]
+            shares.append(np.stack(rates))
+        return np.concatenate(shares)
+
+    inputs = [y0, parameters] if known_times is not None else [y0, parameters, t]
+    return primitive(forward, rule, name="odeint")(np.concatenate(inputs))
+
+
+def _adjoint(
+    slope: Callable[..., Value], g: Value, path: Value, t: Value, parameters: Value, options: Any
+) -> Sequence[Value]:
+    """The shares of the start and of the parameters, from all the rows but the first."""
+    n = path.shape[1]
+    rtol, atol = float(np.min(options["rtol"])), float(np.min(options["atol"]))
+    options = options | {"rtol": rtol, "atol": atol}
+    allowed = math.sqrt(rtol) * np.max(abs(path), 0) + 1000 * atol
+    exponent = np.frexp(np.max(abs(g)))[1]  # beside a small g, atol would allow any error
+    g = np.ldexp(g, -exponent)
+
+    def backwards(state: Value, time: Value, parameters: Value) -> Value:
+        change, pull = vjp(lambda y, parameters: slope(y, time, parameters), state[:n], parameters)
+        return np.concatenate([change, *pull(-state[n : 2 * n])])
+
+    shares = np.zeros(n + len(parameters))
+    for i in range(len(t) - 1, 0, -1):
+        state = np.concatenate([path[i], shares[:n] + g[i], shares[n:]])
+        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, _UNSTABLE)[1]
+        miss = np.max(abs(state[:n] - path[i - 1]) / allowed)
+        miss = within(miss, low=0, high=1, whole=False, message=_UNSTABLE)
+        shares = p.keep(state[n:], miss >= 0)  # the compiler would drop a check that nothing reads
+    return np.split(np.ldexp(shares, exponent), [n])
