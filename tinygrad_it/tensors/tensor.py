@@ -199,9 +199,8 @@ def handle(value: Value, node: Node, differentiated: bool = False) -> Tensor:
     return tensor
 
 
-def variable(array: Value) -> tuple[Tensor, Node]:
-    """`Tensor(array, requires_grad=True).copy()` and its node, for floats and outside any mode."""
-    value = array.copy("K")
+def variable(value: Value) -> tuple[Tensor, Node]:
+    """`+Tensor(value, True)` and its node, outside any mode. Nothing may write to `value`."""
     node = Node(True, identity, value, (value,), (Node(True),), NO_SETTINGS, identity.rules)
     node.owner = ref(tensor := handle(value, node))
     return tensor, node

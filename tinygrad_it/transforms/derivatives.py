@@ -138,6 +138,8 @@ def _named_after(f: Function) -> Callable[[Function], Function]:
 
 def _linearize(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Linearization:
     if type(n := argnums) is int and 0 <= n < len(args):
+        if len(args) == 1 and not kwargs:
+            return Linearization(f, args[0])
         return Linearization(lambda x: f(*args[:n], x, *args[n + 1 :], **kwargs), args[n])
     single = not isinstance(argnums, Sequence)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
@@ -173,8 +175,7 @@ def _gradient(call: Linearization, has_aux: bool) -> Any:
             f"grad needs a function that returns one number, not shape {value.shape}. Reduce it "
             "with np.sum, or use jacobian."
         )
-    one = np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
-    return unflatten(call.in_structure, call.pull([one] + [None] * (len(call.outputs) - 1)))
+    return call.gradient()
 
 
 def _transposed(call: Linearization) -> Linearization:

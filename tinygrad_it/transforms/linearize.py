@@ -39,16 +39,18 @@ _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 class Linearization:
     """Calls `function(argument)`. Both may be nested containers; `pull` works on their leaves."""
 
-    in_structure: Structure = None
-    out_structure: Structure = None
-    _outside: Container[Node] = ()
-
     def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
+        self.in_structure: Structure = None
+        self.out_structure: Structure = None
+        self._outside: Container[Node] = ()
+        # Usually it is one array or number, with nothing to take apart or to switch.
         is_array = type(argument) is np.ndarray and argument.ndim and argument.dtype in _FLOATS
-        if is_array and not mode.get():
-            x, node = variable(argument)  # the usual case: nothing to take apart, or to switch
+        self._is_usual = (is_array or type(argument) in (float, np.float64)) and not mode.get()
+        if self._is_usual:
+            x, node = variable(argument.copy("K") if is_array else np.float64(argument))
             self.inputs, self._since = [(node, node.value)], node.order - 1
-            self._follow(self._outputs(function, x), node.parents)
+            self.outputs = self._outputs(function, x)
+            self._follow(node.parents)
         else:
             self._call(function, argument)
 
@@ -65,8 +67,8 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                outputs = self._outputs(function, given)
-        nodes = self._follow(outputs, {x.node for x, is_made in sources if is_made})
+                self.outputs = self._outputs(function, given)
+        nodes = self._follow({x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
 
@@ -81,15 +83,16 @@ class Linearization:
         results, self.out_structure = flatten(result)
         return list(map(_node_and_value, results))
 
-    def _follow(self, outputs: list[tuple[Node, Value]], made: Container[Node]) -> list[Node]:
+    def _follow(self, made: Container[Node]) -> list[Node]:
         """Find what depends on the argument, and what on tensors that are recording outside.
 
         The inputs are copies: of such tensors, or else of the leaves `made` for plain arguments.
         """
-        self.outputs, self._ours, since = outputs, dict(self.inputs), self._since
-        self._roots = {node for node, _ in outputs if node.requires_grad}
-        self.nodes = nodes = topological_order(self._roots, since)
-        self._varying = set(nodes)
+        roots, since = [], self._since
+        for node, _ in self.outputs:
+            if node.requires_grad:
+                roots.append(node)
+        self.nodes = nodes = topological_order(roots, since)
         others = []  # where else a gradient could end: at earlier results, or at other leaves
         for node in nodes:
             for parent in node.parents:
@@ -98,16 +101,16 @@ class Linearization:
             if node.order <= since or not node.parents:
                 others.append(node)
         if others:
-            self._varying = descendants(self._ours, nodes)
-            self.nodes = [node for node in nodes if node in self._varying]
+            varying = descendants(dict(self.inputs), nodes)
+            self.nodes = [node for node in nodes if node in varying]
             held = [node for node in others if node.order <= since or _is_held(node)]
             self._outside = descendants(held if is_recording() else (), nodes)
         return nodes
 
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
         """The function gets copies. The originals, if it uses them, would count as constants."""
-        ours = self._ours
-        reached = self._roots.union(*[node.parents for node in nodes if node not in ours])
+        ours, roots = dict(self.inputs), {node for node, _ in self.outputs if node.requires_grad}
+        reached = roots.union(*[node.parents for node in nodes if node not in ours])
         is_any_used = not reached.isdisjoint(ours)
         for leaf in leaves:
             if not isinstance(leaf, Tensor):
@@ -145,6 +148,20 @@ class Linearization:
         ]
         return unflatten(self.out_structure, values)
 
+    def gradient(self) -> Any:
+        """That of the first output, which is one number, in the argument's containers."""
+        (root, y), nodes = self.outputs[0], self.nodes
+        is_plain = self._is_usual and not self._outside and len(self.outputs) == 1
+        if not (is_plain and isinstance(y, np.floating) and self.inputs[0][0] in nodes[-1:]):
+            one = np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)
+            return unflatten(self.in_structure, self.pull([one] + [None] * (len(self.outputs) - 1)))
+        # All that `pull` would do. On small functions, its generality costs as much as the pass.
+        x, seeds = nodes[-1], {root: type(y)(1)}
+        if nans.may_hold_nan([g := _gradient_in(x, nodes, seeds)]):
+            g = nans.carefully(nodes, seeds, [x], {x: g})[x]
+            self.refuse_nans([g], [seeds[root]])
+        return settle(g)
+
     def pull(
         self, cotangents: Sequence[Value], one_hot: bool = False, reads: Sequence[Value] = ()
     ) -> list[Value]:
@@ -164,7 +181,7 @@ class Linearization:
         if found is None or nans.may_hold_nan(found.values(), or_float16=True):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
-            found = nans.carefully(nodes, seeds, self._ours, found, plain, partly)
+            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
             self.refuse_nans(list(found.values()), cotangents, one_hot)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
@@ -180,18 +197,21 @@ class Linearization:
     def _seeded(self, values: Sequence[Value]) -> tuple[list[Node], dict[Node, Value]]:
         """The nodes and the seeds of a pass that starts from a value, or None, for each output."""
         seeds: dict[Node, Value] = {}
+        varying, is_whole = set(self.nodes), True
         for (node, _), g in zip(self.outputs, values, strict=True):
-            if g is not None and node in self._varying:
+            if node in varying and g is None:
+                is_whole = False
+            elif node in varying:
                 seeds[node] = seeds[node] + g if node in seeds else g
-        if self._roots <= seeds.keys():
+        if is_whole:
             return self.nodes, seeds
-        return [n for n in topological_order(seeds, self._since) if n in self._varying], seeds
+        return [node for node in topological_order(seeds, self._since) if node in varying], seeds
 
     @np.errstate(all="ignore")  # as in any backward pass
     def _first_try(
         self, nodes: Sequence[Node], seeds: Mapping[Node, Value]
     ) -> Mapping[Node, Value]:
-        ours = self._ours
+        ours = dict(self.inputs)
         return {node: g for node, g in backpropagate(nodes, seeds) if node in ours}
 
     def refuse_nans(
@@ -213,6 +233,13 @@ class Linearization:
         if not isinstance(g, Tensor | tuple):  # an array's methods, as in g.dot(x), take no Tensor
             g = handle(constant(g), CONSTANT)
         return chain_rule(with_values(node, out, inputs), g, wanted)
+
+
+@np.errstate(all="ignore")  # as in any backward pass
+def _gradient_in(x: Node, nodes: Sequence[Node], seeds: Mapping[Node, Value]) -> Value:
+    for node, g in backpropagate(nodes, seeds):
+        if node is x:
+            return g
 
 
 def _is_tensor(x: Any) -> bool:
