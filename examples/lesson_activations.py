@@ -49,7 +49,7 @@ def main() -> None:
         ax.plot(z, slopes, label="f′")
         ax.set(title=name, xlabel="z", ylim=(-1.2, 2.2))
         ax.grid(alpha=0.3)
-        print(f"{name:8} f′(−5) = {slopes[0]:7.4f}   f′(5) = {slopes[-1]:7.4f}")
+        print(f"{name:8} f'(-5) = {slopes[0]:7.4f}   f'(5) = {slopes[-1]:7.4f}")
     axes[0].legend()
     save(figure, "activations.png")
 

@@ -12,6 +12,7 @@ from lesson_figures import panels, save
 
 import nn
 import tinygrad_it as ti
+import tinygrad_it.explanations  # spells out ∂ and φ on an output that lacks them
 
 Arrays = list[Any]
 

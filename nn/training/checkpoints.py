@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_it.arraylike.arrays import as_data
-from tinygrad_it.files import write_whole
+from tinygrad_it.files import read_whole, write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
@@ -253,7 +253,7 @@ def _read(path: Path) -> tuple[Arrays, dict[str, str]]:
     with importing("safetensors", "loading"):
         import safetensors
 
-    contents = path.read_bytes()
+    contents = read_whole(path)
     try:
         tensors = safetensors.deserialize(contents)  # type: ignore[no-untyped-call, unused-ignore]
     except safetensors.SafetensorError as error:
