@@ -257,6 +257,12 @@ def test_a_nan_among_objects_is_not_overlooked(code):
             function(code)(x)
 
 
+def test_a_nan_is_seen_by_a_sort_in_place():
+    array = np.array([np.nan, 3.0, 0.5, leaves()[0]])
+    with pytest.raises(TypeError, match="holds a NaN"):
+        array.sort()
+
+
 def test_nan_to_num_is_given_no_objects():
     with pytest.raises(TypeError, match=r"np\.stack"):
         ti.jacobian(lambda x: np.nan_to_num(np.log(np.array([x[0], x[1]]))))(X)
@@ -266,6 +272,7 @@ def test_a_nan_is_no_error_where_it_is_not_overlooked():
     a, b = leaves()
     lost = a * np.nan
     assert not lost < b and max(lost, b) is lost and np.isnan(np.mean([lost, b]).item())
+    [lost, b].sort()
     assert np.nanmax([a, np.nan, b]).item() == 2
 
 

@@ -95,14 +95,20 @@ def being_ordered(frame: FrameType) -> list[Any] | None:
     doing = what_it_does(frame)
     if package_of(frame) == "numpy" and doing != "COMPARE_OP":
         return list(frame.f_locals.values())
-    return named_in_call(frame) if doing in _ORDERING else None
+    if doing not in _ORDERING:
+        return None
+    seen = named_in_call(frame)
+    return None if doing == "sort" and np.ndarray not in map(type, seen) else seen  # a list's own
 
 
 def has_plain_nan(nest: Any) -> bool:
     if isinstance(nest, np.ndarray):
-        return has_plain_nan(nest.ravel().tolist())
+        if nest.dtype != object:
+            return nest.dtype.kind == "f" and bool(np.isnan(nest).any())
+        nest = nest.ravel().tolist()
     if isinstance(nest, list | tuple):
-        return any(map(has_plain_nan, nest))
+        kinds = {kind for kind in set(map(type, nest)) if not issubclass(kind, StandIn)}
+        return bool(kinds) and any(has_plain_nan(x) for x in nest if type(x) in kinds)
     return isinstance(nest, float | np.floating) and bool(nest != nest)
 
 

@@ -44,8 +44,18 @@ def _by_weight(a: Value, axis: Axis, weights: Value, levels: Value, skips_nans: 
     weights = p.keep(weights.astype(float), ~(np.isnan(a) & skips_nans))
     order = np.argsort(merged_last(a, axes), kind="stable")
     totals = np.cumsum(np.take_along_axis(merged_last(weights, axes), order, -1), -1)
-    shares = ratio(totals, totals[..., -1:]).astype(levels.dtype)[..., None, :]
-    return np.minimum(np.sum((shares < levels[..., None]) | (shares == 0), -1), order.shape[-1] - 1)
+    shares = ratio(totals, totals[..., -1:]).astype(levels.dtype)
+    return _reaching(shares, axis=shares.ndim - 1, levels=tuple(levels.ravel().tolist()))
+
+
+def _first_reaching(shares: Value, axis: int, levels: tuple[float, ...]) -> Value:
+    """Elements without weight are passed over, even for a level of 0."""
+    rising = np.where(shares == 0, -1, shares)
+    found = np.apply_along_axis(np.searchsorted, axis, rising, levels)
+    return np.minimum(found, shares.shape[axis] - 1)
+
+
+_reaching = row("first_reaching", _first_reaching, family=Family.ALONG_AXIS)
 
 
 def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Value]:
