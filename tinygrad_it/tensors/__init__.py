@@ -10,6 +10,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;
 - halves: a pass through float16;
 - listeners: who else is told of a `backward()`;
+- inline: the plain cases of reading and writing, as source for a compiled call;
 - twin: a Tensor that takes another's place during a trace.
 """
 

@@ -224,7 +224,7 @@ def value_of(x: Value) -> Value:
 
 
 def set_value(tensor: Writable, value: Value) -> None:
-    """Replace the value with an array that nothing else will write to."""
+    """Replace the value with an array that nothing else will write to. See also inline.py."""
     if not value.shape:
         tensor._before_scalar_changes()
     tensor._value = value

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arraylike.arrays import same_contents
+from ..tracing.places import compiled
 
 PLAIN = (bool, int, float, complex, str, bytes, NoneType, np.number, np.bool_, np.dtype, range)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -247,10 +248,11 @@ def holds(expression: str, value: Any, named: Namer) -> str:
 def guard(conditions: Callable[[Namer], Iterable[str]]) -> Callable[..., bool]:
     """One function of `tensors` that tests all the conditions."""
     scope: dict[str, Any] = {}
+    names: dict[int, str] = {}
 
     def named(value: Any) -> str:
-        scope[f"v{id(value)}"] = value
-        return f"v{id(value)}"
+        scope[name := names.setdefault(id(value), f"v{len(names)}")] = value
+        return name
 
     source = (
         "def hold(tensors=()):\n"
@@ -259,5 +261,5 @@ def guard(conditions: Callable[[Namer], Iterable[str]]) -> Callable[..., bool]:
         "    except (AttributeError, LookupError, ValueError):  # something was deleted\n"
         "        return False\n"
     )
-    exec(source, scope)
+    exec(compiled(source), scope)
     return scope.pop("hold")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.table import Value
 from ...modes import current_tracer, is_recording
-from ...tensors import Tensor, is_differentiated, is_view, live_data, local, value_of
+from ...tensors import Tensor, inline, is_differentiated, is_view, live_data, local, value_of
 from ...tensors.gradients import LOCK, gradient_of, marks_of
 from ...trees import flatten, unflatten
 from ..tracing.calls import is_special
@@ -130,7 +130,7 @@ def _conditions(
     tracer = followed.call.tracer
     for i, tensor in enumerate(tracer.tensors):
         if i >= passed:
-            yield f"{named(tensor)}.requires_grad is {tensor.requires_grad}"
+            yield f"{inline.REQUIRES_GRAD.format(t=named(tensor))} is {tensor.requires_grad}"
         elif tensor in reached:  # it was traced as itself, and no other will do
             yield f"tensors[{i}] is {named(tensor)}"
         else:
@@ -196,7 +196,8 @@ class Specialization:
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
         self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
         self._flows = tuple(call.flows) if any(call.flows) else ()
-        self._read, self._write = accessors(call.reads, call.writes, call.cleared)
+        sizes = len(call.tracer.tensors), len(call.program.outputs) - len(call.writes)
+        self._read, self._write = accessors(call.reads, call.writes, call.cleared, *sizes)
         extras = self._flows, self._gradients, self._assignments, self._aliases, self._may_alias
         has_extras = any(extras) or call.changed or (call.structure or [0])[0] is _WithExtras
         self.is_usual = backend == "native" and is_recording() and not has_extras

@@ -7,11 +7,14 @@ an argument can be another at the next call.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from textwrap import indent
+from types import CodeType
 from typing import Any
 
 from ...core.table import Value
 from ...modes import Variables
-from ...tensors import Tensor, set_value, value_of
+from ...tensors import Tensor, inline, set_value, value_of
 from ...tensors.gradients import Marks, gradient_of, set_gradient
 
 
@@ -71,27 +74,38 @@ def entries(variables: Variables) -> list[Entry]:
 
 
 def accessors(
-    reads: Sequence[Place], writes: Sequence[Place], cleared: Sequence[int]
+    reads: Sequence[Place], writes: Sequence[Place], cleared: Sequence[int], count: int, first: int
 ) -> tuple[Callable[..., list[Value]], Callable[..., None]]:
-    """`read(tensors)` and `write(tensors, values)` for these places, with the loops unrolled."""
-    names: dict[str, Any] = {
-        f.__name__: f for f in (value_of, set_value, gradient_of, set_gradient)
-    }
+    """`read(tensors)` and `write(tensors, values)` for these places, with the loops unrolled.
 
-    def source(place: Place, value: str = "") -> str:
+    There are `count` tensors, and the values to write begin at the `first`.
+    """
+    names: dict[str, Any] = dict(inline.NAMES)
+
+    def source(place: Place, new: str = "") -> str:
         if isinstance(place, Entry):
             names[name := f"v{len(names)}"] = place.variables if place.item is None else place
             if place.item is None:
-                return f"{name}[{place.key!r}]" + f" = {value}" * bool(value)
-            return f"{name}.write((), {value})" if value else f"{name}.read(())"
-        tensor = f"tensors[{place.number}]"
+                return f"{name}[{place.key!r}]" + f" = {new}" * bool(new)
+            return f"{name}.write((), {new})" if new else f"{name}.read(())"
+        t = f"t{place.number}"
         if isinstance(place, TensorValue):
-            return f"set_value({tensor}, {value})" if value else f"value_of({tensor})"
-        return (
-            f"set_gradient({tensor}, {value}, {place.marks})" if value else f"gradient_of({tensor})"
+            return (inline.SET_VALUE if new else inline.VALUE).format(t=t, new=new)
+        return (inline.SET_GRADIENT if new else inline.GRADIENT).format(
+            t=t, new=new, marks=place.marks
         )
 
-    lines = [source(place, f"values[{i}]") for i, place in enumerate(writes, -len(writes))]
-    lines += [f"set_gradient(tensors[{number}], None)" for number in cleared]
-    exec(f"def write(tensors, values): {'; '.join(lines) or 'pass'}", names)
-    return eval(f"lambda tensors: [{', '.join(map(source, reads))}]", names), names.pop("write")
+    def function(lines: list[str]) -> Callable[..., Any]:
+        lines = [f"[{', '.join(f't{i}' for i in range(count))}] = tensors", *lines]
+        exec(compiled("def f(tensors, values=()):\n" + indent("\n".join(lines), " ")), names)
+        return names.pop("f")
+
+    lines = [source(place, f"values[{i}]") for i, place in enumerate(writes, first)]
+    lines += [source(TensorGrad(number), "None") for number in cleared]
+    return function([f"return [{', '.join(map(source, reads))}]"]), function(lines)
+
+
+@lru_cache(64)
+def compiled(source: str) -> CodeType:
+    """A function that is traced again for other shapes gives the same source again."""
+    return compile(source, "<jit>", "exec")
