@@ -116,6 +116,24 @@ def a_write_that_is_taken_back_within_a_line_or_in_a_later_turn(jit):
         yield from map(jit(f), (big.copy(), big))
 
 
+@compiled
+def updates_on_one_line_that_reach_no_plain_array(jit):
+    def step(x):
+        (model(x) * X[:2]).sum().backward()
+        for p in model.parameters(): p.data -= 0.1 * p.grad  # noqa: E701  # fmt: skip
+        with ti.no_grad():
+            for p in weights: p *= 0.5  # noqa: E701  # fmt: skip
+        model[0].weight.data[0] += 1
+        optimizer.lr *= 0.5
+        for group in optimizer.param_groups:
+            group["lr"] *= 0.5
+        optimizer.zero_grad()
+
+    model = nn.Sequential(nn.Linear(3, 2, rng=0))
+    optimizer, step = nn.SGD(weights := list(model.parameters()), lr=0.1), jit(step)
+    yield step(X), step(X), weights, optimizer.lr
+
+
 @eager
 def print_options(jit):
     f = jit(lambda x: x * len(str(X / 7)))
@@ -578,15 +596,20 @@ def _at_the_first_print(monkeypatch, change):
 def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch, transform):
     state = SimpleNamespace(k=1.0, log=[], table={}, array=np.zeros(1), layer=nn.Tanh())
 
+    state._hidden = 0
+
     def change():
         state.k = state.table["k"] = state.array[0] = 2.0
         state.log.append(1)
         state.layer.eval()
+        state._hidden = 1
 
     def f(x):
         y, own = x * state.k + len(state.log) + len(state.table) + state.array[0], {"rows": []}
+        fresh = SimpleNamespace()
         own["rows"].append(state.layer(y) * state.layer.training)
         y += 1
+        fresh.k = state._hidden
         print()
         return y
 
@@ -594,7 +617,7 @@ def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch, transfo
     with _at_the_first_print(monkeypatch, change):
         f(X)
     assert (state.k, state.log.pop(), state.table.pop("k"), state.array[0]) == (2, 1, 2, 2)
-    assert not state.layer.training
+    assert (state.layer.training, state._hidden) == (False, 1)
     state.k, state.array[0] = 1.0, 0
     state.layer.train()
     assert_same((f(X), state.k, state.layer.training), (X + 1, 1.0, True))
@@ -603,6 +626,7 @@ def test_what_another_thread_changes_during_a_trace_is_kept(monkeypatch, transfo
 WRITES = [
     lambda s: s.log.append(1),
     lambda s: s.push(1),
+    lambda s: [rows.append(1) for rows in s.table.values()],
     lambda s: s.table["rows"].append(1),
     lambda s: s.table.setdefault("rows", []).append(1),
     lambda s: heapq.heappush(s.log, 1),

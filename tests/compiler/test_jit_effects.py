@@ -309,6 +309,16 @@ def test_any_function_of_any_state_gives_the_eager_answers(names, changes, shape
     check(names, changes, shape)
 
 
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("name", PARTS)
+def test_the_same_holds_while_another_thread_exists(name):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int)
+        check([name, "clock"], [])  # the trace is stopped after it, and undone
+        f = check([name], [CHANGES[0], None])
+    assert (f.backend is None) == (name in EAGER)
+
+
 @must_trace
 @pytest.mark.parametrize("name", COMPILED)
 def test_what_can_be_followed_is_compiled(name):

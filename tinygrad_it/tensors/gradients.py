@@ -112,7 +112,7 @@ def marks_of(tensor: KeepsGradient) -> Marks | None:
 
 
 def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None:
-    """Replace the gradient with an array that nothing else will write to, or None. See inline.py."""
+    """Replace the gradient with an array that nothing else writes to, or None. See inline.py."""
     tensor._grad, tensor._marks = array, marks
     if tensor._is_lent:
         tensor._is_lent, tensor._as_used = False, None

@@ -35,7 +35,7 @@ from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
 from .guards import MISSING, WRITABLE, Change
 from .kinds import REFLECTIVE, is_trusted
-from .surroundings import Surroundings
+from .surroundings import ANY, Surroundings
 from .writes import Write, targets, writes
 
 FROZEN = (
@@ -154,7 +154,11 @@ class Follower:
             if self._take_in_line(frame, functions):
                 self._writes[key] = planned
         for write in planned:
-            found.to_be_written += targets(write, frame, found.found.values())
+            if not write.attribute:
+                found.to_be_written += targets(write, frame, found.found.values())
+            elif self._has_company:
+                holders = targets(write, frame, found.found.values())
+                found.assigned.update((id(x), write.attribute) for x in holders)
         while found.to_be_written:
             if isinstance(target := found.to_be_written.pop(), WRITABLE):
                 self._before_write(target, frame)
@@ -228,7 +232,7 @@ class Follower:
         if mention.is_stored and mention.scope + str(mention.attributes) != "local[]":
             found.lines[(name, *mention.attributes)[-1]] = found.here
             found.stored.update(mention.attributes[-1:])
-            found.assigned.add(name)
+            found.assigned.update(() if mention.attributes else [name])
         if mention.scope == "global":
             found.namespace(frame.f_globals).keep([name])
             values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
@@ -271,6 +275,8 @@ class Follower:
             path = list(itertools.takewhile(lambda name: name not in _ANY_NAME, call.attributes))
             subject, asked = _value(Mention(call.scope, call.name, path), frame, line), MISSING
         asked = asked if type(asked) is str and asked not in _ANY_NAME else None
+        if callee is setattr or callee is delattr:
+            found.assigned.add(asked or ANY)
         if callee and call.subject:
             self._look_up(call.subject, frame)
         if callee is id:

@@ -39,6 +39,7 @@ from .guards import (
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
 from .writes import is_writing_method
 
+ANY = "*"  # among the names that are assigned to
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 # What could not be undone, or not while another thread is at work, and so is stopped beforehand.
 _FOR_GOOD = {
@@ -58,7 +59,7 @@ class Surroundings:
         self.watches: dict[Any, Namespace | Slot | Contents] = {}
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
         self.stored: set[str] = set()  # the attributes that are assigned to
-        self.assigned: set[str] = set()  # the same for variables, and for nn's attributes
+        self.assigned: set[Any] = set()  # names, or (id(holder), name) where that is known
         self.to_be_written: list[Any] = []  # the owners of methods like `log.append`
         self.unknown: list[Any] = []
         self.here: Any = None  # the line that is about to run
@@ -68,7 +69,6 @@ class Surroundings:
         self._names: set[str] = set()
         self._names_in_nn: set[str] = set()
         self._searched: dict[int, tuple[Any, int]] = {}
-        self._opened: set[int] = set()
         self._is_any_name, self._size = False, 0
         self._waiting: list[Any] = []
 
@@ -107,7 +107,6 @@ class Surroundings:
 
     def open(self, item: Any) -> None:
         """Any of its attributes may be read or written."""
-        self._opened.add(id(item))
         if isinstance(item, type | ModuleType):
             if origin_of(item) in (Origin.USER, Origin.PACKAGE) or not isinstance(item, type):
                 self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
@@ -248,33 +247,33 @@ class Surroundings:
 
     def cannot_have_made(self, change: Change) -> bool:
         """Whether no code that has run has a way to make it."""
-        if change.name is None:  # a line that would write to a container is stopped beforehand
-            held = [space.entries for space in self._objects.values()]
-            held += [x.entries.get(name) for x in self._models for name in self._names_in_nn]
-            is_plain = isinstance(change.holder, WRITABLE)
-            return is_plain and not any(x is change.holder for x in held)
-        entries = getattr(change.holder, "__dict__", change.holder)
+        holder, name = change.holder, change.name
+        sets_any = ANY in self.assigned or id(setattr) in self.found or id(delattr) in self.found
+        if self.holds_part_of_a_trace([change.new], weights=False):
+            return False
+        if name is None:  # a line that would write to a container is stopped beforehand
+            held = [x.entries.get(key) for x in self._models for key in self._names_in_nn]
+            return isinstance(holder, WRITABLE) and not any(x is holder for x in held)
         return not (
-            change.name in self.assigned | self.stored
-            or id(entries) in self.found
-            or id(change.holder) in self._opened
+            sets_any
+            or {name, (id(holder), name)} & self.assigned
             or {"__setattr__", "__delattr__"} & self._names
-            or origin_of(type(change.holder)) in (Origin.ENGINE, Origin.NUMPY)
-            or (type(change.holder) is ModuleType and change.old is MISSING)  # by an import
-            or change.name.startswith("_")  # as a decorator's cache may be
-            or self._is_any_name
+            or origin_of(type(holder)) in (Origin.ENGINE, Origin.NUMPY)
+            or (type(holder) is ModuleType and change.old is MISSING)  # by an import
         )
 
     def arrays(self) -> list[Any]:
         return [item for item in self.found.values() if issubclass(type(item), np.ndarray)]
 
-    def holds_part_of_a_trace(self, values: Iterable[Any]) -> bool:
+    def holds_part_of_a_trace(self, values: Iterable[Any], weights: bool = True) -> bool:
         waiting, seen = list(values), set(self.found)
         while waiting:
             kind = type(item := waiting.pop())
             if id(item) not in seen and not issubclass(kind, type | ModuleType):
                 seen.add(id(item))
-                if issubclass(kind, Traced) or (issubclass(kind, Tensor) and item.requires_grad):
+                if issubclass(kind, Traced) or (
+                    weights and issubclass(kind, Tensor) and item.requires_grad
+                ):
                     return True
                 waiting += (
                     item.__closure__ or () if kind is FunctionType else gc.get_referents(item)

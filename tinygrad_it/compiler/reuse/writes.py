@@ -5,17 +5,20 @@ Comparing before and after cannot tell whose write it was, and misses one that i
 
 import dis
 import functools
+import gc
 import inspect
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
-from types import CodeType, FrameType, MemberDescriptorType
+from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.table import StandIn
+from ..tracing.errors import Origin, origin_of
 from ..tracing.lines import Step, scope_of, steps_of
+from .kinds import is_trusted
 
 is_writing_method = re.compile(
     r"(append|extend|pop)(left)?|insert|popitem|remove|clear|reverse|sort|rotate|add|discard|fill"
@@ -27,8 +30,10 @@ _writes_to_first_argument = re.compile(
 ).fullmatch
 _UNKNOWN: Any = object()
 # A variable, and then the way from there: ("attribute", name), ("item", link) or ("call", None).
+# One that the line itself assigns to is a ("part", paths) of whatever else the line mentions.
 Link = tuple[str | None, Any]
 Path = tuple[Link, ...]
+_CALL: Link = "call", None
 _ANYTHING: Path = ((None, None),)
 
 
@@ -36,6 +41,7 @@ class Write(NamedTuple):
     target: Path
     method: str = "__setitem__"  # that the target must have
     item: Path = ()  # of `a[i] += b`, which leaves `a` as it is if `a[i]` is changed in place
+    attribute: str | None = None  # if that is assigned to, and not the target's contents
 
 
 @functools.lru_cache(4096)
@@ -48,8 +54,11 @@ def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
         path, found = paths.get(start, _ANYTHING), lines[start[0]]
         if (scope := scope_of(words)) and words[0] != "LOAD":
             stored.add((start[0], value))
-        elif scope:  # what the line itself assigns cannot be looked up before it runs
-            paths[start] = _ANYTHING if (start[0], value) in stored else ((scope, value),)
+        elif scope and (start[0], value) in stored:  # as in `for x in xs: x += 1`
+            sources = [_before_calls(x) for at, x in paths.items() if at[0] == start[0]]
+            paths[start] = (("part", sources),)
+        elif scope:
+            paths[start] = ((scope, value),)
         elif words[0] == "LOAD" and instruction.opcode in dis.hasname:
             found += [Write(path, value)] if is_writing_method(value) else []
             paths[start] = *path, ("attribute", value)
@@ -63,10 +72,17 @@ def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
             paths[start] = *path, ("item", link if is_one_step else _ANYTHING[0])
         elif words[0] in ("STORE", "DELETE") and words[1] in ("SUBSCR", "SLICE"):
             found.append(Write(path[:-1], item=path) if start in updated else Write(path))
+        elif words[0] in ("STORE", "DELETE") and words[1] == "ATTR":
+            found.append(Write(path[:-1] if start in updated else path, "__class__", (), value))
         elif words[0] == "CALL" and words[-1] in ("CALL", "KW"):
             found += [Write(paths[x]) for x in _written_arguments(code, steps, i, path) & {*paths}]
-            paths[start] = *path, ("call", None)
+            paths[start] = *path, _CALL
     return {line: found for line, found in lines.items() if found}
+
+
+def _before_calls(path: Path) -> Path:
+    """`a.b` of `a.b.values()`."""
+    return path[: max(path.index(_CALL) - 1, 1)] if _CALL in path else path
 
 
 def _written_arguments(code: CodeType, steps: list[Step], end: int, callee: Path) -> set[Any]:
@@ -88,7 +104,10 @@ def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[An
     """All that it may write to. What cannot be told beforehand may be anything from `outside`."""
 
     def reached(path: Path) -> list[Any]:
-        values = [_variable(path[0], frame)]
+        if path[0][0] == "part":
+            values = _with_parts([x for source in path[0][1] for x in reached(source)])
+        else:
+            values = [_variable(path[0], frame)]
         for link in path[1:]:
             values = [y for x in known(values) for y in _follow(x, link, frame)]
         return values
@@ -101,10 +120,22 @@ def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[An
     return [x for x in known(reached(write.target)) if hasattr(type(x), write.method)]
 
 
+def _with_parts(values: list[Any]) -> list[Any]:
+    found = {id(x): x for x in values if x is not _UNKNOWN}
+    for x in (values := [*found.values()]):
+        if isinstance(x, list | tuple | dict | deque | zip | enumerate) or "iterator" in str(
+            type(x)
+        ):
+            values += [
+                found.setdefault(id(y), y) for y in gc.get_referents(x) if id(y) not in found
+            ]
+    return values
+
+
 def _variable(link: Link, frame: FrameType) -> Any:
     scope, name = link
-    if scope in (None, "constant"):
-        return name if scope else _UNKNOWN
+    if scope in (None, "constant", "part"):
+        return name if scope == "constant" else _UNKNOWN
     return (frame.f_globals if scope == "global" else frame.f_locals).get(name)
 
 
@@ -113,17 +144,23 @@ def _follow(x: Any, link: Link, frame: FrameType) -> Iterator[Any]:
     if x is _UNKNOWN or issubclass(kind, StandIn):  # the tracer sees to writes to a stand-in
         return
     if issubclass(kind, np.ndarray) and not x.dtype.hasobject:
-        yield x  # or a view of it
+        if how != "attribute" or (what != "data" and hasattr(np.ndarray, what)):
+            yield x  # or a view of it
     elif how == "attribute":
         value = inspect.getattr_static(x, what, None)
-        if type(value) is MemberDescriptorType:
+        if type(value) in (MemberDescriptorType, GetSetDescriptorType):
             value = getattr(x, what, None)
-        yield _UNKNOWN if hasattr(type(value), "__set__") else value
+        if type(value) is not property:
+            yield value
+        elif not (type(value.fget) is FunctionType and is_trusted(value.fget)):
+            yield _UNKNOWN
     elif how == "item" and kind in (dict, list, tuple, deque):
         key = _variable(what, frame)
         if kind is dict:
             yield from [x.get(key)] if type(key) in (str, int) else [*x.values()]
         else:
             yield from [x[key]] if type(key) is int and -len(x) <= key < len(x) else [*x]
-    else:
+    elif origin_of(kind) is Origin.NN:
+        yield from _with_parts([getattr(x, "__dict__", None)])
+    elif hasattr(kind, "__getitem__" if how == "item" else "__call__"):
         yield _UNKNOWN
