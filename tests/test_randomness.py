@@ -62,8 +62,8 @@ def test_each_turn_of_a_loop_gets_the_next_numbers(transform):
 
 def test_vmap_never_gives_its_examples_the_same_numbers():
     rng = ti.Random(1)
-    with pytest.raises(TypeError, match="random stream"):
-        ti.vmap(lambda x: x + rng.random())(np.zeros(3))
+    with pytest.warns(ti.compiler.EagerWarning, match="random stream"):
+        assert len(set(ti.vmap(lambda x: x + rng.random())(np.zeros(3)))) == 3
 
 
 @pytest.mark.parametrize("seed", [None, 0])
