@@ -18,26 +18,10 @@ from .layers.activations import (
     Softplus,
     Tanh,
 )
-from .layers.attention import MultiheadAttention, scaled_dot_product_attention
 from .layers.containers import MLP, ModuleDict, ModuleList, Sequential
-from .layers.convolution import Conv1d, Conv2d, ConvTranspose2d, conv2d
 from .layers.dropout import Dropout, Dropout2d, dropout
-from .layers.embedding import Embedding, one_hot
 from .layers.linear import Linear, linear
-from .layers.losses import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    HuberLoss,
-    L1Loss,
-    MSELoss,
-    NLLLoss,
-)
-from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
-from .layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d, avg_pool2d, max_pool2d
-from .layers.recurrent import GRU, LSTM, RNN, LSTMCell
 from .layers.shapes import Flatten, Identity
-from .layers.transformer import TransformerEncoder, TransformerEncoderLayer
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -48,14 +32,9 @@ from .losses import (
     nll_loss,
 )
 from .module import Module, Parameter
-from .perceptron import ConvergenceWarning, NovikoffBound, Perceptron, novikoff_bound
-from .training import DivergenceError, History, fit
-from .training.checkpoints import load, save
 from .training.clipping import clip_grad_norm, clip_grad_value
-from .training.data import batches, predict
 from .training.optimizer import Optimizer
 from .training.optimizers import SGD, Adam, AdamW, Inertia, RMSprop
-from .training.schedulers import CosineAnnealingLR, LambdaLR, ReduceLROnPlateau, StepLR
 
 __all__ = [
     "GELU",
@@ -159,16 +138,59 @@ _INSTEAD = {
     "functional": "the activations of tinygrad_it, and the functions of nn",
 }
 
+# What many programs never use is imported on first use.
+_LATER = {
+    "layers.attention": "MultiheadAttention scaled_dot_product_attention",
+    "layers.convolution": "Conv1d Conv2d ConvTranspose2d conv2d",
+    "layers.embedding": "Embedding one_hot",
+    "layers.losses": "BCELoss BCEWithLogitsLoss CrossEntropyLoss HuberLoss L1Loss MSELoss NLLLoss",
+    "layers.normalization": "BatchNorm1d BatchNorm2d LayerNorm",
+    "layers.pooling": "AdaptiveAvgPool2d AvgPool2d MaxPool2d avg_pool2d max_pool2d",
+    "layers.recurrent": "GRU LSTM RNN LSTMCell",
+    "layers.transformer": "TransformerEncoder TransformerEncoderLayer",
+    "perceptron": "ConvergenceWarning NovikoffBound Perceptron novikoff_bound",
+    "training.fitting": "DivergenceError History fit",
+    "training.checkpoints": "load save",
+    "training.data": "batches predict",
+    "training.schedulers": "CosineAnnealingLR LambdaLR ReduceLROnPlateau StepLR",
+    "watching": "watch",
+}
+
 if TYPE_CHECKING:
     from . import plots as plots
+    from .layers.attention import MultiheadAttention, scaled_dot_product_attention
+    from .layers.convolution import Conv1d, Conv2d, ConvTranspose2d, conv2d
+    from .layers.embedding import Embedding, one_hot
+    from .layers.losses import (
+        BCELoss,
+        BCEWithLogitsLoss,
+        CrossEntropyLoss,
+        HuberLoss,
+        L1Loss,
+        MSELoss,
+        NLLLoss,
+    )
+    from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+    from .layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d, avg_pool2d, max_pool2d
+    from .layers.recurrent import GRU, LSTM, RNN, LSTMCell
+    from .layers.transformer import TransformerEncoder, TransformerEncoderLayer
+    from .perceptron import ConvergenceWarning, NovikoffBound, Perceptron, novikoff_bound
     from .plots import *  # noqa: F403
+    from .training.checkpoints import load, save
+    from .training.data import batches, predict
+    from .training.fitting import DivergenceError, History, fit
+    from .training.schedulers import CosineAnnealingLR, LambdaLR, ReduceLROnPlateau, StepLR
     from .watching import watch
 else:
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
     def __getattr__(name: str) -> Any:
-        """`nn.watch`, `nn.plots` and the names in it are imported on first use."""
-        if name == "watch":
-            return importlib.import_module(".watching", __name__).watch
+        for module, names in _LATER.items():
+            if name in names.split():
+                globals()[name] = getattr(importlib.import_module(f".{module}", __name__), name)
+                return globals()[name]
         if name == "plots" or name.startswith(("plot_", "animate_")):
             plots = importlib.import_module(".plots", __name__)
             return plots if name == "plots" else getattr(plots, name)

@@ -1,6 +1,6 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
-import traceback
+import inspect
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,9 +17,7 @@ from tinygrad_it.trees import tree_map
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
-from .state.contents import State
 from .state.homes import HOMES
-from .state.loading import Target
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
     PARAMETER_NODES,
@@ -128,10 +126,10 @@ class Module:
 
     def _is_in_forward(self) -> bool:
         """There, a Tensor that needs a gradient may be an input or a hidden state."""
-        return any(
-            frame.f_code is Module._call.__code__ and frame.f_locals["self"] is self
-            for frame, _ in traceback.walk_stack(None)
-        )
+        frame, call = inspect.currentframe(), Module._call.__code__
+        while frame and not (frame.f_code is call and frame.f_locals["self"] is self):
+            frame = frame.f_back
+        return frame is not None
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
@@ -283,10 +281,14 @@ class Module:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
+        from .state.contents import State  # on first use, to keep `import nn` quick
+
         return State(self).copy()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set everything from `state`. If anything does not fit, nothing is changed."""
+        from .state.loading import Target
+
         Target(self).loader(state)()
 
 

@@ -233,6 +233,16 @@ def test_importing_loads_only_numpy_and_no_upper_floor():
     assert [name for name in loaded if part_of(name) in ON_FIRST_USE] == []
 
 
+def test_a_name_of_nn_can_be_first_used_inside_a_trace():
+    printed = run(
+        "import warnings, numpy as np, nn, tinygrad_it as ti; warnings.simplefilter('error')\n"
+        "pool = ti.jit(lambda x: nn.avg_pool2d(x, 2), backend='numpy')\n"
+        "print(pool(np.ones((1, 1, 2, 2))).item(), pool.backend, 'fit' in dir(nn))\n"
+        "from nn import *"
+    )
+    assert printed.split() == ["1.0", "numpy", "True"]
+
+
 WITH_NUMPY_ALONE = """
 import sys
 for name in "graphviz pygraphviz safetensors tqdm llvmlite matplotlib hypothesis scipy".split():

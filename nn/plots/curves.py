@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ..training import History
+from ..training.fitting import History
 from .probe import plain
 from .style import axes, colour, legend, literal
 

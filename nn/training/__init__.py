@@ -1,5 +1,11 @@
 """Optimizers, the training loop, and checkpoints."""
 
-from .fitting import DivergenceError, History, fit
+import sys
+from typing import Any
 
-__all__ = ["DivergenceError", "History", "fit"]
+
+def __getattr__(name: str) -> Any:
+    """Pickles of release 0.1.0 look for these here."""
+    if name not in ("DivergenceError", "History", "fit"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(sys.modules["nn"], name)

@@ -10,7 +10,6 @@ number. So the elements cannot be of a class of their own.
 
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType, SimpleNamespace
@@ -119,6 +118,8 @@ def made_since(time: int) -> bool:
 
 def name_the_remedy(error: Exception, since: int) -> None:
     """Add to an error that NumPy raised over one of our arrays, which it tells us nothing of."""
+    import traceback  # only now, since it is slow to import
+
     text = "".join(traceback.format_exception(error))
     if made_since(since) and STACK not in text and re.search(_ABOUT_OBJECTS, text):
         error.add_note(f"np.array([...]) of Tensors holds objects, not floats. Write {STACK}.")

@@ -87,8 +87,7 @@ class Operand(Operators):
 
     # NumPy calls these instead of running a ufunc or a function on one of us.
 
-    def _other_ufunc(self, function: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
-        return dispatch.call_ufunc(self, function, method, args, kwargs)
+    _other_ufunc = dispatch.call_ufunc
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call_function(self, function, args, kwargs)

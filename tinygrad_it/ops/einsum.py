@@ -1,7 +1,6 @@
 """`np.einsum`, as diagonals, sums and matrix products."""
 
 import functools
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..core.table import Value
 from .operands import cast, permuted, picked, reshaped, view_of
 from .products import contract
 
-LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order that NumPy numbers them
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"  # as NumPy numbers them
 Term = tuple[Value, str]  # an operand, and a letter for each of its axes
 
 
