@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,17 @@ import numpy as np
 from tinygrad_it.tensors import Tensor, value_of
 
 from .layouts import arrays_in, is_numeric
-from .members import ATOMS, Member, holds, inherited, is_leaf, is_module, is_plain_object, not_saved
+from .members import (
+    ATOMS,
+    Member,
+    attributes,
+    holds,
+    inherited,
+    is_leaf,
+    is_module,
+    is_plain_object,
+    not_saved,
+)
 from .mentions import Mentions, captured, is_users
 
 _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
@@ -81,6 +91,11 @@ def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
         kinds += map(type, modules)
     found |= {name: x for kind in kinds for name, x in inherited(kind) if name in forward.read}
     held = {id(member.value) for member in members}
+    for x in forward.globals.values():  # as in `config.mean`
+        is_record = is_users(x.__name__) if type(x) is ModuleType else is_plain_object(x)
+        for name, y in attributes(x).items() if is_record and id(x) not in held else ():
+            if name in forward.read and isinstance(y, Tensor | np.ndarray):
+                found[name] = y
     return {
         name: x
         for name, x in found.items()

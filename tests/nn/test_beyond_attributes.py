@@ -91,6 +91,22 @@ def test_a_global_array_has_to_be_the_same(state_of, monkeypatch):
     load(new)
 
 
+CONFIG = SimpleNamespace(mean=np.ones(2), data=np.ones(3))
+
+
+def test_so_has_an_array_in_a_global_record(state_of, monkeypatch):
+    class Centred(nn.Module):
+        def forward(self, x):
+            return x - CONFIG.mean
+
+    load = state_of(Centred())
+    monkeypatch.setattr(CONFIG, "data", np.zeros(3))
+    load(Centred())
+    monkeypatch.setattr(CONFIG, "mean", np.zeros(2))
+    with pytest.raises(ValueError, match="'mean' from a global"):
+        load(Centred())
+
+
 def test_a_model_goes_back_to_its_own_state_whatever_its_globals_are(monkeypatch):
     state = (model := Shifting()).state_dict()
     monkeypatch.setitem(globals(), "SHIFT", np.zeros(2))
