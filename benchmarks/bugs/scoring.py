@@ -33,10 +33,13 @@ def outcome(program, kind, words, seed):
     steps = program(np.random.default_rng(seed))
     model, optimizer = next(steps)
     diagnoses = []
-    with nn.watch(model, optimizer) as run:
-        for step, loss in enumerate(steps, 1):
-            if step == 1 or (step in (10, 100) and kind is None):
-                diagnoses.append(ti.diagnose(loss).findings)
+    try:
+        with nn.watch(model, optimizer) as run:
+            for step, loss in enumerate(steps, 1):
+                if step == 1 or (step in (10, 100) and kind is None):
+                    diagnoses.append(ti.diagnose(loss).findings)
+    except ValueError as error:  # `step()` refuses a weight that is newer than its optimizer
+        return Outcome(kind is not None and words in str(error), False, ["error"], str(error))
     if kind is None:
         alarms = [finding for findings in (run.findings, *diagnoses) for finding in findings]
         return Outcome(not alarms, False, [x.kind for x in alarms], "\n".join(map(str, alarms)))

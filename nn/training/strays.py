@@ -19,7 +19,8 @@ _REPLACED = (
 )
 _NEWER = (
     "the model's {} was made or unfrozen after the optimizer, which would not train it. Create the "
-    "optimizer last, or set its requires_grad to False."
+    "optimizer last, from model.parameters(), and layers in __init__, not in forward. If it is not "
+    "to be trained, set its requires_grad to False."
 )
 
 
