@@ -35,10 +35,15 @@ def _gelu_and_slope(x: Value) -> tuple[Value, Value]:
     return special.gelu(x), p.where(x > 0, 1 - slope, slope)
 
 
+def _times(g: Value, slope: Value) -> Value:
+    found = g.size >= limits.SHARED and by_lines(p.multiply, [g, slope], {}, copies=False)
+    return found[0] if found else g * slope
+
+
 @kernel(special.gelu)
 def _gelu(x: Value) -> Evaluated | None:
     is_worth_it = is_floats(x, limits.NATIVE - 1) and is_recording()
     if is_worth_it and (found := by_lines(_gelu_and_slope, [x], {}, finite=1)):
         out, slope = found
-        return out, [lambda g, out, x: p.multiply(g, slope)]
+        return out, [lambda g, out, x: _times(g, slope)]
     return _gelu_alone and _gelu_alone(x)

@@ -43,7 +43,7 @@ def by_lines(
     if not is_available() or (finite and np.geterr()["under"] != "ignore"):
         return None
     kinds = [(x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x) for x in operands]
-    key = formula, finite, *kinds, *settings.values()
+    key = formula, finite, copies, *kinds, *settings.values()
     if (plan := _plans.get(key, ...)) is ...:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()

@@ -30,8 +30,8 @@ _RUNS_IN_A_PART = 4  # so that a thread that starts late is not waited for
 _GAP = 8192  # bytes between the threads' scratch, or each would prefetch what the other writes
 _KEPT_BYTES = 2**20  # of scratch, from one call to the next
 _DATA = object.__basicsize__  # where an ndarray keeps the address of its elements
-# The words of a job. The arrays follow, and the last of them is the scratch.
-_JOB = "claimed", "failed", "plan", "parts", "runs", "whole", "last"
+# The words of a job. Then come a count of claims for each thread, the arrays, and the scratch.
+_JOB = "failed", "plan", "parts", "each", "whole", "last"
 # The words of a plan. Then come two strides for each array, for a row and for a block, and a table.
 _PLAN = "run", "rows", "arrays", "slots", "scratch.slot", "scratch.bytes"
 
@@ -61,7 +61,8 @@ define internal void @task(ptr %job, i64 %part) nounwind {{
 start:
   {_words(_JOB, "job")}
   {_words(_PLAN, "plan")}
-  %objects = getelementptr ptr, ptr %job, i64 {len(_JOB)}
+  %claims = getelementptr i64, ptr %job, i64 {len(_JOB)}
+  %objects = getelementptr ptr, ptr %claims, i64 %parts
   %strides = getelementptr i64, ptr %plan, i64 {len(_PLAN)}
   %template = getelementptr [2 x i64], ptr %strides, i64 %arrays
   %table = alloca ptr, i64 %slots
@@ -79,12 +80,26 @@ start:
   %covered = mul i64 %whole, %rows
   %last.end = add i64 %last, %rows
   %has.rest = icmp ult i64 %covered, %last.end
+  %runs = mul i64 %parts, %each
+  %turns.end = add i64 %part, %parts
   br label %claim
-claim:
-  %k = atomicrmw add ptr %claimed.at, i64 1 monotonic
-  %is.left = icmp ult i64 %k, %runs
-  br i1 %is.left, label %bounds, label %done
+claim:  ; from its own part first, whose data it may still have in its cache
+  %turn = phi i64 [%part, %start], [%turn.next, %help], [%turn, %onward]
+  %owner = urem i64 %turn, %parts
+  %claimed.at = getelementptr i64, ptr %claims, i64 %owner
+  %claimed = atomicrmw add ptr %claimed.at, i64 1 monotonic
+  %has.failed = load atomic i64, ptr %failed.at monotonic, align 8
+  %is.on = icmp eq i64 %has.failed, 0
+  %is.left = icmp ult i64 %claimed, %each
+  %is.wanted = and i1 %is.on, %is.left
+  br i1 %is.wanted, label %bounds, label %help
+help:
+  %turn.next = add i64 %turn, 1
+  %is.over = icmp eq i64 %turn.next, %turns.end
+  br i1 %is.over, label %done, label %claim
 bounds:  ; the two blocks that overlap belong to one run
+  %before = mul i64 %owner, %each
+  %k = add i64 %before, %claimed
   %k.next = add i64 %k, 1
   %first.scaled = mul i64 %k, %whole
   %first = udiv i64 %first.scaled, %runs
@@ -125,7 +140,6 @@ onward:
   br i1 %is.through, label %claim, label %block
 fail:
   store atomic i64 1, ptr %failed.at monotonic, align 8
-  atomicrmw add ptr %claimed.at, i64 %runs monotonic
   br label %done
 done:
   ret void
@@ -197,11 +211,10 @@ class Blocks:
         """From the operands to the results, all contiguous. False if the program gave up."""
         whole = n // self.rows
         parts = min(HOST.threads, whole, whole * self._work // _WORK_IN_A_PART) or 1
-        runs = min(parts * _RUNS_IN_A_PART, whole)
         if (scratch := self._spare.pop(parts, None)) is None:  # no other caller may have it
             scratch = np.zeros(parts * self._scratch_bytes, np.uint8)
-        words = 0, 0, self._plan_address, parts, runs, whole, n - self.rows
-        job = array.array("Q", [*words, *map(id, arrays), id(scratch)])
+        words = 0, self._plan_address, parts, min(_RUNS_IN_A_PART, whole // parts), whole, n - self.rows
+        job = array.array("Q", [*words, *[0] * parts, *map(id, arrays), id(scratch)])
         has_failed = _driver()(job.buffer_info()[0])
         if len(scratch) <= _KEPT_BYTES:
             self._spare[parts] = scratch
