@@ -1,6 +1,7 @@
 """Times several contenders in turns, so that a noisy machine treats them all alike."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -8,6 +9,11 @@ ROUNDS = 7
 SECONDS_PER_TURN = 0.12
 # Thread pools spin for a while after their last job, and would steal the next contender's cores.
 SECONDS_TO_SETTLE = 0.15
+
+
+def is_chosen(work: str) -> bool:
+    """Words on the command line choose rows: `python -m benchmarks.suites.course LSTM`."""
+    return not sys.argv[1:] or any(word in work for word in sys.argv[1:])
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:

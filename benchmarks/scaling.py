@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .harness import duration
+from .harness import duration, is_chosen
 
 Contenders = Mapping[str, Callable[[], object]]
 ROUNDS, SECONDS_PER_TURN, SECONDS_PER_SAMPLE = 2, 0.025, 0.0005
@@ -41,7 +41,7 @@ class Table:
 
     def row(self, name: str, build: Callable[[Any], Contenders], sizes: Sequence[Any]) -> None:
         """`build(size)` gives the contenders. One that is left out lacks the feature."""
-        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+        if not is_chosen(name):
             return
         results = [best_times(build(size)) for size in sizes]
         cells = [" / ".join(duration(seconds[self.columns[0].ours]) for seconds in results)]

@@ -16,7 +16,7 @@ import torch
 import nn
 import tinygrad_it as ti
 
-from ..harness import heading, race, report
+from ..harness import heading, is_chosen, race, report
 from ..programs.peers.training import jax_linear, layer
 from .programs import Contenders, check_same_numbers
 
@@ -201,6 +201,8 @@ WORK = {
 def main() -> None:
     times = {}
     for work, prepare in WORK.items():
+        if not is_chosen(work):
+            continue
         steps = prepare()
         check_same_numbers(steps)
         times[work] = race(steps)

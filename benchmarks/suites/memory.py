@@ -19,6 +19,7 @@ PROBLEMS = {
     "deep": Problem((200,) * 25 + (1,), 2000),
     "much data": Problem((3000, 32, 10), 5000),
 }
+LOADS_THE_COMPILER = Problem((400, 400, 10), 8)  # even eagerly, for the optimizer's step
 WAYS = "PyTorch", "eager", "eager, on a Tensor", "jit"
 LIMIT, LONG_RUN, FLAT_MEGABYTES = 1.5, 100_000, 1
 
@@ -42,6 +43,8 @@ def megabytes(field: str) -> float:
 def added_at_peak(who: str, problem: Problem) -> float:
     """What five steps add to the model and its data, once the library's own code is loaded."""
     trainer(who, SMALL)()
+    if who != "PyTorch":
+        trainer(who, LOADS_THE_COMPILER)()
     step = trainer(who, problem)
     ctypes.CDLL(None).malloc_trim(0)  # or the steps would reuse what building the data left free
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far

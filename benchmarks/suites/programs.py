@@ -11,7 +11,7 @@ import torch
 
 import tinygrad_it as ti
 
-from ..harness import heading, race, report
+from ..harness import heading, is_chosen, race, report
 from ..programs import classifier, gaussian_process, language_model, oscillator, scalar_network
 from ..programs.peers import classifier as peer_classifier
 from ..programs.peers import gaussian_process as peer_gaussian_process
@@ -85,6 +85,8 @@ def check_same_numbers(contenders: Contenders) -> None:
 def main() -> None:
     times = {}
     for title, prepare in programs():
+        if not is_chosen(title):
+            continue
         contenders = prepare()
         check_same_numbers(contenders)
         times[title] = race(contenders)

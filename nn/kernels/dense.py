@@ -9,6 +9,7 @@ from tinygrad_it.core.rules import as_rows, in_runs
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
+from tinygrad_it.ops.norms import sum_of_squares
 
 from ..ops import dense, losses
 
@@ -28,8 +29,14 @@ _LINEAR_RULES = (
 def _linear(x: Value, weight: Value, bias: Value) -> Evaluated | None:
     if not is_floats(x) or x.dtype != weight.dtype:
         return None
-    if x.ndim == 2:
+    if x.ndim == 2 and len(x) <= limits.SAFE_TERMS:
         return x.dot(weight.T) + bias, _LINEAR_RULES
+    n, size = x.size // x.shape[-1], x.shape[-1]
+    if min(n, len(weight)) >= 3 * size and n > limits.SAFE_TERMS and bias.dtype == x.dtype:
+        # As one more weight, on an input of 1, the bias needs no pass over the wider result.
+        ones, weights = np.empty((n, size + 1), x.dtype), np.column_stack([weight, bias])
+        ones[:, :size], ones[:, size] = as_rows(x), 1
+        return (ones @ weights.T).reshape(*x.shape[:-1], -1), _STACKED_LINEAR_RULES
     out = dense.times(x, weight.T)
     return np.add(out, bias, out if bias.dtype == out.dtype else None), _STACKED_LINEAR_RULES
 
@@ -81,11 +88,15 @@ def _standardise(x: Value, axis: int, eps: float) -> Evaluated | None:
 
 @kernel(losses.mean_squared_error)
 def _mean_squared_error(x: Value, target: Value) -> Evaluated | None:
-    if not is_floats(x) or x.size > limits.LARGE or x.shape != target.shape:
+    if not is_floats(x) or x.shape != target.shape:
         return None
     error, scale = x - target, 2 / x.size
     rules = [lambda g, *_: error * np.asarray(g * scale), lambda g, *_: error * (g * -scale)]
-    return (flat := error.ravel()).dot(flat) / x.size, rules
+    if x.size <= limits.LARGE:
+        return (flat := error.ravel()).dot(flat) / x.size, rules
+    with np.errstate(over="ignore"):
+        total = sum_of_squares(error)
+    return ((total / x.size).astype(error.dtype), rules) if total < 1e30 else None
 
 
 @forward_kernel(losses.mean_binary_cross_entropy)

@@ -1,6 +1,6 @@
 """Convolution and pooling, a few examples at a time, so that their windows stay in the cache.
 
-Below the two kernels, images and weights have their channels last.
+Below the kernels, images and weights have their channels last.
 """
 
 import functools
@@ -16,8 +16,9 @@ from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.native import fused
 from tinygrad_it.kernels.tools import in_blocks, is_floats, kernel
+from tinygrad_it.ops.products import leading_dot
 
-from ..ops.images import FEW_CHANNELS, conv2d, max_pool2d
+from ..ops.images import FEW_CHANNELS, avg_pool2d, conv2d, max_pool2d
 from ..ops.windows import Window, channels_last, channels_second
 
 
@@ -54,17 +55,27 @@ def _max_pool2d(x: Value, window: Window) -> Evaluated | None:
         return _unshifted(window, [keep(share, mask) for mask in won], x.shape)
 
     def rule(g: Value, out: Value, x: Value, window: Window) -> Value:
-        if found := _natively(_among_winners, *map(channels_last, (g, out, x)), window=window):
-            return channels_second(found[0])
+        if (found := _pooled(max_pool2d.rules[0], g, out, x, window=window)) is not None:
+            return found
         if np.isnan(out).any():
             return max_pool2d.rules[0](g, out, x, window)
         return channels_second(
             in_blocks(among_winners, *map(channels_last, (g, out, x)), rows=rows)
         )
 
-    if found := _natively(_largest, channels_last(x), window=window):
-        return channels_second(found[0]), [rule]
+    if (found := _pooled(max_pool2d.forward, x, window=window)) is not None:
+        return found, [rule]
     return channels_second(in_blocks(largest, channels_last(x), rows=rows)), [rule]
+
+
+@kernel(avg_pool2d)
+def _avg_pool2d(x: Value, window: Window) -> Evaluated | None:
+    def rule(*images: Value, window: Window) -> Value:
+        found = _pooled(avg_pool2d.rules[0], *images, window=window)
+        return avg_pool2d.rules[0](*images, window) if found is None else found
+
+    out = _pooled(avg_pool2d.forward, x, window=window) if is_floats(x) else None
+    return None if out is None else (out, [rule])
 
 
 # For native code, which takes an example at a time and needs no copy of its windows.
@@ -75,12 +86,14 @@ def _natively(formula: Callable[..., Value], *operands: Value, rows: int = 1, **
     return is_large and fused(formula, *operands, rows=rows, **how)
 
 
-def _largest(x: Value, window: Window) -> Value:
-    return channels_last(max_pool2d.forward(channels_second(x), window))
+def _pooled(formula: Callable[..., Value], *images: Value, window: Window) -> Value:
+    """A row's own formula, for images as the row gets them. Or None."""
+    found = _natively(_on_pixels, *map(channels_last, images), of=formula, window=window)
+    return channels_second(found[0]) if found else None
 
 
-def _among_winners(*images: Value, window: Window) -> Value:
-    return channels_last(max_pool2d.rules[0](*map(channels_second, images), window))
+def _on_pixels(*images: Value, of: Callable[..., Value], window: Window) -> Value:
+    return channels_last(of(*map(channels_second, images), window))
 
 
 def _windows(x: Value, window: Window) -> Value:
@@ -96,9 +109,14 @@ def _directly(x: Value, by_line: Value, bias: Value, window: Window) -> Value:
     return sum((windows[:, :, :, i] @ by_line[i] for i in range(len(by_line))), bias)
 
 
+def _added_windows(g: Value, filters: Value, shape: Axes, window: Window) -> Value:
+    parts = (g @ filters).reshape(*g.shape[:3], -1, shape[2])
+    return window.unshifted([parts[:, :, :, i] for i in range(parts.shape[3])], (len(g), *shape))
+
+
 def _summed_windows(g: Value, x: Value, window: Window) -> tuple[Value]:
-    rows = _windows(x, window).reshape(len(x), g.shape[1] * g.shape[2], -1)
-    return ((rows.mT @ g.reshape(len(g), -1, g.shape[3])).sum(0),)
+    windows = _windows(x, window)
+    return (sum(leading_dot(windows[i], g[i], axes=2) for i in range(len(x))),)
 
 
 # Unlike a window's own methods, these two keep the order of the axes in memory.
@@ -147,8 +165,9 @@ def _rows(x: Value, window: Window) -> Value:
 
 def _with_windows(g: Value, x: Value, window: Window) -> Value:
     """For each filter, the sum of all the windows as `g` weighs them."""
-    if found := _natively(_summed_windows, g, x, rows=4, totals=1, window=window):
-        return found[0].T
+    fits = math.prod(window.size) * x.shape[3] * g.shape[3] * g.itemsize <= limits.WEIGHT_BYTES
+    if fits and (found := _natively(_summed_windows, g, x, rows=4, totals=1, window=window)):
+        return as_rows(found[0]).T
     step = _examples_at_once(x.shape, x.itemsize, window)
     blocks = [slice(i, i + step) for i in range(0, len(x), step)]
     return sum(as_rows(g[i]).T @ _rows(x[i], window) for i in blocks)
@@ -156,7 +175,8 @@ def _with_windows(g: Value, x: Value, window: Window) -> Value:
 
 def _product(x: Value, w: Value, bias: Value, window: Window) -> Value:
     matrix, (rows, columns) = w.reshape(len(w), -1).T, window.grid(*x.shape[1:3])
-    if len(x) > 1 and max(x.size, len(x) * rows * columns * len(w)) >= limits.NATIVE:
+    is_large = len(x) > 1 and max(x.size, len(x) * rows * columns * len(w)) >= limits.NATIVE
+    if is_large and w.nbytes <= limits.WEIGHT_BYTES:
         by_line = matrix.reshape(w.shape[1], -1, len(w))
         if found := fused(_directly, x, by_line, bias, rows=1, finite=1, window=window):
             return found[0]
@@ -177,6 +197,10 @@ def _spread(g: Value, w: Value, shape: Axes, window: Window) -> Value:
         # The same product, with the window turned round: copying is quicker than adding up.
         turned, no_bias = w.swapaxes(0, 3)[:, ::-1, ::-1], np.zeros(channels, g.dtype)
         return _product(g, turned, no_bias, window._replace(padding=padding))
+    if w.nbytes <= limits.WEIGHT_BYTES and (
+        found := _natively(_added_windows, g, w.reshape(len(w), -1), shape=shape[1:], window=window)
+    ):
+        return found[0]
     by_place = w.reshape(len(w), -1, channels).swapaxes(0, 1)
 
     def spread(g: Value) -> Value:

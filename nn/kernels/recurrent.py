@@ -1,5 +1,6 @@
 """An LSTM in a few calls of NumPy for each step. Each gate is kept in one run of memory."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -51,45 +52,59 @@ def _with_rules(states: Value, pass_back: Callable[[Value], Sequence[Value]]) ->
     return states[:, 1:], [lambda g, *_: shares(g)[0], lambda g, *_: shares(g)[1], weight_rule]
 
 
-def _step(from_input: Value, hidden: Value, cell: Value, weight: Value) -> tuple[Value, ...]:
-    write, keep, new, read = lstm_gates(
-        from_input + hidden @ weight.reshape(-1, from_input.shape[1])
-    )
+def _gated(from_input: Value, cell: Value, from_hidden: Value) -> tuple[Value, ...]:
+    write, keep, new, read = lstm_gates(from_input + from_hidden)
     cell = keep * cell + write * new
     shown = np.tanh(cell)
     return read * shown, cell, shown, write, keep, new, read
 
 
-def _step_back(*operands: Value) -> tuple[Value, ...]:
-    *given, old_cell, shown, write, keep, new, read, weight = operands
-    g_total, g_cell = lstm_step_back(
-        given[0] + given[2], given[1] + given[3], (write, keep, new, read), old_cell, shown
-    )
-    return g_total, g_total @ weight.reshape(g_total.shape[1], -1), g_cell
+def _gated_back(*operands: Value) -> tuple[Value, Value]:
+    later_hidden, later_cell, g_hidden, g_cell, old_cell, shown, *gates = operands
+    return lstm_step_back(later_hidden + g_hidden, later_cell + g_cell, gates, old_cell, shown)
+
+
+# The same with their products. The weight is flat, so as not to be cut into rows.
+
+
+def _step(from_input: Value, cell: Value, hidden: Value, weight: Value) -> tuple[Value, ...]:
+    return _gated(from_input, cell, hidden @ weight.reshape(-1, from_input.shape[1]))
+
+
+def _step_back(weight: Value, *operands: Value) -> tuple[Value, ...]:
+    g_total, g_cell = _gated_back(*operands)
+    return g_total, g_cell, g_total @ weight.reshape(g_total.shape[1], -1)
 
 
 def _natively(from_inputs: Value, first: Value, weight: Value) -> Evaluated | None:
-    """One call of native code for each step. The weight is flat, so as not to be cut up."""
-    steps, n, rows = len(from_inputs), first.shape[1], min(first.shape[1], _EXAMPLES)
-    from_inputs, turned, flat = np.ascontiguousarray(from_inputs), weight.T.ravel(), weight.ravel()
-    states = np.empty((2, steps + 1, *first.shape[1:]), first.dtype)
-    kept = np.empty((steps, 5, *first.shape[1:]), first.dtype)
-    states[:, 0], (hidden, cells) = first, map(list, states)
-    forward = compiled(_step, [from_inputs[0], *first, turned], {}, rows)
-    backward = forward and compiled(_step_back, [first[0]] * 10 + [flat], {}, rows)
-    if not backward:
+    """One call of native code for each step, and one of BLAS if the weight is large."""
+    (steps, n, _), like = from_inputs.shape, first[0]
+    rows, by_blas = math.ceil(n / math.ceil(n / _EXAMPLES)), weight.nbytes > limits.WEIGHT_BYTES
+    from_inputs, turned, flat = np.ascontiguousarray(from_inputs), weight.T.copy(), weight.ravel()
+    if by_blas:
+        forward = compiled(_gated, [from_inputs[0], like, from_inputs[0]], {}, rows)
+        backward = compiled(_gated_back, [like] * 10, {}, rows)
+    else:
+        forward = compiled(_step, [from_inputs[0], like, like, flat], {}, rows)
+        backward = compiled(_step_back, [flat] + [like] * 10, {}, rows)
+    if not (forward and backward):
         return None
-    for t in range(steps):
-        forward.run(
-            n, [from_inputs[t], hidden[t], cells[t], turned, hidden[t + 1], cells[t + 1], *kept[t]]
-        )
+    states = np.empty((2, steps + 1, *like.shape), like.dtype)
+    kept = np.empty((steps, 5, *like.shape), like.dtype)
+    states[:, 0], (hidden, cells) = first, map(list, states)
+    with np.errstate(all="ignore"):
+        for t in range(steps):
+            last = [hidden[t] @ turned] if by_blas else [hidden[t], turned]
+            forward.run(n, [from_inputs[t], cells[t], *last, hidden[t + 1], cells[t + 1], *kept[t]])
 
     def pass_back(g: Value) -> Sequence[Value]:
-        g, g_totals = np.ascontiguousarray(g, first.dtype), np.empty_like(from_inputs)
+        g, g_totals = np.ascontiguousarray(g, like.dtype), np.empty_like(from_inputs)
         later, earlier = np.zeros_like(first, order="C"), np.empty_like(first, order="C")
         for t in reversed(range(steps)):
-            given = [*later, g[0, t], g[1, t], cells[t], *kept[t], flat]
-            backward.run(n, [*given, g_totals[t], *earlier])
+            arrays = [*later, g[0, t], g[1, t], cells[t], *kept[t], g_totals[t], earlier[1]]
+            backward.run(n, arrays if by_blas else [flat, *arrays, earlier[0]])
+            if by_blas:
+                np.matmul(g_totals[t], weight, earlier[0])
             later, earlier = earlier, later
         return g_totals, later
 

@@ -1,5 +1,7 @@
 """An LSTM over a whole sequence. As one row, it can serve many steps with one matrix product."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 import tinygrad_it as ti
@@ -22,7 +24,7 @@ def lstm_step(total: Value, cell: Value) -> tuple[Value, Value]:
 
 
 def lstm_step_back(
-    g_hidden: Value, g_cell: Value, gates: tuple[Value, ...], old_cell: Value, shown: Value
+    g_hidden: Value, g_cell: Value, gates: Sequence[Value], old_cell: Value, shown: Value
 ) -> tuple[Value, Value]:
     """The gradients of what the gates received and of the old cell. `shown` is tanh(cell)."""
     write, keep, new, read = gates

@@ -4,6 +4,7 @@ The cases are small, so the limits are lowered to meet them. `test_real_sizes.py
 """
 
 import contextlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -153,11 +154,11 @@ def assert_agree(found, expected, dtype, row):
         )
 
 
-def compare_with_its_rules(row, natively=False, **how_to_search):
+def compare_with_its_rules(row, examples, natively=False, **how_to_search):
     """Whether the kernel accepted any case."""
-    accepted, examples = [], settings().max_examples
+    accepted = []
 
-    @settings(max_examples=examples // 5 if natively else 2 * examples, **how_to_search)
+    @settings(max_examples=examples, **how_to_search)
     @given(awkward_cases(row), MIXED_LIMITS, st.sampled_from(list(VALUES)))
     @np.errstate(all="ignore")
     def compare(case, mixed_limits, kind_of_gradient):
@@ -187,12 +188,16 @@ def compare_with_its_rules(row, natively=False, **how_to_search):
 
 
 def check(row, **how_to_search):
-    is_only_native = vars(row.kernel).get("otherwise", ...) is None
-    accepted = not is_only_native and compare_with_its_rules(row, **how_to_search)
-    if not accepted or settings().max_examples > 100:
+    compare, examples = (
+        partial(compare_with_its_rules, row, **how_to_search),
+        settings().max_examples,
+    )
+    accepted = vars(row.kernel).get("otherwise", ...) is not None and compare(2 * examples)
+    if not accepted or examples > 100:
         if obstacle_to_native_code():
             pytest.skip("the rest needs native code")
-        accepted |= compare_with_its_rules(row, natively=True, **how_to_search)
+        natively = compare(examples // 8, natively=True)
+        accepted = accepted or natively or compare(examples, natively=True)
     assert accepted, f"the kernel of {row.name} declined every case. Give it a recipe."
 
 

@@ -79,6 +79,7 @@ CASES = {
     ),
     "logaddexp with a row": (np.logaddexp, X, Y[0].astype(float)),
     "arctan2": (np.arctan2, X * 1e20, Y),
+    "a cube": (lambda x: x**3, X),
     "cumsum": (lambda x: np.cumsum(x, 1), Y),
     "prod": (lambda x: np.prod(x, 1), Y.ravel()[:104_925].reshape(-1, 3).round(1)),
     "take_along_axis": (lambda x: np.take_along_axis(x, PLACES, 1), X),
@@ -88,6 +89,8 @@ CASES = {
     "Conv2d": (nn.Conv2d(5, 7, (3, 2), padding=1, **FLOAT32), IMAGES),
     "Conv2d with a stride": (nn.Conv2d(5, 3, 3, (2, 3), **FLOAT32), IMAGES),
     "MaxPool2d": (nn.MaxPool2d(3, 2, 1), IMAGES),
+    "AvgPool2d": (nn.AvgPool2d(3, 2, 1), IMAGES),
+    "a wide LSTM": (nn.LSTM(3, 93, rng=0), RNG.standard_normal((3, 17, 3))),
     "LSTM": (nn.LSTM(3, 21, rng=0), RNG.standard_normal((11, 19, 3))),
 }
 

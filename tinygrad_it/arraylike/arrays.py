@@ -160,7 +160,7 @@ def constant(data: Any) -> Value:
     copy = known and known()
     if copy is None or not same_contents(copy, array):
         # Times one, because memcpy is ten times slower at some addresses on AMD processors.
-        copy = array * True
+        copy = array * True if array.dtype != bool else np.array(array)
         # The callback runs no Python code, in which a Ctrl-C would be swallowed.
         _copies[id(array)] = ref(copy, partial(_copies.pop, id(array)))
         copy.flags.writeable = False  # or NumPy takes it for a temporary, and computes in place

@@ -12,7 +12,7 @@ from ..ops import checks, elementwise
 from ..ops.ranges import rescaling
 from . import limits
 from .cores import on_cores
-from .fusing import natively
+from .fusing import by_lines, natively
 from .tools import BITS, are_integers_in, filled, forward_kernel, is_floats, is_squarable, kernel
 
 
@@ -75,9 +75,20 @@ forward_kernel(elementwise.maximum)(lambda x, y: _limited(np.maximum, x, y))
 forward_kernel(elementwise.minimum)(lambda x, y: _limited(np.minimum, x, y))
 
 
+def _small_power_share(g: Value, x: Value, n: float) -> Value:
+    return g * (n * (x if n == 2 else x * x))
+
+
+def _small_power_rule(g: Value, out: Value, x: Value, n: float) -> Value:
+    found = by_lines(_small_power_share, [g, x], {"n": n}, copies=False)
+    return found[0] if found else _small_power_share(g, x, n)
+
+
 @kernel(p.fixed_power)
 def _fixed_power(x: Value, n: float) -> Evaluated:
     """To the last digit but one. NumPy is 100 times slower where `x` is negative."""
+    if n in (2, 3) and is_floats(x, limits.SHARED):
+        return x * x if n == 2 else x * x * x, [_small_power_rule]
     if n == 2:
         return x**n, [lambda g, out, x, n: g * (2 * x)]
     if -1 <= n <= 2 or not is_floats(x, limits.SHORT_LINE) or not abs(n) < 2**24 or n % 1:

@@ -13,3 +13,4 @@ NATIVE = 16_384  # elements, from which a formula of many steps is compiled
 SHARED = 100_000  # elements, from which even one step gains from a second core
 NATIVE_BYTES = 8192  # of an operand, so that a compiled formula works in the fastest cache
 VARIANTS = 32  # of one formula. Lines of ever new lengths must not cost a compilation each
+WEIGHT_BYTES = 2**18  # up to which a native product keeps its matrix in the cache, as BLAS does any

@@ -18,9 +18,18 @@ from .tools import filled, forward_kernel, is_floats, is_squarable, kernel
 _reduce: Value = np.add.reduce
 
 
+def _has_few_columns(x: Value, axis: p.Axes) -> bool:
+    return is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and x.shape[-1] <= 4
+
+
+def _to_columns(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
+    """Whatever read a broadcast would start afresh for each line too."""
+    return np.stack([g.reshape(x.shape[:-1])] * x.shape[-1], -1)
+
+
 def _sum(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     """In NumPy's order, and so to its last bit."""
-    if is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and x.shape[-1] <= 4:
+    if _has_few_columns(x, axis):
         total: Value = sum(x[..., i] for i in range(x.shape[-1]))
         return total[..., None] if keepdims else total
     return _reduce(x, axis, None, None, keepdims)
@@ -46,7 +55,9 @@ def _shared_out(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) ->
 def _total(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated:
     if _is_small_whole(x, axis, keepdims):
         return _reduce(x, None), (_to_each,)
-    return _sum(x, axis, keepdims), p.reduce_sum.rules
+    return _sum(x, axis, keepdims), (_to_columns,) if _has_few_columns(
+        x, axis
+    ) else p.reduce_sum.rules
 
 
 @kernel(reductions.reduce_mean)
@@ -73,6 +84,8 @@ def _add_up(x: Value, axis: p.Axes, keepdims: bool) -> Value:
     terms = x.reshape(-1, n, after)
     if after == 1:
         total = terms[..., 0].dot(filled(1, n, x.dtype))
+    elif n == 2 and after >= limits.SHORT_LINE:
+        total = terms[:, 0] + terms[:, 1]
     elif n <= run:
         total = filled(1, n, x.dtype) @ terms
     else:
@@ -151,7 +164,7 @@ def _product_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) 
 
 @kernel(reductions.reduce_prod)
 def _product(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
-    if is_floats(x, limits.LARGE) and axis == (x.ndim - 1,) and 1 < x.shape[-1] <= 4:
+    if _has_few_columns(x, axis) and x.shape[-1] > 1:
         total = functools.reduce(np.multiply, np.moveaxis(x, -1, 0))
         return total[..., None] if keepdims else total, [_product_rule]
     return (x.prod(axis, keepdims=keepdims), [_product_rule]) if is_floats(x) else None

@@ -10,8 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import overloads
 from ..core import rules as p
-from ..core.table import OVERLOADS, Value
+from ..core.table import OVERLOADS, Value, row
 from .operands import count, permuted, picked, require_square, reshaped
+
+# For native kernels: sums over the first `axes` of both, which need no copy to become one axis.
+leading_dot = row("leading_dot", lambda a, b, axes: np.tensordot(a, b, (range(axes), range(axes))))
 
 
 def contract(

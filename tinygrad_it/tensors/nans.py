@@ -24,12 +24,19 @@ def may_hold_nan(gradients: Iterable[Value], or_float16: bool = False) -> bool:
         if or_float16 and g.dtype.type is np.float16:  # it takes the careful pass too
             return True
         if type(g) is np.ndarray:  # either way, the first NaN comes through
-            g = g.item(g.argmax()) if 0 < g.size < 4096 else np.vdot(flat := g.ravel("K"), flat)
+            g = g.item(g.argmax()) if 0 < g.size < 4096 else _summary(g)
         elif isinstance(g, StandIn):
             return True
         if g != g:
             return True
     return False
+
+
+def _summary(g: Value) -> Value:
+    """A number that is NaN if any element is. Nothing is copied, or read twice for a broadcast."""
+    if g.flags.forc:
+        return np.vdot(flat := g.ravel("K"), flat)
+    return g[tuple([slice(None if stride else 1) for stride in g.strides])].max()
 
 
 def carefully(

@@ -118,7 +118,9 @@ class Tensor(TorchSpellings):
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
         # Traced values may always hold a NaN, and a first try would only lengthen the program.
         found = {} if isinstance(self._value, StandIn) else self._quietly(seed)
-        if not found or nans.may_hold_nan(found.values(), or_float16=True):
+        is_apart = seed.shape and seed.dtype.itemsize > 2  # a NaN that was given is no error
+        computed = [g for g in found.values() if g is not seed] if is_apart else found.values()
+        if not found or nans.may_hold_nan(computed, or_float16=True):
             return nans.checked(self._node, self._value, seed, found)
         return found
 

@@ -31,7 +31,7 @@ _GAP = 8192  # bytes between the threads' scratch, or each would prefetch what t
 _KEPT_BYTES = 2**20  # of scratch, from one call to the next
 _DATA = object.__basicsize__  # where an ndarray keeps the address of its elements
 # The words of a job. Then come a count of claims for each thread, the arrays, and the scratch.
-_JOB = "failed", "plan", "parts", "each", "whole", "last"
+_JOB = "failed", "plan", "parts", "each", "blocks", "last"
 # The words of a plan. Then come two strides for each array, for a row and for a block, and a table.
 _PLAN = "run", "rows", "arrays", "slots", "scratch.slot", "scratch.bytes"
 
@@ -77,9 +77,6 @@ start:
   %scratch = getelementptr i8, ptr %memory, i64 %offset
   %scratch.in.table = getelementptr ptr, ptr %table, i64 %scratch.slot
   store ptr %scratch, ptr %scratch.in.table
-  %covered = mul i64 %whole, %rows
-  %last.end = add i64 %last, %rows
-  %has.rest = icmp ult i64 %covered, %last.end
   %runs = mul i64 %parts, %each
   %turns.end = add i64 %part, %parts
   br label %claim
@@ -97,18 +94,14 @@ help:
   %turn.next = add i64 %turn, 1
   %is.over = icmp eq i64 %turn.next, %turns.end
   br i1 %is.over, label %done, label %claim
-bounds:  ; the two blocks that overlap belong to one run
+bounds:  ; if two blocks overlap there are more blocks than runs, so the last run has both
   %before = mul i64 %owner, %each
   %k = add i64 %before, %claimed
   %k.next = add i64 %k, 1
-  %first.scaled = mul i64 %k, %whole
+  %first.scaled = mul i64 %k, %blocks
   %first = udiv i64 %first.scaled, %runs
-  %end.scaled = mul i64 %k.next, %whole
-  %end.of.whole = udiv i64 %end.scaled, %runs
-  %is.final = icmp eq i64 %k.next, %runs
-  %takes.rest = and i1 %is.final, %has.rest
-  %extra = zext i1 %takes.rest to i64
-  %end = add i64 %end.of.whole, %extra
+  %end.scaled = mul i64 %k.next, %blocks
+  %end = udiv i64 %end.scaled, %runs
   br label %block
 block:
   %b = phi i64 [%first, %bounds], [%b.next, %onward]
@@ -213,7 +206,8 @@ class Blocks:
         parts = min(HOST.threads, whole, whole * self._work // _WORK_IN_A_PART) or 1
         if (scratch := self._spare.pop(parts, None)) is None:  # no other caller may have it
             scratch = np.zeros(parts * self._scratch_bytes, np.uint8)
-        words = 0, self._plan_address, parts, min(_RUNS_IN_A_PART, whole // parts), whole, n - self.rows
+        each, blocks = min(_RUNS_IN_A_PART, whole // parts), -(-n // self.rows)
+        words = 0, self._plan_address, parts, each, blocks, n - self.rows
         job = array.array("Q", [*words, *[0] * parts, *map(id, arrays), id(scratch)])
         has_failed = _driver()(job.buffer_info()[0])
         if len(scratch) <= _KEPT_BYTES:

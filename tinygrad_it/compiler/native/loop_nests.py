@@ -19,6 +19,7 @@ from .kernels import Kernel, is_alarm
 
 _BYTE = np.dtype(np.uint8)
 _LONG_ROW = 2048  # elements, for which a long formula is worth writing out twice
+_SMALL_SUM = 1024  # terms, in all of a kernel's sums
 _LONG_SUM = 256  # float32 terms, past which they are added in float64 to match NumPy's accuracy
 
 
@@ -54,7 +55,9 @@ class Nest:
             elif len(parts) > 16 and n >= _LONG_ROW:
                 self.lanes *= 2
             elif n < 2 * HOST.lanes(widest) and self.kernel.stores[0][0].strides[self.axis]:
-                self.lanes = n  # reading across two overlapping stores would stall
+                # Reading across two overlapping stores would stall, but odd widths sum slowly.
+                is_long_sum = self.kernel.reduction and math.prod(self.shape) > _SMALL_SUM
+                self.lanes = self.lanes if is_long_sum else n
             if any(layouts.is_awkward(load, self.axis) for load in places):
                 self.lanes = min(self.lanes, 4)
         if self.kernel.reduction:

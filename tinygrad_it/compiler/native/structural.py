@@ -102,6 +102,16 @@ def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> 
     return plan.reduced(name, products, [len(products.shape) - 1], into)
 
 
+def _leading_dot(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    (a, b), n = (plan.stored(cast(x, op.outputs[0].dtype)) for x in xs), op.settings["axes"]
+    if math.prod(a.shape[:n]) > _LONG_DOT:
+        return None
+    shape, own = a.shape + b.shape[n:], [(i, 1) for i in range(max(len(a.shape), len(b.shape)))]
+    left = a.viewed(shape, own[: len(a.shape)] + [None] * (len(b.shape) - n))
+    right = b.viewed(shape, own[:n] + [None] * (len(a.shape) - n) + own[n : len(b.shape)])
+    return plan.reduced("dot", applied("multiply", left, right), range(n), into)
+
+
 def _correlate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
     """Or `convolve`, which is the same with margins of zeros and the taps turned round."""
     dtype, is_full = op.outputs[0].dtype, op.primitive.name == "convolve"
@@ -134,6 +144,7 @@ RULES: dict[str, Rule] = {
     "cumsum": _running,
     "cumprod": _running,
     "matmul": _matmul,
+    "leading_dot": _leading_dot,
     "getitem": selecting.getitem,
     "setitem": selecting.setitem,
     "scatter": scattering.scatter,
