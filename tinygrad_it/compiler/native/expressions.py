@@ -5,6 +5,7 @@ chain of them costs one loop and no memory in between.
 """
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -65,21 +66,18 @@ def nodes(expr: Expr) -> int:
     return expr.nodes if isinstance(expr, Apply) else 1
 
 
-def loads(expr: Expr) -> Iterator[Load]:
-    if isinstance(expr, Apply):
-        for argument in expr.arguments:
-            yield from loads(argument)
-    elif isinstance(expr, Load):
-        yield expr
-        if expr.pick:
-            yield expr.pick
+def loads(expr: Expr) -> list[Load]:
+    if type(expr) is Apply:
+        return [load for argument in expr.arguments for load in loads(argument)]
+    return [] if type(expr) is not Load else [expr, expr.pick] if expr.pick else [expr]
 
 
 def replaced(expr: Expr, change: Callable[[Load], Load]) -> Any:
     """`expr` with each of its loads changed."""
-    if isinstance(expr, Apply):
-        return expr._replace(arguments=tuple([replaced(x, change) for x in expr.arguments]))
-    if isinstance(expr, Load):
+    if type(expr) is Apply:
+        name, arguments, dtype, size = expr
+        return Apply(name, tuple([replaced(x, change) for x in arguments]), dtype, size)
+    if type(expr) is Load:
         return change(expr._replace(pick=change(expr.pick)) if expr.pick else expr)
     return expr
 
@@ -106,12 +104,14 @@ class Array(NamedTuple):
             new = [
                 old[a[0]] * a[1] if a and n != 1 else 0 for a, n in zip(axes, shape, strict=True)
             ]
-            offset = load.offset + sum(i * stride for i, stride in zip(start, old, strict=False))
+            offset = load.offset + sum(map(operator.mul, start, old))
             return Load(load.buffer, offset, tuple(new), load.pick)
 
         return Array(tuple(shape), replaced(self.expr, change))
 
     def transposed(self, axes: Sequence[int]) -> "Array":
+        if [*axes] == sorted(axes):
+            return self
         return self.viewed([self.shape[axis] for axis in axes], [(axis, 1) for axis in axes])
 
     @property
@@ -192,7 +192,8 @@ def applied(name: str, *arguments: Array | float, dtype: DType | None = None) ->
     """
     last = [x.dtype for x in arguments if isinstance(x, Array)][-1]
     arrays = [x if isinstance(x, Array) else number(x, last) for x in arguments]
-    shape = np.broadcast_shapes(*{x.shape for x in arrays})
+    shapes = {x.shape for x in arrays if x.shape} or {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     exprs = tuple([x.broadcast(shape).expr for x in arrays])
     size = 1 + sum(map(nodes, exprs))
     return Array(shape, Apply(name, exprs, last if dtype is None else dtype, size))

@@ -1,5 +1,6 @@
 """Which axis of a kernel to compute in vectors. That axis should lie innermost in memory."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ def with_innermost(ndim: int, axis: int | None) -> Shape:
     return tuple(sorted(range(ndim), key=lambda i: i == axis))
 
 
+@functools.lru_cache(256)
 def usual_order(shape: Shape) -> Shape:
     """NumPy's order if the last axis is long enough, and otherwise the longest axis innermost."""
     axes = [axis for axis in reversed(range(len(shape))) if shape[axis] != 1]
@@ -53,16 +55,16 @@ def is_awkward(load: Load, axis: int) -> bool:
 
 def elementwise_order(x: Array, preferred: Shape | None) -> Shape:
     """The order of the loops that compute `x`, and so of its axes in memory."""
+    usual = usual_order(x.shape)
+    if x.size <= 1 or len(x.shape) == 1:
+        return usual
     reads = set(loads(x.expr))
     whole = sorted(order_of(load) for load in reads if footprint(load, x.shape) == x.size)
-    usual = usual_order(x.shape)
 
     def cost(order: Shape) -> float:
         mismatch = x.size * _PER_REARRANGED_ELEMENT * (preferred not in (None, order))
         return _cost(x, *_row(x, order)) + mismatch
 
-    if x.size <= 1:
-        return usual
     return min([*([preferred] if preferred else []), *whole, usual], key=cost)
 
 

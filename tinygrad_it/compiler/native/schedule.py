@@ -69,6 +69,8 @@ class Schedule:
 
     def constant(self, value: Any) -> Array:
         array = np.asarray(value)
+        if not array.ndim:
+            return Array((), Number(array.tobytes(), array.dtype))
         # Axes that were broadcast take no memory.
         core = array[(*[slice(None if stride else 1) for stride in array.strides], ...)]
         core = np.array(core, order="C")
@@ -85,9 +87,10 @@ class Schedule:
 
     def settled(self, x: Array, size: int) -> Array:
         """`x` as an operand of a result of `size`: stored, if that saves computing it again."""
-        is_invariant = all(load.buffer.depth < self.depth for load in loads(x.expr))
-        is_repeated = x.size < size or is_invariant
-        return self.stored(x) if isinstance(x.expr, Apply) and is_repeated else x
+        if not isinstance(x.expr, Apply):
+            return x
+        is_repeated = x.size < size or (self.depth and depth_of(x) < self.depth)
+        return self.stored(x) if is_repeated else x
 
     def add(self, step: Step, targets: Sequence[Buffer], depth: int | None = None) -> None:
         steps = self.levels[self.depth if depth is None else depth]

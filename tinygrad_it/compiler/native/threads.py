@@ -49,6 +49,8 @@ def sharing(kernel: Kernel, divided: dict[Buffer, int]) -> Sharing | None:
 
     `divided` notes the buffers whose parts lie in different caches, with the distance between them.
     """
+    if math.prod(kernel.shape) < HANDOVER / 8:
+        return None
     alone = _nanoseconds(kernel)
     parts = min(HOST.threads, int(alone // HANDOVER))
     ways = list(_ways(kernel.collapsed(), parts)) if parts > 1 and _is_independent(kernel) else []
