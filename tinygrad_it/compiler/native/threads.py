@@ -28,7 +28,7 @@ from .kernels import Kernel, is_alarm
 from .layouts import footprint
 
 # In nanoseconds: to start and to await the workers, and to fetch a byte from another core's cache.
-HANDOVER, FETCH = 2000.0, 0.08
+HANDOVER, FETCH = 4000.0, 0.08
 # How often a worker looks for more work before it sleeps: for some tenths of a millisecond, or
 # for some microseconds if BLAS may want its core.
 PATIENT, BRIEF = 10_000, 500
