@@ -15,9 +15,11 @@ import numpy as np
 
 from ..core.graph import ChainRule, Node, Shares, backpropagate, chain_rule
 from ..core.rules import broadcast_to, keep, reduce_sum, spread
-from ..core.table import Family, Value
+from ..core.table import Family, Value, elementwise
 
 _LOCAL_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS)
+# `keep`, for a share that is 0 outside its mask already, or else NaN. The compiler counts on that.
+unread = elementwise("unread", keep, *keep.rules, selects=True, traceable=True, notation=keep)
 
 
 def masked(
@@ -44,7 +46,7 @@ def masked(
         if isinstance(read, tuple):
             return shares_of(node, g.read_as(read), wanted)
         shares = shares_of(node, g, wanted)
-        return shares if is_whole(read) else [(i, keep(share, read)) for i, share in shares]
+        return shares if is_whole(read) else [(i, unread(share, read)) for i, share in shares]
 
     return masked_shares
 

@@ -1,5 +1,6 @@
 """From a program to machine code, through llvmlite. In reading order:
 
+- hoping: a first version, without the masks that only a NaN needs;
 - simplify, algebra, loops: basic primitives only, nothing computed twice;
 - expressions, lowering, elementwise, structural, selecting, scattering: each operation as a
   formula for one element;
@@ -18,6 +19,6 @@ from ...optional import obstacle_to_native_code
 if _obstacle := obstacle_to_native_code():
     raise ImportError(f'{_obstacle}. For native code: pip install "llvmlite>=0.44"')
 
-from .runtime import compile_program
+from .runtime import versions
 
-__all__ = ["compile_program"]
+__all__ = ["versions"]

@@ -40,6 +40,8 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     if name in ("within", "divisor"):
         plan.require(_is_within(xs[0], **op.settings) if name == "within" else cast(xs[0], BOOL))
         return xs[0]
+    if name == "round" and dtype.kind == "f" and not op.settings.get("decimals"):
+        return applied("rint", *operands())
     if name == "finite":
         plan.require(tested("isfinite", x := plan.stored(xs[0])))
         return x

@@ -11,8 +11,7 @@ import numpy as np
 
 from ..tracing.program import Op
 from .elimination import Factors, back_end, diagonal_of
-from .expressions import DOUBLE, Apply, Array, applied, cast, tested
-from .kernels import Callback
+from .expressions import DOUBLE, Array, applied, cast, tested
 from .schedule import Schedule
 
 _DOUBTFUL = 1e-11  # a pivot this small beside its column may be nothing but rounding
@@ -32,11 +31,7 @@ def lower_matrix(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None
         a = a.reshaped(a.shape[-2:]) if is_one else a.broadcast((*out.shape[:-1], a.shape[-1]))  # type: ignore[assignment]
         right = [right[0].broadcast(out.shape)]
     found, trusted = OPERATIONS[op.primitive.name](plan, a, *right, **op.settings)
-    result = cast(found, out.dtype)
-    result = plan.copied(result, into) if isinstance(result.expr, Apply) else result
-    flag = plan.stored(plan.reduced("bitwise_and", trusted, range(len(trusted.shape))))
-    buffer = result.expr.buffer
-    plan.add(Callback(op, xs, [result], flag.expr), [buffer], buffer.depth)
+    result = plan.or_numpys(op, xs, cast(found, out.dtype), trusted, into)
     if op.primitive.name == "cholesky":
         plan.factors[cast(result, DOUBLE)] = _triangle(plan, cast(result, DOUBLE), lower=True)
     return result

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..tracing.program import Program, Var
 from ..tracing.replay import run_op
 from .entry import built_in_function
 from .expressions import Array, Buffer, DType, Shape, laid_out
+from .hoping import without_masks
 from .host import MissingSymbolError, compiled
 from .kernels import Callback
 from .lowering import lower
@@ -21,6 +22,12 @@ from .schedule import Schedule
 from .simplify import simplified
 
 _ANY_MEMORY = ctypes.POINTER(ctypes.c_char * 2**46)
+
+
+def versions(program: Program) -> Iterator[Callable[..., Any]]:
+    """Ways to run a program, the quickest first. Each is compiled only when it is asked for."""
+    hopeful = without_masks(program)
+    return filter(None, map(compile_program, [hopeful, program] if hopeful else [program]))
 
 
 def compile_program(program: Program) -> Callable[..., Any] | None:

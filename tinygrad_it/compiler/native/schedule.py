@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing.program import Var
+from ..tracing.program import Op, Var
 from . import layouts
 from .expressions import (
     BOOL,
@@ -25,7 +25,7 @@ from .expressions import (
     replaced,
     strides_of,
 )
-from .kernels import Kernel, Require, Step
+from .kernels import Callback, Kernel, Require, Step
 
 MAX_NODES = 48  # in one kernel: LLVM's time grows faster than a function's length
 _LOOK_BACK = 16  # steps, for a kernel to join
@@ -196,6 +196,17 @@ class Schedule:
         for term in terms[1:]:
             total = applied("add" if name == "dot" else name, total, term)
         return total.viewed([x.shape[axis] for axis in kept], [(axis, 1) for axis in kept])
+
+    def or_numpys(
+        self, op: Op, xs: Sequence[Array], found: Array, trusted: Array, into: Array | None
+    ) -> Array:
+        """The result of `op`: what was `found`, a formula or new memory, if all is `trusted`."""
+        result = self.copied(found, into) if isinstance(found.expr, Apply) else found
+        flag = self.stored(self.reduced("bitwise_and", trusted, range(len(trusted.shape))))
+        self.add(
+            Callback(op, xs, [result], flag.expr), [result.expr.buffer], result.expr.buffer.depth
+        )
+        return result
 
     def require(self, condition: Array) -> None:
         """Have the program give up unless `condition` holds everywhere."""

@@ -7,13 +7,14 @@ import numpy as np
 
 from ..tracing.program import Op
 from . import layouts, matrices, scattering, selecting
-from .expressions import Array, applied, cast, tested
+from .expressions import INDEX, Array, applied, cast, tested
 from .kernels import Kernel
 from .schedule import Schedule
 
 # Multiplications in one product, from which BLAS makes better use of the caches.
 BLAS_FROM = 2**25
 _LONG_DOT = 8192  # float32 terms, past which a kernel's one running sum loses digits. BLAS has many
+_FEW_KNOTS = 200
 Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
 _COMBINED_BY = {
     "sum": "add", "add_up": "add", "mean": "add", "prod": "multiply",
@@ -128,6 +129,22 @@ def _correlate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) 
     return plan.reduced("dot", applied("multiply", windows, taps), [1], into)
 
 
+def _searchsorted(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
+    """Among a few knots, counting those that come before is quicker than a search."""
+    n = xs[0].size
+    if len(xs) > 2 or not 1 < n <= _FEW_KNOTS or xs[0].dtype != xs[1].dtype:
+        return None
+    knots, x = map(plan.stored, xs)
+    later = tested(
+        "greater" if op.settings.get("side") == "right" else "greater_equal",
+        knots,
+        x.with_axis(None),
+    )
+    count = plan.reduced("add", cast(later, INDEX), [len(x.shape)])
+    is_sorted = tested("less_equal", knots.sliced(0, 0, n - 1), knots.sliced(0, 1, n - 1))
+    return plan.or_numpys(op, [knots, x], applied("subtract", n, count), is_sorted, into)
+
+
 def _windows(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array:
     x, axes = plan.stored(xs[0]), op.settings["axes"]
     steps = [(axis, 1) for axis in (*range(len(x.shape)), *axes)]
@@ -149,6 +166,7 @@ RULES: dict[str, Rule] = {
     "setitem": selecting.setitem,
     "scatter": scattering.scatter,
     "windows": _windows,
+    "searchsorted": _searchsorted,
     "correlate": _correlate,
     "convolve": _correlate,
     **dict.fromkeys(_COMBINED_BY, _reduce),

@@ -36,9 +36,10 @@ class Executable:
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
         if backend == "native":
-            from ..native import compile_program
+            from ..native import versions
 
-            native = compile_program(program)
+            self._versions = versions(program)
+            native = next(self._versions, None)
             self.quickly, self.backend = native or self.quickly, "native" if native else "numpy"
 
     def accepts(self, inputs: Sequence[Value]) -> bool:
@@ -58,6 +59,10 @@ class Executable:
                 outputs = self.quickly(*tidy)
                 if outputs is not None:
                     return outputs
+            with self._lock:
+                self.quickly = (slower := next(self._versions, None)) or self.quickly
+            if slower and (outputs := slower(*tidy)) is not None:
+                return outputs
         with np.errstate(all="ignore"):
             outputs = replay(self.program, inputs)
         return [np.array(x, order="C")[()] if isinstance(x, np.ndarray) else x for x in outputs]

@@ -1,0 +1,92 @@
+"""A program without the masks that zero the gradients of unread elements.
+
+Such a gradient is 0 times something, so the mask matters only if that makes a NaN. An eager pass
+also goes without the masks first. Here the program gives up wherever a NaN of that kind could leave
+it or change a decision, and a version with the masks takes over.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.rules import broadcast_to
+from ...tensors.selection import unread
+from ..tracing.nan_checks import check
+from ..tracing.program import Op, Program, Var
+from .algebra import is_ours
+
+# Where a NaN goes in, each result that depends on it is a NaN.
+_PASS_IT_ON = {
+    "add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "exp", "log",
+    "sin", "cos", "tanh", "matmul", "mean", "cumsum", "convolve", "correlate", "sum", "add_up",
+    "copy", "astype", "reshape", "transpose", "broadcast_to", "concatenate", "getitem", "setitem",
+    "scatter", "windows",
+}  # fmt: skip
+
+
+def without_masks(program: Program) -> Program | None:
+    """None if it has none, or runs code of the user's, which must not run twice."""
+    ops = list(_every_op(program))
+    is_known = all(is_ours(op) or op.primitive is check or "body" in op.settings for op in ops)
+    if not is_known or not any(op.primitive is unread for op in ops):
+        return None
+    doubtful = set[Var]()
+    program = _hopeful(program, doubtful)
+    alarm = _alarm(var for var in program.outputs if var in doubtful)
+    return Program(program.inputs, [*program.ops, *alarm], program.outputs)
+
+
+def _every_op(program: Program) -> Iterable[Op]:
+    for op in program.ops:
+        yield op
+        yield from _every_op(op.settings["body"]) if "body" in op.settings else ()
+
+
+def _hopeful(program: Program, doubtful: set[Var]) -> Program:
+    """`doubtful` gains each value that may hold a NaN in place of a number."""
+    ops = []
+    for op in program.ops:
+        if op.primitive is unread:
+            op = Op(broadcast_to, op.inputs[:1], {"shape": op.outputs[0].shape}, op.outputs)
+            doubtful.update(op.outputs)
+        elif "body" in op.settings:
+            op = _hopeful_loop(op, doubtful)
+        elif op.primitive is not check and not doubtful.isdisjoint(op.inputs):
+            if _passes_it_on(op, doubtful):
+                doubtful.update(op.outputs)
+            else:
+                ops += _alarm(var for var in op.inputs if var in doubtful)
+                doubtful.difference_update(op.inputs)
+        ops.append(op)
+    return Program(program.inputs, ops, program.outputs)
+
+
+def _hopeful_loop(op: Op, doubtful: set[Var]) -> Op:
+    body, carries = op.settings["body"], op.settings["carries"]
+    given = {var for var, outer in zip(body.inputs, op.inputs, strict=True) if outer in doubtful}
+    while True:
+        hopeful = _hopeful(body, inner := set(given))
+        carried = {body.inputs[i] for i in range(carries) if body.outputs[i] in inner}
+        if carried <= given:
+            break
+        given |= carried
+    doubtful.update(
+        outer for var, outer in zip(body.outputs, op.outputs, strict=True) if var in inner
+    )
+    return replace(op, settings=op.settings | {"body": hopeful})
+
+
+def _passes_it_on(op: Op, doubtful: set[Var]) -> bool:
+    name = op.primitive.name
+    if op.outputs[0].dtype.kind != "f":
+        return False
+    if name in ("where", "keep"):
+        return op.inputs[name == "keep"] not in doubtful
+    return name in _PASS_IT_ON
+
+
+def _alarm(variables: Iterable[Var]) -> list[Op]:
+    inputs = tuple(dict.fromkeys(variables))
+    settings = {"gradients": len(inputs), "given": 0, "recipe": None}
+    return [Op(check, inputs, settings, (Var(np.True_),))] if inputs else []
