@@ -60,3 +60,22 @@ def test_an_unused_carry_is_dropped_but_its_checks_are_not():
     (compiled := ti.jit(f))(x, rows)
     with pytest.raises(IndexError):
         compiled(x, rows + 1)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda g: g, lambda g: g > -1, np.argmin, lambda g: np.fmax(g, -5)]
+)
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_nan_that_a_mask_would_drop_changes_nothing(use, in_loop):
+    def loss(x):
+        roots = ti.scan(lambda c, _: (np.sqrt(c), None), x, length=3)[0] if in_loop else np.sqrt(x)
+        return -np.where(x > 0, roots, 0).sum()
+
+    def f(x):
+        return ti.scan(lambda c, row: (c, use(ti.grad(loss)(row))), 0.0, x)[1]
+
+    compiled, clean, spoilt = ti.jit(f), np.array([[4.0, 1, 9]] * 2), np.array([[4.0, 1, -9]] * 2)
+    with np.errstate(invalid="ignore"):
+        for x in (clean, spoilt, clean):
+            np.testing.assert_allclose(compiled(x), f(x), rtol=1e-14)
+        assert compiled._last.executable.quickly(spoilt) is not None

@@ -83,9 +83,17 @@ def test_long_convolutions(mode, dtype):
     assert_same(f, a, v, ulps=8, scale=30)
 
 
-UNARY = """negative absolute fabs sign square sqrt reciprocal floor ceil trunc rint sin cos tan sinh
-cosh arcsin arccos arctan arcsinh arccosh arctanh exp2 log2 log10 cbrt isnan isinf isfinite
-logical_not"""
+@pytest.mark.parametrize("knots", [[-np.inf, 0, 0, 1, 2.5], [2.0, 0, 1, 3], [0, 1, np.nan]])
+def test_searching(knots):
+    def f(knots, x):
+        return [np.searchsorted(knots, x, side) for side in ("left", "right")]
+
+    assert_same(f, np.array(knots), special(float))
+
+
+UNARY = """negative absolute fabs sign square sqrt reciprocal floor ceil trunc rint round sin cos
+tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh exp2 log2 log10 cbrt isnan isinf
+isfinite logical_not"""
 BINARY = """add subtract multiply divide maximum minimum fmax fmin less less_equal greater
 greater_equal equal not_equal logical_and logical_or logical_xor power hypot fmod arctan2"""
 

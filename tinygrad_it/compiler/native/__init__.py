@@ -8,7 +8,7 @@
 - overwriting: which assignments need no copy;
 - layouts, schedule, kernels: the loops that store formulas;
 - alarms: a test for NaN gradients inside those loops;
-- ir, instructions, mathematics, loop_nests, module: all of that as LLVM IR, with its memory;
+- ir, instructions, mathematics, loop_nests, memory, module: all of that as LLVM IR;
 - threads: a large kernel on several cores;
 - host, entry, runtime: compiling it, calling it, and calling back to NumPy;
 - blocks: for eager kernels, a small program run on one block of rows after another.

@@ -20,7 +20,7 @@ from ..tracing.observer import Tracer
 from ..tracing.program import Program
 from .host import HOST, MachineCode, MissingSymbolError
 from .kernels import Kernel, Require
-from .module import ALIGNMENT
+from .memory import ALIGNMENT
 from .runtime import assembled, has_native_dtypes
 from .simplify import simplified
 from .threads import BRIEF, cost, share_function

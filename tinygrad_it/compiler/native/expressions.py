@@ -28,6 +28,10 @@ class Buffer:
     ready: int = -1  # the step, at that depth, after which it is complete
     margin: Hashable = None  # names the elements that are never written, and so stay zero
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 class Load(NamedTuple):
     """The element at `offset + position · strides`, plus what `pick` reads, if it is given."""

@@ -68,17 +68,27 @@ def _resolve(name: str) -> None:
     llvm.add_symbol(name, address)
 
 
+def _inline(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """The kernels are vectorised and scheduled already, so they need no other pass."""
+    module.data_layout = str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
 class MachineCode:
     """A compiled module, and the `address` of one function in it. It is freed with this object."""
 
     def __init__(self, source: str, function: str, tuned: bool = True) -> None:
         with _llvm_lock:
-            # The kernels are vectorised and scheduled already, so no optimisation pass is run.
             machine = llvm.Target.from_default_triple().create_target_machine(
                 HOST.cpu, HOST.features, opt=1 if tuned else 0, jit=True
             )
             module = llvm.parse_assembly(source, _context)
             module.verify()  # a mistake of ours must be an exception, not a crash
+            if ") #2 {" in source and not IS_OLD_LLVM:
+                _inline(module, machine)
             self._engine = llvm.create_mcjit_compiler(module, machine)
             # Only now that there is an engine does LLVM look in this process's libraries.
             for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE) + _IMPLIED:

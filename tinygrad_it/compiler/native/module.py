@@ -4,9 +4,7 @@
 that differ only in their constants share their machine code.
 """
 
-import bisect
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from enum import IntEnum
@@ -20,6 +18,7 @@ from .factorising import Matrix
 from .ir import Function, Vector
 from .kernels import Callback, Kernel, Loop, Places, Require, Routine, Step, buffers_of, every_step
 from .loop_nests import Nest
+from .memory import FEW, plan_memory
 from .threads import BRIEF, PATIENT, Sharing, share_function, sharing
 
 _WORK_BETWEEN_POLLS = 2**22  # elementary operations: about a millisecond
@@ -33,9 +32,8 @@ declare void @PyEval_RestoreThread(ptr)
 attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" }
 ; A vector that is kept on the stack must not straddle two pages, or its loop is five times slower.
 attributes #1 = { noinline nounwind "min-legal-vector-width"="512" "no-builtins" alignstack=64 }
+attributes #2 = { alwaysinline nounwind "min-legal-vector-width"="512" "no-builtins" }
 """
-ALIGNMENT = 64
-_STAGGER = 5 * ALIGNMENT  # arrays a round distance apart would compete for one part of the cache
 
 
 class Status(IntEnum):
@@ -48,7 +46,7 @@ class Module:
     """`table` lists what each slot of the table must point to, after those of `given`."""
 
     def __init__(self, steps: Sequence[Step], given: Sequence[Buffer]) -> None:
-        self._offsets, self.scratch_bytes = _plan_memory(steps)
+        self._offsets, self._on_stack, self.scratch_bytes = plan_memory(steps)
         self._slots = {buffer: slot for slot, buffer in enumerate(given)}
         self.table: list[Any] = []
         self._pointers: dict[Buffer, str] = {}  # those that loops move
@@ -75,6 +73,9 @@ class Module:
         self._scratch = self._from_table(self._scratch_slot)
         self._pointers = {buffer: f"%moving{i}" for i, buffer in enumerate(moving)}
         header = ", ".join(f"ptr {name}" for name in ("%table", *self._pointers.values()))
+        while self._on_stack:  # in `run`, which comes first
+            buffer = self._on_stack.pop()
+            self._pointers[buffer] = code.new(f"alloca [{buffer.nbytes} x i8], align 16")
         self._write(steps)
         for status in Status:
             if status:
@@ -113,9 +114,9 @@ class Module:
         shift = self._offsets.get(buffer, 0) + offset * buffer.dtype.itemsize
         return self._code.new(f"getelementptr i8, ptr {base}, i64 {shift}")
 
-    def _write(self, steps: Sequence[Step]) -> None:
+    def _write(self, steps: Sequence[Step], most: int = _STEPS_IN_A_FUNCTION) -> None:
         code = self._code
-        if len(steps) > _STEPS_IN_A_FUNCTION:
+        if len(steps) > most:
             for start in range(0, len(steps), _STEPS_IN_A_FUNCTION):
                 self._part(steps[start : start + _STEPS_IN_A_FUNCTION])
             return
@@ -151,6 +152,7 @@ class Module:
         shared = sharing(kernel, self._divided)
         kernel = shared.part if shared else kernel
         pattern, places = kernel.pattern(self)
+        pattern = pattern, _is_inlined(kernel)
         if pattern not in self._functions:  # a program's layers and steps are much alike
             self._functions[pattern] = self._function(kernel, places)
         name, order = self._functions[pattern]
@@ -186,7 +188,7 @@ class Module:
         body = Function(self._declarations)
         parameters = Nest(kernel, body, self).parameters
         header = ", ".join(f"ptr noalias {name}" for name, _ in parameters.values())
-        text = f"({header}) #1 {{\n{body.text()}\n  ret void\n}}"
+        text = f"({header}) #{2 if _is_inlined(kernel) else 1} {{\n{body.text()}\n  ret void\n}}"
         where = {buffer: (i, offset) for i, (buffer, offset) in enumerate(places)}
         order = [(where[b][0], offset - where[b][1]) for b, (_, offset) in parameters.items()]
         return self._kernels.setdefault(text, f"kernel{len(self._kernels)}"), order
@@ -215,7 +217,7 @@ class Module:
                 shift = code.new(f"mul i64 {turn}, {stride * row.dtype.itemsize}")
                 start = self._pointer(whole, offset)
                 self._pointers[row] = code.new(f"getelementptr i8, ptr {start}, i64 {shift}")
-            self._write(loop.steps)
+            self._write(loop.steps, 4 * _STEPS_IN_A_FUNCTION)
             self._poll(turn, _WORK_BETWEEN_POLLS // _work(loop.steps))
 
     def _poll(self, turn: str, period: int) -> None:
@@ -227,6 +229,11 @@ class Module:
         code.unless(code.new(f"icmp eq i32 {signalled}, 0"), Status.RAISED.name)
         code.do(f"br label %{skip}")
         code.begin(skip)
+
+
+def _is_inlined(kernel: Kernel) -> bool:
+    """In a loop, a few elements take less time than a call, and can stay in registers."""
+    return math.prod(kernel.shape) <= FEW and any(x.buffer.depth for x in kernel.all_loads())
 
 
 def _may_use_blas(step: Step) -> bool:
@@ -249,42 +256,3 @@ def _work(steps: Sequence[Step]) -> int:
         elif isinstance(step, Loop):
             total += step.length * _work(step.steps)
     return total
-
-
-def _plan_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
-    """The byte offset of each scratch buffer that outlives one kernel, and the size of them all.
-
-    Buffers that are not in use at the same time may share a place.
-    """
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
-    open_loops: list[tuple[Loop, set[Buffer]]] = []
-    for time, step in enumerate(every_step(steps)):
-        touched = {buffer: None for buffer in buffers_of(step) if buffer.is_scratch}
-        if open_loops and open_loops[-1][0] is step:  # the next turn needs what this one did
-            touched |= {b: None for b in open_loops.pop()[1] if b.depth <= len(open_loops)}
-        elif isinstance(step, Loop):
-            open_loops.append((step, set()))
-        for buffer in touched:
-            first.setdefault(buffer, time)
-            last[buffer] = time + (first[buffer] == time and not isinstance(step, Kernel))
-        if open_loops:
-            open_loops[-1][1].update(touched)
-
-    offsets: dict[Buffer, int] = {}
-    free: dict[Any, list[int]] = defaultdict(list)  # offsets, by size and margin
-    in_use: list[tuple[int, int, Any]] = []  # when each ends, negated so that the soonest is last
-    total = 0
-    for buffer, start in first.items():
-        if last[buffer] == start:
-            continue
-        while in_use and -in_use[-1][0] < start:
-            _, offset, kind = in_use.pop()
-            free[kind].append(offset)
-        size = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
-        if free[kind := (size, buffer.margin)]:
-            offsets[buffer] = free[kind].pop()
-        else:
-            offsets[buffer], total = total, total + size + _STAGGER * (size % 1024 == 0)
-        bisect.insort(in_use, (-last[buffer], offsets[buffer], kind))
-    return offsets, total

@@ -16,7 +16,8 @@ from .hoping import without_masks
 from .host import MissingSymbolError, compiled
 from .kernels import Callback
 from .lowering import lower
-from .module import ALIGNMENT, Module
+from .memory import ALIGNMENT
+from .module import Module
 from .overwriting import Overwrites
 from .schedule import Schedule
 from .simplify import simplified
