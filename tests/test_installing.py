@@ -48,3 +48,9 @@ def test_nobody_is_sent_to_pypi_for_this_project():
     advice = re.compile(rb"pip install [^\n`]{0,15}tinygrad.it|tinygrad.it\[")
     texts = [path for path in paths if path.suffix in (".py", ".md", ".ipynb", ".html", ".js")]
     assert [path for path in texts if advice.search(path.read_bytes())] == []
+
+
+def test_the_workflow_runs_the_readmes_commands_for_windows():
+    commands = re.search(r"```bat\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    workflow = (ROOT / ".github" / "workflows" / "ci.yml").read_text("utf-8")
+    assert commands in re.sub(r"(?m)^ +", "", workflow)
