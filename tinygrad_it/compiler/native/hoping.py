@@ -27,7 +27,7 @@ _PASS_IT_ON = {
 
 def without_masks(program: Program) -> Program | None:
     """None if it has none, or runs code of the user's, which must not run twice."""
-    ops = list(_every_op(program))
+    ops = list(program.every_op())
     is_known = all(is_ours(op) or op.primitive is check or "body" in op.settings for op in ops)
     if not is_known or not any(op.primitive is unread for op in ops):
         return None
@@ -35,12 +35,6 @@ def without_masks(program: Program) -> Program | None:
     program = _hopeful(program, doubtful)
     alarm = _alarm(var for var in program.outputs if var in doubtful)
     return Program(program.inputs, [*program.ops, *alarm], program.outputs)
-
-
-def _every_op(program: Program) -> Iterable[Op]:
-    for op in program.ops:
-        yield op
-        yield from _every_op(op.settings["body"]) if "body" in op.settings else ()
 
 
 def _hopeful(program: Program, doubtful: set[Var]) -> Program:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ...core.table import Family
 from .expressions import INDEX, Buffer, Load, loads, nodes
 from .factorising import Matrix
 from .ir import Function, Vector
@@ -45,7 +44,7 @@ class Status(IntEnum):
 class Module:
     """`table` lists what each slot of the table must point to, after those of `given`."""
 
-    def __init__(self, steps: Sequence[Step], given: Sequence[Buffer]) -> None:
+    def __init__(self, steps: Sequence[Step], given: Sequence[Buffer], uses_blas: bool) -> None:
         self._offsets, self._on_stack, self.scratch_bytes = plan_memory(steps)
         self._slots = {buffer: slot for slot, buffer in enumerate(given)}
         self.table: list[Any] = []
@@ -55,7 +54,7 @@ class Module:
         self._functions: dict[Any, tuple[str, list[tuple[int, int]]]] = {}  # by pattern
         self._scratch_slot = len(given)  # the slots of `table` follow it
         self._parts: list[str] = []
-        self._patience = BRIEF if any(map(_may_use_blas, every_step(steps))) else PATIENT
+        self._uses_blas = uses_blas
         self._divided: dict[Buffer, int] = {}
         run = f"define i32 @run{self._definition(steps, [])}"
         kernels = [f"define internal void @{name}{text}" for text, name in self._kernels.items()]
@@ -149,7 +148,7 @@ class Module:
     def _kernel(self, kernel: Kernel) -> None:
         if not any(target.buffer in self for target, _ in kernel.stores):
             return
-        shared = sharing(kernel, self._divided)
+        shared = sharing(kernel, self._divided, self._uses_blas)
         kernel = shared.part if shared else kernel
         pattern, places = kernel.pattern(self)
         pattern = pattern, _is_inlined(kernel)
@@ -180,7 +179,7 @@ class Module:
         task.do(_call(kernel, moved))
         text = f"(ptr %slots, i64 %part) #0 {{\n{task.text()}\n  ret void\n}}"
         name = self._kernels.setdefault(text, f"task{len(self._kernels)}")
-        numbers = f"i64 {shared.parts}, i64 {self._patience}"
+        numbers = f"i64 {shared.parts}, i64 {BRIEF if self._uses_blas else PATIENT}"
         code.do(f"call void {function}(ptr @{name}, ptr {slots[0]}, {numbers})")
 
     def _function(self, kernel: Kernel, places: Places) -> tuple[str, list[tuple[int, int]]]:
@@ -234,12 +233,6 @@ class Module:
 def _is_inlined(kernel: Kernel) -> bool:
     """In a loop, a few elements take less time than a call, and can stay in registers."""
     return math.prod(kernel.shape) <= FEW and any(x.buffer.depth for x in kernel.all_loads())
-
-
-def _may_use_blas(step: Step) -> bool:
-    if not isinstance(step, Callback) or step.unless:
-        return False
-    return step.op.primitive.family is not Family.ELEMENTWISE
 
 
 def _call(kernel: str, pointers: Sequence[str]) -> str:

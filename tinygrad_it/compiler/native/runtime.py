@@ -21,6 +21,7 @@ from .module import Module
 from .overwriting import Overwrites
 from .schedule import Schedule
 from .simplify import simplified
+from .structural import needs_blas
 
 _ANY_MEMORY = ctypes.POINTER(ctypes.c_char * 2**46)
 
@@ -46,11 +47,11 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
 
 def assembled(program: Program) -> tuple[Schedule, Module]:
     """The module's table starts with the inputs, the outputs, the constants and the scratch."""
-    plan = Schedule()
+    plan = Schedule(needs_blas(program))
     inputs, outputs = list(map(_given, program.inputs)), list(map(_given, program.outputs))
     lower(plan, program, inputs, outputs, Overwrites(program))
     given = [x.expr.buffer for x in inputs + outputs]
-    return plan, Module(plan.levels[0], [*given, *plan.constants])
+    return plan, Module(plan.levels[0], [*given, *plan.constants], plan.uses_blas)
 
 
 def _compile(program: Program) -> Callable[..., Any]:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..tracing.program import Op
+from ...core.rules import matmul
+from ..tracing.program import Op, Program
 from . import layouts, matrices, scattering, selecting
 from .expressions import INDEX, Array, applied, cast, tested
 from .kernels import Kernel
 from .schedule import Schedule
 
-# Multiplications in one product, from which BLAS makes better use of the caches.
-BLAS_FROM = 2**25
+# Multiplications in one product. From the first, BLAS makes better use of the caches. Its threads
+# then keep the other cores busy, so it also gets those from the second that ours would have shared.
+BLAS_FROM, _ALSO_BLAS_FROM = 2**27, 2**23
 _LONG_DOT = 8192  # float32 terms, past which a kernel's one running sum loses digits. BLAS has many
 _FEW_KNOTS = 200
 Rule = Callable[[Schedule, Op, Sequence[Array], Array | None], Array | None]
@@ -85,12 +87,23 @@ def _position(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -
     return plan.reduced("minimum", candidates, axes).reshaped(op.outputs[0].shape)
 
 
+def _multiplications(op: Op) -> int:
+    """In each product of floats. With a vector, each takes longer and counts as many."""
+    if op.primitive is not matmul or op.outputs[0].dtype.kind != "f":
+        return 0
+    a, b = (var.shape for var in op.inputs)
+    rows, columns = a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1
+    return rows * columns * a[-1] * (16 if 1 in (rows, columns) else 1)
+
+
+def needs_blas(program: Program) -> bool:
+    return any(_multiplications(op) >= BLAS_FROM for op in program.every_op())
+
+
 def _matmul(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) -> Array | None:
     (a, b), out = xs, op.outputs[0]
     is_matrix = len(a.shape) > 1, len(b.shape) > 1
-    rows, columns = a.shape[-2] if is_matrix[0] else 1, b.shape[-1] if is_matrix[1] else 1
-    work = rows * columns * a.shape[-1]
-    if out.dtype.kind == "f" and work * (32 if 1 in (rows, columns) else 1) >= BLAS_FROM:
+    if plan.uses_blas and _multiplications(op) >= _ALSO_BLAS_FROM:
         return None
     if out.dtype == np.float32 and a.shape[-1] > _LONG_DOT:
         return None

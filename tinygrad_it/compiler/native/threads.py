@@ -44,15 +44,15 @@ class Sharing(NamedTuple):
     strides: dict[Buffer, int]  # along the axis
 
 
-def sharing(kernel: Kernel, divided: dict[Buffer, int]) -> Sharing | None:
+def sharing(kernel: Kernel, divided: dict[Buffer, int], beside_blas: bool) -> Sharing | None:
     """The quickest way to share a kernel, or None if one core is quicker or has to do it all.
 
     `divided` notes the buffers whose parts lie in different caches, with the distance between them.
     """
     if math.prod(kernel.shape) < HANDOVER / 8:
         return None
-    alone = _nanoseconds(kernel)
-    parts = min(HOST.threads, int(alone // HANDOVER))
+    alone, handover = _nanoseconds(kernel), HANDOVER * (25 if beside_blas else 1)
+    parts = min(HOST.threads, int(alone // handover))
     ways = list(_ways(kernel.collapsed(), parts)) if parts > 1 and _is_independent(kernel) else []
     sizes = {x.buffer: footprint(x, kernel.shape) * x.dtype.itemsize for x in kernel.all_loads()}
 
@@ -64,7 +64,7 @@ def sharing(kernel: Kernel, divided: dict[Buffer, int]) -> Sharing | None:
             sizes[x] / (parts if step else 1) for x, step in steps.items() if divided.get(x) != step
         ]
         returned = [sizes[target.buffer] for target, _ in kernel.stores]
-        return alone / parts + HANDOVER + FETCH * (sum(moved) + sum(returned) / 2)
+        return alone / parts + handover + FETCH * (sum(moved) + sum(returned) / 2)
 
     best = min([None, *ways], key=time)
     for buffer in sizes:

@@ -89,12 +89,15 @@ class Program:
                 reached.update(op.outputs)
         return reached
 
-    def primitives(self) -> Iterator[Primitive]:
-        """Every primitive that it calls, those of its loops included."""
+    def every_op(self) -> Iterator[Op]:
+        """Its operations, those of its loops included."""
         for op in self.ops:
-            yield op.primitive
+            yield op
             if "body" in op.settings:
-                yield from op.settings["body"].primitives()
+                yield from op.settings["body"].every_op()
+
+    def primitives(self) -> Iterator[Primitive]:
+        return (op.primitive for op in self.every_op())
 
     def constants(self) -> Iterator[Value]:
         """Every constant that it uses, those of its loops included."""
