@@ -18,7 +18,7 @@ from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .groups import Fixed, Group, checked, rate_key
-from .strays import Lookout
+from .strays import Lookout, refuse_strays, suspects
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
@@ -49,6 +49,7 @@ class Optimizer(User):
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
         self._made_at, self._lookout = next(clock), Lookout()
+        self.epochs_done = 0  # an attribute that came later would make `jit` compile again
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
@@ -146,7 +147,10 @@ class Optimizer(User):
         variables = self._variables.local()
         with LOCK:
             todo = due(self.params, self)
-            (Lookout() if current_observer() else self._lookout).check(self, len(todo))
+            if current_observer():  # `jit` would watch the lookout, which eager steps change
+                refuse_strays(suspects(self))
+            else:
+                self._lookout.check(self, len(todo))
             if len(todo) < len(self.params):
                 refuse_bypassed_views(self.params)
             if not self._has_groups:

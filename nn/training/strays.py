@@ -34,15 +34,21 @@ class Lookout:
     def check(self, optimizer: Any, gradients: int) -> None:
         if self._changes != HOMES.changes or gradients < self._fewest:
             self._changes, self._fewest = HOMES.changes, gradients
-            self._suspects = _suspects(optimizer)
-        for weight, message in self._suspects:
-            is_used = weight.requires_grad and marks_of(local(weight)) == ()  # a new gradient
-            if is_used and not has_user(weight):
-                self._changes = -1
-                raise ValueError(message)
+            self._suspects = suspects(optimizer)
+        if self._suspects:
+            self._changes = -1  # after an error, it searches again
+            refuse_strays(self._suspects)
+            self._changes = HOMES.changes
 
 
-def _suspects(optimizer: Any) -> list[Stray]:
+def refuse_strays(found: list[Stray]) -> None:
+    for weight, message in found:
+        is_used = weight.requires_grad and marks_of(local(weight)) == ()  # a new gradient
+        if is_used and not has_user(weight):
+            raise ValueError(message)
+
+
+def suspects(optimizer: Any) -> list[Stray]:
     models = HOMES.of(optimizer.params, before=optimizer._made_at)
     found, seen = list[Stray](), set[int]()
     for model in models:  # the outermost come first

@@ -9,6 +9,7 @@ import pytest
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.kernels import limits
 
 pytest.importorskip("llvmlite")
 X = np.random.default_rng(0).normal(size=(50, 4))
@@ -134,6 +135,41 @@ def test_a_copied_jit_function_trains_the_copied_model(clone):
     expected = [compiled(X, y).item() for _ in range(3)]
     assert [twin_compiled(X, y).item() for _ in range(3)] == expected
     np.testing.assert_equal(twin.state_dict(), model.state_dict())
+
+
+def test_an_eager_step_between_compiled_ones_needs_no_new_program():
+    model = nn.MLP([4, 3], rng=0)
+    optimizer = nn.SGD(model.parameters(), 0.1)
+
+    def step():
+        optimizer.zero_grad()
+        nn.cross_entropy(model(X), y).backward()
+        optimizer.step()
+
+    compiled = ti.jit(step, backend="numpy")
+    compiled()
+    program = compiled.program
+    step()
+    compiled()
+    assert compiled.program is program
+
+
+@pytest.mark.parametrize("arrange", [np.asfortranarray, lambda X: np.repeat(X, 2, 1)[:, ::2]])
+def test_the_layout_of_the_data_changes_nothing(arrange):
+    usual, other = (train(dense(), X=x, compile=True)["loss"] for x in (X, arrange(X)))
+    assert usual == other
+
+
+def test_the_second_epoch_needs_no_new_program(monkeypatch):
+    monkeypatch.setattr(limits, "SHARED", 32)  # so that the weight counts as large
+    model, programs = nn.MLP([4, 8, 3], rng=0), []
+    optimizer = nn.SGD(model.parameters(), 0.1)
+
+    def note(*_):
+        programs.append(optimizer._compiled_steps._native.program)
+
+    train(model, optimizer, compile=True, callback=note)
+    assert programs[0] is programs[1]
 
 
 def test_a_later_fit_reuses_the_compiled_steps_and_sees_what_has_changed(tmp_path):
