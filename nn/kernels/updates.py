@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_it.core.table import Settings, Value
 from tinygrad_it.kernels.fusing import by_lines
 from tinygrad_it.kernels.native import is_available
-from tinygrad_it.kernels.tools import forward_kernel, is_floats
+from tinygrad_it.kernels.tools import HAS_FLAGS, forward_kernel, is_floats
 
 from ..ops import updates
 
@@ -27,7 +27,7 @@ def length(a: Value, b: Value) -> Value:
 
 @forward_kernel(updates.length)
 def _length(a: Value, b: Value) -> Value:
-    if not is_floats(a) or a.dtype != getattr(b, "dtype", None):
+    if not (is_floats(a) and HAS_FLAGS) or a.dtype != getattr(b, "dtype", None):
         return None
     try:
         with np.errstate(over="raise", under="raise"):

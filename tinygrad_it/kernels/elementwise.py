@@ -13,7 +13,16 @@ from ..ops.ranges import rescaling
 from . import limits
 from .cores import on_cores
 from .fusing import by_lines, natively
-from .tools import BITS, are_integers_in, filled, forward_kernel, is_floats, is_squarable, kernel
+from .tools import (
+    BITS,
+    HAS_FLAGS,
+    are_integers_in,
+    filled,
+    forward_kernel,
+    is_floats,
+    is_squarable,
+    kernel,
+)
 
 
 def _kept(x: Value, mask: Value) -> Value:
@@ -101,7 +110,7 @@ def _fixed_power(x: Value, n: float) -> Evaluated:
 
 @forward_kernel(p.sigmoid)
 def _sigmoid(x: Value) -> Value:
-    if not is_floats(x):
+    if not (is_floats(x) and HAS_FLAGS):
         return None
     result = np.negative(x)
     try:

@@ -13,7 +13,7 @@ from ..ops.operands import count, kept_shape
 from . import limits
 from .cores import shared
 from .fusing import by_lines, natively
-from .tools import filled, forward_kernel, is_floats, is_squarable, kernel
+from .tools import HAS_FLAGS, filled, forward_kernel, is_floats, is_squarable, kernel
 
 _reduce: Value = np.add.reduce
 
@@ -164,6 +164,8 @@ def _product_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) 
 
 @kernel(reductions.reduce_prod)
 def _product(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if not HAS_FLAGS:
+        return None
     if _has_few_columns(x, axis) and x.shape[-1] > 1:
         total = functools.reduce(np.multiply, np.moveaxis(x, -1, 0))
         return total[..., None] if keepdims else total, [_product_rule]

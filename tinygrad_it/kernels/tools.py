@@ -1,6 +1,7 @@
 """What kernels are attached with, and built from."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from . import limits
 
 Kernel: TypeAlias = Callable[..., Evaluated | None]
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view an element's bits as
+# Whether `np.errstate` can tell of an overflow or an underflow. WebAssembly has no such flags.
+HAS_FLAGS = sys.platform != "emscripten"
 
 
 def kernel(row: Primitive) -> Callable[[Kernel], Kernel]:

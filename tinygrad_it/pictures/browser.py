@@ -2,6 +2,8 @@
 
 import importlib
 
+from .markup import FONT
+
 
 def render_in_browser(source: str, kind: str) -> bytes:
     """As `render`, through the JavaScript module that the page has registered as `viz`."""
@@ -14,4 +16,7 @@ def render_in_browser(source: str, kind: str) -> bytes:
             "rendering under Pyodide needs the npm package @viz-js/viz. In JavaScript, call "
             'pyodide.registerJsModule("viz", await Viz.instance()). Saving as .dot works without.'
         ) from error
-    return "".join(viz.renderString(one, format="svg") for one in source.split("\0")).encode()
+    # This build measures text by tables, and takes a list of fonts for Times, which is narrower.
+    sources = source.replace(f'fontname="{FONT}"', 'fontname="Helvetica"').split("\0")
+    svgs = "".join(viz.renderString(one, format="svg") for one in sources)
+    return svgs.replace('font-family="Helvetica,sans-Serif"', f'font-family="{FONT}"').encode()

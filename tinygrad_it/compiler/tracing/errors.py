@@ -51,11 +51,7 @@ _FOLDERS = {
         (_ENGINE, Origin.ENGINE),
         (_ENGINE.with_name("nn"), Origin.NN),
         (Path(np.__file__).parent, Origin.NUMPY),
-        *[
-            (Path(p), Origin.PACKAGE)
-            for p in (*site.getsitepackages(), site.getusersitepackages())
-            if p
-        ],
+        *[(Path(p), Origin.PACKAGE) for p in _SITES if p],  # Pyodide has no user's site
         (Path(os.__file__).parent, Origin.PYTHON),
         (Path(sys.base_exec_prefix, "DLLs"), Origin.PYTHON),
     ]
