@@ -184,9 +184,9 @@ byId("slider").addEventListener("input", (event) => show(Number(event.target.val
 byId("stage").addEventListener("click", closePanel);
 byId("stage").addEventListener("focusin", ({ target }) => target.matches(".node:focus-visible") && camera.follow([target]));
 addEventListener("popstate", recall);
-addEventListener("resize", layOut);
 for (const leaving of ["beforeunload", "pagehide"]) addEventListener(leaving, () => isBehind && record("replaceState"));
 // In a notebook's hidden tab there is nothing to measure yet.
 while (!byId("stage").clientWidth) await new Promise((resized) => addEventListener("resize", resized, { once: true }));
 recall();
+addEventListener("resize", layOut);
 document.body.ariaBusy = false;
