@@ -153,6 +153,25 @@ def beside(work: str, ours, theirs, *args) -> None:
     compare(work, lambda: ours(*args), lambda: jax.block_until_ready(theirs(*on_device)))
 
 
+def long_python_loop(steps: int = 200, h: float = 0.02) -> None:
+    def end_of_swing(k, u):
+        def slope(u):
+            return np.stack([u[1], -k[0] * np.sin(u[0]) - k[1] * u[1]])
+
+        for _ in range(steps):
+            a = slope(u)
+            b = slope(u + h / 2 * a)
+            c = slope(u + h / 2 * b)
+            u = u + h / 6 * (a + 2 * b + 2 * c + slope(u + h * c))
+        return (u**2).sum()
+
+    for what, f in (("", end_of_swing), (" and its gradient", ti.value_and_grad(end_of_swing))):
+        start = time.perf_counter()
+        ti.jit(f)(np.array([1.5, 0.1]), np.ones(2))
+        seconds = time.perf_counter() - start
+        print(f"\nCompiling {steps} Runge–Kutta steps{what}: {seconds:.2f} s (target 1 s).")
+
+
 def share_of_peak(seconds: dict[Problem, float]) -> None:
     a = np.ones((2048, 2048), np.float32)
     peak = 2 * len(a) ** 3 / race({"blas": lambda: a @ a})["blas"]
@@ -171,7 +190,7 @@ def main() -> None:
     firsts = [statistics.median(first_call(who) for _ in range(3)) for who in ("ours", "jax")]
     report("Width study, first call", *firsts, 2)
     seconds = {}
-    for problem, target in ((XOR, 2), (SMALL, 2), (MEDIUM, 1.3), (LARGE, 1)):
+    for problem, target in ((XOR, 3), (SMALL, 5), (MEDIUM, 2.5), (LARGE, 1.1)):
         for variant in (problem, NEARBY[problem]):
             seconds[variant] = training(variant, target)
             if problem is SMALL:
@@ -180,6 +199,7 @@ def main() -> None:
         per_example_gradients(problem)
     for size in ((16, 50, 4), (128, 100, 32)):
         rnn(*size)
+    long_python_loop()
     share_of_peak({problem: s for problem, s in seconds.items() if problem.sizes[0] > 500})
 
 

@@ -14,7 +14,7 @@ import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning, TracingError
 from tinygrad_it.compiler.compiling import MAX_PROGRAMS
-from tinygrad_it.trees import flatten
+from tinygrad_it.trees import flatten, tree_map
 
 pytestmark = on_both_backends
 X, LABELS, TABLE = normal(3), np.array([2, 0, 2]), normal(3, 2)
@@ -383,3 +383,23 @@ def test_scipy_in_a_primitive_and_outside_one(backend):
     lgamma = ti.primitive(special.gammaln, lambda g, out, x: g * special.polygamma(0, x))
     f = ti.value_and_grad(lambda x: lgamma(x).sum())
     check_calls(lambda x: (f(x), special.j0(x)), [(X + 5,), (X + 6,)], backend)
+
+
+def test_nested_arguments_that_differ_only_in_their_build_get_their_own_results(backend):
+    def f(tree, rate):
+        return {"it's": tree_map(lambda x: x * rate, tree), "more": (None, [], (rate + 1,))}
+
+    x, y, compiled = np.ones(2), np.arange(2.0), ti.jit(f, backend=backend)
+    trees = [[x, y], (x, y), [[x], y], [x, y, None], [x, y, x], {"a": x, "b": y}, {"b": x, "a": y}]
+    trees += [
+        {"a": x, "c": y},
+        [x, y.astype(int)],
+        [x, y[:1]],
+        [x, 2.0],
+        [x, 2],
+        [x, np.float32(2)],
+    ]
+    for tree in trees:
+        for rate in (0.5, 3.0, np.float64(2), np.array(2.0), 0.25):
+            assert repr(compiled(tree, rate)) == repr(f(tree, rate))
+            assert repr(compiled([x, y], 0.5)) == repr(f([x, y], 0.5))

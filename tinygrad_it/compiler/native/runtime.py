@@ -10,6 +10,7 @@ import numpy as np
 from ...core.table import TABLE
 from ..tracing.program import Program, Var
 from ..tracing.replay import run_op
+from ..tracing.stepping import uncollected
 from .entry import built_in_function
 from .expressions import Array, Buffer, DType, Shape, laid_out
 from .hoping import without_masks
@@ -32,6 +33,7 @@ def versions(program: Program) -> Iterator[Callable[..., Any]]:
     return filter(None, map(compile_program, [hopeful, program] if hopeful else [program]))
 
 
+@uncollected()  # a long program is many objects, and none of them is garbage
 def compile_program(program: Program) -> Callable[..., Any] | None:
     """A function from the inputs to the outputs, which gives None where NumPy has to take over.
 

@@ -25,6 +25,7 @@ from .aliases import Aliases, nodes
 from .executable import Executable, compiled_call
 from .followed import CHANGES_ARGUMENT, Followed, roots_of
 from .guards import Namer, guard, is_plain
+from .unrolled import putting_together, taking_apart
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
@@ -81,7 +82,9 @@ def specialize(
         _check_for_attributes(followed, values)
         _check_for_shared_memory(followed, values)
         new = Specialization(function, followed, values, aliases[0], backend)
-        new.is_usual &= not arguments[1] and all(type(x) is np.ndarray for x in arguments[0])
+        if new.is_usual and not arguments[1] and len(positions) == len(leaves):
+            new.leaves_of = taking_apart(arguments[0])
+        new.is_usual &= new.leaves_of is not None
         return new
     except BaseException:
         followed.undo()
@@ -201,6 +204,8 @@ class Specialization:
         extras = self._flows, self._gradients, self._assignments, self._aliases, self._may_alias
         has_extras = any(extras) or call.changed or (call.structure or [0])[0] is _WithExtras
         self.is_usual = backend == "native" and is_recording() and not has_extras
+        self.leaves_of: Any = None  # of the usual arguments
+        self._result = putting_together(call)
         self._error_handling = error_handling()
         call.tracer.release()
         del call.tracer
@@ -213,18 +218,17 @@ class Specialization:
             self.executable.finds_the_same = same
 
     def run_as_usual(self, arguments: Sequence[Any]) -> Any:
-        """`run` for arrays alone, whose number, shapes and dtypes native code checks by itself."""
-        for x in arguments:
-            if type(x) is not np.ndarray:
-                return MISS
+        """`run` for arrays and floats, whose shapes and dtypes native code checks by itself."""
+        if (leaves := self.leaves_of(arguments)) is None:
+            return MISS
         tensors = self._tensors
         if error_handling() != self._error_handling or not self._guards_hold(tensors):
             return MISS
-        outputs = self.executable.quickly(*arguments, *self._read(tensors))
+        outputs = self.executable.quickly(*leaves, *self._read(tensors))
         if outputs is None:
             return MISS
         self._write(tensors, outputs)
-        return self._call.result(outputs)
+        return self._result(outputs)
 
     def run(self, values: Sequence[Value], arguments: Arguments, checked: bool = True) -> Any:
         """The function's result and effects, or MISS with nothing done."""

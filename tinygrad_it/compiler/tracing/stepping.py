@@ -4,7 +4,8 @@ import functools
 import gc
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
@@ -12,6 +13,17 @@ from typing import Any
 _pause: ContextVar[object] = ContextVar("pause", default=None)  # for the steppers begun before it
 _ignored: dict[int, CodeType] = {}  # by id: the code for which `follows` has said None
 _TOGGLING_IS_CHEAP = sys.version_info < (3, 12)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class Stepper:
@@ -40,8 +52,8 @@ class Stepper:
 
         vars(on_call)["is_alone"] = not self._theirs or getattr(self._theirs, "is_alone", False)
         self._on_call: Any = on_call
-        self._was_collecting = gc.isenabled()
-        gc.disable()  # the collector's callbacks would look like calls that the function makes
+        self._collector = uncollected()  # its callbacks would look like calls of the function's
+        self._collector.__enter__()
         sys.settrace(on_call)
 
     def __exit__(self, *error: object) -> None:
@@ -49,8 +61,7 @@ class Stepper:
         self.saw_everything, self._on_call = is_on and not self._running, None
         if is_on:
             sys.settrace(self._theirs)
-        if self._was_collecting:
-            gc.enable()
+        self._collector.__exit__(None, None, None)
 
     def _on_event(self, theirs: list[Any], frame: FrameType, event: str, arg: Any) -> Any:
         hook = self._running.pop(frame, None) if event == "return" else self._running.get(frame)
