@@ -54,6 +54,16 @@ def test_polynomials_are_accurate_at_every_magnitude(function, dtype):
     np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(exact[exact == 0]))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_angles_are_accurate_at_every_magnitude(dtype):
+    def f(x, y):
+        return [np.arctan2(x, y), np.arctan(x), np.arcsin(x), np.arccos(x)]
+
+    x = every_magnitude(dtype)
+    assert_same(f, x, RNG.permutation(x), ulps=3)
+    assert_same(f, x, x * RNG.normal(size=x.shape).astype(dtype), ulps=3)
+
+
 def test_sines_are_accurate_next_to_their_zeros():
     x = np.concatenate([np.arange(-999, 999), RNG.integers(10**6, size=5000)]) * (np.pi / 2)
     for function in (np.sin, np.cos):

@@ -131,6 +131,23 @@ def cos(x: Vector) -> tuple[Vector, Vector]:
     return _sine(x, 1)
 
 
+def arctan2(y: Vector, x: Vector) -> tuple[Vector, Vector]:
+    """An angle of at most π/8 from the nearest axis or diagonal, and then reflections."""
+    is_steep = abs(y) > abs(x)
+    rise, run = is_steep.choose(abs(x), abs(y)), is_steep.choose(abs(y), abs(x))
+    is_diagonal = rise > run * math.tan(math.pi / 8)
+    t = is_diagonal.choose(rise - run, rise) / is_diagonal.choose(rise + run, run)
+    tail = _series(t * t, [(-1) ** k / (2 * k + 1) for k in range(1, 21)])
+    angle = (t * (t * t)).times_plus(tail, t) + is_diagonal.choose(x.like(math.pi / 4), 0)
+    angle = is_steep.choose(x.like(math.pi / 2) - angle, angle)
+    angle = (x < 0).choose(x.like(math.pi) - angle, angle)
+    return angle.intrinsic("copysign", y), (run > 1e-300) & (run < 1e300)
+
+
+def _other_side(x: Vector) -> Vector:
+    return ((x.like(1) - x) * (x + 1)).intrinsic("sqrt")
+
+
 def power(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     """2ⁿʸ exp(y log m). The whole part of ny is taken out exactly, or it would cost digits."""
     n, log_m = _log_in_parts(x)
@@ -145,4 +162,9 @@ def power(x: Vector, y: Vector) -> tuple[Vector, Vector]:
 
 
 POLYNOMIALS = {function.__name__: function for function in (exp, expm1, tanh, log, log1p)}
-PARTIAL: dict[str, Callable[..., tuple[Vector, Vector]]] = {"sin": sin, "cos": cos, "power": power}
+PARTIAL: dict[str, Callable[..., tuple[Vector, Vector]]] = {
+    **{function.__name__: function for function in (sin, cos, power, arctan2)},
+    "arctan": lambda x: arctan2(x, x.like(1)),
+    "arcsin": lambda x: arctan2(x, _other_side(x)),
+    "arccos": lambda x: arctan2(_other_side(x), x),
+}
