@@ -87,7 +87,7 @@ def _natively(from_inputs: Value, first: Value, weight: Value) -> Evaluated | No
     else:
         forward = compiled(_step, [from_inputs[0], like, like, flat], {}, rows)
         backward = compiled(_step_back, [flat] + [like] * 10, {}, rows)
-    if not (forward and backward):
+    if not (forward and backward) or weight.shape != (from_inputs.shape[2], like.shape[1]):
         return None
     states = np.empty((2, steps + 1, *like.shape), like.dtype)
     kept = np.empty((steps, 5, *like.shape), like.dtype)

@@ -43,7 +43,7 @@ def compiled(
     ndim = max(map(len, shapes))
     cut = [x for x, shape in zip(operands, shapes, strict=True) if len(shape) == ndim]
     rows = rows or limits.NATIVE_BYTES // max([x.nbytes // len(x) for x in cut]) or 1
-    if len(cut[0]) < rows or not is_available():
+    if len(cut[0]) < rows or len(set(map(len, cut))) > 1 or not is_available():
         return None
     key = (
         *[shape[1:] if len(shape) == ndim else (None, *shape) for shape in shapes],
