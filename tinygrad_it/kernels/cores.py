@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def shared(work: Callable[[slice], object], n: int) -> bool:
         slice, itertools.pairwise(n * i // parts for i in range(parts + 1))
     )
     try:
-        offers = [_pool().submit(work, span) for span in others]
+        offers = [_pool().submit(copy_context().run, work, span) for span in others]
     except RuntimeError:  # the platform has no threads, or Python is shutting down
         return False
     try:

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.table import Evaluated, Primitive, Value
 from ..ops.ranges import squarable
 from . import limits
+from .cores import shared
 
 Kernel: TypeAlias = Callable[..., Evaluated | None]
 BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}  # to view an element's bits as
@@ -96,13 +97,22 @@ def blockwise(formula: Callable[..., Value], *arrays: Value, **settings: Any) ->
     """A formula of arrays of one shape, elementwise or along an `axis`, in blocks if big."""
     x = arrays[-1]
     axis = settings.get("axis", x.ndim)
-    is_big = x.nbytes > 8 * limits.BLOCK_BYTES
+    is_big = x.nbytes > 4 * limits.BLOCK_BYTES
     if not (is_big and axis and all(a.flags.c_contiguous for a in arrays)):
         return formula(*arrays, **settings)
     lines = [a.reshape(-1, *x.shape[axis:]) for a in arrays]
     on_lines = functools.partial(formula, **settings | ({"axis": 1} if settings else {}))
     rows = max(limits.BLOCK_BYTES // lines[0][0].nbytes, 1)
-    return in_blocks(on_lines, *lines, rows=rows).reshape(x.shape)
+    out = np.empty(lines[0].shape, np.result_type(*arrays))
+    starts = range(0, len(out), rows)
+
+    def work(span: slice) -> None:
+        for start in starts[span]:
+            out[start : start + rows] = on_lines(*[a[start : start + rows] for a in lines])
+
+    if not shared(work, len(starts)):
+        work(slice(None))
+    return out.reshape(x.shape)
 
 
 def run_blockwise(row: Primitive, rule: Callable[..., Value] | None = None) -> None:
