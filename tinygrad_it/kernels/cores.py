@@ -61,7 +61,7 @@ def shared(work: Callable[[slice], object], n: int) -> bool:
 
 def on_cores(function: Callable[..., Value], *operands: Value) -> Value:
     """A call of a costly ufunc. Large arrays of one shape and dtype are shared out."""
-    arrays = [x for x in operands if type(x) not in (int, float)]
+    arrays = [x for x in operands if hasattr(x, "shape")]
     like, kinds = arrays[0], {(type(x), x.shape, x.dtype) for x in arrays}
     if len(kinds) == 1 and like.nbytes >= 8 * limits.SHARED:
         out = np.empty_like(like)

@@ -128,11 +128,8 @@ def natively(
     Where a result has to be NumPy's to the last bit, `forward` finds it and only the rules are
     compiled. A `cheap` row is a few calls of NumPy, and gains only on the largest inputs.
     """
-    otherwise, finite, is_reduction = (
-        row.kernel,
-        int(not row.selects),
-        row.family is Family.REDUCTION,
-    )
+    otherwise, finite = row.kernel, int(not row.selects)  # selecting raises no warning
+    is_reduction = row.family is Family.REDUCTION
 
     def result(*inputs: Value, **settings: Any) -> Value:
         kept = settings | {"keepdims": True} if is_reduction else settings

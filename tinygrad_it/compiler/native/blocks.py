@@ -33,7 +33,7 @@ _DATA = object.__basicsize__  # where an ndarray keeps the address of its elemen
 # The words of a job. Then come a count of claims for each thread, the arrays, and the scratch.
 _JOB = "failed", "plan", "parts", "each", "blocks", "last"
 # The words of a plan. Then come two strides for each array, for a row and for a block, and a table.
-_PLAN = "run", "rows", "arrays", "slots", "scratch.slot", "scratch.bytes"
+_PLAN = "run", "rows", "arrays", "table.bytes", "scratch.slot", "scratch.bytes"
 
 
 def _words(names: Sequence[str], of: str) -> str:
@@ -65,16 +65,15 @@ start:
   %objects = getelementptr ptr, ptr %claims, i64 %parts
   %strides = getelementptr i64, ptr %plan, i64 {len(_PLAN)}
   %template = getelementptr [2 x i64], ptr %strides, i64 %arrays
-  %table = alloca ptr, i64 %slots
-  %table.bytes = mul i64 %slots, 8
-  call ptr @memcpy(ptr %table, ptr %template, i64 %table.bytes)
   {_data("memory", "%arrays")}
   %address = ptrtoint ptr %memory to i64
   %negated = sub i64 0, %address
   %gap = and i64 %negated, {ALIGNMENT - 1}
   %others = mul i64 %part, %scratch.bytes
   %offset = add i64 %gap, %others
-  %scratch = getelementptr i8, ptr %memory, i64 %offset
+  %table = getelementptr i8, ptr %memory, i64 %offset
+  call ptr @memcpy(ptr %table, ptr %template, i64 %table.bytes)
+  %scratch = getelementptr i8, ptr %table, i64 %table.bytes
   %scratch.in.table = getelementptr ptr, ptr %table, i64 %scratch.slot
   store ptr %scratch, ptr %scratch.in.table
   %runs = mul i64 %parts, %each
@@ -173,7 +172,6 @@ class Blocks:
             raise NotImplementedError("a worker cannot call back to Python")
         self._code, self._constants = MachineCode(module.text, "run"), plan.constants
         self._work = sum(_work(step) for step in steps if isinstance(step, Kernel))
-        self._scratch_bytes = module.scratch_bytes + _GAP
         self._spare: dict[int, Value] = {}  # scratch, by the number of parts
         longest = max(program.inputs, key=lambda var: len(var.shape))
         self.rows, kept = longest.shape[0], len(program.outputs) - totals
@@ -189,10 +187,12 @@ class Blocks:
         ]
         strides += [(size(*x), 0) for x in self._results] + [(0, size(*x)) for x in self._totals]
         table = [0] * len(strides) + [x.ctypes.data for x in plan.constants.values()]
-        slots = len(table) + 1 + len(module.table)
-        words = [self._code.address, self.rows, len(strides), slots, len(table)]
+        scratch_slot, table = len(table), [*table, 0, *[x or 0 for x in module.table]]
+        table += [0] * (-len(table) % (ALIGNMENT // 8))  # a thread's copy comes before its scratch
+        self._scratch_bytes = 8 * len(table) + module.scratch_bytes + _GAP
+        words = [self._code.address, self.rows, len(strides), 8 * len(table), scratch_slot]
         words += [self._scratch_bytes, *[n for pair in strides for n in pair]]
-        self._plan = array.array("Q", [*words, *table, 0, *[x or 0 for x in module.table]])
+        self._plan = array.array("Q", words + table)
         self._plan_address = self._plan.buffer_info()[0]
 
     def results(self, n: int) -> list[Value]:
@@ -220,6 +220,7 @@ def _work(kernel: Kernel) -> int:
     return int(math.prod(kernel.shape) * (1 / 4 if kernel.reduction == "dot" else size))
 
 
+@np.errstate(all="ignore")
 def compile_blocks(
     formula: Callable[..., Any], examples: Sequence[Value], totals: int, finite: int
 ) -> Blocks | None:
