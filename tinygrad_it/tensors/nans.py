@@ -21,7 +21,7 @@ class GradientError(FloatingPointError, RuntimeError):
 def may_hold_nan(gradients: Iterable[Value], or_float16: bool = False) -> bool:
     """The processor's flag cannot tell: a NaN from the forward pass, or from BLAS, raises none."""
     for g in gradients:
-        if or_float16 and g.dtype.type is np.float16:  # it takes the careful pass too
+        if or_float16 and g.itemsize == 2:  # it takes the careful pass too
             return True
         if type(g) is np.ndarray:  # either way, the first NaN comes through
             g = g.item(g.argmax()) if 0 < g.size < 4096 else _summary(g)

@@ -10,7 +10,6 @@ Being last, that axis is out of the way of broadcasting, of indices and of every
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -105,7 +104,7 @@ def _sweep(
             if last_use[parent] is node:
                 known[parent] = None
     found = [_or_zeros(known.get(node), y, batch) for node, y in call.outputs]
-    return found if all(math.isfinite(np.vdot(flat := t.ravel("K"), flat)) for t in found) else None
+    return found if all(np.isfinite(t).all() for t in found) else None
 
 
 # The steps. Each gives a node's tangent from those of its inputs.
