@@ -65,7 +65,7 @@ def mnist() -> None:
     heading(f"{MNIST_EPOCHS} epochs of 784-128-10 on {data}", f"scikit-learn {sklearn.__version__}")
     theirs, their_predict = timed(fit_scikit_learn, digits)
     ours, predict = timed(fit_ours, digits, None)
-    report("fit, with the time to compile", ours, theirs, target=2)
+    report("fit, with the time to compile", ours, theirs, target=3)
     report("fit(compile=False)", timed(fit_ours, digits, False)[0], theirs)
     a, b = (np.mean(f(digits.X_test) == digits.y_test) for f in (predict, their_predict))
     print(f"\nTest accuracy: {a:.2%}; scikit-learn, {b:.2%}.")
