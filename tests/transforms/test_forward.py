@@ -47,6 +47,7 @@ def written(x):
     "f",
     [
         written,
+        lambda x: ti.softmax(np.outer(x, x), 0) + ti.softmax(x),
         ti.grad(lambda x: np.sum(written(x)[..., [0, 0, 1]] ** 3) + np.max(x) ** 2),
         lambda x: np.concatenate([x, np.arange(2), x * x]).cumsum(),
         lambda x: (x, x, np.ones(2), x.std() + np.ones((2, 3))),

@@ -143,6 +143,13 @@ def _reduction(node: Node, ts: Tangents, batch: p.Axes) -> Value:
     return p.add_up(t, axis=axis, keepdims=keepdims)
 
 
+def _symmetric(node: Node, ts: Tangents, batch: p.Axes) -> Value:
+    """The Jacobian along an axis is its own transpose, so the rule serves here too."""
+    assert node.primitive is not None
+    operands = [x[..., None] if batch else x for x in (node.value, *node.inputs)]
+    return (node.primitive.rules if batch else node.rules)[0](ts[0], *operands, **node.settings)
+
+
 def _matmul(node: Node, ts: Tangents, batch: p.Axes) -> Value:
     (a, b), (left, right), shares = node.inputs, ts, []
     if left is not None and not batch:
@@ -199,6 +206,7 @@ _BY_ROW: dict[Primitive, Step] = {
     p.transpose: _transpose,
     p.concatenate: _concatenate,
     p.matmul: _matmul,
+    TABLE["softmax"]: _symmetric,
     getitem: _getitem,
     setitem: _setitem,
     scatter: _scatter,
