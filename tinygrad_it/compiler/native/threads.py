@@ -60,10 +60,16 @@ def sharing(kernel: Kernel, divided: dict[Buffer, int], beside_blas: bool) -> Sh
         if way is None:
             return alone + FETCH * sum(size / 2 for x, size in sizes.items() if x in divided)
         steps = {buffer: stride * way.length for buffer, stride in way.strides.items()}
+        if any(
+            divided.get(x) == step and 2 * sizes[x] >= max(sizes.values())
+            for x, step in steps.items()
+        ):
+            # An update of weights, say. The last call has left them divided in the same way.
+            steps = {x: step for x, step in steps.items() if x.is_scratch or not step}
         moved = [
             sizes[x] / (parts if step else 1) for x, step in steps.items() if divided.get(x) != step
         ]
-        returned = [sizes[target.buffer] for target, _ in kernel.stores]
+        returned = [sizes[target.buffer] for target, _ in kernel.stores if target.buffer in steps]
         return alone / parts + handover + FETCH * (sum(moved) + sum(returned) / 2)
 
     best = min([None, *ways], key=time)
