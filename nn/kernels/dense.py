@@ -8,7 +8,9 @@ import numpy as np
 from tinygrad_it.core.rules import as_rows, in_runs
 from tinygrad_it.core.table import Evaluated, Value
 from tinygrad_it.kernels import limits
+from tinygrad_it.kernels.fusing import by_lines
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
+from tinygrad_it.ops.activations import line_sum
 from tinygrad_it.ops.norms import sum_of_squares
 
 from ..ops import dense, losses
@@ -112,6 +114,10 @@ def _row_starts(examples: int, classes: int) -> Value:
     return np.arange(0, examples * classes, classes)
 
 
+def _weights_and_totals(rows: Value, true: Value, axis: int) -> tuple[Value, Value]:
+    return (weights := np.exp(rows - true)), line_sum(weights, axis)
+
+
 @kernel(losses.mean_cross_entropy)
 def _mean_cross_entropy(x: Value, labels: Value) -> Evaluated | None:
     """Measured from its true class, an example's loss is just the log of a total."""
@@ -124,11 +130,18 @@ def _mean_cross_entropy(x: Value, labels: Value) -> Evaluated | None:
         """A number for each example, as an operand. NumPy is slow to start broadcasting."""
         return v.repeat(classes).reshape(n, classes) if x.size <= limits.HUGE else v[:, None]
 
-    shifted = x.reshape(n, classes) - to_classes(x.take(at_labels))
-    if not shifted.item(shifted.argmax()) < 50:  # exp might overflow
-        return None
-    weights = np.exp(shifted, order="C")
-    totals = weights.dot(filled(1, classes, x.dtype))
+    rows, true = x.reshape(n, classes), x.take(at_labels)
+    found = x.size >= limits.NATIVE and by_lines(
+        _weights_and_totals, [rows, true[:, None]], {"axis": 1}
+    )
+    if found and found[1].max() < 1e21:
+        weights, totals = found[0], found[1][:, 0]
+    else:
+        shifted = rows - to_classes(true)
+        if not shifted.item(shifted.argmax()) < 50:  # exp might overflow
+            return None
+        weights = np.exp(shifted, order="C")
+        totals = weights.dot(filled(1, classes, x.dtype))
 
     def rule(g: Value, out: Value, x: Value, labels: Value) -> Value:
         g = np.asarray(g / n)

@@ -21,6 +21,8 @@ from tinygrad_it.ops.products import leading_dot
 from ..ops.images import FEW_CHANNELS, avg_pool2d, conv2d, max_pool2d
 from ..ops.windows import Window, channels_last, channels_second
 
+_MOST_BANDS = 16  # of an image. Each is a loop of its own to compile
+
 
 @kernel(conv2d)
 def _conv2d(x: Value, w: Value, bias: Value, window: Window) -> Evaluated | None:
@@ -114,9 +116,11 @@ def _added_windows(g: Value, filters: Value, shape: Axes, window: Window) -> Val
     return window.unshifted([parts[:, :, :, i] for i in range(parts.shape[3])], (len(g), *shape))
 
 
-def _summed_windows(g: Value, x: Value, window: Window) -> tuple[Value]:
-    windows = _windows(x, window)
-    return (sum(leading_dot(windows[i], g[i], axes=2) for i in range(len(x))),)
+def _summed_windows(g: Value, x: Value, bands: int, window: Window) -> tuple[Value]:
+    """Each band of an image is read many times, and so should stay in the fastest cache."""
+    windows, height = _windows(x, window), math.ceil(g.shape[1] / bands)
+    parts = [(i, slice(j, j + height)) for i in range(len(x)) for j in range(0, g.shape[1], height)]
+    return (sum(leading_dot(windows[part], g[part], axes=2) for part in parts),)
 
 
 # Unlike a window's own methods, these two keep the order of the axes in memory.
@@ -166,7 +170,9 @@ def _rows(x: Value, window: Window) -> Value:
 def _with_windows(g: Value, x: Value, window: Window) -> Value:
     """For each filter, the sum of all the windows as `g` weighs them."""
     fits = math.prod(window.size) * x.shape[3] * g.shape[3] * g.itemsize <= limits.WEIGHT_BYTES
-    if fits and (found := _natively(_summed_windows, g, x, rows=4, totals=1, window=window)):
+    bands = min(math.ceil((g[0].nbytes + x[0].nbytes) / (4 * limits.NATIVE_BYTES)), _MOST_BANDS)
+    how: Any = {"rows": max(4 // bands, 1), "totals": 1, "bands": bands, "window": window}
+    if fits and (found := _natively(_summed_windows, g, x, **how)):
         return as_rows(found[0]).T
     step = _examples_at_once(x.shape, x.itemsize, window)
     blocks = [slice(i, i + step) for i in range(0, len(x), step)]
