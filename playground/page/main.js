@@ -40,6 +40,7 @@ const engine = new Engine({
     if (source === editor.text) editor.markFault(lines[0], { scroll: !isNudged });
   },
   failed(words) {
+    shown = null;
     results.show({});
     results.cover(words);
     showError(words);
@@ -72,7 +73,7 @@ function refresh() {
   const isOutdated = shown !== null && shown !== editor.text;
   const activity = engine.isBusy ? (loading ?? "Running") + "…" : null;
   byId("status").textContent = activity ?? (isStopped ? "Stopped" : isOutdated ? "Edited: press Run" : "");
-  if (shown === null && byId("error").hidden) results.cover(activity ?? (isStopped ? "Stopped." : "Press Run to see this program's graph."));
+  if (shown === null && (activity || byId("error").hidden)) results.cover(activity ?? (isStopped ? "Stopped." : "Press Run to see this program's graph."));
   byId("stop").disabled = !engine.isBusy;
   byId("reset").disabled = editor.text === program.original;
   document.body.classList.toggle("outdated", isOutdated && !engine.isBusy);

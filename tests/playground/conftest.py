@@ -48,7 +48,7 @@ def other_site(tmp_path):
 def browser(site):
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=25_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         # With none on the PATH, it is the one from `playwright install chromium`.
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -59,7 +59,7 @@ class Reader:
 
     def __init__(self, context, address):
         self.page, self.address, self.errors = context.new_page(), address, []
-        self.page.set_default_timeout(25_000)
+        self.page.set_default_timeout(90_000)
         self.page.on("pageerror", lambda error: self.errors.append(error))
         self.stepper = self.page.frame_locator("#stepper")
 

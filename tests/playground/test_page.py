@@ -182,7 +182,7 @@ def test_on_a_phone_a_finger_drags_a_number_in_sight_of_the_picture(new_reader, 
         ("def f():\n    return 1 / 0\nf()", 2, "ZeroDivisionError"),
         (SQUARE + "ti.Tensor([1, 2]) + ti.Tensor([1, 2, 3])", 4, "(2,)"),
         (SQUARE + "((w - w) ** 2).sqrt().backward()", 4, "its gradient is NaN"),
-        ("\nimport matplotlib", 2, "the playground has no matplotlib"),
+        ("a = 1\nimport matplotlib", 2, "the playground has no matplotlib"),
         ("import nn\nnn.plot_history", 2, "the playground has no matplotlib"),
         ("def f():\n    f()\nf()", 2, "RecursionError"),
         ("input()", 1, "EOFError"),
@@ -230,8 +230,9 @@ def test_a_crash_of_python_is_told_and_survived(reader):
 
 def test_a_failed_download_can_be_tried_again(new_reader):
     reader = new_reader()
-    reader.page.route("**/python.bin*", lambda route: route.fulfill(status=503), times=1)
+    reader.page.route("**/python.bin*", lambda route: route.fulfill(status=503))
     expect(reader.open()["#cover"]).to_contain_text("could not be downloaded")
+    reader.page.unroute_all()
     reader["#run"].click()
     expect(reader["#cover"]).to_be_hidden()
 

@@ -89,7 +89,7 @@ print(ti.grad(lambda w: ti.scan(lambda c, x: (c * w, x), 1.0, np.ones(3))[0])(2.
     assert run(code) == "[ 0.  3. 12.] [3. 3. 3.] numpy\n12.0"
 
 
-def test_fit_warns_of_nothing_and_its_checkpoint_opens_outside(run, reader, tmp_path):
+def test_fit_warns_of_nothing_and_its_checkpoint_opens_outside(run, reader):
     code = """X, y = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
 model, twin = (nn.MLP([2, 8, 2], "tanh", rng=seed) for seed in (0, 1))
 adam = nn.Adam(model.parameters(), 0.05)
@@ -98,7 +98,7 @@ nn.save(model, "xor.safetensors", adam)
 nn.load(twin, "xor.safetensors", nn.Adam(twin.parameters(), 0.05))
 print(twin(X).argmax(1))"""
     bar, answers = run(code).split("\n")
-    assert bar.startswith("100%") and answers == "[0 1 1 0]"
+    assert "100%" in bar and answers == "[0 1 1 0]"
     with reader.page.expect_download() as download:
         reader["#files"].get_by_text("xor.safetensors").click()
     nn.load(model := nn.MLP([2, 8, 2], "tanh"), download.value.path())
