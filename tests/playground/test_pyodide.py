@@ -83,7 +83,7 @@ del x"""
 
 
 def test_jit_vmap_and_scan(run):
-    code = """f = ti.jit(ti.vmap(ti.grad(lambda x: x**3)))
+    code = """f = ti.jit(ti.vmap(ti.grad(lambda x: np.prod(np.stack(tuple(x for _ in "abc"))))))
 print(f(np.arange(3.0)), f(np.ones(3)), f.backend)
 print(ti.grad(lambda w: ti.scan(lambda c, x: (c * w, x), 1.0, np.ones(3))[0])(2.0))"""
     assert run(code) == "[ 0.  3. 12.] [3. 3. 3.] numpy\n12.0"

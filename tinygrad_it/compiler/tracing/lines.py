@@ -90,7 +90,8 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
         elif words[0] == "IS" and type(steps[i - 1].value) is bool:
             lines[line].append(Mention("is", asked=Mention("constant", steps[i - 1].value)))
-        elif words[0] == "IS" and "CONST" not in steps[i - 1].words:
+        # Python 3.14 asks whether `tuple`, `all` or `any` is its COMMON_CONSTANT, to inline a call.
+        elif words[0] == "IS" and {"CONST", "CONSTANT"}.isdisjoint(steps[i - 1].words):
             left = ended.get(i - 2 - len(previous.attributes)) if previous else None
             lines[line].append(Mention("is", subject=left, asked=previous))
         elif words[0] in ("COMPARE", "CONTAINS", "FORMAT", "CONVERT"):
