@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Lowest first. Parts that share a floor do not import each other.
 ENGINE = [
-    "callers core files freeing optional trees",
+    "callers core files optional trees",
     "modes",
     "arraylike",
     "ops",

@@ -9,11 +9,13 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - tensor: the class itself, and `backward()`;
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;
 - halves: a pass through float16;
+- freeing: how a deep graph is freed under Pyodide;
 - listeners: who else is told of a `backward()`;
 - inline: the plain cases of reading and writing, as source for a compiled call;
 - twin: a Tensor that takes another's place during a trace.
 """
 
+from . import freeing  # noqa: F401 (attaches itself where it is needed)
 from .conversion import is_differentiated, leave_graph
 from .tensor import Tensor, handle
 from .writable import current, is_view, live_data, local, set_value, value_of, viewed

@@ -12,9 +12,6 @@ from weakref import ref
 
 from ..core.graph import Node, clock, topological_order
 from ..core.table import Primitive
-from ..freeing import chained
-
-chained(Node)
 
 
 def _refuse(*_: object) -> NoReturn:
