@@ -1,5 +1,6 @@
 """The code in the manual runs, and its links lead somewhere."""
 
+import os
 import re
 import subprocess
 import sys
@@ -22,7 +23,8 @@ def code_in(page):
 def test_the_code_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(code_in(page)), "utf-8")
-    run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    options = {"env": os.environ | {"PYTHONIOENCODING": "utf-8"}, "encoding": "utf-8"}
+    run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, **options)
     assert run.returncode == 0, run.stderr
 
 

@@ -239,22 +239,25 @@ def test_the_gradient_shown_is_that_of_the_log_odds():
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
+        page = driver.chromium.launch(executable_path=chromium).new_page(has_touch=True)
+        page.set_default_timeout(15_000)
+        yield page
 
 
 @contextmanager
-def opened(browser, port, size=(1280, 720), **options):
-    page, errors = browser.new_page(viewport={"width": size[0], "height": size[1]}, **options), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.set_default_timeout(10_000)
+def opened(page, port, size=(800, 600)):
+    errors = []
+    page.on("pageerror", note := lambda error: errors.append(error))
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    page.emulate_media(forced_colors="none", color_scheme="dark")
     page.goto(f"http://127.0.0.1:{port}/")
     yield page
-    page.close()
+    page.remove_listener("pageerror", note)
     assert not errors
 
 
@@ -284,9 +287,9 @@ def has_ink(page, name):
     )
 
 
-def test_it_reads_freehand_digits_in_other_styles(browser, port):
+def test_it_reads_freehand_digits_in_other_styles(tab, port):
     rng, wrong = np.random.default_rng(0), []
-    with opened(browser, port) as page:
+    with opened(tab, port) as page:
         for k, hand in enumerate(HANDS):
             for digit, path in enumerate(hand):
                 placing = PLACINGS[(k + digit) % len(PLACINGS)]
@@ -296,8 +299,8 @@ def test_it_reads_freehand_digits_in_other_styles(browser, port):
     assert len(wrong) <= 1, wrong
 
 
-def test_it_reads_while_the_pen_is_down_and_forgets_on_undo(browser, port):
-    with opened(browser, port) as page:
+def test_it_reads_while_the_pen_is_down_and_forgets_on_undo(tab, port):
+    with opened(tab, port) as page:
         assert page.text_content("#verdict") == "Nothing to read yet"
         draw(page, SEVEN, lift=False)
         assert verdict(page) == "It reads 7"
@@ -314,9 +317,9 @@ def test_it_reads_while_the_pen_is_down_and_forgets_on_undo(browser, port):
 
 
 @pytest.mark.usefixtures("started")
-def test_it_clears_waits_and_recovers_while_the_server_restarts(browser, kept):
+def test_it_clears_waits_and_recovers_while_the_server_restarts(tab, kept):
     model, first = load_network(kept), PadServer(0)
-    with serving(first, model) as port, opened(browser, port) as page:
+    with serving(first, model) as port, opened(tab, port) as page:
         draw(page, FOUR)
         assert verdict(page) == "It reads 4"
         first.shutdown()
@@ -335,8 +338,8 @@ def test_it_clears_waits_and_recovers_while_the_server_restarts(browser, kept):
             assert verdict(page) == "It reads 4"
 
 
-def test_a_selection_does_not_turn_strokes_into_dots(browser, port):
-    with opened(browser, port) as page:
+def test_a_selection_does_not_turn_strokes_into_dots(tab, port):
+    with opened(tab, port) as page:
         page.locator("h1").hover(position={"x": 2, "y": 10})
         page.mouse.down()
         page.locator("#maps").hover()
@@ -349,8 +352,8 @@ def test_a_selection_does_not_turn_strokes_into_dots(browser, port):
             page.keyboard.press("ControlOrMeta+a")
 
 
-def test_a_finger_draws_and_its_next_tap_counts(browser, port):
-    with opened(browser, port, (360, 640), has_touch=True, is_mobile=True) as page:
+def test_a_finger_draws_and_its_next_tap_counts(tab, port):
+    with opened(tab, port, (360, 640)) as page:
         screen, clear = page.context.new_cdp_session(page), page.locator("#clear").bounding_box()
 
         def touch(points):
@@ -370,8 +373,8 @@ def test_a_finger_draws_and_its_next_tap_counts(browser, port):
         assert verdict(page) == "It reads 7" and page.evaluate("scrollY") == 0
 
 
-def test_the_pad_clear_and_the_answer_fit_on_any_screen(browser, port):
-    with opened(browser, port) as page:
+def test_the_pad_clear_and_the_answer_fit_on_any_screen(tab, port):
+    with opened(tab, port) as page:
         for width, height in [(320, 480), (390, 660), (568, 260), (667, 330), (844, 390)]:
             page.set_viewport_size({"width": width, "height": height})
             assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -380,10 +383,10 @@ def test_the_pad_clear_and_the_answer_fit_on_any_screen(browser, port):
                 assert box["y"] + box["height"] <= height, (width, name)
 
 
-def test_the_ink_shows_in_high_contrast(browser, port):
+def test_the_ink_shows_in_high_contrast(tab, port):
     from PIL import Image  # matplotlib brings it
 
-    with opened(browser, port, (400, 600), color_scheme="dark") as page:
+    with opened(tab, port, (400, 600)) as page:
         draw(page, SEVEN)
         page.emulate_media(forced_colors="active")
         assert verdict(page) == "It reads 7"
