@@ -8,6 +8,8 @@ from reading import cards, page_data, parts, variable, width
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.pictures.markup import FONT
+from tinygrad_it.pictures.rendering import render_svg
 
 
 def test_a_copy_with_a_gradient_of_its_own_is_kept():
@@ -43,6 +45,9 @@ def test_a_small_network_lies_across_one_slide(sizes, n):
     X, y = np.random.default_rng(0).random((n, sizes[0])), np.zeros((n, sizes[-1]))
     picture = ti.draw(nn.binary_cross_entropy_with_logits(nn.MLP(sizes, rng=0)(X), y))
     assert "rankdir=LR" in picture.source
+    digits = f'graph {{ {"0" * 20} [shape=plain fontname="{FONT}" fontsize=100] }}'
+    if int(re.search(r'width="(\d+)pt"', render_svg(digits))[1]) > 1200:  # 1,112 in Helvetica
+        pytest.skip("a wider font stands in for Helvetica here")
     assert width(picture) <= 1600
 
 
