@@ -143,7 +143,7 @@ def run(recipe, inputs):
 def test_eager_replayed_and_native_agree(recipe, shapes, dtype, vector_bytes, cores):
     def f(*inputs):
         gradients = ti.grad(lambda xs: sum(np.sin(v).mean() for v in run(recipe, xs)))(inputs)
-        return [*run(recipe, inputs)[-2:], *gradients]
+        return [x.copy() for x in (*run(recipe, inputs)[-2:], *gradients)]  # views add outputs
 
     rng = np.random.default_rng(0)
     first, second = ([rng.uniform(-1, 1, s).astype(dtype) for s in shapes] for _ in range(2))
