@@ -124,7 +124,7 @@ export function show({ stepper, derivation = "", diagnosis = "", findings, files
   showFiles(files);
   byId("derivation-text").textContent = derivation;
   byId("diagnosis-text").textContent = diagnosis;
-  Object.assign(byId("diagnosis-badge"), { textContent: stepper ? findings || "✓" : "", className: findings ? "bad" : "good" });
+  Object.assign(byId("diagnosis-badge"), { textContent: findings || (stepper && !failure ? "✓" : ""), className: findings ? "bad" : "good" });
   if (stepper) [pending, isNew] = [{ page: String(stepper), isNew: isNew || pending?.isNew }, false];
   else {
     [pending, isNew] = [null, true];
