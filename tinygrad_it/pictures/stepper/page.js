@@ -185,8 +185,8 @@ byId("stage").addEventListener("click", closePanel);
 byId("stage").addEventListener("focusin", ({ target }) => target.matches(".node:focus-visible") && camera.follow([target]));
 addEventListener("popstate", recall);
 for (const leaving of ["beforeunload", "pagehide"]) addEventListener(leaving, () => isBehind && record("replaceState"));
-// In a notebook's hidden tab there is nothing to measure yet.
-while (!byId("stage").clientWidth) await new Promise((resized) => addEventListener("resize", resized, { once: true }));
+// In a notebook's hidden tab there is nothing to measure yet. A frame's first size may come with no resize event.
+while (!byId("stage").clientWidth) await new Promise((later) => setTimeout(later, 50));
 recall();
 addEventListener("resize", layOut);
 document.body.ariaBusy = false;
