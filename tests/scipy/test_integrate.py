@@ -67,3 +67,27 @@ def test_what_would_give_a_wrong_gradient_is_an_error():
         )
     with pytest.raises(TypeError, match="no gradient with tcrit"):
         odeint(lambda y, t: y, ti.Tensor(1.0, requires_grad=True), [0, 1], tcrit=[1])
+
+
+def test_a_jump_that_moves_with_the_arguments_is_an_error():
+    def dosed(y, t, k, lag):
+        return -k * y + (1.0 if t > lag else 0.0)
+
+    by_rate = ti.grad(lambda k: odeint(dosed, 0.0, [0, 2], (k, 1.0))[-1, 0])(1.0)
+    assert_allclose(by_rate, 2 / np.e - 1, 1e-5)
+    with pytest.raises(ValueError, match="smooth the jump"):
+        ti.grad(lambda lag: odeint(dosed, 0.0, [0, 2], (1.0, lag))[-1, 0])(1.0)
+
+
+def test_a_variable_that_has_changed_since_is_an_error_even_if_the_path_does_not_show_it():
+    def total(k):
+        return sum(odeint(lambda y, t, k: k * u, 0.0, [0, 1], (k,))[-1, 0] for u in (1, 2))  # noqa: B023
+
+    with pytest.raises(ValueError, match="has changed since"):
+        ti.grad(total)(0.0)
+
+
+def test_an_argument_keeps_its_own_arithmetic():
+    rates = np.ma.array([1.0, 99.0], mask=[False, True])
+    slope = ti.grad(lambda k: odeint(lambda y, t, k, r: k * r.mean(), 0.0, [0, 1], (k, rates))[1])
+    assert_allclose(slope(1.0), 1, 1e-6)

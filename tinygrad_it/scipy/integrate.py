@@ -29,6 +29,11 @@ _UNSTABLE = (
     "too stiff, put more times in t, or take fixed steps with ti.scan. If func reads a variable "
     "that has changed since, pass that in args."
 )
+_JUMPS = (
+    "odeint's gradient is not how its solution changes with args. If func jumps at a time or a "
+    "level that depends on them, smooth the jump, or end one odeint there and start another. If "
+    "func reads a variable that has changed since, pass that in args."
+)
 
 
 def odeint(
@@ -47,7 +52,7 @@ def odeint(
     shapes = [leaves[i].shape for i in moving]
     parameters = np.concatenate([np.empty(0), *[np.ravel(leaves[i]) for i in moving]])
     fixed = {
-        i: np.array(x) if isinstance(x, np.ndarray | StandIn) else x
+        i: np.array(x, subok=True) if isinstance(x, np.ndarray | StandIn) else x
         for i, x in enumerate(leaves)
         if i not in moving
     }
@@ -86,28 +91,45 @@ def _solved(
     t: Value,
     parameters: Value,
     options: Any,
-    failure: str = "odeint failed: {}",
+    is_adjoint: bool = False,
 ) -> Value:
-    """One operation of one vector, so that one pass backwards gives every share."""
+    """One operation of one vector, so that one pass backwards gives every share.
+
+    It also solves with the parameters nudged each way, to check the gradient by.
+    """
     if y0.ndim != 1 or t.ndim != 1:
         raise ValueError(f"odeint needs vectors for y0 and t, not shapes {y0.shape} and {t.shape}.")
     n, end = len(y0), len(y0) + len(parameters)
+    is_checked = end > n and not is_adjoint
     known_times = None if isinstance(t, StandIn) else t.copy()
 
     def times(z: Value) -> Value:
         return z[end:] if known_times is None else known_times
 
-    def forward(z: Value) -> Value:
+    def solve(z: Value, nudge: Value = 0) -> Value:
         path, report = scipys_own("integrate", "odeint")(
-            _closed(slope), z[:n], times(z), (z[n:end],), full_output=True, **options
+            _closed(slope), z[:n], times(z), (z[n:end] + nudge,), full_output=True, **options
         )
         if not report["message"].startswith(("Integration successful", "Nothing was done")):
-            raise RuntimeError(failure.format(report["message"]))
+            raise RuntimeError(_UNSTABLE if is_adjoint else f"odeint failed: {report['message']}")
         return path
 
-    def rule(g: Value, path: Value, z: Value) -> Value:
-        at, parameters = times(z), z[n:end]
+    def forward(z: Value) -> Value:
+        paths = np.stack([solve(z)] * (3 if is_checked else 1))
+        if is_checked:
+            try:
+                with np.errstate(all="ignore"):
+                    paths[1:] = [solve(z, sign * _nudge(z[n:end])) for sign in (1, -1)]
+            except (ArithmeticError, ValueError, RuntimeError):  # they left func's domain
+                paths[1:] = np.nan
+        return paths
+
+    def rule(g: Value, paths: Value, z: Value) -> Value:
+        g, path, at, parameters = g[0], paths[0], times(z), z[n:end]
         of_start, of_parameters = _adjoint(slope, g, path, at, parameters, options)
+        if is_checked:
+            agrees = _agrees(of_parameters * _nudge(parameters), g, paths, options)
+            of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way
             weights = [-of_start, *g[1:]]
@@ -116,7 +138,24 @@ def _solved(
         return np.concatenate(shares)
 
     inputs = [y0, parameters] if known_times is not None else [y0, parameters, t]
-    return primitive(forward, rule, name="odeint")(np.concatenate(inputs))
+    return primitive(forward, rule, name="odeint")(np.concatenate(inputs))[0]
+
+
+def _nudge(parameters: Value) -> Value:
+    """A thousandth or so of each, unevenly, lest their effects cancel."""
+    unevenly = 0.5 + np.arange(len(parameters)) * 0.618 % 1
+    return 1e-3 * unevenly * np.where(parameters == 0, 1.0, parameters)
+
+
+def _agrees(effects: Value, g: Value, paths: Value, options: Any) -> Value:
+    """True, or an error if the nudged paths are nearly linear and belie the expected `effects`."""
+    path, ahead, behind = paths[0], paths[1], paths[2]
+    noise = 100 * (np.max(options["rtol"]) * np.max(abs(path), 0) + np.max(options["atol"]))
+    change, bend = (ahead - behind) / 2, ahead + behind - 2 * path
+    bent = np.max(np.max(abs(bend), 0) / (np.max(abs(change), 0) + 10 * noise))
+    allowed = np.sum(abs(g) * ((0.02 + bent) * abs(change) + noise))
+    is_off = (bent < 0.2) & (abs(np.sum(effects) - np.sum(g * change)) > allowed)
+    return within(np.where(is_off, 1.0, 0.0), low=0, high=0, whole=False, message=_JUMPS) == 0
 
 
 def _adjoint(
@@ -137,7 +176,7 @@ def _adjoint(
     shares = np.zeros(n + len(parameters))
     for i in range(len(t) - 1, 0, -1):
         state = np.concatenate([path[i], shares[:n] + g[i], shares[n:]])
-        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, _UNSTABLE)[1]
+        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, is_adjoint=True)[1]
         miss = np.max(abs(state[:n] - path[i - 1]) / allowed)
         miss = within(miss, low=0, high=1, whole=False, message=_UNSTABLE)
         shares = p.keep(state[n:], miss >= 0)  # the compiler would drop a check that nothing reads
