@@ -315,3 +315,28 @@ def test_what_numpy_cannot_do_with_objects_names_the_remedy(code):
 def test_a_plain_number_among_objects_names_the_remedy():
     with pytest.raises(TypeError, match=r"np\.stack"):
         ti.jacobian(lambda x: np.exp(np.array([x[0], 1.0])))(X)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_constant_scalar_beside_a_recording_one_cannot_change_in_the_array(order):
+    x, time = ti.Tensor(2.0, requires_grad=True), ti.Tensor(3.0)
+    row = np.array([x * 1, time][::order])
+    with pytest.raises(TypeError, match="the array would change too"):
+        time += 1
+    row.prod().backward()
+    assert x.grad == 3
+
+
+def test_constant_scalars_alone_become_numbers_and_may_change():
+    time, rows = ti.Tensor(0.0), []
+    for _ in range(2):
+        rows.append(np.array([time, time]))
+        time += 1
+    assert np.array(rows).tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_write_that_would_miss_the_tensor_is_refused():
+    x = ti.Tensor(X, requires_grad=True) * 1
+    np.array(x)[0] = 1.0  # a copy, in NumPy too
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(x)[0] = 1.0

@@ -4,6 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -24,6 +25,7 @@ from ..arraylike.elements import (
     takes_elements,
 )
 from ..callers import what_it_does
+from ..core.graph import clock
 from ..core.table import StandIn, Value
 from ..modes import is_recording
 from ..trees import tree_map
@@ -32,6 +34,7 @@ from .scipy_names import scipy_advice
 from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
+_last_asked: ContextVar[Any] = ContextVar("last_asked", default=(None, 0, (), False))
 
 
 def _minding_nans(compare: Callable[[Any, Any], Any]) -> Any:
@@ -84,14 +87,26 @@ class Convertible(KeepsGradient):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS
-        if may_split and takes_elements(asker := sys._getframe(1), dtype):
-            if not is_only_added_up(asker):
+        asker = sys._getframe(1)
+        if may_split and takes_elements(asker, dtype):
+            constants, _ = _in_this_list(asker)
+            if is_kept := not is_only_added_up(asker):
                 if has_plain_nan(value_of(self)):
                     raise TypeError(_OVERLOOKED)
-                if not self.shape:
-                    self._be_stored(asker)
-            return elements_of(self)
+                for scalar in constants if self.shape else [*constants, self]:
+                    scalar._be_stored(asker)
+            elements = elements_of(self)
+            elements.flags.writeable = bool(copy)  # a write to np.asarray(t) would not reach t
+            _last_asked.set((_place(asker), next(clock), [], is_kept))
+            return elements
         value = leave_graph(self)
+        if not self.shape and dtype is None and is_recording():
+            constants, has_objects = _in_this_list(asker)
+            if has_objects:
+                self._be_stored(asker)
+            else:
+                constants.append(self)
+            _last_asked.set((_place(asker), next(clock), constants, has_objects))
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
         return np.array(value, dtype)
@@ -161,6 +176,20 @@ class Convertible(KeepsGradient):
 
         args, kwargs = tree_map(unwrap, (args, kwargs))
         return function(*args, **kwargs)
+
+
+def _place(frame: FrameType) -> tuple[int, int]:
+    return id(frame), frame.f_lasti
+
+
+def _in_this_list(asker: FrameType) -> tuple[list[Convertible], bool]:
+    """The constant scalars that NumPy has just met in one list, and whether it met objects there.
+
+    It stores a constant itself too, if any other part turns the array into one of objects.
+    """
+    place, time, constants, has_objects = _last_asked.get()
+    is_same = place == _place(asker) and next(clock) == time + 1
+    return (constants, has_objects) if is_same else ([], False)
 
 
 def leave_graph(tensor: Convertible, how: str | None = None) -> Value:
