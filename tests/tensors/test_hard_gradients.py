@@ -181,3 +181,25 @@ def test_saturation_is_finite_and_quiet(f, value, gradient, dtype):
 def test_float16_sums_and_means_of_many_elements():
     assert by_backward(lambda b: np.zeros((4096, 2), np.float16) + b, np.float16([0, 0]))[0] == 4096
     assert by_backward(np.mean, np.ones(2**17, np.float16))[0] == 2.0**-17
+
+
+def faint(x):
+    return np.sum(1 / (1 + np.exp(-x)))
+
+
+@pytest.mark.parametrize(
+    "narrow", [lambda x: x.astype("e"), lambda x: assigned(..., x, ti.Tensor(np.zeros(2, "e")))]
+)
+def test_float16_between_wider_values_loses_no_slope(narrow):
+    x = ti.Tensor([-9.0, -9.0], requires_grad=True)
+    faint(narrow(x)).astype(float).backward()
+    by_transform = ti.grad(lambda x: faint(narrow(x)).astype(float))(x.numpy())
+    assert_allclose([x.grad, by_transform], math.exp(-9), 5e-3)
+
+
+def test_explanations_and_marks_carry_float16_gradients_as_backward_does():
+    from tinygrad_it.testing import grade
+
+    y = faint(x := ti.Tensor(np.float16([-9]), requires_grad=True))
+    assert "0.000123" in str(ti.explain(y))
+    assert grade(y, {x: [math.exp(-9)]}).passed and not grade(y, {x: [0.0]}).passed

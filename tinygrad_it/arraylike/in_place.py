@@ -84,6 +84,8 @@ class InPlace(Methods):
                     f"writing into a tensor of {self.dtype} would round the value and lose its "
                     "gradient. Create that tensor with dtype=float."
                 )
+            if self.dtype == np.float16:  # a backward pass learns of that dtype from the cast
+                new = _cast(new, self.dtype)
         if index == (ARRAY,) and arrays[0].dtype == bool and np.ndim(new) == 0:
             self._become(self._filled_where(arrays[0], new))
         else:

@@ -10,7 +10,7 @@ from ..arraylike.indexing import Piece
 from ..core.graph import CONSTANT, Node, Shares, backpropagate, topological_order, unbroadcast
 from ..core.rules import identity
 from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, Settings, StandIn, Value
-from ..tensors import Tensor, current, selection, value_of
+from ..tensors import Tensor, current, halves, selection, value_of
 from ..tensors.release import RELEASED
 
 ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
@@ -195,7 +195,8 @@ class Record:
                 self.by_node[node].raw_shares = shares
             return shares.items()
 
-        for node, g in backpropagate(nodes, seeds, noted_shares):
+        turns = halves.backpropagate_widely if halves.has_halves(nodes) else backpropagate
+        for node, g in turns(nodes, seeds, noted_shares):
             self.by_node[node].gradient = g
 
     def _flatten_bundles(self) -> None:

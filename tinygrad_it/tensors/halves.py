@@ -5,16 +5,40 @@ next rule would have multiplied it by 8,000, back into range.
 """
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial
+from weakref import ref
 
 import numpy as np
 
 from ..core.graph import ChainRule, Node, Shares, backpropagate
 from ..core.rules import astype
-from ..core.table import TABLE, Value
+from ..core.table import TABLE, Evaluated, Rule, Value
+
+# The rules of the living casts to float16. Behind one, no leaf's gradient shows that dtype.
+NARROWINGS: set[ref[Rule]] = set()
 
 
 def is_half(x: Value) -> bool:
     return hasattr(x, "dtype") and x.dtype.type is np.float16
+
+
+def _noted_cast(x: Value, dtype: np.dtype) -> Evaluated | None:
+    if dtype != np.float16:
+        return None
+    NARROWINGS.add(ref(rule := partial(astype.rules[0]), NARROWINGS.discard))
+    return astype.forward(x, dtype), [rule]
+
+
+astype.kernel = _noted_cast
+
+
+def has_halves(nodes: Sequence[Node]) -> bool:
+    return any(is_half(x) for node in nodes for x in node.inputs)
+
+
+def widened(x: Value) -> Value:
+    """What a gradient takes its shape and dtype from."""
+    return np.broadcast_to(np.float32(0), x.shape) if is_half(x) else x
 
 
 def backpropagate_widely(
@@ -25,7 +49,7 @@ def backpropagate_widely(
     twins: dict[Node, Node] = {}
     for node in reversed(nodes):
         halves.update(p for p, x in zip(node.parents, node.inputs, strict=True) if is_half(x))
-        inputs = [np.broadcast_to(np.float32(0), x.shape) if is_half(x) else x for x in node.inputs]
+        inputs = list(map(widened, node.inputs))
         parents = [twins.get(parent, parent) for parent in node.parents]
         twins[node] = Node(True, node.primitive, None, inputs, parents)
     originals = {twin: node for node, twin in twins.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
 from ..core.table import StandIn, Value
 from ..modes import current_observer
-from .halves import backpropagate_widely, is_half
+from .halves import NARROWINGS, backpropagate_widely, has_halves
 from .selection import masked
 from .writable import value_of
 
@@ -21,7 +21,7 @@ class GradientError(FloatingPointError, RuntimeError):
 def may_hold_nan(gradients: Iterable[Value], or_float16: bool = False) -> bool:
     """The processor's flag cannot tell: a NaN from the forward pass, or from BLAS, raises none."""
     for g in gradients:
-        if or_float16 and g.itemsize == 2:  # it takes the careful pass too
+        if or_float16 and (NARROWINGS or g.itemsize == 2):  # it takes the careful pass too
             return True
         if type(g) is np.ndarray:  # either way, the first NaN comes through
             g = g.item(g.argmax()) if 0 < g.size < 4096 else _summary(g)
@@ -50,9 +50,9 @@ def carefully(
     """The gradients of the nodes `wanted`, without unselected NaNs. `found` is a first try."""
     with np.errstate(all="ignore"):
         careful = masked(nodes, seeds, shares_of, reads)
-        has_halves = any(is_half(x) for node in nodes for x in node.inputs)
-        if found is None or careful is not shares_of or has_halves:
-            turns = (backpropagate_widely if has_halves else backpropagate)(nodes, seeds, careful)
+        is_narrow = has_halves(nodes)
+        if found is None or careful is not shares_of or is_narrow:
+            turns = (backpropagate_widely if is_narrow else backpropagate)(nodes, seeds, careful)
             found = {node: g for node, g in turns if node in wanted}
     return found
 

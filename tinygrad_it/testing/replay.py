@@ -11,7 +11,7 @@ from ..arraylike.indexing import getitem
 from ..core.graph import ChainRule, Node, Shares, Sparse, chain_rule, topological_order, unbroadcast
 from ..core.rules import absolute, reshape, where
 from ..core.table import TABLE, Family, Value
-from ..tensors import nans, selection
+from ..tensors import halves, nans, selection
 from ..transforms.linearize import with_values
 from .differences import Array
 
@@ -29,7 +29,7 @@ class Replay:
 
     @np.errstate(all="ignore")
     def __init__(self, root: Node, seed: Value, answers: Iterable[Array]) -> None:
-        self.root, self.seed = root, seed
+        self.root, self.seed = root, seed.astype(halves.widened(seed).dtype)
         self.nodes = topological_order([root])
         self.values = {root: root.value if root.parents else seed}
         self.uses: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
@@ -163,7 +163,7 @@ def _shares(rule: ChainRule, node: Node, g: Value, wanted: Container[Node]) -> S
 
 def fitted(share: Value, node: Node, slot: int, g: Value) -> Value:
     """A share, summed over the axes along which its operand was broadcast."""
-    x = node.inputs[slot]
+    x = halves.widened(node.inputs[slot])
     if is_bundle(node) or np.shape(g) == np.shape(node.value):
         return unbroadcast(share, x)
     share, shape = dense(share), np.shape(node.value)

@@ -157,7 +157,7 @@ class Linearization:
             return unflatten(self.in_structure, self.pull([one] + [None] * (len(self.outputs) - 1)))
         # All that `pull` would do. On small functions, its generality costs as much as the pass.
         x, seeds = nodes[-1], {root: type(y)(1)}
-        if nans.may_hold_nan([g := _gradient_in(x, nodes, seeds)]):
+        if nans.may_hold_nan([g := _gradient_in(x, nodes, seeds)], or_float16=True):
             g = nans.carefully(nodes, seeds, [x], {x: g})[x]
             self.refuse_nans([g], [seeds[root]])
         return settle(g)
