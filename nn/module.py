@@ -54,6 +54,13 @@ class Parameter(Tensor):
     ) -> None:
         data = data.detach() if isinstance(data, Tensor) else data
         super().__init__(data, requires_grad, dtype=dtype, name=name)
+        self._be_known()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._be_known()
+
+    def _be_known(self) -> None:
         PARAMETER_NODES.add(self.node)
         HOMES.changes += 1
 

@@ -26,7 +26,7 @@ from .members import (
     is_result,
     search,
 )
-from .mentions import sources_in
+from .mentions import names_in, sources_in
 
 _RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
@@ -55,6 +55,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
         given = set() if is_ours else _given(init, [*args, *kwargs.values()])
         numbers = {} if is_ours else _numbers(init, self, *args, **kwargs)
         sources = {} if is_ours else _sources(init)
+        may_draw = not is_ours and _may_draw(init)
         built = vars(self).get("_built", {}).copy()
         for name, value in vars(self).items():
             if name in BOOKKEEPING or is_module(value) or is_parameter(value):
@@ -73,6 +74,8 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             if name in sources:
                 used = tuple(x for x in numbers.items() if x[0] in sources[name])
                 is_drawn = any(map(_RANDOM.search, sources[name]))
+            if isinstance(value, list | dict | set):  # any statement may have filled it
+                is_drawn = is_drawn or may_draw
             crc, is_own = checksum(value) if used else None, old.is_own and id(value) not in given
             built[name] = Built(
                 sizes(value), now, is_given, weights, is_result(value), used, crc, is_drawn, is_own
@@ -85,6 +88,11 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
 
 def _sources(init: Any) -> dict[str, frozenset[str]]:
     return sources_in(init.__code__) if inspect.isfunction(init := inspect.unwrap(init)) else {}
+
+
+def _may_draw(init: Any) -> bool:
+    names = names_in(init.__code__)[0] if inspect.isfunction(init := inspect.unwrap(init)) else ()
+    return any(map(_RANDOM.search, names))
 
 
 def _numbers(init: Any, /, *args: Any, **kwargs: Any) -> dict[str, float]:

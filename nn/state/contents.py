@@ -40,7 +40,7 @@ from .members import (
     refers_back,
     search,
 )
-from .mentions import Mentions, is_users, reached
+from .mentions import Mentions, captured, is_users, reached
 from .notes import GIVEN, MADE, Notes, identity
 
 _INLINE_BYTES = 1 << 16
@@ -162,10 +162,13 @@ class State:
         return self._names.setdefault(id(x), path)
 
     def _shared(self) -> list[str]:
-        """The paths of the arrays that are views of one another."""
+        """The paths of the arrays that are views of one another, or that a function holds too."""
         arrays = {path: x for path, x in self.values.items() if type(x) is np.ndarray}
         bases = {id(x): id(x if x.base is None else x.base) for x in arrays.values()}
-        counts = Counter(bases.values())
+        held = [x for member in self._all for x in captured(member.value)]
+        held = [m.value for m in search(held) if not any(map(is_module, m.owners))]
+        held = [x if x.base is None else x.base for x in held if type(x) is np.ndarray]
+        counts = Counter([*bases.values(), *map(id, held)])
         return [path for path, x in arrays.items() if counts[bases[id(x)]] > 1]
 
     def copy(self) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,7 @@
 """What a model's output depends on, but a load cannot set: it has to be the same in both models."""
 
 import dis
+import itertools
 import re
 import sys
 import zlib
@@ -32,7 +33,7 @@ _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
 
 def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
     """A number or a text as it is written, and a function by its name and what it was given."""
-    if type(x) in ATOMS or type(x) in (complex, bytes, slice):
+    if type(x) in ATOMS or type(x) in (complex, bytes, slice, itertools.count):
         return repr(x)
     if id(x) in inside:
         return ""
@@ -41,6 +42,8 @@ def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
         return words(x.item())
     if inside and isinstance(x, tuple):
         return f"({', '.join(map(words, x))})"
+    if isinstance(x, np.vectorize):
+        return words(x.pyfunc)
     if isinstance(x, partial):
         given = [*map(words, x.args), *[f"{k}={words(v)}" for k, v in sorted(x.keywords.items())]]
         return f"partial({', '.join([words(x.func), *given])})"
@@ -49,6 +52,8 @@ def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
     name = str(getattr(x, "__name__", ""))
     if isinstance(x, FunctionType) and is_users(str(x.__module__)) and "<" in x.__qualname__:
         defaults, keywords, *cells = captured(x)
+        if "append" not in x.__code__.co_names:  # or else they may be logs
+            cells = [tuple(cell) if type(cell) is list else cell for cell in cells]
         given = [*(defaults or ()), *(keywords or {}).values(), *cells]
         given += x.__code__.co_names if x.__name__ == "<lambda>" else ()
         if held := [each for each in map(words, given) if each]:

@@ -5,6 +5,9 @@ import json
 import zlib
 from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -18,22 +21,27 @@ from .members import ATOMS, contents, is_parameter, is_view_of_weight, joined, s
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _MARK = b"layout:"
-_SIMPLE: dict[str, Any] = {"complex": complex, "bytes": bytes.fromhex}
+_FROM_TEXT: dict[type, Any] = {complex: complex, Fraction: Fraction, Decimal: Decimal}
+_FROM_TEXT |= {bytes: bytes.fromhex, date: date.fromisoformat, datetime: datetime.fromisoformat}
+_SPAN = ("start", "stop", "step")
+_FIELDS: dict[type, Any] = {slice: _SPAN, range: _SPAN}
+_FIELDS[timedelta] = ("days", "seconds", "microseconds")
+_SIMPLE = {kind.__name__: kind for kind in (*_FROM_TEXT, *_FIELDS)}
 
 
 def layout_of(x: Any, path: str = "", note: Callable[[Any, str], Any] = lambda *_: None) -> Any:
     """`note(array, path)` gives the name to find it by, or None to keep it in the layout."""
     if type(x) in ATOMS:
         return x
-    if type(x) in (complex, bytes):
-        return [type(x).__name__, x.hex() if type(x) is bytes else repr(x)]
+    if type(x) in _FROM_TEXT:
+        return [type(x).__name__, x.hex() if type(x) is bytes else str(x)]
     if isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype != object:
         kind = "tensor" if isinstance(x, Tensor) else "scalar" if np.isscalar(x) else "array"
         if (kind == "tensor" or is_numeric(x)) and (name := note(x, path)) is not None:
             return [kind, name]
         return ["inline", np.asarray(value_of(x)).tobytes().hex(), x.dtype.str, x.shape, kind]
-    if type(x) is slice:
-        return ["slice", layout_of([x.start, x.stop, x.step])]
+    if type(x) in _FIELDS:
+        return [type(x).__name__, layout_of(_fields(x))]
     if isinstance(x, set | frozenset):
         return [type(x).__name__, sorted(map(layout_of, x), key=repr)]
     items = [layout_of(item, joined(path, key), note) for key, item in contents(x)]
@@ -46,16 +54,20 @@ def layout_of(x: Any, path: str = "", note: Callable[[Any, str], Any] = lambda *
     return [type(x).__name__, items, *([x.maxlen] if type(x) is deque else [])]
 
 
+def _fields(x: Any) -> list[Any]:
+    return [getattr(x, name) for name in _FIELDS[type(x)]]
+
+
 def is_numeric(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" and x.itemsize <= 8
 
 
 def is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
     """Whether a layout can describe it."""
-    if type(x) in ATOMS or type(x) in (complex, bytes):
+    if type(x) in ATOMS or type(x) in _FROM_TEXT:
         return True
-    if type(x) is slice:
-        return is_data([x.start, x.stop, x.step])
+    if type(x) in _FIELDS:
+        return is_data(_fields(x))
     if isinstance(x, Tensor):
         return not (is_parameter(x) or is_view_of_weight(x))
     if isinstance(x, np.ndarray | np.generic):
@@ -88,10 +100,10 @@ def from_layout(layout: Any, restored: Callable[[str, str], Any], old: Any = Non
         if content not in (members := getattr(type(old), "__members__", {})):
             raise ValueError(f"the model has {old!r} where it had an Enum's {content}. Assign one.")
         return members[content]
-    if kind == "slice":
-        return slice(*from_layout(content, restored))
-    if kind in _SIMPLE:
-        return _SIMPLE[kind](content)
+    if (simple := _SIMPLE.get(kind)) in _FROM_TEXT:
+        return _FROM_TEXT[simple](content)
+    if simple:
+        return simple(*from_layout(content, restored))
     if kind == "inline":
         return as_kind(extra[2], np.frombuffer(bytes.fromhex(content), extra[0]).reshape(extra[1]))
     keys = from_layout(extra[0], restored) if kind in _DICTS else range(len(content))

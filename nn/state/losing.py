@@ -98,6 +98,7 @@ def refuse_lost_weights(members: list[Member]) -> None:
     for member, x in _unnamed(members, members, enter=lambda x: not _stops_gradients(x)):
         if is_parameter(x) and x.requires_grad:
             place = "its class" if is_module(member.value) else f"a {type(member.value).__name__}"
+            place += "'s keys" * isinstance(member.value, dict)
             raise TypeError(
                 f"{joined(type(model).__name__, member.path).rstrip('.')} holds a weight of shape "
                 f"{x.shape} in {place}, where it has no name to be trained and saved by. Make "
@@ -170,7 +171,7 @@ def _unnamed(
 
 
 def _hidden(x: Any) -> Iterator[Any]:
-    if isinstance(x, set | frozenset):
+    if isinstance(x, set | frozenset | dict):
         yield from x
     elif is_module(x):
         for kind in type(x).__mro__:

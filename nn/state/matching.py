@@ -2,8 +2,8 @@
 
 import inspect
 import json
-from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Mapping
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .contents import State, has_slots
 from .fixed import digest, digests_differ, words_differ
-from .layouts import is_data
+from .layouts import from_layout, is_data
 from .losing import unsaved_error
 from .members import (
     BOOKKEEPING,
@@ -48,6 +48,8 @@ class Matching(State):
         for path, theirs in saved.fixed.items():
             is_setting = saved.origin(path) == self.notes.origin(path) == GIVEN
             ours = self.notes.fixed.get(path, theirs)
+            if path in self.notes.layouts and self._forward_reads(path):  # None, say
+                ours = repr(self.members[path].value)
             is_same = is_own and ours.partition(" with ")[0] == theirs.partition(" with ")[0]
             if words_differ(ours, theirs) and not (is_setting or is_same):
                 module, name = attribute_of(self.members[path])
@@ -76,10 +78,12 @@ class Matching(State):
             if theirs in (GIVEN, MADE) and not is_same:
                 differing[kind].append(path)
             if kind == GIVEN:
+                if not is_same and path in self.notes.layouts:
+                    self._check_numbering(path, layout)
                 continue
             if self._slot(path):
                 wanted[path] = layout
-            elif not theirs and self._may_read(path):
+            elif not theirs and (self._may_read(path) or self._forward_reads(path)):
                 raise ValueError(f"the model has no place for {path}. Build it as it was saved.")
         for path in differing[MADE]:
             whole = holder(path, self.notes.as_built)
@@ -93,6 +97,22 @@ class Matching(State):
                     )
                 wanted.pop(path, None)
         return wanted
+
+    def _check_numbering(self, path: str, layout: Any) -> None:
+        """A vocabulary that was made from a set has another order in each process."""
+        ours = self.members[path].value
+        if isinstance(ours, list | tuple | dict):
+            theirs = from_layout(layout, lambda *_: None)
+            if isinstance(theirs, Collection) and ours != theirs and _bag(ours) == _bag(theirs):
+                raise ValueError(
+                    f"{path} has the same entries as when it was saved, in another order. Build it "
+                    "as it was saved, as with sorted(set(words)), or to keep the model's own, name "
+                    "that attribute in not_saved."
+                )
+
+    def _forward_reads(self, path: str) -> bool:
+        member = self.members.get(path)
+        return member is not None and self._forward.may_read(attribute_of(member)[1])
 
     def _may_read(self, path: str) -> bool:
         rest = path.removeprefix(holder(path.rpartition(".")[0], self.members)).lstrip(".")
@@ -161,6 +181,10 @@ class Matching(State):
                 f"{path} holds numbers too large for {own.dtype}. Build the model with "
                 f"dtype={array.dtype}."
             )
+
+
+def _bag(x: Any) -> Counter[str]:
+    return Counter(map(repr, [*x, *x.values()] if isinstance(x, dict) else x))
 
 
 def _is_free(x: Any) -> bool:

@@ -62,7 +62,7 @@ class Mentions:
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned
-                    own = {name: x.__globals__.get(name) for name in _globals_in(x.__code__)}
+                    own = _named_by(x)
                     self.globals |= {name: y for name, y in own.items() if y is not None}
                     todo += filter(callable, [*captured(x), *own.values()])
             elif isinstance(x, type):
@@ -122,12 +122,24 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(read), frozenset(assigned)
 
 
+def _named_by(function: FunctionType) -> dict[str, Any]:
+    """Its globals. To a method, the variables of a function around its class are globals too."""
+    code = function.__code__
+    found = {name: function.__globals__.get(name) for name in _globals_in(code)}
+    if "." in code.co_qualname.rpartition("<locals>.")[2]:
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__" and name in _globals_in(code, "LOAD_DEREF"):
+                with suppress(ValueError):  # not assigned yet
+                    found[name] = cell.cell_contents
+    return found
+
+
 @functools.lru_cache(1024)
-def _globals_in(code: CodeType) -> frozenset[str]:
+def _globals_in(code: CodeType, load: str = "LOAD_GLOBAL") -> frozenset[str]:
     """The globals that it computes with: not one that it only adds to, or asks for its shape."""
     steps, names = list(dis.get_instructions(code)), set[str]()
     for i, step in enumerate(steps):
-        if step.opname == "LOAD_GLOBAL" and steps[i + 1].argval not in _UNREAD:
+        if step.opname == load and steps[i + 1].argval not in _UNREAD:
             start = step.positions and (step.positions.lineno, step.positions.col_offset)
             # The steps of `log[key].append(x)` and of `log[key] = x` begin where `log` does.
             if not any(
@@ -137,7 +149,7 @@ def _globals_in(code: CodeType) -> frozenset[str]:
                 for x in steps[i + 1 : i + 12]
             ):
                 names.add(step.argval)
-    inner = (_globals_in(x) for x in code.co_consts if isinstance(x, CodeType))
+    inner = (_globals_in(x, load) for x in code.co_consts if isinstance(x, CodeType))
     return frozenset(names).union(*inner)
 
 

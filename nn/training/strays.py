@@ -1,5 +1,6 @@
 """Weights that a model uses, but that its optimizer does not know and no other one does."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from tinygrad_it.tensors.gradients import has_user, marks_of
 from ..state.fixed import outside_weights
 from ..state.homes import HOMES
 from ..state.losing import outside_weight
-from ..state.members import is_parameter, search
+from ..state.members import PARAMETER_NODES, is_parameter, search
 from ..state.mentions import reached
 
 Stray = tuple[Tensor, str]  # with the words of its error
@@ -21,6 +22,10 @@ _NEWER = (
     "the model's {} was made or unfrozen after the optimizer, which would not train it. Create the "
     "optimizer last, from model.parameters(), and layers in __init__, not in forward. If it is not "
     "to be trained, set its requires_grad to False."
+)
+_REBUILT = (
+    "the optimizer's weights have no new gradient, but another model of the same shapes has, and "
+    "no optimizer. Create the optimizer again after building, copying or unpickling the model."
 )
 
 
@@ -55,7 +60,19 @@ def suspects(optimizer: Any) -> list[Stray]:
         if id(model) not in seen:
             seen.update(id(member.value) for member in search(model))
             found += strays(model, optimizer)
+    found += [(x, _REBUILT) for x in _lookalikes(optimizer)]
     return [stray for stray in found if not has_user(stray[0])]
+
+
+def _lookalikes(optimizer: Any) -> list[Tensor]:
+    """If it has nothing new to use, the newer weights that have the gradients which it lacks."""
+    marks = (marks_of(local(x)) for x in optimizer.params)
+    if any(own is not None and optimizer._mark not in own for own in marks):
+        return []
+    newer = (node.owner() for node in list(PARAMETER_NODES) if node.order > optimizer._made_at)
+    found = [x for x in newer if x is not None and marks_of(local(x)) == () and not has_user(x)]
+    wanted = Counter(x.shape for x in optimizer.params if x.requires_grad)
+    return found if wanted and wanted <= Counter(x.shape for x in found) else []
 
 
 def strays(model: Any, optimizer: Any) -> Iterator[Stray]:
@@ -63,12 +80,18 @@ def strays(model: Any, optimizer: Any) -> Iterator[Stray]:
     members, trained = list(search(model)), set(optimizer.params)
     own = {member.value: member.path for member in members[::-1] if is_parameter(member.value)}
     gone = [x.shape for x in trained - own.keys() if any(y is model for y in HOMES.of([x]))]
-    left_out = [x for x in reversed(own) if x not in trained and x.requires_grad]
-    alike = sorted((x for x in left_out if x.shape in gone), key=lambda x: -x.node.order)
+    forward = reached([member.value for member in members])
+    # A plain Tensor that `forward` assigns is an input or a hidden state.
+    passing = {id(m.value) for m in members if m.key in forward.assigned}
+    left_out = [x for x in reversed(own) if x not in trained]
+    left_out = [x for x in left_out if x.is_weight or id(x) not in passing]
+    alike = [x for x in left_out if x.shape in gone and x.requires_grad]
+    alike.sort(key=lambda x: -x.node.order)
     successors = set(alike[: len(gone)])
     for x in left_out:
-        if x in successors or x.node.order > optimizer._made_at:
+        is_newer = x.node.order > optimizer._made_at or not x.requires_grad  # once it is unfrozen
+        if x in successors or (is_newer and x.is_weight):
             yield x, (_REPLACED if x in successors else _NEWER).format(own[x])
-    for name, x in outside_weights(members, reached([member.value for member in members])):
+    for name, x in outside_weights(members, forward):
         if x not in trained and x not in own:
             yield x, outside_weight(model, name, "trained")

@@ -3,6 +3,8 @@
 import copy
 import functools
 import pickle
+from datetime import date, timedelta
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
@@ -368,3 +370,79 @@ def test_a_step_may_train_a_part_on_purpose():
     step(nn.Sequential(model, judge), optimizer)
     other.step()
     assert (model.head.weight != before).all()
+
+
+# Functions, and values that are no plain numbers
+
+
+class Using(nn.Module):
+    def __init__(self, held=None):
+        self.layer, self.held = nn.Linear(2, 2, rng=0), held
+
+    def forward(self, x):
+        return self.layer(self.held(x) if callable(self.held) else x)
+
+
+@pytest.mark.parametrize(
+    "value", [range(1, 9, 2), Fraction(1, 3), date(2020, 1, 9), timedelta(2, 3)]
+)
+def test_pythons_other_values_come_back(value, state_of):
+    model, new = Using(), Using()
+    model.held = value
+    state_of(model)(new)
+    assert new.held == value
+
+
+@pytest.mark.parametrize(
+    ("built", "saved"), [(None, np.sin), (np.sin, None), (SimpleNamespace(scale=2.0), None)]
+)
+def test_a_part_that_was_switched_on_or_off_is_not_passed_over(built, saved, state_of):
+    model = Using(built)
+    model.held = saved
+    load = state_of(model)
+    with pytest.raises(ValueError, match="Build it as it was saved"):
+        load(Using(built))
+
+
+def test_an_array_comes_back_for_the_function_that_holds_it_too(state_of):
+    class Scaled(Using):
+        def __init__(self, seed):
+            self.layer, self.scale = nn.Linear(2, 2), np.random.default_rng(seed).random(2)
+            self.held = functools.partial(np.multiply, self.scale)
+
+    state_of(model := Scaled(0))(new := Scaled(1))
+    assert new(X).tolist() == model(X).tolist()
+
+
+@pytest.mark.parametrize("kind", [list, lambda words: {w: i for i, w in enumerate(words)}])
+def test_a_vocabulary_in_another_order_is_refused(kind, state_of):
+    load = state_of(Using(kind("abc")))
+    load(Using(kind("abc")))
+    with pytest.raises(ValueError, match="in another order"):
+        load(Using(kind("cab")))
+
+
+def test_a_layer_of_the_function_around_the_class_is_not_lost(tmp_path):
+    outer = nn.Linear(2, 2)
+
+    class Inner(Using):
+        def forward(self, x):
+            return outer(self.layer(x))
+
+    with pytest.raises(TypeError, match="trainable 'outer'"):
+        nn.save(Inner(), tmp_path / "model")
+
+
+def test_a_layer_that_is_a_key_is_not_lost():
+    with pytest.raises(TypeError, match="a dict's keys"):
+        Using({nn.Linear(2, 2): 0.5}).parameters()
+
+
+def test_a_list_that_was_filled_at_random_is_among_the_items():
+    class Shuffled(Using):
+        def __init__(self, seed):
+            self.held = list(range(9))
+            np.random.default_rng(seed).shuffle(self.held)
+
+    (new := Shuffled(1)).load_state_dict(dict((model := Shuffled(0)).state_dict()))
+    assert new.held == model.held

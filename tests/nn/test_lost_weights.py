@@ -1,5 +1,6 @@
 """A weight is trained, or there is an error. Ordinary programs get none."""
 
+import copy
 from collections import ChainMap, UserDict
 
 import numpy as np
@@ -203,3 +204,45 @@ def test_a_compiled_step_refuses_an_infinite_gradient(clips):
     with pytest.raises(FloatingPointError, match="is infinite"):
         step(before)
     assert w.tolist() == before.tolist() and (before < [1, 2]).all()
+
+
+def step(model, optimizer):
+    optimizer.zero_grad()
+    model(X).sum().backward()
+    optimizer.step()
+
+
+def test_a_weight_that_is_unfrozen_between_steps_is_refused():
+    model = nn.MLP([2, 3, 1])
+    model[0].requires_grad_(False)
+    step(model, optimizer := nn.SGD([p for p in model.parameters() if p.requires_grad]))
+    model.requires_grad_()
+    with pytest.raises(ValueError, match="unfrozen after"):
+        step(model, optimizer)
+
+
+def test_a_copy_of_a_layer_that_joins_between_steps_is_refused():
+    model = nn.MLP([2, 2])
+    step(model, optimizer := nn.SGD(model.parameters()))
+    model.append(copy.deepcopy(model[0]))
+    with pytest.raises(ValueError, match="made or unfrozen after"):
+        step(model, optimizer)
+
+
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda model: nn.MLP([2, 3, 1])])
+def test_the_optimizer_of_an_earlier_model_is_refused(again):
+    model = nn.MLP([2, 3, 1])
+    step(model, optimizer := nn.SGD(model.parameters()))
+    with pytest.raises(ValueError, match="another model of the same shapes"):
+        step(again(model), optimizer)
+
+
+def test_an_input_that_the_model_keeps_is_no_stray_weight():
+    class Keeping(Built):
+        def forward(self, x):
+            self.x = ti.Tensor(x, requires_grad=True)
+            return self.layer(self.x)
+
+    model = Keeping()
+    step(model, nn.SGD(model.parameters(), 1.0))
+    assert model.layer.bias.tolist() == [-8]
