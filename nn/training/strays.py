@@ -66,8 +66,7 @@ def suspects(optimizer: Any) -> list[Stray]:
 
 def _lookalikes(optimizer: Any) -> list[Tensor]:
     """If it has nothing new to use, the newer weights that have the gradients which it lacks."""
-    marks = (marks_of(local(x)) for x in optimizer.params)
-    if any(own is not None and optimizer._mark not in own for own in marks):
+    if any(marks_of(local(x)) == () for x in optimizer.params):
         return []
     newer = (node.owner() for node in list(PARAMETER_NODES) if node.order > optimizer._made_at)
     found = [x for x in newer if x is not None and marks_of(local(x)) == () and not has_user(x)]

@@ -22,10 +22,10 @@ def is_half(x: Value) -> bool:
     return hasattr(x, "dtype") and x.dtype.type is np.float16
 
 
-def _noted_cast(x: Value, dtype: np.dtype) -> Evaluated | None:
-    if dtype != np.float16:
-        return None
-    NARROWINGS.add(ref(rule := partial(astype.rules[0]), NARROWINGS.discard))
+def _noted_cast(x: Value, dtype: np.dtype) -> Evaluated:
+    (rule,) = astype.rules
+    if dtype == np.float16:  # a copy of the rule lives just as long as its node
+        NARROWINGS.add(ref(rule := partial(rule), NARROWINGS.discard))
     return astype.forward(x, dtype), [rule]
 
 
