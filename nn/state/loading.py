@@ -16,11 +16,13 @@ from .layouts import as_kind, from_item, from_layout, is_data, is_written_out
 from .matching import Matching
 from .members import (
     Member,
+    inherited,
     is_leaf,
     is_module,
     is_plain_object,
 )
-from .notes import Notes, holder, notes_of
+from .mentions import Mentions, reached
+from .notes import Notes, holder, identity, notes_of
 
 Write = Callable[[], None]
 Arrays = dict[str, NDArray[Any]]
@@ -96,7 +98,9 @@ class Target(Matching):
 
         for path, layout in layouts.items():
             member = self.members.get(path)
-            if not (member and self._is_the_users(member, saved)):
+            if not (
+                member and (self._is_the_users(member, saved) or self._is_record(member, saved))
+            ):
                 new = from_layout(layout, restored, member and member.value)
                 if not (member and self._stays(member, layout, new)):
                     owner, key = self._slot(path)
@@ -116,6 +120,19 @@ class Target(Matching):
             return False
         name = member.path.removeprefix(f"{lent}.").partition(".")[0]
         return not all(map(self._methods.may_read, (self.members[lent].key, name)))
+
+    def _is_record(self, member: Member, saved: Notes) -> bool:
+        """Whether it is a number, such as the best loss, of a loop that restores its own model."""
+        owner = member.owners[-1]
+        if not (isinstance(member.value, Real) and is_module(owner)):
+            return False
+        codes = {k: getattr(x, "__code__", None) for k, x in inherited(type(owner))}
+        loops = {k for k, code in codes.items() if code and "load_state_dict" in code.co_names}
+        if not loops or saved.model != identity(self.model):
+            return False
+        objects = [member.value for member in self._all]
+        is_kept = member.key in Mentions(objects, loops).assigned
+        return is_kept and not reached(objects, codes.keys() - loops).may_read(member.key)
 
     def _stays(self, member: Member, layout: Any, new: Any) -> bool:
         path, old, _, key = member

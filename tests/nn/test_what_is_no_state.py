@@ -253,3 +253,21 @@ def test_a_plain_copy_brings_labels_and_arrays_that_are_made_on_first_use():
     assert new(2 * X).tolist() == model(2 * X).tolist() and new.classes_.tolist() == [3, 7]
     with pytest.raises(ValueError, match="unexpected"):
         new.load_state_dict(copied(model) | {"other": X})
+
+
+def test_a_loop_that_restores_its_own_model_keeps_its_records():
+    class Stopping(nn.Module):
+        def __init__(self):
+            self.best_loss, self.scale = np.inf, 1.0
+
+        def forward(self, x):
+            return x * self.scale
+
+        def search(self):
+            for self.scale in (3.0, 2.0, 4.0):
+                if self(1.0) < self.best_loss:
+                    best, self.best_loss = self.state_dict(), self(1.0)
+            self.load_state_dict(best)
+
+    (model := Stopping()).search()
+    assert (model.best_loss, model.scale) == (2, 2)
