@@ -13,6 +13,7 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor
 
+from .fixed import in_words
 from .homes import HOMES
 from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .losing import is_orphan, orphan_error
@@ -150,11 +151,12 @@ def _parts(x: Any) -> list[tuple[Any, Any]]:
 
 
 def fingerprint(x: Any) -> int | None:
-    """A number that changes when the numbers and text in `x` do. None if it holds arrays."""
+    """A number that follows the numbers, text and functions in `x`. None if it holds arrays."""
     parts = _parts(x)
     if any(isinstance(part, Tensor | np.ndarray | np.generic) for _, part in parts):
         return None
     plain = [(str(k), v) for k, v in parts if type(v) in ATOMS or isinstance(v, Enum)]
+    plain += [(str(k), in_words(v)) for k, v in parts if callable(v)]
     return zlib.crc32(json.dumps(layout_of(x) if is_data(x) else plain, default=str).encode())
 
 

@@ -177,12 +177,11 @@ class State:
         notes = self.notes
         notes.outside = {name: digest(x) for name, x in self.outside().items()}
         notes.others = {member.path: identity(member.value) for member in self.beyond_saving()}
-        notes.items, notes.model = (
-            list(filter(self._needs_item, notes.layouts)),
-            identity(self.model),
-        )
+        items = {path: x for path, x in notes.layouts.items() if self._needs_item(path)}
+        items |= {path: ["fixed", x] for path, x in notes.fixed.items() if self._is_unusual(path)}
+        notes.items, notes.model = list(items), identity(self.model)
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
-        arrays |= {path: as_item(notes.layouts[path]) for path in notes.items}
+        arrays |= {path: as_item(layout) for path, layout in items.items()}
         has_notes = notes.layouts or notes.fixed or notes.outside or notes.others
         return notes.on(arrays) if has_notes else arrays
 
@@ -201,6 +200,14 @@ class State:
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
         is_drawn = built.is_drawn and not built.is_given
         return is_read and (is_counter or is_drawn or self.notes.origin(path) not in (GIVEN, MADE))
+
+    def _is_unusual(self, path: str) -> bool:
+        """Of what a load cannot set: whether `forward` reads it, and it was drawn or replaced."""
+        module, name = attribute_of(self.members[path])
+        built = module._built.get(name, Built())
+        is_replaced = built.fingerprint is not None and not self.notes.origin(path)
+        is_drawn = built.is_drawn and not built.is_given
+        return (is_replaced or is_drawn) and self._forward.may_read(name)
 
     def outside(self) -> dict[str, Any]:
         return outside(self._all, self._forward)

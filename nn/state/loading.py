@@ -53,11 +53,13 @@ class Target(Matching):
     ) -> dict[str, Any]:
         """The layouts to put in place. It leaves in `arrays` only what is to be used."""
         saved, own = notes or Notes(), self.notes
-        self._check_fixed(saved)
         paths = [
             p for p, x in arrays.items() if (p in saved.items if notes else self._is_item(p, x))
         ]
         items = {path: from_item(path, arrays.pop(path), own.layouts.get(path)) for path in paths}
+        for path in [p for p, x in items.items() if type(x) is list and x[0] == "fixed"]:
+            saved.fixed.setdefault(path, items.pop(path)[1])
+        self._check_fixed(saved)
         layouts = self._wanted(saved, saved.layouts | items)
         for path, arguments in saved.grids.items():
             is_other = own.grids.get(path, arguments) != arguments and path in arrays

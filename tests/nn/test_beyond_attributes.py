@@ -446,3 +446,17 @@ def test_a_list_that_was_filled_at_random_is_among_the_items():
 
     (new := Shuffled(1)).load_state_dict(dict((model := Shuffled(0)).state_dict()))
     assert new.held == model.held
+
+
+def test_a_copy_of_the_items_tells_a_function_that_was_drawn_or_replaced():
+    class Drawn(Using):
+        def __init__(self, seed):
+            self.held = times(np.random.default_rng(seed).random())
+
+    replaced, usual = Using(np.tanh), Using(np.tanh)
+    replaced.held = np.sin
+    assert list(usual.state_dict()) == ["layer.weight", "layer.bias"]
+    for model, same, other in ((Drawn(0), Drawn(0), Drawn(1)), (replaced, Using(np.sin), usual)):
+        same.load_state_dict(items := dict(model.state_dict()))
+        with pytest.raises(ValueError, match="when it was saved"):
+            other.load_state_dict(items)
