@@ -230,7 +230,7 @@ def _advice(conversion: Any) -> str:
             f"{package} takes arrays, not Tensors: pass t.numpy(), or t.item() for a number. "
             f"{keep * (package == 'scipy')}Converting by itself would lose a gradient."
         )
-    if doing == "STORE_SUBSCR":
+    if doing in ("STORE_SUBSCR", "STORE_SLICE"):
         how, fix = (
             "`array[i] = t`",
             "start from np.zeros_like(t) or Tensor(array), and assign to that",
