@@ -105,30 +105,31 @@ def _reuse(writer: Writer, earlier: Scan, later: Scan) -> None:
     made = {
         identity_of(op, list(map(label_of, op.inputs))): op for op in earlier.ops if is_ours(op)
     }
-    costly, wanted = set[Var](), set(later.body.outputs)
+    costly, wanted = dict[Var, Op](), set(later.body.outputs)
     for op in later.ops:
-        if twin := made.get(identity_of(op, [label_of(twins.get(var, var)) for var in op.inputs])):
+        # Two loops may have one body, so a variable that is in both is not its own twin.
+        operands = [twins.get(x, x) for x in op.inputs if x in twins or x.constant is not None]
+        twin = made.get(identity_of(op, list(map(label_of, operands))))
+        if twin and len(operands) == len(op.inputs):
             twins[op.outputs[0]] = twin.outputs[0]
-            if _is_costly(op) or not costly.isdisjoint(op.inputs):
-                costly.add(op.outputs[0])
+            if _is_costly(op) or costly.keys() & op.inputs:
+                costly[op.outputs[0]] = op
         else:
             wanted.update(op.inputs)
-    wanted &= costly
-    for op in reversed(
-        later.ops
-    ):  # what follows cheaply from no more than its own size is not kept
-        if (var := op.outputs[0]) in wanted and not _is_costly(op):
-            sources = costly.intersection(op.inputs)
+    for var, op in reversed(costly.items()):
+        if var in wanted and not _is_costly(op):
+            sources = costly.keys() & op.inputs
+            # What follows cheaply from no more than its own size is not kept.
             if var.weak or sum(map(_bytes, sources - wanted)) <= _bytes(var):
                 wanted = wanted - {var} | sources
-    kept = [op.outputs[0] for op in later.ops if op.outputs[0] in wanted and not op.outputs[0].weak]
+    kept = [var for var in costly if var in wanted and not var.weak]
     if not kept or not earlier.fits(kept):
         return
     part = slice(turns.start, turns.stop if turns.stop >= 0 else None, turns.step)
     for var in kept:
         stack, shape = earlier.stack_of(twins[var]), (later.length, *var.shape)
         later.columns[var] = writer.new("getitem", shape, var.dtype, stack, index=(part,))
-    later.ops = [op for op in later.ops if op.outputs[0] not in later.columns]
+    later.ops = [op for op in later.ops if later.columns.keys().isdisjoint(op.outputs)]
     earlier.put_together()
 
 
