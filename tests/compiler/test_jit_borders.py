@@ -20,7 +20,8 @@ from twins import BACKENDS, assert_same, by_loop, check_story, must_trace
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.compiler import EagerWarning
+from tinygrad_it.compiler import EagerWarning, TracingError
+from tinygrad_it.kernels import cores
 
 X, I2 = np.array([1.0, 2.0, 3.0]), np.eye(2)
 COMPILED, EAGER = [], []
@@ -525,6 +526,55 @@ def the_clock_through_a_date(jit):
     yield jit(lambda x: x * (start.now() >= start))(X)
 
 
+@eager
+def a_write_under_another_name_that_is_taken_back(jit):
+    shared, assign = X.copy(), np.copyto
+
+    def f(x):
+        assign(shared, 0)
+        y = x + 1
+        assign(shared, X)
+        return y
+
+    yield from map(jit(f), (X.copy(), shared))
+
+
+def _taken_before_a_write(take):
+    def f(x):
+        y = x * 2
+        part = take(y)
+        y += 1
+        return part
+
+    return f
+
+
+@eager
+def views_that_only_numpy_knows_of(jit):
+    for take in np.real_if_close, lambda y: np.ix_(y)[0]:
+        yield jit(_taken_before_a_write(take))(X)
+    for take in np.real_if_close, lambda y: np.asfortranarray(y.T):
+        yield np.shares_memory(jit(take)(I2), I2)
+    yield jit(lambda x: x * np.shares_memory(x, x[1:]))(X)
+
+
+@compiled
+def a_possible_view_that_nothing_writes_to(jit):
+    yield jit(lambda x: np.real_if_close(x) * 2)(X)
+
+
+@compiled
+def ravel_copies_what_has_gaps(jit):
+    for take in lambda y: y[:, 0].ravel(), lambda y: y[:, 0].reshape(-1), lambda y: y[0].ravel():
+        yield jit(_taken_before_a_write(take))(I2)
+        yield np.shares_memory(jit(take)(I2), I2)
+
+
+@compiled
+def a_reshape_that_is_a_view_in_one_layout_only(jit):
+    yield from map(jit(_taken_before_a_write(lambda y: y.reshape(-1))), (I2, I2.T, I2))
+
+
 @must_trace
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("story", COMPILED)
@@ -632,6 +682,8 @@ WRITES = [
     lambda s: heapq.heappush(s.log, 1),
     lambda s: np.add(s.array, 1, out=s.array),
     lambda s: np.add.at(s.array[:1], 0, 1),
+    lambda s, plus=np.add: plus(s.array, 1, s.array),
+    lambda s, c=np.copyto: c(s.array, s.array + 1),
 ]
 
 
@@ -660,3 +712,44 @@ def test_among_threads_a_cache_is_filled_eagerly_and_then_compiled(monkeypatch):
         f(X), f(X)
     assert f.backend == "numpy"
     assert_same(weights["w"].data, 5 * X)
+
+
+def test_a_function_and_another_thread_count_in_one_attribute(monkeypatch):
+    def count():
+        state.n += 1
+
+    state = SimpleNamespace(n=0)
+    f = ti.jit(lambda x: (state.n, print(), count(), x * 2)[-1])
+    with _at_the_first_print(monkeypatch, count), pytest.warns(EagerWarning):
+        f(X)
+    assert state.n == 2
+
+
+def test_another_threads_draw_is_not_taken_back(monkeypatch):
+    rng, drawn = np.random.default_rng(0), []
+    f = ti.jit(lambda x: (rng, print(), x * 2)[-1])
+    company = _at_the_first_print(monkeypatch, lambda: drawn.append(rng.random()))
+    with company, contextlib.suppress(TracingError):
+        f(X)
+    assert [*drawn, rng.random()] == np.random.default_rng(0).random(2).tolist()
+
+
+@must_trace
+def test_among_threads_a_loop_may_fill_a_list_that_was_made_inside(monkeypatch):
+    def f(x):
+        rows = []
+        ti.scan(lambda c, v: (c * v, rows.append(c)), x, x)
+        return np.stack(rows)
+
+    with _at_the_first_print(monkeypatch, list):
+        assert_same(ti.jit(f, backend="numpy")(X), f(X))
+
+
+@must_trace
+def test_our_own_workers_are_no_company(monkeypatch):
+    monkeypatch.setattr(cores, "usable", lambda: 2)
+    order = [1.0, 2.0]
+    with cores._pool.__wrapped__() as pool:
+        pool.submit(list).result()
+        f = ti.jit(lambda x: order.sort() or X * x * order[0], backend="numpy")
+        assert_same(f(2.0), X * 2)

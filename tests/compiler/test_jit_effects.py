@@ -316,7 +316,8 @@ def test_the_same_holds_while_another_thread_exists(name):
         pool.submit(int)
         check([name, "clock"], [])  # the trace is stopped after it, and undone
         f = check([name], [CHANGES[0], None])
-    assert (f.backend is None) == (name in EAGER)
+    # `w.k *= 2` could not be put back if the other thread updated it too.
+    assert (f.backend is None) == (name in EAGER or name == "with")
 
 
 @must_trace

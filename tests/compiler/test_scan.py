@@ -229,3 +229,12 @@ def test_steps_that_need_python_run_eagerly():
     for f in (counting, writing):
         with pytest.warns(EagerWarning):
             assert_same(ti.jit(f, backend="numpy")(X), f(X))
+
+
+@must_trace
+def test_the_gradient_of_a_loops_jacobian_is_compiled():
+    def path(p):
+        return ti.scan(lambda y, _: (y + np.sin(y * p), y[0]), np.ones_like(X), length=3)[1]
+
+    f = ti.grad(lambda p: (ti.jacobian(path)(p) ** 2).sum())
+    assert_same(ti.jit(f, backend="numpy")(X), f(X))

@@ -36,6 +36,7 @@ class InPlace(Methods):
     _pending: Any = None  # perhaps a View. Then the value is that of `_pending.catch_up(self)`
     _writes = 0
     _copied_at: Place | None = None  # where it was taken, if that looks like a view but is none
+    _is_reshaped = False  # whether it has had a part that is a view in some layouts only
     _is_array = False  # even without axes, so that `+=` writes to it
 
     def _become(self, result: Any) -> None:
@@ -122,14 +123,13 @@ class InPlace(Methods):
             return part
         earlier = self._pending and self._view()
         whole = earlier.whole if earlier else self
-        if (
-            may_copy
-            and self._value.shape
-            and not np.may_share_memory(_example(part), _example(self))
-        ):
-            if _example(whole).flags.c_contiguous or not part.size:
-                return part
-            again = None  # NumPy might have laid the whole out otherwise, and not copied
+        if may_copy and self._value.shape:
+            whole._is_reshaped, array = True, _example(self)
+            has_gaps = again is np.ravel and not array.flags.c_contiguous  # a reshape allows them
+            if has_gaps or not np.may_share_memory(_example(part), array):
+                if _example(whole).flags.c_contiguous or not part.size:
+                    return part
+                again = None  # NumPy might have laid the whole out otherwise, and not copied
         part._is_array = True
         part._pending = View(whole, again if index is None else index, earlier)
         return part

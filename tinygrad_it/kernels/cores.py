@@ -13,6 +13,7 @@ from ..core.table import Value
 from . import limits
 
 MOST_THREADS = 8
+WORKER = "tinygrad_it"  # what the names of our threads start with
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def usable() -> int:
 def _pool() -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(usable() - 1, "tinygrad_it")
+    return ThreadPoolExecutor(usable() - 1, WORKER)
 
 
 if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own

@@ -205,8 +205,19 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
     margins = {"valid": (0, 0), "same": (n // 2, (n - 1) // 2), "full": (n - 1, n - 1)}
     if mode not in margins:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}.")
-    if n <= _FEW_TAPS or n * a.size <= _FEW_PRODUCTS:
-        return sliding_window_view(np.pad(a, margins[mode]), n) @ v
+
+    def windows(x: Value) -> Value:
+        return sliding_window_view(np.pad(x, margins[mode]), n)
+
+    # A tap that is not finite would make NaN of the margins' zeros.
+    is_safe = (
+        mode == "valid" or v.dtype.kind != "f" or (type(v) is np.ndarray and np.isfinite(v).all())
+    )
+    is_small = n * a.size <= _FEW_PRODUCTS
+    if is_safe and (is_small or n <= _FEW_TAPS):
+        return windows(a) @ v
+    if is_small:
+        return (windows(a) * np.where(windows(np.ones(a.size, bool)), v, 0)).sum(-1)
     if mode == "valid":
         return _correlated(a, v)
     before, after = margins[mode]

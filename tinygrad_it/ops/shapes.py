@@ -31,7 +31,9 @@ def reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None)
 
 @overloads(np.ravel)
 def ravel(a: Value, order: str = "C") -> Value:
-    return reshape(a, a.size, order)
+    if order != "C":
+        return ravel(a.T) if order == "F" else reshape(a, a.size, order)
+    return a.lend(p.reshape(a, shape=(a.size,)), None, np.ravel, may_copy=True)
 
 
 @overloads(np.expand_dims)

@@ -76,6 +76,7 @@ class Reading:
     def reach(self, seeds: Mapping[Node, Value]) -> Iterator[tuple[Node, Value]]:
         """Each node that is used, with its reach."""
         self._used, self._whole = set(seeds), set[Node]()
+        self._picked = set[tuple[Node, int]]()  # the results of programs that are used
         self._whole.update(node for node, reach in seeds.items() if is_whole(reach))
         for node, reach in backpropagate(self._nodes, seeds, self._shares):
             if node in self._used:
@@ -97,7 +98,8 @@ class Reading:
         elif node not in self._used:
             shares = _filled(node, np.False_, wanted)
         elif _has_program(node):
-            self.masks[node] = reach
+            results = [x if (node, i) in self._picked else None for i, x in enumerate(reach)]
+            self.masks[node] = reach = type(reach)(results)
             asked = [i for i, parent in enumerate(node.parents) if parent in self._matters]
             rule = vars(primitive)["reach_rule"]
             found = rule(reach, node.value, *node.inputs, asked=asked, **node.settings)
@@ -109,6 +111,8 @@ class Reading:
                 self.masks[node] = _inputs_read(node, reach != 0)
             shares = _filled(node, self.masks.get(node, np.True_), wanted)
         if node in self._used:
+            if _has_program(node.parents[0]):
+                self._picked.add((node.parents[0], node.settings["position"]))
             self._used.update(node.parents[i] for i, _ in shares)
             self._whole.update(node.parents[i] for i, x in shares if is_whole(x) and x.size)
         return shares + unused

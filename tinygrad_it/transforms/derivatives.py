@@ -218,6 +218,8 @@ def _in_batches(call: Linearization, pull_one: Function, y: Value) -> list[Value
     is_traced = current_tracer() is not None
     if y.size < (2 if is_traced else _PASSES_WORTH_TRACING):
         return None
+    if call.records_a_program():
+        return None
     size = _ELEMENTS_AT_ONCE // max(call.largest_result(), 1)
     if size < _PASSES_WORTH_TRACING and not is_traced:
         return None

@@ -188,6 +188,10 @@ class Linearization:
             for node, x in self.inputs
         ]
 
+    def records_a_program(self) -> bool:
+        """Whether a pass needs a Tensor of all of a program's results, which no trace can take."""
+        return any(isinstance(node.value, tuple) for node in self.nodes if node in self._outside)
+
     def reach(self, reads: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         """The reach of the inputs and of the outputs, if the caller `reads` those. None: unused."""
         nodes, seeds = self._seeded(reads)

@@ -79,3 +79,29 @@ def test_a_nan_that_a_mask_would_drop_changes_nothing(use, in_loop):
         for x in (clean, spoilt, clean):
             np.testing.assert_allclose(compiled(x), f(x), rtol=1e-14)
         assert compiled._last.executable.quickly(spoilt) is not None
+
+
+def test_two_loops_with_one_body_share_only_what_is_equal():
+    def loss(w, xs):
+        def step(carry, x):
+            inner = ti.scan(lambda h, row: (np.tanh(h * w) + row, None), carry[1], xs)[0]
+            return (x, np.sin(x)), x * inner
+
+        (a, b), ys = ti.scan(step, (xs[0], xs[1]), xs)
+        return ti.scan(step, (b, a), ys[::-1], reverse=True)[1][-1, 0]
+
+    def second(w, xs):
+        return [ti.grad(lambda w: (ti.grad(loss)(w, xs) ** 2).sum())(w)]
+
+    assert_same(second, RNG.random(2), RNG.random((3, 2)), ulps=256, scale=1)
+
+
+def test_an_inner_loop_that_is_left_with_only_its_index_checks():
+    def loss(x):
+        def assign(rows, k):
+            rows[k] = rows[k - 1] * x[0]
+            return rows, None
+
+        return ti.scan(lambda c, _: ti.scan(assign, c, np.arange(2)), x * 2, length=2)[0].sum()
+
+    assert_same(ti.value_and_grad(loss), RNG.random((4, 3)), ulps=16)

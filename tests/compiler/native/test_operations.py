@@ -282,3 +282,22 @@ def test_native_windows():
         return np.lib.stride_tricks.sliding_window_view(np.sin(x), (4, 2), (1, 0))
 
     np.testing.assert_allclose(ti.jit(f)(x), f(x), 1e-14)
+
+
+@pytest.mark.parametrize("length", [7, 100_000])
+def test_an_infinite_tap_stays_out_of_the_edges(length):
+    signal, taps = np.arange(length) + 1.0, np.array([np.inf, 1, 2])
+    f = ti.jit(lambda a, b: np.convolve(a, b))
+    np.testing.assert_array_equal(f(signal, taps), np.convolve(signal, taps))
+
+
+def test_a_short_sum_of_negative_zeros_is_positive():
+    def angles(a, b):
+        return [np.arctan2(y, -1.0) for y in (a @ b, (a * b).sum(), (a * b).mean())]
+
+    assert_same(angles, np.zeros(3), -np.ones(3))
+
+
+def test_an_exponent_of_one_half_that_is_passed_in_takes_a_root():
+    with np.errstate(invalid="ignore"):
+        assert_same(lambda x, p: [x**p], np.array([-np.inf, -1, 0, 4, np.inf]), 0.5)

@@ -193,7 +193,8 @@ class Schedule:
         terms = [x if is_cheap else self.stored(x)]
         for axis in axes:
             terms = [term.sliced(axis, i, 1) for term in terms for i in range(x.shape[axis])]
-        total = terms[0]
+        is_sum = name in ("add", "dot") and x.dtype.kind == "f"
+        total = applied("add", terms[0], 0) if is_sum else terms[0]  # NumPy's is never -0.0
         for term in terms[1:]:
             total = applied("add" if name == "dot" else name, total, term)
         return total.viewed([x.shape[axis] for axis in kept], [(axis, 1) for axis in kept])

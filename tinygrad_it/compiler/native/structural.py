@@ -134,6 +134,7 @@ def _correlate(plan: Schedule, op: Op, xs: Sequence[Array], into: Array | None) 
         return None
     signal, taps = cast(signal, dtype), plan.stored(cast(taps, dtype))
     if is_full:
+        plan.require(tested("isfinite", taps))  # or they would make NaN of the margins
         covered = np.pad(np.ones(signal.size, bool), taps.size - 1)
         padded = plan.with_margin(covered, dtype)
         plan.write(padded.sliced(0, taps.size - 1, signal.size), signal)

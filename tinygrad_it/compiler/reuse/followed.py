@@ -98,6 +98,8 @@ class Followed(Follower):
             self._outer.forwards += self.forwards
         for change in self.changes:
             if change.name is None and isinstance(change.holder, GENERATORS):
+                if self._has_company:  # some of the draws may be another thread's
+                    self.changes = [x for x in self.changes if not isinstance(x.holder, GENERATORS)]
                 raise TracingError(FROZEN + self._line_of(change)) from None
         for error in self._obstacles:  # the user's code may have caught it, or made another of it
             # Only the engine has a right way round one: the program can call a primitive's rule.

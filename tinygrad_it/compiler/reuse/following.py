@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ...kernels.cores import WORKER
 from ..tracing.errors import (
     EagerOnly,
     NotYet,
@@ -36,7 +37,7 @@ from ..tracing.traced import Traced
 from .guards import MISSING, WRITABLE, Change
 from .kinds import REFLECTIVE, is_trusted
 from .surroundings import ANY, Surroundings
-from .writes import Write, targets, writes
+from .writes import Write, is_made, targets, writes
 
 FROZEN = (
     "the traced function draws random numbers, and every call would get the same ones. Draw them "
@@ -70,7 +71,8 @@ class Follower:
         self.catches_errors = False  # whether any of its code has an `except`
         self._needs_floats = False  # whether any of it would treat an object array differently
         self.changes: list[Change] = []
-        self._has_company = threading.active_count() > 1
+        self._has_company = sum(not x.name.startswith(WORKER) for x in threading.enumerate()) > 1
+        self._outer: Any = None  # the trace around it, which sees the same lines
         self._writes: dict[Any, list[Write]] = {}  # of each line that is done
 
     def _stepper(self) -> Stepper:
@@ -151,6 +153,7 @@ class Follower:
         key = id(code), frame.f_lineno, len(functions), has_namespace
         if (planned := self._writes.get(key)) is None:
             planned = writes(code, code.co_firstlineno).get(frame.f_lineno, [])
+            planned = [write for write in planned if is_made(write, frame)]
             if self._take_in_line(frame, functions):
                 self._writes[key] = planned
         for write in planned:
@@ -158,6 +161,10 @@ class Follower:
                 found.to_be_written += targets(write, frame, found.found.values())
             elif self._has_company:
                 holders = targets(write, frame, found.found.values())
+                for x in holders if write.reads_it else ():
+                    value = inspect.getattr_static(x, write.attribute, None)
+                    if isinstance(value, int | float | np.number) and id(x) in found.found:
+                        self._before_sharing(f"`{write.attribute}`, which", EagerOnly, frame)
                 found.assigned.update((id(x), write.attribute) for x in holders)
         while found.to_be_written:
             if isinstance(target := found.to_be_written.pop(), WRITABLE):
@@ -170,13 +177,16 @@ class Follower:
         if isinstance(target, np.ndarray):
             reached = [x for x in found.arrays() if np.may_share_memory(x, target)]
         if reached and self._has_company:
-            self._stop(
-                (NotYet if isinstance(target, dict) else EagerOnly)(
-                    f"it writes to a {type(target).__name__} that another thread may use too. Do "
-                    f"that outside, or change a copy.{line_of(frame)}"
-                )
-            )
+            kind = NotYet if isinstance(target, dict) else EagerOnly
+            self._before_sharing(f"a {type(target).__name__} that", kind, frame)
+            found.assigned.update((id(x), None) for x in reached)
         return reached
+
+    def _before_sharing(self, what: str, kind: type[EagerOnly], frame: FrameType) -> None:
+        """Only the outermost trace knows what was made inside, where no other thread has it."""
+        if not self._outer:
+            fix = f"Do that outside, or change a copy.{line_of(frame)}"
+            self._stop(kind(f"it writes to {what} another thread may use too. {fix}"))
 
     def _take_in_line(self, frame: FrameType, functions: list[Any]) -> bool:
         """Returns whether every later run of the line would find the same."""

@@ -34,6 +34,8 @@ _WAYS_OUT = {
     "open", "input", "eval", "exec", "globals", "locals", "breakpoint", "__import__", "load",
     "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez",
     "savetxt", "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
+    # And these depend on where an array lies, or take a stand-in for no array.
+    "shares_memory", "may_share_memory", "asfortranarray", "asmatrix", "bmat",
 }  # fmt: skip
 _UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or keep only caches
 _HARMLESS = (MISSING, np.random.default_rng, random.Random, threading.get_ident, os.fspath)

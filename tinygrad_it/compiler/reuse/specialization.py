@@ -198,6 +198,8 @@ class Specialization:
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
         self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
+        self._needs_c_order = call.tracer.needs_c_order
+        self._may_alias |= self._needs_c_order
         self._flows = tuple(call.flows) if any(call.flows) else ()
         sizes = len(call.tracer.tensors), len(call.program.outputs) - len(call.writes)
         self._read, self._write = accessors(call.reads, call.writes, call.cleared, *sizes)
@@ -292,9 +294,10 @@ class Specialization:
         written = changed + [data for data in map(live_data, tensors) if data is not None]
         read = [x for i, x in enumerate(values) if i not in self._call.changed] + self._arrays
         pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
+        ordered = [x for x in values if isinstance(x, np.ndarray)] if self._needs_c_order else []
         return (
             any(is_view(tensor) for tensor in tensors)
             or len(set(tensors)) < len(tensors)
-            or not all(x.flags.c_contiguous for x in changed)  # its reshape would be no view
+            or not all(x.flags.c_contiguous for x in changed + ordered)  # or a reshape may copy
             or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)
         )

@@ -249,14 +249,14 @@ class Surroundings:
         """Whether no code that has run has a way to make it."""
         holder, name = change.holder, change.name
         sets_any = ANY in self.assigned or id(setattr) in self.found or id(delattr) in self.found
-        if self.holds_part_of_a_trace([change.new], weights=False):
+        if (id(holder), name) in self.assigned or self.holds_part_of_a_trace([change.new], False):
             return False
         if name is None:  # a line that would write to a container is stopped beforehand
             held = [x.entries.get(key) for x in self._models for key in self._names_in_nn]
             return isinstance(holder, WRITABLE) and not any(x is holder for x in held)
         return not (
             sets_any
-            or {name, (id(holder), name)} & self.assigned
+            or name in self.assigned
             or {"__setattr__", "__delattr__"} & self._names
             or origin_of(type(holder)) in (Origin.ENGINE, Origin.NUMPY)
             or (type(holder) is ModuleType and change.old is MISSING)  # by an import

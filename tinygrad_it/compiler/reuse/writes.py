@@ -7,6 +7,7 @@ import dis
 import functools
 import gc
 import inspect
+import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
@@ -28,6 +29,7 @@ _writes_to_first_argument = re.compile(
     r"copyto|put(mask|_along_axis)?|place|fill_diagonal|at|shuffle|heap[ipr]\w+|insort\w*"
     r"|setitem|delitem|i(add|sub|mul|concat|or)"
 ).fullmatch
+_FUNCTIONS = FunctionType, type(len), type(np.sum), np.ufunc
 _UNKNOWN: Any = object()
 # A variable, and then the way from there: ("attribute", name), ("item", link) or ("call", None).
 # One that the line itself assigns to is a ("part", paths) of whatever else the line mentions.
@@ -42,6 +44,9 @@ class Write(NamedTuple):
     method: str = "__setitem__"  # that the target must have
     item: Path = ()  # of `a[i] += b`, which leaves `a` as it is if `a[i]` is changed in place
     attribute: str | None = None  # if that is assigned to, and not the target's contents
+    reads_it: bool = False  # whether the line reads that attribute too
+    callee: Path = ()  # which may write to its argument at this `position`, whatever it is called
+    position: int = 0
 
 
 @functools.lru_cache(4096)
@@ -49,7 +54,7 @@ def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
     steps = [x for x in steps_of(code) if x.words[0] not in ("COPY", "SWAP", "PUSH")]
     lines: dict[int, list[Write]] = defaultdict(list)
     paths: dict[Any, Path] = {}  # the steps of `a.b[i]` all start where `a` does
-    updated, stored = set(), set()
+    updated, stored, loaded = set(), set(), set()
     for i, (words, value, start, instruction) in enumerate(steps):
         path, found = paths.get(start, _ANYTHING), lines[start[0]]
         if (scope := scope_of(words)) and words[0] != "LOAD":
@@ -62,6 +67,7 @@ def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
         elif words[0] == "LOAD" and instruction.opcode in dis.hasname:
             found += [Write(path, value)] if is_writing_method(value) else []
             paths[start] = *path, ("attribute", value)
+            loaded.add((start[0], value))
         elif words[0] == "BINARY" and "=" in instruction.argrepr:
             found.append(Write(path))
             updated.add(start)
@@ -73,9 +79,11 @@ def writes(code: CodeType, first_line: int) -> dict[int, list[Write]]:
         elif words[0] in ("STORE", "DELETE") and words[1] in ("SUBSCR", "SLICE"):
             found.append(Write(path[:-1], item=path) if start in updated else Write(path))
         elif words[0] in ("STORE", "DELETE") and words[1] == "ATTR":
-            found.append(Write(path[:-1] if start in updated else path, "__class__", (), value))
+            holder = path[:-1] if start in updated else path
+            found.append(Write(holder, "__class__", (), value, (start[0], value) in loaded))
         elif words[0] == "CALL" and words[-1] in ("CALL", "KW"):
-            found += [Write(paths[x]) for x in _written_arguments(code, steps, i, path) & {*paths}]
+            written = _written_arguments(code, steps, i, path)
+            found += [write._replace(target=paths[at]) for at, write in written if at in paths]
             paths[start] = *path, _CALL
     return {line: found for line, found in lines.items() if found}
 
@@ -85,19 +93,32 @@ def _before_calls(path: Path) -> Path:
     return path[: max(path.index(_CALL) - 1, 1)] if _CALL in path else path
 
 
-def _written_arguments(code: CodeType, steps: list[Step], end: int, callee: Path) -> set[Any]:
-    """Where they start."""
-    call, last, name = steps[end], steps[end - 1], str(callee[-1][1])
-    keywords = code.co_consts[last.instruction.arg or 0] if "KW" in last.words + call.words else ()
-    is_last = call.value - len(keywords) > getattr(vars(np).get(name), "nin", call.value)
-    is_first = _writes_to_first_argument(name)
-    if not (is_first or is_last or "out" in keywords):
-        return set()
+def _written_arguments(
+    code: CodeType, steps: list[Step], end: int, callee: Path
+) -> Iterator[tuple[Any, Write]]:
+    """Where each starts, and a write that still lacks its target."""
+    call, last = steps[end], steps[end - 1]
+    has_keywords = "KW" in last.words + call.words
+    keywords: Any = code.co_consts[last.instruction.arg or 0] if has_keywords else ()
     first = next(i for i, x in enumerate(steps) if x.start == call.start)
     starts = [x.start for x in steps[first:end] if x.start > call.start]
-    if keywords[-1:] == ("out",) or (is_last and not keywords):
-        return set(starts[-1:])
-    return set(starts[:1] if is_first else starts)
+    if "out" in keywords:
+        yield from ((at, Write(())) for at in starts[-1 if keywords[-1] == "out" else 0 :])
+    elif starts and call.value > len(keywords):
+        yield starts[0], Write((), callee=callee)
+        for at in starts[0 if keywords else -1 :] if call.value - len(keywords) > 1 else ():
+            yield at, Write((), callee=callee, position=call.value - len(keywords) - 1)
+
+
+def is_made(write: Write, frame: FrameType) -> bool:
+    """A function that writes to an argument goes by its own name, and by the one on the line."""
+    if not write.callee:
+        return True
+    functions = targets(Write(write.callee, "__call__"), frame, ())
+    names = [str(write.callee[-1][1]), *[f.__name__ for f in functions if type(f) in _FUNCTIONS]]
+    if not write.position:
+        return any(map(_writes_to_first_argument, names))
+    return any(write.position >= getattr(vars(np).get(name), "nin", math.inf) for name in names)
 
 
 def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[Any]:

@@ -25,8 +25,8 @@ class Bundle(tuple[Value, ...]):
     _reach: Sequence[Value] = ()
 
     def read_as(self, reach: Sequence[Value]) -> "Bundle":
-        """The same gradients, of results that are read only where their `reach` is not zero."""
-        gradients = Bundle(self)
+        """The gradients of the results that are used, and read where their `reach` is not zero."""
+        gradients = Bundle(None if x is None else g for g, x in zip(self, reach, strict=True))
         gradients._reach = [None if is_whole(x) else x for x in reach]
         return gradients
 

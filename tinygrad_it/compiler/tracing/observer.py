@@ -58,6 +58,7 @@ class Tracer(Observer):
         super().__init__()
         self.tape = Tape()
         self.made_objects = False  # whether traced values were put into object arrays
+        self.needs_c_order = False  # whether a write may reach a reshape, if that is a view
         self.tensors: list[Tensor] = []
         self.stand_ins: list[tuple[StandInTensor, Node]] = []  # each with the node it began with
         self.variables: list[tuple[Variables, Variables]] = []  # the outer ones, and our copies

@@ -1,6 +1,7 @@
 """`Traced`: takes an array's place while a function is traced, and writes down what it meets."""
 
 import inspect
+import itertools
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -221,6 +222,9 @@ class Traced(InPlace):
                 "is traced only once. Return the value instead.",
                 EagerOnly,
             )
+        tracer: Any = self._is_reshaped and self.made_under
+        while tracer:
+            tracer.needs_c_order, tracer = True, tracer.outer and tracer.outer.tracer
         self._follow(result)
 
     def _follow(self, result: Any) -> None:
@@ -276,6 +280,9 @@ class Traced(InPlace):
         if called := list(filter(_may_have_state, [function, *fixed])):
             vars(forward)["function"] = called  # to be watched, as a primitive's is
         results = Bundled(name, forward)(*operands)
+        for x, result in itertools.product(operands, results):
+            if np.may_share_memory(x.example, result.example):
+                x.lend(result)  # a write to either then stops the trace
         return unflatten(layouts[0], results)
 
     # The ways out, none of which a program can take
