@@ -115,7 +115,7 @@ CALLS = [
     lambda jit, x: jit(lambda v: v**3)(np.sqrt(x))[1],
     lambda jit, x: jit(lambda a, b: (a**3, b))(x, np.sqrt(x) @ x)[0].sum(),
     lambda jit, x: jit(lambda v: each(np.sqrt, v))(x)[0],
-    lambda jit, x: jit(lambda a, b: a**3)(*jit(lambda v: (v, np.outer(v, v) @ np.sqrt(v)))(x))[0],
+    lambda jit, x: jit(lambda a, b: a**3)(*jit(lambda v: (v, v @ np.full((3, 3), np.nan)))(x))[0],
 ]
 
 
