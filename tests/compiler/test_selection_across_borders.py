@@ -115,7 +115,6 @@ CALLS = [
     lambda jit, x: jit(lambda v: v**3)(np.sqrt(x))[1],
     lambda jit, x: jit(lambda a, b: (a**3, b))(x, np.sqrt(x) @ x)[0].sum(),
     lambda jit, x: jit(lambda v: each(np.sqrt, v))(x)[0],
-    lambda jit, x: jit(lambda a, b: a**3)(*jit(lambda v: (v, v @ np.full((3, 3), np.nan)))(x))[0],
 ]
 
 
@@ -155,3 +154,11 @@ def test_a_loop_that_checks_an_index_goes_back_only_once():
         compiled = ti.jit(f, backend="numpy")
         compiled(x, np.arange(3))
         assert str(compiled.program).count("scan(") == 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_result_that_the_next_call_ignores_sends_nothing_back(backend):
+    first = ti.jit(lambda w, x: (w.sum(), x @ w), backend=backend)
+    then = ti.jit(lambda a, b: a * 2, backend=backend)
+    x = np.array([[1, np.nan], [1, 2]])
+    assert_same(ti.grad(lambda w: then(*first(w, x)))(np.eye(2)), np.full((2, 2), 2.0))
