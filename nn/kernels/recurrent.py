@@ -23,20 +23,25 @@ def _lstm(from_inputs: Value, first: Value, weight: Value) -> Evaluated | None:
     if from_inputs.size >= limits.NATIVE and (found := _natively(*inputs)):
         return found
     steps, (examples, size) = len(from_inputs), first.shape[1:]
-    # One tanh serves all four gates, since sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
-    half = np.repeat(np.array([0.5, 0.5, 1, 0.5], dtype), examples * size).reshape(4, examples, -1)
-    rest, by_gate = 1 - half, weight.reshape(4, size, size)
-    halved = np.multiply(by_gate.mT, half[:, :1, :1], order="C")
-    gates = np.multiply(_by_gate(from_inputs), half, order="C")
+    signs = np.array([-1, -1, 1, -1], dtype)[:, None, None]  # a sigmoid takes exp(-z)
+    signed = np.multiply(weight.reshape(4, size, size).mT, signs, order="C")
+    gates = np.multiply(_by_gate(from_inputs), signs, order="C")
     states, shown = np.empty((2, steps + 1, examples, size), dtype), np.empty_like(gates[:, 0])
     states[:, 0] = hidden, cell = first
-    for now, new_hidden, new_cell, squashed in zip(gates, *states[:, 1:], shown, strict=True):
-        now += hidden @ halved
-        np.tanh(now, now)
-        now *= half
-        now += rest
-        cell = np.add(now[1] * cell, now[0] * now[2], new_cell)
-        hidden = np.multiply(now[3], np.tanh(cell, squashed), new_hidden)
+    one = dtype.type(1)
+    try:
+        with np.errstate(over="raise"):
+            for now, new_hidden, new_cell, squashed in zip(
+                gates, *states[:, 1:], shown, strict=True
+            ):
+                now += hidden @ signed
+                new = np.tanh(now[2])
+                np.reciprocal(np.add(np.exp(now, now), one, now), now)
+                now[2] = new
+                cell = np.add(now[1] * cell, now[0] * new, new_cell)
+                hidden = np.multiply(now[3], np.tanh(cell, squashed), new_hidden)
+    except FloatingPointError:
+        return None
     if not np.isfinite(states).all():
         return None
     return _with_rules(states, lambda g: _through_time(g, gates, states[1], shown, weight))

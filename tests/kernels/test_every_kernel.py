@@ -227,3 +227,13 @@ def test_a_faulty_kernel_would_be_caught(kernel, complaint):
     row.kernel = kernel
     with pytest.raises(AssertionError, match=complaint):
         check(row, phases=[Phase.generate], report_multiple_bugs=False)
+
+
+def test_a_nearly_shut_gate_keeps_its_digits():
+    totals, first = np.float32([[[-14, 0, 1, 0]]]), np.zeros((2, 1, 1), np.float32)
+    cell = TABLE["lstm"](totals, first, np.zeros((4, 1), np.float32))[1]
+    assert_allclose(cell, np.tanh(1) / (1 + np.exp(14)), rtol=1e-6)
+
+
+def test_a_lone_zero_does_not_hide_a_nan_weight():
+    assert np.isnan(TABLE["linear"](np.zeros((1, 1)), np.full((2, 1), np.nan), np.ones(2))).all()
