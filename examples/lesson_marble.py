@@ -32,12 +32,12 @@ class Marble(nn.Module):
 
 def roll(rule: str, lr: float, steps: int = 200) -> list[dict[str, Any]]:
     marble = Marble()
-    optimizer, path = RULES[rule](marble.parameters(), lr), [marble.state_dict()]
+    optimizer, path = RULES[rule](marble.parameters(), lr), [{"w": marble.w.numpy()}]
     for _ in range(steps):
         optimizer.zero_grad()
         marble.height().backward()
         optimizer.step()
-        path.append(marble.state_dict())
+        path.append({"w": marble.w.numpy()})
     return path
 
 

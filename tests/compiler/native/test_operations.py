@@ -78,6 +78,8 @@ def test_powers_are_accurate_at_every_magnitude(dtype):
     assert_same(lambda x: [x**n for n in (-13, -6, -2.5, -1.5, 2.5, 5, 12)], x, ulps=16)
     whole = np.arange(2, 40, dtype=dtype)
     np.testing.assert_array_equal(natively(np.power, whole, np.full(38, 3, dtype))[0], whole**3)
+    fourths = whole[:20] ** 4
+    np.testing.assert_array_equal(natively(lambda x: x**0.75, fourths)[0], whole[:20] ** 3)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

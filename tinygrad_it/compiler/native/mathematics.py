@@ -157,8 +157,10 @@ def power(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     more, p = _exp_in_parts(fraction.times_plus(math.log(2), y * log_m))
     scale = _two_to(_bits(whole) + more, x)
     holds = (x > 2.0**-120) & (x < 2.0**120) & (abs(y) < 8)
-    # A whole power may be exact, and a user may count on that.
-    return p.times_plus(scale, scale), holds & (y + y != (y + y).intrinsic("rint"))
+    result = p.times_plus(scale, scale)
+    # A power may be exact, as 3 ** 2 and 81 ** 0.75 are, and a user may count on that.
+    is_round = ((_bits(result) + 32) & (2**24 - 1)) < 64
+    return result, holds & ~is_round & (y != y.intrinsic("rint"))
 
 
 POLYNOMIALS = {function.__name__: function for function in (exp, expm1, tanh, log, log1p)}
