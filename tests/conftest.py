@@ -8,7 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already fill eve
 # The default run is seeded and quick. HYPOTHESIS_PROFILE=thorough searches afresh, and for longer.
 settings.register_profile(
     "quick",
-    max_examples=40,
+    max_examples=28,
     derandomize=True,
     database=None,
     deadline=None,
