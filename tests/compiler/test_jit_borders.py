@@ -417,6 +417,68 @@ def an_argument_that_is_changed_and_returned(jit):
 
 
 @compiled
+def a_gradient_that_the_caller_holds(jit):
+    w = nn.Parameter(X)
+
+    def previous():
+        g = w.grad
+        (w * w).sum().backward()
+        return g
+
+    def halve():
+        w.grad *= 0.5
+
+    for f in jit(previous), jit(halve):
+        for _ in range(3):
+            (w * w).sum().backward()
+            held = w.grad
+            yield f() is held, held, w.grad
+
+
+@eager
+def a_view_of_a_constant_gradient(jit):
+    w = nn.Parameter(X)
+
+    def f():
+        w.grad = None
+        w.sum().backward()
+        return w.grad[1:]
+
+    jit(f)()[0] = 5
+    yield w.grad
+
+
+@compiled
+def an_array_without_axes_that_is_added_to_twice(jit):
+    def f(total, x):
+        total += x[0]
+        total += x[1]
+        return total
+
+    f, total = jit(f), np.zeros(())
+    for _ in range(2):
+        yield f(total, X) is total, total
+
+
+@eager
+def a_new_leaf_that_is_returned_with_its_loss(jit):
+    w = nn.Parameter(X)
+    x, loss = jit(lambda x: (t := ti.Tensor(x, requires_grad=True), t @ w))(X)
+    loss.backward()
+    yield x.grad, w.grad
+
+
+@must_trace
+def test_a_part_of_a_gradient_is_not_given_as_the_whole():
+    w = nn.Parameter(X)
+    same, h, loss = ti.jit(lambda w: (w, h := 2 * w, h @ h), backend="numpy")(w)
+    (loss + h.sum()).backward()
+    assert_same((same.grad, loss.grad), (8 * X + 2, np.array(1.0)))
+    with pytest.raises(RuntimeError, match="keeps no graph between them"):
+        _ = h.grad
+
+
+@compiled
 def the_name_of_a_tensor(jit):
     f = jit(lambda w: w * (w.name == "bias"))
     yield from (f(ti.Tensor(X, name=name)) for name in ("bias", "weight"))

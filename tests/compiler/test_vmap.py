@@ -199,7 +199,13 @@ def test_a_remembered_trace_keeps_no_data_alive():
 
 def test_refusals():
     w, rng = ti.Tensor(np.ones(3), requires_grad=True), np.random.default_rng(0)
-    for f in (lambda x: (w @ x).backward(), lambda x: x.__iadd__(1)):
+    seen = []
+    for f in (
+        lambda x: (w @ x).backward(),
+        lambda x: x.__iadd__(1),
+        lambda x: x.fill(3),
+        lambda x: seen.append(1) or x.__iadd__(1),
+    ):
         with pytest.raises(TracingError, match="overwrite each other"):
             ti.vmap(f)(X)
     assert w.grad is None

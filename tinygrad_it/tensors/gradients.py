@@ -29,12 +29,15 @@ class KeepsGradient(Writable):
     _marks: Marks = ()
     _is_lent = False  # whether `.grad` has handed out `_grad`. Until then, others may share it
     _as_used: Value = None  # of a lent gradient, a copy from when it was used
+    _withheld: tuple[Node, str] | None = None  # while it has this node, why `.grad` is not known
 
     @property
     def grad(self) -> Any:
         """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
         with LOCK:
             self = self._with_draft_reads()
+            if self._withheld and self._withheld[0] is self._node:
+                raise RuntimeError(self._withheld[1])
             if self._grad is None:
                 return None
             if not self._is_lent:
@@ -111,6 +114,16 @@ def marks_of(tensor: KeepsGradient) -> Marks | None:
     return tensor._marks
 
 
+def is_held(tensor: KeepsGradient) -> bool:
+    """Whether someone still has the array that `.grad` handed out."""
+    return tensor._is_lent and not is_unshared(tensor, "_grad")
+
+
+def withhold_gradient(tensor: KeepsGradient, reason: str) -> None:
+    """Have `.grad` raise, because only a part of the gradient will pass through this tensor."""
+    tensor._withheld = tensor._node, reason
+
+
 def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None:
     """Replace the gradient with an array that nothing else writes to, or None. See inline.py."""
     tensor._grad, tensor._marks = array, marks
@@ -145,7 +158,7 @@ class User:
                 (self._mark,) if tensor._marks == (EDITED,) else (*tensor._marks, self._mark)
             )
         if tensor._is_lent and tensor._as_used is None:
-            tensor._is_lent = not is_unshared(tensor, "_grad")  # whether anyone still holds it
+            tensor._is_lent = is_held(tensor)
             tensor._as_used = own_copy(tensor._grad) if tensor._is_lent else None
 
 

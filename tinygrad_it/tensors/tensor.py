@@ -179,7 +179,7 @@ class Tensor(TorchSpellings):
             "value": self._value,
             "requires_grad": self.requires_grad and not self._node.primitive,
             "name": self.name,
-            "grad": None if self.grad is None else np.asarray(self.grad),
+            "grad": None if self._withheld or self.grad is None else np.asarray(self.grad),
             "used": marks_of(self) or (),
         }
 

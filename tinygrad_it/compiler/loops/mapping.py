@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...arraylike.arrays import as_array
+from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...core.table import Value
+from ...tensors import value_of
 from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
@@ -22,6 +23,10 @@ from ..tracing.replay import only_flowing
 from .batching import replay_batched, with_batch_axis
 from .scanning import scan
 
+_CHANGES = (
+    "the function given to vmap changes an argument, a Tensor or a gradient, and the examples "
+    "would overwrite each other. Work on a copy and return values: use grad, not backward()."
+)
 _IN_TURN = (
     "each example needs the random stream or the statistics that the one before leaves. Draw "
     "for the whole batch and pass that in, put the model in eval(), or wrap the call in jit."
@@ -78,11 +83,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         if found and not (size and found.has_changes):  # or the first example may differ
             call = found.call
             if call.changed or call.cleared or any(type(x) is not Entry for x in call.writes):
-                raise refusal(
-                    "the function given to vmap changes an argument, a Tensor or a gradient, and "
-                    "the examples would overwrite each other. Return values instead: use grad, "
-                    "not backward()."
-                )
+                raise refusal(_CHANGES)
             if call.writes and size:
                 reason = None if is_tracing() else _IN_TURN + line_of(inspect.currentframe())
             else:
@@ -111,7 +112,11 @@ def _all_at_once(call: Trace, outer: list[Value], batches: list[Value], out_axes
 
 def _one_by_one(function: Callable[..., Any], batches: list[Value], out_axes: Any) -> Any:
     def step(_: None, example: list[Value]) -> tuple[None, Any]:
-        return None, function(*example)
+        before = [own_copy(value_of(x)) for x in example]
+        result = function(*example)
+        if not all(map(same_contents, map(value_of, example), before)):  # `scan` gave us copies
+            raise refusal(_CHANGES)
+        return None, result
 
     stacks, structure = flatten(scan(step, None, batches)[1])
     placed = []

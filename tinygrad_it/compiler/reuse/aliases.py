@@ -48,16 +48,18 @@ class Aliases:
         self._steps: list[Callable[[_Call], Any]] = []
         self._places: dict[int, int] = {}
         self._leaves = leaves = flatten(result)[0]
-        self._arrays = [x for x in (*found.arrays(), *leaves) if isinstance(x, np.ndarray)]
+        arrays = [*found.arrays(), *leaves]
         self._outside = found.found
         self._given = {id(x): i for i, x in enumerate(nodes(arguments))}
         twins = [twin for twin, _ in tracer.stand_ins]
         self._tensors = {id(x): i for xs in (twins, tracer.tensors) for i, x in enumerate(xs)}
         self._owners: dict[int, tuple[Tensor, str]] = {}
         for x in [x for x in (*leaves, *twins) if isinstance(x, Tensor)]:
-            self._owners[id(live_data(local(x)))] = x, "data"
-            if getattr(local(x), "touched_grad", True):
-                self._owners[id(gradient_of(local(x)))] = x, "grad"
+            gradient = gradient_of(local(x)) if getattr(local(x), "touched_grad", True) else None
+            for name, array in ("data", live_data(local(x))), ("grad", gradient):
+                self._owners[id(array)] = x, name
+                arrays.append(array)
+        self._arrays = [x for x in arrays if isinstance(x, np.ndarray)]
         self._uses = Counter(id(_whole(x)) for x in leaves)
         self.extras: list[Any] = []  # what the program has to compute besides
         self._numbers = {id(x): i for i, x in enumerate(leaves)}

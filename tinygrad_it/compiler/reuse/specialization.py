@@ -12,13 +12,13 @@ import numpy as np
 from ...core.table import Value
 from ...modes import current_tracer, is_recording
 from ...tensors import Tensor, inline, is_differentiated, is_view, live_data, local, value_of
-from ...tensors.gradients import LOCK, gradient_of, marks_of
+from ...tensors.gradients import LOCK, gradient_of, is_held, marks_of, withhold_gradient
 from ...trees import flatten, unflatten
-from ..tracing.calls import is_special
+from ..tracing.calls import Kind, is_special
 from ..tracing.errors import EagerOnly, line_at, warn_eager
 from ..tracing.nan_checks import error_handling, refuse_error_handling
 from ..tracing.observer import StandInTensor
-from ..tracing.places import accessors
+from ..tracing.places import TensorGrad, accessors
 from ..tracing.stepping import unwatched
 from ..tracing.traced import Traced
 from .aliases import Aliases, nodes
@@ -30,6 +30,15 @@ from .unrolled import putting_together, taking_apart
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
 _ALWAYS_WORTH_WATCHING = 1 << 20  # elements
+_NEW_LEAF = (
+    "it makes a Tensor that needs a gradient, and returns it with a result that uses it. Make it "
+    "outside, and pass it in."
+)
+_NO_GRAPH = (
+    "this Tensor's .grad is not known: a compiled function returned it along with a result that "
+    "was computed from it, and keeps no graph between them. Call backward() inside the function, "
+    "compile the two parts separately, or run it eagerly."
+)
 
 
 def specialize(
@@ -80,6 +89,8 @@ def specialize(
     try:
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
+        if any(followed.call.kinds[i] is not Kind.FLOWING for i in followed.call.inner):
+            raise EagerOnly(_NEW_LEAF)
         _check_for_shared_memory(followed, values)
         new = Specialization(function, followed, values, aliases[0], backend)
         if new.is_usual and not arguments[1] and len(positions) == len(leaves):
@@ -194,6 +205,7 @@ class Specialization:
         self._aliases = aliases if aliases.is_needed else None
         self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
+        self._old_gradients = [x.number for x in call.reads if type(x) is TensorGrad]
         self._arrays = followed.surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
@@ -252,7 +264,9 @@ class Specialization:
             is_outdated = is_outdated or marks_of(tensors[number]) != marks
         if is_outdated and checked:
             return MISS
-        if is_outdated or (self._may_alias and self._aliased(values)):
+        # Whoever holds such a gradient would see the function edit or return that very array.
+        is_shared = self._old_gradients and any(is_held(tensors[i]) for i in self._old_gradients)
+        if is_outdated or is_shared or (self._may_alias and self._aliased(values)):
             return self._function(*arguments[0], **arguments[1])
         inputs += self._read(tensors)
 
@@ -284,8 +298,13 @@ class Specialization:
         if type(result) is _WithExtras:
             result.attach_gradients()
         if self._aliases:
-            return self._aliases.restore(result, arguments, tensors)
-        return result.result if type(result) is _WithExtras else result
+            result = self._aliases.restore(result, arguments, tensors)
+        elif type(result) is _WithExtras:
+            result = result.result
+        for i, x in enumerate(flatten(result)[0]) if call.inner else ():
+            if i in call.inner:
+                withhold_gradient(x, _NO_GRAPH)
+        return result
 
     def _aliased(self, values: Sequence[Value]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""

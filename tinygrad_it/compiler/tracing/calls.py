@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...arraylike.elements import gathered, made_since
-from ...core.graph import Node
+from ...core.graph import Node, topological_order
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
 from ...tensors import Tensor, current, handle, is_differentiated, value_of
@@ -64,6 +64,7 @@ class Trace:
     changed: list[int]
     writes: list[Place]
     cleared: list[int]  # tensors whose gradient ends as None
+    inner: list[int]  # results that a flowing one was computed from
 
     @property
     def has_effects(self) -> bool:
@@ -140,6 +141,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             written, cleared = _effects(tracer)
             stepped = _changes_a_parameter(tracer)
             described = [_describe(tracer, result, stepped) for result in results]
+            inner = _inner(results, kinds := [kind for kind, _ in described])
             outputs = [var for _, var in described if var is not None]
             outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
     except Exception as error:
@@ -164,9 +166,17 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     }
     captured = [pair for pair in tape.captured.values() if pair[0] in used]
     inputs += [*reads.values(), *[var for var, _ in captured]]
-    kinds = [kind for kind, _ in described]
     values = [value for _, value in captured]
-    return Trace(program, tracer, [*reads], values, structure, kinds, changed, [*written], cleared)
+    effects = changed, [*written], cleared
+    return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner)
+
+
+def _inner(results: Sequence[Any], kinds: Sequence[Kind | str]) -> list[int]:
+    tensors = {i: current(x) for i, x in enumerate(results) if isinstance(x, Tensor)}
+    nodes = {i: x.node for i, x in tensors.items() if type(x) is not StandInTensor}
+    parents = [x for i, node in nodes.items() if kinds[i] is Kind.FLOWING for x in node.parents]
+    used = set(topological_order(parents) if len(nodes) > 1 else ())
+    return [i for i, node in nodes.items() if node.requires_grad and node in used]
 
 
 def is_special(x: Any) -> bool:

@@ -229,7 +229,8 @@ class Traced(InPlace):
 
     def _follow(self, result: Any) -> None:
         result = result.current()
-        self.tape, self.variable, self._value = result.tape, result.variable, result._value
+        example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
+        self.tape, self.variable, self._value = result.tape, result.variable, example
 
     def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
         """Any other NumPy call becomes one operation, which NumPy will run."""
