@@ -58,6 +58,7 @@ class Parameter(Tensor):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        HOMES.note_copy(self)
         self._be_known()
 
     def _be_known(self) -> None:
@@ -202,6 +203,7 @@ class Module:
             if is_parameter(member.value):
                 paths.setdefault(member.value, member.path)
         HOMES.note(self, paths)
+        HOMES.last_listed = id(self)
         return [(path, parameter) for parameter, path in paths.items()]
 
     def parameters(self) -> list[Tensor]:

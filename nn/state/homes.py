@@ -1,6 +1,6 @@
 """The modules that each weight has been in, since an optimizer is given only the weights."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -8,15 +8,22 @@ import numpy as np
 
 from tinygrad_it.core.graph import Node, clock
 from tinygrad_it.tensors import Tensor
+from tinygrad_it.tensors.gradients import gradient_of
 
 from .members import is_parameter
 
 
 class Homes:
     changes = 0  # how often a weight has been made or replaced
+    last_listed = 0  # the id of the module whose parameters were last asked for
 
     def __init__(self) -> None:
         self._homes: WeakKeyDictionary[Node, dict[int, tuple[ref[Any], int]]] = WeakKeyDictionary()
+        self.copies = WeakKeyDictionary[Node, Callable[[], Any]]()  # the gradient each came with
+
+    def note_copy(self, weight: Tensor) -> None:
+        gradient = gradient_of(weight)
+        self.copies[weight.node] = ref(gradient) if gradient is not None else lambda: None
 
     def note(self, module: Any, parts: Iterable[Any], since: int | None = None) -> None:
         home = {id(module): (ref(module), next(clock) if since is None else since)}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.trees import tree_map
 
 from .members import ATOMS, contents, is_parameter, is_view_of_weight, joined, search
 
@@ -134,7 +135,23 @@ def as_item(layout: Any) -> NDArray[Any]:
     """For a state dict, which holds only arrays: a number as itself, and the rest as JSON."""
     if type(layout) in (bool, int, float) and is_numeric(number := np.array(layout)):
         return number
-    return np.frombuffer(_sealed(json.dumps(layout).encode()), np.uint8).copy()
+    return np.frombuffer(_sealed(json.dumps(layout).encode()), np.uint8).copy().view(Written)
+
+
+class Written(np.ndarray):
+    """Text or a container, in bytes. It has no average, so arithmetic gives the first one back."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and ufunc in (np.add, np.subtract, np.multiply, np.divide):
+            for x in inputs:
+                if type(x) is Written and is_written_out(np.asarray(x)):
+                    return x.copy()
+        inputs, options = tree_map(_unwritten, (inputs, options))
+        return getattr(ufunc, method)(*inputs, **options)
+
+
+def _unwritten(x: Any) -> Any:
+    return np.asarray(x) if type(x) is Written else x
 
 
 def _sealed(text: bytes) -> bytes:

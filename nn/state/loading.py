@@ -1,6 +1,7 @@
 """Putting a state back: every check comes first, so that a load changes all or nothing."""
 
 from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -34,7 +35,9 @@ class Target(Matching):
     def loader(self, state: Mapping[str, Any], optional: Container[str] = ()) -> Write:
         """Check that `state` fits, and return a function that puts it in place."""
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
-        saved = notes_of(state)
+        if (saved := notes_of(state)) and (added := saved.spare().keys() & arrays.keys()):
+            as_built = {path: x for path, x in saved.as_built.items() if path not in added}
+            saved = replace(saved, items=[*saved.items, *added], as_built=as_built)
         layouts = self._plan(arrays, saved, optional)
         writes = self._writes(arrays, layouts, saved or Notes(shared=self.notes.shared))
         for path, (_, _, owners, key) in self.members.items():

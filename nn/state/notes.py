@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from .layouts import as_item, is_all_named
+
 # Of data that is as `__init__` left it. For arrays, their sizes are noted instead.
 GIVEN, MADE = "given", "made"
 _identities: dict[int, tuple[Callable[[], Any], str]] = {}
@@ -42,10 +44,27 @@ class Notes:
         """GIVEN, MADE or sizes, if `path` is in an attribute that is as `__init__` left it."""
         return self.as_built.get(holder(path, self.as_built))
 
+    def spare(self) -> dict[str, Any]:
+        """The layouts that would be items, had they changed since `__init__`."""
+        found = {path: ["fixed", x] for path, x in self.fixed.items()} | self.layouts
+        found = {path: x for path, x in found.items() if not is_all_named(x)}
+        return {
+            path: x for path, x in found.items() if self.origin(path) and path not in self.items
+        }
+
     def on(self, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        state = OrderedDict(arrays)
+        state = Noted(arrays)
         vars(state)["_notes"] = self
         return state
+
+
+class Noted(OrderedDict[str, NDArray[Any]]):
+    def __missing__(self, path: str) -> NDArray[Any]:
+        """Data that is as it was built is no item, but in another model's state it may be one."""
+        notes = notes_of(self) or Notes()
+        if path not in notes.spare():
+            raise KeyError(path)
+        return as_item(notes.spare()[path])
 
 
 def notes_of(state: Mapping[str, Any]) -> Notes | None:

@@ -18,7 +18,7 @@ from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .groups import Fixed, Group, checked, rate_key
-from .strays import Lookout, refuse_strays, suspects
+from .strays import Lookout, refuse_strays, suspects, whole_model
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
@@ -39,6 +39,7 @@ class Optimizer(User):
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _is_built_in = _joins_small_parameters = _divides_by_gradients = False
     _made_at: float = np.inf  # by the clock of the graph, which a copy does not share
+    _whole_model: int | None = None
 
     def __init__(self, params: Params, lr: float) -> None:
         name = type(self).__name__
@@ -53,6 +54,7 @@ class Optimizer(User):
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
+        self._whole_model = whole_model(self.params)
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
@@ -304,7 +306,7 @@ class Optimizer(User):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_NOT_COPIED = {"_compiled_steps", "_made_at", "_lookout"}
+_NOT_COPIED = {"_compiled_steps", "_made_at", "_whole_model", "_lookout"}
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", *_NOT_COPIED}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_has_groups"}
 

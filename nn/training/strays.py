@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tinygrad_it.tensors import Tensor, local
-from tinygrad_it.tensors.gradients import has_user, marks_of
+from tinygrad_it.tensors.gradients import EDITED, gradient_of, has_user, marks_of
 
-from ..state.fixed import outside_weights
+from ..layers.containers import Sequential
 from ..state.homes import HOMES
-from ..state.losing import outside_weight
 from ..state.members import PARAMETER_NODES, is_parameter, search
-from ..state.mentions import reached
+from ..state.mentions import Mentions
 
 Stray = tuple[Tensor, str]  # with the words of its error
 _REPLACED = (
@@ -48,49 +47,73 @@ class Lookout:
 
 def refuse_strays(found: list[Stray]) -> None:
     for weight, message in found:
-        is_used = weight.requires_grad and marks_of(local(weight)) == ()  # a new gradient
-        if is_used and not has_user(weight):
+        if _is_waiting(weight):
             raise ValueError(message)
+
+
+def _is_waiting(weight: Tensor) -> bool:
+    """Whether `backward()` has given it a gradient that nobody has used, and no optimizer will."""
+    is_new = weight.requires_grad and marks_of(local(weight)) == ()
+    came_with = HOMES.copies.get(weight.node, lambda: None)
+    return is_new and gradient_of(local(weight)) is not came_with() and not has_user(weight)
+
+
+def whole_model(params: list[Tensor]) -> int | None:
+    """The id of the model whose `parameters()` these are, if no trainable one was left out."""
+    for model in HOMES.of(params):
+        if id(model) == HOMES.last_listed:
+            left_out = _weights(model).keys() - set(params)
+            return None if any(x.requires_grad and not has_user(x) for x in left_out) else id(model)
+    return None
+
+
+def _weights(model: Any) -> dict[Tensor, str]:
+    return {m.value: m.path for m in list(search(model))[::-1] if is_parameter(m.value)}
 
 
 def suspects(optimizer: Any) -> list[Stray]:
     models = HOMES.of(optimizer.params, before=optimizer._made_at)
     found, seen = list[Stray](), set[int]()
     for model in models:  # the outermost come first
-        if id(model) not in seen:
+        if (is_whole := id(model) == optimizer._whole_model) or id(model) not in seen:
             seen.update(id(member.value) for member in search(model))
-            found += strays(model, optimizer)
+            found += strays(model, optimizer, is_whole)
     found += [(x, _REBUILT) for x in _lookalikes(optimizer)]
     return [stray for stray in found if not has_user(stray[0])]
 
 
 def _lookalikes(optimizer: Any) -> list[Tensor]:
     """If it has nothing new to use, the newer weights that have the gradients which it lacks."""
-    if any(marks_of(local(x)) == () for x in optimizer.params):
+    if any(marks_of(local(x)) in ((), (EDITED,)) for x in optimizer.params):
         return []
     newer = (node.owner() for node in list(PARAMETER_NODES) if node.order > optimizer._made_at)
-    found = [x for x in newer if x is not None and marks_of(local(x)) == () and not has_user(x)]
+    found = [x for x in newer if x is not None and _is_waiting(x)]
     wanted = Counter(x.shape for x in optimizer.params if x.requires_grad)
     return found if wanted and wanted <= Counter(x.shape for x in found) else []
 
 
-def strays(model: Any, optimizer: Any) -> Iterator[Stray]:
-    """The weights that are left out of `optimizer`, though hardly on purpose."""
-    members, trained = list(search(model)), set(optimizer.params)
-    own = {member.value: member.path for member in members[::-1] if is_parameter(member.value)}
-    gone = [x.shape for x in trained - own.keys() if any(y is model for y in HOMES.of([x]))]
-    forward = reached([member.value for member in members])
-    # A plain Tensor that `forward` assigns is an input or a hidden state.
-    passing = {id(m.value) for m in members if m.key in forward.assigned}
+def strays(model: Any, optimizer: Any, is_whole: bool = True) -> Iterator[Stray]:
+    """The weights that are left out of `optimizer`, though hardly on purpose.
+
+    Unless it was made for the whole model, that is only those which have replaced its own.
+    """
+    members, own, trained = list(search(model)), _weights(model), set(optimizer.params)
     left_out = [x for x in reversed(own) if x not in trained]
-    left_out = [x for x in left_out if x.is_weight or id(x) not in passing]
+    if not all(x.is_weight for x in left_out):  # what the code assigns is an input or a state
+        assigned = Mentions(member.value for member in members).assigned
+        passing = {id(member.value) for member in members if member.key in assigned}
+        left_out = [x for x in left_out if x.is_weight or id(x) not in passing]
+    inside = {id(member.value) for member in members}
+    idle = (x for x in trained - own.keys() if marks_of(local(x)) != ())
+    gone = [x.shape for x in idle if not inside.isdisjoint(map(id, HOMES.of([x])))]
     alike = [x for x in left_out if x.shape in gone and x.requires_grad]
     alike.sort(key=lambda x: -x.node.order)
     successors = set(alike[: len(gone)])
     for x in left_out:
         is_newer = x.node.order > optimizer._made_at or not x.requires_grad  # once it is unfrozen
-        if x in successors or (is_newer and x.is_weight):
-            yield x, (_REPLACED if x in successors else _NEWER).format(own[x])
-    for name, x in outside_weights(members, forward):
-        if x not in trained and x not in own:
-            yield x, outside_weight(model, name, "trained")
+        is_copy = x.node in HOMES.copies and x.requires_grad
+        may_be_target = is_copy and not isinstance(model, Sequential)
+        if x in successors:
+            yield x, _REPLACED.format(own[x])
+        elif is_whole and (is_newer or gone) and x.is_weight and not may_be_target:
+            yield x, (_NEWER if is_newer else _REPLACED).format(own[x])

@@ -126,9 +126,9 @@ def step(model, optimizer, x=X):
 @pytest.mark.parametrize("kind", [nn.Parameter, ti.Tensor])
 def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_path):
     monkeypatch.setitem(globals(), "SHIFT", kind(np.ones(2), requires_grad=True))
-    model = Shifting()
-    with pytest.raises(ValueError, match=r"'SHIFT'.*not be trained"):
-        step(model, nn.SGD(model.parameters()))
+    model, options = Shifting(), {"loss": lambda y, _: y.sum(), "epochs": 1, "batch_size": 5}
+    with pytest.raises(ValueError, match=r"trainable 'SHIFT'.*not be trained|neither trained"):
+        nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), **options)
     step(model, optimizer := nn.SGD([*model.parameters(), SHIFT]))
     assert (SHIFT != 1).all()
     with pytest.raises(TypeError, match=r"'SHIFT'.*not be saved"):
@@ -300,7 +300,7 @@ def test_arithmetic_that_spoils_text_is_refused_and_a_log_is_no_obstacle():
     assert list(logging.state_dict()) == ["weight", "bias"]
     model.learn(X)
     with pytest.raises(ValueError, match="arithmetic has spoilt"):
-        model.load_state_dict({name: x / 2 for name, x in model.state_dict().items()})
+        model.load_state_dict({name: np.asarray(x) / 2 for name, x in model.state_dict().items()})
 
 
 def test_a_number_in_a_state_dict_can_be_edited():

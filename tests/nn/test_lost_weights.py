@@ -246,3 +246,20 @@ def test_an_input_that_the_model_keeps_is_no_stray_weight():
     model = Keeping()
     step(model, nn.SGD(model.parameters(), 1.0))
     assert model.layer.bias.tolist() == [-8]
+
+
+def test_a_weight_that_is_replaced_in_a_copy_is_refused():
+    model = nn.MLP([2, 3, 1])
+    model, optimizer = copy.deepcopy((model, nn.SGD(model.parameters())))
+    model[0].weight = nn.Parameter(np.ones((3, 2)))
+    assert len(model.parameters()) == 4
+    with pytest.raises(ValueError, match=r"0\.weight is not the one"):
+        step(model, optimizer)
+
+
+def test_an_older_layer_of_another_size_may_not_take_a_trained_ones_place():
+    model, older = nn.MLP([2, 3]), nn.Linear(2, 5)
+    step(model, optimizer := nn.SGD(model.parameters()))
+    model[0] = older
+    with pytest.raises(ValueError, match="is not the one"):
+        step(model, optimizer)

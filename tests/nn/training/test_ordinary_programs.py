@@ -1,0 +1,117 @@
+"""Programs that leave a weight out of the optimizer on purpose, or mix states. None is refused."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(8, 2))
+
+
+class Agent(nn.Module):
+    def __init__(self, other=None):
+        self.layer, self.other = nn.Linear(2, 2, rng=0), other
+
+    def forward(self, x):
+        return self.layer(x) - (0.5 * self.other(x) if self.other else 0)
+
+
+def train(model, optimizer, before=id, after=id):
+    for _ in range(3):
+        old = model.layer.weight.numpy()
+        optimizer.zero_grad()
+        (model(X) ** 2).mean().backward()
+        before(model)
+        optimizer.step()
+        after(model)
+        assert (model.layer.weight != old).all()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: ti.Tensor(X, requires_grad=True), lambda: nn.Parameter(X)]
+)
+def test_an_outside_tensor_may_be_updated_by_hand(make):
+    outside = make()
+
+    class Reading(Agent):
+        def forward(self, x):
+            return self.layer(x + outside)
+
+    def by_hand(_):
+        outside.data, outside.grad = outside.data - 0.1 * outside.grad, None
+
+    train(model := Reading(), nn.SGD(model.parameters(), 0.1), after=by_hand)
+    assert (outside != X).all()
+
+
+@pytest.mark.parametrize("is_in_optimizer", [False, True])
+def test_a_copy_may_be_kept_with_its_gradient(is_in_optimizer):
+    def keep(model):
+        model.best = copy.deepcopy(model.layer)
+        assert model.best.weight.grad is not None
+
+    model = Agent()
+    model.best = copy.deepcopy(model.layer) if is_in_optimizer else None
+    train(model, nn.SGD(model.parameters(), 0.1), before=keep)
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    list(itertools.product([None, Agent()], [copy.deepcopy, lambda _: nn.Linear(2, 2)])),
+)
+def test_a_target_network_may_be_renewed_and_not_detached(first, again):
+    model = Agent(copy.deepcopy(first))
+    optimizer = nn.SGD(model.layer.parameters(), 0.1)
+    train(model, optimizer, after=lambda m: setattr(m, "other", again(m.layer)))
+
+
+def test_a_part_that_is_trained_whole_still_may_not_grow():
+    model = Agent(nn.MLP([2, 2]))
+    optimizer = nn.SGD(model.other.parameters(), 0.1)
+    model.other.append(nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="made or unfrozen after"):
+        train(model, optimizer)
+
+
+def test_gradients_may_be_written_from_a_clone():
+    train(model := Agent(), optimizer := nn.SGD(model.parameters(), 1.0))
+    (clone := Agent())(X).sum().backward()
+    for own, theirs in zip(model.parameters(), clone.parameters(), strict=True):
+        own.grad[...] = own.data - theirs.data
+    optimizer.step()
+    np.testing.assert_allclose(model.layer.weight.data, clone.layer.weight.data)
+
+
+def test_fast_weights_may_stand_in_for_those_that_get_their_gradients():
+    model = Agent()
+    optimizer, slow = nn.SGD(model.parameters(), 1.0), model.layer
+    model.layer = fast = copy.deepcopy(slow)
+    model(X).sum().backward()
+    slow.weight.grad, slow.bias.grad = fast.weight.grad, fast.bias.grad
+    optimizer.step()
+    assert (slow.bias == fast.bias - 8).all()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_states_are_mixed_though_only_one_model_changes_a_list(in_place):
+    class Listing(Agent):
+        def __init__(self):
+            self.layer, self.seen, self.scale = nn.Linear(2, 2), [], 1.0
+
+        def forward(self, x):
+            return self.layer(x) * self.scale + len(self.seen)
+
+    model, average = Listing(), Listing()
+    model.scale = 2.0
+    for i in range(3):
+        model.seen.append(i)
+        a, b = model.state_dict(), average.state_dict()
+        mixed = average.state_dict() if in_place else {}
+        mixed.update({k: 0.1 * a[k] + 0.9 * b[k] for k in a})
+        average.load_state_dict(mixed)
+    assert average.seen == [0, 1, 2] and average.scale == pytest.approx(2 - 0.9**3)
+    assert (average.layer.bias == 0.1 * a["layer.bias"] + 0.9 * b["layer.bias"]).all()
