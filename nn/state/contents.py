@@ -217,7 +217,7 @@ class State:
         for member in self.beyond_saving():
             raise unsaved_error(member)
         for name, _ in outside_weights(self._all, self._forward):
-            raise TypeError(outside_weight(self.model, name, "saved"))
+            raise TypeError(outside_weight(self.model, name))
 
     def beyond_saving(self) -> list[Member]:
         return list(beyond_saving(list(self.members.values()), self._all, self._code))

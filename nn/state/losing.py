@@ -60,10 +60,10 @@ def dropped_error(model: Any, path: str, value: Any) -> TypeError:
     )
 
 
-def outside_weight(model: Any, name: str, verb: str) -> str:
+def outside_weight(model: Any, name: str) -> str:
     return (
         f"{type(model).__name__} reads the trainable {name!r} from outside itself, where it would "
-        f"not be {verb}. Make it an attribute of the model, or set its requires_grad to False. If "
+        f"not be saved. Make it an attribute of the model, or set its requires_grad to False. If "
         f"you see to it yourself, say so on the model: not_saved = [{name!r}]."
     )
 

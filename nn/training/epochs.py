@@ -17,10 +17,7 @@ from tinygrad_it.trees import flatten
 
 from ..checks import in_range
 from ..module import Module
-from ..state.fixed import outside_weights
-from ..state.losing import outside_weight
-from ..state.members import PARAMETER_NODES, search
-from ..state.mentions import reached
+from ..state.members import PARAMETER_NODES
 from .clipping import clip_grad_norm
 from .data import Array, is_built_in
 from .gradients import refuse_infinite
@@ -150,10 +147,6 @@ class Steps:
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
-        members = list(search(self.model))
-        for name, weight in outside_weights(members, reached([x.value for x in members])):
-            if local(weight) in used - own - trained:
-                raise ValueError(outside_weight(self.model, name, "trained"))
         for weight, message in strays(self.model, self.optimizer):
             if local(weight) in used:
                 raise ValueError(message)

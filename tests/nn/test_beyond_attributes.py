@@ -127,8 +127,9 @@ def step(model, optimizer, x=X):
 def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_path):
     monkeypatch.setitem(globals(), "SHIFT", kind(np.ones(2), requires_grad=True))
     model, options = Shifting(), {"loss": lambda y, _: y.sum(), "epochs": 1, "batch_size": 5}
-    with pytest.raises(ValueError, match=r"trainable 'SHIFT'.*not be trained|neither trained"):
-        nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), **options)
+    if kind is nn.Parameter:  # a plain Tensor may be an input
+        with pytest.raises(ValueError, match="neither trained nor saved"):
+            nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), **options)
     step(model, optimizer := nn.SGD([*model.parameters(), SHIFT]))
     assert (SHIFT != 1).all()
     with pytest.raises(TypeError, match=r"'SHIFT'.*not be saved"):
