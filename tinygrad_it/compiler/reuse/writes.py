@@ -98,7 +98,7 @@ def _written_arguments(
 ) -> Iterator[tuple[Any, Write]]:
     """Where each starts, and a write that still lacks its target."""
     call, last = steps[end], steps[end - 1]
-    has_keywords = "KW" in last.words + call.words
+    has_keywords = call.words == ["CALL", "KW"] or last.words == ["KW", "NAMES"]
     keywords: Any = code.co_consts[last.instruction.arg or 0] if has_keywords else ()
     first = next(i for i, x in enumerate(steps) if x.start == call.start)
     starts = [x.start for x in steps[first:end] if x.start > call.start]

@@ -19,6 +19,10 @@ _PRINTING = [print, warnings.warn] + [
 ]
 _FORMATTING = (str, repr, format, str.format, str.join)
 _SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "FAST": "local"}
+_OPERANDS = {  # that come after the object
+    "LOAD_ATTR": 0, "STORE_ATTR": 0, "BINARY_SUBSCR": 1, "STORE_SUBSCR": 1, "BINARY_OP": 1,
+    "BINARY_SLICE": 2, "STORE_SLICE": 2,
+}  # fmt: skip
 
 
 @dataclass
@@ -50,17 +54,39 @@ def scope_of(words: list[str]) -> str | None:
 
 
 def steps_of(code: CodeType) -> list[Step]:
-    steps = []
-    for x in dis.get_instructions(code):
-        words, at = x.opname.split("_"), x.positions or dis.Positions()
-        start = at.lineno or 0, at.col_offset or 0
+    steps, instructions = [], list(dis.get_instructions(code))
+    for i, x in enumerate(instructions):
+        words, start = x.opname.split("_"), _start(x)
         if words.count("FAST") == 2:  # two in one
             second = ["LOAD" if "LOAD" in words[1:] else "STORE", "FAST"]
             steps.append(Step(words[:2], x.argval[0], start, x))
-            steps.append(Step(second, x.argval[1], (start[0], start[1] + 1), x))
+            user = _first_applied(instructions[i + 1 :]) if second[0] == "LOAD" else None
+            at = _start(user) if user and _start(user)[0] == start[0] else (start[0], start[1] + 1)
+            steps.append(Step(second, x.argval[1], at, x))
         elif x.opname not in ("EXTENDED_ARG", "PRECALL"):
             steps.append(Step(words, x.argval, start, x))
     return steps
+
+
+def _start(x: dis.Instruction) -> tuple[int, int]:
+    at = x.positions or dis.Positions()
+    return at.lineno or 0, at.col_offset or 0
+
+
+def _first_applied(later: list[dis.Instruction]) -> dis.Instruction | None:
+    """The `.b`, `[i]` or `+= b` that follows the `a` just loaded, and so starts where it does.
+
+    From Python 3.13, one instruction loads two variables, and the second's position is lost.
+    """
+    above = 0  # on the stack
+    for x in later:
+        if x.is_jump_target or x.opcode in dis.hasjrel or x.opname in ("COPY", "SWAP"):
+            break
+        if _OPERANDS.get(x.opname) == above:
+            return x
+        if (above := above + dis.stack_effect(x.opcode, x.arg)) <= 0:
+            break
+    return None
 
 
 @functools.lru_cache(4096)
