@@ -26,6 +26,14 @@ def test_only_what_would_raise_is_spelt_out(monkeypatch, encoding, errors, expec
     assert out.buffer.getvalue().decode(encoding) == expected
 
 
+def test_undecodable_bytes_still_pass_through(monkeypatch):
+    out = io.TextIOWrapper(io.BytesIO(), "ascii", "surrogateescape")
+    monkeypatch.setattr(sys, "stdout", out)
+    spell_out_missing_signs()
+    print("δ\udce9δ", end="", flush=True)
+    assert out.buffer.getvalue() == b"delta\xe9delta"
+
+
 def test_an_explanation_can_be_redirected_on_windows():
     code = "import tinygrad_it as ti; w = ti.Tensor(2.0, requires_grad=True)"
     code += "; print(ti.explain(w * 3))"

@@ -21,9 +21,11 @@ def _spelt(sign: str) -> str:
     return sign.encode("ascii", "backslashreplace").decode()
 
 
-def _spell(error: UnicodeError) -> tuple[str, int]:
+def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
     assert isinstance(error, UnicodeEncodeError)
-    return "".join(map(_spelt, error.object[error.start : error.end])), error.end
+    sign = error.object[error.start]
+    is_a_byte = "\udc80" <= sign <= "\udcff"  # as of a file's name: it goes out as it came in
+    return sign.encode("ascii", "surrogateescape") if is_a_byte else _spelt(sign), error.start + 1
 
 
 def spell_out_missing_signs() -> None:
