@@ -89,6 +89,15 @@ print(ti.grad(lambda w: ti.scan(lambda c, x: (c * w, x), 1.0, np.ones(3))[0])(2.
     assert run(code) == "[ 0.  3. 12.] [3. 3. 3.] numpy\n12.0"
 
 
+def test_a_write_by_index_is_traced(run):
+    code = """def write(x, new):
+    x = x + T(0)
+    x[0] = new
+    return np.sum(np.sum(x, axis=0, dtype=float, keepdims=True))
+print(ti.vmap(write, (None, 0))(np.ones(3), np.arange(2.0)).tolist())"""
+    assert run(code) == "[2.0, 3.0]"
+
+
 def test_fit_warns_of_nothing_and_its_checkpoint_opens_outside(run, reader):
     code = """X, y = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
 model, twin = (nn.MLP([2, 8, 2], "tanh", rng=seed) for seed in (0, 1))
