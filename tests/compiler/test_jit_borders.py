@@ -476,6 +476,44 @@ def test_a_part_of_a_gradient_is_not_given_as_the_whole():
     assert_same((same.grad, loss.grad), (8 * X + 2, np.array(1.0)))
     with pytest.raises(RuntimeError, match="keeps no graph between them"):
         _ = h.grad
+    rnn = ti.jit(lambda w: ti.scan(lambda h, x: (h := h * w, h * x), X, X), backend="numpy")
+    with pytest.raises(RuntimeError, match="keeps no graph between them"):
+        _ = rnn(w)[0].grad
+
+
+@compiled
+def numbers_and_arrays_without_axes(jit):
+    def f(x):
+        lows = np.median(x), np.interp(x[0], X, x), np.copy(x[0]), np.where(True, x[0], 0)
+        for high in lows:
+            high += 1
+        return lows
+
+    yield jit(f)(X)
+
+
+@compiled
+def a_parameter_that_only_an_unused_result_depends_on(jit):
+    params = a, b, c, d = [nn.Parameter(X) for _ in range(4)]
+    optimizer = nn.AdamW(params, lr=0.1)
+
+    def heads(x, scale):
+        swap = lambda pair, _: ((pair[1], pair[0] * a), scale * d.detach())  # noqa: E731
+        (u, v), ys = ti.scan(swap, (x * b, x * c), length=3)
+        return u, v, ys
+
+    def step(i):
+        optimizer.zero_grad()
+        heads(X, 2 * d)[i].sum().backward()
+        optimizer.step()
+
+    forward, step = jit(heads), jit(step)
+    for i in (0, 1, 2, 0):
+        optimizer.zero_grad()
+        forward(X, 2 * d)[i].sum().backward()
+        yield [p.grad for p in params]
+        step(i)
+        yield params, [p.grad for p in params]
 
 
 @compiled

@@ -29,15 +29,19 @@ class KeepsGradient(Writable):
     _marks: Marks = ()
     _is_lent = False  # whether `.grad` has handed out `_grad`. Until then, others may share it
     _as_used: Value = None  # of a lent gradient, a copy from when it was used
-    _withheld: tuple[Node, str] | None = None  # while it has this node, why `.grad` is not known
+    _withheld: Node | None = None  # while it has this node, only part of its gradient comes by
 
     @property
     def grad(self) -> Any:
         """The gradient, as an ndarray of this tensor's shape and dtype; None before backward()."""
         with LOCK:
             self = self._with_draft_reads()
-            if self._withheld and self._withheld[0] is self._node:
-                raise RuntimeError(self._withheld[1])
+            if self._withheld and is_withheld(self):
+                raise RuntimeError(
+                    "this Tensor's .grad is not known: a compiled function or scan returned it "
+                    "with a result that was computed from it, and keeps no graph between them. "
+                    "Compute that result outside, or run the function eagerly."
+                )
             if self._grad is None:
                 return None
             if not self._is_lent:
@@ -119,9 +123,13 @@ def is_held(tensor: KeepsGradient) -> bool:
     return tensor._is_lent and not is_unshared(tensor, "_grad")
 
 
-def withhold_gradient(tensor: KeepsGradient, reason: str) -> None:
+def withhold_gradient(tensor: KeepsGradient) -> None:
     """Have `.grad` raise, because only a part of the gradient will pass through this tensor."""
-    tensor._withheld = tensor._node, reason
+    tensor._withheld = tensor._node
+
+
+def is_withheld(tensor: KeepsGradient) -> bool:
+    return tensor._withheld is tensor._node
 
 
 def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None:

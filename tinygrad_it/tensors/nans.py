@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
+from ..core.graph import ChainRule, Node, backpropagate, chain_rule
 from ..core.table import StandIn, Value
 from ..modes import current_observer
 from .halves import NARROWINGS, backpropagate_widely, has_halves
@@ -57,9 +57,9 @@ def carefully(
     return found
 
 
-def checked(root: Node, result: Value, seed: Value, found: Gradients) -> Gradients:
+def checked(nodes: Sequence[Node], result: Value, seed: Value, found: Gradients) -> Gradients:
     """What `backward()` delivers, if a gradient may be NaN. `found` is a first try, or empty."""
-    nodes, seeds = topological_order([root]), {root: seed}
+    seeds = {nodes[0]: seed}
     held = {node for node in nodes if node.owner() is not None}
     leaves = {node for node in nodes if node.primitive is None}
     found = carefully(nodes, seeds, leaves | held, found if leaves <= found.keys() else None)

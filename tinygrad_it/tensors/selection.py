@@ -6,10 +6,13 @@ So we work out which elements the result actually reads, and drop only the other
 
 A value's *reach* has its shape, and is positive where it is read and zero elsewhere. A primitive
 with a whole program inside has a `reach_rule`, from its results' reach to its inputs', or to None
-for an input that is not used at all. Its gradient rule is told the reach of its results.
+for an input that is not used at all. Its gradient rule is told the reach of its results. Its
+`sources` are the positions of the inputs that a gradient gets to from some of its results.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -49,6 +52,22 @@ def masked(
         return shares if is_whole(read) else [(i, unread(share, read)) for i, share in shares]
 
     return masked_shares
+
+
+def unused(nodes: Sequence[Node]) -> set[Node]:
+    """The nodes that lead only to such results of a program as the first node does not use."""
+    if not any(hasattr(x, "sources") for x in set(map(attrgetter("primitive"), nodes))):
+        return set()
+    used, picked = {nodes[0]}, defaultdict[Node, set[int]](set)
+    for node in filter(used.__contains__, nodes):
+        if node in picked:
+            sources = vars(node.primitive)["sources"](frozenset(picked[node]), **node.settings)
+            used.update(node.parents[i] for i in sources)
+        elif node.parents:
+            used.update(node.parents)
+            if _has_program(node.parents[0]):
+                picked[node.parents[0]].add(node.settings["position"])
+    return set(nodes) - used
 
 
 def is_whole(reach: Value) -> bool:
@@ -91,7 +110,7 @@ class Reading:
     def _shares(self, node: Node, reach: Value, wanted: Container[Node]) -> Shares:
         primitive, reach = node.primitive, self._known(node, reach)
         assert primitive is not None
-        unused = []
+        unasked = []
         if primitive.routes:
             is_weighted = primitive.selects and primitive.family in _LOCAL_FAMILIES  # as a tie is
             shares = list(chain_rule(node, ones_where(reach) if is_weighted else reach, wanted))
@@ -104,7 +123,7 @@ class Reading:
             rule = vars(primitive)["reach_rule"]
             found = rule(reach, node.value, *node.inputs, asked=asked, **node.settings)
             zeros = _filled(node, np.False_, wanted)
-            unused = [(i, zero) for i, zero in zeros if found[i] is None]
+            unasked = [(i, zero) for i, zero in zeros if found[i] is None]
             shares = [(i, found[i]) for i, _ in zeros if found[i] is not None]
         else:
             if node in self.at_risk:
@@ -115,7 +134,7 @@ class Reading:
                 self._picked.add((node.parents[0], node.settings["position"]))
             self._used.update(node.parents[i] for i, _ in shares)
             self._whole.update(node.parents[i] for i, x in shares if is_whole(x) and x.size)
-        return shares + unused
+        return shares + unasked
 
 
 def ones_where(x: Value) -> Value:

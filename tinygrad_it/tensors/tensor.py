@@ -11,15 +11,16 @@ from numpy.typing import DTypeLike
 from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
 from ..core import tensor as core
-from ..core.graph import Node
+from ..core.graph import Node, backpropagate, topological_order
 from ..core.rules import identity
 from ..core.table import NO_SETTINGS, Primitive, StandIn, Value
 from ..modes import mode
 from . import nans
 from .conversion import leave_graph
-from .gradients import LOCK, marks_of
+from .gradients import LOCK, is_withheld, marks_of
 from .listeners import listeners
 from .release import Pass, release_older
+from .selection import unused
 from .torch_names import TorchSpellings
 
 
@@ -112,16 +113,21 @@ class Tensor(TorchSpellings):
             )
         return super()._seed(1)
 
-    # A NaN that is about to be dropped is no cause for a warning.
-    _quietly = np.errstate(all="ignore")(core.Tensor._gradients)
+    @np.errstate(all="ignore")  # a NaN that is about to be dropped is no cause for a warning
+    def _first_try(self, nodes: Sequence[Node], seed: Value) -> Mapping[Node, Value]:
+        turns = backpropagate(nodes, {self._node: seed})
+        return {node: g for node, g in turns if node.owner() is not None}
 
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
+        nodes = topological_order([self._node])
         # Traced values may always hold a NaN, and a first try would only lengthen the program.
-        found = {} if isinstance(self._value, StandIn) else self._quietly(seed)
+        found = {} if isinstance(self._value, StandIn) else self._first_try(nodes, seed)
         is_apart = seed.shape and seed.dtype.itemsize > 2  # a NaN that was given is no error
         computed = [g for g in found.values() if g is not seed] if is_apart else found.values()
         if not found or nans.may_hold_nan(computed, or_float16=True):
-            return nans.checked(self._node, self._value, seed, found)
+            found = nans.checked(nodes, self._value, seed, found)
+        if idle := unused(nodes):  # an optimizer skips a gradient of None, but not one of 0
+            return {node: g for node, g in found.items() if node not in idle}
         return found
 
     def _deliver(self, found: Mapping[Node, Value]) -> None:
@@ -179,7 +185,7 @@ class Tensor(TorchSpellings):
             "value": self._value,
             "requires_grad": self.requires_grad and not self._node.primitive,
             "name": self.name,
-            "grad": None if self._withheld or self.grad is None else np.asarray(self.grad),
+            "grad": None if is_withheld(self) or self.grad is None else np.asarray(self.grad),
             "used": marks_of(self) or (),
         }
 

@@ -78,6 +78,19 @@ def reach(
     return [looped[i] if i in unknown else x for i, x in enumerate(found)]
 
 
+def sources(
+    results: frozenset[int], body: Program, carries: int, length: int, **_: Any
+) -> set[int]:
+    """The operands that a gradient gets to from these results."""
+    carry, found = frozenset(range(carries)), set[int]()
+    for _turn in range(length):
+        found |= (inputs := body.sources(results)) - carry
+        results, later = (results - carry) | (inputs & carry), results
+        if results == later:
+            break
+    return found | (results & carry)
+
+
 class _WayBack:
     """From a loop's results, which have this `reach`, to its operands."""
 

@@ -12,7 +12,7 @@ from ...arraylike.arrays import as_array
 from ...arraylike.elements import gathered
 from ...core.table import Value
 from ...tensors import Tensor, is_differentiated, value_of
-from ...tensors.gradients import marks_of
+from ...tensors.gradients import marks_of, withhold_gradient
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.guards import Change
@@ -187,7 +187,10 @@ def _write_loop(
     finals, ys = _run_loop(body, [*carry, *state], columns, [*outer.values()], length, flows)
     step.write_back(tensors, finals)
     kinds: list[Any] = step.kinds
-    return list(map(dressed, kinds, finals[:n])), list(map(dressed, kinds[n:], ys))
+    carry = list(map(dressed, kinds, finals[:n]))
+    for x in [carry[i] for i in step.inner if i < n]:
+        withhold_gradient(x)
+    return carry, list(map(dressed, kinds[n:], ys))
 
 
 def _run_loop(
@@ -214,6 +217,7 @@ _as_one_operation = Bundled(
     "scan", rules.forward, joint_rule=functools.partial(rules.derivative, pure_scan)
 )
 _as_one_operation.sketch = rules.sketch
+_as_one_operation.sources = rules.sources
 _as_one_operation.reach_rule = functools.partial(rules.reach, pure_scan)
 
 

@@ -118,3 +118,4 @@ def _reach_rule(
 # A compiled call as one node of the caller's graph.
 compiled_call = Bundled("jit", lambda *inputs, run, **_: Bundle(run(inputs)), joint_rule=_rule)
 compiled_call.reach_rule = _reach_rule
+compiled_call.sources = lambda results, run, **_: run.program.sources(results)

@@ -34,11 +34,6 @@ _NEW_LEAF = (
     "it makes a Tensor that needs a gradient, and returns it with a result that uses it. Make it "
     "outside, and pass it in."
 )
-_NO_GRAPH = (
-    "this Tensor's .grad is not known: a compiled function returned it along with a result that "
-    "was computed from it, and keeps no graph between them. Call backward() inside the function, "
-    "compile the two parts separately, or run it eagerly."
-)
 
 
 def specialize(
@@ -89,7 +84,8 @@ def specialize(
     try:
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
-        if any(followed.call.kinds[i] is not Kind.FLOWING for i in followed.call.inner):
+        flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
+        if any(flows) and not all(flows[i] for i in followed.call.inner):
             raise EagerOnly(_NEW_LEAF)
         _check_for_shared_memory(followed, values)
         new = Specialization(function, followed, values, aliases[0], backend)
@@ -303,7 +299,7 @@ class Specialization:
             result = result.result
         for i, x in enumerate(flatten(result)[0]) if call.inner else ():
             if i in call.inner:
-                withhold_gradient(x, _NO_GRAPH)
+                withhold_gradient(x)
         return result
 
     def _aliased(self, values: Sequence[Value]) -> bool:

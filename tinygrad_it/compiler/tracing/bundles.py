@@ -5,7 +5,7 @@ result out of it. Backpropagation gathers their gradients into a bundle too, and
 rule runs once for all of them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Bundled(Primitive):
     # Makes results of the right shapes, where `forward` would take too long just for that.
     sketch: Callable[..., Bundle] | None = None
     reach_rule: Rule  # of one that has a program inside: see tensors/selection.py
+    sources: Callable[..., Iterable[int]]  # likewise
 
     def results(self, operands: Sequence[Value], **settings: Any) -> Bundle:
         """Call it. The setting `flows` says which results a gradient can go back from.

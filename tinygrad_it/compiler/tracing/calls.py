@@ -13,7 +13,7 @@ from ...core.graph import Node, topological_order
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
 from ...tensors import Tensor, current, handle, is_differentiated, value_of
-from ...tensors.gradients import gradient_of, marks_of, set_gradient
+from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
 from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
 from .nan_checks import with_checks
@@ -64,7 +64,7 @@ class Trace:
     changed: list[int]
     writes: list[Place]
     cleared: list[int]  # tensors whose gradient ends as None
-    inner: list[int]  # results that a flowing one was computed from
+    inner: list[int]  # results that a gradient may bypass, on its way from another
 
     @property
     def has_effects(self) -> bool:
@@ -176,7 +176,9 @@ def _inner(results: Sequence[Any], kinds: Sequence[Kind | str]) -> list[int]:
     nodes = {i: x.node for i, x in tensors.items() if type(x) is not StandInTensor}
     parents = [x for i, node in nodes.items() if kinds[i] is Kind.FLOWING for x in node.parents]
     used = set(topological_order(parents) if len(nodes) > 1 else ())
-    return [i for i, node in nodes.items() if node.requires_grad and node in used]
+    return [
+        i for i, x in nodes.items() if is_withheld(tensors[i]) or (x in used and x.requires_grad)
+    ]
 
 
 def is_special(x: Any) -> bool:

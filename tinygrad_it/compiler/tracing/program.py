@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +60,7 @@ class Program:
     inputs: Sequence[Var]
     ops: Sequence[Op]
     outputs: Sequence[Var]
+    _sources: dict[frozenset[int], frozenset[int]] = field(default_factory=dict, init=False)
 
     def pruned(self, narrowed: Callable[[Op, set[Var]], Op] = lambda op, _: op) -> "Program":
         """Without unused operations. Those that stay are `narrowed` to what is needed of them."""
@@ -88,6 +89,19 @@ class Program:
             if not reached.isdisjoint(op.inputs):
                 reached.update(op.outputs)
         return reached
+
+    def sources(self, results: frozenset[int]) -> frozenset[int]:
+        """The positions of the inputs that a gradient gets to from these outputs."""
+        if results not in self._sources:
+            reached = {self.outputs[i] for i in results}
+            for op in reversed(self.ops):
+                picked = frozenset(i for i, var in enumerate(op.outputs) if var in reached)
+                if picked and op.flows:
+                    rule = getattr(op.primitive, "sources", None)
+                    used = rule(picked, **op.settings) if rule else range(len(op.inputs))
+                    reached.update(op.inputs[i] for i in used if op.flows[i])
+            self._sources[results] = frozenset(i for i, x in enumerate(self.inputs) if x in reached)
+        return self._sources[results]
 
     def every_op(self) -> Iterator[Op]:
         """Its operations, those of its loops included."""

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
@@ -15,7 +16,7 @@ from ...arraylike.in_place import InPlace
 from ...core import rules as p
 from ...core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
 from ...modes import current_tracer
-from ...tensors import leave_graph
+from ...tensors import leave_graph, value_of
 from ...trees import flatten, unflatten
 from .bundles import Bundle, Bundled
 from .errors import (
@@ -231,6 +232,26 @@ class Traced(InPlace):
         result = result.current()
         example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
         self.tape, self.variable, self._value = result.tape, result.variable, example
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Without axes, NumPy says whether a new result is an array, which `+=` would write to."""
+        result = super().__array_function__(function, types, args, kwargs)
+        is_open = type(result) is Traced or function in (np.copy, np.tensordot)
+        if not (is_open and isinstance(result, Traced)) or result.shape or result._view():
+            return result
+        leaves, structure = flatten((args, kwargs))
+        if any(x is result or _may_have_state(x) for x in leaves):
+            return result
+        examples = [x.example if isinstance(x := value_of(leaf), Traced) else x for leaf in leaves]
+        args, kwargs = unflatten(structure, examples)
+        with (
+            suppress(ArithmeticError, IndexError, TypeError, ValueError),
+            np.errstate(all="ignore"),
+        ):
+            is_array = isinstance(function(*args, **kwargs), np.ndarray)
+            example = np.asarray(result.example)
+            return Traced(result.tape, result.variable, example if is_array else example[()])
+        return result
 
     def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
         """Any other NumPy call becomes one operation, which NumPy will run."""
