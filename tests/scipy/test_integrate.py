@@ -91,3 +91,20 @@ def test_an_argument_keeps_its_own_arithmetic():
     rates = np.ma.array([1.0, 99.0], mask=[False, True])
     slope = ti.grad(lambda k: odeint(lambda y, t, k, r: k * r.mean(), 0.0, [0, 1], (k, rates))[1])
     assert_allclose(slope(1.0), 1, 1e-6)
+
+
+def test_so_is_one_whose_effect_is_tiny():
+    def total(k):
+        t = np.linspace(0, 1, 101)
+        return sum(odeint(lambda y, t, k: k * u - y, 1.0, t, (k,))[-1, 0] for u in (1, 2, 3))  # noqa: B023
+
+    with pytest.raises(ValueError, match="has changed since"):
+        ti.grad(total)(0.001)
+
+
+def test_a_pulse_of_no_height_is_not_stepped_over():
+    def pulse(y, t, height):
+        return height * np.exp(-(((t - 5) / 0.5) ** 2))
+
+    by_height = ti.grad(lambda height: odeint(pulse, 1.0, [0, 10, 20], (height,))[-1, 0])(0.0)
+    assert_allclose(by_height, np.sqrt(np.pi) / 2, 1e-5)

@@ -24,15 +24,18 @@ __getattr__ = functools.partial(scipys_own, "integrate")
 
 _TOLERANCES = {"rtol": 1.49012e-8, "atol": 1.49012e-8}  # SciPy's
 _FOR_BOTH_WAYS = {*_TOLERANCES, "hmax", "mxstep"}
+_FEWEST_STEPS = 100  # over all of t: where nothing moves, the solver would leap over a pulse
+_CHANGED = (
+    "odeint's func gives another solution than it did, so it reads a variable that has changed "
+    "since. Pass that in args."
+)
 _UNSTABLE = (
     "odeint could not retrace its solution backwards, as the gradient needs. If the equation is "
-    "too stiff, put more times in t, or take fixed steps with ti.scan. If func reads a variable "
-    "that has changed since, pass that in args."
+    "too stiff, put more times in t, or take fixed steps with ti.scan."
 )
 _JUMPS = (
     "odeint's gradient is not how its solution changes with args. If func jumps at a time or a "
-    "level that depends on them, smooth the jump, or end one odeint there and start another. If "
-    "func reads a variable that has changed since, pass that in args."
+    "level that depends on them, smooth the jump, or end one odeint there and start another."
 )
 
 
@@ -91,7 +94,7 @@ def _solved(
     t: Value,
     parameters: Value,
     options: Any,
-    is_adjoint: bool = False,
+    adjoint_steps: int = 0,
 ) -> Value:
     """One operation of one vector, so that one pass backwards gives every share.
 
@@ -100,15 +103,17 @@ def _solved(
     if y0.ndim != 1 or t.ndim != 1:
         raise ValueError(f"odeint needs vectors for y0 and t, not shapes {y0.shape} and {t.shape}.")
     n, end = len(y0), len(y0) + len(parameters)
+    is_adjoint = adjoint_steps > 0
     is_checked = end > n and not is_adjoint
     known_times = None if isinstance(t, StandIn) else t.copy()
 
     def times(z: Value) -> Value:
         return z[end:] if known_times is None else known_times
 
-    def solve(z: Value, nudge: Value = 0) -> Value:
+    def solve(z: Value, nudge: Value = 0, steps: int = adjoint_steps) -> Value:
+        own = _in_steps(options, times(z), steps) if steps else options
         path, report = scipys_own("integrate", "odeint")(
-            _closed(slope), z[:n], times(z), (z[n:end] + nudge,), full_output=True, **options
+            _closed(slope), z[:n], times(z), (z[n:end] + nudge,), full_output=True, **own
         )
         if not report["message"].startswith(("Integration successful", "Nothing was done")):
             raise RuntimeError(_UNSTABLE if is_adjoint else f"odeint failed: {report['message']}")
@@ -119,12 +124,16 @@ def _solved(
         if is_checked:
             try:
                 with np.errstate(all="ignore"):
-                    paths[1:] = [solve(z, sign * _nudge(z[n:end])) for sign in (1, -1)]
+                    paths[1:] = [solve(z, s * _nudge(z[n:end]), _FEWEST_STEPS) for s in (1, -1)]
             except (ArithmeticError, ValueError, RuntimeError):  # they left func's domain
                 paths[1:] = np.nan
         return paths
 
     def rule(g: Value, paths: Value, z: Value) -> Value:
+        if not is_adjoint:
+            again = primitive(forward, rule, name="odeint")(z)
+            differs = np.where(np.any((again != paths) & (paths == paths)), 1.0, 0.0)
+            g = p.keep(g, within(differs, low=0, high=0, whole=False, message=_CHANGED) == 0)
         g, path, at, parameters = g[0], paths[0], times(z), z[n:end]
         of_start, of_parameters = _adjoint(slope, g, path, at, parameters, options)
         if is_checked:
@@ -139,6 +148,12 @@ def _solved(
 
     inputs = [y0, parameters] if known_times is not None else [y0, parameters, t]
     return primitive(forward, rule, name="odeint")(np.concatenate(inputs))[0]
+
+
+def _in_steps(options: Any, t: Value, steps: int) -> Any:
+    """The options, with at least this many steps over `t` unless they have an `hmax`."""
+    hmax = options.get("hmax") or np.ptp(t) / steps
+    return options | {"hmax": hmax, "mxstep": (options.get("mxstep") or 500) + steps}
 
 
 def _nudge(parameters: Value) -> Value:
@@ -173,10 +188,10 @@ def _adjoint(
         change, pull = vjp(lambda y, parameters: slope(y, time, parameters), state[:n], parameters)
         return np.concatenate([change, *pull(-state[n : 2 * n])])
 
-    shares = np.zeros(n + len(parameters))
+    shares, steps = np.zeros(n + len(parameters)), math.ceil(_FEWEST_STEPS / max(len(t) - 1, 1))
     for i in range(len(t) - 1, 0, -1):
         state = np.concatenate([path[i], shares[:n] + g[i], shares[n:]])
-        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, is_adjoint=True)[1]
+        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, steps)[1]
         miss = np.max(abs(state[:n] - path[i - 1]) / allowed)
         miss = within(miss, low=0, high=1, whole=False, message=_UNSTABLE)
         shares = p.keep(state[n:], miss >= 0)  # the compiler would drop a check that nothing reads
