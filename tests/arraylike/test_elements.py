@@ -340,3 +340,11 @@ def test_a_write_that_would_miss_the_tensor_is_refused():
     np.array(x)[0] = 1.0  # a copy, in NumPy too
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(x)[0] = 1.0
+
+
+@pytest.mark.parametrize("total", [np.sum, np.mean, np.cumsum, lambda x: np.array(x).sum()])
+def test_booleans_are_not_added_as_or(total):
+    p = ti.Tensor([2.0, 3.0], requires_grad=True)
+    with pytest.raises(TypeError, match=r"adds booleans as `or`.*np\.stack"):
+        total([p[0] > 1, p[1] > 1, p[0]])
+    assert np.sum([p[0] > 1, p[0]]).item() == 3

@@ -20,8 +20,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..callers import named_in_call, what_it_does
 from ..core.graph import clock
+from ..core.rules import add
 from ..core.table import StandIn, Value
-from .dispatch import UFUNCS_BY_NAME
+from .dispatch import UFUNCS_BY_NAME, overloads
 
 LIBRARIES = ("matplotlib", "seaborn", "pandas", "scipy", "sklearn")
 _NEED_NUMBERS = (*LIBRARIES, "tinygrad_it", "nn", "torch", "jax")
@@ -72,6 +73,21 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):
         frame = frame.f_back
     return asker not in _NEED_NUMBERS or frame.f_code.co_name in _PLAIN_ARITHMETIC
+
+
+@overloads(np.add)
+def _add(x: Value, y: Value, /) -> Value:
+    """In NumPy's sum of objects, `x` may be all that is left of several booleans: it took `or`."""
+    is_numpys = type(x) is np.bool_ and package_of(frame := sys._getframe(2)) == "numpy"
+    if is_numpys and any(_booleans(nest) > 1 for nest in frame.f_locals.values()):
+        raise TypeError(f"in a list with Tensors, NumPy adds booleans as `or`. Write {STACK}.")
+    return add(x, y)
+
+
+def _booleans(nest: Any) -> int:
+    if isinstance(nest, np.ndarray) and nest.dtype == object:
+        nest = nest.ravel().tolist()
+    return sum(map(_booleans, nest)) if isinstance(nest, list | tuple) else type(nest) is np.bool_
 
 
 def _needs_floats(name: str) -> bool:
