@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor
 
-from .fixed import in_words
+from .fixed import in_words, is_seed
 from .homes import HOMES
 from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .losing import is_orphan, orphan_error
@@ -74,7 +74,10 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             used, is_drawn = old.arguments, old.is_drawn
             if name in sources:
                 used = tuple(x for x in numbers.items() if x[0] in sources[name])
-                is_drawn = any(map(_RANDOM.search, sources[name]))
+                drawn = list(filter(_RANDOM.search, sources[name]))
+                is_drawn = bool(drawn)
+                if any(x[0] == "?" for x in drawn) and _is_literal(value, init):
+                    is_given = False
             if isinstance(value, list | dict | set):  # any statement may have filled it
                 is_drawn = is_drawn or may_draw
             crc, is_own = checksum(value) if used else None, old.is_own and id(value) not in given
@@ -89,6 +92,10 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
 
 def _sources(init: Any) -> dict[str, frozenset[str]]:
     return sources_in(init.__code__) if inspect.isfunction(init := inspect.unwrap(init)) else {}
+
+
+def _is_literal(x: Any, init: Any) -> bool:
+    return any(x is written for written in inspect.unwrap(init).__code__.co_consts)
 
 
 def _may_draw(init: Any) -> bool:
@@ -156,7 +163,7 @@ def fingerprint(x: Any) -> int | None:
     if any(isinstance(part, Tensor | np.ndarray | np.generic) for _, part in parts):
         return None
     plain = [(str(k), v) for k, v in parts if type(v) in ATOMS or isinstance(v, Enum)]
-    plain += [(str(k), in_words(v)) for k, v in parts if callable(v)]
+    plain += [(str(k), in_words(v)) for k, v in parts if callable(v) or is_seed(v)]
     return zlib.crc32(json.dumps(layout_of(x) if is_data(x) else plain, default=str).encode())
 
 

@@ -19,9 +19,9 @@ from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
 from .building import Built, checksum, fingerprint, sizes
-from .fixed import digest, in_words, outside, outside_weights
+from .fixed import attached, digest, in_words, outside, outside_weights
 from .layouts import arrays_in, as_item, is_all_named, is_data, is_numeric, layout_of
-from .losing import beyond_saving, outside_weight, refuse_lost_weights, unsaved_error
+from .losing import beyond_saving, is_stream, outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
     BOOKKEEPING,
     Member,
@@ -210,7 +210,7 @@ class State:
         return (is_replaced or is_drawn) and self._forward.may_read(name)
 
     def outside(self) -> dict[str, Any]:
-        return outside(self._all, self._forward)
+        return outside(self._all, self._forward) | dict(attached(self._all, self._forward))
 
     def refuse_what_is_lost(self) -> None:
         """Raise if a file would lack something that the model needs, and no program can repeat."""
@@ -220,7 +220,9 @@ class State:
             raise TypeError(outside_weight(self.model, name))
 
     def beyond_saving(self) -> list[Member]:
-        return list(beyond_saving(list(self.members.values()), self._all, self._code))
+        members = list(self.members.values())
+        streams = [m for m in members if is_stream(m.value) and m.key in self._forward.read]
+        return [*beyond_saving(members, self._all, self._code), *streams]
 
     def generators(self) -> dict[str, Any]:
         return generators(self._all)

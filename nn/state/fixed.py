@@ -18,6 +18,7 @@ from .layouts import arrays_in, is_numeric
 from .members import (
     ATOMS,
     Member,
+    attribute_of,
     attributes,
     holds,
     inherited,
@@ -35,6 +36,8 @@ def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
     """A number or a text as it is written, and a function by its name and what it was given."""
     if type(x) in ATOMS or type(x) in (complex, bytes, slice, itertools.count):
         return repr(x)
+    if is_seed(x):
+        return f"{type(x).__name__} {zlib.crc32(repr(x.state).encode()):08x}"
     if id(x) in inside:
         return ""
     words = partial(in_words, inside=(*inside, id(x)))
@@ -62,6 +65,10 @@ def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
             crc = zlib.crc32(repr(list(_steps(x.__code__))).encode())
             name += f" [{sys.implementation.cache_tag}:{crc:08x}]"
     return name
+
+
+def is_seed(x: Any) -> bool:
+    return type(x).__module__.startswith("numpy.random") and hasattr(x, "state")
 
 
 def _steps(code: CodeType) -> Iterator[Any]:
@@ -108,6 +115,17 @@ def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
         if id(x) not in held and not any(name in not_saved(module) for module in modules)
         if any(id(array) not in held for array in arrays_in(x)) and not holds(x, members[0].value)
     }
+
+
+def attached(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Any]]:
+    """The numbers that `forward` reads from attributes which were set on a Tensor or a dict."""
+    for member in members:
+        if isinstance(x := member.value, Tensor | dict | list):
+            for name in forward.read & getattr(x, "__dict__", {}).keys():
+                is_own = name in x if isinstance(x, dict) else name[0] == "_"
+                if not is_own and name not in not_saved(attribute_of(member)[0]):
+                    y = vars(x)[name]
+                    yield f"{member.path}.{name}", np.array(y) if type(y) in ATOMS else y
 
 
 def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Tensor]]:

@@ -1,6 +1,7 @@
 """The places where weights would not be trained, and where state would not be saved."""
 
 from collections.abc import Callable, Iterator
+from itertools import count
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -135,6 +136,12 @@ def unsaved_error(member: Member) -> TypeError:
         "arrays or layers. If it is no state, or you build it the same each time, say so on the "
         f"{type(module).__name__} that has it: not_saved = [{str(name)!r}]."
     )
+
+
+def is_stream(x: Any) -> bool:
+    """Whether it is one of Python's iterators or queues, which keep their place to themselves."""
+    is_pythons = type(x).__module__ in ("builtins", "itertools", "queue", "_queue")
+    return is_pythons and type(x) is not count and (isinstance(x, Iterator) or hasattr(x, "qsize"))
 
 
 def _is_foreign(x: Any) -> bool:

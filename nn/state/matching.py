@@ -41,9 +41,10 @@ class Matching(State):
         for name, x in self.outside().items() if saved.outside and not is_own else ():
             if name in saved.outside and digests_differ(digest(x), saved.outside[name]):
                 raise ValueError(
-                    f"the model reads {name!r} from a global or through a class, and it held other "
-                    "numbers when it was saved. Set it as it was, or to go on with these, name "
-                    f"{name!r} in not_saved. To have it saved, make it an attribute of the model."
+                    f"the model reads {name!r} from a global or another place that is not saved, "
+                    "and it held other numbers when the model was. Set it as it was, or to go on "
+                    f"with these, name {name.rpartition('.')[2]!r} in not_saved. To have it saved, "
+                    "make it an attribute of the model."
                 )
         for path, theirs in saved.fixed.items():
             is_setting = saved.origin(path) == self.notes.origin(path) == GIVEN

@@ -173,9 +173,13 @@ def _looked_up(*steps: dis.Instruction) -> set[str]:
 
 @functools.lru_cache(1024)
 def sources_in(code: CodeType) -> dict[str, frozenset[str]]:
-    """For each attribute that it assigns, the names that the value was computed from."""
+    """For each attribute that it assigns, the names that the value was computed from.
+
+    Those with "?" are in a call that an `if` around it tests.
+    """
     attributes, variables = dict[str, frozenset[str]](), dict[str, frozenset[str]]()
     used, has_ended = frozenset[str](), False
+    tests: list[tuple[int, frozenset[str]]] = []  # each with the end of its branch
     for step in dis.get_instructions(code):
         if has_ended and step.starts_line:  # a new statement
             used, has_ended = frozenset(), False
@@ -184,7 +188,16 @@ def sources_in(code: CodeType) -> dict[str, frozenset[str]]:
             used |= {f".{step.argval}"}  # no variable
         elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
             used = used.union(names, *[variables.get(name, ()) for name in names])
+        elif step.opname == "RAISE_VARARGS":
+            has_ended = True
+        elif step.opname.startswith("CALL"):
+            used |= {"()"}
+        elif step.opname.startswith("POP_JUMP") and "NONE" not in step.opname and "()" in used:
+            tests.append((step.argval, frozenset(f"?{name}" for name in used)))
+            used |= tests[-1][1]
         elif step.opname.startswith(("STORE", "POP_TOP")):
-            (attributes if step.opname == "STORE_ATTR" else variables)[names[0]] = used
+            places = attributes if step.opname == "STORE_ATTR" else variables
+            earlier = [name for name in places.get(names[0], ()) if name[0] == "?"]
+            places[names[0]] = used.union(earlier, *[x for end, x in tests if step.offset < end])
             has_ended = True
     return attributes

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import pickle
 from datetime import date, timedelta
 from fractions import Fraction
@@ -62,7 +63,7 @@ def test_an_array_that_is_read_through_the_class_has_to_be_the_same(state_of):
     load = state_of(Centred())
     load(Centred())
     Centred.mean = np.zeros(2)
-    with pytest.raises(ValueError, match="'mean' from a global or through a class"):
+    with pytest.raises(ValueError, match="'mean' from a global"):
         load(Centred())
 
 
@@ -461,3 +462,61 @@ def test_a_copy_of_the_items_tells_a_function_that_was_drawn_or_replaced():
         same.load_state_dict(items := dict(model.state_dict()))
         with pytest.raises(ValueError, match="when it was saved"):
             other.load_state_dict(items)
+
+
+def test_a_literal_that_was_chosen_at_random_is_state(state_of):
+    class Signed(Using):
+        def __init__(self, seed):
+            rng = np.random.default_rng(seed)
+            self.short = 1.5 if rng.random() < 0.5 else -1.5
+            if rng.random() < 0.5:
+                self.long = 0.25
+            else:
+                self.long = 0.75
+            if not isinstance(seed, int):
+                raise TypeError
+            self.rate = 0.125
+
+    model, new = Signed(0), Signed(8)
+    assert model._built["rate"].is_given
+    assert model.short != new.short and model.long != new.long
+    state_of(model)(new)
+    assert (new.short, new.long) == (model.short, model.long)
+
+
+class Table(dict):
+    pass
+
+
+@pytest.mark.parametrize("make", [Table, lambda: nn.Parameter(1.0)])
+@pytest.mark.parametrize("kind", [float, np.atleast_1d])
+def test_an_attribute_of_a_weight_or_a_dict_has_to_be_the_same(make, kind, state_of):
+    class Scaled(Using):
+        def __init__(self, scale):
+            super().__init__(make())
+            self.held.scale, self.held.unread = kind(scale), np.random.default_rng().random()
+
+        def forward(self, x):
+            return self.layer(x) * self.held.scale
+
+    load = state_of(Scaled(2))
+    load(Scaled(2))
+    with pytest.raises(ValueError, match=r"'held\.scale'.*other numbers"):
+        load(Scaled(3))
+
+
+@pytest.mark.parametrize("kind", [np.random.SeedSequence, np.random.PCG64])
+def test_a_seed_has_to_be_the_same(kind, state_of):
+    class Seeded(Using):
+        def __init__(self, seed=None):
+            self.held = kind(seed)
+
+    state_of(Seeded(1))(Seeded(1))
+    with pytest.raises(ValueError, match="when it was saved"):
+        state_of(Seeded())(Seeded())
+
+
+@pytest.mark.parametrize("kind", [iter, itertools.cycle])
+def test_an_iterator_that_forward_reads_is_not_lost(kind, state_of):
+    with pytest.raises(TypeError, match="its state cannot hold"):
+        state_of(Using(kind([1, 2])))(Using(kind([1, 2])))
