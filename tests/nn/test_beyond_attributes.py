@@ -130,7 +130,7 @@ def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_
     model, options = Shifting(), {"loss": lambda y, _: y.sum(), "epochs": 1, "batch_size": 5}
     if kind is nn.Parameter:  # a plain Tensor may be an input
         with pytest.raises(ValueError, match="neither trained nor saved"):
-            nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), **options)
+            nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), progress=False, **options)
     step(model, optimizer := nn.SGD([*model.parameters(), SHIFT]))
     assert (SHIFT != 1).all()
     with pytest.raises(TypeError, match=r"'SHIFT'.*not be saved"):
