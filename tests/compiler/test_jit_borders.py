@@ -517,6 +517,33 @@ def a_parameter_that_only_an_unused_result_depends_on(jit):
 
 
 @compiled
+def a_carry_whose_parts_are_one_array(jit):
+    def f(x):
+        def step(carry, v):
+            last, head, outer, u = carry
+            u += v
+            outer += v
+            return (u, u[:2], x, u), (u - last, head, outer)
+
+        return ti.scan(step, (x, x[:2], x, x), X), x
+
+    for x in X.copy(), ti.Tensor(X):
+        yield (found := jit(f)(x))
+        assert np.all(found[0][1][0] == X[:, None])
+
+
+@eager
+def a_scan_of_the_data_that_it_updates(jit):
+    w = nn.Parameter(X)
+
+    def step(total, x):
+        w.data *= 2
+        return total + x, None
+
+    yield jit(lambda: ti.scan(step, 0.0, w.data))(), w
+
+
+@compiled
 def the_name_of_a_tensor(jit):
     f = jit(lambda w: w * (w.name == "bias"))
     yield from (f(ti.Tensor(X, name=name)) for name in ("bias", "weight"))

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...arraylike.arrays import as_array
+from ...arraylike.arrays import as_array, same_contents
 from ...arraylike.elements import gathered
-from ...core.table import Value
-from ...tensors import Tensor, is_differentiated, value_of
+from ...core.graph import clock
+from ...core.table import StandIn, Value
+from ...tensors import Tensor, is_differentiated, is_view, value_of
 from ...tensors.gradients import marks_of, withhold_gradient
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
@@ -65,7 +66,13 @@ class _Loop:
         if not length:
             ys = self.no_ys(carry, columns)
         elif is_tracing():
+            before = [(x, _own(x)) for x in columns if isinstance(x, Traced)]
             carry, ys = self.traced(carry, columns, length)
+            if not all(same_contents(*pair) for pair in before):
+                raise EagerOnly(
+                    "the function given to scan changes the array that is scanned. Pass a copy, "
+                    f"or put it in the carry.{line_of(inspect.currentframe())}"
+                )
         else:
             rows = []
             for i in range(length):
@@ -78,13 +85,15 @@ class _Loop:
 
     def step(self, carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         x = [item.copy() if type(item) is np.ndarray else item for item in x]
+        since = next(clock)
         pair = self.f(unflatten(self.carry_structure, carry), unflatten(self.x_structure, x))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError("the function given to scan must return (carry, y). y can be None.")
         self.y_structure = self.y_structure or [flatten(pair[1])[1]]
         ys = leaves_like(self.y_structure[0], pair[1], "this step's y")
-        carry = leaves_like(self.carry_structure, pair[0], "the carry that scan's function returns")
-        return list(map(gathered, carry)), list(map(_own, ys))  # the next step may write to them
+        new = leaves_like(self.carry_structure, pair[0], "the carry that scan's function returns")
+        carry = _unshared(list(map(gathered, new)), carry, since)
+        return carry, list(map(_own, ys))  # the next step may write to them
 
     def _trace_step(self, carry: Sequence[Value], x: Sequence[Value]) -> Trace:
         def body(*given: Value) -> list[Value]:
@@ -229,6 +238,17 @@ def _own(x: Value) -> Value:
     if isinstance(x, Tensor) and is_differentiated(x):
         return x
     return x.__copy__() if isinstance(x, Traced) else x.copy()
+
+
+def _unshared(new: Sequence[Value], old: Sequence[Value], since: int) -> list[Value]:
+    """A carry whose parts share memory with nothing, as in a compiled loop."""
+    own = {id(x) for x in new if isinstance(x, Tensor) and x.made_at > since and not is_view(x)}
+    own.update(map(id, old))
+    parts = []
+    for x in new:
+        parts.append(_own(x) if id(x) not in own and isinstance(x, np.ndarray | StandIn) else x)
+        own.discard(id(x))
+    return parts
 
 
 def _common_length(columns: Sequence[Value], length: int | None) -> int:
