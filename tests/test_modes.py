@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,6 +12,15 @@ import tinygrad_it as ti
 
 def leaf(data, **options):
     return ti.Tensor(data, requires_grad=True, **options)
+
+
+def test_a_thread_that_starts_under_no_grad_records():
+    w = leaf(1.0)
+    with ThreadPoolExecutor(1) as pool:
+        with ti.no_grad():
+            assert pool.submit(lambda: w * 2).result().requires_grad
+        assert pool.submit(lambda: w * 2).result().requires_grad
+        assert not pool.submit(ti.no_grad(lambda: w * 2)).result().requires_grad
 
 
 def test_no_grad_in_one_thread_leaves_another_recording():

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from contextvars import ContextVar
@@ -119,6 +120,18 @@ class Mode:
         return value, node
 
 
+class _Uninherited:
+    """A `Mode` for the thread that made it, and an empty one for any other."""
+
+    def __init__(self, blocks: Sequence[_Block]) -> None:
+        self._modes = {threading.current_thread(): Mode(blocks)}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._modes.get(threading.current_thread()) or Mode(()), name)
+
+
+# In free-threaded Python a thread starts with its creator's context, and keeps it for life.
+_mode_of: Any = _Uninherited if getattr(sys.flags, "thread_inherit_context", False) else Mode
 mode = cast(ContextVar[Mode | None], tensor.mode)
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
@@ -147,8 +160,8 @@ class Switch:
         self.records, self.observer = records, observer
 
     def __enter__(self) -> None:
-        active = mode.get()
-        mode.set(Mode([_Block(self, _owner(sys._getframe(1))), *(active.blocks if active else ())]))
+        blocks = active.blocks if (active := mode.get()) else ()
+        mode.set(_mode_of([_Block(self, _owner(sys._getframe(1))), *blocks]))
 
     def __exit__(self, *error: object) -> None:
         # Generators end in any order, so this need not be the innermost block.
@@ -157,7 +170,7 @@ class Switch:
         if own:
             own.frame = None
             rest = [block for block in blocks if block is not own]
-            mode.set(Mode(rest) if rest else None)
+            mode.set(_mode_of(rest) if rest else None)
 
 
 def _owner(frame: FrameType) -> FrameType:
