@@ -1,5 +1,7 @@
 import os
+import threading
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -34,3 +36,11 @@ def pytest_configure(config):
 
         for row in TABLE.values():
             row.kernel = None
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_threads(monkeypatch):
+    """What compiles depends on whether other threads exist, and other tests leave some behind."""
+    every = threading.enumerate
+    earlier = set(every()) - {threading.current_thread()}
+    monkeypatch.setattr(threading, "enumerate", lambda: [x for x in every() if x not in earlier])
