@@ -544,6 +544,28 @@ def a_scan_of_the_data_that_it_updates(jit):
 
 
 @compiled
+def a_view_that_is_returned_with_its_data(jit):
+    def f(x):
+        whole = 2 * x
+        return (part := whole[1:]), part.data
+
+    part, data = jit(f)(ti.Tensor(X))
+    data[0] = 7
+    part.data[1] = 8
+    yield part, data
+    assert part.tolist() == data.tolist() == [7, 8]
+
+
+@eager
+def an_assignment_to_flat(jit):
+    def f(x):
+        x.flat = 0
+
+    jit(f)(x := X.copy())
+    yield x
+
+
+@compiled
 def the_name_of_a_tensor(jit):
     f = jit(lambda w: w * (w.name == "bias"))
     yield from (f(ti.Tensor(X, name=name)) for name in ("bias", "weight"))

@@ -139,7 +139,7 @@ class InPlace(Methods):
         view = self._pending
         if type(view) is not View:
             return None
-        if view.catch_up(self) is not self:
+        if view.catch_up(self) is not self or view.whole._pending:  # its `.data` may be held
             return view
         whole = ref(view.whole)
         view.whole = None  # let go of it, and see whether it survives

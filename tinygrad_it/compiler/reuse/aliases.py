@@ -54,13 +54,14 @@ class Aliases:
         twins = [twin for twin, _ in tracer.stand_ins]
         self._tensors = {id(x): i for xs in (twins, tracer.tensors) for i, x in enumerate(xs)}
         self._owners: dict[int, tuple[Tensor, str]] = {}
-        for x in [x for x in (*leaves, *twins) if isinstance(x, Tensor)]:
+        wholes = list(map(_whole, leaves))
+        for x in [x for x in (*leaves, *wholes, *twins) if isinstance(x, Tensor)]:
             gradient = gradient_of(local(x)) if getattr(local(x), "touched_grad", True) else None
             for name, array in ("data", live_data(local(x))), ("grad", gradient):
                 self._owners[id(array)] = x, name
                 arrays.append(array)
         self._arrays = [x for x in arrays if isinstance(x, np.ndarray)]
-        self._uses = Counter(id(_whole(x)) for x in leaves)
+        self._uses = Counter(id(self._owners.get(id(x), [x])[0]) for x in wholes)
         self.extras: list[Any] = []  # what the program has to compute besides
         self._numbers = {id(x): i for i, x in enumerate(leaves)}
         if any(type(x) is np.ndarray and x.dtype.hasobject and x.base is not None for x in leaves):

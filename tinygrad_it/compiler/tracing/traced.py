@@ -106,6 +106,7 @@ class Traced(InPlace):
     """
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
+    flat = property()  # or `x.flat = 0` would only make an attribute
 
     def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
         is_array = isinstance(example, np.ndarray)
