@@ -38,6 +38,7 @@ _ORDERING = frozenset({
     "accumulate", "argmax", "argmin", "argpartition", "argsort", "fmax", "fmin", "maximum",
     "minimum", "outer", "partition", "reduce", "searchsorted", "sign", "sort",
 })  # fmt: skip
+_EXTREMES = ("amax", "amin", "max", "min")  # in newer NumPy, these have no frame of their own
 _ABOUT_OBJECTS = (
     r"dtype\('O'\)|numpy\.object_|object arrays|not supported for the input types|loop of ufunc"
     r"|'float' object has no attribute|an array element with a sequence|in _lerp"
@@ -110,9 +111,11 @@ def being_ordered(frame: FrameType) -> list[Any] | None:
     doing = what_it_does(frame)
     if package_of(frame) == "numpy" and doing != "COMPARE_OP":
         return list(frame.f_locals.values())
-    if doing not in _ORDERING:
+    if doing not in _ORDERING and doing not in _EXTREMES:
         return None
     seen = named_in_call(frame)
+    if doing in _EXTREMES and not any(x is vars(np)[doing] for x in seen):  # Python's own
+        return None
     return None if doing == "sort" and np.ndarray not in map(type, seen) else seen  # a list's own
 
 
