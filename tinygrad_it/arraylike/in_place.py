@@ -55,6 +55,10 @@ class InPlace(Methods):
         """What takes this operand's place in the current trace."""
         return self
 
+    def _has_lent_data(self) -> bool:
+        """Whether someone holds an array that follows this value."""
+        return False
+
     def _version(self) -> tuple[Value, int]:
         """One of these changes with every write."""
         return self._value, self._writes
@@ -139,7 +143,7 @@ class InPlace(Methods):
         view = self._pending
         if type(view) is not View:
             return None
-        if view.catch_up(self) is not self or view.whole._pending:  # its `.data` may be held
+        if view.catch_up(self) is not self or view.whole._has_lent_data():
             return view
         whole = ref(view.whole)
         view.whole = None  # let go of it, and see whether it survives

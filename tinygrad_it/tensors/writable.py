@@ -151,6 +151,9 @@ class Writable(core.Tensor, InPlace):
 
     # What `InPlace` leaves to us
 
+    def _has_lent_data(self) -> bool:
+        return type(self._pending) is LiveData
+
     def _version(self) -> tuple[Value, int]:
         own = self._local()
         return (own._current() if type(own._pending) is LiveData else own)._value, self._writes
