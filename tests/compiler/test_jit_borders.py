@@ -566,6 +566,21 @@ def an_assignment_to_flat(jit):
 
 
 @compiled
+def a_reshape_of_a_parameter_between_two_updates(jit):
+    w = nn.Parameter(X)
+
+    def f():
+        w.data = w.data * 2
+        row = w.reshape(1, 3)
+        w.data = w.data + 1
+        return row, row.data.sum()
+
+    found = jit(f)()
+    w.data[0] = 0
+    yield found
+
+
+@compiled
 def the_name_of_a_tensor(jit):
     f = jit(lambda w: w * (w.name == "bias"))
     yield from (f(ti.Tensor(X, name=name)) for name in ("bias", "weight"))

@@ -200,8 +200,8 @@ class InPlace(Methods):
 
 def _example(x: Value) -> Value:
     """The array that an operand holds or, under a trace, the example of it."""
-    while isinstance(x, Methods):
-        x = x._value
+    while isinstance(x, InPlace):
+        x = x._local()._value
     return x
 
 
