@@ -29,7 +29,7 @@ curvature = ti.jit(ti.hessian(surprise))
 def fit(x: Any, y: Any) -> tuple[Any, Any]:
     """The likeliest parameters, and their standard errors."""
     guess = np.zeros(len(TRUTH))
-    found = minimize(surprise_and_gradient, guess, (x, y), "trust-exact", jac=True, hess=curvature)
+    found = minimize(surprise_and_gradient, guess, (x, y), "trust-ncg", jac=True, hess=curvature)
     if not found.success:
         raise RuntimeError(found.message)
     # At the best fit, the inverse of the Hessian estimates the covariance of the parameters.

@@ -298,7 +298,7 @@ def test_the_norm_of_a_list_has_gradient_0_at_its_tip(axis):
 @pytest.mark.parametrize(
     "code",
     [
-        "np.linalg.solve(x, np.ones(2))", "np.linalg.det(x)", "np.cov(x)", "np.gradient(x)",
+        "np.linalg.solve(x, np.ones(2))", "np.linalg.det(x)", "np.gradient(x)",
         "np.percentile(x, 30)", "np.isnan(x)", "special.gammaln(x)", "np.logaddexp(x, 0)",
         "np.polyfit(X[:2], x, 1)",
     ],
@@ -310,6 +310,18 @@ def test_what_numpy_cannot_do_with_objects_names_the_remedy(code):
         f([[a, b], [b, a]])
     with pytest.raises((TypeError, ValueError, AttributeError), match=r"np\.stack"):
         ti.grad(lambda x: f(np.array([[x[0], x[1]], [x[1], 1]])))(X)
+
+
+def test_a_covariance_of_objects_is_right_where_numpy_allows_it():
+    def covariance(x, join):
+        return np.cov(join([join([x[0], x[1]]), join([x[1], x[0] * x[0]])]))
+
+    try:
+        found = ti.jacobian(covariance)(X, np.array)
+    except (TypeError, ValueError, AttributeError) as error:
+        assert "np.stack" in " ".join([str(error), *getattr(error, "__notes__", ())])
+    else:
+        assert_allclose(found, ti.jacobian(covariance)(X, np.stack))
 
 
 def test_a_plain_number_among_objects_names_the_remedy():

@@ -159,13 +159,13 @@ class _WithExtras(NamedTuple):
     gradients: dict[int, Value]
 
     def attach_gradients(self) -> None:
-        leaves = flatten(self.result)[0]
+        leaves = flatten((self.result, self.extras))[0]
         for i, gradient in self.gradients.items():
             leaves[i].grad = gradient
 
 
 def _with_extras(result: Any, extras: list[Value]) -> Any:
-    leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten(result)[0]]
+    leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten((result, extras))[0]]
     gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
     return _WithExtras(result, extras, gradients) if gradients or extras else result
 
