@@ -476,6 +476,13 @@ def test_a_part_of_a_gradient_is_not_given_as_the_whole():
     assert_same((same.grad, loss.grad), (8 * X + 2, np.array(1.0)))
     with pytest.raises(RuntimeError, match="keeps no graph between them"):
         _ = h.grad
+
+    def views():
+        w.data = w.data * 2
+        return (tail := w[1:]), tail[1:]
+
+    with pytest.raises(RuntimeError, match="keeps no graph between them"):
+        _ = ti.jit(views, backend="numpy")()[0].grad
     rnn = ti.jit(lambda w: ti.scan(lambda h, x: (h := h * w, h * x), X, X), backend="numpy")
     with pytest.raises(RuntimeError, match="keeps no graph between them"):
         _ = rnn(w)[0].grad

@@ -12,7 +12,7 @@ from ...arraylike.elements import gathered, made_since
 from ...core.graph import Node, topological_order
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
-from ...tensors import Tensor, current, handle, is_differentiated, value_of
+from ...tensors import Tensor, current, handle, is_differentiated, value_of, viewed
 from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
 from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
@@ -171,10 +171,17 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner)
 
 
+def _is_outer(tensor: Tensor) -> bool:
+    return type(current(tensor)) is StandInTensor
+
+
 def _inner(results: Sequence[Any], kinds: Sequence[Kind | str]) -> list[int]:
     tensors = {i: current(x) for i, x in enumerate(results) if isinstance(x, Tensor)}
     nodes = {i: x.node for i, x in tensors.items() if type(x) is not StandInTensor}
-    parents = [x for i, node in nodes.items() if kinds[i] is Kind.FLOWING for x in node.parents]
+    # A view of an outer Tensor is taken again after the call, so its gradient always flows.
+    outer = {i for i in nodes if (whole := viewed(tensors[i])) is not None and _is_outer(whole)}
+    flowing = [node for i, node in nodes.items() if kinds[i] is Kind.FLOWING or i in outer]
+    parents = [x for node in flowing for x in node.parents]
     used = set(topological_order(parents) if len(nodes) > 1 else ())
     return [
         i for i, x in nodes.items() if is_withheld(tensors[i]) or (x in used and x.requires_grad)
