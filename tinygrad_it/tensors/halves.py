@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.graph import ChainRule, Node, Shares, backpropagate
 from ..core.rules import astype
-from ..core.table import TABLE, Evaluated, Rule, Value
+from ..core.table import TABLE, Evaluated, Rule, Settings, Value
 
 # The rules of the living casts to float16. Behind one, no leaf's gradient shows that dtype.
 NARROWINGS: set[ref[Rule]] = set()
@@ -22,14 +22,14 @@ def is_half(x: Value) -> bool:
     return hasattr(x, "dtype") and x.dtype.type is np.float16
 
 
-def _noted_cast(x: Value, dtype: np.dtype) -> Evaluated:
+def _noted_cast(inputs: Sequence[Value], settings: Settings) -> Evaluated:
     (rule,) = astype.rules
-    if dtype == np.float16:  # a copy of the rule lives just as long as its node
+    if settings["dtype"] == np.float16:  # a copy of the rule lives just as long as its node
         NARROWINGS.add(ref(rule := partial(rule), NARROWINGS.discard))
-    return astype.forward(x, dtype), [rule]
+    return astype.forward(*inputs, **settings), [rule]
 
 
-astype.kernel = _noted_cast
+vars(astype)["evaluate"] = _noted_cast  # not a kernel, which may change only the time
 
 
 def has_halves(nodes: Sequence[Node]) -> bool:
