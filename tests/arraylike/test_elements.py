@@ -1,5 +1,8 @@
 """Lists of Tensors, and the object arrays that NumPy makes of them."""
 
+import gc
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -250,7 +253,8 @@ ORDERINGS = [
 def test_a_nan_among_objects_is_not_overlooked(code):
     a, b = leaves()
     arisen = np.log(np.array([a, -b, b]))
-    for x in [a * np.nan, b], [np.nan, 3.0, a], np.array([a, 1.0, np.nan]), arisen:
+    later = np.array([a, 1.0, 1.0]) * [1, 1, np.nan]
+    for x in [a * np.nan, b], [np.nan, 3.0, a], later, arisen:
         if "nan_to_num" in code and isinstance(x, np.ndarray):
             x = list(x)
         with pytest.raises(TypeError, match=r"np\.stack"):
@@ -258,7 +262,7 @@ def test_a_nan_among_objects_is_not_overlooked(code):
 
 
 def test_a_nan_is_seen_by_a_sort_in_place():
-    array = np.array([np.nan, 3.0, 0.5, leaves()[0]])
+    array = np.array([1.0, 3.0, 0.5, leaves()[0]]) * [np.nan, 1, 1, 1]
     with pytest.raises(TypeError, match="holds a NaN"):
         array.sort()
 
@@ -354,9 +358,66 @@ def test_a_write_that_would_miss_the_tensor_is_refused():
         np.asarray(x)[0] = 1.0
 
 
-@pytest.mark.parametrize("total", [np.sum, np.mean, np.cumsum, lambda x: np.array(x).sum()])
-def test_booleans_are_not_added_as_or(total):
-    p = ti.Tensor([2.0, 3.0], requires_grad=True)
-    with pytest.raises(TypeError, match=r"adds booleans as `or`.*np\.stack"):
-        total([p[0] > 1, p[1] > 1, p[0]])
-    assert np.sum([p[0] > 1, p[0]]).item() == 3
+ON, PIXELS, GAPS = np.array([True, True]), np.array([200, 100], np.uint8), np.array([1, np.nan])
+
+
+def features(x):
+    return [x > 0, x]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.sum([ON[0], ON[1], x[0]])",
+        "np.array([x[0] > 0, x[1] > 0, x[0]]).cumsum()",
+        "np.array([ON[0], x[0]]) + np.array((ON[1], x[1]))",
+        "np.mean([np.array(features(y)) for y in x], axis=0)",
+        "np.array([[ON[0], ON[1]], [x[0], 1]]).cumsum()",
+        "np.array([[ON[0], ON[1]], x[:2]]).cumsum()",
+        "np.array([x[0] * i if i > 1 else ON[0] for i in range(300)]).cumsum()",
+        "np.r_[ON[0], ON[1], x].cumsum()",
+        "np.array([PIXELS[0], PIXELS[1], x[0]]).cumsum()",
+        "np.maximum((lambda: np.array([x[0], GAPS[1]]))(), 0)",
+    ],
+)
+def test_a_plain_number_that_objects_would_mistake_is_refused_or_run_eagerly(code):
+    f = eval(f"lambda x: {code}")
+    for _ in range(2):
+        with pytest.raises(TypeError, match=r"a list with Tensors holds.*np\.stack"):
+            ti.jacobian(f)(X)
+    with pytest.warns(EagerWarning):
+        assert_allclose(ti.jit(f)(X), f(X))
+
+
+def test_an_old_list_is_seen_too():
+    parts = {"row": [*ON, leaves()[0]]}
+    gc.collect(0)
+    with pytest.raises(TypeError, match="a list with Tensors holds"):
+        np.array(parts["row"])
+
+
+def test_booleans_and_gaps_that_are_only_nearby_do_no_harm():
+    def f(x, flag, gaps):
+        return np.asarray(x)[0] + np.array([x[ON[0] * 1], float(flag), True, gaps[0]]).sum()
+
+    assert ti.grad(f)(X, ON[0], GAPS).tolist() == [1, 1, 0]
+
+
+def cleaned(array):
+    return np.nan_to_num(array)
+
+
+def test_a_nan_that_nan_to_num_has_left_among_objects_is_an_error():
+    def loss(x):
+        return cleaned(np.array([x[0], x[1]]) - GAPS).sum()
+
+    with pytest.raises(FloatingPointError, match="nan_to_num does not clean"):
+        ti.grad(loss)(X)
+    with pytest.raises(FloatingPointError), warnings.catch_warnings(action="ignore"):
+        ti.jit(ti.grad(loss))(X)
+    x = ti.Tensor(X, requires_grad=True)
+    with pytest.raises(FloatingPointError):
+        loss(x).backward()
+    assert x.grad is None
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(ti.value_and_grad(loss)(X)[0])

@@ -338,3 +338,9 @@ def test_views_of_an_array_without_axes(make, view, write):
     for names in ours, numpys:
         exec(f"t = {make}; v = {view}; {write}", names)
     assert [ours[name].tolist() for name in "tv"] == [numpys[name].tolist() for name in "tv"]
+
+
+@pytest.mark.parametrize("name", ["flat", "real", "shape", "dtype", "T"])
+def test_an_attribute_that_would_write_an_array_is_not_just_set(name):
+    with pytest.raises(AttributeError):
+        setattr(ti.Tensor([1.0, 2.0]), name, 3)

@@ -20,9 +20,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..callers import named_in_call, what_it_does
 from ..core.graph import clock
-from ..core.rules import add
 from ..core.table import StandIn, Value
-from .dispatch import UFUNCS_BY_NAME, overloads
+from .dispatch import UFUNCS_BY_NAME
+from .neighbours import odd_neighbour
 
 LIBRARIES = ("matplotlib", "seaborn", "pandas", "scipy", "sklearn")
 _NEED_NUMBERS = (*LIBRARIES, "tinygrad_it", "nn", "torch", "jax")
@@ -76,19 +76,11 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     return asker not in _NEED_NUMBERS or frame.f_code.co_name in _PLAIN_ARITHMETIC
 
 
-@overloads(np.add)
-def _add(x: Value, y: Value, /) -> Value:
-    """In NumPy's sum of objects, `x` may be all that is left of several booleans: it took `or`."""
-    is_numpys = type(x) is np.bool_ and package_of(frame := sys._getframe(2)) == "numpy"
-    if is_numpys and any(_booleans(nest) > 1 for nest in frame.f_locals.values()):
-        raise TypeError(f"in a list with Tensors, NumPy adds booleans as `or`. Write {STACK}.")
-    return add(x, y)
-
-
-def _booleans(nest: Any) -> int:
-    if isinstance(nest, np.ndarray) and nest.dtype == object:
-        nest = nest.ravel().tolist()
-    return sum(map(_booleans, nest)) if isinstance(nest, list | tuple) else type(nest) is np.bool_
+def refuse_odd_neighbours(x: Value, asker: FrameType) -> None:
+    if (odd := odd_neighbour(x, asker, package_of(asker) == "numpy")) is not None:
+        _last_made.set(next(clock))
+        fault = "overlook a NaN in max or sort" if odd != odd else f"add as {odd.dtype}, not floats"
+        raise TypeError(f"a list with Tensors holds {odd!r}. NumPy would {fault}. Write {STACK}.")
 
 
 def _needs_floats(name: str) -> bool:

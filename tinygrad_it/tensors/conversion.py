@@ -22,6 +22,7 @@ from ..arraylike.elements import (
     has_plain_nan,
     is_only_added_up,
     package_of,
+    refuse_odd_neighbours,
     takes_elements,
 )
 from ..callers import what_it_does
@@ -34,7 +35,7 @@ from .scipy_names import scipy_advice
 from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
-_last_asked: ContextVar[Any] = ContextVar("last_asked", default=(None, 0, (), False))
+_last_asked: ContextVar[Any] = ContextVar("last_asked", default=(None, 0, (), None))
 
 
 def _minding_nans(compare: Callable[[Any, Any], Any]) -> Any:
@@ -89,8 +90,11 @@ class Convertible(KeepsGradient):
         may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS
         asker = sys._getframe(1)
         if may_split and takes_elements(asker, dtype):
-            constants, _ = _in_this_list(asker)
+            constants, is_kept = _in_this_list(asker)
+            if is_kept is None:
+                refuse_odd_neighbours(self, asker)
             if is_kept := not is_only_added_up(asker):
+                self._linked()._node.is_listed = True  # type: ignore[attr-defined]
                 if has_plain_nan(value_of(self)):
                     raise TypeError(_OVERLOOKED)
                 for scalar in constants if self.shape else [*constants, self]:
@@ -101,12 +105,12 @@ class Convertible(KeepsGradient):
             return elements
         value = leave_graph(self)
         if not self.shape and dtype is None and is_recording():
-            constants, has_objects = _in_this_list(asker)
-            if has_objects:
+            constants, is_kept = _in_this_list(asker)
+            if is_kept:
                 self._be_stored(asker)
             else:
                 constants.append(self)
-            _last_asked.set((_place(asker), next(clock), constants, has_objects))
+            _last_asked.set((_place(asker), next(clock), constants, is_kept))
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
         return np.array(value, dtype)
@@ -182,14 +186,15 @@ def _place(frame: FrameType) -> tuple[int, int]:
     return id(frame), frame.f_lasti
 
 
-def _in_this_list(asker: FrameType) -> tuple[list[Convertible], bool]:
-    """The constant scalars that NumPy has just met in one list, and whether it met objects there.
+def _in_this_list(asker: FrameType) -> tuple[list[Convertible], bool | None]:
+    """The constant scalars that NumPy has just met in one list, and whether the objects that it
+    met there are kept: None if it met none.
 
     It stores a constant itself too, if any other part turns the array into one of objects.
     """
-    place, time, constants, has_objects = _last_asked.get()
+    place, time, constants, is_kept = _last_asked.get()
     is_same = place == _place(asker) and next(clock) == time + 1
-    return (constants, has_objects) if is_same else ([], False)
+    return (constants, is_kept) if is_same else ([], None)
 
 
 def leave_graph(tensor: Convertible, how: str | None = None) -> Value:

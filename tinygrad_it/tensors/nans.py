@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ..arraylike.elements import STACK
 from ..core.graph import ChainRule, Node, backpropagate, chain_rule
 from ..core.table import StandIn, Value
 from ..modes import current_observer
@@ -77,6 +78,18 @@ def refuse_nans(gradients: Sequence[Value], seeds: Gradients, given: Sequence[Va
             observer.differentiated(given, gradients, seeds)
     elif is_unexpected(gradients, given):
         raise gradient_error(seeds)
+
+
+def refuse_nan_from_objects(results: Iterable[Value], nodes: Sequence[Node]) -> None:
+    """`np.nan_to_num` may have been asked to remove it. It passes objects by, and tells nobody."""
+    has_nan = may_hold_nan(x for x in results if not isinstance(x, StandIn))
+    is_minded = has_nan and np.geterr()["invalid"] != "ignore"
+    if is_minded and any(hasattr(node, "is_listed") for node in nodes):
+        raise GradientError(
+            "the result is NaN, and came through an np.array([...]) of Tensors, which holds "
+            f"objects that np.nan_to_num does not clean. Write {STACK}. To get the NaN instead, "
+            'use `with np.errstate(invalid="ignore"):`.'
+        )
 
 
 def is_unexpected(gradients: Sequence[Value], given: Sequence[Value]) -> bool:

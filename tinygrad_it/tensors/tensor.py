@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
+from ..arraylike.elements import made_since
 from ..core import tensor as core
 from ..core.graph import Node, backpropagate, topological_order
 from ..core.rules import identity
@@ -120,6 +121,8 @@ class Tensor(TorchSpellings):
 
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
         nodes = topological_order([self._node])
+        if made_since(nodes[-1].order):
+            nans.refuse_nan_from_objects([self._value], nodes)
         # Traced values may always hold a NaN, and a first try would only lengthen the program.
         found = {} if isinstance(self._value, StandIn) else self._first_try(nodes, seed)
         is_apart = seed.shape and seed.dtype.itemsize > 2  # a NaN that was given is no error

@@ -185,6 +185,14 @@ class _Absent:
         raise AttributeError(self.message)
 
 
+class _Unwritable(_Absent):
+    """An ndarray would write its elements, so the value may not just become an attribute."""
+
+    def __set__(self, instance: object, value: object) -> None:
+        raise AttributeError(self.message)
+
+
+TorchSpellings.flat = _Unwritable("flat", "t.ravel(), or t[...] = value,")  # type: ignore[attr-defined]
 for _name, _spelling in {
     "double": "t.astype(np.float64)",
     "eq": "t == other",

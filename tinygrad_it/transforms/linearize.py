@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
-from ..arraylike.elements import gathered, name_the_remedy
+from ..arraylike.elements import gathered, made_since, name_the_remedy
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -93,6 +93,8 @@ class Linearization:
             if node.requires_grad:
                 roots.append(node)
         self.nodes = nodes = topological_order(roots, since)
+        if made_since(since):
+            nans.refuse_nan_from_objects([y for _, y in self.outputs], nodes)
         others = []  # where else a gradient could end: at earlier results, or at other leaves
         for node in nodes:
             for parent in node.parents:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...arraylike.elements import made_since
 from ...core.table import Primitive, Value
 from ...trees import Structure
 from ..tracing.calls import ELEMENTS, Trace, trace
@@ -56,7 +57,8 @@ class Followed(Follower):
             finally:
                 watch_forward.reset(token)
                 self._finish()
-            if self._needs_floats and self.call.tracer.made_objects:
+            is_uncleaned = self._cleans_nans and made_since(self.call.tracer.tape.order)
+            if is_uncleaned or (self._needs_floats and self.call.tracer.made_objects):
                 raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
         except BaseException:
             self.undo()

@@ -44,7 +44,7 @@ FROZEN = (
     "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
 )
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
-_BY_DTYPE = {"dtype", "result_type", "nan_to_num", "tobytes"}
+_BY_DTYPE = {"dtype", "result_type", "tobytes"}
 _KINDS_OF_NUMBER = {"int", "float", "bool", "Integral", "integer", "floating", "float64", "generic"}
 _INSPECTING = {"type", "str", "repr", "format", "text", "hasattr", "__class__"}
 _PRINT_OPTIONS = np.get_printoptions.__globals__  # of the module that turns arrays into text
@@ -70,6 +70,7 @@ class Follower:
         self._done: set[Any] = set()
         self.catches_errors = False  # whether any of its code has an `except`
         self._needs_floats = False  # whether any of it would treat an object array differently
+        self._cleans_nans = False  # which does nothing to objects, be they Tensors or not
         self.changes: list[Change] = []
         self._has_company = sum(not x.name.startswith(WORKER) for x in threading.enumerate()) > 1
         self._outer: Any = None  # the trace around it, which sees the same lines
@@ -197,6 +198,7 @@ class Follower:
                 slots = "__code__", "__defaults__", "__kwdefaults__"
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
+        self._cleans_nans |= "nan_to_num" in code.co_names
         self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
         self._check(_UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True

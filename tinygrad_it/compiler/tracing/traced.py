@@ -11,7 +11,14 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from ...arraylike.arrays import read_only
-from ...arraylike.elements import MEANS, dtype_for_means, elements_of, gathered, takes_elements
+from ...arraylike.elements import (
+    MEANS,
+    dtype_for_means,
+    elements_of,
+    gathered,
+    refuse_odd_neighbours,
+    takes_elements,
+)
 from ...arraylike.in_place import InPlace
 from ...core import rules as p
 from ...core.table import NO_SETTINGS, Primitive, Settings, StandIn, Value, elementwise
@@ -340,7 +347,8 @@ class Traced(InPlace):
         # Only among float64s does it make no difference that the elements keep their own types.
         is_plain = self.dtype == np.float64 and not self.variable.weak
         is_small = self.size <= _MOST_ELEMENTS and copy is not False
-        if is_plain and is_small and takes_elements(sys._getframe(1), dtype):
+        if is_plain and is_small and takes_elements(asker := sys._getframe(1), dtype):
+            refuse_odd_neighbours(self, asker)  # `trace` takes the error as a reason to decline
             self.tape.check_open()
             self.tape.taken_apart.append((self, self.current().variable))
             # np.asarray(x) would be x itself, but a write to the elements cannot reach it.
