@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from tinygrad_it.trees import tree_map
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
-from .state.homes import HOMES
+from .state.homes import Past, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
     PARAMETER_NODES,
@@ -58,12 +58,13 @@ class Parameter(Tensor):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        HOMES.note_copy(self)
         self._be_known()
+        past_of(self).is_new = False
 
     def _be_known(self) -> None:
         PARAMETER_NODES.add(self.node)
-        HOMES.changes += 1
+        past_of(self)
+        Past.changes += 1
 
 
 class Module:
@@ -122,9 +123,17 @@ class Module:
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
         if value is not old and (is_module(old) or (is_parameter(old) and is_parameter(value))):
-            HOMES.note(self, (member.value for member in search(old)), since=0)
-            HOMES.changes += 1
+            note_home(self, search(old, name))
+            Past.changes += 1
         super().__setattr__(name, value)
+
+    def __setstate__(self, state: Any) -> None:
+        own, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(own or {})
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        with suppress(AttributeError):  # in a cycle, a module inside may still be empty
+            note_home(self, search(self))
 
     def _is_borrowed(self, name: str) -> bool:
         """Whether it is a variable that holds a weight for now, as after `self.h = self.h0`."""
@@ -202,8 +211,8 @@ class Module:
         for member in members:
             if is_parameter(member.value):
                 paths.setdefault(member.value, member.path)
-        HOMES.note(self, paths)
-        HOMES.last_listed = id(self)
+                past_of(member.value).listed_by = id(self)
+        note_home(self, members)
         return [(path, parameter) for parameter, path in paths.items()]
 
     def parameters(self) -> list[Tensor]:

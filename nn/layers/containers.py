@@ -12,6 +12,8 @@ from tinygrad_it.randomness import generator
 
 from ..checks import Seed
 from ..module import Module
+from ..state.homes import note_home
+from ..state.members import search
 from .activations import as_activation
 from .linear import Linear
 
@@ -42,7 +44,9 @@ class _Listed(Module):
         return self.extend([module])
 
     def extend(self, modules: Iterable[Layer]) -> Self:
-        self.layers += [_checked(module, self) for module in modules]
+        for layer in [_checked(module, self) for module in modules]:
+            note_home(self, search(layer, str(len(self.layers))))
+            self.layers.append(layer)
         return self
 
     def __setitem__(self, index: int, module: Layer) -> None:

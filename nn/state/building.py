@@ -14,7 +14,7 @@ import numpy as np
 from tinygrad_it.tensors import Tensor
 
 from .fixed import in_words, is_seed
-from .homes import HOMES
+from .homes import note_home
 from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .losing import is_orphan, orphan_error
 from .members import (
@@ -85,7 +85,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
                 sizes(value), now, is_given, weights, is_result(value), used, crc, is_drawn, is_own
             )
         vars(self)["_built"] = built
-        HOMES.note(self, (member.value for member in search(self)))
+        note_home(self, search(self))
 
     return __init__
 

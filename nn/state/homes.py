@@ -1,43 +1,52 @@
-"""The modules that each weight has been in, since an optimizer is given only the weights."""
+"""Where each weight has been, since an optimizer is given only the weights."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
-from weakref import WeakKeyDictionary, ref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from weakref import ref
 
-import numpy as np
-
-from tinygrad_it.core.graph import Node, clock
+from tinygrad_it.core.graph import clock
 from tinygrad_it.tensors import Tensor
-from tinygrad_it.tensors.gradients import gradient_of
 
-from .members import is_parameter
-
-
-class Homes:
-    changes = 0  # how often a weight has been made or replaced
-    last_listed = 0  # the id of the module whose parameters were last asked for
-
-    def __init__(self) -> None:
-        self._homes: WeakKeyDictionary[Node, dict[int, tuple[ref[Any], int]]] = WeakKeyDictionary()
-        self.copies = WeakKeyDictionary[Node, Callable[[], Any]]()  # the gradient each came with
-
-    def note_copy(self, weight: Tensor) -> None:
-        gradient = gradient_of(weight)
-        self.copies[weight.node] = ref(gradient) if gradient is not None else lambda: None
-
-    def note(self, module: Any, parts: Iterable[Any], since: int | None = None) -> None:
-        home = {id(module): (ref(module), next(clock) if since is None else since)}
-        for x in filter(is_parameter, parts):
-            self._homes[x.node] = home | self._living(x)
-
-    def of(self, weights: Iterable[Tensor], before: float = np.inf) -> list[Any]:
-        """The newest first. A module is finished after those inside it."""
-        homes = {i: home for x in weights for i, home in self._living(x).items()}
-        newest_first = sorted(homes.values(), key=lambda home: -home[1])
-        return [x for held, since in newest_first if since < before and (x := held()) is not None]
-
-    def _living(self, weight: Tensor) -> dict[int, tuple[ref[Any], int]]:
-        return {i: x for i, x in self._homes.get(weight.node, {}).items() if x[0]() is not None}
+from .members import Member, is_parameter
 
 
-HOMES = Homes()
+class Home(NamedTuple):
+    module: ref[Any]
+    path: str
+    since: int
+
+
+class Past:
+    """What is known of one weight."""
+
+    changes = 0  # how often any weight has been made or replaced
+    listed_by = 0  # the id of the module whose `parameters()` gave it last
+    is_new = True  # until it is copied, loaded or given to an optimizer
+    is_tended = False  # whether the user has been seen to update it, or to use its gradient
+
+    def __init__(self, weight: Tensor) -> None:
+        key, pasts = id(weight), PASTS
+        self.weight, self.made_at = ref(weight, lambda _: pasts.pop(key, None)), next(clock)
+        self.homes: dict[int, Home] = {}  # by the id of the module
+
+
+PASTS: dict[int, Past] = {}  # by the id of the weight, since `==` compares elements
+
+
+def past_of(weight: Tensor) -> Past:
+    return PASTS.get(id(weight)) or PASTS.setdefault(id(weight), Past(weight))
+
+
+def note_home(module: Any, members: Iterable[Member]) -> None:
+    for path, x, _, _ in members:
+        if is_parameter(x):
+            home = (past := past_of(x)).homes.get(id(module))
+            if not (home and home.module() is module):
+                living = {i: old for i, old in past.homes.items() if old.module() is not None}
+                past.homes = living | {id(module): Home(ref(module), path, next(clock))}
+
+
+def models_of(weights: Iterable[Tensor]) -> list[Any]:
+    """The modules that hold any of them, or once did. Each comes before those inside it."""
+    homes = sorted((h for x in weights for h in past_of(x).homes.values()), key=lambda h: -h.since)
+    return list({id(x): x for home in homes if (x := home.module()) is not None}.values())

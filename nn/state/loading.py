@@ -13,6 +13,7 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.tensors import Tensor, value_of
 
 from .fixed import digest
+from .homes import past_of
 from .layouts import as_kind, from_item, from_layout, is_data, is_written_out
 from .matching import Matching
 from .members import (
@@ -199,6 +200,7 @@ def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _fill(target: Any, array: NDArray[Any]) -> None:
     if isinstance(target, Tensor):
         target.data = array
+        past_of(target).is_new = False
     else:
         target[...] = array
 

@@ -23,7 +23,6 @@ from .data import Array, is_built_in
 from .gradients import refuse_infinite
 from .optimizer import Optimizer
 from .snapshots import Snapshot
-from .strays import strays
 
 Loss = Callable[[Any, Any], Any]
 # Many batches are taken at once: a small share of the data, within these bounds.
@@ -147,7 +146,7 @@ class Steps:
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
-        for weight, message in strays(self.model, self.optimizer):
+        for weight, message in self.optimizer._suspects().items():
             if local(weight) in used:
                 raise ValueError(message)
 

@@ -12,7 +12,7 @@ class Fixed(list[Any]):
     """A list that is made anew each time, so that a change to it would be lost."""
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise TypeError("an optimizer's groups and their parameters are fixed. Create a new one.")
+        raise TypeError("this list is fixed. Use optimizer.add_param_group, or a new optimizer.")
 
     append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
 

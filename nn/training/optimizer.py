@@ -1,28 +1,28 @@
 """`Optimizer`: what all the rules share. Groups of parameters, the step, and the saved state."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tinygrad_it.arraylike.arrays import frozen, read_only
-from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.modes import Variables, current_observer, mode
+from tinygrad_it.modes import Variables, current_tracer, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of
-from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due
+from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, marks_of
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .groups import Fixed, Group, checked, rate_key
-from .strays import Lookout, refuse_strays, suspects, whole_model
+from .strays import Lookout, Suspects
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
 Move: TypeAlias = tuple[int, Tensor, Value, Any]  # with its new value and state instead
+T = TypeVar("T")
 _BUILT_IN = "nn.training.optimizers"
 
 
@@ -37,9 +37,8 @@ class Optimizer(User):
     _has_groups = False  # or settings of a group's own. `jit` checks this faster than the list
     _schedulers: tuple[str, ...] = ()  # their classes. Their state is in `_variables`
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
+    _default_lr = 0.0  # for a group that comes later
     _is_built_in = _joins_small_parameters = _divides_by_gradients = False
-    _made_at: float = np.inf  # by the clock of the graph, which a copy does not share
-    _whole_model: int | None = None
 
     def __init__(self, params: Params, lr: float) -> None:
         name = type(self).__name__
@@ -49,12 +48,12 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
-        self._made_at, self._lookout = next(clock), Lookout()
+        self._lookout, self._default_lr = Lookout(), lr
         self.epochs_done = 0  # an attribute that came later would make `jit` compile again
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr)
-        self._whole_model = whole_model(self.params)
+        _unwatched(lambda: self._lookout.adopt(self.params))
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
@@ -72,15 +71,25 @@ class Optimizer(User):
                 f"a parameter of shape {twice[0].shape} is in groups {known[twice[0]]} and "
                 f"{number}, but can move by only one's settings. Take it out of the other."
             )
-        self._overrides.append({})
+        own = {
+            k: self._checked_setting(k, x) for k, x in group.items() if k not in ("params", "lr")
+        }
         self._variables[rate_key(number)] = checked("lr", group.get("lr", lr))
-        for key in group.keys() - {"params", "lr"}:
-            self._overrides[-1][key] = self._checked_setting(key, group[key])
+        self._overrides.append(own)
         self._note_groups()
         for i, parameter in enumerate(new, len(self.params)):
             self._variables[i] = self.initial_state(parameter)
         self.params += new
         self._group_of = (*self._group_of, *[number] * len(new))
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, as `{"params": [...], "lr": 0.1}`. The others keep their state."""
+        count = len(self._overrides)
+        self._add(param_group, self._default_lr or self.lr)
+        self._lookout.adopt(self.params)
+        for key in (f"schedule{n}" for n in range(len(self._schedulers))):
+            old, rate = self._variables[key], self._variables[rate_key(count)]
+            self._variables[key] = (*old[: count + 1], rate, *old[count + 1 :])
 
     def _note_groups(self) -> None:
         if self._overrides != [{}]:
@@ -149,10 +158,7 @@ class Optimizer(User):
         variables = self._variables.local()
         with LOCK:
             todo = due(self.params, self)
-            if current_observer():  # `jit` would watch the lookout, which eager steps change
-                refuse_strays(suspects(self))
-            else:
-                self._lookout.check(self, len(todo))
+            _unwatched(self._look_out, todo)
             if len(todo) < len(self.params):
                 refuse_bypassed_views(self.params)
             if not self._has_groups:
@@ -163,6 +169,13 @@ class Optimizer(User):
                     own = [each for each in todo if self._group_of[each[0]] == number]
                     moves += group._run(type(self)._moves, own, variables, group["lr"])
             all_or_none(self._make, moves, variables)
+
+    def _look_out(self, todo: list[Due]) -> None:
+        is_busy = todo and self._mark not in (marks_of(todo[0][1]) or ())
+        self._lookout.check(self.params, len(todo), todo[0][1] if is_busy else None)
+
+    def _suspects(self) -> Suspects:
+        return _unwatched(lambda: self._lookout.suspects(self.params))
 
     def _moves(self, todo: list[Due], variables: Variables, lr: float) -> list[Move]:
         moves: list[Move] = []
@@ -295,20 +308,29 @@ class Optimizer(User):
         return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: x for k, x in vars(self).items() if k not in _NOT_COPIED}
+        own = {k: x for k, x in vars(self).items() if k != "_compiled_steps"}
+        return own | {"_lookout": self._lookout.places(self.params)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._lookout = Lookout()
+        self._lookout = Lookout(state.get("_lookout", frozenset()))
         if "_overrides" not in state:  # a pickle of release 0.1.0
             self._overrides, self._group_of = [{}], (0,) * len(self.params)
             for i in range(len(self.params)):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_NOT_COPIED = {"_compiled_steps", "_made_at", "_whole_model", "_lookout"}
-_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", *_NOT_COPIED}
-_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_has_groups"}
+_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_has_groups", "_default_lr"}
+
+
+def _unwatched(function: Callable[..., T], *arguments: Any) -> T:
+    """`jit` must not watch the lookout, which eager steps change."""
+    if not current_tracer():
+        return function(*arguments)
+    from tinygrad_it.compiler.tracing.stepping import unwatched
+
+    return unwatched(function, *arguments)
 
 
 def _copied(state: Any) -> Any:

@@ -25,12 +25,15 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__} takes an optimizer first, not {optimizer!r}.")
         self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
-        self._groups = len(optimizer.param_groups)
         # A later scheduler starts from the same rates as the first.
         first = optimizer._variables.get("schedule0")
         rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
         optimizer._variables[self._key] = (0.0, *rates, *more_state)
         optimizer._schedulers += (type(self).__name__,)
+
+    @property
+    def _groups(self) -> int:
+        return len(self.optimizer.param_groups)
 
     @property
     def _state(self) -> tuple[Any, ...]:
@@ -101,7 +104,8 @@ class LambdaLR(LRScheduler):
 
     def _rates(self, epoch: Value) -> list[Value]:
         epoch = int(epoch) if type(epoch) is float else epoch
-        return [rate * f(epoch) for rate, f in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+        functions = _for_each(self.lr_lambdas, self._groups, "lr_lambdas")
+        return [rate * f(epoch) for rate, f in zip(self.base_lrs, functions, strict=True)]
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -164,12 +168,20 @@ class ReduceLROnPlateau(LRScheduler):
         is_better = sign * metric > sign * to_beat
         bad = _chosen(is_better | (resting > 0), 0.0, bad + 1)
         is_stuck, rates = bad > self.patience, []
-        for rate, floor in zip(self.get_last_lr(), self.min_lrs, strict=True):
+        floors = _for_each(self.min_lrs, self._groups, "min_lrs")
+        for rate, floor in zip(self.get_last_lr(), floors, strict=True):
             lower = np.maximum(rate * self.factor, floor)
             rates.append(_chosen(is_stuck & (rate - lower > self.eps), lower, rate))
         resting = _chosen(is_stuck, self.cooldown * 1.0, np.maximum(resting - 1, 0.0))
         best, bad = _chosen(is_better, metric, best), _chosen(is_stuck, 0.0, bad)
         self._set(rates, (epoch + 1, *base, best, bad, resting))
+
+
+def _for_each(values: list[Any], groups: int, name: str) -> list[Any]:
+    """What all groups share holds for one that was added later, too."""
+    if len(values) < groups and any(x != values[0] for x in values):
+        raise ValueError(f"the optimizer has a new group. Append to the scheduler's {name} for it.")
+    return values + values[:1] * (groups - len(values))
 
 
 def _chosen(condition: Value, yes: Value, no: Value) -> Value:

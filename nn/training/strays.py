@@ -1,119 +1,224 @@
-"""Weights that a model uses, but that its optimizer does not know and no other one does."""
+"""Weights that take part in training, but that nothing trains.
+
+Where a weight is makes it a suspect. What then happens decides: it is refused if it has a new
+gradient at two steps, and the user has neither changed it nor picked out its gradient in between.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
-from tinygrad_it.tensors import Tensor, local
-from tinygrad_it.tensors.gradients import EDITED, gradient_of, has_user, marks_of
+from tinygrad_it.arraylike.arrays import same_contents
+from tinygrad_it.core.graph import Node, clock
+from tinygrad_it.modes import Switch, current_tracer
+from tinygrad_it.tensors import Tensor, local, value_of
+from tinygrad_it.tensors.gradients import gradient_of, in_use, last_pass, last_read, marks_of
 
 from ..layers.containers import Sequential
-from ..state.homes import HOMES
-from ..state.members import PARAMETER_NODES, is_parameter, search
-from ..state.mentions import Mentions
+from ..module import Module
+from ..state.fixed import outside_weights
+from ..state.homes import PASTS, Past, models_of, past_of
+from ..state.members import Member, is_module, is_parameter, search
+from ..state.mentions import Mentions, reached
 
-Stray = tuple[Tensor, str]  # with the words of its error
+Suspects = dict[Tensor, str]  # with the words of their errors
+Doubts = WeakKeyDictionary[Node, tuple[Any, Any, int]]  # whence the gradient, the value, and when
+_FREEZE = "If it is not to be trained, set its requires_grad to False."
 _REPLACED = (
     "the model's {} is not the one that the optimizer holds. Create the optimizer after replacing "
-    "a layer or a weight."
+    f"a layer or a weight. {_FREEZE}"
 )
-_NEWER = (
-    "the model's {} was made or unfrozen after the optimizer, which would not train it. Create the "
-    "optimizer last, from model.parameters(), and layers in __init__, not in forward. If it is not "
-    "to be trained, set its requires_grad to False."
+_ADDED = (
+    "the model's {} was added or unfrozen after the optimizer, which would not train it. Create "
+    "the optimizer last, from model.parameters(), or use optimizer.add_param_group. Make layers in "
+    f"__init__, not in forward. {_FREEZE}"
 )
-_REBUILT = (
-    "the optimizer's weights have no new gradient, but another model of the same shapes has, and "
-    "no optimizer. Create the optimizer again after building, copying or unpickling the model."
+_OUTSIDE = (
+    "the model uses {!r}, which is not among its attributes, and so would be neither trained nor "
+    f"saved. Assign it to one before you create the optimizer. {_FREEZE}"
+)
+_ELSEWHERE = (
+    "the optimizer's weights get no gradient, while {} of another model does, and has no "
+    "optimizer. Create the optimizer again after building or copying the model, or copy and pickle "
+    "the two in one call, as (model, optimizer)."
 )
 
 
 class Lookout:
-    """It searches the models only if weights have been made, or fewer than ever have a gradient."""
+    """One optimizer's. It searches the models only when a step is unlike any before."""
 
-    def __init__(self) -> None:
-        self._changes, self._fewest = -1, 0
-        self._suspects: list[Stray] = []
+    def __init__(self, places: frozenset[tuple[int, str, str]] = frozenset()) -> None:
+        self._made_at = self._busy_at = next(clock)
+        self._whole: list[ref[Any]] = []  # the models of which nothing was left out
+        self._places = places  # for a copy, which has to find those by their weights
+        self._suspects: Suspects = {}
+        self._doubts, self._idle_doubts = Doubts(), Doubts()
+        self._steps = self._idle = 0  # in all, and since the last with a new gradient
+        self._era, self._usual = (0, 0), set[tuple[int, int]]()
 
-    def check(self, optimizer: Any, gradients: int) -> None:
-        if self._changes != HOMES.changes or gradients < self._fewest:
-            self._changes, self._fewest = HOMES.changes, gradients
-            self._suspects = suspects(optimizer)
-        if self._suspects:
-            self._changes = -1  # after an error, it searches again
-            refuse_strays(self._suspects)
-            self._changes = HOMES.changes
+    def adopt(self, params: list[Tensor]) -> None:
+        """Find the models that were meant as a whole: not one that merely holds another."""
+        for weight in params:
+            past_of(weight).is_new = False
+        used = in_use() if (models := models_of(params)) else ()
+        for model in models:
+            weights = [member.value for member in _weights(model)]
+            listers = {past_of(x).listed_by for x in weights if id(x) in used}
+            is_covered = all(id(x) in used or not x.node.requires_grad for x in weights)
+            if is_covered and (len(listers) > 1 or listers <= {0, id(model)}):
+                self._whole.append(ref(model))
+
+    def places(self, params: list[Tensor]) -> frozenset[tuple[int, str, str]]:
+        """Where the weights are in the whole models. Unlike a reference, this can be pickled."""
+        numbers = {x: i for i, x in enumerate(params)}
+        return frozenset(
+            (numbers[m.value], type(model).__name__, m.path)
+            for model in self._whole_models(params)
+            for m in _weights(model)
+            if m.value in numbers
+        )
+
+    def _whole_models(self, params: list[Tensor]) -> list[Any]:
+        copies = (
+            model
+            for i, kind, path in self._places
+            for home in past_of(params[i]).homes.values()
+            if home.path == path and type(model := home.module()).__name__ == kind
+        )
+        models = (*(held() for held in self._whole), *copies)
+        return list({id(x): x for x in models if x is not None}.values())
+
+    def check(self, params: list[Tensor], due: int, first: Tensor | None) -> None:
+        """Before a step with so many gradients, of which `first` has a new one."""
+        self._steps += 1
+        if self._era != (era := (Past.changes, self._steps.bit_length() // 4)):
+            self._era, self._usual = era, set()
+        source, tracer = first is not None and last_pass(first), current_tracer()
+        kind = due, source.leaves if source else 0
+        if kind not in self._usual or tracer or any(map(self._is_fed, self._suspects)):
+            self._usual.add(kind)
+            self._suspects = _untended(self.suspects(params))
+            self._judge(self._suspects, self._doubts, params)
+        if first is not None:
+            self._idle, self._busy_at = 0, next(clock)
+            return
+        if not self._idle:
+            self._idle_doubts.clear()
+        if tracer or (self._idle + 1).bit_count() == 1:  # less and less often
+            self._judge(self._elsewhere(params), self._idle_doubts, params)
+        self._idle += not tracer
+
+    def _is_fed(self, weight: Tensor, doubts: Doubts | None = None) -> bool:
+        """Whether it has an unused gradient, other than the one that it was last seen with."""
+        if marks_of(local(weight)) != () or not weight.node.requires_grad:
+            return False
+        doubt = (self._doubts if doubts is None else doubts).get(weight.node)
+        return not doubt or doubt[0] is not _source(weight)
+
+    def _judge(self, suspects: Suspects, doubts: Doubts, params: list[Tensor]) -> None:
+        refusals = []
+        for weight in [x for x in suspects if self._is_fed(x, doubts)]:
+            with Switch(observer=None):
+                now = _source(weight), value_of(weight), next(clock)
+            _, value, since = doubts.get(weight.node, (*now[:2], getattr(now[0], "when", now[2])))
+            # Whoever reads every gradient is keeping a log.
+            others = (last_read(x) for x in params if last_read(x) or last_pass(x))
+            is_picked = last_read(weight) > since > min(others, default=0)
+            if is_picked or not same_contents(value, now[1]):
+                past_of(weight).is_tended = True
+            elif current_tracer():
+                from tinygrad_it.compiler.tracing.errors import NotYet
+
+                raise NotYet(f"it is not yet clear whether this is a mistake: {suspects[weight]}")
+            elif weight.node in doubts:
+                refusals.append(suspects[weight])
+            else:
+                doubts[weight.node] = now
+        if refusals:
+            raise ValueError(refusals[0])
+
+    def suspects(self, params: list[Tensor]) -> Suspects:
+        """The weights that are not among `params`, and were hardly left out on purpose."""
+        whole, trained, seen = set(map(id, self._whole_models(params))), set(params), set[int]()
+        found: Suspects = {}
+        for model in models_of(params):
+            if id(model) in whole or id(model) not in seen:
+                members = list(search(model))
+                seen.update(id(member.value) for member in members)
+                left_out = dict(self._left_out(members, trained, id(model) in whole))
+                found = left_out | found | dict(_replacements(members, trained))
+        return found
+
+    def _left_out(
+        self, members: list[Member], trained: set[Tensor], is_whole: bool
+    ) -> Iterator[tuple[Tensor, str]]:
+        model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
+        rest = [m for m in weights if m.value not in trained and m.value.is_weight]
+        homes = {m.value: past_of(m.value).homes.get(id(model)) for m in weights}
+        joined = {x for x, home in homes.items() if not home or home.since > self._made_at}
+        if not is_whole:  # it counts if it was built around them, and all else in it is newer
+            is_newer = len(joined) == len(homes)
+            older = [m.value for m in rest if past_of(m.value).made_at < self._made_at]
+            has_forward = type(model).forward is not Module.forward
+            if not (is_newer and has_forward) or any(x.node.requires_grad for x in older):
+                return
+        holders = {id(owner) for m in weights if m.value in trained for owner in m.owners}
+        for path, x, owners, _ in rest:
+            past, joint = past_of(x), [model, *(o for o in owners if id(o) in holders)][-1]
+            is_in_chain = is_whole and x in joined and isinstance(joint, list | Sequential)
+            is_unfrozen = is_whole and x not in joined and x.node.order > self._made_at
+            # What came ready-made, or is kept in eval mode, may be a target network or a teacher.
+            is_resting = model.training and not all(o.training for o in owners if is_module(o))
+            if is_in_chain or is_unfrozen or (past.is_new and not is_resting):
+                yield x, _ADDED.format(path)
+        if is_whole:
+            for name, x in outside_weights(members, reached([m.value for m in members])):
+                if x.is_weight and past_of(x).is_new and all(m.training for m in models_of([x])):
+                    yield x, _OUTSIDE.format(name)
+
+    def _elsewhere(self, params: list[Tensor]) -> Suspects:
+        """At a step with nothing new to use, the weights that have had its gradients instead."""
+        weights = [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
+        if tracer := current_tracer():  # to ask for any other would make it part of the program
+            weights = [x for x in weights if id(x) in tracer.met]  # type: ignore[attr-defined]
+        fed = _untended({x: "" for x in weights if x.is_weight and marks_of(local(x)) == ()})
+        newer = [x for x in fed if past_of(x).made_at > self._busy_at]
+        wanted = Counter(x.shape for x in params if x.node.requires_grad)
+        if not wanted <= Counter(x.shape for x in newer):  # it has not just been built again
+            used = in_use() if fed else ()
+            shared = {None, *(last_pass(local(x)) for x in weights if id(x) in used)}
+            newer = [x for x in fed if last_pass(local(x)) not in shared]
+        return {x: _ELSEWHERE.format(_name(x)) for x in newer if wanted}
 
 
-def refuse_strays(found: list[Stray]) -> None:
-    for weight, message in found:
-        if _is_waiting(weight):
-            raise ValueError(message)
+def _weights(model: Any) -> Iterator[Member]:
+    return (member for member in search(model) if is_parameter(member.value))
 
 
-def _is_waiting(weight: Tensor) -> bool:
-    """Whether `backward()` has given it a gradient that nobody has used, and no optimizer will."""
-    is_new = weight.requires_grad and marks_of(local(weight)) == ()
-    came_with = HOMES.copies.get(weight.node, lambda: None)
-    return is_new and gradient_of(local(weight)) is not came_with() and not has_user(weight)
+def _replacements(members: list[Member], trained: set[Tensor]) -> Iterator[tuple[Tensor, str]]:
+    """What is now where a trained weight was, if that has left the model."""
+    gone = trained.difference(m.value for m in members if is_parameter(m.value))
+    paths = {home.path for x in gone if (home := past_of(x).homes.get(id(members[0].value)))}
+    for path, x, _, key in members:
+        if path not in paths or not is_parameter(x):
+            continue
+        # A plain Tensor that the code assigns is an input or a state.
+        if x.is_weight or key not in Mentions(member.value for member in members).assigned:
+            yield x, _REPLACED.format(path)
 
 
-def whole_model(params: list[Tensor]) -> int | None:
-    """The id of the model whose `parameters()` these are, if no trainable one was left out."""
-    for model in HOMES.of(params):
-        if id(model) == HOMES.last_listed:
-            left_out = _weights(model).keys() - set(params)
-            return None if any(x.requires_grad and not has_user(x) for x in left_out) else id(model)
-    return None
+def _untended(suspects: Suspects) -> Suspects:
+    used = in_use() if suspects else ()
+    return {x: why for x, why in suspects.items() if not (id(x) in used or past_of(x).is_tended)}
 
 
-def _weights(model: Any) -> dict[Tensor, str]:
-    return {m.value: m.path for m in list(search(model))[::-1] if is_parameter(m.value)}
+def _source(weight: Tensor) -> Any:
+    """What tells one gradient from the next, even after clipping. Compiled code has no passes."""
+    weight = local(weight)
+    return last_pass(weight) or gradient_of(weight)
 
 
-def suspects(optimizer: Any) -> list[Stray]:
-    models = HOMES.of(optimizer.params, before=optimizer._made_at)
-    found, seen = list[Stray](), set[int]()
-    for model in models:  # the outermost come first
-        if (is_whole := id(model) == optimizer._whole_model) or id(model) not in seen:
-            seen.update(id(member.value) for member in search(model))
-            found += strays(model, optimizer, is_whole)
-    found += [(x, _REBUILT) for x in _lookalikes(optimizer)]
-    return [stray for stray in found if not has_user(stray[0])]
-
-
-def _lookalikes(optimizer: Any) -> list[Tensor]:
-    """If it has nothing new to use, the newer weights that have the gradients which it lacks."""
-    if any(marks_of(local(x)) in ((), (EDITED,)) for x in optimizer.params):
-        return []
-    newer = (node.owner() for node in list(PARAMETER_NODES) if node.order > optimizer._made_at)
-    found = [x for x in newer if x is not None and _is_waiting(x)]
-    wanted = Counter(x.shape for x in optimizer.params if x.requires_grad)
-    return found if wanted and wanted <= Counter(x.shape for x in found) else []
-
-
-def strays(model: Any, optimizer: Any, is_whole: bool = True) -> Iterator[Stray]:
-    """The weights that are left out of `optimizer`, though hardly on purpose.
-
-    Unless it was made for the whole model, that is only those which have replaced its own.
-    """
-    members, own, trained = list(search(model)), _weights(model), set(optimizer.params)
-    left_out = [x for x in reversed(own) if x not in trained]
-    if not all(x.is_weight for x in left_out):  # what the code assigns is an input or a state
-        assigned = Mentions(member.value for member in members).assigned
-        passing = {id(member.value) for member in members if member.key in assigned}
-        left_out = [x for x in left_out if x.is_weight or id(x) not in passing]
-    inside = {id(member.value) for member in members}
-    idle = (x for x in trained - own.keys() if marks_of(local(x)) != ())
-    gone = [x.shape for x in idle if not inside.isdisjoint(map(id, HOMES.of([x])))]
-    alike = [x for x in left_out if x.shape in gone and x.requires_grad]
-    alike.sort(key=lambda x: -x.node.order)
-    successors = set(alike[: len(gone)])
-    for x in left_out:
-        is_newer = x.node.order > optimizer._made_at or not x.requires_grad  # once it is unfrozen
-        is_copy = x.node in HOMES.copies and x.requires_grad
-        may_be_target = is_copy and not isinstance(model, Sequential)
-        if x in successors:
-            yield x, _REPLACED.format(own[x])
-        elif is_whole and (is_newer or gone) and x.is_weight and not may_be_target:
-            yield x, (_NEWER if is_newer else _REPLACED).format(own[x])
+def _name(weight: Tensor) -> str:
+    homes = [past_of(weight).homes[id(model)] for model in models_of([weight])]
+    return homes[0].path if homes else f"a Parameter of shape {weight.shape}"

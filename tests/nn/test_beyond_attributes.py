@@ -344,6 +344,7 @@ def test_a_step_refuses_a_weight_that_has_taken_anothers_place(change, compile):
     take = compile(lambda x: step(model, optimizer, x))
     take(X), take(X)
     change(model, old)
+    take(X)  # after which it might yet have been updated by hand
     before = model.state_dict()
     with pytest.raises(ValueError, match=r"the model's (head|blocks).*Create the optimizer"):
         take(X)
@@ -358,6 +359,7 @@ def test_so_does_a_step_of_a_copy_or_of_one_layer(copied):
         (model, nn.SGD(model.head.parameters())),
     ):
         each.head = nn.Linear(2, 2)
+        step(each, optimizer)
         with pytest.raises(ValueError, match=r"head\.weight is not the one"):
             step(each, optimizer)
 

@@ -1,6 +1,5 @@
 """A weight is trained, or there is an error. Ordinary programs get none."""
 
-import copy
 from collections import ChainMap, UserDict
 
 import numpy as np
@@ -75,7 +74,7 @@ def test_fit_refuses_a_layer_that_is_newer_than_the_optimizer():
     model = nn.MLP([2, 3])
     optimizer = nn.SGD(model.parameters(), 0.01)
     model.append(nn.Linear(3, 1))
-    with pytest.raises(ValueError, match=r"1\.weight was made or unfrozen after"):
+    with pytest.raises(ValueError, match=r"1\.weight was added or unfrozen after"):
         fit(model, optimizer)
     fit(model, nn.SGD(model[0].parameters(), 0.01))  # a part, on purpose
 
@@ -88,7 +87,7 @@ def test_an_optimizer_refuses_what_it_would_never_move():
         optimizer.step()
     groups = nn.SGD([leaf()]).param_groups
     for listed in (groups, groups[0]["params"]):
-        with pytest.raises(TypeError, match="Create a new one"):
+        with pytest.raises(TypeError, match="add_param_group"):
             listed.append(leaf())
 
 
@@ -212,31 +211,6 @@ def step(model, optimizer):
     optimizer.step()
 
 
-def test_a_weight_that_is_unfrozen_between_steps_is_refused():
-    model = nn.MLP([2, 3, 1])
-    model[0].requires_grad_(False)
-    step(model, optimizer := nn.SGD([p for p in model.parameters() if p.requires_grad]))
-    model.requires_grad_()
-    with pytest.raises(ValueError, match="unfrozen after"):
-        step(model, optimizer)
-
-
-def test_a_copy_of_a_layer_that_joins_between_steps_is_refused():
-    model = nn.MLP([2, 2])
-    step(model, optimizer := nn.SGD(model.parameters()))
-    model.append(copy.deepcopy(model[0]))
-    with pytest.raises(ValueError, match="made or unfrozen after"):
-        step(model, optimizer)
-
-
-@pytest.mark.parametrize("again", [copy.deepcopy, lambda model: nn.MLP([2, 3, 1])])
-def test_the_optimizer_of_an_earlier_model_is_refused(again):
-    model = nn.MLP([2, 3, 1])
-    step(model, optimizer := nn.SGD(model.parameters()))
-    with pytest.raises(ValueError, match="another model of the same shapes"):
-        step(again(model), optimizer)
-
-
 def test_an_input_that_the_model_keeps_is_no_stray_weight():
     class Keeping(Built):
         def forward(self, x):
@@ -246,20 +220,3 @@ def test_an_input_that_the_model_keeps_is_no_stray_weight():
     model = Keeping()
     step(model, nn.SGD(model.parameters(), 1.0))
     assert model.layer.bias.tolist() == [-8]
-
-
-def test_a_weight_that_is_replaced_in_a_copy_is_refused():
-    model = nn.MLP([2, 3, 1])
-    model, optimizer = copy.deepcopy((model, nn.SGD(model.parameters())))
-    model[0].weight = nn.Parameter(np.ones((3, 2)))
-    assert len(model.parameters()) == 4
-    with pytest.raises(ValueError, match=r"0\.weight is not the one"):
-        step(model, optimizer)
-
-
-def test_an_older_layer_of_another_size_may_not_take_a_trained_ones_place():
-    model, older = nn.MLP([2, 3]), nn.Linear(2, 5)
-    step(model, optimizer := nn.SGD(model.parameters()))
-    model[0] = older
-    with pytest.raises(ValueError, match="is not the one"):
-        step(model, optimizer)

@@ -150,6 +150,8 @@ class Compiled(Generic[P, R]):
             is_final = not isinstance(error, NotYet) or key in self._put_off
         else:
             self._last = new
+            if key in self._put_off:
+                self._put_off.remove(key)
             return new.run(values, (args, kwargs), checked=False)
         result = self.__wrapped__(*args, **kwargs)
         (self._untraceable if is_final else self._put_off).append(key)

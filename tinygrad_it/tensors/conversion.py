@@ -30,7 +30,7 @@ from ..core.graph import clock
 from ..core.table import StandIn, Value
 from ..modes import is_recording
 from ..trees import tree_map
-from .gradients import KeepsGradient, has_user
+from .gradients import KeepsGradient, in_use
 from .scipy_names import scipy_advice
 from .writable import value_of
 
@@ -120,7 +120,9 @@ class Convertible(KeepsGradient):
         if package_of(asker) == "numpy" and id(self) in map(id, asker.f_locals.values()):
             return  # it is in no list
         own = self._linked()
-        if not own._node.primitive and (self._has_changed or self.is_weight or has_user(self)):
+        if not own._node.primitive and (
+            self._has_changed or self.is_weight or id(self) in in_use()
+        ):
             raise TypeError(
                 "np.array([w, b]) would hold this Tensor itself, and change with each of its "
                 f"updates. For its present value and its gradient, write {STACK}. For the number "

@@ -15,9 +15,10 @@ import numpy as np
 
 from ..arraylike.arrays import is_unshared, own_copy, same_contents
 from ..arraylike.watched import Watched
-from ..core.graph import Node
+from ..core.graph import Node, clock
 from ..core.table import StandIn, Value
 from ..modes import mode
+from .release import Pass
 from .writable import Writable
 
 Marks: TypeAlias = tuple[int, ...]  # those of the users that have used a gradient
@@ -30,6 +31,8 @@ class KeepsGradient(Writable):
     _is_lent = False  # whether `.grad` has handed out `_grad`. Until then, others may share it
     _as_used: Value = None  # of a lent gradient, a copy from when it was used
     _withheld: Node | None = None  # while it has this node, only part of its gradient comes by
+    _last_pass: Pass | None = None  # the newest that reached it as a leaf, or that it started
+    _last_read = 0  # when `.grad` last handed out an array
 
     @property
     def grad(self) -> Any:
@@ -44,6 +47,7 @@ class KeepsGradient(Writable):
                 )
             if self._grad is None:
                 return None
+            self._last_read = next(clock)
             if not self._is_lent:
                 if not (is_unshared(self, "_grad") and self._grad.flags.c_contiguous):
                     self._grad = own_copy(self._grad)
@@ -118,6 +122,14 @@ def marks_of(tensor: KeepsGradient) -> Marks | None:
     return tensor._marks
 
 
+def last_pass(tensor: KeepsGradient) -> Pass | None:
+    return tensor._last_pass
+
+
+def last_read(tensor: KeepsGradient) -> int:
+    return tensor._last_read
+
+
 def is_held(tensor: KeepsGradient) -> bool:
     """Whether someone still has the array that `.grad` handed out."""
     return tensor._is_lent and not is_unshared(tensor, "_grad")
@@ -173,8 +185,9 @@ class User:
 _users: WeakValueDictionary[int, User] = WeakValueDictionary()
 
 
-def has_user(tensor: KeepsGradient) -> bool:
-    return any(id(tensor) in map(id, user.params) for user in list(_users.values()))
+def in_use() -> set[int]:
+    """The ids of the tensors that have a user."""
+    return {id(tensor) for user in list(_users.values()) for tensor in user.params}
 
 
 def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:

@@ -6,7 +6,7 @@ still be drawn.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NoReturn
 from weakref import ref
 
@@ -28,15 +28,15 @@ RELEASED = Primitive("released", _refuse, joint_rule=_refuse)  # takes the place
 class Pass:
     """One backward pass, as its leaves remember it."""
 
-    __slots__ = ("older", "results", "when")
+    __slots__ = ("leaves", "older", "results", "when")
 
     def __init__(self) -> None:
-        self.when = next(clock)
+        self.when, self.leaves = next(clock), 0
         self.results: list[ref[Node]] = []  # the nodes that the user had Tensors for
         self.older: deque[Pass] | None = None  # earlier passes that could not be released yet
 
 
-def release_older(root: Node, reached: Iterable[Node]) -> Pass:
+def release_older(root: Node, reached: Collection[Node]) -> Pass:
     """Run once `root` is differentiated, with the nodes that got a gradient."""
     this, previous = Pass(), set()
     for node in reached:
@@ -45,6 +45,7 @@ def release_older(root: Node, reached: Iterable[Node]) -> Pass:
         elif (leaf := node.owner()) is not None:
             previous.add(leaf._last_pass)
             leaf._last_pass = this
+    this.leaves = len(reached) - len(this.results)
     for old in previous:
         if old is None:
             continue

@@ -20,7 +20,7 @@ from . import nans
 from .conversion import leave_graph
 from .gradients import LOCK, is_withheld, marks_of
 from .listeners import listeners
-from .release import Pass, release_older
+from .release import release_older
 from .selection import unused
 from .torch_names import TorchSpellings
 
@@ -35,7 +35,6 @@ class Tensor(TorchSpellings):
     """
 
     is_weight = False  # whether it belongs to a model
-    _last_pass: Pass | None = None  # the newest that reached it as a leaf, or that it started
 
     def __init__(
         self,

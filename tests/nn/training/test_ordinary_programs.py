@@ -69,14 +69,6 @@ def test_a_target_network_may_be_renewed_and_not_detached(first, again):
     train(model, optimizer, after=lambda m: setattr(m, "other", again(m.layer)))
 
 
-def test_a_part_that_is_trained_whole_still_may_not_grow():
-    model = Agent(nn.MLP([2, 2]))
-    optimizer = nn.SGD(model.other.parameters(), 0.1)
-    model.other.append(nn.Linear(2, 2))
-    with pytest.raises(ValueError, match="made or unfrozen after"):
-        train(model, optimizer)
-
-
 def test_gradients_may_be_written_from_a_clone():
     train(model := Agent(), optimizer := nn.SGD(model.parameters(), 1.0))
     (clone := Agent())(X).sum().backward()

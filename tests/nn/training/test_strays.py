@@ -1,0 +1,464 @@
+"""A weight that nothing trains is refused, and one that is left out on purpose is not.
+
+Each program yields the steps to take, and changes its model between them.
+"""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(8, 2))
+HEALTHY, BROKEN = [], []
+healthy = HEALTHY.append
+
+
+def broken(words):
+    return lambda program: BROKEN.append(pytest.param(program, words, id=program.__name__))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        self.ls, self.head, self.extra = [layer()], layer(), None
+
+    def forward(self, x):
+        for each in self.ls:
+            x = each(x)
+        return self.head(x) + (0 if self.extra is None else self.more(x))
+
+    def more(self, x):
+        return self.extra(x) if callable(self.extra) else self.extra * x
+
+
+class Pair(nn.Module):
+    def __init__(self, body, head):
+        self.body, self.head = body, head
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+def layer():
+    return nn.Linear(2, 2)
+
+
+def sgd(*parts):
+    return nn.SGD([x for part in parts for x in part.parameters()], 0.01)
+
+
+def net():
+    return (model := Net()), sgd(model)
+
+
+def step(model, *optimizers, before=None, after=None):
+    def take(x):
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        (model(x) ** 2).mean().backward()
+        if before:
+            before()
+        for optimizer in optimizers:
+            optimizer.step()
+        if after:
+            after()
+
+    return take
+
+
+def by_hand(*weights):
+    def update():
+        for weight in weights:
+            weight.data, weight.grad = weight.data - 0.01 * weight.grad, None
+
+    return update
+
+
+def pickled(x):
+    return pickle.loads(pickle.dumps(x))
+
+
+def loaded():
+    (new := layer()).load_state_dict(layer().state_dict())
+    return new
+
+
+def pretrained():
+    step(new := layer(), sgd(new))(X)
+    return new
+
+
+def each(*values):
+    """One program for each value."""
+
+    def programs(register):
+        def with_values(program):
+            for i, value in enumerate(values):
+                one = lambda value=value: program(value)  # noqa: E731
+                one.__name__ = f"{program.__name__}{i}"
+                register(one)
+
+        return with_values
+
+    return programs
+
+
+# Healthy
+
+
+@each(lambda m: m.head.parameters(), lambda m: m.parameters()[2:], lambda m: [m.head.bias])(healthy)
+def a_part(choose):
+    model = Net()
+    yield (take := step(model, nn.SGD(choose(model), 0.01)))
+    model.extra, model.ls[0] = layer(), layer()
+    yield take
+
+
+@each(layer, loaded)(healthy)
+def a_head_on_an_older_backbone(make):
+    backbone, optimizer = make(), sgd(head := layer())
+    yield step(nn.Sequential(backbone, head, layer()), optimizer)
+
+
+@each(loaded, pretrained, lambda: layer().eval(), lambda: layer().requires_grad_(False))(healthy)
+def a_fixed_critic_in_one_module(make):
+    model, optimizer = net()
+    yield step(Pair(model, make()), optimizer)
+
+
+@each(layer, Net)(healthy)
+def a_fixed_critic_in_the_loss(make):
+    (model, optimizer), critic = net(), make()
+    yield step(lambda x: critic(model(x)), optimizer)
+
+
+@healthy
+def a_gan():
+    (g, for_g), (d, for_d) = net(), net()
+    both = nn.Sequential(g, d)
+    yield lambda x: (step(lambda x: d(g(x).detach()), for_d)(x), step(both, for_g)(x))
+
+
+@healthy
+def a_gan_whose_critic_is_frozen_in_turns():
+    model = Pair(Net(), Net().requires_grad_(False))
+    for_g = nn.SGD([x for x in model.parameters() if x.requires_grad], 0.01)
+    model.head.requires_grad_()
+    for_d = sgd(model.head)
+    yield step(model, for_d, for_g)
+
+
+@each(copy.deepcopy, pickled, lambda _: loaded(), lambda _: layer().eval())(healthy)
+def a_target_network(make):
+    model, optimizer = net()
+    for _ in range(2):
+        model.extra = make(model.head)
+        yield step(model, optimizer)
+
+
+@healthy
+def an_agent_that_holds_its_optimizer():
+    class Agent(nn.Module):
+        def __init__(self):
+            self.online, self.optimizer = net()
+            self.target = Net()
+
+    agent = Agent()
+    yield step(lambda x: agent.online(x) - agent.target(x), agent.optimizer)
+
+
+@healthy
+def a_moving_average():
+    model, optimizer = net()
+    model.extra = average = layer()
+
+    def follow():
+        for own, theirs in zip(average.parameters(), model.head.parameters(), strict=True):
+            own.data = 0.9 * own.data + 0.1 * theirs.data
+
+    yield step(model, optimizer, after=follow)
+
+
+@each("before", "after")(healthy)
+def a_later_weight_that_is_updated_by_hand(when):
+    model, optimizer = net()
+    for _ in range(2):
+        model.extra = nn.Parameter(np.ones(2))
+        yield step(model, optimizer, **{when: by_hand(model.extra)})
+
+
+@healthy
+def a_probe_whose_gradient_is_read():
+    model, optimizer = net()
+    model.extra = nn.Parameter(np.ones(2))
+    yield lambda x: (step(model, optimizer)(x), model.extra.grad * 1)[1]
+
+
+@each(nn.Parameter, lambda x: ti.Tensor(x, requires_grad=True))(healthy)
+def an_input_that_needs_a_gradient(make):
+    (model, optimizer), z = net(), make(X)
+    yield step(lambda x: model(x + z), optimizer)
+    yield step(lambda x: model(x + z), nn.SGD([z], 0.01))
+
+
+@healthy
+def an_input_is_optimized_for_a_model_without_an_optimizer():
+    model, z = Net(), nn.Parameter(X)
+    yield step(lambda x: model(x + z), nn.SGD([z], 0.01))
+
+
+@each(True, False)(healthy)
+def growing(has_own_optimizer):
+    model, optimizer = net()
+    optimizers = [optimizer]
+    for _ in range(2):
+        model.ls.append(new := layer())
+        if has_own_optimizer:
+            optimizers.append(sgd(new))
+        else:
+            optimizer.add_param_group({"params": new.parameters()})
+        yield step(model, *optimizers)
+
+
+@healthy
+def a_new_layer_that_is_frozen_or_unused():
+    model, optimizer = net()
+    model.ls.append(layer().requires_grad_(False))
+    model.spare = layer()
+    yield step(model, optimizer)
+
+
+@healthy
+def a_layer_is_dropped():
+    model = Pair(nn.Sequential(layer(), layer(), layer()), layer())
+    yield (take := step(model, sgd(model.body[2], model.head)))
+    model.body.layers.insert(0, nn.Tanh())
+    yield take
+
+
+@healthy
+def accumulation():
+    model, optimizer = net()
+    yield lambda x: (step(model)(x), step(model)(x), optimizer.step())
+
+
+@healthy
+def tasks_that_take_turns_on_a_fixed_trunk():
+    trunk, first, second = layer(), layer(), nn.Linear(2, 3)
+    optimizers = sgd(first), sgd(second)
+    for head in (first, second):
+        yield step(Pair(trunk, head), *optimizers)
+
+
+@each(True, False)(healthy)
+def a_clone_learns_while_the_optimizer_idles(is_by_hand):
+    model, optimizer = net()
+    clone = copy.deepcopy(model)
+    if is_by_hand:
+        yield step(clone, optimizer, after=by_hand(*clone.parameters()))
+    else:
+        yield step(clone, optimizer, sgd(clone))
+
+
+@healthy
+def a_copy_had_a_gradient_once():
+    model, optimizer = net()
+    step(clone := copy.deepcopy(model))(X)
+    yield lambda x: (optimizer.step(), clone.training)[1]
+
+
+@healthy
+def first_order_meta_learning():
+    model, optimizer = net()
+    clone = copy.deepcopy(model)
+
+    def hand_over():
+        for own, theirs in zip(model.parameters(), clone.parameters(), strict=True):
+            own.grad, theirs.grad = theirs.grad, None
+
+    yield step(clone, optimizer, before=hand_over)
+
+
+@each(copy.deepcopy, pickled)(healthy)
+def a_copied_pair(copied):
+    yield step(*copied(net()))
+    model = Net()
+    yield step(*copied((model, sgd(model.head))))
+
+
+@each(loaded, lambda: layer().eval())(healthy)
+def a_teacher_outside_the_model(make):
+    teacher = make()
+
+    class Student(Net):
+        def forward(self, x):
+            return self.head(x) - teacher(x)
+
+    yield step(model := Student(), sgd(model))
+
+
+# Broken
+
+
+@each(layer, pretrained, loaded)(broken(r"ls\.1\.weight was added"))
+def an_older_layer_is_appended(make):
+    older, (model, optimizer) = make(), net()
+    yield (take := step(model, optimizer))
+    model.ls.append(older)
+    yield take
+
+
+@each(layer, lambda: copy.deepcopy(layer()))(broken(r"1\.weight was added"))
+def a_part_that_is_trained_whole_grows(make):
+    model = Pair(layer(), nn.MLP([2, 2]))
+    yield (take := step(model, sgd(model.head)))
+    model.head.append(make())
+    yield take
+
+
+@each(tuple, copy.deepcopy)(broken(r"0\.weight is not the one"))
+def an_older_layer_of_another_size_takes_over(copied):
+    older, model = nn.Linear(2, 5), nn.MLP([2, 3])
+    model, optimizer = copied((model, sgd(model)))
+    model[0] = older
+    yield step(model, optimizer)
+
+
+@each(copy.deepcopy, lambda _: layer())(broken(r"ls\.0\.weight was added"))
+def a_layer_is_inserted(make):
+    model, optimizer = net()
+    model.ls.insert(0, make(model.head))
+    yield step(model, optimizer)
+
+
+@each(layer, lambda: nn.Parameter(np.ones(2)))(broken(r"extra\S* was added"))
+def an_attribute_is_added_and_all_gradients_are_logged(make):
+    older, (model, optimizer) = make(), net()
+    model.extra = older
+    yield step(model, optimizer, before=lambda: [x.grad.sum() for x in model.parameters()])
+
+
+@broken(r"extra\.weight was added")
+def a_model_in_groups_grows_and_is_clipped_and_cleared():
+    model = Net()
+    optimizer = nn.SGD([{"params": x.parameters()} for x in (model.ls[0], model.head)])
+    model.extra = layer()
+    weights = model.parameters()
+    yield step(
+        model, optimizer, before=lambda: nn.clip_grad_norm(weights, 1), after=model.zero_grad
+    )
+
+
+@broken(r"extra\.weight was added")
+def a_model_that_two_optimizers_share_grows():
+    model = Net()
+    optimizers = sgd(model.ls[0]), sgd(model.head)
+    model.extra = layer()
+    yield step(model, *optimizers)
+
+
+@each(Pair, nn.Sequential, lambda *x: nn.Sequential().extend(x))(broken(r"(head|1)\.weight was"))
+def a_model_is_wrapped_with_a_new_head(wrap):
+    model, optimizer = net()
+    yield step(model, optimizer)
+    yield step(wrap(model, layer()), optimizer)
+
+
+@each(tuple, copy.deepcopy, pickled, lambda x: pickled(x[::-1])[::-1])(broken(r"ls\.0\.weight is"))
+def a_layer_in_a_list_is_replaced(copied):
+    model, optimizer = copied(net())
+    model.ls[0] = layer()
+    yield step(model, optimizer)
+
+
+@each(copy.deepcopy, lambda x: pickled(x[::-1])[::-1])(broken(r"ls\.1\.weight was added"))
+def a_copied_pair_grows(copied):
+    model, optimizer = copied(net())
+    model.ls.append(layer())
+    yield step(model, optimizer)
+
+
+@each(layer, loaded)(broken(r"head\.weight is not the one"))
+def the_trained_part_is_replaced(make):
+    optimizer = sgd((model := Net()).head)
+    model.head = make()
+    yield step(model, optimizer)
+
+
+@each(layer, loaded)(broken(r"body\.weight was added or unfrozen"))
+def a_backbone_is_unfrozen(make):
+    model = Pair(make().requires_grad_(False), layer())
+    yield (take := step(model, nn.SGD([x for x in model.parameters() if x.requires_grad])))
+    model.requires_grad_()
+    yield take
+
+
+@each(pickled, copy.deepcopy, lambda _: Net(), lambda _: nn.MLP([2, 5]))(broken("another model"))
+def the_model_is_built_again(again):
+    yield step(*(pair := net()))
+    yield step(again(pair[0]), pair[1])
+
+
+@broken(r"ls\.0\.weight of another model")
+def model_and_optimizer_are_pickled_apart():
+    yield step(*map(pickled, net()))
+
+
+@broken("another model")
+def one_half_of_a_gan_is_built_again():
+    (_, for_g), (d, for_d) = net(), net()
+    yield step(Pair(Net(), d), for_g, for_d)
+
+
+@each(layer, lambda: nn.Parameter(np.ones(2)))(broken("uses 'outer'.*neither trained nor saved"))
+def a_weight_outside_the_model_is_forgotten(make):
+    outer = make()
+
+    class Reading(Net):
+        def forward(self, x):
+            return self.head(outer(x) if callable(outer) else outer * x)
+
+    yield step(model := Reading(), sgd(model))
+
+
+WAYS = pytest.mark.parametrize("way", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
+
+
+def run(program, way):
+    known = {}
+    for take in program():
+        take = known.setdefault(take, way(take))
+        for _ in range(3):
+            take(X)
+
+
+@WAYS
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("program", HEALTHY)
+def test_a_healthy_program_runs(program, way):
+    run(program, way)
+
+
+@WAYS
+@pytest.mark.parametrize(("program", "words"), BROKEN)
+def test_a_broken_program_is_refused(program, words, way):
+    with pytest.raises(ValueError, match=words):
+        run(program, way)
+
+
+@WAYS
+def test_a_refused_step_moves_nothing_and_can_be_repeated_after_the_fix(way):
+    model, optimizer = net()
+    model.extra = layer()
+    (take := way(step(model, optimizer)))(X)
+    before = model.state_dict()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="add_param_group"):
+            take(X)
+    np.testing.assert_equal(model.state_dict(), before)
+    optimizer.add_param_group({"params": model.extra.parameters()})
+    take(X)
+    assert all((x != before[name]).all() for name, x in model.state_dict().items())
