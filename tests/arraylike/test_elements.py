@@ -421,3 +421,12 @@ def test_a_nan_that_nan_to_num_has_left_among_objects_is_an_error():
     assert x.grad is None
     with np.errstate(invalid="ignore"):
         assert np.isnan(ti.value_and_grad(loss)(X)[0])
+
+
+def test_logical_ufuncs_do_not_return_an_element():
+    def f(x):
+        both = np.array([x[0], x[1]])
+        return np.logical_and(both, both).sum() * x
+
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        ti.jacobian(f)(X)

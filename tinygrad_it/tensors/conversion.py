@@ -142,6 +142,8 @@ class Convertible(KeepsGradient):
         return operator.index(value_of(self))
 
     def __bool__(self) -> bool:
+        if what_it_does(sys._getframe(1)) in ("logical_and", "logical_or"):
+            raise TypeError(f"on objects, logical ufuncs return an operand. Write {STACK}.")
         return bool(value_of(self))
 
     def __round__(self, ndigits: int | None = None) -> Any:

@@ -44,7 +44,7 @@ FROZEN = (
     "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
 )
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
-_BY_DTYPE = {"dtype", "result_type", "tobytes"}
+_BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
 _KINDS_OF_NUMBER = {"int", "float", "bool", "Integral", "integer", "floating", "float64", "generic"}
 _INSPECTING = {"type", "str", "repr", "format", "text", "hasattr", "__class__"}
 _PRINT_OPTIONS = np.get_printoptions.__globals__  # of the module that turns arrays into text
