@@ -31,12 +31,9 @@ _LINEAR_RULES = (
 def _linear(x: Value, weight: Value, bias: Value) -> Evaluated | None:
     if not is_floats(x) or x.dtype != weight.dtype:
         return None
+    is_short = x.ndim == 2 and len(x) <= limits.SAFE_TERMS
     # With a single number on one side, `.dot` takes 0 times NaN for 0.
-    if (
-        x.ndim == 2
-        and len(x) <= limits.SAFE_TERMS
-        and 1 not in (x.size, weight.size, len(x) * len(weight))
-    ):
+    if is_short and 1 not in (x.size, weight.size, len(x) * len(weight)):
         return x.dot(weight.T) + bias, _LINEAR_RULES
     n, size = x.size // x.shape[-1], x.shape[-1]
     if min(n, len(weight)) >= 3 * size and n > limits.SAFE_TERMS and bias.dtype == x.dtype:

@@ -47,16 +47,16 @@ def natively(
         return None
     parts = (state,) if type(state) is np.ndarray else state
     how = {"kind": kind, "settings": tuple(settings.items()), "is_tuple": parts is state}
+    are_numbers = tuple([type(x) is not np.ndarray or not x.ndim for x in parts])
     try:
-        changed = _changed(tuple([type(x) is not np.ndarray or not x.ndim for x in parts]), **how)
+        changed = _changed(are_numbers, **how)
     except TypeError:  # an attribute of the user's that is no setting, such as a list
         return None
     found = by_lines(_moved, (w, g, lr, *parts), how, finite=1)
     if not found:
         return None
-    new = [
-        x if type(x) is np.ndarray and x.ndim else x + 1 for x in parts
-    ]  # a number counts the steps
+    # A number counts the steps.
+    new = [x + 1 if is_number else x for x, is_number in zip(parts, are_numbers, strict=True)]
     for i, x in zip(changed, found[1:], strict=True):
         new[i] = x
     return found[0], tuple(new) if parts is state else new[0]

@@ -51,12 +51,9 @@ def _weights(
     query: Value, key: Value, bias: Value, is_causal: bool, scale: float | None = None
 ) -> Value:
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else float(scale))) @ key.mT
-    if is_causal:
-        future = np.triu(np.full(scores.shape[-2:], -np.inf, scores.dtype), 1)
-        if bias is None:
-            return ti.softmax(scores + future)
+    future = np.triu(np.full(scores.shape[-2:], -np.inf, scores.dtype), 1) if is_causal else None
     if bias is None:
-        return ti.softmax(scores)
+        return ti.softmax(scores + future if is_causal else scores)
     if not broadcasts_to(bias.shape, scores.shape):
         raise ValueError(
             f"attn_mask has shape {bias.shape}, which does not broadcast to the scores' "
@@ -146,24 +143,14 @@ class MultiheadAttention(Module):
             )
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if given[0] is given[1] is given[2]:  # one product serves all three
-            x = affine(inputs[0], weight, bias)
-            x = self._by_head(
-                reshaped(x, (*query[:-1], 3 * self.num_heads, size // self.num_heads))
-            )
-            return np.split(x, 3, -3)
-        parts = zip(
-            inputs,
-            np.split(weight, 3),
-            [None] * 3 if bias is None else np.split(bias, 3),
-            strict=True,
-        )
-        return [
-            self._by_head(affine(x, w, b).reshape(*x.shape[:-1], self.num_heads, -1))
-            for x, w, b in parts
-        ]
+            return np.split(self._by_head(affine(inputs[0], weight, bias)), 3, -3)
+        weights, biases = np.split(weight, 3), [None] * 3 if bias is None else np.split(bias, 3)
+        return [self._by_head(x) for x in map(affine, inputs, weights, biases)]
 
     def _by_head(self, x: Value) -> Value:
-        """From heads and their features in the last axes, to positions and features there."""
+        """From the features of all heads in the last axis, to positions and one head's there."""
+        size = self.embed_dim // self.num_heads
+        x = reshaped(x, (*x.shape[:-1], x.shape[-1] // size, size))
         return permuted(x, self._order(x.ndim))
 
     def _order(self, ndim: int) -> tuple[int, ...]:

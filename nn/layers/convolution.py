@@ -203,6 +203,5 @@ class ConvTranspose2d(_Convolution):
         return out if self.bias is None else out + self.bias[:, None, None]
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + f", {self._shown('output_padding')}" * any(
-            self.output_padding
-        )
+        more = f", {self._shown('output_padding')}" * any(self.output_padding)
+        return super().extra_repr() + more

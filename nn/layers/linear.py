@@ -73,5 +73,4 @@ class Linear(Module):
             ) from None
 
     def extra_repr(self) -> str:
-        n_out, n_in = self.weight.shape
-        return f"{n_in}, {n_out}" + ", bias=False" * (self.bias is None)
+        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)

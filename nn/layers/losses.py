@@ -24,9 +24,7 @@ class Loss(Module):
         super().__init_subclass__()
         if function:
             options = list(inspect.signature(function).parameters.values())[2:]
-            if (
-                "weight" in inspect.signature(function).parameters
-            ):  # PyTorch's classes take it first
+            if any(option.name == "weight" for option in options):  # PyTorch takes it first
                 options = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
                 options.sort(key=lambda option: option.name != "weight")
                 options[0] = options[0].replace(kind=options[0].POSITIONAL_OR_KEYWORD)
@@ -64,25 +62,23 @@ class BCELoss(Loss, function=losses.binary_cross_entropy): ...
 class BCEWithLogitsLoss(Loss, function=losses.binary_cross_entropy_with_logits): ...
 
 
-class CrossEntropyLoss(Loss, function=losses.cross_entropy):
-    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
-        return super().forward(_with_one_class_axis(prediction, target), target)
-
-
-class NLLLoss(Loss, function=losses.nll_loss):
-    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
-        return super().forward(_with_one_class_axis(prediction, target), target)
-
-
-def _with_one_class_axis(prediction: Any, target: Any) -> Any:
+class _OfClasses(Loss):
     """PyTorch's modules of these names take axis 1 for the classes, and ours the last."""
-    shape = np.shape(prediction)
-    if len(shape) > 2 and np.shape(target) in (shape, shape[:1] + shape[2:]):
-        raise ValueError(
-            f"with scores of shape {shape} and a target of shape {np.shape(target)}, axis 1 may "
-            "hold the classes. Put them last and flatten: scores.reshape(-1, classes)."
-        )
-    return prediction
+
+    def forward(self, prediction: Any, target: Any) -> ti.Tensor:
+        shape = np.shape(prediction)
+        if len(shape) > 2 and np.shape(target) in (shape, shape[:1] + shape[2:]):
+            raise ValueError(
+                f"with scores of shape {shape} and a target of shape {np.shape(target)}, axis 1 "
+                "may hold the classes. Put them last and flatten: scores.reshape(-1, classes)."
+            )
+        return super().forward(prediction, target)
+
+
+class CrossEntropyLoss(_OfClasses, function=losses.cross_entropy): ...
+
+
+class NLLLoss(_OfClasses, function=losses.nll_loss): ...
 
 
 def function_of(loss: Any) -> Any:

@@ -94,15 +94,14 @@ one_hot = row(
 )
 
 
-def _softmax_less_labels(g: Value, out: Value, logits: Value, labels: Value) -> Value:
-    error = ti.softmax(logits) - one_hot(labels, classes=logits.shape[-1], dtype=logits.dtype)
-    return shared_out(g, labels.size) * error
+def _error(logits: Value, labels: Value) -> Value:
+    return ti.softmax(logits) - one_hot(labels, classes=logits.shape[-1], dtype=logits.dtype)
 
 
 mean_cross_entropy = row(
     "mean_cross_entropy",
     lambda logits, labels: cross_entropy(logits, labels).mean(),
-    _softmax_less_labels,
+    lambda g, out, logits, labels: shared_out(g, labels.size) * _error(logits, labels),
     traceable=True,
     notation="cross_entropy",
     role="loss of logits",
@@ -119,8 +118,8 @@ def _mean_where(logits: Value, labels: Value, counted: Value) -> Value:
 
 
 def _counted_rule(g: Value, out: Value, logits: Value, labels: Value, counted: Value) -> Value:
-    error = ti.softmax(logits) - one_hot(labels, classes=logits.shape[-1], dtype=logits.dtype)
-    return keep((g / _count(counted, g)).astype(g.dtype) * error, counted[..., None])
+    each = (g / _count(counted, g)).astype(g.dtype)
+    return keep(each * _error(logits, labels), counted[..., None])
 
 
 # The mean over the examples that are `counted`. A compiled loss is always this one.

@@ -1,7 +1,7 @@
 """The checks of a run. To add one, write a function that yields findings, and list it below."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -80,24 +80,20 @@ def unmoved_parameters(log: Log) -> Iterator[Finding]:
         )
 
 
-def _of_the_last_graph(check: Callable[[Case], Iterator[Finding]], log: Log) -> Iterator[Finding]:
-    if log.steps and log.case:
-        yield from check(log.case)
-
-
 def wrong_rules(log: Log) -> Iterator[Finding]:
-    return _of_the_last_graph(checks.wrong_rules, log)
+    if log.steps and log.case:
+        yield from checks.wrong_rules(log.case)
 
 
 def piled_up_gradients(log: Log) -> Iterator[Finding]:
-    if not log.accumulates and not log.optimizer and log.steps > 1:
-        yield from _of_the_last_graph(checks.piled_up_gradients, log)
+    if log.steps > 1 and log.case and not log.accumulates and not log.optimizer:
+        yield from checks.piled_up_gradients(log.case)
 
 
 def weak_gradients(log: Log) -> Iterator[Finding]:
     """Some dead or saturated units are normal in a model that has learnt."""
-    if log.steps and not (log.progress.has_learnt or log.progress.is_contested):
-        yield from _of_the_last_graph(checks.weak_gradients, log)
+    if log.steps and log.case and not (log.progress.has_learnt or log.progress.is_contested):
+        yield from checks.weak_gradients(log.case)
 
 
 def uphill_updates(log: Log) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tinygrad_it.core.table import Value
-from tinygrad_it.explanations.objective import Term
+from tinygrad_it.explanations.objective import LossTerm
 
 from .samples import Sample
 
@@ -22,7 +22,7 @@ class Progress:
         self._chances: list[float] = []
         self._counts: Value = 0
 
-    def add(self, terms: list[Term], loss: float, has_a_rival: bool) -> None:
+    def add(self, terms: list[LossTerm], loss: float, has_a_rival: bool) -> None:
         self.has_a_loss |= bool(terms)
         self.is_contested |= has_a_rival and not (len(terms) == 1 and terms[0].counts.all())
         self.is_contested |= any(x.has_one_class and x.counts.sum() >= 8 for x in terms)

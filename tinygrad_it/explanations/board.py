@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.table import Value
+from .names import indexed
 from .recurrence import stacked, summed, total
 from .symbols import Symbol, term_of
-from .terms import Term, constant, free_letters, name
+from .terms import Term, constant, free_letters, name, parts_of
 
 
 class NoRoomError(Exception):
@@ -46,7 +47,7 @@ class Board:
         """Name a part: of turn `t`, in a row that is a loop."""
         if not self._label:
             return Symbol(term_of(x))
-        text = self._label(letter) + ("" if t is None else f"[{t}]".replace("-", "−"))
+        text = self._label(letter) if t is None else indexed(self._label(letter), t)
         return self._line(name(text, term_of(x).value), x, letter, t)
 
     def need_room(self) -> None:
@@ -137,8 +138,5 @@ def _present(x: Value) -> Value:
 
 def _limits(over: Sequence[Symbol], body: Term) -> str:
     """An index that runs along a whole axis of some array needs no bound."""
-    terms, whole = [body], set[Term]()
-    for term in terms:
-        terms += term.args
-        whole.update(term.args[1:] if term.op == "element" else ())
+    whole = {i for term in parts_of(body) if term.op == "element" for i in term.args[1:]}
     return ",".join(i.term.text + f"<{i.size}" * (i.term not in whole) for i in over)

@@ -14,7 +14,7 @@ from .loops import only_stacks
 from .names import Names, indexed, subscript
 from .notation import as_text
 from .numbers import counted
-from .record import Entry, Record, reachable
+from .record import Entry, Record, later
 from .recurrence import side_by_side, summed, total
 from .scope import Scope
 from .steps import LONGEST_INLINED, is_preactivation
@@ -53,25 +53,22 @@ class Derivation:
         start = max(len(results) - most * _MORE_IN_LOOPS, 0)
         for i in range(len(results) - 1, start - 1, -1):
             if not only_stacks(results[i]):
-                steps.add(self._column(results[i])[0])
+                steps.add(self.names.column(results[i])[0])
             if len(steps) > most:
                 start = i + 1
                 break
         if start and (loop := self.names.loop_of.get(results[start])):  # whole turns only
-            starts = (
-                i for i in range(start, len(results)) if self._column(results[i]) is loop.head
-            )
-            start = next(starts, start)
+            rest = enumerate(results[start:], start)
+            start = next((i for i, entry in rest if self.names.column(entry) is loop.head), start)
         return results[start:]
 
     def _worth_a_name(self) -> set[Entry]:
         operands = {x for entry in self._results for x in entry.operands if not x.is_number}
         kept = {self.record.root} | (self.names.steps & self._covered)
         if len(self.wanted) <= len(self._results):
-            kept.update(x for entry in self.wanted for x in self._column(entry))
-        return (kept & (self._covered | self.wanted | {self.record.root})) | (
-            operands - self._covered
-        )
+            kept.update(x for entry in self.wanted for x in self.names.column(entry))
+        kept &= self._covered | self.wanted | {self.record.root}
+        return kept | (operands - self._covered)
 
     def _spell(self, entry: Entry) -> Term:
         if entry in self._kept:
@@ -79,10 +76,6 @@ class Derivation:
         return self._stand_ins.get(entry) or definition(self._as_read(entry), self._spell)
 
     # Loops
-
-    def _column(self, entry: Entry) -> list[Entry]:
-        loop = self.names.loop_of.get(entry)
-        return loop.places[entry][0] if loop else [entry]
 
     def _turn(self, entry: Entry, part: str = "") -> Turn | None:
         if not (loop := self.names.loop_of.get(entry)):
@@ -113,10 +106,8 @@ class Derivation:
         equations = {}
         for loop in self.names.loops:
             for user, slot, state, turn in loop.starts():
-                value, text = (
-                    user.operands[slot],
-                    indexed(self.names.stem(state[0]), loop.time(turn)),
-                )
+                value = user.operands[slot]
+                text = indexed(self.names.stem(state[0]), loop.time(turn))
                 if user in self._covered and self.names.get(value, "").replace("-", "−") != text:
                     right = constant(value.value) if value.is_number else self._spell(value)
                     left = self._read_as(user, slot, text)
@@ -169,7 +160,7 @@ class Derivation:
         root = self.record.root
         if root.gradient is None:
             return []
-        on_the_way = set(reachable(self.wanted, lambda entry: entry.users))
+        on_the_way = set(later(*self.wanted))
         self._gradients[root] = one = constant(root.gradient)
         first = [Equation([self.partial(root)], [one], root)] if root in self.wanted else []
         entries = [x for x in on_the_way & (self._kept | self._covered) if x is not root]
@@ -210,7 +201,9 @@ class Derivation:
     def _name_the_deltas(self) -> dict[Entry, str]:
         """δ₂ for z₂, δ for the only one of its kind, and for the others the numbers left over."""
         layers = [x for x in self._results if is_preactivation(x) and x is not self.record.root]
-        layers = [x for x in layers if x in self._kept and self._column(x)[0] not in self.states]
+        layers = [
+            x for x in layers if x in self._kept and self.names.column(x)[0] not in self.states
+        ]
         stems = list(dict.fromkeys(map(self.names.stem, layers)))
         own = {subscript(end): x for x in stems if (end := x.lstrip("az_")).isdigit()}
         own |= {x[1:]: x for x in stems if x.startswith("z_") and x[2:].isalpha()}
@@ -226,7 +219,7 @@ class Derivation:
         uses = [(use, slot) for use, slot in entry.uses[::-1] if use in self._gradients]
         groups: dict[Hashable, list[tuple[Entry, int]]] = defaultdict(list)
         for use, slot in uses:
-            groups[self._column(use)[0], slot].append((use, slot))
+            groups[self.names.column(use)[0], slot].append((use, slot))
         shown = list(groups.values())[: 2 if len(groups) > _MOST_SHARES else None]
         shares = []
         for group in shown:

@@ -37,9 +37,8 @@ class Diagnosis:
         self.findings: list[Finding] = []
         for entry in [x for x in record.entries if x.is_compiled][-1:]:
             headline, detail = "This cannot be examined", f"{case.name(entry)} {COMPILED}"
-            self.findings = [
-                Finding("compiled", headline, detail, "Call the function without jit.")
-            ]
+            remedy = "Call the function without jit."
+            self.findings.append(Finding("compiled", headline, detail, remedy))
         if not record.is_compiled:
             self.findings += examine(case, CHECKS)
         self._operations = counted(len(record.results), "operation")

@@ -154,13 +154,10 @@ def _worked_out(derivation: Derivation) -> list[Equation]:
 
     equations = list(filter(is_shown, derivation.forward + derivation.backward))
     names = derivation.names
-    data = [(entry.operands[slot], names.loop_of[entry], entry) for entry, slot in names.inputs]
-    latest = {x for x, loop, entry in data if loop.places[entry][0][-1] is entry}
-    earlier = {x for x, _, _ in data} - latest
+    latest = {x.operands[slot] for x, slot in names.inputs if names.column(x)[-1] is x}
+    earlier = {x.operands[slot] for x, slot in names.inputs} - latest
     # Of the turns that are left out, only the last is of use.
-    by_column = {
-        (loop.places[x][0][0] if (loop := names.loop_of.get(x)) else x): x for x in derivation.given
-    }
+    by_column = {names.column(x)[0]: x for x in derivation.given}
     given = [x for x in by_column.values() if x not in earlier and not only_stacks(x)]
     return [Equation([name(names[x], x.value)], [], x) for x in given] + equations
 
@@ -189,7 +186,7 @@ def _value(x: Value) -> tuple[str, str]:
     matrix = as_matrix(x)
     if not 0 < matrix.size <= _MOST_NUMBERS or matrix.shape[1] > _MOST_COLUMNS or x.ndim > 2:
         return summary(x), latex_text(summary(x))
-    rows = [f"[{row}]" for row in aligned(x, 4)]
-    body = r" \\ ".join(" & ".join(map(latex_number, row.split())) for row in aligned(x, 4))
-    text = rows[0] if x.ndim == 1 else "[" + "\n ".join(rows) + "]"
-    return text, rf"\begin{{bmatrix}} {body} \end{{bmatrix}}"
+    rows = aligned(x, 4)
+    body = r" \\ ".join(" & ".join(map(latex_number, row.split())) for row in rows)
+    text = "\n ".join(f"[{row}]" for row in rows)
+    return text if x.ndim == 1 else f"[{text}]", rf"\begin{{bmatrix}} {body} \end{{bmatrix}}"

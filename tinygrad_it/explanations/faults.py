@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.table import Value
 from .formulas import slope
+from .numbers import position_in
 from .record import Entry, Record
 
 Position = tuple[int, ...]
@@ -51,7 +52,7 @@ def _narrowed(position: Position, shape: tuple[int, ...]) -> Position:
 def _first_bad(x: Value, among: Value = True) -> Position | None:
     for bad in (np.isnan(x) & among, np.isinf(x) & among):
         if bad.any():
-            return tuple(map(int, np.unravel_index(np.argmax(bad), np.shape(bad))))
+            return position_in(np.shape(bad), np.argmax(bad))
     return None
 
 

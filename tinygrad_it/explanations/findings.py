@@ -11,8 +11,8 @@ from .formulas import definition, named
 from .names import Names
 from .notation import as_text
 from .numbers import listed
-from .objective import Term, terms_of
-from .record import Entry, Record, reachable
+from .objective import LossTerm, terms_of
+from .record import Entry, Record, earlier
 from .scope import Scope
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class Case:
         return self._scope
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[LossTerm]:
         return terms_of(self.record)
 
     @cached_property
@@ -113,5 +113,5 @@ class Case:
 
     def behind(self, entry: Entry) -> list[Entry]:
         """The parameters whose gradients pass through `entry`."""
-        earlier = set(reachable([entry], lambda other: other.operands))
-        return [parameter for parameter in self.wanted if parameter in earlier]
+        sources = set(earlier(entry))
+        return [parameter for parameter in self.wanted if parameter in sources]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.indexing import Piece
-from ..core.graph import chain_rule, unbroadcast
+from ..core.graph import unbroadcast
 from ..core.table import Rule, Value
 from ..transforms.linearize import with_values
 from .board import Board, Line, NoRoomError
@@ -17,6 +17,7 @@ from .notation import as_text
 from .record import Entry
 from .symbols import Symbol, Verbatim, term_of
 from .terms import Term, constant, make, name
+from .walks import dense, share_to
 
 Spell = Callable[[Entry], Term]  # how to refer to an entry: by its name, or by its own formula
 _LONGEST = 70  # characters that a rule may add before it is abbreviated
@@ -143,8 +144,7 @@ def local_derivative(entry: Entry, slot: int, spell: Spell) -> Term | None:
 def slope(entry: Entry, slot: int, g: Value = None) -> Value:
     """What the rule gives for a gradient of `g`, or of ones."""
     node, g = entry.node, np.ones_like(entry.value)[()] if g is None else g
-    share = _apply_rule(entry, slot, g, node.value, *node.inputs)
-    return share.dense() if isinstance(share, Piece) else share
+    return dense(share_to(with_values(node, node.value, node.inputs), slot, g))
 
 
 def operation(entry: Entry) -> str:
@@ -156,11 +156,6 @@ def _primed(entry: Entry, slot: int, spell: Spell) -> Term:
     args = _spelt(entry.operands, spell)
     text = f"{operation(entry)}′" if len(args) == 1 else f"∂{slot + 1}{operation(entry)}"
     return Term("call", args, slope(entry, slot), text=text)
-
-
-def _apply_rule(entry: Entry, slot: int, g: Value, out: Value, *inputs: Value) -> Value:
-    node = with_values(entry.node, out, inputs)
-    return dict(chain_rule(node, g, [node.parents[slot]]))[slot]
 
 
 def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
@@ -176,7 +171,7 @@ def _from_rule(entry: Entry, slot: int, g: Term, spell: Spell) -> Term | None:
     out = replace(spell(entry), relu_of=args[slot] if entry.activation == "relu" else None)
     inputs = [arg.value if arg.op == "number" else Symbol(arg) for arg in args]
     try:
-        share = _apply_rule(entry, slot, Symbol(g), Symbol(out), *inputs)
+        share = share_to(with_values(entry.node, Symbol(out), inputs), slot, Symbol(g))
     except Exception:  # a user's rule may call anything, and has already run on the numbers
         return None
     if isinstance(share, Piece):

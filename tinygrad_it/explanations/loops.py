@@ -267,9 +267,8 @@ def _counters(loop: Loop, scope: Scope) -> Iterator[range]:
     """How the user's code seems to count the turns."""
     for _, _, operands in loop.inputs():
         if found := scope.sequence_name([x.value for x in operands]):
-            yield range(
-                found[1].stop - found[1].step * len(loop.times), found[1].stop, found[1].step
-            )
+            stop, step = found[1].stop, found[1].step
+            yield range(stop - step * len(loop.times), stop, step)
     for column in loop.columns:
         for parts in zip(*[entry.settings.get("index", ()) for entry in column], strict=False):
             if all(type(n) is int for n in parts) and (times := _as_range([*parts], len(column))):

@@ -117,9 +117,8 @@ class Names(dict[Entry, str]):
                     continue
                 is_free = not any(x in starts or x in self or x in self.loop_of for x in operands)
                 if is_free and len(set(operands)) == len(operands):
-                    series[operands[0]] = dict(
-                        zip(operands, loop.times[-len(operands) :], strict=True)
-                    )
+                    times = loop.times[-len(operands) :]
+                    series[operands[0]] = dict(zip(operands, times, strict=True))
                     given[operands[0]] = _column_name(operands, loop, scope)
                     starts.update(operands)
         return series, stems
@@ -161,6 +160,11 @@ class Names(dict[Entry, str]):
     def stem(self, entry: Entry) -> str:
         """Its name, without the index of its turn."""
         return self._stems.get(entry) or self[entry]
+
+    def column(self, entry: Entry) -> Column:
+        """What its step made in each turn of its loop. Outside a loop, that is itself."""
+        loop = self.loop_of.get(entry)
+        return loop.places[entry][0] if loop else [entry]
 
     def is_free(self, name: str) -> bool:
         return look(name) not in self._taken

@@ -8,7 +8,7 @@ from ..arraylike.indexing import ARRAY
 from ..core.table import TABLE
 from .numbers import number
 from .spelling import is_one_symbol, latex_name, latex_text
-from .terms import Term, counts_up, is_rows, is_transposed, unstretched
+from .terms import Term, counts_up, is_rows, is_transposed, parts_of, unstretched
 
 PHRASE, NEGATIVE, SUM, PRODUCT, POWER, ATOM = range(6)  # how tightly each binds
 
@@ -54,6 +54,7 @@ _GRADIENT = Form("∂{0}/∂{1}", r"\frac{{\partial {0}}}{{\partial {1}}}", POWE
 _CUBE = Form("{0}³", "{{{0}}}^3", POWER, (ATOM,))
 _TRANSPOSE = Form("{0}ᵀ", r"{{{0}}}^\top", POWER, (ATOM,))
 _RAISED = _FORMS["square"], _CUBE, _TRANSPOSE
+_OPEN_ENDED = _TIMES, _FORMS["negative"], _FORMS["subtract"]
 
 
 def as_text(term: Term, numbers: bool = False) -> str:
@@ -67,9 +68,8 @@ def as_latex(term: Term, numbers: bool = False) -> str:
 
 def conventions(terms: Iterable[Term]) -> list[str]:
     """What a reader of these terms may need to be told."""
-    parts, notes = list(terms), {}
-    for term in parts:
-        parts += term.args
+    notes = {}
+    for term in parts_of(*terms):
         if is_rows(term):
             notes["rows(x) has a row for each vector along the last axis of x."] = True
         elif is_transposed(term) and len(term.shape) > 2:
@@ -132,11 +132,7 @@ class _Writer:
         elif form in (_TIMES, _ELEMENTWISE):  # (a·B) ⊙ c must not read as a·(B ⊙ c)
             needs = [POWER if self._mixes(arg, form) else PRODUCT for arg in args]
         binds = form.binds
-        if args[-1].op in ("sum", "sum over") and form in (
-            _TIMES,
-            _FORMS["negative"],
-            _FORMS["subtract"],
-        ):
+        if args[-1].op in ("sum", "sum over") and form in _OPEN_ENDED:
             needs[len(args) - 1], binds = SUM, min(binds, SUM)  # a Σ reaches to the end anyway
         parts = map(self.operand, args, needs)
         return (form.latex if self.latex else form.text).format(*parts), binds
@@ -248,7 +244,7 @@ def _in_math(index: str) -> str:
 
 
 def _has_a_gradient(term: Term) -> bool:
-    return term.op == "gradient" or any(map(_has_a_gradient, term.args))
+    return any(part.op == "gradient" for part in parts_of(term))
 
 
 def _added_axes(term: Term) -> tuple[slice | None, ...]:

@@ -34,6 +34,10 @@ def listed(names: list[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def position_in(shape: tuple[int, ...], flat: Value) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat, shape)))
+
+
 def as_matrix(x: Value) -> Value:
     """A scalar or vector as one row, and a stack of matrices one under another."""
     x = np.atleast_1d(np.asarray(x, float))

@@ -14,7 +14,7 @@ _MOVES = ("reshape", "transpose", "getitem", "astype", "copy", "broadcast_to", "
 
 
 @dataclass(frozen=True)
-class Term:
+class LossTerm:
     """One comparison of a prediction with targets."""
 
     entry: Entry  # the operation by which it was recognised
@@ -40,8 +40,8 @@ class Term:
         return np.count_nonzero(self.counts) == 1
 
 
-def terms_of(record: Record) -> list[Term]:
-    found: list[Term] = []
+def terms_of(record: Record) -> list[LossTerm]:
+    found: list[LossTerm] = []
     for entry in record.results:
         if np.size(entry.gradient) > 0 and entry.gradient is not None:
             found += _built_in(entry) if is_loss(entry) else _by_hand(entry)
@@ -55,7 +55,7 @@ def unmoved(entry: Entry) -> Entry:
     return entry
 
 
-def _built_in(entry: Entry) -> Iterator[Term]:
+def _built_in(entry: Entry) -> Iterator[LossTerm]:
     prediction, target = entry.operands[0], np.asarray(entry.operands[1].value)
     loss, is_maximised = float(np.mean(entry.value)), bool(np.all(entry.gradient < 0))
     if entry.role == "loss of logits" and target.ndim < len(prediction.shape):
@@ -65,13 +65,11 @@ def _built_in(entry: Entry) -> Iterator[Term]:
     elif entry.role == "loss of logits" or _is_binary(prediction, target):
         counts = np.array([np.sum(target < 0.5), np.sum(target >= 0.5)])
     else:
-        assert entry.node.primitive is not None
         others = (x.value for x in entry.operands[1:])
-        guessed = entry.node.primitive.forward(_mean_of(target), *others, **entry.settings)
-        chance = float(np.mean(guessed))
-        yield Term(entry, prediction, "values", loss, chance, target, is_maximised)
+        chance = float(np.mean(entry.computed_from(_mean_of(target), *others)))
+        yield LossTerm(entry, prediction, "values", loss, chance, target, is_maximised)
         return
-    yield Term(entry, prediction, "classes", loss, np.log(len(counts)), counts, is_maximised)
+    yield LossTerm(entry, prediction, "classes", loss, np.log(len(counts)), counts, is_maximised)
 
 
 def _is_binary(prediction: Entry, target: Value) -> bool:
@@ -83,7 +81,7 @@ def _mean_of(target: Value) -> Value:
     return np.broadcast_to(target.mean(0) if target.ndim else target, target.shape)
 
 
-def _by_hand(entry: Entry) -> Iterator[Term]:
+def _by_hand(entry: Entry) -> Iterator[LossTerm]:
     if entry.op == "log_softmax":
         yield from _likelihood(entry, -entry.gradient, entry.value)
     elif entry.op in ("softmax", "sigmoid", "divide") and (logs := _logs_of(entry)):
@@ -107,12 +105,12 @@ def _by_hand(entry: Entry) -> Iterator[Term]:
         yield from _distance(entry, 1 if entry.op == "absolute" else 2)
 
 
-def _distance(entry: Entry, power: int) -> Iterator[Term]:
+def _distance(entry: Entry, power: int) -> Iterator[LossTerm]:
     if compared := difference_from_targets(entry.operands[0]):
         prediction, target = compared
         chance = float(np.mean(np.abs(target - _mean_of(target)) ** power))
         loss, is_maximised = float(np.mean(entry.value)), bool(np.all(entry.gradient < 0))
-        yield Term(entry, prediction, "values", loss, chance, target, is_maximised)
+        yield LossTerm(entry, prediction, "values", loss, chance, target, is_maximised)
 
 
 def difference_from_targets(entry: Entry) -> tuple[Entry, Value] | None:
@@ -152,7 +150,7 @@ def _logs_of(p: Entry) -> list[Entry]:
     return logs
 
 
-def _likelihood(entry: Entry, weights: Value, logs: Value) -> Iterator[Term]:
+def _likelihood(entry: Entry, weights: Value, logs: Value) -> Iterator[LossTerm]:
     """The gradient of the logarithms tells the targets, however the program applied them."""
     if np.ndim(weights) < 2 or weights.shape[-1] < 2:
         return
@@ -164,4 +162,4 @@ def _likelihood(entry: Entry, weights: Value, logs: Value) -> Iterator[Term]:
     loss = -np.sum(np.abs(weights) * logs, where=weights != 0) / each.sum() if is_plain else np.nan
     is_maximised = bool(is_plain and np.any(weights < -0.01 * each.max()))
     chance = np.log(weights.shape[-1])
-    yield Term(entry, entry, "classes", float(loss), chance, counts, is_maximised)
+    yield LossTerm(entry, entry, "classes", float(loss), chance, counts, is_maximised)

@@ -1,7 +1,7 @@
 """One run of the real backward pass, with everything that flowed through it kept for reading."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..core.rules import identity
 from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, Settings, StandIn, Value
 from ..tensors import Tensor, current, halves, selection, value_of
 from ..tensors.release import RELEASED
+from .walks import dense, is_bundle, reachable
 
 ACTIVATIONS = frozenset({"tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "softmax"})
 COMPILED = (
@@ -73,8 +74,12 @@ class Entry:
         return self.node.settings if self.operands else NO_SETTINGS
 
     @property
+    def family(self) -> Family | None:
+        return self.node.primitive.family if self.node.primitive else None
+
+    @property
     def is_elementwise(self) -> bool:
-        return self.node.primitive is not None and self.node.primitive.family is Family.ELEMENTWISE
+        return self.family is Family.ELEMENTWISE
 
     @property
     def activation(self) -> str:
@@ -111,13 +116,16 @@ class Entry:
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it is a whole `jit` or `scan`, or one of its results."""
-        return any(isinstance(x, tuple) for x in (self.node.value, *self.node.inputs[:1]))
+        return is_bundle(self.node)
+
+    def computed_from(self, *values: Value) -> Value:
+        """What its operation gives for other operands."""
+        assert self.node.primitive is not None
+        return self.node.primitive.forward(*values, **self.settings)
 
     def raw_share(self, slot: int) -> Value:
         """What the rule sent to an operand, before broadcasting was undone. None if nothing."""
-        share = self.raw_shares.get(slot)
-        return share.dense() if isinstance(share, Piece) else share
+        return dense(self.raw_shares.get(slot))
 
     def share(self, slot: int) -> Value:
         """What this result adds to the gradient of one operand. None if nothing."""
@@ -258,13 +266,11 @@ def peak(x: Value) -> float:
     return float(np.abs(x).max(initial=0)) if getattr(x, "shape", ()) else abs(float(x))
 
 
-def reachable(start: Iterable[Entry], onward: Callable[[Entry], Iterable[Entry]]) -> list[Entry]:
-    """`start`, and every entry that repeating `onward` leads to, nearest first."""
-    found = list(start)
-    seen = set(found)
-    for entry in found:
-        for other in onward(entry):
-            if other not in seen:
-                seen.add(other)
-                found.append(other)
-    return found
+def earlier(*entries: Entry) -> list[Entry]:
+    """These, and all that they were computed from."""
+    return reachable(entries, lambda entry: entry.operands)
+
+
+def later(*entries: Entry) -> list[Entry]:
+    """These, and all that was computed from them."""
+    return reachable(entries, lambda entry: entry.users)

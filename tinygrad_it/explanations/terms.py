@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arraylike.indexing import ARRAY
 from ..core.table import TABLE, Family, Settings, Value
+from .walks import reachable
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,11 @@ def constant(value: Value) -> Term:
     if (value == first).all():
         return _stretched(constant(first), value.shape)
     return name(f"array{value.shape}", value)
+
+
+def parts_of(*terms: Term) -> list[Term]:
+    """These, and all that they are made of."""
+    return reachable(terms, lambda term: term.args)
 
 
 def unstretched(term: Term) -> Term:
@@ -249,10 +255,7 @@ def one_slice(index: tuple[Any, ...]) -> tuple[int, slice] | None:
 
 def free_letters(letters: Iterable[str], terms: Sequence[Term]) -> list[str]:
     """Letters for indices, with a prime on any that is a name in `terms`."""
-    parts = list(terms)
-    for part in parts:
-        parts += part.args
-    used = {part.text.partition("[")[0] for part in parts}
+    used = {part.text.partition("[")[0] for part in parts_of(*terms)}
     return [letter + "′" * (letter in used) for letter in letters]
 
 

@@ -29,6 +29,14 @@ class Card:
     def entry(self) -> Entry:
         return self.turns[self.shown][-1]
 
+    @property
+    def is_leaf(self) -> bool:
+        return not self.entry.operands
+
+    @property
+    def loops(self) -> list["Group"]:
+        return [box for box in self.boxes if box.is_loop]
+
 
 @dataclass(eq=False)
 class Group:

@@ -71,7 +71,7 @@ def _width_across(scene: Scene, narrow: bool) -> float:
     """A small graph reads best from left to right, and a long one from top to bottom."""
     reach: dict[Card, float] = {}
     for card in scene.cards:
-        links = [x for x in scene.links.values() if x.target is card and not x.loops_back]
+        links = [link for link in scene.arriving[card] if not link.loops_back]
         before = [reach[link.source] + labels.link_width(scene, link, narrow) for link in links]
         reach[card] = labels.card_width(scene, card, narrow) + max(before, default=0)
     return max(reach.values())
@@ -138,8 +138,8 @@ def _look(scene: Scene, link: Link, width: float, across: bool, narrow: bool) ->
         look["weight"] = "4" if link.source.entry.operands else "1"
     label = labels.link_label(scene, link, narrow)
     # Two nudges, or the leaves of a card that follows a box would go far off, beside that box.
-    siblings = [other for other in scene.links.values() if other.target is link.target]
-    has_leaves = any(not other.source.entry.operands for other in siblings)
+    siblings = scene.arriving[link.target]
+    has_leaves = any(other.source.is_leaf for other in siblings)
     if not across and has_leaves and _leaves_a_box(link):
         look["minlen"] = "2"
     elif across and size is None and not link.source.boxes and any(map(_leaves_a_box, siblings)):
@@ -160,8 +160,8 @@ def _put_loops_below_their_start(graph: Digraph, scene: Scene) -> None:
         (link.source.place, card.place)
         for link in scene.links.values()
         if link.source.entry.operands and link.source.boxes and not link.loops_back
-        for box in link.target.boxes
-        if box.is_loop and box not in link.source.boxes
+        for box in link.target.loops
+        if box not in link.source.boxes
         for card in scene.cards
         if box in card.boxes and card not in fed and card.place > link.source.place
     }

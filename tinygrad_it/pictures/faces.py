@@ -9,7 +9,6 @@ import numpy as np
 
 from ..core.graph import CONSTANT
 from ..explanations.names import printable
-from ..explanations.not_finite import arithmetic
 from ..explanations.numbers import counted, number
 from ..explanations.record import Entry, peak
 from . import images, labels, markup
@@ -34,14 +33,11 @@ class Faces:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        users: dict[Card, set[Card]] = {}
-        for link in scene.links.values():
-            users.setdefault(link.source, set()).add(link.target)
         is_small = len(scene.record.parameters) <= _FEW_SCALARS
         held = {
             card
-            for card, targets in users.items()
-            if card.entry.is_parameter and len(targets) == 1 and not scene.fault_in(card)
+            for card, targets in scene.users.items()
+            if card.entry.is_parameter and len({*targets}) == 1 and not scene.fault_in(card)
             if (card.entry.shape or not is_small) and not any(x.is_gap for x in targets)
         }
         self.cards = [
@@ -68,10 +64,8 @@ class Faces:
         self._recurrence = cache(partial(recurrence_in, scene))
 
     def size(self, card: Card, heat_maps: bool) -> tuple[float, float]:
-        rows = self._rows(card, heat_maps)
-        return max(width for _, width, _ in rows) + _PADDING, sum(
-            height for *_, height in rows
-        ) + 12
+        _, widths, heights = zip(*self._rows(card, heat_maps), strict=True)
+        return max(widths) + _PADDING, sum(heights) + 12
 
     def label(self, card: Card, heat_maps: bool, width: float) -> str:
         rows, inner = self._rows(card, heat_maps), int(width) - _PADDING + 2
@@ -99,8 +93,8 @@ class Faces:
         rows += _trend(sizes) if sizes and not scene.is_worksheet else []
         rows += self._parameter_rows(card)
         if fault := labels.fault_shown(scene, card):
-            rows += _words(labels.where_it_begins(fault), SMALL, FAULT, bold=True)
-            rows += _words(arithmetic(fault) or "", SMALL, FAULT)
+            for line, is_bold in labels.fault_lines(fault):
+                rows += _words(line, SMALL, FAULT, is_bold)
         return rows
 
     def _subtitle(self, card: Card) -> str:
@@ -109,7 +103,7 @@ class Faces:
         shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
         where = ".".join(parts[0] for parts in shared) or scene.names.paths.get(entry)
         if card.module:
-            where = scene.scope.module_paths.get(id(card.module.module))
+            where = scene.path_of(card.module)
         parts = [where if where and not where.isdigit() else where and f"layer {where}"]
         parts.append(entry.node.cut and f"cut by {entry.node.cut[0]}")
         parts.append(f"×{len(card.turns):,}" if len(card.turns) > 1 and not card.boxes else "")
@@ -128,7 +122,7 @@ class Faces:
         if len(card.turns[card.shown]) > 1:
             return []
         rows = []
-        for link in [link for link in self.scene.links.values() if link.target is card][:2]:
+        for link in self.scene.arriving[card][:2]:
             lines, _ = labels.link_lines(self.scene, link, narrow=False)
             if lines and lines[0].startswith("∂"):
                 rows += _words(f"{lines[0]} {lines[-1]}", SMALL, GRADIENT)
@@ -187,13 +181,12 @@ class Faces:
 def _is_trivial(scene: Scene, card: Card) -> bool:
     """A mask, zeros, or what only the first turn of a recurrence adds to the inputs of each."""
     entry = card.entry
-    if entry.operands or entry.node.requires_grad or entry.node.cut or scene.fault_in(card):
-        return False
-    if not entry.uses:
+    is_plain = card.is_leaf and not entry.node.requires_grad and not entry.node.cut
+    if not is_plain or not entry.uses or scene.fault_in(card):
         return False
     users = [scene.card_of[use] for use in entry.users]
     loops = {box for user in users for box in user.boxes if box.wiring == "recurrent"}
-    is_fed = any(not x.entry.operands and loops & {*x.boxes} for x in scene.cards)
+    is_fed = any(x.is_leaf and loops & {*x.boxes} for x in scene.cards)
     is_start = bool(loops) and all(
         len(user.turns) > 1 and use in user.turns[0]
         for use, user in zip(entry.users, users, strict=True)

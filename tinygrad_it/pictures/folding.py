@@ -151,7 +151,8 @@ class _Sequence:
         return "stacked" if ours and not ours & theirs else "recurrent"
 
 
-def overlay(alike: list[Any]) -> Card | Group:
+def overlay(alike: list[Any]) -> Any:
+    """One card for cards, or one group for groups, with the turns of them all."""
     last = alike[-1]
     if isinstance(last, Card):
         turns = [turn for card in alike for turn in card.turns]

@@ -78,7 +78,7 @@ def subtitle(scene: Scene, card: Card) -> str:
     entry = card.entry
     parts = [scene.names.paths.get(entry), str(entry.shape) if entry.shape else None]
     if card.module:
-        parts = [scene.scope.module_paths.get(id(card.module.module)), *parts]
+        parts = [scene.path_of(card.module), *parts]
         parts.append(counted(len(card.turns[card.shown]), "operation"))
     if entry.node.cut:
         parts.append(f"cut by {entry.node.cut[0]}")
@@ -97,9 +97,7 @@ def card_label(scene: Scene, card: Card, narrow: bool) -> str:
     if shows_trend(scene, card):
         rows.append(cell(_trend_with_caption(card), **_part("trend", card)))
     if fault := fault_shown(scene, card):
-        rows.append(cell(text(where_it_begins(fault), 12, FAULT, bold=True)))
-        if calculation := arithmetic(fault):
-            rows.append(cell(text(calculation, 12, FAULT)))
+        rows += [cell(text(line, 12, FAULT, is_bold)) for line, is_bold in fault_lines(fault)]
     return table(([row] for row in rows), cellspacing=2)
 
 
@@ -108,8 +106,11 @@ def fault_shown(scene: Scene, card: Card) -> Fault | None:
     return None if fault and fault.backward and scene.is_worksheet else fault
 
 
-def where_it_begins(fault: Fault) -> str:
-    return f"{number(fault.value)} begins here" + " in the gradient" * fault.backward
+def fault_lines(fault: Fault) -> list[tuple[str, bool]]:
+    """What a card says of its fault, and whether each line is bold."""
+    where = f"{number(fault.value)} begins here" + " in the gradient" * fault.backward
+    calculation = arithmetic(fault)
+    return [(where, True), (calculation, False)] if calculation else [(where, True)]
 
 
 def _part(kind: str, card: Card) -> dict[str, str]:
@@ -164,14 +165,12 @@ def card_height(scene: Scene, card: Card, narrow: bool) -> float:
 
 
 def shows_trend(scene: Scene, card: Card) -> bool:
-    """One chart for each loop is enough: on what it carries, or else on its last result."""
+    """One chart for each loop is enough."""
     if len(card.turns) == 1 or card.entry.gradient is None or scene.is_worksheet:
         return False
-    loops = [box for box in card.boxes if box.is_loop]
-    if not card.entry.operands or not loops:
+    if card.is_leaf or not card.loops:
         return True
-    loop = [other for other in scene.cards if [x for x in other.boxes if x.is_loop] == loops]
-    return card is ([other for other in loop if other in scene.carried] or loop)[-1]
+    return card is scene.summing_up([other for other in scene.cards if other.loops == card.loops])
 
 
 def trend(sizes: Sequence[float], width: int, height: int) -> tuple[Figure, str, str]:

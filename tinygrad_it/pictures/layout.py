@@ -88,10 +88,9 @@ class Layout:
         """The slots from one card to another, or just the lanes of a link that leads back."""
         is_return = self._order[source] >= self._order[target]
         first, last = sorted(self.columns.index(self.slots[x].column) for x in (source, target))
+        passed = self.columns[first : last + 1] if is_return else self.columns[first + 1 : last]
         path = []
-        for column in (
-            self.columns[first : last + 1] if is_return else self.columns[first + 1 : last]
-        ):
+        for column in passed:
             key = source, is_return, column
             if key not in self._lanes:
                 self._lanes[key] = Slot(column, _RETURN_LANE if is_return else _LANE, is_return)
@@ -150,12 +149,8 @@ class Layout:
             return 0
         last, following = self.columns[stop - 1 : stop + 1]
         is_orphan = stop in (1, len(self.columns) - 1)
-        return (
-            70
-            + 150 * is_orphan
-            + 40 * len(last.leaving)
-            + 45 * len({*last.boxes} & {*following.boxes})
-        )
+        cut_boxes = {*last.boxes} & {*following.boxes}
+        return 70 + 150 * is_orphan + 40 * len(last.leaving) + 45 * len(cut_boxes)
 
     def _below(self, stop: int) -> float:
         return _ROW_GAP + TRACK * len(self.columns[stop - 1].leaving) * (stop < len(self.columns))
@@ -182,10 +177,7 @@ class Layout:
         """Order each column by where its neighbours are, so that few links cross."""
         for sweep in range(2 * _SWEEPS + 1):
             for column in self.columns[:: -1 if sweep % 2 else 1]:
-                wanted = {
-                    slot: _level(slot, [slot.before, slot.after][sweep % 2])
-                    for slot in column.slots
-                }
+                wanted = {x: _level(x, x.after if sweep % 2 else x.before) for x in column.slots}
                 column.slots.sort(key=lambda slot: (slot.is_return, round(wanted[slot], 3)))
                 _pack(column, [0] * len(column.slots), -math.inf, math.inf)
 
@@ -242,7 +234,7 @@ def _columns(boxes: dict[Card, list[Group]], pairs: list[Pair]) -> list[list[Car
         end = max(rank.values())
         for card in reversed(cards):
             latest = min((rank[other] - step for other, step in later[card]), default=end)
-            if not card.entry.operands or (later[card] and card not in fed):
+            if card.is_leaf or (later[card] and card not in fed):
                 rank[card] = latest
         columns += [[x for x in cards if rank[x] == i] for i in sorted({*rank.values()})]
     return columns

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial, reduce
 
-from ..explanations.formulas import Textbook, definition, named
+from ..explanations.formulas import Spell, Textbook, definition, named
 from ..explanations.names import printable
 from ..explanations.notation import as_text
 from ..explanations.record import Entry, peak
-from ..explanations.terms import Term, name
+from ..explanations.terms import Term, is_transposed, name
 from .cards import Card
 from .labels import index_by_turn, outputs, title
 from .merging import RESHAPES
@@ -18,7 +18,7 @@ _ALL = slice(None)
 
 
 def formula_of(scene: Scene, card: Card) -> str:
-    if card.is_gap or not card.entry.operands:
+    if card.is_gap or card.is_leaf:
         return title(scene, card)
     turn = card.turns[card.shown]
     inside, spell = set(turn), scene.speller(card, card.entry)
@@ -32,18 +32,15 @@ def formula_of(scene: Scene, card: Card) -> str:
         if part and part.module:
             taken = dict.fromkeys(x for step in steps for x in step.operands)
             own = {*steps}
-            given = [x for x in taken if x not in own and not x.is_number and _is_data(scene, x)]
+            given = [x for x in taken if x not in own and x.node not in scene.scope.paths]
             given = [x for x in given if x in inside or x in scene.card_of]
-            args = _few([*map(term, given[:_MOST_TERMS] + given[_MOST_TERMS:][-1:])])
-            return Term("call", tuple(args), entry.value, text=printable(part.module.kind))
+            return Term("call", _few(given, term), entry.value, text=printable(part.module.kind))
         if len(steps) > 1:
             terms = _terms(entry, set(steps))
-            args = _few([*map(term, terms[:_MOST_TERMS] + terms[_MOST_TERMS:][-1:])])
+            args = _few(terms, term)
             if entry.op == "concatenate":
                 is_stack = len(terms[0].shape) < len(entry.shape)
-                return Term(
-                    "call", tuple(args), entry.value, text="stack" if is_stack else entry.op
-                )
+                return Term("call", args, entry.value, text="stack" if is_stack else entry.op)
             return reduce(lambda a, b: Term("add", (a, b), entry.value), args)
         if entry.op in RESHAPES and len(parts) > 1:
             return _without_reshaping(entry, term(entry.operands[0]))
@@ -85,12 +82,10 @@ def recurrence_in(scene: Scene, card: Card) -> tuple[list[str], list[float]]:
     return [x.replace(f"[{last}]", "[t]").replace(f"[{last - 1}]", "[t−1]") for x in turn], sizes
 
 
-def _is_data(scene: Scene, entry: Entry) -> bool:
-    return entry.node not in scene.scope.paths
-
-
-def _few(terms: list[Term]) -> list[Term]:
-    return terms if len(terms) <= _MOST_TERMS else [*terms[:2], name("…", None), terms[-1]]
+def _few(entries: list[Entry], spell: Spell) -> tuple[Term, ...]:
+    if len(entries) <= _MOST_TERMS:
+        return tuple(map(spell, entries))
+    return *map(spell, entries[:2]), name("…", None), spell(entries[-1])
 
 
 def _terms(total: Entry, steps: set[Entry]) -> list[Entry]:
@@ -106,7 +101,5 @@ def _terms(total: Entry, steps: set[Entry]) -> list[Entry]:
 
 def _without_reshaping(entry: Entry, operand: Term) -> Term:
     """Only the transpose of a matrix, or of each in a stack, is worth writing."""
-    n = len(entry.shape)
-    if entry.op == "transpose" and tuple(entry.settings["axes"]) == (*range(n - 2), n - 1, n - 2):
-        return Term("transpose", (operand,), entry.value, entry.settings)
-    return replace(operand, value=entry.value)
+    term = Term(entry.op, (operand,), entry.value, entry.settings)
+    return term if is_transposed(term) else replace(operand, value=entry.value)

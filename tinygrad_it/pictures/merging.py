@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..explanations.record import Entry, reachable
+from ..explanations.record import Entry
+from ..explanations.walks import reachable
 from .cards import Card, Group, Items
 
-RESHAPES = frozenset(
-    {"reshape", "transpose", "broadcast_to", "astype", "identity", "copy", "squeeze", "expand_dims"}
-)
+RESHAPES = frozenset({"reshape", "transpose", "broadcast_to", "astype", "copy"})
 _FEWEST_STEPS = 3
 
 

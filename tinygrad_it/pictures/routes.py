@@ -49,8 +49,7 @@ def _hop(layout: Layout, left: Slot, right: Slot, is_last: bool) -> Curve:
     row, leaving = layout.rows[left.column.row], left.column.leaving
     track = TRACK * leaving[::-1].index(left)  # the highest goes round the others
     out, below = row.right + 16 + track, row.bottom + 13 + TRACK / 2 + track
-    back = TRACK * leaving[::-1].index(left)
-    corners = [(out, start.imag), (out, below), (back, below), (back, end.imag)]
+    corners = [(out, start.imag), (out, below), (track, below), (track, end.imag)]
     return _rounded([start, *[complex(*corner) for corner in corners], end])
 
 
@@ -74,9 +73,7 @@ def outlines(layout: Layout) -> Iterator[tuple[Group, complex, complex]]:
                 depth = len(column.boxes) - column.boxes.index(box)
                 first, last = column.slots[0], column.slots[-1]
                 upper = _left(first) - 0.5j * first.height - depth * complex(BOX_MARGIN, BOX_TITLE)
-                corners += [
-                    upper,
-                    _right(last) + 0.5j * last.height + depth * BOX_MARGIN * (1 + 1j),
-                ]
+                lower = _right(last) + 0.5j * last.height + depth * complex(BOX_MARGIN, BOX_MARGIN)
+                corners += [upper, lower]
             xs, ys = [z.real for z in corners], [z.imag for z in corners]
             yield box, complex(min(xs), min(ys)), complex(max(xs), max(ys))

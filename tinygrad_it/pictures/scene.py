@@ -70,18 +70,20 @@ class Scene:
         self.record, self.scope, self.faults = record, survey.scope, survey.faults
         self.names = survey.names
         self.is_worksheet = survey.is_worksheet  # whether the gradients are left blank
-        results = results or list(cards_in(items))
+        self.results = results = results or list(cards_in(items))
         self.notes = record.caveats() + _what_is_hidden(record, results)
         self.card_of: dict[Entry, Card] = {}
         self._turn_of = _turns(results)
         self.cards = self._with_leaves(results)
-        self._turn_of |= _turns([card for card in self.cards if not card.entry.operands])
+        self._turn_of |= _turns([card for card in self.cards if card.is_leaf])
         self._show_the_faulty_turn()
         # What a link's formula calls the gradient at its arrowhead.
         stems = {name.partition("[")[0] for name in self.names.values()}
         self.upstream = next((g for g in ("g", "grad") if g not in stems), "ḡ")
         self.links: dict[tuple[Card, Card, int], Link] = {}
-        for card in results:
+        self.arriving: dict[Card, list[Link]] = {card: [] for card in self.cards}
+        self.users: dict[Card, list[Card]] = {card: [] for card in self.cards}
+        for card in self.results:
             self._link(card)
         self.carried = {link.source for link in self.links.values() if link.loops_back}
         self._put_in_boxes(items)
@@ -108,7 +110,7 @@ class Scene:
         name = name_in(card.shown)
         if len(card.turns) > 1 and name.endswith("]"):
             return for_every_turn(name_in(-1), name_in(-2)) or name
-        varies = card in self.carried or (len(card.turns) > 1 and not card.entry.operands)
+        varies = card in self.carried or (len(card.turns) > 1 and card.is_leaf)
         return f"{name}[t]" if varies else name
 
     def speller(self, user: Card, result: Entry) -> Spell:
@@ -119,8 +121,8 @@ class Scene:
             name = "…" if card is None else self.name(card, entry)
             if card and len(card.turns) > 1:
                 stem, turn = name.removesuffix("[t]"), self._turn_of[entry]
-                left = [x for x in card.boxes if x.is_loop and x not in user.boxes]
-                if left and entry.operands and _share_a_loop(card, user):  # an inner loop's turn
+                left = [loop for loop in card.loops if loop not in user.boxes]
+                if left and entry.operands and left != card.loops:  # an inner loop's turn
                     name = f"{stem}[{turn % math.prod(loop.count for loop in left)}]"
                 elif not _in_step(card, user):
                     if entry is not card.entry or len(user.turns) == 1:
@@ -149,9 +151,16 @@ class Scene:
     def link_of(self, entry: Entry, slot: int) -> Link:
         return self.links[self._link_key(entry, slot)]
 
+    def path_of(self, call: Call) -> str | None:
+        return self.scope.module_paths.get(id(call.module))
+
     def module_title(self, call: Call) -> str:
-        path = self.scope.module_paths.get(id(call.module))
+        path = self.path_of(call)
         return printable(f"{path}: {call.kind}" if path else call.kind)
+
+    def summing_up(self, cards: list[Card]) -> Card:
+        """The card that best stands for a box: what it carries from turn to turn, or its last."""
+        return ([card for card in cards if card in self.carried] or cards)[-1]
 
     def loop_of(self, link: Link) -> Group | None:
         """The loop whose next turn a link leads to."""
@@ -227,8 +236,11 @@ class Scene:
         for turn in (*card.turns, card.turns[card.shown]):  # the shown turn has the last word
             for entry, slot in self.crossings(turn):
                 key = self._link_key(entry, slot)
-                link = self.links.setdefault(key, Link(key[0], card, entry, slot, len(self.links)))
-                link.entry, link.slot = entry, slot
+                if key not in self.links:
+                    self.links[key] = Link(key[0], card, entry, slot, len(self.links))
+                    self.arriving[card].append(self.links[key])
+                    self.users[key[0]].append(card)
+                self.links[key].entry, self.links[key].slot = entry, slot
 
     def _put_in_boxes(self, items: Items) -> None:
         for card in self.cards:
@@ -236,12 +248,9 @@ class Scene:
         for group in groups_in(items):
             for card in cards_in(group.body):
                 card.boxes.append(group)
-        users: dict[Card, list[Card]] = {}
-        for link in self.links.values():
-            if not link.source.entry.operands:
-                users.setdefault(link.source, []).append(link.target)
-        for leaf, cards in users.items():
-            leaf.boxes = _boxes_of_leaf(leaf, cards)
+        for card, users in self.users.items():
+            if card.is_leaf and users:
+                card.boxes = _boxes_of_leaf(card, users)
 
 
 def _turns(cards: list[Card]) -> dict[Entry, int]:
@@ -269,10 +278,6 @@ def _what_is_hidden(record: Record, cards: list[Card]) -> list[str]:
             "Raise max_nodes=, or draw an earlier result."
         )
     return notes
-
-
-def _share_a_loop(a: Card, b: Card) -> bool:
-    return any(box.is_loop and box in b.boxes for box in a.boxes)
 
 
 def _in_step(a: Card, b: Card) -> bool:

@@ -1,6 +1,7 @@
 """A scene of compact cards, as DOT text in which everything has its place already."""
 
 import re
+from collections import Counter
 
 from graphviz import Digraph
 
@@ -84,15 +85,10 @@ class Slide:
         xs, bottom = [z.real for z in points], max(z.imag for z in points) + 14
         middle, height = (min(xs) + max(xs)) / 2, 19 * len(self._legend)
         half = max(max(xs) - middle, *[text_width(line, SMALL) / 2 for line, _ in self._legend])
-        legend = table(
-            [cell(text(line, SMALL, colour), height=19)] for line, colour in self._legend
-        )
-        corners = (
-            complex(middle - half, min(z.imag for z in points)),
-            complex(middle + half, bottom + height),
-        )
-        graph.attr(label=f"<{legend}>", lp=_point(complex(middle, bottom + height / 2)))
-        graph.attr(bb=_rectangle(*corners))
+        legend = ([cell(text(line, SMALL, colour), height=19)] for line, colour in self._legend)
+        graph.attr(label=f"<{table(legend)}>", lp=_point(complex(middle, bottom + height / 2)))
+        upper = complex(middle - half, min(z.imag for z in points))
+        graph.attr(bb=_rectangle(upper, complex(middle + half, bottom + height)))
         return graph.source
 
     def _add_boxes(self, graph: Digraph) -> list[complex]:
@@ -117,11 +113,9 @@ class Slide:
             short = f"{printable(kind.module.kind)} " if kind and kind.module else ""
             short += f"×{box.count:,}"
             whole = f"{short} {_WIRINGS[box.wiring or 'parallel']}"
-        choices = (
-            [f"{short}, continued", f"… {short}"]
-            if is_continued
-            else [whole, re.sub(",\\s.*", "", whole), short]
-        )
+        choices = [whole, re.sub(",\\s.*", "", whole), short]
+        if is_continued:
+            choices = [f"{short}, continued", f"… {short}"]
         size = LARGE if box.is_loop else SMALL
         fitting = (words for words in choices if text_width(words, size) <= width)
         return next(fitting, markup.clipped(choices[-1], size, width))
@@ -154,17 +148,14 @@ def _only_module(loop: Group) -> Group | None:
 def _boxes(scene: Scene, cards: list[Card]) -> dict[Card, list[Group]]:
     """The boxes that say something, for the cards in an order that keeps each box together."""
     results = [card for card in cards if card.entry.operands]
-    inside: dict[Group, int] = {}
-    for box in (box for card in results for box in card.boxes):
-        inside[box] = inside.get(box, 0) + 1
+    inside = Counter(box for card in results for box in card.boxes)
     outermost = {card.boxes[0] for card in results if card.boxes}
     idle = {box for box in inside if box.module and (inside[box] == 1 or outermost == {box})}
     idle |= {inner for box in inside if box.is_loop and (inner := _only_module(box))}
     boxes = {card: [box for box in card.boxes if box not in idle] for card in cards}
     order = list(results)
-    for leaf in (card for card in cards if not card.entry.operands):
-        users = (link.target for link in scene.links.values() if link.source is leaf)
-        user = min(users, key=order.index, default=None)
+    for leaf in (card for card in cards if card.is_leaf):
+        user = min(scene.users[leaf], key=order.index, default=None)
         first = order.index(user) if user else 0
         if user and boxes[leaf] != boxes[user]:
             entered = boxes[user][len(boxes[leaf])]

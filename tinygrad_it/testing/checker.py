@@ -10,6 +10,7 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..core.graph import Node, chain_rule, topological_order
 from ..core.table import TABLE, Value
+from ..explanations.numbers import position_in
 from ..modes import Switch
 from ..tensors import Tensor, set_value
 from ..transforms.linearize import Substitution, is_model, opened
@@ -215,13 +216,10 @@ def _ordinal(level: int) -> str:
     return known[level] if level < len(known) else f"derivative of order {level}"
 
 
-def _index(flat: int, shape: tuple[int, ...]) -> list[int]:
-    return [int(i) for i in np.unravel_index(flat, shape)]
-
-
 def _element(call: Call, i: int, k: int) -> str:
     x = call.inputs[i]
-    return f"{call.names[i]}, element {_index(k, x.shape) or '()'} (value {x.flat[k]:.9g})"
+    at = list(position_in(x.shape, k)) or "()"
+    return f"{call.names[i]}, element {at} (value {x.flat[k]:.9g})"
 
 
 def _details(call: Call, mismatch: Mismatch) -> str:
@@ -229,7 +227,8 @@ def _details(call: Call, mismatch: Mismatch) -> str:
     parts = call.split(np.arange(call.value.size) == output)
     n = next(n for n, part in enumerate(parts) if part.any())
     where = f"output {n}" if len(parts) > 1 else "the output"
-    where += f" at {_index(int(parts[n].argmax()), parts[n].shape)}" if parts[n].ndim else ""
+    if at := position_in(parts[n].shape, parts[n].argmax()):
+        where += f" at {list(at)}"
     ratio = f" (a ratio of {by_rules / by_differences:.6g})" if abs(by_differences) > error else ""
     return (
         f"{_element(call, i, k)}: for {where} the engine gives {by_rules:.9g}, but finite "

@@ -10,7 +10,7 @@ from ..core.graph import Node
 from ..explanations.derivation import Derivation
 from ..explanations.names import Names, describe
 from ..explanations.notation import as_text
-from ..explanations.numbers import listed, number
+from ..explanations.numbers import listed, number, position_in
 from ..explanations.record import Record
 from ..explanations.scope import Scope
 from ..tensors import Tensor, current, value_of
@@ -175,10 +175,10 @@ def _numbers(mistake: Mistake, answer: Array) -> str:
         return shapes
     answer = answer.reshape(right.shape)
     gaps = np.where(differs, np.nan_to_num(abs(answer - right), nan=np.inf), -1)
-    worst = np.unravel_index(gaps.argmax(), right.shape)
+    worst = position_in(right.shape, gaps.argmax())
     digits = next((n for n in (4, 7) if number(answer[worst], n) != number(right[worst], n)), 12)
     values = f"yours is {number(answer[worst], digits)}, not {number(right[worst], digits)}."
     if right.size == 1:
         return values[0].upper() + values[1:]
     count = f"{differs.sum():,} of {right.size:,} numbers differ{'s' * int(differs.sum() == 1)}"
-    return f"{count}. At {[int(i) for i in worst]}, {values}"
+    return f"{count}. At {list(worst)}, {values}"

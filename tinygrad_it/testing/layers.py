@@ -67,11 +67,10 @@ def check_backward(
     if smallest:
         raise AssertionError(layer.report(smallest, max_size))
     if not layer.was_checked:
+        cause = f" It raised {layer.refusal!r}." if layer.refusal else ""
         raise ValueError(
             f"forward gave no finite result for any arrays of shapes {shapes} with sizes up to "
-            f"{max_size}, so nothing was checked. Check the shapes, or raise max_size=."
-            + f" It raised {layer.refusal!r}."
-            * bool(layer.refusal)
+            f"{max_size}, so nothing was checked. Check the shapes, or raise max_size=.{cause}"
         ) from layer.refusal
 
 
@@ -126,10 +125,9 @@ class _Layer:
         trial = self.failure(*smallest)
         assert trial is not None
         sizes = self._spelt(smallest[0])
-        case = [f"The smallest failing case{f' has {sizes}' * bool(sizes)}:", trial, trial.fault()]
-        return "\n".join(
-            map(str, ["backward is wrong.", *self._verdict(smallest, max_size), "", *case])
-        )
+        has = f" has {sizes}" if sizes else ""
+        case = f"The smallest failing case{has}:\n{trial}\n{trial.fault()}"
+        return "\n".join(["backward is wrong.", *self._verdict(smallest, max_size), "", case])
 
     def _verdict(self, smallest: Case, max_size: int) -> list[str]:
         """With few numbers many slips look alike, so the mistake is named on a roomier case."""

@@ -5,13 +5,14 @@ answers so far. An answer that one of them predicts only follows; any other need
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.graph import ChainRule, Node
 from .differences import Array
-from .replay import Changes, Gradients, Replay
+from .replay import Changes, Gradients, Replay, is_like
 from .search import Search, agrees, differences
 from .slips import Slip
 
@@ -69,15 +70,8 @@ class _Marking:
         if is_right and len(self.accounts) == 1:
             self.accounts = [self._going_on(self.accounts[0], node, answer)]
             return None
-        searches = [
-            (
-                a,
-                Search(
-                    self.replay, node, answer, (a.rule, a.known, a.changes), (self.rtol, rounding)
-                ),
-            )
-            for a in self.accounts
-        ]
+        search_from = partial(Search, self.replay, node, answer, tolerance=(self.rtol, rounding))
+        searches = [(a, search_from((a.rule, a.known, a.changes))) for a in self.accounts]
         fitting = [pair for pair in searches if pair[1].is_expected()]
         account, search = (fitting or searches)[0]
         after = self._reaching(account, search.nodes)
@@ -94,7 +88,7 @@ class _Marking:
             if after and np.shape(search.expected) == np.shape(right):
                 right, rounding = search.expected, search.rounding
         differs = None
-        if answer.squeeze().shape == np.squeeze(right).shape:
+        if is_like(answer, right):
             differs = differences(answer.reshape(np.shape(right)), right, self.rtol, rounding)
         return Mistake(node, slip, np.asarray(right), differs, search.nodes, after)
 
@@ -141,7 +135,7 @@ class _Marking:
         self, account: Account, node: Node, g: Array, slip: Slip | None = None
     ) -> Account:
         like = self.replay.values[node]
-        g = g.reshape(like.shape) if g.squeeze().shape == np.squeeze(like).shape else g
+        g = g.reshape(like.shape) if is_like(g, like) else g
         slips = {**account.slips, node: slip} if slip else account.slips
         return Account(account.rule, {**account.known, node: g.astype(like.dtype)}, slips)
 

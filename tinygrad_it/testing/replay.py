@@ -11,6 +11,7 @@ from ..arraylike.indexing import getitem
 from ..core.graph import ChainRule, Node, Shares, Sparse, chain_rule, topological_order, unbroadcast
 from ..core.rules import absolute, reshape, where
 from ..core.table import TABLE, Family, Value
+from ..explanations.walks import dense, is_bundle, reachable
 from ..tensors import halves, nans, selection
 from ..transforms.linearize import with_values
 from .differences import Array
@@ -70,12 +71,7 @@ class Replay:
 
     def between(self, node: Node, known: Container[Node]) -> list[Node]:
         """The nodes from the nearest `known` gradients down to `node`, in backward order."""
-        found, seen = [node], {node}
-        for below in found:
-            for use, _ in () if below in known else self.uses[below]:
-                if use not in seen:
-                    seen.add(use)
-                    found.append(use)
+        found = reachable([node], lambda x: [] if x in known else [use for use, _ in self.uses[x]])
         return sorted(found, key=lambda x: -x.order)
 
     def run(
@@ -143,8 +139,9 @@ class Replay:
         return (x * (1 + _JITTER * self.eps * self._rng.normal(size=x.shape))).astype(x.dtype)
 
 
-def dense(share: Value) -> Value:
-    return share.dense() if isinstance(share, Sparse) else share
+def is_like(a: Value, b: Value) -> bool:
+    """Whether they have the same shape, but for axes of length 1."""
+    return np.squeeze(a).shape == np.squeeze(b).shape
 
 
 def _shares(rule: ChainRule, node: Node, g: Value, wanted: Container[Node]) -> Shares:
@@ -152,11 +149,7 @@ def _shares(rule: ChainRule, node: Node, g: Value, wanted: Container[Node]) -> S
         return ()
     is_misshapen = not is_bundle(node) and np.shape(g) != np.shape(node.value)
     may_add_axes = node.primitive in (reshape, getitem) and node.parents[0] in wanted
-    if (
-        is_misshapen
-        and may_add_axes
-        and node.value.squeeze().shape == node.inputs[0].squeeze().shape
-    ):
+    if is_misshapen and may_add_axes and is_like(node.value, node.inputs[0]):
         return [(0, g)]  # on paper, x[:, None] is no step
     return rule(node, g, wanted)
 
@@ -172,11 +165,6 @@ def fitted(share: Value, node: Node, slot: int, g: Value) -> Value:
         stretched = tuple(added + i for i, n in enumerate(x.shape) if n != shape[added + i])
         return share.sum(stretched, keepdims=True).sum(tuple(range(added)))
     return share
-
-
-def is_bundle(node: Node) -> bool:
-    """Whether it is a whole `jit` or `scan`, or picks one of its results."""
-    return any(isinstance(x, tuple) for x in (node.value, *node.inputs[:1]))
 
 
 def _may_have_a_kink(node: Node) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 from ..arraylike.indexing import getitem
 from ..core.graph import ChainRule, Node, unbroadcast
 from ..core.table import Family, Value
+from ..explanations.walks import is_bundle
 from .differences import Array
 from .factors import is_varied, round_factors, scaled, scaled_by, scaling
-from .replay import Changes, Gradients, Replay, Site, is_bundle
+from .replay import Changes, Gradients, Replay, Site, is_like
 from .slips import Slip, Step, overwritten_at_once, overwritten_in_turn, rearrangements
 
 _WORK = 3_000  # steps times the places tried: a long pass is searched only at its two ends
@@ -45,9 +46,10 @@ class Search:
         return own + self._rounding if own.shape == self._rounding.shape else own
 
     def is_expected(self) -> bool:
-        return self.expected is not None and agrees(
-            self.answer, self.expected, self.rtol, self.rounding
-        )
+        return self.expected is not None and self._is_right(self.answer)
+
+    def _is_right(self, answer: Array) -> bool:
+        return agrees(answer, self.expected, self.rtol, self.rounding)
 
     def stages(self) -> list[Callable[[], Iterable[Slip]]]:
         """Searches for slips that give the answer. Where several would, the plainest come first."""
@@ -70,7 +72,7 @@ class Search:
         return gradients.get(self.node)
 
     def _is_comparable(self, value: Array | None) -> bool:
-        return value is not None and np.squeeze(value).shape == self.answer.squeeze().shape
+        return value is not None and is_like(value, self.answer)
 
     def _fits(self, value: Array | None) -> bool:
         if value is None or not self._is_comparable(value):
@@ -92,7 +94,7 @@ class Search:
     @cached_property
     def _derived(self) -> list[Node]:
         """The nodes whose gradients were worked out on the way, nearest first."""
-        return [x for x in self.nodes[::-1] if x not in self.known and not is_bundle_value(x)]
+        return [x for x in self.nodes[::-1] if x not in self.known and not _is_a_tuple(x)]
 
     @cached_property
     def _places(self) -> list[Node]:
@@ -179,17 +181,15 @@ class Search:
 
     def _layouts(self) -> Iterator[Slip]:
         answer, shape = self.answer, np.shape(self.expected)
-        if answer.shape != shape and answer.size == np.size(self.expected):
-            is_right = agrees(answer.reshape(shape), self.expected, self.rtol, self.rounding)
-            if is_right and answer.shape == shape[::-1] and self._is_comparable(self.expected):
-                yield Slip("transposed", "A row and a column have changed places.")
-            elif is_right and self._is_comparable(self.expected):
-                yield Slip("broadcast", "The numbers are right, but not the axes: see keepdims.")
-            elif is_right:
-                yield Slip("other", "The numbers are right, but were not reshaped to fit.")
-            if is_right:
-                return
-        yield from self._fitting(self._rearrangements([self.node]))
+        is_reshaped = answer.shape != shape and answer.size == np.size(self.expected)
+        if not (is_reshaped and self._is_right(answer.reshape(shape))):
+            yield from self._fitting(self._rearrangements([self.node]))
+        elif not self._is_comparable(self.expected):
+            yield Slip("other", "The numbers are right, but were not reshaped to fit.")
+        elif answer.shape == shape[::-1]:
+            yield Slip("transposed", "A row and a column have changed places.")
+        else:
+            yield Slip("broadcast", "The numbers are right, but not the axes: see keepdims.")
 
     def _unsummed(self) -> Iterator[Slip]:
         answer, expected = self.answer, np.asarray(self.expected, float)
@@ -217,12 +217,7 @@ class Search:
             if len(uses := self.replay.uses[x]) > 2:
                 words = f"{{x}} is used {len(uses)} times, and only the share from {{out}} is "
                 others = (site for site in uses if site != (use, slot))
-                yield without(
-                    others,
-                    words + f"counted. {_WHY_LOST}",
-                    x=x,
-                    out=use,
-                )
+                yield without(others, words + f"counted. {_WHY_LOST}", x=x, out=use)
         for a, b in combinations(paths[:_MOST_PAIRED], 2):
             words = "Two shares are missing: from {out} to {x}, and from {other} to {meant}."
             ends = {"x": a[0].parents[a[1]], "meant": b[0].parents[b[1]]}
@@ -252,7 +247,7 @@ class Search:
         yield from self._habits()
 
     def _nearby(self, node: Node) -> list[tuple[Node, Value]]:
-        values = {x: value for x, value in self.replay.values.items() if not is_bundle_value(x)}
+        values = {x: value for x, value in self.replay.values.items() if not _is_a_tuple(x)}
         nearest = sorted(values, key=lambda x: x not in node.parents and abs(x.order - node.order))
         found: list[Node] = []
         for shape in dict.fromkeys(np.shape(x) for x in (node.value, *node.inputs)):
@@ -269,10 +264,9 @@ class Search:
                     if not out.primitive or out.primitive.family is not Family.ELEMENTWISE:
                         break
                     change = partial(lambda theirs, g, share: theirs, self.gradients[out])
+                    about = {"x": x, "out": out}
                     for site in ((first, slot), (x, None)):
-                        yield Slip(
-                            "local derivative", words, [(site, change)], {"x": x, "out": out}
-                        )
+                        yield Slip("local derivative", words, [(site, change)], about)
                     if out in self.known or not self.replay.uses[out]:
                         break
                     out = self.replay.uses[out][0][0]
@@ -305,7 +299,7 @@ def differences(answer: Array, right: Value, rtol: float, rounding: Array) -> Ar
     return np.asarray(~(abs(answer - right) <= rtol * abs(right) + rounding))
 
 
-def is_bundle_value(node: Node) -> bool:
+def _is_a_tuple(node: Node) -> bool:
     return isinstance(node.value, tuple)
 
 

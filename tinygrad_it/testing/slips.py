@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arraylike.indexing import getitem, join_index
-from ..core.graph import Node, chain_rule, unbroadcast
+from ..core.graph import Node, unbroadcast
 from ..core.rules import concatenate, identity, matmul, reshape, sigmoid, tanh, transpose
 from ..core.table import TABLE, Family, Value
+from ..explanations.walks import dense, share_to
 from ..transforms.linearize import with_values
-from .replay import Change, Changes, dense, fitted
+from .replay import Change, Changes, fitted
 
 _MOST_TERMS = 1_000  # following each element of a result by itself takes a pass for each
 _LOCAL = "local derivative"
@@ -51,8 +52,7 @@ class Step:
 
     def raw(self, g: Value, node: Node | None = None) -> Value:
         """What the rule returns, before any broadcast is summed."""
-        shares = chain_rule(node or self.node, g, [self.node.parents[self.slot]])
-        return dense(dict(shares)[self.slot])
+        return dense(share_to(node or self.node, self.slot, g))
 
     def fit(self, share: Value) -> Value:
         return unbroadcast(np.asarray(share), self.x)

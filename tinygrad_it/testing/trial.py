@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.table import Family, Primitive
+from ..explanations.numbers import position_in
 from ..modes import Switch
 from ..tensors import Tensor
 from .differences import Array, Line, careful_slope, quick_slope
@@ -84,7 +85,7 @@ class Trial:
                 if abs(np.nan_to_num(answer.flat[k], nan=1e300) - g @ slopes) > (
                     abs(g) @ (errors + _RTOL * abs(slopes)) + _rounding(answer)
                 ):
-                    at = f" at {[int(n) for n in np.unravel_index(k, x.shape)]}" * bool(x.shape)
+                    at = f" at {list(position_in(x.shape, k))}" * bool(x.shape)
                     right = f"finite differences give {g @ slopes:.6g}"
                     return f"{the}{at} is {answer.flat[k]:.6g}, but {right}."
         return None

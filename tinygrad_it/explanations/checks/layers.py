@@ -8,7 +8,8 @@ from ...core.table import Value
 from ..findings import Case, Finding
 from ..numbers import number
 from ..objective import unmoved
-from ..record import Entry, peak, reachable
+from ..record import Entry, peak
+from ..walks import reachable
 
 FEWEST_EXAMPLES = 8
 _LARGE_INPUT, _LARGE_OUTPUT = 20, 5

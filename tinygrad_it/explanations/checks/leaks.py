@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core.graph import Sparse, chain_rule
 from ...core.table import Family, Value
 from ..findings import Case, Finding
-from ..objective import Term, is_square, unmoved
-from ..record import Entry, reachable
+from ..objective import LossTerm, is_square, unmoved
+from ..record import Entry, earlier
+from ..walks import dense, share_to
 from .layers import weight_of
 
 _SHARED = -1  # the mark of an element that belongs to no one example, such as a weight's
@@ -34,8 +34,8 @@ class _Stop(Exception):
 
 def leaking_examples(case: Case) -> Iterator[Finding]:
     for term in case.terms[:1]:
-        earlier = set(reachable([term.prediction], lambda x: x.operands))
-        path = [entry for entry in case.record.results if entry in earlier]
+        before = set(earlier(term.prediction))
+        path = [entry for entry in case.record.results if entry in before]
         if not (firsts := list(filter(_is_first_layer, path))) or not term.shape:
             return
         shape = max((entry.shape for entry in firsts), key=np.prod)
@@ -51,7 +51,7 @@ def leaking_examples(case: Case) -> Iterator[Finding]:
         tries.sort(key=lambda marks: (marks.examples != rows[0], -len(marks.marks)))
         if tries and None not in stops.values() and (stop := stops[tries[0]]):
             entry, how = stop
-            keep = ", with keepdims=True." if _family(entry) is Family.REDUCTION else "."
+            keep = ", with keepdims=True." if entry.family is Family.REDUCTION else "."
             yield Finding(
                 "leak",
                 f"Examples leak into each other at {case.formula(entry)}",
@@ -69,10 +69,6 @@ def _what_it_does(entry: Entry, how: str) -> str:
         return f"pairs shapes {entry.operands[0].shape} and {entry.operands[1].shape} crosswise"
     verb = "picks among" if how == "getitem" else "cuts across"
     return f"{verb} the examples, from shape {entry.operands[0].shape} to {entry.shape}"
-
-
-def _family(entry: Entry) -> Family | None:
-    return entry.node.primitive.family if entry.node.primitive else None
 
 
 def _is_first_layer(entry: Entry) -> bool:
@@ -99,7 +95,7 @@ class _Marks:
         # A reshape or an index does no harm until something is computed from its result.
         self.suspects: dict[Entry, Entry] = {}
 
-    def stop(self, term: Term) -> tuple[Any, ...] | None:
+    def stop(self, term: LossTerm) -> tuple[Any, ...] | None:
         """The arguments of the `_Stop`, or None if the examples stay apart to the end."""
         try:
             for entry in self.path:
@@ -129,13 +125,11 @@ class _Marks:
 
     def _carried(self, entry: Entry) -> Value:
         """The marks of a result, from those of its operands. None if it is no one example's."""
-        first, family = self.marks.get(entry.operands[0]), _family(entry)
+        first, family = self.marks.get(entry.operands[0]), entry.family
         if entry.op in _ROUTES:
-            assert entry.node.primitive is not None
             n = len(entry.operands) if entry.op == "concatenate" else 1
             moved = [self.marks.get(x, np.full(x.shape, _SHARED)) for x in entry.operands[:n]]
-            indices = [x.value for x in entry.operands[n:]]
-            return entry.node.primitive.forward(*moved, *indices, **entry.settings)
+            return entry.computed_from(*moved, *[x.value for x in entry.operands[n:]])
         if family is Family.ELEMENTWISE:
             return self._combined(entry, [self.marks[x] for x in entry.operands if x in self.marks])
         if first is None:
@@ -154,8 +148,7 @@ class _Marks:
             for axis in np.flatnonzero(np.equal(entry.shape, len(line))):
                 g = np.zeros_like(entry.value)
                 np.moveaxis(g, axis, 0)[len(line) // 2] = 1
-                share = dict(chain_rule(entry.node, g, entry.node.parents[:1]))[0]
-                share = share.dense() if isinstance(share, Sparse) else share
+                share = dense(share_to(entry.node, 0, g))
                 if set(np.nonzero(share)[axes[0]]) == {len(line) // 2}:
                     return line.reshape(-1, *[1] * (len(entry.shape) - axis - 1))
         self._blame_suspect(entry)
@@ -164,13 +157,13 @@ class _Marks:
         stacked = np.stack(np.broadcast_arrays(*operands))
         if len(operands) > 1 and _varies(stacked, 0):
             flat = min(entry.operands, key=lambda x: len(x.shape))
-            if _family(flat) is Family.REDUCTION and len(flat.shape) < len(entry.shape):
+            if flat.family is Family.REDUCTION and len(flat.shape) < len(entry.shape):
                 raise _Stop(entry, "broadcast")
             raise _Stop
         return stacked.max(0)
 
     def _along_axis(self, entry: Entry, marks: Value) -> Value:
-        axis, is_reduction = entry.settings["axis"], _family(entry) is Family.REDUCTION
+        axis, is_reduction = entry.settings["axis"], entry.family is Family.REDUCTION
         if not _varies(marks, axis):
             return marks.max(axis).reshape(entry.shape) if is_reduction else marks
         if entry.operands[0] in self.suspects:

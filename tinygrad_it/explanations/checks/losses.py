@@ -8,7 +8,7 @@ from ...core.table import Value
 from ..findings import Case, Finding
 from ..names import is_loss
 from ..numbers import number
-from ..objective import Term, difference_from_targets, unmoved
+from ..objective import LossTerm, difference_from_targets, unmoved
 from ..record import Entry
 from .layers import FEWEST_EXAMPLES, dense_layer
 from .weak_gradients import function_of
@@ -58,7 +58,7 @@ def wrong_sign(case: Case) -> Iterator[Finding]:
         )
 
 
-def _is_descended(case: Case, term: Term) -> bool:
+def _is_descended(case: Case, term: LossTerm) -> bool:
     """A statistician's log-likelihood, which is climbed, has no layers and is not called a loss."""
     if is_loss(term.entry) or any(map(dense_layer, case.record.results)):
         return True
@@ -157,7 +157,7 @@ def far_above_chance(case: Case) -> Iterator[Finding]:
             return
 
 
-def _is_confidently_wrong(term: Term) -> bool:
+def _is_confidently_wrong(term: LossTerm) -> bool:
     if term.kind == "classes":
         is_fair = term.counts.sum() >= FEWEST_EXAMPLES and not term.has_one_class
         return bool(is_fair and term.loss > max(2 * term.chance, term.chance + 3))

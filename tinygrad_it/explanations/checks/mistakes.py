@@ -11,7 +11,8 @@ from ...tensors.gradients import gradient_of, marks_of
 from ..findings import Case, Finding
 from ..names import describe
 from ..numbers import listed, number
-from ..record import Entry, peak, reachable
+from ..record import Entry, later, peak
+from ..walks import reachable
 
 _UNCUT = {
     "detach": "Remove the .detach(), or the cast to integers, between it and the result.",
@@ -84,8 +85,8 @@ def _meant_to_be_trained(case: Case, cuts: list[Entry], tensors: list[Tensor]) -
     is_generators_loss = cuts and is_fake and not any(is_fake)  # it calls the fakes real
     if is_generators_loss or not case.record.root.node.requires_grad:
         return tensors
-    later = set(reachable(cuts, lambda x: x.users))
-    is_a_target = cuts and case.terms and not any(x.prediction in later for x in case.terms)
+    cut_off = set(later(*cuts))
+    is_a_target = cuts and case.terms and not any(x.prediction in cut_off for x in case.terms)
     if any(is_fake) or is_a_target:
         kin = set(_kin(case))
         tensors = [x for x in tensors if x in kin]
@@ -136,8 +137,8 @@ def _is_meant(entry: Entry, flat: Entry, column: Entry) -> bool:
         return True
     if np.array_equal(column.value[:, 0], flat.value) and flat in column.operands:
         return True
-    later = reachable([entry], lambda x: (use for use in x.users if x.shape == entry.shape))
-    return any(x.is_matrix_product or len(x.shape) > 2 for x in later)
+    onward = reachable([entry], lambda x: (use for use in x.users if x.shape == entry.shape))
+    return any(x.is_matrix_product or len(x.shape) > 2 for x in onward)
 
 
 def piled_up_gradients(case: Case) -> Iterator[Finding]:

@@ -46,7 +46,7 @@ def _disagreement(primitive: UserPrimitive, entry: Entry, slot: int) -> tuple[fl
         return None
 
     def at(point: Value) -> Value:
-        return primitive.forward(*inputs[:slot], point, *inputs[slot + 1 :], **entry.settings)
+        return entry.computed_from(*inputs[:slot], point, *inputs[slot + 1 :])
 
     rng = np.random.default_rng(0)
     for _ in range(_TRIALS):

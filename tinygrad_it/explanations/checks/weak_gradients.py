@@ -11,7 +11,8 @@ from ..findings import Case, Finding
 from ..formulas import operation, slope
 from ..names import is_loss
 from ..numbers import counted, number
-from ..record import Entry, peak, reachable
+from ..record import Entry, earlier, later, peak
+from ..walks import reachable
 
 _SATURATING = ("tanh", "sigmoid", "softmax", "erf", "softplus", "gelu", "silu")
 _SELECTING = ("where", "keep", "maximum", "minimum", "fmax", "fmin", "max", "min", "getitem")
@@ -173,7 +174,7 @@ def _is_one_of_many(case: Case, entry: Entry) -> bool:
     """A network built of scalars has a node for each neuron and example. A few may be flat."""
     if entry.shape:
         return False
-    in_series = {*reachable([entry], lambda x: x.operands), *reachable([entry], lambda x: x.users)}
+    in_series = {*earlier(entry), *later(entry)}
     function, _ = function_of(entry)
     beside = [
         x for x in case.record.results if function_of(x)[0] == function and x not in in_series
@@ -204,8 +205,7 @@ def _flatness(case: Case, entry: Entry) -> tuple[str, str, str, str] | None:
 
 
 def _fading_or_growing(case: Case) -> Iterator[Finding]:
-    involved = reachable(case.wanted, lambda x: x.users)
-    sizes = {entry: size for entry in involved if (size := peak(entry.gradient))}
+    sizes = {entry: size for entry in later(*case.wanted) if (size := peak(entry.gradient))}
     ranked = sorted(sizes, key=sizes.__getitem__)
     for entry, sign in zip(ranked[:1] + ranked[-1:], (1, -1), strict=False):
         path = _main_path(entry)

@@ -56,7 +56,7 @@ class Arrays:
             counts = np.where(is_on_a_card, sizes.clip(max=most), sizes * (sizes <= in_passing))
             if counts.sum() <= _MOST_IN_ALL:
                 break
-        return list(counts.tolist())
+        return counts.tolist()
 
 
 def _narrowed(x: Value) -> Value:

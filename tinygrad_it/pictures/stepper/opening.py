@@ -44,7 +44,7 @@ class _Opener:
         self.survey: Survey = scene.survey
         self.views: list[View] = []
         self._room = _MOST_CARDS_IN_ALL
-        self._add(_items(_results(scene), {}), "", None, [])
+        self._add(_items(scene.results, {}), "", None, [])
         everything = tree(scene.record, self.survey.calls, len(self.survey.calls) + 1, False)
         self._modules = {
             _key(box.module, [*entries_in([box])][-1]): box for box in groups_in(everything)
@@ -69,7 +69,7 @@ class _Opener:
                 continue
             keys = [_key(card.module, turn[-1]) for turn in card.turns]
             boxes = self._inside([self._modules[key] for key in keys if key in self._modules])
-            items = _items(_results(view.scene), {card: [*boxes]})
+            items = _items(view.scene.results, {card: [*boxes]})
             title = view.scene.module_title(card.module)
             title = title.rpartition(": ")[2] if len(card.turns) > 1 else title
             if boxes and (child := self._add(items, title, parent, boxes)):
@@ -81,13 +81,13 @@ class _Opener:
         boxes = [Group([_closed(item) for item in call.body], call.module) for call in calls]
         set_patterns([*boxes], by_shape=False)
         if len(boxes) > 1 and len({box.pattern for box in boxes}) == 1:
-            boxes = [box for box in [overlay(boxes)] if isinstance(box, Group)]
+            boxes = [overlay(boxes)]
         for box in boxes:
             box.body = fold(box.body, lambda items: len([*cards_in(items)]) <= _MOST_INSIDE)
         return boxes
 
     def open_folds(self, parent: int, view: View) -> None:
-        results = _results(view.scene)
+        results = view.scene.results
         old = {box for card in results for box in card.boxes[: _depth_of_new(view, card)]}
         for loop in dict.fromkeys(box for card in results for box in card.boxes):
             inside = [card for card in results if loop in card.boxes]
@@ -136,10 +136,6 @@ def _key(call: Call | None, last: Entry) -> tuple[int, Entry]:
     return call.level if call else -1, last
 
 
-def _results(scene: Scene) -> list[Card]:
-    return [card for card in scene.cards if card.entry.operands]
-
-
 def _depth_of_new(view: View, card: Card) -> int:
     """How many of a card's boxes the parent view has too."""
     found = (i for i, box in enumerate(card.boxes) if box in view.opened)
@@ -147,8 +143,9 @@ def _depth_of_new(view: View, card: Card) -> int:
 
 
 def _new_cards(view: View) -> list[Card]:
-    cards = _results(view.scene)
-    return [card for card in cards if not view.opened or {*view.opened} & {*card.boxes}]
+    return [
+        card for card in view.scene.results if not view.opened or {*view.opened} & {*card.boxes}
+    ]
 
 
 def _closed(item: Card | Group) -> Card:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from ...explanations.names import printable
-from ...explanations.not_finite import arithmetic
 from ...explanations.numbers import as_matrix, number
 from ...explanations.record import peak
 from .. import dot, images, labels, markup
@@ -41,16 +40,15 @@ class Sheet:
     def _card(self, card: Card) -> Json:
         turns = self.steps.turns[card]
         stack = images.stack_in(card.entry, card.entry.value)
-        loops = [box for box in card.boxes if box.is_loop]
         return {
             "title": labels.title(self.scene, card),
             "name": self.scene.name(card),
             "look": labels.LOOKS[labels.role(card)],
             "images": None if stack is None else stack.shape,
-            "isLeaf": not card.entry.operands,
+            "isLeaf": card.is_leaf,
             "opens": self.view.leads_to.get(card),
             "isClosed": bool(card.module),
-            "loop": self._box_names[loops[-1]] if loops else None,
+            "loop": self._box_names[card.loops[-1]] if card.loops else None,
             "count": turn_count(card),
             "shown": next(turn.place for turn in turns if turn.entries[-1] is card.entry),
             "turns": [self._turn(turn) for turn in turns],
@@ -114,9 +112,7 @@ class Sheet:
     def _boxes(self) -> dict[str, Json]:
         boxes: dict[str, Json] = {}
         for box, name in self._box_names.items():
-            inside = [x for x in self.scene.cards if box in x.boxes and x.entry.operands]
-            # A loop is best summed up by what it carries from turn to turn.
-            card = ([x for x in inside if x in self.scene.carried] or inside)[-1]
+            card = self.scene.summing_up([x for x in self.scene.results if box in x.boxes])
             boxes[name] = {"card": card.place, "wiring": box.wiring, "count": box.count}
             boxes[name] |= {"opens": self.view.leads_to.get(box), "closes": box in self.view.opened}
             if box.module:
@@ -141,8 +137,7 @@ def _subtitle(scene: Scene, turn: Turn) -> str:
         return labels.subtitle(scene, card)
     path = scene.scope.paths.get(entry.node)
     if card.module:
-        call = scene.survey.call_around(entry, card.module.level)
-        path = scene.scope.module_paths.get(id(call.module))
+        path = scene.path_of(scene.survey.call_around(entry, card.module.level))
     return "  ·  ".join(filter(None, [turn.words, printable(path or ""), str(entry.shape or "")]))
 
 
@@ -160,8 +155,7 @@ def blank_label(scene: Scene, card: Card, narrow: bool) -> str:
     if labels.shows_trend(scene, card):
         rows.append(cell(table([[_room("trend", card, 230, 88)]])))
     if fault := scene.fault_in(card):
-        lines = filter(None, [labels.where_it_begins(fault), arithmetic(fault)])
-        words = table([cell(text(line, 12, FAULT, bold=not i))] for i, line in enumerate(lines))
+        words = table([cell(text(x, 12, FAULT, bold))] for x, bold in labels.fault_lines(fault))
         rows.append(cell(words, **_part("fault", card)))
     return table(([row] for row in rows), cellspacing=2)
 

@@ -56,7 +56,7 @@ class Steps:
 
     def __init__(self, scene: Scene, rows: Rows) -> None:
         self.scene, self._rows = scene, rows
-        operations = sum(len(card.turns) for card in scene.cards if card.entry.operands)
+        operations = sum(len(card.turns) for card in scene.results)
         self._stride = math.ceil(operations / _MOST_OPERATIONS) or 1
         self.turns = {
             card: [Turn(card, i, place) for place, i in enumerate(self._kept(card))]
