@@ -108,3 +108,29 @@ def test_a_pulse_of_no_height_is_not_stepped_over():
 
     by_height = ti.grad(lambda height: odeint(pulse, 1.0, [0, 10, 20], (height,))[-1, 0])(0.0)
     assert_allclose(by_height, np.sqrt(np.pi) / 2, 1e-5)
+
+    def total(height, **options):
+        return odeint(pulse, 1.0, [0, 1000], (height,), **options)[-1, 0]
+
+    with pytest.raises(ValueError, match="narrow pulse, set hmax"):
+        ti.grad(total)(0.0)
+    assert_allclose(ti.grad(total)(0.0, hmax=1, mxstep=2000), np.sqrt(np.pi) / 2, 1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("start", "rate"), [(1e-8, 5.0), (1.0, 18.0), (1e-9, -20.0)])
+def test_a_state_near_atol_is_resolved(start, rate):
+    def left(z):
+        return odeint(lambda y, t, k: -k * y, z[0], [0, 1], (z[1],))[1, 0]
+
+    value, gradient = ti.value_and_grad(left)(z := np.array([start, rate]))
+    assert_allclose([value, *gradient], np.exp(-rate) * np.array([start, 1, -start]), 1e-5)
+    assert left(z) == value
+
+
+def test_an_element_that_is_zero_at_the_times_or_only_rounding_is_no_obstacle():
+    def turned(y, t, speed):
+        return [speed * y[1], -speed * y[0], np.sin(t) + 0.1 - 0.1 - np.sin(t)]
+
+    by_speed = ti.grad(lambda speed: odeint(turned, [0, 1, 0], [0, np.pi], (speed,))[1, 0])
+    assert_allclose(by_speed(1.0), -np.pi, 1e-5)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,9 +23,11 @@ from .fallback import scipys_own
 __all__ = ["odeint"]
 __getattr__ = functools.partial(scipys_own, "integrate")
 
+Slope = Callable[[Value, Value], Value]  # of y and t
 _TOLERANCES = {"rtol": 1.49012e-8, "atol": 1.49012e-8}  # SciPy's
 _FOR_BOTH_WAYS = {*_TOLERANCES, "hmax", "mxstep"}
-_FEWEST_STEPS = 100  # over all of t: where nothing moves, the solver would leap over a pulse
+# The fewest over all of t: where nothing moves, the solver would leap over a pulse.
+_GRADIENT_STEPS, _CHECKING_STEPS = 100, 2000
 _CHANGED = (
     "odeint's func gives another solution than it did, so it reads a variable that has changed "
     "since. Pass that in args."
@@ -35,7 +38,8 @@ _UNSTABLE = (
 )
 _JUMPS = (
     "odeint's gradient is not how its solution changes with args. If func jumps at a time or a "
-    "level that depends on them, smooth the jump, or end one odeint there and start another."
+    "level that depends on them, smooth the jump, or end one odeint there and start another. "
+    "If it has a narrow pulse, set hmax below its width."
 )
 
 
@@ -60,36 +64,69 @@ def odeint(
         if i not in moving
     }
 
-    def slope(y: Value, time: Value, parameters: Value) -> Value:
+    def slope_with(parameters: Value) -> Slope:
         parts = np.split(parameters, np.cumsum([math.prod(shape) for shape in shapes]))
         given = {
             i: x.reshape(shape)[()] for i, x, shape in zip(moving, parts, shapes, strict=False)
         }
         rest = unflatten(structure, [(fixed | given)[i] for i in range(len(fixed) + len(given))])
-        return np.ravel(as_array(func(time, y, *rest) if tfirst else func(y, time, *rest)))
+        return lambda y, t: np.ravel(as_array(func(t, y, *rest) if tfirst else func(y, t, *rest)))
 
-    if not (moving or isinstance(y0, StandIn) or isinstance(t, StandIn)):
-        return scipys_own("integrate", "odeint")(
-            _closed(func), y0, t, args, tfirst=tfirst, **options
-        )
-    if others := options.keys() - _FOR_BOTH_WAYS:
-        raise TypeError(f"odeint has no gradient with {', '.join(others)}. Leave that out.")
+    others = options.keys() - _FOR_BOTH_WAYS
     options = _TOLERANCES | {name: x for name, x in options.items() if x is not None}
-    return _solved(slope, np.atleast_1d(real(y0)), real(t), parameters, options)
+    if not (moving or isinstance(y0, StandIn) or isinstance(t, StandIn)):
+        solve = functools.partial(_scipys, func, y0, t, args, tfirst=tfirst)
+        return solve(**options) if others else _resolved(solve, options)[0]
+    if others:
+        raise TypeError(f"odeint has no gradient with {', '.join(others)}. Leave that out.")
+    return _solved(slope_with, np.atleast_1d(real(y0)), real(t), parameters, options)
 
 
-def _closed(func: Callable[..., Any]) -> Callable[..., Any]:
+def _scipys(func: Callable[..., Any], *rest: Any, **options: Any) -> Any:
     def checked(*args: Any) -> Value:
         slope = gathered(func(*args))
         if varies(slope):
             raise TypeError("odeint would lose the gradient of what func reads. Pass that in args.")
         return slope
 
-    return checked
+    return scipys_own("integrate", "odeint")(checked, *rest, **options)
+
+
+def _resolved(solve: Callable[..., Any], options: Any) -> tuple[Value, str | None, Any]:
+    """The solution, why it failed if it did, and the options that gave it.
+
+    An element near `atol` has no right digits, nor has what grows from it. So `atol` is lowered
+    for it, in stages, since one that is nothing but rounding error cannot be resolved.
+    """
+    path, report = solve(full_output=True, **options)
+    if failure := _failure(report):
+        return path, failure, options
+    for _ in range(4):
+        atol = np.asarray(options["atol"])
+        needed = np.multiply(options["rtol"], np.min(abs(path), 0, initial=np.inf, where=path != 0))
+        if len(path) < 2 or not np.any(is_coarse := (needed > 0) & (100 * needed < atol)):
+            break
+        may_be_rounding = np.max(atol * is_coarse) < 1e-10 * np.max(abs(path))
+        steps = 2 * np.max(np.diff(report["nst"], prepend=0)) + (300 if may_be_rounding else 5000)
+        finer = options | {"atol": np.clip(needed, 1e-6 * atol, atol), "mxstep": int(steps)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scipys_own("integrate", "ODEintWarning"))
+            better, report = solve(full_output=True, **finer)
+        if failure := _failure(report):
+            return path, None if may_be_rounding else failure, options
+        if np.allclose(better, path, 100 * np.min(options["rtol"]), 0):
+            break
+        path, options = better, options | {"atol": finer["atol"]}
+    return path, None, options
+
+
+def _failure(report: Any) -> str | None:
+    is_done = report["message"].startswith(("Integration successful", "Nothing was done"))
+    return None if is_done else report["message"]
 
 
 def _solved(
-    slope: Callable[..., Value],
+    slope_with: Callable[[Value], Slope],
     y0: Value,
     t: Value,
     parameters: Value,
@@ -110,23 +147,24 @@ def _solved(
     def times(z: Value) -> Value:
         return z[end:] if known_times is None else known_times
 
-    def solve(z: Value, nudge: Value = 0, steps: int = adjoint_steps) -> Value:
-        own = _in_steps(options, times(z), steps) if steps else options
-        path, report = scipys_own("integrate", "odeint")(
-            _closed(slope), z[:n], times(z), (z[n:end] + nudge,), full_output=True, **own
-        )
-        if not report["message"].startswith(("Integration successful", "Nothing was done")):
-            raise RuntimeError(_UNSTABLE if is_adjoint else f"odeint failed: {report['message']}")
-        return path
-
     def forward(z: Value) -> Value:
-        paths = np.stack([solve(z)] * (3 if is_checked else 1))
-        if is_checked:
+        def solve(nudge: Value = 0, **options: Any) -> Any:
+            return _scipys(slope_with(z[n:end] + nudge), z[:n], times(z), **options)
+
+        path, failure, used = _resolved(solve, _in_steps(options, times(z), adjoint_steps))
+        if failure:
+            raise RuntimeError(_UNSTABLE if is_adjoint else f"odeint failed: {failure}")
+        if not is_checked:
+            return path[None]
+        paths = np.stack([path] * 3)
+        used = _in_steps(used, times(z), _CHECKING_STEPS)
+        for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    paths[1:] = [solve(z, s * _nudge(z[n:end]), _FEWEST_STEPS) for s in (1, -1)]
-            except (ArithmeticError, ValueError, RuntimeError):  # they left func's domain
-                paths[1:] = np.nan
+                    nudged, report = solve(i * _nudge(z[n:end]), full_output=True, **used)
+                paths[i] = np.nan if _failure(report) else nudged
+            except (ArithmeticError, ValueError, RuntimeError):  # it left func's domain
+                paths[i] = np.nan
         return paths
 
     def rule(g: Value, paths: Value, z: Value) -> Value:
@@ -135,14 +173,15 @@ def _solved(
             differs = np.where(np.any((again != paths) & (paths == paths)), 1.0, 0.0)
             g = p.keep(g, within(differs, low=0, high=0, whole=False, message=_CHANGED) == 0)
         g, path, at, parameters = g[0], paths[0], times(z), z[n:end]
-        of_start, of_parameters = _adjoint(slope, g, path, at, parameters, options)
+        of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
             agrees = _agrees(of_parameters * _nudge(parameters), g, paths, options)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way
             weights = [-of_start, *g[1:]]
-            rates = [w @ slope(path[i], at[i], parameters) for i, w in enumerate(weights)]
+            slope = slope_with(parameters)
+            rates = [w @ slope(path[i], at[i]) for i, w in enumerate(weights)]
             shares.append(np.stack(rates))
         return np.concatenate(shares)
 
@@ -152,6 +191,8 @@ def _solved(
 
 def _in_steps(options: Any, t: Value, steps: int) -> Any:
     """The options, with at least this many steps over `t` unless they have an `hmax`."""
+    if not steps:
+        return options
     hmax = options.get("hmax") or np.ptp(t) / steps
     return options | {"hmax": hmax, "mxstep": (options.get("mxstep") or 500) + steps}
 
@@ -174,24 +215,36 @@ def _agrees(effects: Value, g: Value, paths: Value, options: Any) -> Value:
 
 
 def _adjoint(
-    slope: Callable[..., Value], g: Value, path: Value, t: Value, parameters: Value, options: Any
+    slope_with: Callable[[Value], Slope],
+    g: Value,
+    path: Value,
+    t: Value,
+    parameters: Value,
+    options: Any,
 ) -> Sequence[Value]:
     """The shares of the start and of the parameters, from all the rows but the first."""
     n = path.shape[1]
     rtol, atol = float(np.min(options["rtol"])), float(np.min(options["atol"]))
     options = options | {"rtol": rtol, "atol": atol}
-    allowed = math.sqrt(rtol) * np.max(abs(path), 0) + 1000 * atol
+    largest = np.max(abs(path), 0)
     exponent = np.frexp(np.max(abs(g)))[1]  # beside a small g, atol would allow any error
     g = np.ldexp(g, -exponent)
 
-    def backwards(state: Value, time: Value, parameters: Value) -> Value:
-        change, pull = vjp(lambda y, parameters: slope(y, time, parameters), state[:n], parameters)
+    def backwards(parameters: Value, state: Value, time: Value) -> Value:
+        change, pull = vjp(lambda y, x: slope_with(x)(y, time), state[:n], parameters)
         return np.concatenate([change, *pull(-state[n : 2 * n])])
 
-    shares, steps = np.zeros(n + len(parameters)), math.ceil(_FEWEST_STEPS / max(len(t) - 1, 1))
+    shares, steps = np.zeros(n + len(parameters)), math.ceil(_GRADIENT_STEPS / max(len(t) - 1, 1))
     for i in range(len(t) - 1, 0, -1):
         state = np.concatenate([path[i], shares[:n] + g[i], shares[n:]])
-        state = _solved(backwards, state, t[[i, i - 1]], parameters, options, steps)[1]
+        # A time in between shows the size of an element that is 0 at both ends.
+        at = np.stack([t[i], t[i] + 0.618 * (t[i - 1] - t[i]), t[i - 1]])
+        _, between, state = _solved(
+            lambda x: functools.partial(backwards, x), state, at, parameters, options, steps
+        )
+        size = np.maximum(largest, abs(between[:n]))
+        rounding = 1e-12 * np.max(size) + np.finfo(float).tiny
+        allowed = math.sqrt(rtol) * size + np.minimum(1000 * atol, 1e-3 * size) + rounding
         miss = np.max(abs(state[:n] - path[i - 1]) / allowed)
         miss = within(miss, low=0, high=1, whole=False, message=_UNSTABLE)
         shares = p.keep(state[n:], miss >= 0)  # the compiler would drop a check that nothing reads
