@@ -20,8 +20,18 @@ from .ops.activations import (
 )
 from .randomness import Random
 from .tensors import Tensor
-from .transforms.custom import primitive
-from .transforms.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from .transforms.custom import defvjp, primitive
+from .transforms.derivatives import (
+    elementwise_grad,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+)
+from .transforms.flat import flatten
 
 if TYPE_CHECKING:
     from . import scipy, testing  # noqa: F401 (not in __all__: they need SciPy and Hypothesis)
@@ -33,10 +43,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Random",
     "Tensor",
+    "defvjp",
     "diagnose",
     "draw",
+    "elementwise_grad",
     "erf",
     "explain",
+    "flatten",
     "gelu",
     "grad",
     "hessian",

@@ -198,6 +198,12 @@ def convolve(make):
     return [make(n) for n in make.rng.integers(1, 5, 2)], {}
 
 
+def convolve_valid(make):
+    shape = make.rng.integers(1, 4, make.rng.integers(1, 3))
+    method = make.draw(st.sampled_from(["auto", "direct", "fft"]))
+    return [make(shape + make.rng.integers(0, 3, len(shape))), make(shape)], {"method": method}
+
+
 def correlate(make):
     return sorted(convolve(make)[0], key=len, reverse=True), {}
 
@@ -346,6 +352,6 @@ RECIPES = {
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_multivariate_normal, sqrtm,
-        within, conv_transpose2d, convolve, correlate, extra_vectors,
+        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
     )
 }  # fmt: skip

@@ -48,6 +48,8 @@ CASES = [
     "linalg.cholesky(s) + linalg.cholesky(s, lower=True)",
     "linalg.cho_solve(linalg.cho_factor(s), y) + linalg.cho_solve((m, True), s)",
     "linalg.block_diag(x, y, 2, np.eye(2))",
+    "signal.convolve(m, x, 'same') + signal.correlate(x, m, 'valid', 'fft').T @ b",
+    "signal.correlate(b, x, 'same') * signal.convolve(y, a[:2])",
     "linalg.expm(m)",
     "linalg.sqrtm(s) + linalg.sqrtm(m)",
 ]
@@ -56,6 +58,6 @@ CASES = [
 def function_of(case, package):
     """The case as a function of the inputs that it uses, and those inputs."""
     names = [name for name in INPUTS if re.search(rf"(?<![.\w]){name}\b(?!=)", case)]
-    scope = {name: getattr(package, name) for name in ("special", "stats", "linalg")}
+    scope = {name: getattr(package, name) for name in ("special", "stats", "linalg", "signal")}
     scope |= {"np": np, "k": np.array([0, 1, 3])}
     return eval(f"lambda {', '.join(names)}: {case}", scope), [INPUTS[name] for name in names]

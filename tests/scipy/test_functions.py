@@ -12,7 +12,7 @@ from scipy_cases import CASES, function_of
 
 import tinygrad_it as ti
 from tinygrad_it.arraylike.dispatch import UFUNCS_BY_NAME
-from tinygrad_it.scipy import linalg, special, stats
+from tinygrad_it.scipy import linalg, signal, special, stats
 from tinygrad_it.tensors.scipy_names import OURS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -80,7 +80,7 @@ def test_every_name_has_a_case_an_error_and_a_line_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "scipy.md").read_text("utf-8")
     called = set(re.findall(r"\w+", " ".join(CASES)))
     names = set(UFUNCS_BY_NAME) - {"psi", "expit", "erf", "erfc", "ndtr"}
-    for module in (linalg, special, stats):
+    for module in (linalg, signal, special, stats):
         assert OURS[module.__name__.rpartition(".")[2]].split() == module.__all__
         names.update(module.__all__)
     assert names <= called
@@ -111,6 +111,8 @@ def test_every_name_has_a_case_an_error_and_a_line_in_the_manual():
         "linalg.expm(m)",
         "integrate.odeint(lambda y, t: y, v, [0, 1])",
         "linalg.sqrtm(m)",
+        "signal.convolve(m, m)",
+        "signal.correlate(m, m)",
     ],
 )
 def test_scipys_own_names_ours(call):
@@ -144,6 +146,28 @@ def test_compiled_code_follows_a_parameter_out_of_its_range_and_back():
         assert_allclose(f().numpy(), scipy.stats.gamma.logpdf(x, 2, scale=value))
 
 
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_convolve_over_batches_and_channels(mode):
+    rng = np.random.default_rng(0)
+    images, filters = rng.normal(size=(2, 4, 2, 3)), rng.normal(size=(2, 3, 3, 2))
+
+    def ours(x, w):
+        return signal.convolve(x, w, mode, axes=([1, -1], [2, 3]), dot_axes=([2], [0]))
+
+    def one_by_one(x, w):
+        def plane(n, j):
+            return sum(signal.convolve(x[n, :, i], w[i, j], mode) for i in range(2))
+
+        return np.stack([np.stack([plane(n, j) for j in range(3)]) for n in range(2)])
+
+    def curvature(f):
+        return lambda *z: ti.hvp(lambda z: np.sum(np.sin(f(*z))), z, z)[1]
+
+    assert_allclose(ours(images, filters), one_by_one(images, filters), atol=1e-13, strict=True)
+    batched = ti.jit(ti.vmap(curvature(ours)), backend="numpy")(images[None], filters[None])
+    assert_allclose(batched[0], curvature(one_by_one)(images, filters))
+
+
 def test_logsumexp_with_weights_of_zero():
     def f(a, b):
         return special.logsumexp(a, b=b)
@@ -170,6 +194,10 @@ def test_logsumexp_with_weights_of_zero():
         (lambda x: linalg.cholesky(np.diag(x * np.inf)), "infs or NaNs"),
         (lambda x: linalg.sqrtm(np.diag(-x)), "not real"),
         (lambda x: linalg.expm(x), "square"),
+        (lambda x: signal.convolve(x, np.eye(2)), "as many axes"),
+        (lambda x: signal.convolve(x, x, "whole"), "mode must be"),
+        (lambda x: signal.convolve(x[None], x[:, None], "valid"), "at least as large"),
+        (lambda x: signal.convolve(x, x, dot_axes=([0], [0])), "needs axes"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -1,6 +1,6 @@
 """`primitive`: an operation of the user's own, with checks around its forward and its rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ def primitive(
     A rule returns that input's gradient; None stands for an input that has none. Keywords are
     passed on to `forward` and the rules. `elementwise=True` promises that each element of the
     result depends only on the elements at its position, which lets `np.where` hide its NaNs.
+    With no rules, as when it decorates a function, they are left to `defvjp`.
 
     >>> from tinygrad_it import grad
     >>> cube = primitive(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube")
@@ -33,14 +34,39 @@ def primitive(
     array(12.)
     """
     name = name or getattr(forward, "__name__", "primitive").strip("<>")
-    if not callable(forward) or not rules or not all(r is None or callable(r) for r in rules):
+    if not callable(forward) or not all(r is None or callable(r) for r in rules):
         raise TypeError("primitive takes a forward function, then one rule for each of its inputs.")
-    return UserPrimitive(
-        name,
-        _Forward(forward),
-        *[_CheckedRule(rule, name, position) for position, rule in enumerate(rules)],
-        family=Family.ELEMENTWISE if elementwise else Family.OTHER,
-    )
+    family = Family.ELEMENTWISE if elementwise else Family.OTHER
+    return _with_rules(UserPrimitive(name, _Forward(forward), family=family), rules)
+
+
+def defvjp(operation: Primitive, *makers: Callable[..., Rule] | None) -> None:
+    """Give a `primitive` its rules afterwards, as in HIPS autograd: `maker(out, *inputs)(g)`.
+
+    >>> from tinygrad_it import grad
+    >>> @primitive
+    ... def cube(x):
+    ...     return x**3
+    >>> defvjp(cube, lambda out, x: lambda g: g * 3 * x**2)
+    >>> grad(cube)(2.0)
+    array(12.)
+    """
+    are_rules = makers and all(maker is None or callable(maker) for maker in makers)
+    if not isinstance(operation, UserPrimitive) or not are_rules:
+        raise TypeError("defvjp takes what primitive returned, then one rule for each input.")
+    if operation.rules:  # graphs and compiled programs hold them
+        raise ValueError(f"{operation.name} has its rules already. Define the primitive again.")
+    _with_rules(operation, [maker and _as_rule(maker) for maker in makers])
+
+
+def _as_rule(maker: Callable[..., Rule]) -> Rule:
+    return lambda g, /, *values, **settings: maker(*values, **settings)(g)
+
+
+def _with_rules(operation: Primitive, rules: Sequence[Rule | None]) -> Primitive:
+    operation.rules = tuple([_CheckedRule(x, operation.name, i) for i, x in enumerate(rules)])
+    operation.differentiable = True
+    return operation
 
 
 class UserPrimitive(Primitive):
@@ -50,7 +76,8 @@ class UserPrimitive(Primitive):
         if len(operands) != len(self.rules):
             raise TypeError(
                 f"{self.name} has {len(self.rules)} rule(s) but was given {len(operands)} "
-                "input(s). Give one rule for each input, and pass settings by keyword."
+                "input(s). Give one rule for each input, to primitive or defvjp, and pass settings "
+                "by keyword."
             )
         operands = tuple([x if type(x) in (int, float) else as_array(x) for x in operands])
         return super().__call__(*operands, **(settings and tree_map(self._setting, settings)))

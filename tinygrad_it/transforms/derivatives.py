@@ -61,6 +61,15 @@ def value_and_grad(
     return both
 
 
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """The gradient of the sum of `f`. If `f` treats each element by itself, its slope at each.
+
+    >>> elementwise_grad(np.square)(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
+    return grad(_named_after(f)(lambda *args, **kw: np.sum(f(*args, **kw))), argnums)
+
+
 def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from a gradient of that value to one for each argument."""
     call = Linearization(lambda args: f(*args), args)
