@@ -17,7 +17,7 @@ from tinygrad_it.trees import tree_map
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
-from .state.homes import Past, note_home, past_of
+from .state.homes import InForward, Past, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
     PARAMETER_NODES,
@@ -55,6 +55,8 @@ class Parameter(Tensor):
         data = data.detach() if isinstance(data, Tensor) else data
         super().__init__(data, requires_grad, dtype=dtype, name=name)
         self._be_known()
+        if requires_grad and (running := _running()):
+            Past.in_forward = InForward(self, value_of(self), list(map(weakref.ref, running)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -143,10 +145,7 @@ class Module:
 
     def _is_in_forward(self) -> bool:
         """There, a Tensor that needs a gradient may be an input or a hidden state."""
-        frame, call = inspect.currentframe(), Module._call.__code__
-        while frame and not (frame.f_code is call and frame.f_locals["self"] is self):
-            frame = frame.f_back
-        return frame is not None
+        return any(module is self for module in _running())
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
@@ -308,6 +307,16 @@ class Module:
         from .state.loading import Target
 
         Target(self).loader(state)()
+
+
+def _running() -> list[Module]:
+    """The modules that are being called."""
+    frame, call, found = inspect.currentframe(), Module._call.__code__, []
+    while frame:
+        if frame.f_code is call:
+            found.append(frame.f_locals["self"])
+        frame = frame.f_back
+    return found
 
 
 def _is_array(x: Any) -> bool:

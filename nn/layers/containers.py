@@ -12,7 +12,7 @@ from tinygrad_it.randomness import generator
 
 from ..checks import Seed
 from ..module import Module
-from ..state.homes import note_home
+from ..state.homes import Past, note_home
 from ..state.members import search
 from .activations import as_activation
 from .linear import Linear
@@ -47,6 +47,7 @@ class _Listed(Module):
         for layer in [_checked(module, self) for module in modules]:
             note_home(self, search(layer, str(len(self.layers))))
             self.layers.append(layer)
+            Past.changes += 1
         return self
 
     def __setitem__(self, index: int, module: Layer) -> None:

@@ -16,10 +16,19 @@ class Home(NamedTuple):
     since: int
 
 
+class InForward(NamedTuple):
+    """A Parameter that was made in `forward`. It is kept, to see whether anything trains it."""
+
+    weight: Tensor
+    value: Any
+    makers: list[ref[Any]]
+
+
 class Past:
     """What is known of one weight."""
 
     changes = 0  # how often any weight has been made or replaced
+    in_forward: InForward | None = None  # the latest
     listed_by = 0  # the id of the module whose `parameters()` gave it last
     is_new = True  # until it is copied, loaded or given to an optimizer
     is_tended = False  # whether the user has been seen to update it, or to use its gradient

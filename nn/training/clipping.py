@@ -1,7 +1,7 @@
 """Gradient clipping. Call it between `backward()` and `optimizer.step()`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import starmap
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from tinygrad_it import Tensor
 from tinygrad_it.core.table import StandIn, Value
 from tinygrad_it.ops.norms import sum_of_squares
-from tinygrad_it.tensors.gradients import LOCK, due, marks_of, set_gradient
+from tinygrad_it.tensors.gradients import LOCK, due, overwrite_gradient
 
 from ..checks import in_range
-from .gradients import refuse_infinite
+from .gradients import refuse_bypassed_views, refuse_infinite
 from .optimizer import all_or_none, distinct_tensors
 
 
@@ -56,10 +56,14 @@ def clip_grad_value(params: Iterable[Tensor], limit: float) -> None:
 
 
 def _gradients(caller: str, params: Iterable[Tensor]) -> list[tuple[Tensor, Value]]:
+    is_spent = isinstance(params, Iterator) and not getattr(params, "gi_frame", None)
     tensors = distinct_tensors(caller, [params] if isinstance(params, Tensor) else params)
-    return [(tensor, g) for _, tensor, g in due(tensors)]
+    if not tensors and is_spent:
+        raise ValueError(f"{caller} got an iterator that is used up. Make a list of it first.")
+    if len(found := due(tensors)) < len(tensors):
+        refuse_bypassed_views(tensors)
+    return [(tensor, g) for _, tensor, g in found]
 
 
 def _replace(gradients: list[tuple[Tensor, Value]]) -> None:
-    new = [(tensor, g, marks_of(tensor) or ()) for tensor, g in gradients]
-    all_or_none(lambda: list(starmap(set_gradient, new)))
+    all_or_none(lambda: list(starmap(overwrite_gradient, gradients)))

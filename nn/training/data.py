@@ -93,6 +93,15 @@ def hits(loss: Any, prediction: Any, target: Array) -> Array | None:
     return (prediction.argmax(-1) == labels)[labels != ignored_label(loss)]
 
 
+def share_of(loss: Any, prediction: Any, target: Array) -> float:
+    """What the loss of this batch is a mean over: its examples, or its labels' weights."""
+    is_of_labels = function_of(loss) in _OF_CLASSES and target.shape != prediction.shape
+    if not is_of_labels or getattr(loss, "reduction", "mean") != "mean":
+        return len(target)
+    labels, weight = target[target != ignored_label(loss)], getattr(loss, "weight", None)
+    return len(labels) if weight is None else float(np.asarray(weight)[labels.astype(int)].sum())
+
+
 def ignored_label(loss: Any) -> int:
     return getattr(loss, "ignore_index", -100)
 

@@ -23,6 +23,7 @@ from .data import Array, is_built_in
 from .gradients import refuse_infinite
 from .optimizer import Optimizer
 from .snapshots import Snapshot
+from .strays import REMADE
 
 Loss = Callable[[Any, Any], Any]
 # Many batches are taken at once: a small share of the data, within these bounds.
@@ -132,12 +133,12 @@ class Steps:
         outputs = [x.node for x in flatten(prediction)[0] if isinstance(x, ti.Tensor)]
         nodes = [node for node in topological_order(outputs) if not node.primitive]
         if any(node in PARAMETER_NODES and node.owner() is None for node in nodes):
-            raise ValueError(
-                "the model makes a layer or a Parameter in forward and throws it away, so it would "
-                "never be trained. Make it once, in __init__, and assign it to an attribute."
-            )
+            raise ValueError(REMADE)
         leaves = [node.owner() for node in nodes]
         used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
+        for weight, message in self.optimizer._suspects().items():
+            if local(weight) in used:
+                raise ValueError(message)
         own = set(map(local, self.model.parameters()))
         trained = set(map(local, self.optimizer.params))
         if strangers := used - own - trained:
@@ -146,9 +147,6 @@ class Steps:
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
-        for weight, message in self.optimizer._suspects().items():
-            if local(weight) in used:
-                raise ValueError(message)
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step

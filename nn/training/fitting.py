@@ -11,11 +11,12 @@ import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.randomness import generator, new_stream, shared_stream
+from tinygrad_it.tensors.gradients import clear_gradients, in_use
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
-from ..module import Module
-from .data import Array, Examples, hits, ignored_label
+from ..module import Module, Parameter
+from .data import Array, Examples, hits, ignored_label, share_of
 from .epochs import Loss, Steps
 from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
@@ -149,14 +150,17 @@ def _watched(results: dict[str, float], mode: str) -> float:
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    total, right, counted = 0.0, 0, 0
+    total, shares, right, counted = 0.0, 0.0, 0, 0
     with ti.no_grad():
         for start in range(0, len(X), batch_size):
             prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
-            total += loss(prediction, target).item() * len(target)
+            if share := share_of(loss, prediction, target):
+                total, shares = total + loss(prediction, target).item() * share, shares + share
             if (found := hits(loss, prediction, target)) is not None:
                 right, counted = right + int(found.sum()), counted + found.size
-    return {"val_loss": total / len(X)} | ({"val_accuracy": right / counted} if counted else {})
+    if not shares:
+        raise ValueError("the loss ignores every label of the validation data.")
+    return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
 
 
 def _seed_streams(sources: list[Any], numbers: "np.random.Generator") -> None:
@@ -202,6 +206,8 @@ def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterato
             )
         stopped.history = history
         raise stopped from None
+    finally:  # what has piled up in the weights that were left out would join a later step
+        clear_gradients(list(set(start.tensors).difference(start.optimizer.params)))
 
 
 @contextmanager
@@ -244,6 +250,12 @@ def _check_parts(model: Any, loss: Any, optimizer: Any, callback: Any, scheduler
             "the optimizer holds none of this model's parameters, so the model would not learn. "
             "Create it from model.parameters()."
         )
+    for name, weight in vars(loss).items() if isinstance(loss, Module) else ():
+        if isinstance(weight, Parameter) and weight.requires_grad and id(weight) not in in_use():
+            raise ValueError(
+                f"the loss's {name} would not be trained. Give the optimizer "
+                "[*model.parameters(), *loss.parameters()], or set its requires_grad to False."
+            )
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
         raise ValueError(
             "scheduler must be made from this optimizer, as in nn.StepLR(optimizer, 10)."

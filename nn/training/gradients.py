@@ -28,8 +28,11 @@ def refuse_bypassed_views(params: list[Tensor]) -> None:
     """A view has a gradient only if the loss was computed from that very view."""
     for view in params:
         if (whole := viewed(view)) is not None and view.grad is None and whole.grad is not None:
-            raise ValueError(
-                f"the optimizer holds a view of shape {view.shape}, such as a slice, but the "
-                "gradient went to the whole tensor, so it would never move. Pass the whole tensor, "
-                "and zero the rest of its .grad before each step."
-            )
+            raise view_error(view, "the gradient went to the whole tensor")
+
+
+def view_error(view: Tensor, reason: str) -> ValueError:
+    return ValueError(
+        f"among the parameters is a view of shape {view.shape}, such as a slice, but {reason}. "
+        "Pass the whole tensor, and zero the rest of its .grad before each step."
+    )

@@ -1,6 +1,6 @@
 """`Optimizer`: what all the rules share. Groups of parameters, the step, and the saved state."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,13 +9,14 @@ from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.modes import Variables, current_tracer, mode
-from tinygrad_it.tensors import Tensor, set_value, value_of
+from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, marks_of
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
-from .gradients import refuse_bypassed_views, refuse_infinite
+from ..state.homes import models_of, past_of
+from .gradients import refuse_bypassed_views, refuse_infinite, view_error
 from .groups import Fixed, Group, checked, rate_key
 from .strays import Lookout, Suspects
 
@@ -44,7 +45,7 @@ class Optimizer(User):
         name = type(self).__name__
         if type(self).__init__.__module__ == _BUILT_IN:
             vars(self).update({key: checked(key, x) for key, x in self._settings().items()})
-        if not (isinstance(params, Tensor | dict) or hasattr(params, "parameters")):
+        if not (isinstance(params, Tensor | dict | Set) or hasattr(params, "parameters")):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
@@ -66,6 +67,10 @@ class Optimizer(User):
         given = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
         known, number = dict(zip(self.params, self._group_of, strict=True)), len(self._overrides)
         new = distinct_tensors(type(self).__name__, given)
+        for view in new:
+            whole = viewed(view)
+            if whole is not None and (whole in {*known, *new} or models_of([whole])):
+                raise view_error(view, "a step would not move the weight that it is taken from")
         if twice := [p for p in new if p in known]:
             raise ValueError(
                 f"a parameter of shape {twice[0].shape} is in groups {known[twice[0]]} and "
@@ -171,8 +176,8 @@ class Optimizer(User):
             all_or_none(self._make, moves, variables)
 
     def _look_out(self, todo: list[Due]) -> None:
-        is_busy = todo and self._mark not in (marks_of(todo[0][1]) or ())
-        self._lookout.check(self.params, len(todo), todo[0][1] if is_busy else None)
+        is_new = todo and self._mark not in (marks_of(todo[0][1]) or ())
+        self._lookout.check(self.params, todo if is_new else [])
 
     def _suspects(self) -> Suspects:
         return _unwatched(lambda: self._lookout.suspects(self.params))
@@ -358,4 +363,6 @@ def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:
     for parameter in listed:
         if not isinstance(parameter, Tensor):
             raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
+    if isinstance(params, Set):  # a saved state goes by position, which must be the same next time
+        listed.sort(key=lambda x: past_of(x).made_at if x.is_weight else x.made_at)
     return list(dict.fromkeys(listed))

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 from tinygrad_it.arraylike.arrays import same_contents
 from tinygrad_it.core.graph import Node, clock
+from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import gradient_of, in_use, last_pass, last_read, marks_of
@@ -18,7 +19,7 @@ from tinygrad_it.tensors.gradients import gradient_of, in_use, last_pass, last_r
 from ..layers.containers import Sequential
 from ..module import Module
 from ..state.fixed import outside_weights
-from ..state.homes import PASTS, Past, models_of, past_of
+from ..state.homes import PASTS, InForward, Past, models_of, past_of
 from ..state.members import Member, is_module, is_parameter, search
 from ..state.mentions import Mentions, reached
 
@@ -33,6 +34,10 @@ _ADDED = (
     "the model's {} was added or unfrozen after the optimizer, which would not train it. Create "
     "the optimizer last, from model.parameters(), or use optimizer.add_param_group. Make layers in "
     f"__init__, not in forward. {_FREEZE}"
+)
+REMADE = (
+    "the model makes a layer or a Parameter in forward and throws it away, so it would never be "
+    "trained. Make it once, in __init__, and assign it to an attribute."
 )
 _OUTSIDE = (
     "the model uses {!r}, which is not among its attributes, and so would be neither trained nor "
@@ -53,6 +58,7 @@ class Lookout:
         self._whole: list[ref[Any]] = []  # the models of which nothing was left out
         self._places = places  # for a copy, which has to find those by their weights
         self._suspects: Suspects = {}
+        self._remade: InForward | None = None
         self._doubts, self._idle_doubts = Doubts(), Doubts()
         self._steps = self._idle = 0  # in all, and since the last with a new gradient
         self._era, self._usual = (0, 0), set[tuple[int, int]]()
@@ -89,18 +95,19 @@ class Lookout:
         models = (*(held() for held in self._whole), *copies)
         return list({id(x): x for x in models if x is not None}.values())
 
-    def check(self, params: list[Tensor], due: int, first: Tensor | None) -> None:
-        """Before a step with so many gradients, of which `first` has a new one."""
+    def check(self, params: list[Tensor], due: list[tuple[int, Tensor, Any]]) -> None:
+        """Before a step with these new gradients."""
         self._steps += 1
         if self._era != (era := (Past.changes, self._steps.bit_length() // 4)):
             self._era, self._usual = era, set()
-        source, tracer = first is not None and last_pass(first), current_tracer()
-        kind = due, source.leaves if source else 0
+        source, tracer = last_pass(due[0][1]) if due else None, current_tracer()
+        kind = len(due), source.leaves if source else 0
         if kind not in self._usual or tracer or any(map(self._is_fed, self._suspects)):
             self._usual.add(kind)
             self._suspects = _untended(self.suspects(params))
             self._judge(self._suspects, self._doubts, params)
-        if first is not None:
+        # After `zero_grad(set_to_none=False)` there are gradients, though no pass has come by.
+        if due and ((source and source.when > self._busy_at) or _holds_any(due)):
             self._idle, self._busy_at = 0, next(clock)
             return
         if not self._idle:
@@ -131,12 +138,22 @@ class Lookout:
                 from tinygrad_it.compiler.tracing.errors import NotYet
 
                 raise NotYet(f"it is not yet clear whether this is a mistake: {suspects[weight]}")
-            elif weight.node in doubts:
+            elif weight.node in doubts or (doubts is self._doubts and self._is_remade(weight)):
                 refusals.append(suspects[weight])
             else:
                 doubts[weight.node] = now
         if refusals:
             raise ValueError(refusals[0])
+
+    def _is_remade(self, weight: Tensor) -> bool:
+        """Whether it was made in `forward`, as was another before it that nothing has touched."""
+        if not (made := Past.in_forward) or made.weight is not weight:
+            return False
+        last = self._remade
+        if last and last is not made and _is_untouched(last):
+            return True
+        self._remade = made
+        return False
 
     def suspects(self, params: list[Tensor]) -> Suspects:
         """The weights that are not among `params`, and were hardly left out on purpose."""
@@ -148,6 +165,9 @@ class Lookout:
                 seen.update(id(member.value) for member in members)
                 left_out = dict(self._left_out(members, trained, id(model) in whole))
                 found = left_out | found | dict(_replacements(members, trained))
+        made = Past.in_forward
+        if made and any(id(x()) in whole for x in made.makers) and _is_untouched(made):
+            found.setdefault(made.weight, REMADE)
         return found
 
     def _left_out(
@@ -206,6 +226,16 @@ def _replacements(members: list[Member], trained: set[Tensor]) -> Iterator[tuple
         # A plain Tensor that the code assigns is an input or a state.
         if x.is_weight or key not in Mentions(member.value for member in members).assigned:
             yield x, _REPLACED.format(path)
+
+
+def _is_untouched(made: InForward) -> bool:
+    with Switch(observer=None):
+        is_same = value_of(made.weight) is made.value
+    return is_same and past_of(made.weight).is_new and not last_read(made.weight)
+
+
+def _holds_any(due: list[tuple[int, Tensor, Any]]) -> bool:
+    return any(isinstance(g, StandIn) or g.any() for _, _, g in due)
 
 
 def _untended(suspects: Suspects) -> Suspects:

@@ -81,10 +81,13 @@ def test_fit_refuses_a_layer_that_is_newer_than_the_optimizer():
 
 def test_an_optimizer_refuses_what_it_would_never_move():
     table = nn.Embedding(4, 2)
-    optimizer = nn.SGD([table.weight[2:]])
-    table([2]).sum().backward()
     with pytest.raises(ValueError, match="a view of shape"):
-        optimizer.step()
+        nn.SGD([table.weight[2:]])
+    optimizer = nn.SGD([(whole := ti.Tensor([1.0, 2], requires_grad=True))[:1]])
+    whole.sum().backward()
+    for use in (optimizer.step, lambda: nn.clip_grad_norm(optimizer.params, 1)):
+        with pytest.raises(ValueError, match="a view of shape"):
+            use()
     groups = nn.SGD([leaf()]).param_groups
     for listed in (groups, groups[0]["params"]):
         with pytest.raises(TypeError, match="add_param_group"):

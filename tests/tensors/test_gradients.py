@@ -146,3 +146,26 @@ def test_a_failure_while_gradients_are_added_leaves_all_as_they_were():
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         (1e308 * a + b + c).backward()
     assert (a.grad, b.grad, c.grad) == (1e308, None, 1)
+
+
+@pytest.mark.parametrize("way", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
+def test_a_gradient_that_is_held_through_clipping_can_still_be_edited(way):
+    optimizer = nn.SGD([w := leaf([0.0, 0])], 1.0)
+
+    @way
+    def step():
+        (5 * w).sum().backward()
+        held = w.grad
+        nn.clip_grad_value([w], 1)
+        held += 2
+        optimizer.step()
+
+    step(), step()
+    assert w.tolist() == [-6, -6]
+
+
+def test_clipping_refuses_an_iterator_that_the_optimizer_has_used_up():
+    nn.SGD(chosen := filter(lambda x: x.requires_grad, [leaf(1.0)]))
+    with pytest.raises(ValueError, match="used up"):
+        nn.clip_grad_norm(chosen, 1)
+    assert nn.clip_grad_norm((x for x in []), 1) == 0

@@ -151,6 +151,15 @@ def set_gradient(tensor: KeepsGradient, array: Value, marks: Marks = ()) -> None
         tensor._is_lent, tensor._as_used = False, None
 
 
+def overwrite_gradient(tensor: KeepsGradient, array: Value) -> None:
+    """New numbers for the same gradient: it keeps its marks, and the array that was handed out."""
+    if tensor._is_lent:
+        tensor._grad[...] = array
+        tensor._as_used = None if tensor._as_used is None else array
+    else:
+        tensor._grad = array
+
+
 def _local(tensors: Sequence[T]) -> Sequence[T]:
     return [tensor._local() for tensor in tensors] if mode.get() else tensors
 

@@ -329,3 +329,37 @@ def test_batches_hold_every_row_once():
     )
     with pytest.raises(ValueError, match=r"\(50, 4\), \(49,\)"):
         nn.batches(X, y[1:], batch_size=2)
+
+
+def fit_once(model, optimizer, loss, **options):
+    settings = {"epochs": 1, "batch_size": 2, "progress": False} | options
+    return nn.fit(model, X[:6], np.arange(6) % 3, loss=loss, optimizer=optimizer, **settings)
+
+
+@pytest.mark.parametrize("weight", [None, [1.0, 9, 3]])
+def test_the_validation_loss_is_that_of_all_the_labels_that_count(weight):
+    model, loss = nn.Linear(4, 3), nn.CrossEntropyLoss(weight=weight)
+    labels = np.array([0, -100, -100, -100, 1, 2])
+    history = fit_once(model, nn.SGD(model.parameters()), loss, validation=(X[:6], labels))
+    assert history["val_loss"] == pytest.approx([loss(model(X[:6]), labels).item()])
+
+
+def test_no_gradient_piles_up_in_the_weights_that_are_left_out():
+    model = nn.MLP([4, 3, 3])
+    fit_once(model, nn.SGD(model[-1].parameters()), nn.cross_entropy)
+    assert model[0].weight.grad is None
+
+
+def test_a_parameter_of_the_loss_is_trained_or_refused():
+    class Tempered(nn.Module):
+        def __init__(self):
+            self.scale = nn.Parameter(1.0)
+
+        def forward(self, scores, labels):
+            return nn.cross_entropy(scores * self.scale, labels)
+
+    model, loss = nn.Linear(4, 3), Tempered()
+    with pytest.raises(ValueError, match="the loss's scale"):
+        fit_once(model, nn.SGD(model.parameters()), loss)
+    fit_once(model, nn.SGD([*model.parameters(), *loss.parameters()]), loss)
+    assert loss.scale != 1

@@ -279,3 +279,23 @@ def test_a_state_dict_is_a_copy_that_resumes_or_changes_nothing():
         with pytest.raises(ValueError, match=message):
             wrong.load_state_dict(state)
         assert wrong.lr == 1e-3
+
+
+def test_a_set_of_parameters_has_the_same_order_in_every_run():
+    weights = nn.MLP([1] * 9).parameters()
+    assert list(map(id, nn.Adam(set(weights)).params)) == list(map(id, weights))
+
+
+def test_a_group_that_is_added_gets_the_default_rate_and_is_scheduled():
+    a, b = nn.Parameter(0.0), nn.Parameter(0.0)
+    optimizer = nn.SGD([a], 1.0, momentum=0.5)
+    scheduler = nn.LambdaLR(optimizer, lambda n: 0.5**n)
+    for i in range(3):
+        (a + b * (i > 0)).backward()
+        optimizer.step()
+        scheduler.step()
+        if not i:
+            with pytest.raises(ValueError, match="no setting"):
+                optimizer.add_param_group({"params": [b], "rate": 1})
+            optimizer.add_param_group({"params": [b]})
+    assert (a.item(), b.item()) == (-1 - 1.5 / 2 - 1.75 / 4, -1 - 1.5 / 4)

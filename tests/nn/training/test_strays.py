@@ -300,6 +300,17 @@ def a_teacher_outside_the_model(make):
     yield step(model := Student(), sgd(model))
 
 
+@healthy
+def a_layer_is_made_in_the_first_forward():
+    class Lazy(Net):
+        def forward(self, x):
+            self.extra = self.extra or layer()
+            return super().forward(x)
+
+    (model := Lazy())(X)
+    yield step(model, sgd(model))
+
+
 # Broken
 
 
@@ -424,6 +435,23 @@ def a_weight_outside_the_model_is_forgotten(make):
     yield step(model := Reading(), sgd(model))
 
 
+@each(False, True)(broken("in __init__"))
+def a_weight_is_made_in_each_forward(is_kept):
+    class Making(Net):
+        def forward(self, x):
+            new = nn.Parameter(np.ones(2))
+            self.extra = new if is_kept else None
+            return new * self.head(x)
+
+    yield step(model := Making(), sgd(model))
+
+
+@broken("another model")
+def the_old_models_gradients_are_zeroed():
+    yield step(*(pair := net()))
+    yield step(Net(), before=lambda: pair[1].zero_grad(set_to_none=False), after=pair[1].step)
+
+
 WAYS = pytest.mark.parametrize("way", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
 
 
@@ -443,6 +471,7 @@ def test_a_healthy_program_runs(program, way):
 
 
 @WAYS
+@pytest.mark.filterwarnings("ignore::tinygrad_it.EagerWarning")
 @pytest.mark.parametrize(("program", "words"), BROKEN)
 def test_a_broken_program_is_refused(program, words, way):
     with pytest.raises(ValueError, match=words):
@@ -462,3 +491,27 @@ def test_a_refused_step_moves_nothing_and_can_be_repeated_after_the_fix(way):
     optimizer.add_param_group({"params": model.extra.parameters()})
     take(X)
     assert all((x != before[name]).all() for name, x in model.state_dict().items())
+
+
+def test_so_it_is_when_only_the_backward_pass_is_compiled():
+    older, optimizer = layer(), sgd(model := nn.MLP([2, 2]))
+    backward = ti.jit(step(model), backend="numpy")
+    takes = [lambda x: (backward(x), optimizer.step())]
+    run(lambda: takes, lambda f: f)
+    model.append(older)
+    with pytest.raises(ValueError, match=r"1\.weight was added"):
+        run(lambda: takes, lambda f: f)
+
+
+def test_forward_may_optimize_a_parameter_of_its_own():
+    class Inferring(Net):
+        def forward(self, x):
+            optimizer = nn.SGD([z := nn.Parameter(x)], 0.1)
+            (z**2).sum().backward()
+            optimizer.step()
+            return self.head(z)
+
+    take = step(model := Inferring(), sgd(model))
+    before = model.head.bias.numpy()
+    run(lambda: [take], lambda f: f)
+    assert (model.head.bias != before).all()
