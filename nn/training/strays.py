@@ -16,7 +16,7 @@ from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import gradient_of, in_use, last_pass, last_read, marks_of
 
-from ..layers.containers import Sequential
+from ..layers.containers import ModuleList, Sequential
 from ..module import Module
 from ..state.fixed import outside_weights
 from ..state.homes import PASTS, InForward, Past, models_of, past_of
@@ -70,7 +70,7 @@ class Lookout:
         used = in_use() if (models := models_of(params)) else ()
         for model in models:
             weights = [member.value for member in _weights(model)]
-            listers = {past_of(x).listed_by for x in weights if id(x) in used}
+            listers = {past_of(x).listed_by if id(x) in used else 0 for x in weights}
             is_covered = all(id(x) in used or not x.node.requires_grad for x in weights)
             if is_covered and (len(listers) > 1 or listers <= {0, id(model)}):
                 self._whole.append(ref(model))
@@ -105,7 +105,7 @@ class Lookout:
         if kind not in self._usual or tracer or any(map(self._is_fed, self._suspects)):
             self._usual.add(kind)
             self._suspects = _untended(self.suspects(params))
-            self._judge(self._suspects, self._doubts, params)
+            self._judge(self._suspects, self._doubts, [params[i] for i, _, _ in due])
         # After `zero_grad(set_to_none=False)` there are gradients, though no pass has come by.
         if due and ((source and source.when > self._busy_at) or _holds_any(due)):
             self._idle, self._busy_at = 0, next(clock)
@@ -113,7 +113,7 @@ class Lookout:
         if not self._idle:
             self._idle_doubts.clear()
         if tracer or (self._idle + 1).bit_count() == 1:  # less and less often
-            self._judge(self._elsewhere(params), self._idle_doubts, params)
+            self._judge(self._elsewhere(params), self._idle_doubts, [])
         self._idle += not tracer
 
     def _is_fed(self, weight: Tensor, doubts: Doubts | None = None) -> bool:
@@ -123,15 +123,14 @@ class Lookout:
         doubt = (self._doubts if doubts is None else doubts).get(weight.node)
         return not doubt or doubt[0] is not _source(weight)
 
-    def _judge(self, suspects: Suspects, doubts: Doubts, params: list[Tensor]) -> None:
+    def _judge(self, suspects: Suspects, doubts: Doubts, due: list[Tensor]) -> None:
         refusals = []
         for weight in [x for x in suspects if self._is_fed(x, doubts)]:
             with Switch(observer=None):
                 now = _source(weight), value_of(weight), next(clock)
             _, value, since = doubts.get(weight.node, (*now[:2], getattr(now[0], "when", now[2])))
             # Whoever reads every gradient is keeping a log.
-            others = (last_read(x) for x in params if last_read(x) or last_pass(x))
-            is_picked = last_read(weight) > since > min(others, default=0)
+            is_picked = last_read(weight) > since > min(map(last_read, due), default=since)
             if is_picked or not same_contents(value, now[1]):
                 past_of(weight).is_tended = True
             elif current_tracer():
@@ -186,7 +185,9 @@ class Lookout:
         holders = {id(owner) for m in weights if m.value in trained for owner in m.owners}
         for path, x, owners, _ in rest:
             past, joint = past_of(x), [model, *(o for o in owners if id(o) in holders)][-1]
-            is_in_chain = is_whole and x in joined and isinstance(joint, list | Sequential)
+            is_in_chain = (
+                is_whole and x in joined and isinstance(joint, list | Sequential | ModuleList)
+            )
             is_unfrozen = is_whole and x not in joined and x.node.order > self._made_at
             # What came ready-made, or is kept in eval mode, may be a target network or a teacher.
             is_resting = model.training and not all(o.training for o in owners if is_module(o))

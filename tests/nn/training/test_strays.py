@@ -452,6 +452,29 @@ def the_old_models_gradients_are_zeroed():
     yield step(Net(), before=lambda: pair[1].zero_grad(set_to_none=False), after=pair[1].step)
 
 
+@broken(r"body\.weight was added or unfrozen")
+def the_only_frozen_part_is_unfrozen():
+    model = Pair(loaded().requires_grad_(False), layer())
+    yield (take := step(model, sgd(model.head)))
+    model.requires_grad_()
+    yield take
+
+
+@broken("another model")
+def a_model_is_built_again_and_its_gradients_are_logged():
+    optimizer, model = net()[1], Net()
+    yield step(model, optimizer, before=lambda: [x.grad.sum() for x in model.parameters()])
+
+
+@broken(r"ls\.1\.weight was added")
+def a_copy_joins_a_module_list():
+    model = Net()
+    model.ls = nn.ModuleList(model.ls)
+    optimizer = sgd(model)
+    model.ls.append(copy.deepcopy(model.head))
+    yield step(model, optimizer)
+
+
 WAYS = pytest.mark.parametrize("way", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
 
 
@@ -471,7 +494,7 @@ def test_a_healthy_program_runs(program, way):
 
 
 @WAYS
-@pytest.mark.filterwarnings("ignore::tinygrad_it.EagerWarning")
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
 @pytest.mark.parametrize(("program", "words"), BROKEN)
 def test_a_broken_program_is_refused(program, words, way):
     with pytest.raises(ValueError, match=words):
