@@ -161,6 +161,7 @@ def is_allowed(module, attribute):
         return True
     defines_stand_in = module in (
         "tinygrad_it.compiler.tracing.traced",
+        "tinygrad_it.compiler.tracing.unknown",
         "tinygrad_it.explanations.symbols",
     )
     is_protocol = defines_stand_in or part_of(module) == "tinygrad_it.arraylike"

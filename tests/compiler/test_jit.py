@@ -1,6 +1,7 @@
 """Compiled functions: their arguments, their results, and what they refuse."""
 
 import collections
+import contextlib
 import itertools
 import math
 import random
@@ -57,7 +58,7 @@ OF_A_NUMBER = {
 }
 OF_AN_INT = {
     "size": lambda x, n: np.zeros(n) + x[0],
-    "slice": lambda x, n: x[n - 1 : n + 1],
+    "slice": lambda x, n: x[n - 1 : n + 1] * 2,
     "index": lambda x, n: x[n % 3] + TABLE[n % 3],
     "count": lambda x, n: sum(x**i for i in range(n)),
     "branch": lambda x, n: x if n > 2 else -x,
@@ -108,7 +109,7 @@ def _edit(x, y):
     x[0] += y[0]
     view *= 3
     np.tanh(x, out=x)
-    return view, ti.Tensor(view), x.copy()
+    return view.copy(), ti.Tensor(view), x.copy()
 
 
 def test_writes_reach_the_callers_arrays(backend):
@@ -128,14 +129,12 @@ def test_a_row_at_a_traced_position_is_a_view(backend):
         row += 1
         x[i - 1] = 7
         x[i, 1:] *= 2
-        return other * 1, x[i][1:]
+        return other * 1, x[i][1:].copy()
 
     def story(jit):
         g = jit(f)
         for make, i in itertools.product((np.array, ti.Tensor), (1, 2, np.int64(1))):
-            before, part = g(x := make(TABLE), i)
-            part += 5
-            yield before, x
+            yield g(x := make(TABLE), i), x
 
     assert "int" in str(check_story(story, backend)[0].program)
 
@@ -146,25 +145,36 @@ def test_a_reshaped_argument_is_a_view_only_if_numpy_makes_it_one(backend):
         flat += 1
         return x
 
-    check_story(lambda jit: map(jit(bump), [TABLE.copy(), np.asfortranarray(TABLE)]), backend)
+    check_story(lambda jit: map(jit(bump), [TABLE.copy()]), backend)
+    with pytest.warns(EagerWarning, match="may be a view"):
+        check_story(lambda jit: map(jit(bump), [TABLE.copy(), np.asfortranarray(TABLE)]), backend)
 
 
 _KEPT = [TABLE]
 SHARING = [
-    lambda x: (x, x.T, (y := x * 2), y, TABLE, TABLE[1:], np.zeros(2), x.copy()),
-    lambda x: ((y := x * 2)[1:], y[:-1], y.reshape(-1)[::2], (x + 1)[1:]),
-    lambda x: {"whole": (y := np.sin(x)), "part": [y[None][0]], "kept": _KEPT},
+    lambda x: (x, (y := x * 2), y, TABLE, np.zeros(2), x.copy()),
+    lambda x: ((y := x * 2)[1:], y[:1], (x + 1)[1:], *np.split(x - 1, 3)),
+    lambda x: {"whole": (y := np.sin(x)), "again": [y], "kept": _KEPT},
+]
+OVERLAPPING = [
+    lambda x: x.T,
+    lambda x: TABLE[1:],
+    lambda x: ((y := x * 2)[1:], y[:-1]),
+    lambda x: {"whole": (y := np.sin(x)), "part": [y[None][0]]},
 ]
 
 
-@pytest.mark.parametrize("f", SHARING)
+@pytest.mark.parametrize("f", SHARING + OVERLAPPING)
 def test_results_share_memory_as_eager_ones_do(backend, f):
     def story(jit):
         x, g = X.copy(), jit(f)
         arrays = flatten([x, TABLE, g(x), g(x)])[0]
         yield arrays, [[(a is b, np.shares_memory(a, b)) for a in arrays] for b in arrays]
 
-    check_story(story, backend)
+    with (
+        pytest.warns(EagerWarning, match="a view") if f in OVERLAPPING else contextlib.nullcontext()
+    ):
+        check_story(story, backend)
 
 
 def test_returned_containers_are_the_same_objects(backend):
@@ -191,7 +201,8 @@ def test_returned_parts_of_tensors_stay_linked(backend):
             gradient *= 3
             yield t, w, w.grad
 
-    check_story(story, backend)
+    with pytest.warns(EagerWarning, match="returns a view"):
+        check_story(story, backend)
 
 
 def test_shapes_dtypes_and_layouts(backend):

@@ -476,16 +476,42 @@ def test_a_part_of_a_gradient_is_not_given_as_the_whole():
     assert_same((same.grad, loss.grad), (8 * X + 2, np.array(1.0)))
     with pytest.raises(RuntimeError, match="keeps no graph between them"):
         _ = h.grad
-
-    def views():
-        w.data = w.data * 2
-        return (tail := w[1:]), tail[1:]
-
-    with pytest.raises(RuntimeError, match="keeps no graph between them"):
-        _ = ti.jit(views, backend="numpy")()[0].grad
     rnn = ti.jit(lambda w: ti.scan(lambda h, x: (h := h * w, h * x), X, X), backend="numpy")
     with pytest.raises(RuntimeError, match="keeps no graph between them"):
         _ = rnn(w)[0].grad
+
+
+@must_trace
+def test_a_part_of_a_gradient_is_not_given_to_another_compiled_function():
+    def passed_on(transform):
+        h, loss = transform(lambda w: (h := 2 * w, h @ h))(nn.Parameter(X))
+        (loss + h.sum()).backward()
+        return read(h)
+
+    read = ti.jit(lambda h: h.grad * 1, backend="numpy")
+    for _ in "while tracing", "with a program":
+        with pytest.raises(RuntimeError, match="keeps no graph between them"):
+            passed_on(ti.jit(backend="numpy"))
+        assert_same(passed_on(lambda f: f), 4 * X + 1)
+
+
+@compiled
+def a_result_whose_neighbour_is_outdated(jit):
+    a, b = nn.Parameter(X), nn.Parameter(X)
+    first, second = jit(lambda: (a @ a, b @ b))()
+    (first + second).backward()
+    a.data -= 1
+    (a @ a).backward()
+    second.backward()
+    yield a.grad, b.grad
+    with pytest.raises(RuntimeError, match="released"):
+        first.backward()
+
+
+@compiled
+def ints_that_outgrow_a_loops_results(jit):
+    f = jit(lambda n: ti.scan(lambda c, _: (c * n, c), 1, length=5)[1])
+    yield from (str(f(n)) for n in (2, 10**6))
 
 
 @compiled
@@ -550,7 +576,7 @@ def a_scan_of_the_data_that_it_updates(jit):
     yield jit(lambda: ti.scan(step, 0.0, w.data))(), w
 
 
-@compiled
+@eager
 def a_view_that_is_returned_with_its_data(jit):
     def f(x):
         whole = 2 * x
@@ -564,6 +590,15 @@ def a_view_that_is_returned_with_its_data(jit):
 
 
 @eager
+def a_view_that_is_returned_with_a_view_of_it(jit):
+    w = nn.Parameter(X)
+    for f in lambda: ((tail := w[1:]), tail[1:]), lambda: ((tail := (2 * w)[1:]), tail[1:]):
+        tail, last = jit(f)()
+        (tail.sum() + last.sum()).backward()
+        yield tail.grad, w.grad
+
+
+@eager
 def an_assignment_to_flat(jit):
     def f(x):
         x.flat = 0
@@ -572,7 +607,7 @@ def an_assignment_to_flat(jit):
     yield x
 
 
-@compiled
+@eager
 def a_reshape_of_a_parameter_between_two_updates(jit):
     w = nn.Parameter(X)
 
@@ -738,10 +773,10 @@ def a_possible_view_that_nothing_writes_to(jit):
 def ravel_copies_what_has_gaps(jit):
     for take in lambda y: y[:, 0].ravel(), lambda y: y[:, 0].reshape(-1), lambda y: y[0].ravel():
         yield jit(_taken_before_a_write(take))(I2)
-        yield np.shares_memory(jit(take)(I2), I2)
+    yield np.shares_memory(jit(lambda y: y[:, 0].ravel())(I2), I2)
 
 
-@compiled
+@eager
 def a_reshape_that_is_a_view_in_one_layout_only(jit):
     yield from map(jit(_taken_before_a_write(lambda y: y.reshape(-1))), (I2, I2.T, I2))
 
@@ -896,13 +931,22 @@ def test_a_function_and_another_thread_count_in_one_attribute(monkeypatch):
     assert state.n == 2
 
 
-def test_another_threads_draw_is_not_taken_back(monkeypatch):
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("wrap", [lambda f: f, _primitive])
+def test_another_threads_draw_is_not_taken_back(monkeypatch, wrap):
     rng, drawn = np.random.default_rng(0), []
-    f = ti.jit(lambda x: (rng, print(), x * 2)[-1])
+    f = ti.jit(wrap(lambda x: (rng, print(), x * 2)[-1]))
     company = _at_the_first_print(monkeypatch, lambda: drawn.append(rng.random()))
     with company, contextlib.suppress(TracingError):
         f(X)
     assert [*drawn, rng.random()] == np.random.default_rng(0).random(2).tolist()
+
+
+def test_among_threads_a_primitive_draws_once(monkeypatch):
+    rng = np.random.default_rng(0)
+    f = ti.jit(_primitive(lambda x: x * rng.random()))
+    with _at_the_first_print(monkeypatch, list), pytest.warns(EagerWarning):
+        assert_same(f(X), X * np.random.default_rng(0).random())
 
 
 @must_trace

@@ -17,9 +17,11 @@ from ..tensors import Tensor, current
 from ..trees import flatten
 from .reuse.executable import BACKENDS, default_backend
 from .reuse.guards import is_plain
-from .reuse.specialization import MISS, Specialization, specialize
+from .reuse.specialization import MISS, Specialization
+from .reuse.specializing import specialize
 from .tracing.calls import is_special
 from .tracing.errors import NotYet, obstacle, warn_eager
+from .tracing.layouts import axis_order
 from .tracing.nan_checks import error_handling
 from .tracing.program import Program
 
@@ -107,8 +109,8 @@ class Compiled(Generic[P, R]):
         for x in args:
             if type(x) is not np.ndarray:
                 break
-            key += (x.shape, x.dtype)
-        if not kwargs and len(key) > 2 * len(args):  # anything but arrays takes longer
+            key += (x.shape, x.dtype, x.flags.c_contiguous or axis_order(x) or True)
+        if not kwargs and len(key) > 3 * len(args):  # anything but arrays takes longer
             return args
         del key[1:]
         leaves, structure = flatten((args, kwargs) if kwargs else args)
@@ -127,7 +129,7 @@ class Compiled(Generic[P, R]):
                 key.append(type(x))
             else:
                 x = x if type(x) is np.ndarray or isinstance(x, np.generic) else as_array(x)
-                key += (x.shape if type(x) is np.ndarray else None, x.dtype)
+                key += (x.shape if type(x) is np.ndarray else None, x.dtype, axis_order(x))
             values.append(x)
         return values
 

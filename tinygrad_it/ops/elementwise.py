@@ -202,9 +202,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         raise ValueError("np.clip takes a_min and a_max, or min and max, but not both.")
     refuse_foreign(a)
     result = a = as_array(a)
-    for bound, limit in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):
-        if bound is not None:
-            result = limit(result, bound)
+    limits = (a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)
+    given = [(bound, limit) for bound, limit in limits if bound is not None]
+    # Of 0.0 and -0.0, these give the second. Between two numbers, NumPy's clip keeps that of `a`.
+    keeps = len(given) == 2 and not any(np.ndim(bound) for bound, _ in given)
+    for bound, limit in given:
+        result = limit(bound, result) if keeps else limit(result, bound)
     return a.copy() if result is a else result
 
 

@@ -6,7 +6,7 @@ still be drawn.
 """
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 from weakref import ref
 
@@ -75,7 +75,7 @@ def _release(old: Pass, newest: Node) -> bool:
     # A part that depends on no changed leaf stays: a graph in use may share it.
     outdated = False
     for node in reversed(topological_order(held)):
-        for parent, seen in zip(node.parents, node.inputs, strict=True):
+        for parent, seen in _sources(node):
             if parent.primitive is RELEASED or (
                 not parent.primitive and _has_changed(parent, seen)
             ):
@@ -85,6 +85,16 @@ def _release(old: Pass, newest: Node) -> bool:
     if outdated:
         old.results = []
     return outdated or held[0].primitive is RELEASED
+
+
+def _sources(node: Node) -> Iterable[tuple[Node, object]]:
+    """Its parents, and the values that it saw. A program's results each have their own."""
+    if hasattr(node.primitive, "sources"):
+        return ()
+    if node.parents and (sources := getattr((call := node.parents[0]).primitive, "sources", None)):
+        used = sources(frozenset([node.settings["position"]]), **call.settings)
+        return [(call.parents[i], call.inputs[i]) for i in used]
+    return zip(node.parents, node.inputs, strict=True)
 
 
 def _has_changed(leaf: Node, seen: object) -> bool:

@@ -228,7 +228,8 @@ def test_views_and_writes(shape):
             x
         )
         joined = np.concatenate([x.T, x.T[::-1] + 1], 1)
-        return [x.T, x.T.reshape(-1), x[::-1, ::-2], x[rows, rows % 3], written, gradient, joined]
+        views = [x.T.copy(), x.T.reshape(-1), x[::-1, ::-2].copy()]
+        return [*views, x[rows, rows % 3], written, gradient, joined]
 
     assert_same(f, RNG.random(shape), np.array([-1, 1]))
 

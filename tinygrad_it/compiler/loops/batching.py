@@ -78,7 +78,17 @@ def _moved(x: Value, source: int, target: int) -> Value:
 
 def _broadcasting(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     ndim = max(len(var.shape) for var in op.inputs)
+    if op.primitive in (p.power, p.fixed_power) and not ndim and not flags[1]:
+        xs = [_with_no_root(*xs), xs[1]]
     return op.primitive(*_aligned(xs, flags, ndim), **op.settings)
+
+
+def _with_no_root(x: Value, exponent: Value) -> Value:
+    """An array's `** 0.5` is a root, which at -inf and -0.0 is not what a single number's is."""
+    is_half = exponent == 0.5
+    if is_half is False or is_half is np.False_ or x.dtype.kind != "f":
+        return x
+    return p.where(is_half, p.where(x == -np.inf, np.inf, x + 0), x)
 
 
 def _along_axes(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:

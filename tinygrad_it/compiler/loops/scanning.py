@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arraylike.arrays import as_array, same_contents
+from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...arraylike.elements import gathered
 from ...core.graph import clock
 from ...core.table import StandIn, Value
@@ -196,7 +196,8 @@ def _write_loop(
     finals, ys = _run_loop(body, [*carry, *state], columns, [*outer.values()], length, flows)
     step.write_back(tensors, finals)
     kinds: list[Any] = step.kinds
-    carry = list(map(dressed, kinds, finals[:n]))
+    finals, ys = ([_in_c_order(x) for x in xs] for xs in (finals[:n], ys))
+    carry = list(map(dressed, kinds, finals))
     for x in [carry[i] for i in step.inner if i < n]:
         withhold_gradient(x)
     return carry, list(map(dressed, kinds[n:], ys))
@@ -237,7 +238,14 @@ def _own(x: Value) -> Value:
     x = as_array(x) if not isinstance(x, np.generic) else x
     if isinstance(x, Tensor) and is_differentiated(x):
         return x
-    return x.__copy__() if isinstance(x, Traced) else x.copy()
+    return _in_c_order(x) if isinstance(x, Traced) else x.copy()
+
+
+def _in_c_order(x: Value) -> Value:
+    """As `x.copy()`, with no operation in the program. Anything but a traced value stays."""
+    if not isinstance(x, Traced):
+        return x
+    return own_copy(x) if x.shape else x.__copy__()
 
 
 def _unshared(new: Sequence[Value], old: Sequence[Value], since: int) -> list[Value]:

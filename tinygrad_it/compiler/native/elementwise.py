@@ -85,10 +85,6 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     if out.weak and name == "power":  # Python raises, or goes complex
         result = plan.stored(result)
         plan.require(tested("isfinite", result))
-    elif name == "power" and dtype.kind == "f" and not op.inputs[1].shape and not is_fixed_power:
-        is_root = tested("equal", xs[1], 0.5)  # which NumPy takes as one, at -inf too
-        is_lost = applied("bitwise_and", is_root, tested("less", xs[0], 0))
-        result = applied("where", is_lost, math.nan, result)
     return result
 
 

@@ -20,8 +20,9 @@ from ..tracing.errors import (
     place_of,
 )
 from ..tracing.tape import watch_forward
-from .following import FROZEN, Follower
+from .following import Follower
 from .guards import CACHE, GENERATORS, Change
+from .hidden import FROZEN
 from .surroundings import Surroundings
 
 CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
@@ -100,8 +101,6 @@ class Followed(Follower):
             self._outer.forwards += self.forwards
         for change in self.changes:
             if change.name is None and isinstance(change.holder, GENERATORS):
-                if self._has_company:  # some of the draws may be another thread's
-                    self.changes = [x for x in self.changes if not isinstance(x.holder, GENERATORS)]
                 raise TracingError(FROZEN + self._line_of(change)) from None
         for error in self._obstacles:  # the user's code may have caught it, or made another of it
             # Only the engine has a right way round one: the program can call a primitive's rule.
@@ -168,6 +167,8 @@ class _Forward(Follower):
         unknown = self.surroundings.unknown if reason else ()
         if any(hasattr(type(x), "__next__") or hasattr(type(x), "acquire") for x in unknown):
             self._stop(EagerOnly(reason))  # an iterator, a file, or the lock of a queue
+        if self._has_company and any(issubclass(x, GENERATORS) for x in self.surroundings.kinds):
+            self._stop(EagerOnly(FROZEN))  # afterwards, another thread's draws would pass for its
 
     def _stop(self, obstacle: EagerOnly) -> None:
         self.has_effects = True

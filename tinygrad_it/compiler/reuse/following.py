@@ -8,10 +8,8 @@ Whatever the function has changed by then is put back, so that an eager run can 
 import contextlib
 import inspect
 import itertools
-import random
 import sys
 import threading
-import warnings
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -31,32 +29,16 @@ from ..tracing.errors import (
 )
 from ..tracing.lines import Mention, catches_errors, is_printing, mentions, stored_attributes
 from ..tracing.nan_checks import error_handling
-from ..tracing.observer import StandInTensor
 from ..tracing.stepping import Stepper, is_followed
-from ..tracing.traced import Traced
-from .guards import MISSING, WRITABLE, Change
+from .guards import GENERATORS, MISSING, WRITABLE, Change
+from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, obstacle_in
 from .kinds import REFLECTIVE, is_trusted
+from .questions import asks_for_identity, asks_what_it_is, foreseen, tells_ints_from_floats
 from .surroundings import ANY, Surroundings
 from .writes import Write, is_made, targets, writes
 
-FROZEN = (
-    "the traced function draws random numbers, and every call would get the same ones. Draw them "
-    "outside and pass them in, or use a ti.Random or an nn.Dropout that was made outside."
-)
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
 _BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
-_KINDS_OF_NUMBER = {"int", "float", "bool", "Integral", "integer", "floating", "float64", "generic"}
-_INSPECTING = {"type", "str", "repr", "format", "text", "hasattr", "__class__"}
-_PRINT_OPTIONS = np.get_printoptions.__globals__  # of the module that turns arrays into text
-_SEED, _ENTROPY = random.Random.seed.__code__, random.SystemRandom.getrandbits.__code__
-_UNSEEN = "a program raises no floating-point errors or warnings. Check its results instead."
-_ERROR_SETTINGS = {
-    id(f.__code__)
-    for f in (
-        np.errstate.__init__, warnings.catch_warnings.__init__, warnings.simplefilter,
-        warnings.filterwarnings,
-    )
-}  # fmt: skip
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
@@ -88,8 +70,9 @@ class Follower:
         return own
 
     def undo(self) -> None:
-        for change in self.changes:
-            change.put(change.old)
+        for change in self.changes:  # among threads, some of a generator's draws may be another's
+            if not (self._has_company and isinstance(change.holder, GENERATORS)):
+                change.put(change.old)
 
     def _check(self, reason: str | None, name: Any = None) -> None:
         """Stop if there is a reason, and do so again wherever the `name` that led to it recurs."""
@@ -104,22 +87,8 @@ class Follower:
     def _follows(self, frame: FrameType) -> bool | None:
         """None if this code need never be shown again."""
         code = frame.f_code
-        if code is _ENTROPY or (code is _SEED and frame.f_locals["a"] is None):
-            if _is_importing(frame):  # a library that is loaded on first use seeds its generators
-                return False
-            line = line_of(frame)  # RandomState asks even when it has a seed, so it may be harmless
-            kind = EagerOnly if "RandomState" in line else TracingError
-            self._obstacles.append(kind(FROZEN + line))
-        if id(code) in _ERROR_SETTINGS:
-            settings = {x for x in frame.f_locals.values() if type(x) is str}
-            acts = frame.f_locals.get("record") or settings & {"raise", "call", "log", "error"}
-            if acts and frame.f_back and is_followed(frame.f_back):
-                self._obstacles.append(EagerOnly(_UNSEEN + line_of(frame)))
-            return False
-        if frame.f_globals is _PRINT_OPTIONS and code.co_name != "printoptions":
-            if (caller := frame.f_back) and is_followed(caller) and not is_printing(caller):
-                reason = "it depends on NumPy's print options. Format arrays outside."
-                self._obstacles.append(EagerOnly(reason + line_of(frame)))
+        if id(code) in SUSPECTS or frame.f_globals is PRINT_OPTIONS:
+            self._obstacles += filter(None, [obstacle_in(frame)])
             return False
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
@@ -200,10 +169,10 @@ class Follower:
                 self._done.add(function)
         self._cleans_nans |= "nan_to_num" in code.co_names
         self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
-        self._check(_UNSEEN if error_handling()[1] else None)
+        self._check(UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
         if origin_of_code(frame) is Origin.USER:
-            self._needs_floats |= _tells_ints_from_floats(line)
+            self._needs_floats |= tells_ints_from_floats(line)
         if catches_errors(code):
             self.catches_errors = True
             if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
@@ -215,28 +184,10 @@ class Follower:
                 self._reflect(callee, mention, frame, line)
             elif mention.scope == "is" and origin_of_code(frame) is not Origin.PYTHON:
                 is_done = False
-                a, b = (_value(x, frame, line) for x in (mention.subject, mention.asked))
-                if type(b) is bool and any(_is_a_number(_value(x, frame, line)) for x in line):
-                    self._check("a traced comparison is neither True nor False. Leave out `is`.")
-                if (a is not b or a is MISSING) and self._may_be_one(a, b, frame, line):
-                    self._check(
-                        "a program cannot tell whether two arrays, lists or dicts are one. Pass "
-                        "in a flag."
-                    )
+                self._check(asks_for_identity(mention, frame, line, found.found))
         if SimpleNamespace in found.kinds:
             is_done &= not self._open_operands(frame, line)
         return is_done
-
-    def _may_be_a_copy(self, x: Any) -> bool:
-        """Whether it may stand for an argument, and so be another object than in an eager run."""
-        is_container = isinstance(x, list | tuple | dict)
-        return type(x) is Traced or (is_container and id(x) not in self.surroundings.found)
-
-    def _may_be_one(self, a: Any, b: Any, frame: FrameType, line: list[Mention]) -> bool:
-        kinds = Traced, np.ndarray, list, tuple, dict
-        return all(x is MISSING or isinstance(x, kinds) for x in (a, b)) and any(
-            self._may_be_a_copy(_value(x, frame, line)) for x in line
-        )
 
     def _look_up(self, mention: Mention, frame: FrameType) -> Any:
         """Take in what is mentioned, unless it is a call of `type` or `getattr`: return that."""
@@ -272,7 +223,7 @@ class Follower:
         """Returns whether the line may read an object as a whole."""
         if not any(x.scope in ("whole", "text") or x.name in ("str", "repr") for x in line):
             return False
-        for value in [_value(x, frame, line) for x in line if x.name]:
+        for value in [foreseen(x, frame, line) for x in line if x.name]:
             if type(value) is SimpleNamespace:
                 self.surroundings.open(value)
         self._check(self.surroundings.add())
@@ -280,25 +231,20 @@ class Follower:
 
     def _reflect(self, callee: Any, call: Mention, frame: FrameType, line: list[Mention]) -> None:
         """Take in what is read from an object by a name that the line does not spell out."""
-        found, asked = self.surroundings, _value(call.asked, frame, line)
+        found, asked = self.surroundings, foreseen(call.asked, frame, line)
         if callee:
-            subject = _value(call.subject, frame, line)
+            subject = foreseen(call.subject, frame, line)
         else:
             path = list(itertools.takewhile(lambda name: name not in _ANY_NAME, call.attributes))
-            subject, asked = _value(Mention(call.scope, call.name, path), frame, line), MISSING
+            subject, asked = foreseen(Mention(call.scope, call.name, path), frame, line), MISSING
         asked = asked if type(asked) is str and asked not in _ANY_NAME else None
         if callee is setattr or callee is delattr:
             found.assigned.add(asked or ANY)
         if callee and call.subject:
             self._look_up(call.subject, frame)
-        if callee is id:
-            is_unsure = subject is MISSING or isinstance(subject, Traced | StandInTensor)
-            is_unsure |= self._may_be_a_copy(subject)
-            if is_unsure and origin_of_code(frame) is not Origin.PYTHON:
-                self._check("id() would not see through a traced value. Pass in a name instead.")
-        elif callee is type or asked in ("__len__", "__iter__"):
-            if _misleads(subject, callee, asked) and origin_of_code(frame) is not Origin.PYTHON:
-                self._check(f"{call.name}() would not see through a traced value. Use isinstance.")
+        if callee is id or callee is type or asked in ("__len__", "__iter__"):
+            if origin_of_code(frame) is not Origin.PYTHON:
+                self._check(asks_what_it_is(callee, call.name, subject, asked, found.found))
         elif asked:
             (found.stored if callee is setattr else found.asked).add(asked)
             self._check(found.mention(asked), asked)
@@ -306,51 +252,6 @@ class Follower:
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:
                 found.open(item)
             self._check(found.add(vars if subject is MISSING else None))
-
-
-def _is_importing(frame: FrameType | None) -> bool:
-    while frame and not is_followed(frame) and frame.f_code.co_name != "_find_and_load":
-        frame = frame.f_back
-    return frame is not None and not is_followed(frame)
-
-
-def _tells_ints_from_floats(line: list[Mention]) -> bool:
-    """In np.array([x[0], 1]) the 1 stays an int while tracing."""
-    names = {name for x in line for name in (x.scope, x.name, *x.attributes)}
-    asks = "isinstance" in names and not _KINDS_OF_NUMBER.isdisjoint(names)
-    return asks or ("print" not in names and not _INSPECTING.isdisjoint(names))
-
-
-def _is_a_number(x: Any) -> bool:
-    return isinstance(x, Traced) and x.variable.weak
-
-
-def _value(mention: Mention | None, frame: FrameType, line: list[Mention]) -> Any:
-    """What it will give when the line runs, or MISSING if that cannot be told beforehand."""
-    if mention is None or mention.scope == "constant":
-        return mention.name if mention else MISSING
-    names = {mention.name, *mention.attributes}
-    if any(x.is_stored and (x.name, *x.attributes)[-1] in names for x in line):
-        return MISSING
-    scope = frame.f_globals if mention.scope == "global" else frame.f_locals
-    value = scope.get(mention.name, MISSING)
-    if value is MISSING and mention.scope == "global":
-        value = frame.f_builtins.get(mention.name, MISSING)
-    for name in mention.attributes:
-        value = inspect.getattr_static(value, name, MISSING)
-        value = MISSING if hasattr(type(value), "__get__") else value
-    return value
-
-
-def _misleads(subject: Any, callee: Any, asked: str | None) -> bool:
-    """Whether `type(subject)`, or asking for its `__len__`, might tell a stand-in from a value."""
-    if asked in ("tuple", "list", "dict", "set", "str", "slice"):
-        return False
-    if not isinstance(subject, Traced):
-        return subject is MISSING or type(subject) is StandInTensor
-    if asked in ("int", "float", "bool"):
-        return subject.variable.weak
-    return callee is type or not isinstance(subject.example, np.ndarray)
 
 
 def _has(module: ModuleType, name: str) -> bool:

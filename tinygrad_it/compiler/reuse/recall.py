@@ -11,6 +11,7 @@ import numpy as np
 from ...core.table import Value
 from ...modes import mode
 from ...tensors import Tensor, value_of
+from ..tracing.layouts import axis_order
 from ..tracing.nan_checks import error_handling
 from ..tracing.program import Var
 from .followed import Followed
@@ -112,6 +113,7 @@ class Recall:
                 not active or active.records,
                 error_handling(),
                 *[(type(x), x.shape[1:], x.dtype, getattr(x, "requires_grad", 0)) for x in batches],
+                *[axis_order(x) for x in batches],
                 *[(type(x), repr(x)) if is_plain(x) else id(x) for x in shared],
             )
 

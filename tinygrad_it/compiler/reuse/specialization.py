@@ -1,8 +1,6 @@
 """One compiled program of a `jit` function, with what it needs around it to stand for a call."""
 
 import itertools
-import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,126 +8,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.table import Value
-from ...modes import current_tracer, is_recording
-from ...tensors import Tensor, inline, is_differentiated, is_view, live_data, local, value_of
-from ...tensors.gradients import LOCK, gradient_of, is_held, marks_of, withhold_gradient
-from ...trees import flatten, unflatten
-from ..tracing.calls import Kind, is_special
-from ..tracing.errors import EagerOnly, line_at, warn_eager
-from ..tracing.nan_checks import error_handling, refuse_error_handling
-from ..tracing.observer import StandInTensor
+from ...modes import is_recording
+from ...tensors import Tensor, inline, is_view, live_data, value_of
+from ...tensors.gradients import (
+    LOCK,
+    is_held,
+    is_withheld,
+    marks_of,
+    withhold_gradient,
+)
+from ...tensors.nans import GradientError
+from ...trees import flatten
+from ..tracing.errors import EagerOnly, warn_eager
+from ..tracing.nan_checks import error_handling
 from ..tracing.places import TensorGrad, accessors
-from ..tracing.stepping import unwatched
-from ..tracing.traced import Traced
-from .aliases import Aliases, nodes
+from .aliases import Aliases
 from .executable import Executable, compiled_call
-from .followed import CHANGES_ARGUMENT, Followed, roots_of
+from .followed import Followed
 from .guards import Namer, guard, is_plain
-from .unrolled import putting_together, taking_apart
+from .unrolled import putting_together
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
-_ALWAYS_WORTH_WATCHING = 1 << 20  # elements
-_NEW_LEAF = (
-    "it makes a Tensor that needs a gradient, and returns it with a result that uses it. Make it "
-    "outside, and pass it in."
-)
-
-
-def specialize(
-    function: Callable[..., Any],
-    arguments: Arguments,
-    positions: Sequence[int],
-    values: Sequence[Value],
-    backend: str,
-) -> "Specialization":
-    """Trace and compile a call, with `values` for the arguments' leaves at these `positions`."""
-    leaves, structure = flatten(arguments)
-    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
-        raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
-    named: dict[int, Tensor] = {}
-    firsts: dict[Any, int] = {}  # a Tensor that is passed twice is one object inside, too
-    places = [firsts.setdefault(x, i) if isinstance(x, Tensor) else i for i, x in enumerate(values)]
-    aliases: list[Aliases] = []
-
-    def on_traced(*traced: Value) -> Any:
-        refuse_error_handling()
-        given = dict(enumerate(leaves))
-        given |= {at: named.get(i, traced[i]) for at, i in zip(positions, places, strict=True)}
-        args, kwargs = copies = unflatten(structure, given.values())
-        running = Followed.running()
-        parts = nodes((args, *kwargs.values()))
-        running.copies = {id(x) for x in parts if isinstance(x, list | dict)}
-        result = function(*args, **kwargs)
-        after, layout = flatten((copies, arguments))  # it may know the originals by name
-        before = *given.values(), *leaves
-        if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
-            raise EagerOnly(CHANGES_ARGUMENT)
-        aliases.append(unwatched(Aliases, result, copies, current_tracer(), running.surroundings))
-        return _with_extras(result, vars(aliases[-1]).pop("extras"))
-
-    fixed = {*range(len(leaves))}.difference(positions)
-    roots = [function, *[leaves[i] for i in fixed], *roots_of(structure)]
-    while True:
-        followed = Followed(on_traced, values, roots)
-        # An argument that the function also reaches by name has to be the same object both ways.
-        reached = followed.surroundings.tensors
-        both = {i: x for i, x in enumerate(values) if isinstance(x, Tensor) and x in reached}
-        if both.keys() <= named.keys():
-            break
-        followed.undo()
-        aliases.clear()
-        named |= both
-    followed.check_that_it_settles()
-    try:
-        _check_that_watching_pays(followed)
-        _check_for_attributes(followed, values)
-        flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
-        if any(flows) and not all(flows[i] for i in followed.call.inner):
-            raise EagerOnly(_NEW_LEAF)
-        _check_for_shared_memory(followed, values)
-        new = Specialization(function, followed, values, aliases[0], backend)
-        if new.is_usual and not arguments[1] and len(positions) == len(leaves):
-            new.leaves_of = taking_apart(arguments[0])
-        new.is_usual &= new.leaves_of is not None
-        return new
-    except BaseException:
-        followed.undo()
-        raise
-
-
-def _check_that_watching_pays(followed: Followed) -> None:
-    """An array in the closure is compared with a copy before each call."""
-    found, ops = followed.surroundings, followed.call.program.ops
-    worked = sum(math.prod(x.shape) for op in ops for x in (*op.inputs, *op.outputs))
-    for array in () if any("body" in op.settings for op in ops) else found.arrays():
-        if array.size > max(_ALWAYS_WORTH_WATCHING, 8 * worked):
-            raise EagerOnly(
-                "it uses little of a large array, all of which would be checked before each call. "
-                f"Pick out what it needs, and pass that in.{line_at(found.lines[id(array)])}"
-            )
-
-
-def _check_for_shared_memory(followed: Followed, values: Sequence[Value]) -> None:
-    for change, x in itertools.product(followed.changes, values):
-        is_array = isinstance(change.holder, np.ndarray) and isinstance(x, np.ndarray)
-        if is_array and np.may_share_memory(change.holder, x):
-            raise EagerOnly("it writes to an argument under another name. Use the argument's.")
-
-
-def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:
-    """What takes the place of a Tensor that is passed in has none of the user's attributes."""
-    found, passed = followed.surroundings, [x for x in values if isinstance(x, Tensor)]
-    for tensor, (twin, _) in zip(passed, followed.call.tracer.stand_ins, strict=False):
-        used = {name for name in found.asked if hasattr(tensor, name) and not hasattr(Tensor, name)}
-        used |= {name for name in vars(twin) if name in found.stored}
-        used |= {"name"} if twin.name != tensor.name else set()
-        used |= {"__class__"} if is_special(tensor) else set()
-        for name in used if tensor not in found.tensors else ():
-            raise EagerOnly(
-                f"it uses .{name} of a Tensor that is passed in. Pass that as an argument of its "
-                f"own.{line_at(found.lines.get(name))}"
-            )
+# What a step raises with nothing changed. After any other error, an eager run has the last word.
+_CHECKED = IndexError, ValueError, GradientError
 
 
 def _conditions(
@@ -151,31 +53,17 @@ def _conditions(
             yield from (f"not hasattr(tensors[{i}], {name!r})" for name in own)
 
 
-class _WithExtras(NamedTuple):
-    """A result, what its views are taken from, and the `.grad` of the Tensors in it."""
+class WithGradients(NamedTuple):
+    """A result, and the `.grad` of the Tensors in it."""
 
     result: Any
-    extras: list[Value]
     gradients: dict[int, Value]
 
-    def attach_gradients(self) -> None:
-        leaves = flatten((self.result, self.extras))[0]
+    def attached(self) -> Any:
+        leaves = flatten(self.result)[0]
         for i, gradient in self.gradients.items():
             leaves[i].grad = gradient
-
-
-def _with_extras(result: Any, extras: list[Value]) -> Any:
-    leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten((result, extras))[0]]
-    gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
-    return _WithExtras(result, extras, gradients) if gradients or extras else result
-
-
-def _has_grad(x: Tensor) -> bool:
-    """Other than the 1 of a loss, which every compiled loss is given."""
-    if (isinstance(x, StandInTensor) and not x.touched_grad) or gradient_of(x) is None:
-        return False
-    is_loss = is_differentiated(x) and not x.ndim
-    return not is_loss or isinstance(gradient_of(x), Traced) or bool(gradient_of(x) != 1)
+        return self.result
 
 
 class Specialization:
@@ -212,7 +100,7 @@ class Specialization:
         sizes = len(call.tracer.tensors), len(call.program.outputs) - len(call.writes)
         self._read, self._write = accessors(call.reads, call.writes, call.cleared, *sizes)
         extras = self._flows, self._gradients, self._assignments, self._aliases, self._may_alias
-        has_extras = any(extras) or call.changed or (call.structure or [0])[0] is _WithExtras
+        has_extras = any(extras) or call.changed or (call.structure or [0])[0] is WithGradients
         self.is_usual = backend == "native" and is_recording() and not has_extras
         self.leaves_of: Any = None  # of the usual arguments
         self._result = putting_together(call)
@@ -258,6 +146,8 @@ class Specialization:
         is_outdated = False
         for number, marks in self._gradients:
             is_outdated = is_outdated or marks_of(tensors[number]) != marks
+            if is_withheld(tensors[number]):
+                return self._function(*arguments[0], **arguments[1])
         if is_outdated and checked:
             return MISS
         # Whoever holds such a gradient would see the function edit or return that very array.
@@ -279,7 +169,7 @@ class Specialization:
             except Exception as error:
                 if isinstance(error, EagerOnly):  # these values call for another program
                     warn_eager("jit", str(error))
-                elif not self._catches_errors:  # or else it may have an answer to that
+                elif isinstance(error, _CHECKED) and not self._catches_errors:
                     raise
                 return self._function(*arguments[0], **arguments[1])
 
@@ -290,13 +180,11 @@ class Specialization:
         self._write(tensors, outputs)
         for change in self._assignments:
             change.put(change.new)
-        result = call.result(outputs)
-        if type(result) is _WithExtras:
-            result.attach_gradients()
+        result = self._result(outputs)
+        if type(result) is WithGradients:
+            result = result.attached()
         if self._aliases:
             result = self._aliases.restore(result, arguments, tensors)
-        elif type(result) is _WithExtras:
-            result = result.result
         for i, x in enumerate(flatten(result)[0]) if call.inner else ():
             if i in call.inner:
                 withhold_gradient(x)

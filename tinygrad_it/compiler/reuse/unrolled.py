@@ -54,7 +54,21 @@ def taking_apart(arguments: Sequence[Any]) -> Callable[[Any], Sequence[Any] | No
 
 
 def putting_together(call: Trace) -> Callable[[Sequence[Any]], Any]:
-    """`call.result`."""
+    """`call.result`, with each array laid out as in an eager run."""
+    plain, layouts = _putting_together(call), call.layouts
+
+    def laid_out(outputs: Sequence[Any]) -> Any:
+        return plain(
+            [
+                layouts[i](x) if i in layouts and type(x) is np.ndarray else x
+                for i, x in enumerate(outputs)
+            ]
+        )
+
+    return laid_out if layouts else plain
+
+
+def _putting_together(call: Trace) -> Callable[[Sequence[Any]], Any]:
     if not _is_plain(call.structure) or any(isinstance(kind, str) for kind in call.kinds):
         return call.result
 

@@ -1,6 +1,7 @@
 """From a function to a `Program`. In reading order:
 
-- program, traced, tape: a program, and the values that write one as they are computed with;
+- program, unknown, traced, tape: a program, and the values that write one as they are used;
+- numpy_calls, layouts, roots: what only NumPy itself can say of a call;
 - indices, bundles: masks as positions, and operations with several results;
 - observer, places, calls: how Tensors, `backward()` and optimizers take part;
 - nan_checks: how a step refuses to store a NaN gradient;

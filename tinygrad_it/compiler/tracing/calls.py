@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from ...arraylike.arrays import own_copy
 from ...arraylike.elements import gathered, made_since
 from ...core.graph import Node, topological_order
 from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
-from ...tensors import Tensor, current, handle, is_differentiated, value_of, viewed
+from ...tensors import Tensor, current, handle, is_differentiated, value_of
 from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
 from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
+from .layouts import arrangement
 from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import PYTHON_NUMBERS, Program, Var
 from .tape import Tape
-from .traced import AS_TEXT, Traced
+from .traced import Traced
+from .unknown import AS_TEXT
 
 ARRAY_LIKE = (np.ndarray, np.generic, StandIn, *PYTHON_NUMBERS)
 ELEMENTS = (
@@ -65,6 +68,7 @@ class Trace:
     writes: list[Place]
     cleared: list[int]  # tensors whose gradient ends as None
     inner: list[int]  # results that a gradient may bypass, on its way from another
+    layouts: dict[int, Callable[[Value], Value]]  # of the outputs that are not in C order eagerly
 
     @property
     def has_effects(self) -> bool:
@@ -134,7 +138,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             inputs = [value_of(x).variable for x in given]
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
-            results = list(map(gathered, results))
+            layouts = _layouts([x for x in results if not isinstance(x, str)])
+            results = list(map(_gathered, results))
             _check_nothing_was_caught(tape.refusals)
             _check_elements(tape, results)
             changed = [i for i, (x, var) in plain.items() if x.variable is not var]
@@ -168,19 +173,24 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     inputs += [*reads.values(), *[var for var, _ in captured]]
     values = [value for _, value in captured]
     effects = changed, [*written], cleared
-    return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner)
+    return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner, layouts)
 
 
-def _is_outer(tensor: Tensor) -> bool:
-    return type(current(tensor)) is StandInTensor
+def _gathered(result: Any) -> Any:
+    """`np.array(x[0])` is an array, though it has no axes."""
+    whole = gathered(result)
+    return own_copy(whole) if whole is not result and isinstance(whole, Traced) else whole
+
+
+def _layouts(results: Sequence[Any]) -> dict[int, Callable[[Value], Value]]:
+    arrays = enumerate(x.current().example if isinstance(x, Traced) else x for x in results)
+    return {i: lay for i, x in arrays if type(x) is np.ndarray and (lay := arrangement(x))}
 
 
 def _inner(results: Sequence[Any], kinds: Sequence[Kind | str]) -> list[int]:
     tensors = {i: current(x) for i, x in enumerate(results) if isinstance(x, Tensor)}
     nodes = {i: x.node for i, x in tensors.items() if type(x) is not StandInTensor}
-    # A view of an outer Tensor is taken again after the call, so its gradient always flows.
-    outer = {i for i in nodes if (whole := viewed(tensors[i])) is not None and _is_outer(whole)}
-    flowing = [node for i, node in nodes.items() if kinds[i] is Kind.FLOWING or i in outer]
+    flowing = [node for i, node in nodes.items() if kinds[i] is Kind.FLOWING]
     parents = [x for node in flowing for x in node.parents]
     used = set(topological_order(parents) if len(nodes) > 1 else ())
     return [
@@ -230,6 +240,12 @@ def _check_elements(tape: Tape, results: Sequence[Any]) -> None:
         raise EagerOnly(f"{ELEMENTS} Here a part is written to afterwards.")
     if any(type(x) is np.ndarray and x.dtype.hasobject for x in results):
         raise EagerOnly(f"{ELEMENTS} Here one of plain numbers is returned.")
+    if any(
+        x is part and type(x) is Traced and not x.shape
+        for x in results
+        for part, _ in tape.taken_apart
+    ):
+        raise EagerOnly(f"{ELEMENTS} Here an element that is an array without axes is returned.")
     # A plain number among the objects has kept its type, where NumPy would have made it float64.
     numbers = [
         tape.var_of(x) for x in results if isinstance(x, ARRAY_LIKE) and not isinstance(x, Tensor)

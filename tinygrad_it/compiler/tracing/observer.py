@@ -14,7 +14,7 @@ from ...core.graph import CONSTANT, Node
 from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ...modes import Observer, Switch, Variables
 from ...tensors import Tensor
-from ...tensors.gradients import Marks, marks_of, set_gradient
+from ...tensors.gradients import Marks, is_withheld, marks_of, set_gradient, withhold_gradient
 from ...tensors.twin import Twin
 from .bundles import pick
 from .errors import is_users
@@ -102,6 +102,8 @@ class Tracer(Observer):
         value = self._read(TensorValue(number))
         twin = StandInTensor(tensor, value, self._import_grad)
         twin.number = number
+        if is_withheld(tensor):
+            withhold_gradient(twin)
         twin.kind = tensor.kind if type(tensor) is StandInTensor else type(tensor)
         self.stand_ins.append((twin, twin.node))
         if twin.node.requires_grad:

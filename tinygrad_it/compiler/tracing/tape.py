@@ -16,6 +16,7 @@ from .bundles import Bundle, Bundled
 from .errors import TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
+from .roots import spelled_out_power
 from .traced import Traced
 
 # Is given a primitive that calls a `function` of the user's, and what runs it on the examples.
@@ -28,7 +29,8 @@ _MOST_OPS_ON_ELEMENTS = 5000
 class Tape:
     """A program in the making. Tapes nest: a loop's body is written while its caller's is open."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_expansion: bool = False) -> None:
+        self.is_expansion = is_expansion  # of one primitive into simpler ones
         self.order = next(clock)  # an inner tape is newer than those around it
         self.is_open = True
         self.ops: list[Op] = []
@@ -82,8 +84,12 @@ class Tape:
         expansion = None
         try:
             with np.errstate(all="ignore"):
-                if primitive.traceable:
-                    expansion, result = self._expand(primitive, operands, settings)
+                is_power = primitive in (p.power, p.fixed_power) and not self.is_expansion
+                if is_power and (power := spelled_out_power(inputs, examples)):
+                    expansion = _expand(power, operands, settings)[0]
+                    result = primitive.forward(*examples)
+                elif primitive.traceable:
+                    expansion, result = _expand(primitive.forward, operands, settings)
                 else:
                     result = _example_result(primitive, operands, examples, settings)
         except ValueError as error:
@@ -94,17 +100,18 @@ class Tape:
         traced = [Traced(self, var, value) for var, value in zip(outputs, results, strict=True)]
         return Bundle(traced) if isinstance(primitive, Bundled) else traced[0]
 
-    def _expand(
-        self, primitive: Primitive, operands: Sequence[Value], settings: Settings
-    ) -> tuple[Program, Value]:
-        inner = Tape()
-        inputs = [inner.new_input(operand) for operand in operands]
-        variables = [x.variable for x in inputs]
-        result = primitive.forward(*inputs, **settings)
-        for op in inner.ops:
-            op.flows = (True,) * len(op.inputs)
-        example = result.example if isinstance(result, Traced) else result
-        return Program(variables, inner.ops, [inner.var_of(result)]), example
+
+def _expand(
+    forward: Callable[..., Value], operands: Sequence[Value], settings: Settings
+) -> tuple[Program, Value]:
+    inner = Tape(is_expansion=True)
+    inputs = [inner.new_input(operand) for operand in operands]
+    variables = [x.variable for x in inputs]
+    result = forward(*inputs, **settings)
+    for op in inner.ops:
+        op.flows = (True,) * len(op.inputs)
+    example = result.example if isinstance(result, Traced) else result
+    return Program(variables, inner.ops, [inner.var_of(result)]), example
 
 
 def _example_result(

@@ -1,0 +1,94 @@
+"""What NumPy does besides the arithmetic: layouts, kinds of result, and zeros with a sign."""
+
+import numpy as np
+import pytest
+from twins import assert_same, by_loop, check_story, on_both_backends
+
+import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
+
+pytestmark = on_both_backends
+X, TABLE = np.array([3.0, 1.0, 2.0]), np.arange(12.0).reshape(3, 4)
+EDGES = np.array([-np.inf, -0.0, 4.0])
+
+
+def exactly(f, *arguments):
+    """A story in which types and the signs of zeros count too."""
+    return lambda jit: [repr(jit(f)(*arguments))]
+
+
+@pytest.mark.parametrize("x", [X, X[0], 3.0, np.array(3.0)])
+def test_comparisons_with_what_is_no_number(backend, x):
+    check_story(exactly(lambda x: [(x == y, x != y) for y in (None, "a")], x), backend)
+
+
+@pytest.mark.parametrize("f", [np.median, np.nanmedian, lambda *x, **k: np.quantile(*x, 0.3, **k)])
+def test_a_function_that_may_overwrite_its_input(backend, f):
+    def story(jit):
+        g = jit(lambda x: f(x, overwrite_input=True))
+        yield [(g(x), x) for x in (X.copy(), X.copy())]
+
+    with pytest.warns(EagerWarning, match="writes to its input"):
+        check_story(story, backend)
+
+
+def test_numbers_and_arrays_without_axes(backend):
+    check_story(exactly(lambda x: (np.array(x[0]), np.array(x[0]) + 0), X), backend)
+    check_story(exactly(lambda x: (+x, np.conj(x), x.copy()), np.array(3.0)), backend)
+    with pytest.warns(EagerWarning):
+        check_story(exactly(lambda x: np.array([x])[0], np.array(3.0)), backend)
+
+
+def _powers(x, half, halves):
+    bases = x, x[:1], x[0], x[1], np.copy(x[0]), np.outer(x, np.ones(3))
+    exponents = 0.5, half, halves, halves[:, None], np.full(3, 0.5), np.full(1, 0.5)
+    return [a**b for a in bases for b in exponents], np.power(x[0], 0.5)
+
+
+@np.errstate(invalid="ignore")
+def test_a_power_of_one_half_is_a_root_where_it_is_in_numpy(backend):
+    check_story(exactly(_powers, EDGES, 0.5, np.full(3, 0.5)), backend)
+    root = lambda x: x**0.5  # noqa: E731
+    assert repr(ti.jit(ti.vmap(root), backend=backend)(EDGES)) == repr(by_loop(root)(EDGES))
+
+
+def test_clip_keeps_a_zeros_sign(backend):
+    f = lambda x: [np.clip(x, *ends) for ends in ((0, 1), (-1, 0), (-0.0, 1), (0, None))]  # noqa: E731
+    check_story(exactly(f, np.array([0.0, -0.0])), backend)
+
+
+def _updated(x):
+    y = x.T * 2
+    y += np.ones(y.shape)
+    return y
+
+
+LAYOUTS = [
+    lambda x: [x * 2, x.T * 2, +x.T, x[:, [2, 0]], x.T.copy(), np.copy(x.T), x.copy("F")],
+    lambda x: [(x * 2)[:, :2], (x * 2)[:, 0], (x * 2)[::-1], (x * 2).T[1:, ::-2]],
+    lambda x: [np.zeros_like(x.T), np.cumsum(x.T, 0), np.delete(x, 1, 1), np.stack([x.T, x.T])],
+    lambda x: [np.array([x[0], x[1]]).T, np.diag(x * 2), (x * 2).T[None]],
+    lambda x: [_updated(x), ti.grad(lambda x: np.sum(x.T**2))(x), ti.vmap(np.sin, 1)(x)],
+    lambda x: [y.T * 2 for y in ti.scan(lambda c, row: (c.T * 2, row), x[:, :3], x)],
+]
+
+
+@pytest.mark.parametrize("f", LAYOUTS)
+def test_results_lie_in_memory_as_eager_ones_do(backend, f):
+    def story(jit):
+        g = jit(f)
+        for x in TABLE, np.asfortranarray(TABLE), TABLE:
+            for y in g(x):
+                yield y, y.ravel("K"), [np.shares_memory(y, z) for z in (y.reshape(-1), y.ravel())]
+
+    check_story(story, backend)
+
+
+def test_a_reshape_of_a_copy_in_fortran_order_is_not_written_through(backend):
+    def f(x):
+        flat = (y := x.copy(order="F")).reshape(-1)
+        flat += 1
+        return y
+
+    with pytest.warns(EagerWarning):
+        assert_same(ti.jit(f, backend=backend)(TABLE), TABLE)

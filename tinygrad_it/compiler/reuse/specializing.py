@@ -1,0 +1,144 @@
+"""Tracing one call of a `jit` function, and the checks of whether a program can stand for it."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.table import Value
+from ...modes import current_tracer
+from ...tensors import Tensor, is_differentiated, local
+from ...tensors.gradients import (
+    gradient_of,
+)
+from ...trees import flatten, unflatten
+from ..tracing.calls import Kind, is_special
+from ..tracing.errors import EagerOnly, line_at
+from ..tracing.layouts import axis_order
+from ..tracing.nan_checks import refuse_error_handling
+from ..tracing.observer import StandInTensor
+from ..tracing.stepping import unwatched
+from ..tracing.traced import Traced
+from .aliases import Aliases, nodes
+from .followed import CHANGES_ARGUMENT, Followed, roots_of
+from .specialization import Arguments, Specialization, WithGradients
+from .unrolled import taking_apart
+
+_ALWAYS_WORTH_WATCHING = 1 << 20  # elements
+_NEW_LEAF = (
+    "it makes a Tensor that needs a gradient, and returns it with a result that uses it. Make it "
+    "outside, and pass it in."
+)
+
+
+def specialize(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    positions: Sequence[int],
+    values: Sequence[Value],
+    backend: str,
+) -> Specialization:
+    """Trace and compile a call, with `values` for the arguments' leaves at these `positions`."""
+    leaves, structure = flatten(arguments)
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
+        raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
+    named: dict[int, Tensor] = {}
+    firsts: dict[Any, int] = {}  # a Tensor that is passed twice is one object inside, too
+    places = [firsts.setdefault(x, i) if isinstance(x, Tensor) else i for i, x in enumerate(values)]
+    aliases: list[Aliases] = []
+
+    def on_traced(*traced: Value) -> Any:
+        refuse_error_handling()
+        given = dict(enumerate(leaves))
+        given |= {at: named.get(i, traced[i]) for at, i in zip(positions, places, strict=True)}
+        args, kwargs = copies = unflatten(structure, given.values())
+        running = Followed.running()
+        parts = nodes((args, *kwargs.values()))
+        running.copies = {id(x) for x in parts if isinstance(x, list | dict)}
+        result = function(*args, **kwargs)
+        after, layout = flatten((copies, arguments))  # it may know the originals by name
+        before = *given.values(), *leaves
+        if layout != (tuple, (), (structure,) * 2) or any(map(operator.is_not, after, before)):
+            raise EagerOnly(CHANGES_ARGUMENT)
+        aliases.append(unwatched(Aliases, result, copies, current_tracer(), running.surroundings))
+        return _with_gradients(result)
+
+    fixed = {*range(len(leaves))}.difference(positions)
+    roots = [function, *[leaves[i] for i in fixed], *roots_of(structure)]
+    while True:
+        followed = Followed(on_traced, values, roots)
+        # An argument that the function also reaches by name has to be the same object both ways.
+        reached = followed.surroundings.tensors
+        both = {i: x for i, x in enumerate(values) if isinstance(x, Tensor) and x in reached}
+        if both.keys() <= named.keys():
+            break
+        followed.undo()
+        aliases.clear()
+        named |= both
+    followed.check_that_it_settles()
+    try:
+        _check_that_watching_pays(followed)
+        _check_for_attributes(followed, values)
+        flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
+        if any(flows) and not all(flows[i] for i in followed.call.inner):
+            raise EagerOnly(_NEW_LEAF)
+        _check_for_shared_memory(followed, values)
+        new = Specialization(function, followed, values, aliases[0], backend)
+        if new.is_usual and not arguments[1] and len(positions) == len(leaves):
+            new.leaves_of = taking_apart(arguments[0])
+        new.is_usual &= new.leaves_of is not None and not any(map(axis_order, values))
+        return new
+    except BaseException:
+        followed.undo()
+        raise
+
+
+def _check_that_watching_pays(followed: Followed) -> None:
+    """An array in the closure is compared with a copy before each call."""
+    found, ops = followed.surroundings, followed.call.program.ops
+    worked = sum(math.prod(x.shape) for op in ops for x in (*op.inputs, *op.outputs))
+    for array in () if any("body" in op.settings for op in ops) else found.arrays():
+        if array.size > max(_ALWAYS_WORTH_WATCHING, 8 * worked):
+            raise EagerOnly(
+                "it uses little of a large array, all of which would be checked before each call. "
+                f"Pick out what it needs, and pass that in.{line_at(found.lines[id(array)])}"
+            )
+
+
+def _check_for_shared_memory(followed: Followed, values: Sequence[Value]) -> None:
+    for change, x in itertools.product(followed.changes, values):
+        is_array = isinstance(change.holder, np.ndarray) and isinstance(x, np.ndarray)
+        if is_array and np.may_share_memory(change.holder, x):
+            raise EagerOnly("it writes to an argument under another name. Use the argument's.")
+
+
+def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:
+    """What takes the place of a Tensor that is passed in has none of the user's attributes."""
+    found, passed = followed.surroundings, [x for x in values if isinstance(x, Tensor)]
+    for tensor, (twin, _) in zip(passed, followed.call.tracer.stand_ins, strict=False):
+        used = {name for name in found.asked if hasattr(tensor, name) and not hasattr(Tensor, name)}
+        used |= {name for name in vars(twin) if name in found.stored}
+        used |= {"name"} if twin.name != tensor.name else set()
+        used |= {"__class__"} if is_special(tensor) else set()
+        for name in used if tensor not in found.tensors else ():
+            raise EagerOnly(
+                f"it uses .{name} of a Tensor that is passed in. Pass that as an argument of its "
+                f"own.{line_at(found.lines.get(name))}"
+            )
+
+
+def _with_gradients(result: Any) -> Any:
+    leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten(result)[0]]
+    gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
+    return WithGradients(result, gradients) if gradients else result
+
+
+def _has_grad(x: Tensor) -> bool:
+    """Other than the 1 of a loss, which every compiled loss is given."""
+    if (isinstance(x, StandInTensor) and not x.touched_grad) or gradient_of(x) is None:
+        return False
+    is_loss = is_differentiated(x) and not x.ndim
+    return not is_loss or isinstance(gradient_of(x), Traced) or bool(gradient_of(x) != 1)

@@ -1,0 +1,103 @@
+"""Calls for which NumPy itself is asked: to run them in the program, or to check ours against."""
+
+import inspect
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ...arraylike.arrays import read_only
+from ...core.table import StandIn, Value
+from ...tensors import value_of
+from ...trees import flatten, unflatten
+from .bundles import Bundle, Bundled
+from .errors import EagerOnly, line_of, refusal, shape_depends_on_values
+from .program import PYTHON_NUMBERS
+from .unknown import Unknown
+
+ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
+_SHAPED_BY_VALUES = frozenset({
+    "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "nonzero", "setdiff1d",
+    "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values",
+})  # fmt: skip
+
+
+def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
+    """A call that no primitive stands for becomes one operation, which NumPy will run."""
+    name = function.__name__
+    if name in _SHAPED_BY_VALUES:
+        raise refusal(shape_depends_on_values(f"np.{name}'s result"))
+    orders = [x.upper() for x in (*args, kwargs.get("order")) if type(x) is str]
+    if name in ("ravel", "reshape") and not {"K", "A"}.isdisjoint(orders):
+        raise refusal('a program has a memory order of its own. Use "C" or "F".', EagerOnly)
+    if (out := kwargs.pop("out", None)) is not None:
+        out = out[0] if isinstance(out, tuple) else out
+        if not isinstance(out, Unknown):
+            raise refusal(
+                "this writes a traced value into a plain array. Write `a = a + x` instead of "
+                "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor.",
+                EagerOnly,
+            )
+        if "where" in kwargs:
+            out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
+        else:
+            out[...] = function(*args, **kwargs)
+        return out
+    return as_one_operation(name, function, args, kwargs)
+
+
+def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    """Trace a call as one operation, without looking inside."""
+    leaves, structure = flatten((args, kwargs))
+    operands = [leaf for leaf in leaves if isinstance(leaf, Unknown)]
+    fixed = [
+        None if isinstance(leaf, Unknown) else leaf.copy() if type(leaf) is np.ndarray else leaf
+        for leaf in leaves
+    ]
+    line = line_of(inspect.currentframe())
+    layouts: list[Any] = []
+
+    def forward(*values: Value) -> Bundle:
+        given = map(read_only, values)
+        args, kwargs = unflatten(structure, [next(given) if x is None else x for x in fixed])
+        results, layout = flatten(function(*args, **kwargs))
+        if not results or not all(isinstance(result, ARRAYS) for result in results):
+            raise EagerOnly(f"{name} returns no array, so it cannot be traced.{line}")
+        if any(map(np.iscomplexobj, results)):  # np.linalg.eigvals does for some values only
+            raise EagerOnly(f"{name} gave complex numbers, which no program can hold.{line}")
+        layouts[:] = [layout]
+        return Bundle(results)
+
+    if called := list(filter(_may_have_state, [function, *fixed])):
+        vars(forward)["function"] = called  # to be watched, as a primitive's is
+    results = Bundled(name, forward)(*operands)
+    for x, result in itertools.product(operands, results):
+        if np.may_share_memory(x.example, result.example):
+            x.lend(result)  # a write to either then stops the trace
+    return unflatten(layouts[0], results)
+
+
+def numpys_own(function: Any, args: Any, kwargs: Any) -> list[Value] | None:
+    """The leaves of what NumPy gives for the examples, or None if it cannot be asked."""
+    leaves, structure = flatten((args, kwargs))
+    examples = [x.current().example if isinstance(x, Unknown) else x for x in map(value_of, leaves)]
+    if any(map(_may_have_state, examples)) or any(map(_holds_objects, examples)):
+        return None
+    args, kwargs = unflatten(structure, map(read_only, examples))
+    try:
+        with np.errstate(all="ignore"):
+            return flatten(function(*args, **kwargs))[0]
+    except Exception as error:  # an example need not be the real value
+        if "read-only" in str(error):
+            reason = f"{function.__name__} writes to its input here. Leave out what allows that."
+            raise refusal(reason, EagerOnly) from None
+        return None
+
+
+def _holds_objects(x: Any) -> bool:
+    return isinstance(x, StandIn) or (isinstance(x, np.ndarray) and x.dtype.hasobject)
+
+
+def _may_have_state(x: Any) -> bool:
+    return callable(x) and not isinstance(x, type | np.ufunc | type(np.sum))
