@@ -67,7 +67,7 @@ LAYOUTS = [
     lambda x: [x * 2, x.T * 2, +x.T, x[:, [2, 0]], x.T.copy(), np.copy(x.T), x.copy("F")],
     lambda x: [(x * 2)[:, :2], (x * 2)[:, 0], (x * 2)[::-1], (x * 2).T[1:, ::-2]],
     lambda x: [np.zeros_like(x.T), np.cumsum(x.T, 0), np.delete(x, 1, 1), np.stack([x.T, x.T])],
-    lambda x: [np.array([x[0], x[1]]).T, np.diag(x * 2), (x * 2).T[None]],
+    lambda x: [np.array([x[0] * 2, x[1] * 2]).T, np.diag(x * 2), (x * 2).T[None]],
     lambda x: [_updated(x), ti.grad(lambda x: np.sum(x.T**2))(x), ti.vmap(np.sin, 1)(x)],
     lambda x: [y.T * 2 for y in ti.scan(lambda c, row: (c.T * 2, row), x[:, :3], x)],
 ]
