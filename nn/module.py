@@ -31,6 +31,9 @@ from .state.members import (
 )
 from .state.mentions import Mentions
 
+if TYPE_CHECKING:
+    from .state.matching import Unmatched
+
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
@@ -84,8 +87,12 @@ class Module:
         # For a forward() of the user's, a call casts plain data to the weights' dtype.
         cls._casts_its_inputs = str(getattr(cls.forward, "__module__", "")).startswith("nn.layers.")
         cls._is_direct = cls._casts_its_inputs
-        if "__init__" in vars(cls):
-            cls.__init__ = noting(cls.__init__)  # type: ignore[method-assign]
+        for name in {"__init__", "__post_init__"} & vars(cls).keys():
+            setattr(cls, name, noting(vars(cls)[name]))
+
+    @noting
+    def __post_init__(self, *args: Any) -> None:
+        """A dataclass gets its `__init__` too late to be wrapped, but ends it with this."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
@@ -302,11 +309,14 @@ class Module:
 
         return State(self).copy()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Set everything from `state`. If anything does not fit, nothing is changed."""
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> "Unmatched":
+        """Set everything from `state`. If anything does not fit, nothing is changed.
+
+        With `strict=False`, names that only one side has are returned, and settings may differ.
+        """
         from .state.loading import Target
 
-        Target(self).loader(state)()
+        return Target(self).loader(state, strict)()
 
 
 def _running() -> list[Module]:

@@ -5,8 +5,8 @@
 - layouts: how Python data is written down;
 - losing: the places where a weight or data would be lost, which are errors;
 - building: what `__init__` made, which tells settings from what was learnt;
-- fixed: functions and globals, which a load can only compare;
-- notes: what a state dict says beside its arrays;
+- fixed: what a load can only compare: functions, globals and other libraries' objects;
+- notes: a state dict's items, and what it says beside them;
 - contents: `State`, which decides all of that for one model;
 - matching, loading: whether a state fits a model, and putting it there.
 """

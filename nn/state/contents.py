@@ -1,27 +1,34 @@
 """A model's state, taken out. `loading.py` puts it back.
 
-Parameters and constant Tensors are always there, so their names are enough. All other data, from a
-number to a dict of arrays, may be missing from a new model, or have another shape. So it gets a
-layout, and a note if it is still as `__init__` made it.
+Each thing that a model holds is an array, which is an item; or Python data, which has a layout; or
+it is fixed, and has words to be compared by.
 """
 
 from collections import Counter
-from collections.abc import Iterator, MutableMapping, MutableSequence
+from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence
 from enum import Enum
 from functools import cached_property, partial
-from random import Random
-from typing import Any, cast
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
-from .building import Built, checksum, fingerprint, sizes
-from .fixed import attached, digest, in_words, outside, outside_weights
-from .layouts import arrays_in, as_item, is_all_named, is_data, is_numeric, layout_of
-from .losing import beyond_saving, is_stream, outside_weight, refuse_lost_weights, unsaved_error
+from .building import Built, sizes
+from .fixed import (
+    attached,
+    digest,
+    in_words,
+    is_beyond_saving,
+    name_of,
+    outside,
+    outside_weights,
+    taken_apart,
+)
+from .layouts import arrays_in, is_all_named, is_data, is_numeric, layout_of
+from .losing import outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
     BOOKKEEPING,
     Member,
@@ -29,6 +36,8 @@ from .members import (
     contents,
     has_other_names,
     inherited,
+    is_container,
+    is_generator,
     is_leaf,
     is_module,
     is_parameter,
@@ -41,19 +50,20 @@ from .members import (
     search,
 )
 from .mentions import Mentions, captured, is_users, reached
-from .notes import GIVEN, MADE, Notes, identity
+from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
+_TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
 
 
 class State:
     """What `model` holds now. Nothing is copied."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, is_whole: bool = False) -> None:
         self.model = model
         self.members: dict[str, Member] = {}  # without the insides of what has a layout
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
-        self.notes = Notes()
+        self.notes = Notes(is_whole=is_whole)
         self.inherited: set[str] = set()  # the paths of class attributes
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
@@ -61,10 +71,19 @@ class State:
         self._live = {id(data) for data in map(live_data, tensors) if data is not None}
         self._paths = {member.path for member in self._all}
         self._left_out: set[str] = set()
-        todo = [(self._all[0], cast(Built | None, None))]
+        todo = [self._all[0]]
         while todo:
-            todo += reversed(list(self._visit(*todo.pop())))
+            todo += reversed(list(self._visit(todo.pop())))
         self.notes.shared = self._shared()
+
+    @cached_property
+    def _held(self) -> dict[int, str]:
+        """The path of each thing that a load sets in place, so that a function may hold it too."""
+        return {
+            id(x): path
+            for path, x, _, _ in reversed(self._all)
+            if isinstance(x, Tensor) or is_module(x) or is_plain_object(x) or is_numeric(x)
+        }
 
     @cached_property
     def _code(self) -> Mentions:
@@ -75,58 +94,89 @@ class State:
         return reached([member.value for member in self._all])
 
     @cached_property
-    def _methods(self) -> Mentions:
-        """What the modules' own methods lead to, which may be few of their objects' methods."""
+    def _computing(self) -> Mentions:
+        """What the modules' methods lead to, apart from those that train the model."""
         objects = [member.value for member in self._all]
-        return reached(objects, [k for x in objects if is_module(x) for k, _ in inherited(type(x))])
+        methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
+        return reached(objects, ["forward", *[name for name, x in methods if not _trains(x)]])
 
-    def _visit(self, member: Member, built: Built | None) -> Iterator[tuple[Member, Built | None]]:
+    def reads(self, member: Member) -> bool:
+        """Whether the model may compute with it. A built-in layer does with all that it holds."""
+        module, name = attribute_of(member)
+        built = module._built.get(name)
+        if (built and not built.source) or name not in vars(module):  # as in a Sequential
+            return True
+        names = (name, member.key) if is_plain_object(member.owners[-1]) else (name,)
+        return all(map(self._computing.may_read, names))
+
+    def _visit(self, member: Member) -> Iterator[Member]:
         """Take note of it, and give the parts that are yet to be visited."""
-        path, value, owners, key = member
+        path, value, owners, _ = member
         if self.members.setdefault(path, member).value is not value:
             raise ValueError(f"two parts of the model are both called {path!r}. Rename one.")
-        if owners and is_module(owners[-1]):
-            built = owners[-1]._built.get(key)
-            if built and not is_module(value):
-                if built.fingerprint is not None and built.fingerprint == fingerprint(value):
-                    self.notes.as_built[path] = GIVEN if built.is_given else MADE
-                    if not built.is_given:
-                        self.notes.arguments[path] = dict(built.arguments)
-                    elif not is_users(type(owners[-1]).__module__):
-                        return  # a built-in layer's setting
-                elif built.sizes and built.sizes == sizes(value):
-                    self.notes.as_built[path] = built.sizes
-                    if built.checksum is not None and built.checksum == checksum(value):
-                        self.notes.grids[path] = dict(built.arguments)
+        built = built_of(member) if owners else None
+        if built and is_module(owners[-1]) and not is_module(value):
+            if built.sizes and built.sizes == sizes(value):
+                self.notes.sizes[path] = built.sizes
+            if not (built.is_drawn or is_leaf(value)) and built.words == in_words(value):
+                self.notes.settings[path] = built.source
+        if self._has_users_code:
+            self.notes.fixed |= {name: in_words(x) for name, x in attached(member, self._code)}
         if owners and is_data(value) and has_slots(owners[-1]):
-            if is_leaf(value) and (built is None or path in self.notes.as_built):
+            if is_leaf(value) and (built is None or path in self.notes.sizes):
                 self.values[path] = value
                 if built:
                     return
             self.notes.layouts[path] = layout_of(value, path, partial(self._note, built))
-        elif isinstance(value, Enum):
-            is_read = has_slots(owners[-1]) and self._code.may_read(key)
-            if is_read and value.name in type(value).__members__:
-                self.notes.layouts[path] = ["enum", value.name]
-        elif isinstance(value, Tensor) or (is_numeric(value) and is_data(value)):
+        elif isinstance(value, Enum) and has_slots(owners[-1]) and value.name:
+            self.notes.layouts[path] = ["enum", value.name]
+        elif isinstance(value, Tensor) or is_numeric(value):
             self.values[path] = value
-        elif owners and (words := in_words(value)):
-            is_named = words == getattr(value, "__name__", None) or not callable(value)
-            if not is_named or is_users(type(attribute_of(member)[0]).__module__):
-                self.notes.fixed[path] = words
+        elif not _is_searched(value):
+            if not (is_generator(value) or _is_dtype(value)) and self._is_compared(member):
+                self.notes.fixed[path] = in_words(value, self._held)
         elif not refers_back(value, owners):
-            if is_plain_object(value) and is_module(owners[-1]) and not (built and built.is_own):
+            if is_plain_object(value) and is_module(owners[-1]) and (not built or built.is_given):
                 self.notes.borrowed[path] = identity(value)
-            for key, x in (*contents(value), *self._from_class(value, path)):
-                part = Member(joined(path, key), x, (*owners, value), key)
-                if is_module(value) and self._is_no_state(part):
-                    self._left_out.add(part.path)
-                elif not (
-                    id(x) in map(id, part.owners)
-                    or (is_plain_object(x) and part.path not in self._paths)  # it is elsewhere too
-                    or (is_view_of_weight(x) or id(x) in self._live)
-                ):
-                    yield part, built
+            if owners and (kind := self._kind(value)) and self._is_compared(member):
+                self.notes.fixed[path] = kind
+            yield from self._parts(member)
+
+    def _parts(self, member: Member) -> Iterator[Member]:
+        path, value, owners, _ = member
+        owners, built = (*owners, value), value._built if is_module(value) else {}
+        for key, x in (*contents(value), *self._from_class(value, path)):
+            if key in built and not built[key].source and not isinstance(x, Tensor):
+                is_wanted = self.notes.is_whole and key not in _TRAINING_ONLY
+                if not is_wanted and built[key].words == in_words(x):
+                    continue  # a built-in layer's setting
+            part = Member(joined(path, key), x, owners, key)
+            if is_module(value) and self._is_no_state(part):
+                self._left_out.add(part.path)
+            elif not (
+                id(x) in map(id, owners)
+                or (is_plain_object(x) and part.path not in self._paths)  # it is elsewhere too
+                or (is_view_of_weight(x) or id(x) in self._live)
+            ):
+                yield part
+
+    @cached_property
+    def _has_users_code(self) -> bool:
+        return any(is_users(str(getattr(m.value, "__module__", "nn"))) for m in self._all)
+
+    def _is_compared(self, member: Member) -> bool:
+        """A library's function in a Sequential is a layer, and a file has its label."""
+        is_layer = is_module(member.owners[-1]) and member.key not in vars(member.owners[-1])
+        if is_layer and isinstance(member.value, np.ufunc | FunctionType):
+            return is_users(str(getattr(member.value, "__module__", "nn")))
+        return self.reads(member)
+
+    def _kind(self, x: Any) -> str:
+        """What tells it from another that has the same contents: its class, or their order."""
+        if isinstance(x, dict) or type(x).__name__ == "ModuleDict":
+            keys = [str(key) for key, y in contents(x) if not is_data(y) and key not in BOOKKEEPING]
+            return f"a dict of {keys}" if keys else ""
+        return name_of(x) if is_users(type(x).__module__) else ""
 
     def _from_class(self, x: Any, path: str) -> Iterator[tuple[str, Any]]:
         """The arrays that a module reads from its class. Numbers there are part of the program."""
@@ -165,6 +215,8 @@ class State:
         """The paths of the arrays that are views of one another, or that a function holds too."""
         arrays = {path: x for path, x in self.values.items() if type(x) is np.ndarray}
         bases = {id(x): id(x if x.base is None else x.base) for x in arrays.values()}
+        if not arrays:
+            return []
         held = [x for member in self._all for x in captured(member.value)]
         held = [m.value for m in search(held) if not any(map(is_module, m.owners))]
         held = [x if x.base is None else x.base for x in held if type(x) is np.ndarray]
@@ -175,67 +227,66 @@ class State:
         """The arrays, with the notes if there is anything to note."""
         refuse_lost_weights(self._all)
         notes = self.notes
-        notes.outside = {name: digest(x) for name, x in self.outside().items()}
-        notes.others = {member.path: identity(member.value) for member in self.beyond_saving()}
-        items = {path: x for path, x in notes.layouts.items() if self._needs_item(path)}
-        items |= {path: ["fixed", x] for path, x in notes.fixed.items() if self._is_unusual(path)}
-        notes.items, notes.model = list(items), identity(self.model)
         arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
-        arrays |= {path: as_item(layout) for path, layout in items.items()}
-        has_notes = notes.layouts or notes.fixed or notes.outside or notes.others
-        return notes.on(arrays) if has_notes else arrays
+        if not (notes.layouts or notes.fixed or notes.is_whole or self._has_users_code):
+            return arrays
+        notes.outside = {name: digest(x) for name, x in self.outside().items()}
+        items = {path: ["fixed", x] for path, x in notes.fixed.items()} | notes.layouts
+        notes.items, notes.model = list(filter(self._needs_item, items)), identity(self.model)
+        return noted(arrays | {path: as_item(items[path]) for path in notes.items}, notes)
 
     def _needs_item(self, path: str) -> bool:
-        """Whether a copy of the items, which has no notes, would lose something that is read.
-
-        What a new model has anyway gets none, since PyTorch would not expect its name.
-        """
-        member = self.members[path]
-        module, name = attribute_of(member)
-        if path in self.values or is_all_named(self.notes.layouts[path]):
+        """Whether it is read, and a new model may not have it. PyTorch expects no other name."""
+        member = self.members.get(path)
+        if not member or path in self.values or is_all_named(self.notes.layouts.get(path)):
             return False
-        names = (name, member.key) if is_plain_object(member.owners[-1]) else (name,)
-        is_read = all(map(self._code.may_read, names))
-        built = module._built.get(name, Built())
+        module, name = attribute_of(member)
+        is_function = name in module._built and callable(member.value)
+        if (path in self.notes.fixed and not is_function) or not self._computing.may_read(name):
+            return False
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
-        is_drawn = built.is_drawn and not built.is_given
-        return is_read and (is_counter or is_drawn or self.notes.origin(path) not in (GIVEN, MADE))
-
-    def _is_unusual(self, path: str) -> bool:
-        """Of what a load cannot set: whether `forward` reads it, and it was drawn or replaced."""
-        module, name = attribute_of(self.members[path])
-        built = module._built.get(name, Built())
-        is_replaced = built.fingerprint is not None and not self.notes.origin(path)
-        is_drawn = built.is_drawn and not built.is_given
-        return (is_replaced or is_drawn) and self._forward.may_read(name)
+        is_empty = type(member.value) in (list, dict, set) and not member.value
+        will_change = is_counter or is_empty or self.notes.source(path) is None
+        return will_change and self.reads(member)
 
     def outside(self) -> dict[str, Any]:
-        return outside(self._all, self._forward) | dict(attached(self._all, self._forward))
+        return outside(self._all, self._forward)
 
     def refuse_what_is_lost(self) -> None:
         """Raise if a file would lack something that the model needs, and no program can repeat."""
-        for member in self.beyond_saving():
-            raise unsaved_error(member)
+        for member in filter(None, map(self.members.get, self.notes.fixed)):
+            parts = [] if _is_searched(member.value) else taken_apart(member.value, self._held)
+            if any(is_beyond_saving(x) for x, _ in parts):
+                raise unsaved_error(member)
         for name, _ in outside_weights(self._all, self._forward):
             raise TypeError(outside_weight(self.model, name))
 
-    def beyond_saving(self) -> list[Member]:
-        members = list(self.members.values())
-        streams = [m for m in members if is_stream(m.value) and m.key in self._forward.read]
-        return [*beyond_saving(members, self._all, self._code), *streams]
 
-    def generators(self) -> dict[str, Any]:
-        return generators(self._all)
-
-
-def generators(members: list[Member]) -> dict[str, Any]:
-    """The sources of random numbers: streams such as Dropout's, and NumPy's and Python's."""
+def generators(members: Iterable[Member]) -> dict[str, Any]:
     found: dict[int, tuple[str, Any]] = {}
     for path, x, _, _ in members:
-        is_foreign = hasattr(type(x), "bit_generator") or type(x) in (np.random.RandomState, Random)
-        if is_foreign or (isinstance(x, Variables) and "key" in x):
+        if is_generator(x):
             found.setdefault(id(x), (path, x))
     return dict(found.values())
+
+
+def built_of(member: Member) -> Built | None:
+    module, name = attribute_of(member)
+    return module._built.get(name)
+
+
+def _is_searched(x: Any) -> bool:
+    return is_module(x) or is_plain_object(x) or is_container(x)
+
+
+def _trains(method: Any) -> bool:
+    names = getattr(getattr(method, "__code__", None), "co_names", ())
+    return "load_state_dict" in names or "fit" in names or {"backward", "step"} <= {*names}
+
+
+def _is_dtype(x: Any) -> bool:
+    """A model may be loaded in another precision."""
+    return isinstance(x, np.dtype) or x is float or (type(x) is type and issubclass(x, np.floating))
 
 
 def has_slots(x: Any) -> bool:

@@ -4,10 +4,12 @@ import dis
 import itertools
 import re
 import sys
+import warnings
 import zlib
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,58 +19,127 @@ from tinygrad_it.tensors import Tensor, value_of
 from .layouts import arrays_in, is_numeric
 from .members import (
     ATOMS,
+    BOOKKEEPING,
     Member,
     attribute_of,
     attributes,
+    contents,
     holds,
     inherited,
+    is_container,
+    is_generator,
     is_leaf,
     is_module,
+    is_parameter,
     is_plain_object,
+    is_view_of_weight,
     not_saved,
+    search,
 )
-from .mentions import Mentions, captured, is_users
+from .mentions import Mentions, captured, is_installed, is_users
 
+Held = Mapping[int, str] | None
 _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
 
 
-def in_words(x: Any, inside: tuple[int, ...] = ()) -> str:
-    """A number or a text as it is written, and a function by its name and what it was given."""
-    if type(x) in ATOMS or type(x) in (complex, bytes, slice, itertools.count):
+def in_words(x: Any, held: Held = None) -> str:
+    """Its name and a checksum of all that is inside it, with another for the code of lambdas."""
+    if type(x) in ATOMS:
         return repr(x)
-    if is_seed(x):
-        return f"{type(x).__name__} {zlib.crc32(repr(x.state).encode()):08x}"
-    if id(x) in inside:
-        return ""
-    words = partial(in_words, inside=(*inside, id(x)))
-    if inside and isinstance(x, np.generic):
-        return words(x.item())
-    if inside and isinstance(x, tuple):
-        return f"({', '.join(map(words, x))})"
+    parts = taken_apart(x, held)
+    code = [[*_steps(y.__code__)] for y, _ in parts if _is_local(y) and y.__name__ == "<lambda>"]
+    inside = f" #{_checksum([word for _, word in parts])}" * (len(parts) > 1)
+    return name_of(x) + inside + f" [{sys.implementation.cache_tag}:{_checksum(code)}]" * bool(code)
+
+
+def _checksum(words: list[Any]) -> str:
+    return f"{zlib.crc32(repr(words).encode()):08x}"
+
+
+def taken_apart(x: Any, held: Held) -> list[tuple[Any, Any]]:
+    """Each part, with a word for it. What a model has `held` is None, and its word is its path."""
+    todo, seen, parts = [x], set(), list[tuple[Any, Any]]()
+    for part in todo:  # the list grows as we go, and keeps each `id` in use
+        if type(part) in ATOMS or type(part) is bytes:
+            parts.append((part, part))
+        elif held and id(part) in held:
+            parts.append((None, held[id(part)]))
+        elif id(part) not in seen and not _is_apart(part, held):
+            seen |= set() if type(part) is tuple else {id(part)}
+            todo += (inside := list(_inside(part)))
+            parts.append((part, (name_of(part), len(inside))))
+    return parts
+
+
+def name_of(x: Any) -> str:
+    is_named = callable(x) and not (is_module(x) or is_plain_object(x))
+    return str(getattr(x, "__name__", type(x).__name__)) if is_named else type(x).__name__
+
+
+def _is_apart(x: Any, held: Held) -> bool:
+    """A layer may use the model or the trainer that holds it, which then answers for both."""
+    if not held:  # the weights of a layer are its own business
+        has_modules = is_plain_object(x) and any(map(is_module, attributes(x).values()))
+        return has_modules or is_module(x) or is_parameter(x)
+    is_record = is_module(x) or is_plain_object(x)
+    return is_record and any(held.get(id(member.value)) == "" for member in search(x))
+
+
+def _is_local(x: Any) -> bool:
+    """Whether it is a lambda or an inner function of the user's, whose name says too little."""
+    return (
+        isinstance(x, FunctionType)
+        and is_users(str(x.__module__))
+        and "<" in x.__code__.co_qualname
+    )
+
+
+def _inside(x: Any) -> Iterable[Any]:
+    """Whatever is of no kind that is known here is taken apart as `pickle` would."""
+    if isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype != object:
+        if not isinstance(a := value_of(x), np.ndarray | np.generic):
+            return ()
+        return [a.dtype.str, a.shape, zlib.crc32(np.asarray(a).tobytes()), getattr(x, "mask", 0)]
+    if isinstance(x, set | frozenset):
+        return sorted(x, key=in_words)
+    if is_generator(x) or isinstance(x, type | ModuleType):
+        return ()
+    if _is_local(x):
+        names = x.__code__.co_names
+        kept = [y for y in captured(x) if not (type(y) is list and "append" in names)]  # no logs
+        return [*kept, names if x.__name__ == "<lambda>" else ()]
+    if isinstance(x, FunctionType):
+        return ()
+    if type(x).__module__.startswith("numpy.random"):  # a seed
+        return [repr(getattr(x, "state", ""))]
+    if is_container(x) or is_plain_object(x) or is_module(x):
+        own = BOOKKEEPING if is_module(x) else ()
+        return [y for key, part in contents(x) if key not in own for y in (key, part)]
+    if isinstance(x, partial | MethodType) or type(x).__module__.startswith(("nn.", "tinygrad_it")):
+        return captured(x)
     if isinstance(x, np.vectorize):
-        return words(x.pyfunc)
-    if isinstance(x, partial):
-        given = [*map(words, x.args), *[f"{k}={words(v)}" for k, v in sorted(x.keywords.items())]]
-        return f"partial({', '.join([words(x.func), *given])})"
-    if not callable(x) or is_module(x) or is_plain_object(x):
-        return ""
-    name = str(getattr(x, "__name__", ""))
-    if isinstance(x, FunctionType) and is_users(str(x.__module__)) and "<" in x.__qualname__:
-        defaults, keywords, *cells = captured(x)
-        if "append" not in x.__code__.co_names:  # or else they may be logs
-            cells = [tuple(cell) if type(cell) is list else cell for cell in cells]
-        given = [*(defaults or ()), *(keywords or {}).values(), *cells]
-        given += x.__code__.co_names if x.__name__ == "<lambda>" else ()
-        if held := [each for each in map(words, given) if each]:
-            name += f" with {', '.join(held)}"
-        if x.__name__ == "<lambda>":
-            crc = zlib.crc32(repr(list(_steps(x.__code__))).encode())
-            name += f" [{sys.implementation.cache_tag}:{crc:08x}]"
-    return name
+        return [x.pyfunc]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parts = x.__reduce_ex__(4)
+        return () if type(parts) is str else [*parts[1:3], *[list(y or ()) for y in parts[3:5]]]
+    except Exception:  # a lock or an open file
+        return [repr(x)] if isinstance(x, itertools.count | GeneratorType) else ()
 
 
-def is_seed(x: Any) -> bool:
-    return type(x).__module__.startswith("numpy.random") and hasattr(x, "state")
+def is_beyond_saving(x: Any) -> bool:
+    """Of a part: whether it may hold numbers that no program can make again."""
+    package = type(x).__module__.partition(".")[0]
+    if isinstance(x, Tensor | np.ndarray | bytearray | array):
+        return not is_view_of_weight(x)
+    if isinstance(x, Iterator):
+        return package in ("builtins", "itertools") and type(x) is not itertools.count
+    return (
+        is_installed(package)
+        and package != "numpy"
+        and not hasattr(type(x), "__get__")
+        and not isinstance(x, type)
+    )
 
 
 def _steps(code: CodeType) -> Iterator[Any]:
@@ -117,15 +188,13 @@ def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
     }
 
 
-def attached(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Any]]:
-    """The numbers that `forward` reads from attributes which were set on a Tensor or a dict."""
-    for member in members:
-        if isinstance(x := member.value, Tensor | dict | list):
-            for name in forward.read & getattr(x, "__dict__", {}).keys():
-                is_own = name in x if isinstance(x, dict) else name[0] == "_"
-                if not is_own and name not in not_saved(attribute_of(member)[0]):
-                    y = vars(x)[name]
-                    yield f"{member.path}.{name}", np.array(y) if type(y) in ATOMS else y
+def attached(member: Member, code: Mentions) -> Iterator[tuple[str, Any]]:
+    """The attributes that were set on a Tensor, a dict or a list, and that `code` reads."""
+    if isinstance(x := member.value, Tensor | dict | list):
+        for name in code.read & getattr(x, "__dict__", {}).keys():
+            is_own = name in x if isinstance(x, dict) else name[0] == "_"
+            if not is_own and name not in not_saved(attribute_of(member)[0]):
+                yield f"{member.path}.{name}", vars(x)[name]
 
 
 def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Tensor]]:
@@ -138,7 +207,7 @@ def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[
 
 def digest(x: Any) -> list[float]:
     """A weighted sum of its numbers, and their length. Unlike a checksum, it bears rounding."""
-    arrays = [a.ravel() for a in map(value_of, arrays_in(x)) if is_numeric(a)]
+    arrays = [a for y in arrays_in(x) if is_numeric(a := np.asarray(value_of(y)).ravel())]
     numbers = np.nan_to_num(np.concatenate([[], *arrays], dtype=float), False, 3, 5, -7)
     weights = np.arange(1, len(numbers) + 1) * 0.6180339887 % 1 - 0.5
     with np.errstate(all="ignore"):

@@ -1,8 +1,6 @@
 """Layouts: JSON that says how to build lists, dicts and numbers around its arrays."""
 
 import copy
-import json
-import zlib
 from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, timedelta
@@ -11,17 +9,14 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tinygrad_it.modes import Variables
 from tinygrad_it.tensors import Tensor, value_of
-from tinygrad_it.trees import tree_map
 
 from .members import ATOMS, contents, is_parameter, is_view_of_weight, joined, search
 
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_MARK = b"layout:"
 _FROM_TEXT: dict[type, Any] = {complex: complex, Fraction: Fraction, Decimal: Decimal}
 _FROM_TEXT |= {bytes: bytes.fromhex, date: date.fromisoformat, datetime: datetime.fromisoformat}
 _SPAN = ("start", "stop", "step")
@@ -60,7 +55,12 @@ def _fields(x: Any) -> list[Any]:
 
 
 def is_numeric(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" and x.itemsize <= 8
+    is_array = isinstance(x, np.ndarray | np.generic) and not is_special_array(x)
+    return is_array and x.dtype.kind in "fiub" and x.itemsize <= 8
+
+
+def is_special_array(x: Any) -> bool:
+    return x.dtype.kind == "V" or isinstance(x, np.matrix) or hasattr(x, "mask")
 
 
 def is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
@@ -72,7 +72,7 @@ def is_data(x: Any, inside: tuple[int, ...] = ()) -> bool:
     if isinstance(x, Tensor):
         return not (is_parameter(x) or is_view_of_weight(x))
     if isinstance(x, np.ndarray | np.generic):
-        if x.dtype.kind == "V" or isinstance(x, np.matrix) or hasattr(x, "mask"):
+        if is_special_array(x):
             return False
     elif isinstance(x, Variables) or not (
         type(x) in (*_SEQUENCES.values(), deque)
@@ -129,52 +129,6 @@ def as_kind(kind: str, array: Any) -> Any:
     if kind == "tensor":
         return Tensor(array)
     return np.array(array)[()] if kind == "scalar" else np.array(array)
-
-
-def as_item(layout: Any) -> NDArray[Any]:
-    """For a state dict, which holds only arrays: a number as itself, and the rest as JSON."""
-    if type(layout) in (bool, int, float) and is_numeric(number := np.array(layout)):
-        return number
-    return np.frombuffer(_sealed(json.dumps(layout).encode()), np.uint8).copy().view(Written)
-
-
-class Written(np.ndarray):
-    """Text or a container, in bytes. It has no average, so arithmetic gives the first one back."""
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and ufunc in (np.add, np.subtract, np.multiply, np.divide):
-            for x in inputs:
-                if type(x) is Written and is_written_out(np.asarray(x)):
-                    return x.copy()
-        inputs, options = tree_map(_unwritten, (inputs, options))
-        return getattr(ufunc, method)(*inputs, **options)
-
-
-def _unwritten(x: Any) -> Any:
-    return np.asarray(x) if type(x) is Written else x
-
-
-def _sealed(text: bytes) -> bytes:
-    return b"%s%08x%s" % (_MARK, zlib.crc32(text), text)
-
-
-def is_written_out(item: NDArray[Any]) -> bool:
-    """Whether it begins with the mark, or has been scaled from one that did."""
-    if item.ndim != 1 or len(item) < len(_MARK) or not is_numeric(item) or not item[0]:
-        return False
-    return np.allclose(item[: len(_MARK)] / item[0] * _MARK[0], list(_MARK), 1e-3)
-
-
-def from_item(path: str, item: NDArray[Any], old: Any) -> Any:
-    if not item.shape:  # a count is still a whole number after states have been averaged
-        return int(item) if type(old) is int and item.item() % 1 == 0 else item.item()
-    written = item.round().astype(np.uint8).tobytes()
-    if written != _sealed(text := written[len(_MARK) + 8 :]):
-        raise ValueError(
-            f"{path} is text or a container, written in bytes, which arithmetic has spoilt. Take "
-            "that item from one of the states as it is, or leave it out."
-        )
-    return json.loads(text)
 
 
 def is_all_named(layout: Any) -> bool:

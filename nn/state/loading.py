@@ -1,7 +1,9 @@
 """Putting a state back: every check comes first, so that a load changes all or nothing."""
 
-from collections.abc import Callable, Container, Mapping
-from dataclasses import replace
+import copy
+import warnings
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -12,82 +14,120 @@ from numpy.typing import NDArray
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.tensors import Tensor, value_of
 
-from .fixed import digest
+from .contents import built_of
+from .fixed import digest, in_words
 from .homes import past_of
-from .layouts import as_kind, from_item, from_layout, is_data, is_written_out
-from .matching import Matching
-from .members import (
-    Member,
-    inherited,
-    is_leaf,
-    is_module,
-    is_plain_object,
-)
-from .mentions import Mentions, reached
-from .notes import Notes, holder, identity, notes_of
+from .layouts import arrays_in, as_kind, from_layout
+from .matching import Matching, Unmatched, difference
+from .members import Member, is_leaf, is_module, is_plain_object
+from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
 
-Write = Callable[[], None]
+_FROM_FIT = ("classes_", "feature_names_in_")
+Write = Callable[[], object]
 Arrays = dict[str, NDArray[Any]]
 
 
 class Target(Matching):
     """A model that a state is to be loaded into."""
 
-    def loader(self, state: Mapping[str, Any], optional: Container[str] = ()) -> Write:
+    def loader(
+        self, state: Mapping[str, Any], strict: bool = True, optional: Container[str] = ()
+    ) -> Callable[[], Unmatched]:
         """Check that `state` fits, and return a function that puts it in place."""
+        self.strict, notes = strict, notes_of(state)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
-        if (saved := notes_of(state)) and (added := saved.spare().keys() & arrays.keys()):
-            as_built = {path: x for path, x in saved.as_built.items() if path not in added}
-            saved = replace(saved, items=[*saved.items, *added], as_built=as_built)
-        layouts = self._plan(arrays, saved, optional)
-        writes = self._writes(arrays, layouts, saved or Notes(shared=self.notes.shared))
-        for path, (_, _, owners, key) in self.members.items():
-            is_cached = owners and is_module(owners[-1]) and _is_cached(owners[-1], key)
-            if is_cached and saved and path not in saved.layouts:  # from the old weights
-                writes.append(partial(vars(owners[-1]).pop, key, None))
-
-        def load() -> None:
-            for write in writes:
-                write()
-
-        return load
-
-    def _plan(
-        self, arrays: Arrays, notes: Notes | None, optional: Container[str]
-    ) -> dict[str, Any]:
-        """The layouts to put in place. It leaves in `arrays` only what is to be used."""
-        saved, own = notes or Notes(), self.notes
-        paths = [
-            p for p, x in arrays.items() if (p in saved.items if notes else self._is_item(p, x))
-        ]
-        items = {path: from_item(path, arrays.pop(path), own.layouts.get(path)) for path in paths}
-        for path in [p for p, x in items.items() if type(x) is list and x[0] == "fixed"]:
-            saved.fixed.setdefault(path, items.pop(path)[1])
-        self._check_fixed(saved)
-        layouts = self._wanted(saved, saved.layouts | items)
-        for path, arguments in saved.grids.items():
-            is_other = own.grids.get(path, arguments) != arguments and path in arrays
-            if is_other and arrays[path].shape != self.values[path].shape:  # as was asked for
-                del arrays[path], layouts[path]
+        saved = self._with_items(arrays, notes)
+        if strict:
+            self._check_fixed(saved, is_complete=bool(notes and (notes.is_whole or notes.model)))
+        layouts = self._wanted(arrays, saved)
         if not notes:
+            self._keep_given_data(arrays)
             layouts |= {path: ["array", path] for path in arrays if self._is_made_later(path)}
         described = {path for path in arrays if holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
-        changing = {*items, *self.inherited, *(layouts | own.layouts if notes else ())}
-        self._check_names(arrays, described, changing, optional)
+        changing = {*self.inherited, *(layouts | self.notes.layouts if notes else saved.layouts)}
+        unmatched = self._check_names(arrays, described, changing, optional)
         for path, x in self.values.items():
-            is_fixed = saved.origin(path) and own.origin(path)
-            if path in arrays and (is_fixed or not (holder(path, changing) or self._varies(path))):
+            is_sized = holder(path, saved.sizes) and holder(path, self.notes.sizes)
+            if path in arrays and (is_sized or not (holder(path, changing) or self._varies(path))):
                 self._check_fit(path, arrays)
                 arrays[path] = _in_dtype(arrays[path], x.dtype)
         for path in arrays.keys() - described:
-            if whole := holder(path, own.layouts):
-                layouts.setdefault(whole, own.layouts[whole])
-        return layouts
+            if whole := holder(path, self.notes.layouts):
+                layouts.setdefault(whole, self.notes.layouts[whole])
+        writes = [*self._writes(arrays, layouts, saved), *self._leftovers(state, notes)]
+
+        def load() -> Unmatched:
+            for write in writes:
+                write()
+            return unmatched
+
+        return load
+
+    def _with_items(self, arrays: Arrays, notes: Notes | None) -> Notes:
+        """A copy of the notes, into which the items that stand for Python data are moved."""
+        saved = copy.deepcopy(notes) if notes else Notes(shared=self.notes.shared)
+        for path in [path for path, x in arrays.items() if self._is_item(path, x, notes)]:
+            item = arrays.pop(path)
+            if path in saved.layouts and np.array_equal(item, as_item(saved.layouts[path])):
+                continue
+            layout = from_item(item, self.notes.layouts.get(path))
+            saved.settings.pop(path, None)
+            if layout is ...:
+                saved.layouts.pop(path, None)
+                message = f"{path} is no number or array, and has no average: it stays as it is."
+                warnings.warn(message, stacklevel=4)
+            elif type(layout) is list and layout[0] == "fixed":
+                saved.fixed[path] = layout[1]
+            else:
+                saved.layouts[path] = layout
+        return saved
+
+    def _wanted(self, arrays: Arrays, saved: Notes) -> dict[str, Any]:
+        """The layouts to put in place. It leaves in `arrays` only what is to be used."""
+        wanted: dict[str, Any] = {}
+        for path, layout in saved.layouts.items():
+            if self._is_declined(path) or self._is_kept(path, layout, saved, arrays):
+                continue
+            if self._slot(path):
+                is_foreign = saved.source(path) == "" and path not in self.members
+                wanted |= {} if is_foreign else {path: layout}
+            elif self.strict and path not in self.values and saved.source(path) != "":
+                member = self.members.get(path)
+                if self.reads(member) if member else self._minds_absence(path):
+                    raise difference(path, self._attribute(path), "holds no data, but did")
+        return wanted
+
+    def _keep_given_data(self, arrays: Arrays) -> None:
+        """Bare arrays do not say how they were built, but the model knows if it was given data."""
+        for path, layout in self.notes.layouts.items():
+            if getattr(built_of(self.members[path]), "has_data", False):
+                self._is_kept(path, layout, Notes(settings={path: "?"}), arrays)
+
+    def _leftovers(self, state: Mapping[str, Any], saved: Notes | None) -> Iterator[Write]:
+        """Data that the saved model lacked. What the model's code has made since is dropped."""
+        for path in self.notes.layouts:
+            member = self.members[path]
+            owner, name = member.owners[-1], str(member.key)
+            if path in state or path in self.inherited:
+                continue
+            if isinstance(getattr(type(owner), name, None), cached_property):
+                if not (saved and path in saved.layouts):  # it is from the old weights
+                    yield partial(vars(owner).pop, name, None)
+            elif saved and (saved.is_whole or saved.model) and not holder(path, saved.layouts):
+                is_made = name in self._code.assigned and name not in getattr(owner, "_built", ())
+                if name in _FROM_FIT and saved.is_whole:
+                    yield partial(delattr, owner, name)
+                elif self.notes.source(path) != "" and self._minds_absence(path):
+                    if is_made and is_module(owner):
+                        yield partial(delattr, owner, name)
+                    elif self.strict:
+                        raise difference(path, self._attribute(path), "is set, but was not")
 
     def _writes(self, arrays: Arrays, layouts: dict[str, Any], saved: Notes) -> list[Write]:
         writes: list[Write] = []
         built: dict[str, Any] = {}
+        twins: dict[tuple[int, str], Any] = {}
         shared = {*self.notes.shared} & {*saved.shared}
 
         def restored(kind: str, path: str) -> Any:
@@ -104,10 +144,10 @@ class Target(Matching):
 
         for path, layout in layouts.items():
             member = self.members.get(path)
-            if not (
-                member and (self._is_the_users(member, saved) or self._is_record(member, saved))
-            ):
+            if not (member and self._is_record(member, saved)):
                 new = from_layout(layout, restored, member and member.value)
+                if member and isinstance(member.value, list | dict | set | deque):
+                    new = twins.setdefault((id(member.value), repr(layout)), new)  # shared still
                 if not (member and self._stays(member, layout, new)):
                     owner, key = self._slot(path)
                     writes.append(partial(_put, owner, key, new))
@@ -119,44 +159,39 @@ class Target(Matching):
                     raise ValueError(f"{path} cannot be set. Keep it in a list, not a tuple.")
         return writes
 
-    def _is_the_users(self, member: Member, saved: Notes) -> bool:
-        """Whether it is an unread field of the very object that was saved, and so not lost."""
-        lent = holder(member.path, self.notes.borrowed)
-        if not lent or saved.borrowed.get(lent) != self.notes.borrowed[lent]:
-            return False
-        name = member.path.removeprefix(f"{lent}.").partition(".")[0]
-        return not all(map(self._methods.may_read, (self.members[lent].key, name)))
-
     def _is_record(self, member: Member, saved: Notes) -> bool:
-        """Whether it is a number, such as the best loss, of a loop that restores its own model."""
-        owner = member.owners[-1]
-        if not (isinstance(member.value, Real) and is_module(owner)):
-            return False
-        codes = {k: getattr(x, "__code__", None) for k, x in inherited(type(owner))}
-        loops = {k for k, code in codes.items() if code and "load_state_dict" in code.co_names}
-        if not loops or saved.model != identity(self.model):
-            return False
-        objects = [member.value for member in self._all]
-        is_kept = member.key in Mentions(objects, loops).assigned
-        return is_kept and not reached(objects, codes.keys() - loops).may_read(member.key)
+        """Whether it is a trainer's, such as its best loss, in the very object that was saved."""
+        if lent := holder(member.path, self.notes.borrowed):
+            is_own = saved.borrowed.get(lent) == self.notes.borrowed[lent]
+        else:
+            is_own = saved.model == identity(self.model) and isinstance(member.value, Real)
+            is_own = (
+                is_own
+                and member.key in self._code.assigned
+                and "load_state_dict" in self._code.read
+            )
+        return is_own and not self.reads(member)
 
     def _stays(self, member: Member, layout: Any, new: Any) -> bool:
         path, old, _, key = member
+        is_same = layout == self.notes.layouts.get(path)
         if path in self.inherited:  # a copy would only hide the class's
-            return layout == self.notes.layouts[path] and digest(new) == digest(old)
-        is_log = path not in self.notes.as_built and _is_longer_log(old, new)
+            return is_same and digest(new) == digest(old)
+        if is_same and in_words(new) == in_words(old) and not any(True for _ in arrays_in(old)):
+            return True  # others may hold it too
+        is_log = self.notes.source(path) is None and _is_longer_log(old, new)
         return is_log and not self._forward.may_read(key)
 
-    # A state without notes
-
-    def _is_item(self, path: str, array: NDArray[Any]) -> bool:
+    def _is_item(self, path: str, array: NDArray[Any], notes: Notes | None) -> bool:
         """Whether it stands for Python data, as `State.copy` writes it."""
+        if notes and path in notes.items:
+            return True
         if array.shape or path in self.values:
             return is_written_out(array)
-        if type(self.notes.layouts.get(path)) in (bool, int, float):
+        if type((notes or self.notes).layouts.get(path)) in (bool, int, float):
             return True
         is_inside = holder(path, self.notes.layouts) not in (path, "")
-        return not is_inside and self._is_made_later(path, or_read=True)
+        return not (notes or is_inside) and self._is_made_later(path, or_read=True)
 
     def _is_made_later(self, path: str, or_read: bool = False) -> bool:
         """Whether a new model lacks it until `fit` or its own code assigns it."""
@@ -183,11 +218,6 @@ def _is_longer_log(old: Any, new: Any) -> bool:
 
 def _is_writable(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.flags.writeable
-
-
-def _is_cached(module: Any, name: Any) -> bool:
-    is_lazy = isinstance(getattr(type(module), str(name), None), cached_property)
-    return is_lazy and is_data(vars(module)[name])
 
 
 def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,13 +1,11 @@
 """The places where weights would not be trained, and where state would not be saved."""
 
-from collections.abc import Callable, Iterator
-from itertools import count
-from types import FunctionType, ModuleType
+from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, viewed
 
 from .members import (
@@ -25,7 +23,7 @@ from .members import (
     joined,
     refers_back,
 )
-from .mentions import Mentions, captured, is_installed, is_users, names_in
+from .mentions import Mentions, captured, is_users, names_in
 
 
 def is_orphan(x: Any, any_leaf: bool = False) -> bool:
@@ -96,7 +94,7 @@ def refuse_lost_weights(members: list[Member]) -> None:
                     "and would not follow it through training or loading. Compute it in forward, "
                     "or keep a constant with .detach()."
                 )
-    for member, x in _unnamed(members, members, enter=lambda x: not _stops_gradients(x)):
+    for member, x in _unnamed(members):
         if is_parameter(x) and x.requires_grad:
             place = "its class" if is_module(member.value) else f"a {type(member.value).__name__}"
             place += "'s keys" * isinstance(member.value, dict)
@@ -114,19 +112,6 @@ def _stops_gradients(x: Any) -> bool:
     return not names.isdisjoint(("detach", "no_grad", "numpy"))
 
 
-def beyond_saving(members: list[Member], held: list[Member], code: Mentions) -> Iterator[Member]:
-    """The members that `forward` may read, but that no layout can describe."""
-    found = [member for member in members if _is_foreign(member.value)]
-    for member, x in _unnamed([m for m in members if not is_module(m.value)], held):
-        if isinstance(x, Tensor | np.ndarray) or _is_foreign(x):
-            found += [] if is_view_of_weight(x) else [member]
-    for member in found:
-        module, name = attribute_of(member)
-        is_called = callable(member.value) and not is_users(type(module).__module__)
-        if is_called or code.may_read(name):
-            yield member
-
-
 def unsaved_error(member: Member) -> TypeError:
     module, name = attribute_of(member)
     kind = type(member.value).__name__
@@ -138,36 +123,15 @@ def unsaved_error(member: Member) -> TypeError:
     )
 
 
-def is_stream(x: Any) -> bool:
-    """Whether it is one of Python's iterators or queues, which keep their place to themselves."""
-    is_pythons = type(x).__module__ in ("builtins", "itertools", "queue", "_queue")
-    return is_pythons and type(x) is not count and (isinstance(x, Iterator) or hasattr(x, "qsize"))
-
-
-def _is_foreign(x: Any) -> bool:
-    """Whether it is another library's object, which may hold anything."""
-    if isinstance(x, np.ndarray | np.generic):
-        return x.dtype.kind == "V" or isinstance(x, np.matrix) or hasattr(x, "mask")
-    if isinstance(x, type | ModuleType | np.dtype | np.ufunc | np.vectorize | np.finfo | dict):
-        return False
-    kind = type(x)
-    if kind.__module__.startswith("numpy.random") or hasattr(x, "__wrapped__") or is_module(x):
-        return False
-    is_buffer = kind is bytearray or kind.__module__ == "array"
-    return is_buffer or (is_installed(kind.__module__) and not isinstance(x, StandIn | tuple))
-
-
-def _unnamed(
-    members: list[Member], held: list[Member], enter: Callable[[Any], bool] = lambda x: True
-) -> Iterator[tuple[Member, Any]]:
-    """What each member has in sets, closures and classes, unless it is `held` by name too."""
-    model, seen = held[0].value, {id(member.value): member.value for member in held}
+def _unnamed(members: list[Member]) -> Iterator[tuple[Member, Any]]:
+    """What each member has in sets, closures and classes, unless it is held by name too."""
+    model, seen = members[0].value, {id(member.value): member.value for member in members}
     for member in members:
-        if isinstance(member.value, Tensor) or not enter(member.value):
+        if isinstance(member.value, Tensor) or _stops_gradients(member.value):
             continue
         hidden = list(_hidden(member.value))
         for x in hidden:  # the list grows as we go
-            if type(x) in ATOMS or id(x) in seen or not enter(x):
+            if type(x) in ATOMS or id(x) in seen or _stops_gradients(x):
                 continue
             seen[id(x)] = x
             # A layer may use the model or the trainer that holds it, which then answers for both.

@@ -1,21 +1,22 @@
 """Whether a saved state fits a model, and which of its parts the model takes."""
 
 import inspect
-import json
-from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Mapping
+import reprlib
+from collections.abc import Container, Mapping
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .contents import State, has_slots
+from tinygrad_it.tensors import Tensor
+
+from .contents import State, built_of, has_slots
 from .fixed import digest, digests_differ, words_differ
-from .layouts import from_layout, is_data
-from .losing import unsaved_error
+from .layouts import from_layout, is_data, is_numeric
 from .members import (
+    ATOMS,
     BOOKKEEPING,
     attribute_of,
     is_leaf,
@@ -24,101 +25,89 @@ from .members import (
     joined,
     not_saved,
 )
-from .mentions import is_users
-from .notes import GIVEN, MADE, Notes, holder, identity
+from .notes import Notes, holder, identity
+
+
+class Unmatched(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Matching(State):
     """The checks of a load. None changes the model."""
 
-    def _check_fixed(self, saved: Notes) -> None:
+    strict = True
+
+    def _check_fixed(self, saved: Notes, is_complete: bool) -> None:
         """What a load cannot set has to be the same in both models."""
-        for member in self.beyond_saving() if saved.others else ():
-            if saved.others.get(member.path) not in (None, identity(member.value)):
-                raise unsaved_error(member)
         # A state that never left this model has lost nothing, whatever its variables are now.
-        is_own = saved.model == identity(self.model)
+        is_own, own = saved.model == identity(self.model), self.notes.fixed
         for name, x in self.outside().items() if saved.outside and not is_own else ():
             if name in saved.outside and digests_differ(digest(x), saved.outside[name]):
-                raise ValueError(
-                    f"the model reads {name!r} from a global or another place that is not saved, "
-                    "and it held other numbers when the model was. Set it as it was, or to go on "
-                    f"with these, name {name.rpartition('.')[2]!r} in not_saved. To have it saved, "
-                    "make it an attribute of the model."
-                )
-        for path, theirs in saved.fixed.items():
-            is_setting = saved.origin(path) == self.notes.origin(path) == GIVEN
-            ours = self.notes.fixed.get(path, theirs)
-            if path in self.notes.layouts and self._forward_reads(path):  # None, say
-                ours = repr(self.members[path].value)
-            is_same = is_own and ours.partition(" with ")[0] == theirs.partition(" with ")[0]
-            if words_differ(ours, theirs) and not (is_setting or is_same):
-                module, name = attribute_of(self.members[path])
-                if self._code.may_read(name) or not is_users(type(module).__module__):
-                    raise ValueError(
-                        f"{path} is {ours} in the model, but was {theirs} when it was saved, and a "
-                        "load cannot set a function or a part of a tuple. Build it as it was "
-                        f"saved, or to keep the model's own, name {str(name)!r} in not_saved."
-                    )
+                raise difference(f"the global {name!r}", name, "holds other numbers than")
+        for path in (own if is_complete else {}) | saved.fixed:
+            if self._is_declined(path):
+                continue
+            ours, theirs = own.get(path), saved.fixed.get(path)
+            if ours and theirs:
+                x = getattr(self.members.get(path), "value", None)
+                is_same = is_own and ours.split(" #")[0] == theirs.split(" #")[0]
+                differs = words_differ(ours, theirs) and not (is_same and callable(x))
+            elif path in self.notes.layouts or path in saved.layouts:  # None, say
+                differs = self.reads(self.members[holder(path, self.members)])
+            else:  # a layer of yours may take a built-in one's weights
+                has_weights = any(name.startswith(f"{path}.") for name in self.values)
+                differs = not has_weights and self._minds_absence(path)
+            if differs:
+                how = f"is {ours or 'not that'} in the model, but was {theirs or 'not that'}"
+                raise difference(path, self._attribute(path), how)
+
+    def _minds_absence(self, path: str) -> bool:
+        """Whether the same code can run with and without it. If not, the class has changed."""
+        parent = self.members[holder(path.rpartition(".")[0], self.members)]
+        name = path.removeprefix(parent.path).lstrip(".").partition(".")[0]
+        if not (is_module(parent.value) or is_plain_object(parent.value)):
+            return self.reads(parent)
+        is_optional = hasattr(type(parent.value), name) or "hasattr" in self._computing.read
+        return name.isdigit() or (is_optional and self._computing.may_read(name))
+
+    def _attribute(self, path: str) -> str:
+        member = self.members.get(path)
+        return str(attribute_of(member)[1]) if member else path.rpartition(".")[2]
+
+    def _is_kept(self, path: str, layout: Any, saved: Notes, arrays: dict[str, Any]) -> bool:
+        """Of a setting that differs: the model keeps it if that is harmless, or else refuses."""
+        ours, theirs = self.notes.source(path), saved.source(path)
+        if ours is None or theirs is None or path not in self.notes.layouts:
+            return False
+        member = self.members[path]
+        is_free = ours and (ours == theirs or member.value is None)  # by chance, or a placeholder
+        if is_free or self._is_same(path, layout, arrays):
+            return False
+        is_given = type(member.value) in ATOMS and getattr(built_of(member), "is_given", False)
+        is_harmless = is_given or type(member.value) is str
+        if self.strict and (not is_harmless or self.reads(member)):
+            old = from_layout(layout, lambda _, name: arrays.get(name), member.value)
+            how = f"is {_shown(member.value)} in the model, but was {_shown(old)}"
+            remedy = " To take the saved one, set it to None before loading."
+            raise difference(path, self._attribute(path), how, remedy)
+        for name in [name for name in arrays if holder(name, (path,))]:
+            del arrays[name]
+        return True
+
+    def _is_same(self, path: str, layout: Any, arrays: Mapping[str, Any]) -> bool:
+        """But for rounding, and for Tensors, which are always state."""
+        return _is_close(layout, self.notes.layouts[path]) and all(
+            isinstance(x, Tensor) or name not in arrays or _is_close(arrays[name], x)
+            for name, x in self.values.items()
+            if f"{name}.".startswith(f"{path}.")
+        )
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
         whole = holder(path, self.notes.layouts)
-        is_changed = whole and not self.notes.origin(path)
+        is_changed = whole and not holder(path, self.notes.sizes)
         return bool(is_changed) and self.members[whole].key in self._code.assigned
-
-    def _wanted(self, saved: Notes, layouts: Mapping[str, Any]) -> dict[str, Any]:
-        """The layouts to put in place: all but the settings that both models were given."""
-        wanted, differing = {}, defaultdict(list)
-        for path, layout in layouts.items():
-            if self._is_declined(path):
-                continue
-            theirs, ours = saved.origin(path), self.notes.origin(path)
-            kind = GIVEN if theirs == ours == GIVEN else theirs and ours and MADE
-            is_same = json.dumps(layout) == json.dumps(self.notes.layouts.get(path))
-            if theirs in (GIVEN, MADE) and not is_same:
-                differing[kind].append(path)
-            if kind == GIVEN:
-                if not is_same and path in self.notes.layouts:
-                    self._check_numbering(path, layout)
-                continue
-            if self._slot(path):
-                wanted[path] = layout
-            elif not theirs and (self._may_read(path) or self._forward_reads(path)):
-                raise ValueError(f"the model has no place for {path}. Build it as it was saved.")
-        for path in differing[MADE]:
-            whole = holder(path, self.notes.as_built)
-            own, old = self.notes.arguments.get(whole, {}), saved.arguments.get(whole, {})
-            if causes := differing[GIVEN] or [k for k, x in own.items() if old.get(k, x) != x]:
-                if self._code.may_read(self.members[whole].key):
-                    raise ValueError(
-                        f"the model was built with another {causes[0]}, and its {path} differs "
-                        "too, which may follow from that or be state. Build it as it was saved, or "
-                        "to keep the model's own, name that attribute in not_saved."
-                    )
-                wanted.pop(path, None)
-        return wanted
-
-    def _check_numbering(self, path: str, layout: Any) -> None:
-        """A vocabulary that was made from a set has another order in each process."""
-        ours = self.members[path].value
-        if isinstance(ours, list | tuple | dict):
-            theirs = from_layout(layout, lambda *_: None)
-            if isinstance(theirs, Collection) and ours != theirs and _bag(ours) == _bag(theirs):
-                raise ValueError(
-                    f"{path} has the same entries as when it was saved, in another order. Build it "
-                    "as it was saved, as with sorted(set(words)), or to keep the model's own, name "
-                    "that attribute in not_saved."
-                )
-
-    def _forward_reads(self, path: str) -> bool:
-        member = self.members.get(path)
-        return member is not None and self._forward.may_read(attribute_of(member)[1])
-
-    def _may_read(self, path: str) -> bool:
-        rest = path.removeprefix(holder(path.rpartition(".")[0], self.members)).lstrip(".")
-        names = [*path.split(".")[-rest.count(".") - 2 :]]
-        return not self._is_declined(path) and any(map(self._code.may_read, names[:-1]))
 
     def _is_declined(self, path: str) -> bool:
         """Whether the model says that it is no state."""
@@ -149,7 +138,7 @@ class Matching(State):
         described: set[str],
         changing: Container[str],
         optional: Container[str],
-    ) -> None:
+    ) -> Unmatched:
         given = {id(self.values[path]) for path in arrays if path in self.values}
         missing = [
             path
@@ -157,12 +146,13 @@ class Matching(State):
             if is_leaf(x) and id(x) not in given  # a shared one needs only one of its names
             if path not in optional and not holder(path, changing)
         ]
-        unknown = arrays.keys() - self.values.keys() - described
-        unexpected = sorted(path for path in unknown if not self._is_declined(path))
-        if missing or unexpected:
+        unknown = [path for path in arrays if path not in self.values and path not in described]
+        unexpected = [path for path in unknown if not self._is_declined(path)]
+        if self.strict and (missing or unexpected):
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
             )
+        return Unmatched(missing, unexpected)
 
     def _check_fit(self, path: str, arrays: Mapping[str, Any]) -> None:
         own, array = self.values[path], arrays[path]
@@ -184,8 +174,29 @@ class Matching(State):
             )
 
 
-def _bag(x: Any) -> Counter[str]:
-    return Counter(map(repr, [*x, *x.values()] if isinstance(x, dict) else x))
+def difference(what: str, name: str, how: str, remedy: str = "") -> ValueError:
+    return ValueError(
+        f"{what} {how} when it was saved. Build it as it was saved. If you mean the difference, "
+        f"name {name!r} in its module's not_saved, or load with strict=False.{remedy}"
+    )
+
+
+def _shown(x: Any) -> str:
+    if isinstance(x, np.ndarray):
+        return f"{reprlib.repr(x.ravel()[:7].tolist())} of shape {x.shape}"
+    return reprlib.repr(x)
+
+
+def _is_close(a: Any, b: Any) -> bool:
+    """Of two layouts, or two arrays."""
+    if type(a) in (list, tuple) and type(b) in (list, tuple):
+        return len(a) == len(b) and all(map(_is_close, a, b))
+    if not (is_numeric(a) or type(a) is float) or not (is_numeric(b) or type(b) is float):
+        return bool(a == b)
+    a, b = np.asarray(a), np.asarray(b)
+    eps = max(float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else 0 for x in (a, b))
+    noise = 4 * eps * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if b.dtype.kind == "f" else 0
+    return a.shape == b.shape and np.allclose(a, b, 4 * eps, min(noise, 4 * eps), equal_nan=True)
 
 
 def _is_free(x: Any) -> bool:

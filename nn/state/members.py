@@ -4,6 +4,7 @@ import functools
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Container, Iterable, Iterator
 from enum import Enum
+from random import Random
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -52,6 +53,17 @@ def is_result(x: Any) -> bool:
 def is_view_of_weight(x: Any) -> bool:
     """Such as `self.weight.T`: it follows that Parameter, and has no value of its own."""
     return isinstance(x, Tensor) and getattr(viewed(x), "is_weight", False)
+
+
+def is_container(x: Any) -> bool:
+    return isinstance(x, _CONTAINERS) or (isinstance(x, np.ndarray) and x.dtype == object)
+
+
+def is_generator(x: Any) -> bool:
+    """Whether it is a source of random numbers: a stream such as Dropout's, NumPy's or Python's."""
+    kind = type(x)
+    is_foreign = hasattr(kind, "bit_generator") or kind.__name__ == "RandomState" or kind is Random
+    return is_foreign or (isinstance(x, Variables) and "key" in x)
 
 
 def is_plain_object(x: Any) -> bool:

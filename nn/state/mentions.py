@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import re
 import site
 import sys
 from collections.abc import Container, Iterable, Iterator
@@ -11,6 +12,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
+_READS_ANY = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple")
+RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
 
 def is_installed(module: str) -> bool:
@@ -62,7 +65,7 @@ class Mentions:
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned
-                    own = _named_by(x)
+                    own = named_by(x)
                     self.globals |= {name: y for name, y in own.items() if y is not None}
                     todo += filter(callable, [*captured(x), *own.values()])
             elif isinstance(x, type):
@@ -78,7 +81,7 @@ class Mentions:
 
     def may_read(self, name: Any) -> bool:
         starts = (f"{str(name)[:i]}*" for i in range(1, len(str(name)) + 1))
-        return not self.read.isdisjoint((name, "getattr", "vars", "__dict__", *starts))
+        return not self.read.isdisjoint((name, *_READS_ANY, *starts))
 
 
 def reached(objects: list[Any], start: Iterable[str] = ("forward",)) -> Mentions:
@@ -122,7 +125,7 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(read), frozenset(assigned)
 
 
-def _named_by(function: FunctionType) -> dict[str, Any]:
+def named_by(function: FunctionType) -> dict[str, Any]:
     """Its globals. To a method, the variables of a function around its class are globals too."""
     code = function.__code__
     found = {name: function.__globals__.get(name) for name in _globals_in(code)}
@@ -167,37 +170,40 @@ def _looked_up(*steps: dis.Instruction) -> set[str]:
         is_name = steps[1].opname == "LOAD_CONST" and isinstance(name, str) and name.isidentifier()
         if is_name and then.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
             has_default = then.opname == "LOAD_CONST" and not isinstance(then.argval, str)
-            return {name} if has_default or "CALL" in then.opname else {name, f"{name}*"}
+            is_whole = has_default or "CALL" in then.opname
+            return {name, "hasattr"} if is_whole else {name, f"{name}*"}
     return {"getattr"}
 
 
 @functools.lru_cache(1024)
-def sources_in(code: CodeType) -> dict[str, frozenset[str]]:
-    """For each attribute that it assigns, the names that the value was computed from.
+def drawn_in(code: CodeType) -> frozenset[str]:
+    """The attributes that it sets or fills by a call, with something named like a generator.
 
-    Those with "?" are in a call that an `if` around it tests.
+    To miss one is safe: it then counts as a setting, and a load that finds another raises.
     """
-    attributes, variables = dict[str, frozenset[str]](), dict[str, frozenset[str]]()
-    used, has_ended = frozenset[str](), False
-    tests: list[tuple[int, frozenset[str]]] = []  # each with the end of its branch
-    for step in dis.get_instructions(code):
+    drawn, used, is_call, branch_end = set[str](), set[str](), False, 0
+    has_ended = False
+    for before, step in pairwise(dis.get_instructions(code)):
         if has_ended and step.starts_line:  # a new statement
-            used, has_ended = frozenset(), False
+            used, is_call, has_ended = set(), False, False
         names = step.argval if type(step.argval) is tuple else (step.argval,)
-        if step.opname.startswith(("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")):
-            used |= {f".{step.argval}"}  # no variable
-        elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
-            used = used.union(names, *[variables.get(name, ()) for name in names])
-        elif step.opname == "RAISE_VARARGS":
-            has_ended = True
+        if re.match("SWAP LOAD|BUILD_TUPLE UNPACK", f"{before.opname} {step.opname}"):
+            used = set()  # of `a, b = x, y`, only one may be drawn
+        is_random = any(name in drawn or (is_call and RANDOM.search(name)) for name in used)
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")):
+            used |= {*names} - {*code.co_varnames[:1]}
+        elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")):
+            used.add(f".{step.argval}")
         elif step.opname.startswith("CALL"):
-            used |= {"()"}
-        elif step.opname.startswith("POP_JUMP") and "NONE" not in step.opname and "()" in used:
-            tests.append((step.argval, frozenset(f"?{name}" for name in used)))
-            used |= tests[-1][1]
-        elif step.opname.startswith(("STORE", "POP_TOP")):
-            places = attributes if step.opname == "STORE_ATTR" else variables
-            earlier = [name for name in places.get(names[0], ()) if name[0] == "?"]
-            places[names[0]] = used.union(earlier, *[x for end, x in tests if step.offset < end])
+            is_call = True
+        elif step.opname.startswith("POP_JUMP") and is_random and "NONE" not in step.opname:
+            branch_end = max(branch_end, step.argval)
+        elif step.opname == "JUMP_FORWARD" and step.offset < branch_end:  # over the `else`
+            branch_end = step.argval
+        elif step.opname.startswith(("STORE", "POP_TOP", "RAISE")):
+            if step.opname == "POP_TOP":  # as in `rng.shuffle(self.order)`
+                drawn |= used if is_random and used & {".shuffle", ".append"} else set()
+            elif is_random or step.offset < branch_end:
+                drawn.add(f".{names[0]}" if step.opname == "STORE_ATTR" else str(names[0]))
             has_ended = True
-    return attributes
+    return frozenset(name[1:] for name in drawn if name[0] == ".")

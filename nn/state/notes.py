@@ -1,18 +1,19 @@
-"""What a state dict says beside its arrays. A checkpoint keeps it as JSON."""
+"""A state dict: its items, and what it says beside them. A checkpoint keeps that as JSON."""
 
+import json
 import os
 import weakref
-from collections import OrderedDict
+import zlib
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
+import numpy as np
 from numpy.typing import NDArray
 
-from .layouts import as_item, is_all_named
+from .layouts import is_numeric
 
-# Of data that is as `__init__` left it. For arrays, their sizes are noted instead.
-GIVEN, MADE = "given", "made"
+_MARK = b"layout:"
 _identities: dict[int, tuple[Callable[[], Any], str]] = {}
 
 
@@ -20,15 +21,14 @@ _identities: dict[int, tuple[Callable[[], Any], str]] = {}
 class Notes:
     """Each dict is by path in the model."""
 
-    layouts: dict[str, Any] = field(default_factory=dict)
-    as_built: dict[str, str] = field(default_factory=dict)
-    arguments: dict[str, dict[str, float]] = field(default_factory=dict)  # behind what was MADE
-    grids: dict[str, dict[str, float]] = field(default_factory=dict)  # behind unchanged arrays
-    shared: list[str] = field(default_factory=list)  # the arrays that are views of one another
-    fixed: dict[str, str] = field(default_factory=dict)  # what a load cannot set, in words
+    layouts: dict[str, Any] = field(default_factory=dict)  # what a load can set
+    fixed: dict[str, str] = field(default_factory=dict)  # what it can only compare, in words
     outside: dict[str, list[float]] = field(default_factory=dict)  # the digest of each global
-    others: dict[str, str] = field(default_factory=dict)  # the identity of what no layout holds
-    borrowed: dict[str, str] = field(default_factory=dict)  # and of each object that it was given
+    settings: dict[str, str] = field(default_factory=dict)  # each with its `Built.source`
+    sizes: dict[str, str] = field(default_factory=dict)  # of the arrays that are as large as built
+    shared: list[str] = field(default_factory=list)  # the arrays that are views of one another
+    borrowed: dict[str, str] = field(default_factory=dict)  # the identity of each given object
+    is_whole: bool = False  # whether it has the settings of built-in layers too, as a file does
     # A file needs neither of these.
     items: list[str] = field(default_factory=list)  # the layouts that are also items of the dict
     model: str = ""  # its identity
@@ -40,35 +40,86 @@ class Notes:
     def to_json(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self).items() if name not in ("items", "model")}
 
-    def origin(self, path: str) -> str | None:
-        """GIVEN, MADE or sizes, if `path` is in an attribute that is as `__init__` left it."""
-        return self.as_built.get(holder(path, self.as_built))
-
-    def spare(self) -> dict[str, Any]:
-        """The layouts that would be items, had they changed since `__init__`."""
-        found = {path: ["fixed", x] for path, x in self.fixed.items()} | self.layouts
-        found = {path: x for path, x in found.items() if not is_all_named(x)}
-        return {
-            path: x for path, x in found.items() if self.origin(path) and path not in self.items
-        }
-
-    def on(self, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        state = Noted(arrays)
-        vars(state)["_notes"] = self
-        return state
+    def source(self, path: str) -> str | None:
+        """None unless `path` is in a setting: what `__init__` set, and is still the same."""
+        return self.settings.get(holder(path, self.settings))
 
 
-class Noted(OrderedDict[str, NDArray[Any]]):
+class Noted(dict[str, NDArray[Any]]):
+    notes: Notes
+
     def __missing__(self, path: str) -> NDArray[Any]:
         """Data that is as it was built is no item, but in another model's state it may be one."""
-        notes = notes_of(self) or Notes()
-        if path not in notes.spare():
+        if self.notes.source(path) is None or path in self.notes.items:
             raise KeyError(path)
-        return as_item(notes.spare()[path])
+        return as_item(self.notes.layouts.get(path, ["fixed", self.notes.fixed.get(path)]))
+
+
+class Carrier(np.ndarray):
+    """A state dict's first item. It takes the notes into a copy that is made item by item."""
+
+    carried: tuple[set[str], Notes] | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.carried = getattr(source, "carried", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def noted(arrays: Mapping[str, Any], notes: Notes) -> Noted:
+    state = Noted(arrays)
+    state.notes = notes
+    for path in [*arrays][:1]:
+        state[path] = carrier = arrays[path].view(Carrier)
+        carrier.carried = {*arrays}, notes
+    return state
 
 
 def notes_of(state: Mapping[str, Any]) -> Notes | None:
-    return getattr(state, "_notes", None)
+    carried = (x.carried for x in state.values() if isinstance(x, Carrier) and x.carried)
+    copied = next((notes for names, notes in carried if names <= state.keys()), None)
+    return getattr(state, "notes", copied) if isinstance(state, Noted) else copied
+
+
+def as_item(layout: Any) -> NDArray[Any]:
+    """A number as itself, and the rest as JSON, padded so that two states can be added up."""
+    if type(layout) in (bool, int, float) and is_numeric(number := np.array(layout)):
+        return number
+    text = _sealed(json.dumps(layout).encode())
+    size = next(16**n for n in range(3, 16) if 16**n >= len(text))
+    return np.frombuffer(text.ljust(size, b"\0"), np.uint8).astype(float)
+
+
+def _sealed(text: bytes) -> bytes:
+    return b"%s%08x%s" % (_MARK, zlib.crc32(text), text)
+
+
+def is_written_out(item: NDArray[Any]) -> bool:
+    """Whether it begins with the mark, or has been scaled from one that did."""
+    if item.ndim != 1 or len(item) < len(_MARK) or not is_numeric(item) or not item[0]:
+        return False
+    return np.allclose(item[: len(_MARK)] / item[0] * _MARK[0], list(_MARK), 1e-3)
+
+
+def from_item(item: NDArray[Any], old: Any) -> Any:
+    """The layout, or `...` if arithmetic has mixed two of them."""
+    if not item.shape:  # a count is still a whole number after states have been averaged
+        x = item.item()
+        return type(old)(round(x)) if type(old) in (bool, int) and _is_whole(item) else x
+    written = item.round().astype(np.uint8).tobytes().rstrip(b"\0")
+    is_intact = _is_whole(item) and written == _sealed(text := written[len(_MARK) + 8 :])
+    return json.loads(text) if is_intact else ...
+
+
+def _is_whole(item: NDArray[Any]) -> bool:
+    return bool(np.isfinite(item).all()) and np.allclose(item, np.rint(item), 1e-12, 0)
 
 
 def holder(path: str, parents: Container[str]) -> str:

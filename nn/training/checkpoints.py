@@ -27,17 +27,18 @@ from tinygrad_it.files import read_whole, write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
-from ..layers.activations import ACTIVATIONS, LeakyReLU, Softmax
+from ..layers.activations import ACTIVATIONS, LeakyReLU, LogSoftmax, Softmax
 from ..layers.attention import MultiheadAttention
 from ..layers.containers import Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
-from ..layers.pooling import AvgPool2d, MaxPool2d
+from ..layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
 from ..layers.recurrent import RNN
+from ..layers.shapes import Flatten
 from ..module import Module
-from ..state.contents import State
+from ..state.contents import State, generators
 from ..state.loading import Target
 from ..state.members import is_leaf, is_plain_object, joined, search
-from ..state.notes import Notes, notes_of
+from ..state.notes import Notes, noted
 from .optimizer import Optimizer, all_or_none
 from .snapshots import random_state, set_random_state
 
@@ -60,8 +61,10 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         import safetensors.numpy
 
     _check_arguments("save", model, optimizer)
-    state = State(model)
-    about = notes_of(arrays := model.state_dict()) or Notes()
+    state = State(model, is_whole=True)
+    about, arrays = state.notes, state.copy()
+    if type(model).state_dict is not Module.state_dict:
+        arrays = model.state_dict()
     arrays = {name: array for name, array in arrays.items() if name not in about.items}
     state.refuse_what_is_lost()
     if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
@@ -75,7 +78,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         names, training = _parameter_names(model, optimizer), optimizer.state_dict()
         for i, parts in training.pop("state").items():
             arrays |= {f"{_PREFIX}{names[i]}/{j}": part for j, part in enumerate(parts)}
-        random = {name: random_state(x) for name, x in state.generators().items()}
+        random = {name: random_state(x) for name, x in generators(search(model)).items()}
         notes["training"] = training | {"parameters": names, "random": random}
         notes["training"]["shared_random"] = random_state(shared_stream)
     # safetensors ignores strides, and would save a transposed array in the wrong order.
@@ -88,8 +91,17 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     write_whole(Path(path), lambda: safetensors.numpy.save(arrays, metadata))
 
 
-def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
-    """Read what `save` wrote, or weights from PyTorch. If anything is wrong, nothing changes."""
+def load(
+    model: Module,
+    path: str | os.PathLike[str],
+    optimizer: Optimizer | None = None,
+    *,
+    strict: bool = True,
+) -> None:
+    """Read what `save` wrote, or weights from PyTorch. If anything is wrong, nothing changes.
+
+    With `strict=False` it takes the names that the model has, whatever its settings are.
+    """
     _check_arguments("load", model, optimizer)
     arrays, metadata = _read(Path(path))
     if metadata and metadata.get("checksum") != _checksum(arrays, metadata):
@@ -98,7 +110,7 @@ def load(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             "you edited it, save it without its metadata."
         )
     try:
-        loaders = [_model_loader(model, arrays, metadata)]
+        loaders = [_model_loader(model, arrays, metadata, strict)]
         if optimizer is not None:
             loaders += _training_loaders(model, optimizer, arrays, metadata)
     except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
@@ -143,6 +155,8 @@ def _layers(model: Module) -> dict[str, str]:
             labels[path] = f"MultiheadAttention({x.embed_dim}, {x.num_heads})"
         elif type(x) is RNN:
             labels[path] = f"RNN(nonlinearity={x.nonlinearity!r})"
+        elif type(x) in (AdaptiveAvgPool2d, Flatten, LogSoftmax):
+            labels[path] = type(x).__name__
         elif callable(x) and not isinstance(x, Module) and isinstance(owners[-1], Sequential):
             name = getattr(x, "__name__", type(x).__name__)
             labels[path] = ACTIVATIONS[name]()._label() if name in ACTIVATIONS else name
@@ -156,14 +170,15 @@ def _check_layers(model: Module, saved: dict[str, str], is_complete: bool) -> No
         if ours != theirs:
             raise ValueError(
                 f"layer {name!r} is {ours} in the model, but was {theirs} when it was saved. "
-                "Build the same again, or to take the weights anyway, call "
-                "model.load_state_dict(safetensors.numpy.load_file(path))."
+                "Build the same again, or to take the weights anyway, load with strict=False."
             )
 
 
-def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Callable[[], None]:
+def _model_loader(
+    model: Module, arrays: Arrays, metadata: dict[str, str], strict: bool
+) -> Callable[[], object]:
     weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIX)}
-    state, never_held = Target(model), []
+    state, never_held = Target(model, is_whole=True), []
     if metadata.get("format_version") == "1":
         for name, x in state.values.items():
             if name in weights:  # its checksum left out the types
@@ -172,9 +187,10 @@ def _model_loader(model: Module, arrays: Arrays, metadata: dict[str, str]) -> Ca
             elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
                 never_held.append(name)
     elif metadata:
-        weights = Notes.from_json(json.loads(metadata["layouts"])).on(weights)
-    loader = state.loader(weights, optional=never_held)
-    _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
+        weights = noted(weights, Notes.from_json(json.loads(metadata["layouts"])))
+    loader = state.loader(weights, strict, never_held)
+    if strict:
+        _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:
         warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
     return loader
@@ -198,7 +214,7 @@ def _training_loaders(
             "it has no optimizer state. Leave out optimizer=, or pass it to nn.save as well."
         )
     training, names = json.loads(metadata["training"]), _parameter_names(model, optimizer)
-    sources, saved_names = State(model).generators(), training["parameters"]
+    sources, saved_names = generators(search(model)), training["parameters"]
     training["state"] = {}
     for i, name in enumerate(saved_names):
         parts: list[NDArray[Any]] = training["state"].setdefault(i, [])

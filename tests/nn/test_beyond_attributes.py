@@ -63,7 +63,7 @@ def test_an_array_that_is_read_through_the_class_has_to_be_the_same(state_of):
     load = state_of(Centred())
     load(Centred())
     Centred.mean = np.zeros(2)
-    with pytest.raises(ValueError, match="'mean' from a global"):
+    with pytest.raises(ValueError, match="global 'mean'"):
         load(Centred())
 
 
@@ -88,7 +88,7 @@ def test_a_global_array_has_to_be_the_same(state_of, monkeypatch):
     monkeypatch.setitem(globals(), "SHIFT", SHIFT + 1e-15)  # as on another machine
     load(new)
     monkeypatch.setitem(globals(), "SHIFT", np.array([1, 1.001]))
-    with pytest.raises(ValueError, match="'SHIFT' from a global"):
+    with pytest.raises(ValueError, match="global 'SHIFT'"):
         load(new)
     new.not_saved = ["SHIFT"]
     load(new)
@@ -106,7 +106,7 @@ def test_so_has_an_array_in_a_global_record(state_of, monkeypatch):
     monkeypatch.setattr(CONFIG, "data", np.zeros(3))
     load(Centred())
     monkeypatch.setattr(CONFIG, "mean", np.zeros(2))
-    with pytest.raises(ValueError, match="'mean' from a global"):
+    with pytest.raises(ValueError, match="global 'mean'"):
         load(Centred())
 
 
@@ -198,7 +198,7 @@ def test_functions_are_told_apart(hold, make, other, state_of):
 def test_a_lambda_is_the_same_wherever_it_was_written():
     state = Holding(lambda: lambda x: np.sin(x) * 2).state_dict()
     Holding(eval("lambda: lambda h: np.sin(h) * 2")).load_state_dict(state)
-    fixed = state._notes.fixed
+    fixed = state.notes.fixed
     fixed["part"] = fixed["part"].partition("[")[0] + "[cpython-399:01234567]"
     Holding(lambda: lambda x: np.sin(x) * 2).load_state_dict(state)
     with pytest.raises(ValueError, match="when it was saved"):
@@ -291,7 +291,7 @@ def test_a_copy_of_the_items_loses_no_python_data(copied):
     assert new(X).tolist() == model(X).tolist() and type(new.shift) is float
 
 
-def test_arithmetic_that_spoils_text_is_refused_and_a_log_is_no_obstacle():
+def test_arithmetic_that_spoils_text_is_reported_and_a_log_is_no_obstacle():
     class Logging(nn.Linear):
         def forward(self, x):
             self.log.append(len(x))
@@ -301,7 +301,7 @@ def test_arithmetic_that_spoils_text_is_refused_and_a_log_is_no_obstacle():
     logging.log, logging.history = [1], {"rows": [1]}
     assert list(logging.state_dict()) == ["weight", "bias"]
     model.learn(X)
-    with pytest.raises(ValueError, match="arithmetic has spoilt"):
+    with pytest.warns(UserWarning, match="has no average"):
         model.load_state_dict({name: np.asarray(x) / 2 for name, x in model.state_dict().items()})
 
 
@@ -422,7 +422,7 @@ def test_an_array_comes_back_for_the_function_that_holds_it_too(state_of):
 def test_a_vocabulary_in_another_order_is_refused(kind, state_of):
     load = state_of(Using(kind("abc")))
     load(Using(kind("abc")))
-    with pytest.raises(ValueError, match="in another order"):
+    with pytest.raises(ValueError, match=r"held is .* but was"):
         load(Using(kind("cab")))
 
 
@@ -491,7 +491,7 @@ class Table(dict):
 
 
 @pytest.mark.parametrize("make", [Table, lambda: nn.Parameter(1.0)])
-@pytest.mark.parametrize("kind", [float, np.atleast_1d])
+@pytest.mark.parametrize("kind", [float, np.atleast_1d, str])
 def test_an_attribute_of_a_weight_or_a_dict_has_to_be_the_same(make, kind, state_of):
     class Scaled(Using):
         def __init__(self, scale):
@@ -503,7 +503,7 @@ def test_an_attribute_of_a_weight_or_a_dict_has_to_be_the_same(make, kind, state
 
     load = state_of(Scaled(2))
     load(Scaled(2))
-    with pytest.raises(ValueError, match=r"'held\.scale'.*other numbers"):
+    with pytest.raises(ValueError, match=r"held\.scale is .* when it was saved"):
         load(Scaled(3))
 
 
@@ -520,5 +520,6 @@ def test_a_seed_has_to_be_the_same(kind, state_of):
 
 @pytest.mark.parametrize("kind", [iter, itertools.cycle])
 def test_an_iterator_that_forward_reads_is_not_lost(kind, state_of):
-    with pytest.raises(TypeError, match="its state cannot hold"):
-        state_of(Using(kind([1, 2])))(Using(kind([1, 2])))
+    next((model := Using(kind([1, 2]))).held)
+    with pytest.raises((TypeError, ValueError), match=r"held.*not_saved"):
+        state_of(model)(Using(kind([1, 2])))

@@ -142,14 +142,14 @@ def test_a_buffer_can_be_left_out():
     assert model.state_dict() == {}
 
 
-def test_a_setting_that_never_changed_is_the_new_models_own():
-    class Configured(nn.Module):
-        def __init__(self, rate):
-            self.rate, self.config = rate, {"rate": rate}
+def test_a_setting_that_is_not_computed_with_is_the_new_models_own():
+    class Given(nn.Module):
+        def __init__(self, rate, config):
+            self.rate, self.config = rate, config
 
-    model = Configured(0.5)
-    model.load_state_dict(Configured(0.1).state_dict())
-    assert model.rate == model.config["rate"] == 0.5
+    model = Given(0.5, SimpleNamespace(rate=0.5))
+    model.load_state_dict(Given(0.1, SimpleNamespace(rate=0.1)).state_dict())
+    assert model.rate == model.config.rate == 0.5
 
 
 def test_a_view_of_a_weight_stays_tied_to_it_and_needs_it_in_the_model():
@@ -244,12 +244,32 @@ def teacher():
 def test_what_no_file_holds_is_refused_until_it_is_said_to_be_no_state(make, path):
     model, new = Shifted(make), Shifted(make)
     model.load_state_dict(model.state_dict())  # it has not left the model
-    for copy in (copy_by_file, copy_by_dict):
-        with pytest.raises(TypeError, match=r"Shifted\.part.*not_saved = "):
-            copy(model, new, path)
+    with pytest.raises(TypeError, match=r"Shifted\.part.*not_saved = "):
+        nn.save(model, path)
     model.not_saved = new.not_saved = ["part"]
     copy_by_file(model, new, path)
     assert len(model.parameters()) == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: pytest.importorskip("sklearn.preprocessing").StandardScaler().fit(a),
+        lambda a: pytest.importorskip("pandas").DataFrame(a),
+        lambda a: [pytest.importorskip("scipy.sparse").csr_matrix(a)],
+        lambda a: np.poly1d(a[0]),
+        lambda a: np.ma.array(X, mask=a > 0),
+        lambda a: iter(a.tolist()),
+        lambda a: nn.Sequential(lambda h: np.sin(h @ a)),
+        lambda a: (lambda table: lambda key: table[key])({"first": a.item(0)}),
+        lambda a: nn.Linear(2, 2, rng=int(a.item(0) > 0)).requires_grad_(False).forward,
+    ],
+)
+def test_what_a_state_dict_cannot_hold_is_compared(make):
+    state = Shifted(lambda: make(X)).state_dict()
+    Shifted(lambda: make(X.copy())).load_state_dict(state)
+    with pytest.raises(ValueError, match=r"part.* when it was saved"):
+        Shifted(lambda: make(-X)).load_state_dict(state)
 
 
 def test_what_the_model_never_reads_is_no_obstacle(path):
@@ -269,7 +289,7 @@ def test_a_number_that_may_follow_from_another_setting_is_refused():
             return x * self.keep
 
     model = Keeping(0.25)
-    with pytest.raises(ValueError, match="another p, and its keep differs"):
+    with pytest.raises(ValueError, match=r"keep is 0\.75 in the model, but was 0\.5"):
         model.load_state_dict(Keeping(0.5).state_dict())
     model.not_saved = ["keep"]
     model.load_state_dict(Keeping(0.5).state_dict())
@@ -278,7 +298,8 @@ def test_a_number_that_may_follow_from_another_setting_is_refused():
 
 def test_an_array_keeps_the_size_and_the_dtype_that_it_was_built_with(path):
     narrow, indices = Shifted(lambda: np.zeros(4, np.float32)), Shifted(lambda: np.arange(2))
-    copy_by_file(Shifted(lambda: np.ones(4)), narrow, path)
+    (wide := Shifted(lambda: np.zeros(4))).part += 1
+    copy_by_file(wide, narrow, path)
     assert narrow.part.dtype == np.float32 and narrow.part.all()
     with pytest.raises(ValueError, match=r"part has shape \(8,\)"):
         nn.load(Shifted(lambda: np.zeros(8)), path)
@@ -326,8 +347,8 @@ def test_other_layers_with_the_same_weights_are_refused(saved, other, path):
 
 
 def test_a_slice_comes_back(path):
-    starts = iter([0, 1])
-    model, new = (Shifted(lambda: slice(next(starts), None, 2), lambda s: X[0, s]) for _ in "ab")
+    model, new = (Shifted(lambda: slice(1, None), lambda s: X[0, s]) for _ in "ab")
+    model.part = slice(0, None, 2)
     copy_by_file(model, new, path)
     assert new.part == slice(0, None, 2)
 

@@ -113,7 +113,7 @@ def test_numbers_and_text_that_follow_from_other_arguments():
         def forward(self, x):
             return x * self.dt + self.shift
 
-    with pytest.raises(ValueError, match="another steps, and its dt differs"):
+    with pytest.raises(ValueError, match=r"dt is 0\.01 in the model"):
         Stepping(100).load_state_dict(Stepping(10).state_dict())
     named, seeded = Stepping(10, "b"), Stepping(10, seed=1, lr=0.5)
     for model in (named, seeded):
@@ -132,8 +132,8 @@ def test_an_enum_that_has_changed_comes_back():
             return x * self.phase.value
 
     model, new = Phased(Phase.WARM), Phased(Phase.MAIN)
-    new.load_state_dict(model.state_dict())
-    assert new.phase is Phase.MAIN  # a setting
+    with pytest.raises(ValueError, match=r"phase is .*MAIN"):
+        new.load_state_dict(model.state_dict())
     model.phase, new = Phase.MAIN, Phased(Phase.WARM)
     new.load_state_dict(model.state_dict())
     assert new.phase is Phase.MAIN
@@ -205,7 +205,7 @@ def test_fit_refuses_a_layer_that_forward_throws_away():
         fit(model, nn.SGD(model.parameters()))
 
 
-def test_weights_move_to_a_finer_grid_unless_the_grid_was_learnt(tmp_path):
+def test_weights_move_to_a_finer_grid_on_request_unless_the_grid_was_learnt(tmp_path):
     class Integrating(nn.Module):
         def __init__(self, n):
             self.weight, self.grid = nn.Parameter(random.random()), np.linspace(0, 1, n)
@@ -215,7 +215,9 @@ def test_weights_move_to_a_finer_grid_unless_the_grid_was_learnt(tmp_path):
 
     coarse, fine = Integrating(3), Integrating(5)
     nn.save(coarse, tmp_path / "model")
-    nn.load(fine, tmp_path / "model")
+    with pytest.raises(ValueError, match="strict=False"):
+        nn.load(fine, tmp_path / "model")
+    nn.load(fine, tmp_path / "model", strict=False)
     assert fine()[::2].tolist() == coarse().tolist()
     coarse.grid[1] = 0.4
     with pytest.raises(ValueError, match="grid has shape"):

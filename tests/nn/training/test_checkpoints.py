@@ -221,7 +221,7 @@ def test_another_programs_metadata_is_ignored(path):
 
 def test_another_stride_is_refused(path):
     nn.save(nn.Conv2d(1, 1, 3, stride=2), path)
-    assert_refused(path, "stride=1.*but was.*stride=2", nn.Conv2d(1, 1, 3))
+    assert_refused(path, r"stride is \(1, 1\).*but was \(2, 2\)", nn.Conv2d(1, 1, 3))
 
 
 def test_weights_alone_cannot_resume_but_a_full_file_gives_its_weights(path):

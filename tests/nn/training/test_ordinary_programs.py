@@ -104,6 +104,7 @@ def test_states_are_mixed_though_only_one_model_changes_a_list(in_place):
         a, b = model.state_dict(), average.state_dict()
         mixed = average.state_dict() if in_place else {}
         mixed.update({k: 0.1 * a[k] + 0.9 * b[k] for k in a})
-        average.load_state_dict(mixed)
-    assert average.seen == [0, 1, 2] and average.scale == pytest.approx(2 - 0.9**3)
+        with pytest.warns(UserWarning, match="seen .* no average"):
+            average.load_state_dict(mixed)
+    assert average.seen == [] and average.scale == pytest.approx(2 - 0.9**3)
     assert (average.layer.bias == 0.1 * a["layer.bias"] + 0.9 * b["layer.bias"]).all()

@@ -1,0 +1,234 @@
+"""A loaded model computes what the saved one did, or the load raises and changes nothing."""
+
+import copy
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(5, 2))
+ROUTES = {
+    "itself": lambda state: state,
+    "dict": dict,
+    "items": lambda state: {name: x.copy() for name, x in state.items()},
+    "deep": copy.deepcopy,
+    "pickle": lambda state: pickle.loads(pickle.dumps(state)),
+    "file": None,
+}
+
+
+@pytest.fixture(params=ROUTES.values(), ids=ROUTES)
+def move(request, tmp_path):
+    def move(model, new, **options):
+        if request.param:
+            new.load_state_dict(request.param(model.state_dict()), **options)
+        else:
+            nn.save(model, tmp_path / "model")
+            nn.load(new, tmp_path / "model", **options)
+        return new
+
+    return move
+
+
+class Grid(nn.Module):
+    def __init__(self, points):
+        self.layer, self.points = nn.Linear(2, 1), None if points is None else points / 2
+
+    def forward(self):
+        return self.layer(self.points)
+
+
+def test_data_that_was_given_is_neither_replaced_nor_passed_over(move):
+    model, new = Grid(X), Grid(-X)
+    before = new().tolist()
+    with pytest.raises(ValueError, match=r"points is .* when it was saved"):
+        move(model, new)
+    assert new().tolist() == before
+    assert move(model, new, strict=False)().tolist() == model.layer(-X / 2).tolist()
+    for same in (Grid(X), Grid(X * (1 + 2e-16)), Grid(None)):
+        assert move(model, same)().tolist() == model().tolist()
+
+
+def test_nor_is_it_by_an_average():
+    average = {name: (x + x) / 2 for name, x in Grid(X).state_dict().items()}
+    Grid(X).load_state_dict(average)
+    with pytest.raises(ValueError, match="points is"):
+        Grid(-X).load_state_dict(average)
+
+
+def toss():
+    return np.random.default_rng().random()
+
+
+class Tossed(nn.Module):
+    def __init__(self):
+        self.layer, self.shift = nn.Linear(2, 2), toss()
+        self.sign = 1.5 if toss() < 0.5 else -1.5
+
+    def forward(self, x):
+        return self.layer(x) * self.sign + self.shift
+
+
+def test_models_that_were_built_alike_differ_by_chance_however_they_drew(move):
+    model = Tossed()
+    other = next(new for new in iter(Tossed, None) if new.sign != model.sign)
+    assert move(model, other)(X).tolist() == model(X).tolist()
+
+
+class Square(nn.Module):
+    def forward(self, x):
+        return x * x
+
+
+class Cube(nn.Module):
+    def forward(self, x):
+        return x**3
+
+
+@dataclasses.dataclass(eq=False)
+class Fields(nn.Module):
+    scale: float
+
+    def forward(self, x):
+        return x * self.scale
+
+
+class Optional(nn.Module):
+    def __init__(self, has_scale):
+        if has_scale:
+            self.scale = 2.0
+
+    def forward(self, x):
+        return x * getattr(self, "scale", 1)
+
+
+class Ordered(nn.Module):
+    def __init__(self, names):
+        self.steps = {name: nn.Linear(2, 2) for name in names}
+
+    def forward(self, x):
+        return nn.Sequential(*self.steps.values())(x)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (Square, Cube),
+        (Square, nn.Identity),
+        (nn.Identity, Square),
+        (lambda: Fields(2.0), lambda: Fields(3.0)),
+        (lambda: Optional(False), lambda: Optional(True)),
+        (lambda: Ordered("ab"), lambda: Ordered("ba")),
+    ],
+)
+def test_another_part_is_refused(saved, other, move):
+    model, same, new = (
+        nn.Sequential(nn.Linear(2, 2), Fields(1.0), make()) for make in (saved, saved, other)
+    )
+    assert move(model, same)(X).tolist() == model(X).tolist()
+    with pytest.raises(ValueError, match="when it was saved"):
+        move(model, new)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (nn.LayerNorm(2), nn.LayerNorm(2, eps=0.1)),
+        (nn.GRU(2, 2), nn.GRU(2, 2, batch_first=True)),
+        (nn.LogSoftmax(0), nn.LogSoftmax(1)),
+        (nn.Flatten(), nn.Identity()),
+        (
+            nn.TransformerEncoderLayer(2, 1, 2),
+            nn.TransformerEncoderLayer(2, 1, 2, norm_first=True),
+        ),
+    ],
+)
+def test_a_file_has_every_setting_of_a_built_in_layer(saved, other, tmp_path):
+    nn.save(saved, tmp_path / "model")
+    with pytest.raises(ValueError, match="when it was saved"):
+        nn.load(other, tmp_path / "model")
+    nn.load(other, tmp_path / "model", strict=False)
+
+
+def test_the_rate_of_dropout_may_differ(move):
+    model, new = (nn.TransformerEncoderLayer(2, 1, 2, dropout=p) for p in (0.5, 0))
+    assert move(model, new).eval()(X).tolist() == model.eval()(X).tolist()
+    assert move(new, model).dropout.p == 0.5
+
+
+class Summing(nn.Module):
+    def __init__(self):
+        self.weight, self.terms = nn.Parameter(1.0), []
+
+    def forward(self, x):
+        return x * self.weight + sum(self.terms)
+
+
+@pytest.mark.parametrize(
+    "average",
+    [lambda a, b: 0.999 * a + 0.001 * b, lambda *x: np.mean(x, 0), lambda *x: sum(x) / 2],
+)
+@pytest.mark.parametrize("terms", [[], [2.0], [2.0, 3.0]])
+def test_lists_that_differ_have_no_average(average, terms):
+    first, second, new = Summing(), Summing(), Summing()
+    first.terms, second.terms, second.weight.data = [1.0], terms, 3.0
+    a, b = dict(first.state_dict()), dict(second.state_dict())
+    with pytest.warns(UserWarning, match="terms .* no average"):
+        new.load_state_dict({name: average(a[name], b[name]) for name in a})
+    assert new(1.0).item() == average(1.0, 3.0)
+    new.load_state_dict({name: average(x, x) for name, x in a.items()})
+    assert new.terms == [1.0]
+
+
+def test_a_list_that_two_layers_share_stays_one(move):
+    model, new = (nn.Sequential(Summing(), Summing()) for _ in "ab")
+    for each in (model, new):
+        each[1].terms = each[0].terms
+    model[0].terms.append(1.0)
+    assert move(model, new)[0].terms is new[1].terms == [1.0]
+
+
+def test_what_was_made_on_first_use_goes_when_an_earlier_state_comes_back(move):
+    class Lazy(nn.Linear):
+        def forward(self, x):
+            if not hasattr(self, "mean"):
+                self.mean = x.mean(0)
+            return super().forward(x - self.mean)
+
+    model, new = Lazy(2, 2), Lazy(2, 2)
+    new(-X)
+    assert move(model, new)(X).tolist() == model(X).tolist()
+
+
+def test_labels_go_with_the_weights(move, tmp_path):
+    model, new = nn.Linear(2, 2), nn.Linear(2, 2)
+    nn.save(model, tmp_path / "unlabelled")
+    model.classes_ = np.array(["cat", "dog"])
+    assert nn.predict(move(model, new), X).tolist() == nn.predict(model, X).tolist()
+    nn.load(new, tmp_path / "unlabelled")
+    assert nn.predict(new, X).dtype.kind == "i"
+
+
+def test_a_partial_load_names_what_it_passed_over():
+    model, new = nn.MLP([2, 3, 1]), nn.MLP([2, 3])
+    assert new.load_state_dict(model.state_dict(), strict=False) == ([], ["2.weight", "2.bias"])
+    assert new(X).tolist() == model[0](X).tolist()
+    assert model.load_state_dict(new.state_dict(), False).missing_keys == ["2.weight", "2.bias"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_items_of_a_state_dict_are_ordinary_arrays():
+    state = Grid(X).state_dict()
+    weight = state["layer.weight"]
+    assert type(weight * 2) is np.ndarray and type(weight.sum()) is np.float64
+    assert (ti.Tensor(X) * weight).tolist() == (X * weight).tolist()
+
+    def loss(state):
+        return (state["layer.weight"] ** 2).sum()
+
+    for gradient in (ti.grad(loss), ti.jit(ti.grad(loss), backend="numpy")):
+        assert gradient(state)["layer.weight"].tolist() == (2 * weight).tolist()
