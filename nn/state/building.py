@@ -50,7 +50,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
                 if is_orphan(member.value, any_leaf=True):
                     raise orphan_error(self, member.path)
             weights = tuple(m.path for m in parts if getattr(m.value, "is_weight", False))
-            is_drawn = name in drawn and not has_data and id(value) not in map(id, arguments)
+            is_drawn = name in drawn and id(value) not in map(id, arguments)
             is_given = id(value) in map(id, given)
             new = in_words(value), sizes(value), source, has_data, is_given, is_drawn
             if (old := built.get(name, Built())).words != new[0]:

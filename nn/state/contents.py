@@ -114,21 +114,25 @@ class State:
         path, value, owners, _ = member
         if self.members.setdefault(path, member).value is not value:
             raise ValueError(f"two parts of the model are both called {path!r}. Rename one.")
+        if self._has_users_code:
+            self.notes.fixed |= {name: in_words(x) for name, x in attached(member, self._code)}
+        if is_parameter(value):
+            self.values[path] = value
+            return
         built = built_of(member) if owners else None
         if built and is_module(owners[-1]) and not is_module(value):
             if built.sizes and built.sizes == sizes(value):
                 self.notes.sizes[path] = built.sizes
-            if not (built.is_drawn or is_leaf(value)) and built.words == in_words(value):
+            is_chance = built.is_drawn and not (built.has_data and built.sizes)  # or noisy data
+            if not (is_chance or is_leaf(value)) and built.words == in_words(value):
                 self.notes.settings[path] = built.source
-        if self._has_users_code:
-            self.notes.fixed |= {name: in_words(x) for name, x in attached(member, self._code)}
         if owners and is_data(value) and has_slots(owners[-1]):
             if is_leaf(value) and (built is None or path in self.notes.sizes):
                 self.values[path] = value
                 if built:
                     return
             self.notes.layouts[path] = layout_of(value, path, partial(self._note, built))
-        elif isinstance(value, Enum) and has_slots(owners[-1]) and value.name:
+        elif isinstance(value, Enum) and has_slots(owners[-1]) and value in [*type(value)]:
             self.notes.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or is_numeric(value):
             self.values[path] = value

@@ -1,5 +1,6 @@
 """What a model's output depends on, but a load cannot set: it has to be the same in both models."""
 
+import copyreg
 import dis
 import itertools
 import re
@@ -7,8 +8,10 @@ import sys
 import warnings
 import zlib
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from operator import methodcaller
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -99,15 +102,20 @@ def _inside(x: Any) -> Iterable[Any]:
     if isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype != object:
         if not isinstance(a := value_of(x), np.ndarray | np.generic):
             return ()
-        return [a.dtype.str, a.shape, zlib.crc32(np.asarray(a).tobytes()), getattr(x, "mask", 0)]
+        return [
+            a.dtype.str,
+            a.shape,
+            zlib.crc32(np.ravel(np.asarray(a)).view(np.uint8).data),
+            getattr(x, "mask", 0),
+        ]
     if isinstance(x, set | frozenset):
         return sorted(x, key=in_words)
     if is_generator(x) or isinstance(x, type | ModuleType):
-        return ()
+        return [x.__name__] if isinstance(x, ModuleType) else ()
     if _is_local(x):
         names = x.__code__.co_names
         kept = [y for y in captured(x) if not (type(y) is list and "append" in names)]  # no logs
-        return [*kept, names if x.__name__ == "<lambda>" else ()]
+        return [*kept, vars(x), names if x.__name__ == "<lambda>" else ()]
     if isinstance(x, FunctionType):
         return ()
     if type(x).__module__.startswith("numpy.random"):  # a seed
@@ -121,8 +129,10 @@ def _inside(x: Any) -> Iterable[Any]:
         return [x.pyfunc]
     try:
         with warnings.catch_warnings(action="ignore"):
-            parts = x.__reduce_ex__(4)
-        return () if type(parts) is str else [*parts[1:3], *[list(y or ()) for y in parts[3:5]]]
+            parts: Any = copyreg.dispatch_table.get(type(x), methodcaller("__reduce_ex__", 4))(x)
+        if type(parts) is str:
+            return filter(_is_local, captured(x))
+        return [*parts[1:3], *[list(y or ()) for y in parts[3:5]]]
     except Exception:  # a lock or an open file
         return [repr(x)] if isinstance(x, itertools.count | GeneratorType) else ()
 
@@ -190,9 +200,11 @@ def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
 
 def attached(member: Member, code: Mentions) -> Iterator[tuple[str, Any]]:
     """The attributes that were set on a Tensor, a dict or a list, and that `code` reads."""
-    if isinstance(x := member.value, Tensor | dict | list):
+    if isinstance(x := member.value, defaultdict):
+        yield f"{member.path}.default_factory", x.default_factory
+    if isinstance(x, Tensor | dict | list):
         for name in code.read & getattr(x, "__dict__", {}).keys():
-            is_own = name in x if isinstance(x, dict) else name[0] == "_"
+            is_own = name in x if isinstance(x, dict) else name in vars(Tensor(0.0))
             if not is_own and name not in not_saved(attribute_of(member)[0]):
                 yield f"{member.path}.{name}", vars(x)[name]
 

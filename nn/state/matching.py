@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tinygrad_it.tensors import Tensor
 
+from .building import Built
 from .contents import State, built_of, has_slots
 from .fixed import digest, digests_differ, words_differ
 from .layouts import from_layout, is_data, is_numeric
@@ -82,9 +83,10 @@ class Matching(State):
             return False
         member = self.members[path]
         is_free = ours and (ours == theirs or member.value is None)  # by chance, or a placeholder
-        if is_free or self._is_same(path, layout, arrays):
+        built = built_of(member) or Built()
+        if is_free or (built.is_drawn and not self.strict) or self._is_same(path, layout, arrays):
             return False
-        is_given = type(member.value) in ATOMS and getattr(built_of(member), "is_given", False)
+        is_given = type(member.value) in ATOMS and built.is_given
         is_harmless = is_given or type(member.value) is str
         if self.strict and (not is_harmless or self.reads(member)):
             old = from_layout(layout, lambda _, name: arrays.get(name), member.value)

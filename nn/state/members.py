@@ -24,6 +24,7 @@ PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after 
 BOOKKEEPING = ("training", "not_saved", "_built", "_hooks", "_is_direct")  # a Module's own notes
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _CONTAINERS: tuple[Any, ...] = (*_MAPPINGS, list, tuple, deque, UserList, type({}.values()))
+_NO_RECORDS = (StandIn, User, type, Enum, int, float, str, bytes, set, frozenset, functools.partial)
 
 
 class Member(NamedTuple):
@@ -74,7 +75,7 @@ def is_plain_object(x: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _is_plain_class(kind: type) -> bool:
-    if hasattr(kind, "_children") or issubclass(kind, (*_CONTAINERS, StandIn, User, type, Enum)):
+    if hasattr(kind, "_children") or issubclass(kind, (*_CONTAINERS, *_NO_RECORDS)):
         return False
     if kind is SimpleNamespace or kind.__module__ in ("tinygrad_it.randomness", "argparse"):
         return True

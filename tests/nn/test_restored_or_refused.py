@@ -2,7 +2,11 @@
 
 import copy
 import dataclasses
+import enum
+import functools
 import pickle
+import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -58,6 +62,16 @@ def test_nor_is_it_by_an_average():
     Grid(X).load_state_dict(average)
     with pytest.raises(ValueError, match="points is"):
         Grid(-X).load_state_dict(average)
+
+
+def test_what_was_drawn_comes_back_beside_other_data(move):
+    class Projected(Grid):
+        def __init__(self, points):
+            super().__init__(points)
+            self.basis = np.random.default_rng().normal(size=2)
+
+    new = move(model := Projected(X), Projected(-X), strict=False)
+    assert (new.basis == model.basis).all() and (new.points == -model.points).all()
 
 
 def toss():
@@ -152,6 +166,42 @@ def test_a_file_has_every_setting_of_a_built_in_layer(saved, other, tmp_path):
     with pytest.raises(ValueError, match="when it was saved"):
         nn.load(other, tmp_path / "model")
     nn.load(other, tmp_path / "model", strict=False)
+
+
+class Celsius(float):
+    pass
+
+
+def marked(x, value):
+    x._mark = value
+    return x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Celsius,
+        lambda n: enum.Flag("Parts", "A B C")(n + 4),
+        lambda n: re.compile("a" * n),
+        lambda n: defaultdict(lambda: n),
+        lambda n: functools.cache(lambda: n),
+        lambda n: [np, re][n - 1],
+        lambda n: marked(lambda: 0, n),
+        lambda n: marked(nn.Parameter(0.0), n),
+    ],
+)
+def test_a_value_of_any_kind_is_compared(make, tmp_path):
+    class Holding(nn.Module):
+        def __init__(self, n):
+            self.part = make(n)
+
+        def forward(self):
+            return self.part._mark
+
+    nn.save(Holding(1), tmp_path / "model")
+    nn.load(Holding(1), tmp_path / "model")
+    with pytest.raises(ValueError, match=r"part.* when it was saved"):
+        nn.load(Holding(2), tmp_path / "model")
 
 
 def test_the_rate_of_dropout_may_differ(move):
