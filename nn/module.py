@@ -131,8 +131,9 @@ class Module:
             raise orphan_error(self, name)
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
-        if value is not old and (is_module(old) or (is_parameter(old) and is_parameter(value))):
-            note_home(self, search(old, name))
+        if value is not old and (is_module(value) or is_parameter(value)):
+            with suppress(AttributeError):  # a parent that is yet to be filled
+                note_home(self, search(value, name))
             Past.changes += 1
         super().__setattr__(name, value)
 

@@ -14,7 +14,7 @@ from tinygrad_it.core.graph import Node, clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
-from tinygrad_it.tensors.gradients import gradient_of, in_use, last_pass, last_read, marks_of
+from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, last_read, marks_of
 
 from ..layers.containers import ModuleList, Sequential
 from ..module import Module
@@ -25,6 +25,7 @@ from ..state.mentions import Mentions, reached
 
 Suspects = dict[Tensor, str]  # with the words of their errors
 Doubts = WeakKeyDictionary[Node, tuple[Any, Any, int]]  # whence the gradient, the value, and when
+_CHAINS = (list, Sequential, ModuleList)
 _FREEZE = "If it is not to be trained, set its requires_grad to False."
 _REPLACED = (
     "the model's {} is not the one that the optimizer holds. Create the optimizer after replacing "
@@ -71,7 +72,9 @@ class Lookout:
         for model in models:
             weights = [member.value for member in _weights(model)]
             listers = {past_of(x).listed_by if id(x) in used else 0 for x in weights}
-            is_covered = all(id(x) in used or not x.node.requires_grad for x in weights)
+            rest = [past_of(x) for x in weights if id(x) not in used and x.node.requires_grad]
+            # What was never listed came after `model.parameters()`, and so was not filtered out.
+            is_covered = not any(past.listed_by or id(model) not in listers for past in rest)
             if is_covered and (len(listers) > 1 or listers <= {0, id(model)}):
                 self._whole.append(ref(model))
 
@@ -97,7 +100,7 @@ class Lookout:
 
     def check(self, params: list[Tensor], due: list[tuple[int, Tensor, Any]]) -> None:
         """Before a step with these new gradients."""
-        self._steps += 1
+        self._steps += 1  # as they grow 16-fold it searches again, for what nothing has told it
         if self._era != (era := (Past.changes, self._steps.bit_length() // 4)):
             self._era, self._usual = era, set()
         source, tracer = last_pass(due[0][1]) if due else None, current_tracer()
@@ -173,11 +176,12 @@ class Lookout:
         self, members: list[Member], trained: set[Tensor], is_whole: bool
     ) -> Iterator[tuple[Tensor, str]]:
         model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
-        rest = [m for m in weights if m.value not in trained and m.value.is_weight]
+        rest = [m for m in weights if m.value not in trained]
         homes = {m.value: past_of(m.value).homes.get(id(model)) for m in weights}
         joined = {x for x, home in homes.items() if not home or home.since > self._made_at}
         if not is_whole:  # it counts if it was built around them, and all else in it is newer
-            is_newer = len(joined) == len(homes)
+            is_owner = any(isinstance(m.value, User) for m in members)  # it chose what to train
+            is_newer = len(joined) == len(homes) and not is_owner
             older = [m.value for m in rest if past_of(m.value).made_at < self._made_at]
             has_forward = type(model).forward is not Module.forward
             if not (is_newer and has_forward) or any(x.node.requires_grad for x in older):
@@ -185,13 +189,12 @@ class Lookout:
         holders = {id(owner) for m in weights if m.value in trained for owner in m.owners}
         for path, x, owners, _ in rest:
             past, joint = past_of(x), [model, *(o for o in owners if id(o) in holders)][-1]
-            is_in_chain = (
-                is_whole and x in joined and isinstance(joint, list | Sequential | ModuleList)
-            )
+            is_in_chain = is_whole and x in joined and isinstance(joint, _CHAINS)
+            is_in_chain &= x.is_weight or joint is owners[-1]  # elsewhere it may be a kept input
             is_unfrozen = is_whole and x not in joined and x.node.order > self._made_at
             # What came ready-made, or is kept in eval mode, may be a target network or a teacher.
             is_resting = model.training and not all(o.training for o in owners if is_module(o))
-            if is_in_chain or is_unfrozen or (past.is_new and not is_resting):
+            if is_in_chain or (x.is_weight and (is_unfrozen or (past.is_new and not is_resting))):
                 yield x, _ADDED.format(path)
         if is_whole:
             for name, x in outside_weights(members, reached([m.value for m in members])):
@@ -222,7 +225,7 @@ def _replacements(members: list[Member], trained: set[Tensor]) -> Iterator[tuple
     gone = trained.difference(m.value for m in members if is_parameter(m.value))
     paths = {home.path for x in gone if (home := past_of(x).homes.get(id(members[0].value)))}
     for path, x, _, key in members:
-        if path not in paths or not is_parameter(x):
+        if path not in paths or not is_parameter(x) or x in trained:
             continue
         # A plain Tensor that the code assigns is an input or a state.
         if x.is_weight or key not in Mentions(member.value for member in members).assigned:

@@ -194,9 +194,14 @@ class User:
 _users: WeakValueDictionary[int, User] = WeakValueDictionary()
 
 
+def _living_users() -> list[User]:
+    """Unlike a loop over `_users`, this bears that another thread makes one meanwhile."""
+    return [user for held in _users.valuerefs() if (user := held()) is not None]
+
+
 def in_use() -> set[int]:
     """The ids of the tensors that have a user."""
-    return {id(tensor) for user in list(_users.values()) for tensor in user.params}
+    return {id(tensor) for user in _living_users() for tensor in user.params}
 
 
 def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:
@@ -222,7 +227,7 @@ def _is_used(
 ) -> bool:
     if user or not any(marks):
         return user is not None and user._mark in marks
-    holders = [other for other in list(_users.values()) if id(tensor) in map(id, other.params)]
+    holders = [other for other in _living_users() if id(tensor) in map(id, other.params)]
     done = [other for other in holders if other._mark in marks]
     # One that has new gradients again has begun its next round, whoever else is still waiting.
     new = {id(x) for x in among if marks_of(x._local()) == ()}

@@ -363,3 +363,11 @@ def test_a_parameter_of_the_loss_is_trained_or_refused():
         fit_once(model, nn.SGD(model.parameters()), loss)
     fit_once(model, nn.SGD([*model.parameters(), *loss.parameters()]), loss)
     assert loss.scale != 1
+
+
+def test_a_trained_layer_may_move_up_when_another_is_dropped():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 3))
+    optimizer, before = nn.SGD(model.parameters()), model[1].bias.numpy()
+    del model.layers[0]
+    fit_once(model, optimizer, nn.cross_entropy)
+    assert (model[0].bias != before).all()

@@ -311,6 +311,19 @@ def a_layer_is_made_in_the_first_forward():
     yield step(model, sgd(model))
 
 
+@healthy
+def a_model_makes_the_optimizer_for_a_part_of_itself():
+    class Agent(nn.Module):
+        def __init__(self):
+            self.online, self.optimizer = net()
+            self.target = Net()
+
+        def forward(self, x):
+            return self.online(x) - self.target(x)
+
+    yield step(agent := Agent(), agent.optimizer)
+
+
 # Broken
 
 
@@ -473,6 +486,29 @@ def a_copy_joins_a_module_list():
     optimizer = sgd(model)
     model.ls.append(copy.deepcopy(model.head))
     yield step(model, optimizer)
+
+
+@broken(r"extra\.weight was added")
+def a_model_is_put_into_an_empty_one():
+    (inner, optimizer), outer = net(), Pair(None, lambda x: x)
+    outer.body, outer.extra = inner, layer()
+    yield step(lambda x: outer.extra(outer(x)), optimizer)
+
+
+@broken(r"ls\.1\.weight was added")
+def the_parameters_were_listed_too_early():
+    weights = (model := Net()).parameters()
+    model.ls.append(layer())
+    yield step(model, nn.SGD(weights))
+
+
+@broken(r"ws\.1 was added")
+def a_plain_tensor_joins_a_list_of_them():
+    model = Net()
+    model.ws = [ti.Tensor(1.0, requires_grad=True)]
+    optimizer = sgd(model)
+    model.ws.append(ti.Tensor(1.0, requires_grad=True))
+    yield step(lambda x: model(x) * sum(model.ws), optimizer)
 
 
 WAYS = pytest.mark.parametrize("way", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
