@@ -599,6 +599,80 @@ def a_view_that_is_returned_with_a_view_of_it(jit):
 
 
 @eager
+def a_new_tensor_with_more_than_numbers(jit):
+    def scaled(x):
+        (y := x * 2).scale = 3
+        return y
+
+    yield jit(lambda x: nn.Parameter(x * 2))(X).is_weight, jit(scaled)(ti.Tensor(X)).scale
+
+
+@eager
+def a_new_leaf_that_is_returned_with_a_loss_of_it_alone(jit):
+    x, loss = jit(lambda x: (t := ti.Tensor(x, requires_grad=True), t @ t))(X)
+    loss.backward()
+    yield x.grad
+
+
+@compiled
+def tensors_without_axes_that_are_added_to(jit):
+    def bump(t):
+        t += 1
+        return t * 1
+
+    def total(x):
+        t = ti.Tensor(0.0, name="total")
+        t += x.sum()
+        return t
+
+    makers = lambda x: x.sum(), lambda x: ti.Tensor(x.data[0]), total
+    compiled_bump = jit(bump)
+    for make, x in itertools.product(makers, (ti.Tensor(X), nn.Parameter(X))):
+        result = jit(make)(x)
+        yield bump(result), result, result.name == "total"
+    for t in [make(ti.Tensor(X)) for make in makers]:
+        yield compiled_bump(t), t
+
+
+@compiled
+def effects_before_a_write_to_a_read_only_argument(jit):
+    def f(x):
+        (w * w).sum().backward()
+        x += 1
+
+    f, w = jit(f), nn.Parameter(X)
+    f(X.copy()), f(x := X.copy())
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        f(x)
+    yield w.grad
+
+
+@eager
+def a_method_that_only_a_stand_in_has(jit):
+    def caught(x):
+        try:
+            return x.exp()
+        except AttributeError:
+            return x * 2
+
+    yield jit(lambda x: x * hasattr(x, "tanh"))(X), jit(caught)(X)
+    yield jit(lambda xs: xs[0] * hasattr(xs[0], "tanh"))([X])
+
+
+@compiled
+def a_result_that_is_its_out(jit):
+    yield jit(lambda x: np.cumsum(x, out=x))(x := X.copy()) is x, x
+
+
+@eager
+def an_out_of_another_dtype(jit):
+    with pytest.raises(TypeError, match="Cannot cast"):
+        jit(lambda x: np.add(x, 0.5, out=np.zeros_like(x, int)))(X)
+    yield jit(lambda x: np.cumsum(x / 3, out=np.zeros_like(x, float)))(X.astype(np.float32))
+
+
+@eager
 def an_assignment_to_flat(jit):
     def f(x):
         x.flat = 0

@@ -14,6 +14,7 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..modes import mode
 from ..tensors import Tensor, current
+from ..tensors.writable import is_like_an_array
 from ..trees import flatten
 from .reuse.executable import BACKENDS, default_backend
 from .reuse.guards import is_plain
@@ -124,7 +125,7 @@ class Compiled(Generic[P, R]):
             if isinstance(x, Tensor):
                 node = current(x).node
                 key.append((type(x), x.shape, x.dtype, node.requires_grad, node.primitive is None))
-                key.append(firsts.setdefault(x, len(values)))
+                key += firsts.setdefault(x, len(values)), is_like_an_array(x)
             elif type(x) in self._traced_numbers:
                 key.append(type(x))
             else:

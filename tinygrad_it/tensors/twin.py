@@ -13,6 +13,8 @@ class Twin(Tensor):
     def __init__(self, original: Tensor, value: Value, fetch: Callable[[Any], None]) -> None:
         self._hold(value, original.node.requires_grad)
         self.name, self.is_weight, self._fetch = original.name, original.is_weight, fetch
+        self._stands_for_computed = bool(original.node.primitive or original._stands_for_computed)
+        self._is_array = original._is_array
         del self._grad
 
     def __getattr__(self, name: str) -> Any:

@@ -53,6 +53,7 @@ class Writable(core.Tensor, InPlace):
     _differentiated = False  # whether `backward()` has been called on it
     _draft_reads: Sequence[tuple[Index, Any]] = ()
     _drafted_at = 0
+    _stands_for_computed = False  # whether its node is a leaf only because it is a trace's input
     # An object array holds a scalar Tensor itself, so no scalar may be both stored and changed.
     _is_stored = _has_changed = False
 
@@ -163,8 +164,9 @@ class Writable(core.Tensor, InPlace):
         self._value, self._differentiated = result._value, False
 
     def _is_immutable_scalar(self) -> bool:
-        node = self._local()._node
-        is_variable = node.primitive is None or (node.requires_grad and not is_recording())
+        node = (own := self._local())._node
+        is_leaf = node.primitive is None and not own._stands_for_computed
+        is_variable = is_leaf or (node.requires_grad and not is_recording())
         return not (self.shape or is_variable or self._is_array)
 
     def _become(self, result: Any) -> None:
@@ -242,6 +244,15 @@ def live_data(tensor: Writable) -> Value:
 
 def is_view(tensor: Writable) -> bool:
     return tensor._view() is not None
+
+
+def is_like_an_array(tensor: Writable) -> bool:
+    """Whether `+=` writes to it though it is computed and has no axes."""
+    return tensor._is_array and not tensor.shape
+
+
+def be_like_an_array(tensor: Writable) -> None:
+    tensor._is_array = True
 
 
 def viewed(tensor: Writable) -> Any:

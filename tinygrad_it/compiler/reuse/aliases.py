@@ -14,8 +14,11 @@ from ...arraylike.in_place import InPlace
 from ...arraylike.indexing import TracedKey
 from ...tensors import Tensor, live_data, local
 from ...tensors.gradients import gradient_of
+from ...tensors.writable import be_like_an_array, is_like_an_array
 from ...trees import flatten, unflatten
+from ..tracing.calls import Finish
 from ..tracing.errors import EagerOnly
+from ..tracing.layouts import arrangement
 from ..tracing.observer import Tracer
 from ..tracing.traced import Traced
 from .surroundings import Surroundings
@@ -63,6 +66,8 @@ class Aliases:
         if any(type(x) is np.ndarray and x.dtype.hasobject and x.base is not None for x in new):
             new += [part for part, _ in tracer.tape.taken_apart]  # np.asarray(x) is x itself
         self._check_views({id(x): x for x in new}.values(), arrays)
+        finishes = {i: _finish(x) for i, x in enumerate(leaves) if not self._is_known(x)}
+        self.finishes = {i: finish for i, finish in finishes.items() if finish}
         self._result = self._place(result)
         del self._outside, self._owners
 
@@ -122,6 +127,27 @@ class Aliases:
             i, name = self._place(self._owners[id(x)][0]), self._owners[id(x)][1]
             return lambda call: getattr(call.made[i], name)
         return None
+
+
+def _finish(x: Any) -> Finish | None:
+    """What gives a new result all that it has besides its numbers."""
+    if not isinstance(x, Tensor):
+        example = x.current().example if isinstance(x, Traced) else x
+        return arrangement(example) if type(example) is np.ndarray else None
+    if type(x) is not Tensor or any(key[0] != "_" and key != "name" for key in vars(x)):
+        raise EagerOnly(
+            "it returns a new Parameter, or a Tensor with attributes of its own. Return the array, "
+            "and make that outside."
+        )
+    name, is_array = x.name, is_like_an_array(x)
+
+    def finish(tensor: Tensor) -> Tensor:
+        tensor.name = name
+        if is_array:
+            be_like_an_array(tensor)
+        return tensor
+
+    return finish if name is not None or is_array else None
 
 
 def _may_overlap(views: list[Any]) -> bool:

@@ -30,10 +30,17 @@ from ..tracing.errors import (
 from ..tracing.lines import Mention, catches_errors, is_printing, mentions, stored_attributes
 from ..tracing.nan_checks import error_handling
 from ..tracing.stepping import Stepper, is_followed
+from ..tracing.traced import Traced
 from .guards import GENERATORS, MISSING, WRITABLE, Change
 from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, obstacle_in
 from .kinds import REFLECTIVE, is_trusted
-from .questions import asks_for_identity, asks_what_it_is, foreseen, tells_ints_from_floats
+from .questions import (
+    asks_for_attribute,
+    asks_for_identity,
+    asks_what_it_is,
+    foreseen,
+    tells_ints_from_floats,
+)
 from .surroundings import ANY, Surroundings
 from .writes import Write, is_made, targets, writes
 
@@ -177,6 +184,9 @@ class Follower:
             self.catches_errors = True
             if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
                 found.asked.update(name for mention in line for name in mention.attributes)
+                for x in [x for x in line if x.scope == "local" and x.attributes]:
+                    if isinstance(subject := frame.f_locals.get(x.name), Traced):
+                        self._check(asks_for_attribute(subject, x.attributes[0]))
         for mention in line:
             callee = self._look_up(mention, frame)
             if callee or not _ANY_NAME.isdisjoint(mention.attributes):
@@ -246,6 +256,8 @@ class Follower:
             if origin_of_code(frame) is not Origin.PYTHON:
                 self._check(asks_what_it_is(callee, call.name, subject, asked, found.found))
         elif asked:
+            if origin_of_code(frame) is not Origin.PYTHON:
+                self._check(asks_for_attribute(subject, asked))
             (found.stored if callee is setattr else found.asked).add(asked)
             self._check(found.mention(asked), asked)
         elif not isinstance(subject, ModuleType) or not is_trusted(subject):

@@ -53,6 +53,18 @@ def asks_what_it_is(
     return None
 
 
+def asks_for_attribute(subject: Any, name: str) -> str | None:
+    """For `hasattr` and its like: a stand-in has `.tanh()`, which an array lacks."""
+    if subject is MISSING or (isinstance(subject, Traced) and not subject.variable.weak):
+        real = np.ndarray if subject is MISSING else subject.example
+        is_ours, is_real = hasattr(Traced, name), hasattr(real, name)
+        if is_ours != is_real and (is_ours or name[0] == "_"):  # any other stops the trace itself
+            return (
+                f"a traced value and an array differ in whether they have .{name}. Use isinstance."
+            )
+    return None
+
+
 def _may_be_a_copy(x: Any, outside: Container[int]) -> bool:
     """Whether it may stand for an argument, and so be another object than in an eager run."""
     return type(x) is Traced or (isinstance(x, list | tuple | dict) and id(x) not in outside)

@@ -103,7 +103,7 @@ class Specialization:
         has_extras = any(extras) or call.changed or (call.structure or [0])[0] is WithGradients
         self.is_usual = backend == "native" and is_recording() and not has_extras
         self.leaves_of: Any = None  # of the usual arguments
-        self._result = putting_together(call)
+        self._result = putting_together(call, aliases.finishes)
         self._error_handling = error_handling()
         call.tracer.release()
         del call.tracer
@@ -202,5 +202,6 @@ class Specialization:
             any(is_view(tensor) for tensor in tensors)
             or len(set(tensors)) < len(tensors)
             or not all(x.flags.c_contiguous for x in changed + ordered)  # or a reshape may copy
+            or not all(x.flags.writeable for x in changed)
             or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)
         )

@@ -83,7 +83,8 @@ def specialize(
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
         flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
-        if any(flows) and not all(flows[i] for i in followed.call.inner):
+        is_cut_off = {Kind.LEAF, Kind.SEALED} <= set(followed.call.kinds)
+        if is_cut_off or (any(flows) and not all(flows[i] for i in followed.call.inner)):
             raise EagerOnly(_NEW_LEAF)
         _check_for_shared_memory(followed, values)
         new = Specialization(function, followed, values, aliases[0], backend)

@@ -1,13 +1,14 @@
 """`flatten` and `unflatten` written out for one plain structure, which is many times quicker."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...trees import Structure, flatten
-from ..tracing.calls import Kind, Trace, dressed
+from ..tracing.calls import Finish, Kind, Trace, dressed
 from ..tracing.places import compiled
 
 _DEEPEST = 20  # Python's parser has a limit
@@ -53,29 +54,16 @@ def taking_apart(arguments: Sequence[Any]) -> Callable[[Any], Sequence[Any] | No
     return _function([*lines, f"return [{', '.join(found)}]"], **kinds)
 
 
-def putting_together(call: Trace) -> Callable[[Sequence[Any]], Any]:
-    """`call.result`, with each array laid out as in an eager run."""
-    plain, layouts = _putting_together(call), call.layouts
-
-    def laid_out(outputs: Sequence[Any]) -> Any:
-        return plain(
-            [
-                layouts[i](x) if i in layouts and type(x) is np.ndarray else x
-                for i, x in enumerate(outputs)
-            ]
-        )
-
-    return laid_out if layouts else plain
-
-
-def _putting_together(call: Trace) -> Callable[[Sequence[Any]], Any]:
+def putting_together(call: Trace, finishes: Mapping[int, Finish]) -> Callable[[Sequence[Any]], Any]:
+    """`call.result`."""
     if not _is_plain(call.structure) or any(isinstance(kind, str) for kind in call.kinds):
-        return call.result
+        return functools.partial(call.result, finishes=finishes)
 
     def text(structure: Structure, numbers: Iterator[int]) -> str:
         if structure is None:
             i = next(numbers)
-            return f"x[{i}]" if call.kinds[i] is Kind.PLAIN else f"dressed(kinds[{i}], x[{i}])"
+            leaf = f"x[{i}]" if call.kinds[i] is Kind.PLAIN else f"dressed(kinds[{i}], x[{i}])"
+            return f"finishes[{i}]({leaf})" if i in finishes else leaf
         kind, keys, children = structure
         items = [text(child, numbers) + "," for child in children]
         if kind is dict:
@@ -83,4 +71,4 @@ def _putting_together(call: Trace) -> Callable[[Sequence[Any]], Any]:
         return {list: "[%s]", tuple: "(%s)", dict: "{%s}"}.get(kind, "None%s") % "".join(items)
 
     source = text(call.structure, itertools.count())
-    return _function([f"return {source}"], dressed=dressed, kinds=call.kinds)
+    return _function([f"return {source}"], dressed=dressed, kinds=call.kinds, finishes=finishes)

@@ -1,7 +1,7 @@
 """Running a function once on traced values, to get its program and its effects."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -17,7 +17,6 @@ from ...tensors import Tensor, current, handle, is_differentiated, value_of
 from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
 from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
-from .layouts import arrangement
 from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
@@ -31,6 +30,7 @@ ELEMENTS = (
     "np.array([a, b]) and np.asarray(x) give arrays of objects while tracing. Write "
     "np.stack([a, b]) and x."
 )
+Finish = Callable[[Any], Any]  # gives a result what a program's output does not hold
 _FOREIGN = (Origin.USER, Origin.PACKAGE)
 _MAKING = {"__init__", "__new__", "__repr__", "__module__", "__doc__", "__dict__", "__weakref__"}
 
@@ -41,6 +41,7 @@ class Kind(Enum):
     PLAIN = auto()  # a number or an array
     ARRAY = auto()  # an array, even if it has no axes
     CONSTANT = auto()  # a Tensor that needs no gradient
+    COMPUTED = auto()  # the same, from an operation, so that without axes it is like a number
     LEAF = auto()  # a new Tensor with requires_grad=True
     FLOWING = auto()  # a Tensor whose gradient goes back to the function's inputs
     SEALED = auto()  # a Tensor that needs a gradient, which the program cannot give
@@ -68,7 +69,6 @@ class Trace:
     writes: list[Place]
     cleared: list[int]  # tensors whose gradient ends as None
     inner: list[int]  # results that a gradient may bypass, on its way from another
-    layouts: dict[int, Callable[[Value], Value]]  # of the outputs that are not in C order eagerly
 
     @property
     def has_effects(self) -> bool:
@@ -95,12 +95,14 @@ class Trace:
         for number in self.cleared:
             set_gradient(tensors[number], None)
 
-    def result(self, values: Sequence[Value]) -> Any:
+    def result(self, values: Sequence[Value], finishes: Mapping[int, Finish] | None = None) -> Any:
         """The function's result, from the program's first outputs."""
-        if self.structure is None and type(self.kinds[0]) is Kind:
+        if self.structure is None and type(self.kinds[0]) is Kind and not finishes:
             return dressed(self.kinds[0], values[0])
         remaining = iter(values)
         leaves = [k if isinstance(k, str) else dressed(k, next(remaining)) for k in self.kinds]
+        for i, finish in finishes.items() if finishes else ():
+            leaves[i] = finish(leaves[i])
         return unflatten(self.structure, leaves)
 
 
@@ -119,7 +121,7 @@ def dressed(kind: Kind, value: Value) -> Value:
         return Tensor(value, requires_grad=True)
     if kind is Kind.SEALED:
         return handle(value, Node(True, SEALED, value))
-    node = Node(requires_grad=False)
+    node = Node(False, SEALED if kind is Kind.COMPUTED else None)
     node.cut = ("jit", node.owner)
     return handle(value, node)
 
@@ -138,7 +140,6 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             inputs = [value_of(x).variable for x in given]
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
-            layouts = _layouts([x for x in results if not isinstance(x, str)])
             results = list(map(_gathered, results))
             _check_nothing_was_caught(tape.refusals)
             _check_elements(tape, results)
@@ -173,18 +174,13 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
     inputs += [*reads.values(), *[var for var, _ in captured]]
     values = [value for _, value in captured]
     effects = changed, [*written], cleared
-    return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner, layouts)
+    return Trace(program, tracer, [*reads], values, structure, kinds, *effects, inner)
 
 
 def _gathered(result: Any) -> Any:
     """`np.array(x[0])` is an array, though it has no axes."""
     whole = gathered(result)
     return own_copy(whole) if whole is not result and isinstance(whole, Traced) else whole
-
-
-def _layouts(results: Sequence[Any]) -> dict[int, Callable[[Value], Value]]:
-    arrays = enumerate(x.current().example if isinstance(x, Traced) else x for x in results)
-    return {i: lay for i, x in arrays if type(x) is np.ndarray and (lay := arrangement(x))}
 
 
 def _inner(results: Sequence[Any], kinds: Sequence[Kind | str]) -> list[int]:
@@ -274,7 +270,7 @@ def _describe(tracer: Tracer, result: Any, stepped: bool) -> tuple[Kind | str, V
     result = current(result)
     node = result.node
     if not node.requires_grad:
-        kind = Kind.CONSTANT
+        kind = Kind.COMPUTED if node.primitive and not result.shape else Kind.CONSTANT
     elif is_differentiated(result):
         kind = Kind.SPENT
     elif node not in tracer.connected:

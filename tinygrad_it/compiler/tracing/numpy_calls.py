@@ -31,6 +31,7 @@ def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
     orders = [x.upper() for x in (*args, kwargs.get("order")) if type(x) is str]
     if name in ("ravel", "reshape") and not {"K", "A"}.isdisjoint(orders):
         raise refusal('a program has a memory order of its own. Use "C" or "F".', EagerOnly)
+    kwargs = dict(kwargs)
     if (out := kwargs.pop("out", None)) is not None:
         out = out[0] if isinstance(out, tuple) else out
         if not isinstance(out, Unknown):
@@ -39,10 +40,17 @@ def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
                 "`a += x`, start from np.zeros_like(x), or keep lasting state in a Tensor.",
                 EagerOnly,
             )
-        if "where" in kwargs:
-            out[...] = np.where(kwargs.pop("where"), function(*args, **kwargs), out)
-        else:
-            out[...] = function(*args, **kwargs)
+        where = (
+            kwargs.pop("where") if isinstance(function, np.ufunc) and "where" in kwargs else None
+        )
+        result = function(*args, **kwargs)
+        if (
+            result.shape != out.shape and not isinstance(function, np.ufunc)
+        ) or result.dtype != out.dtype:
+            raise refusal(
+                "`out` has another dtype or shape than the result. Assign to it.", EagerOnly
+            )
+        out[...] = result if where is None else np.where(where, result, out)
         return out
     return as_one_operation(name, function, args, kwargs)
 

@@ -70,7 +70,7 @@ class Traced(Unknown):
     """
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
-    flat = property()  # or `x.flat = 0` would only make an attribute
+    flat = imag = strides = property()  # or `x.flat = 0` would only make an attribute
 
     def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
         is_array = isinstance(example, np.ndarray)
