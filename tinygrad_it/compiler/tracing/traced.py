@@ -101,7 +101,7 @@ class Traced(Unknown):
         is_usual = method == "__call__" and function not in (np.positive, np.conjugate)
         if is_usual and not _is_open(result):
             return result
-        return _as_numpy_gives(result, getattr(function, method), args, kwargs)
+        return unwatched(_as_numpy_gives, result, getattr(function, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
@@ -109,7 +109,7 @@ class Traced(Unknown):
         while caller.f_globals is vars(methods):
             caller = caller.f_back
         if function in OVERLOADS and (_is_open(result) or origin_of_code(caller) is not _OURS):
-            return _as_numpy_gives(result, function, args, kwargs)
+            return unwatched(_as_numpy_gives, result, function, args, kwargs)
         return result
 
     def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
@@ -230,7 +230,7 @@ def _as_numpy_gives(result: Any, function: Any, args: Any, kwargs: Any) -> Any:
     operands = [x for x in flatten((args, kwargs))[0] if isinstance(x, Traced)]
     if not any(isinstance(x, Traced) for x in leaves) or kwargs.get("out") is not None:
         return result
-    found = unwatched(numpys_own, function, args, kwargs) or ()
+    found = numpys_own(function, args, kwargs) or ()
     for i, (ours, real) in enumerate(zip(leaves, found, strict=False)):
         if not isinstance(ours, Traced) or any(ours is x for x in operands):
             continue
