@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 
@@ -29,6 +30,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # xdist's default deals out neighbouring tests, so each worker sets up the same fixtures.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "worksteal"
     if config.getoption("--no-kernels"):
         import nn  # noqa: F401 (attaches its kernels, after the engine's)
         import tinygrad_it.scipy  # noqa: F401
@@ -36,6 +40,22 @@ def pytest_configure(config):
 
         for row in TABLE.values():
             row.kernel = None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # nearly all that collecting makes is kept
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_earlier_objects():
+    """Or each full collection of garbage goes through every test and every imported module."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

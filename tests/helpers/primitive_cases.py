@@ -5,6 +5,7 @@ found by trying. Only a row that none of this describes needs an entry in `RECIP
 """
 
 import inspect
+from functools import cache
 
 import numpy as np
 from hypothesis import strategies as st
@@ -28,6 +29,8 @@ SETTINGS = {
 }
 # Inputs with no rule.
 CONSTANTS = {"mask": lambda x: x > 0, "n": lambda x: x.astype(int)}
+# A strategy takes longer to make and to validate than to draw from.
+any_shape, fitting_shapes = cache(testing.shapes), cache(testing.broadcastable_shapes)
 
 
 class Maker:
@@ -38,7 +41,7 @@ class Maker:
         self.roomy, self.sides = roomy, {"max_side": 9} if roomy else {}
 
     def shape(self, min_dims=1):
-        return self.draw(testing.shapes(min_dims=min_dims, **self.sides))
+        return self.draw(any_shape(min_dims=min_dims, **self.sides))
 
     def __call__(self, shape, low=-2.5, high=2.5):
         return np.asarray(self.rng.uniform(low, high, shape))
@@ -78,6 +81,7 @@ def cases(draw, primitive, roomy=False):
     raise AssertionError(f"{primitive.name} is not finite on any of DOMAINS")
 
 
+@cache
 def parameters(primitive):
     """The names of a row's inputs, and of its settings."""
     if primitive.differentiable:
@@ -95,10 +99,10 @@ def parameters(primitive):
 def input_shapes(make, family, n):
     draw = make.draw
     if family is Family.ELEMENTWISE:
-        return draw(testing.broadcastable_shapes(n, **make.sides))
+        return draw(fitting_shapes(n, **make.sides))
     if family is Family.MATRIX:
         side = draw(st.integers(1, 9 if make.roomy else 3))
-        stacks = draw(testing.broadcastable_shapes(n, max_dims=1, max_side=2))
+        stacks = draw(fitting_shapes(n, max_dims=1, max_side=2))
         return [(*stack, side, side) for stack in stacks]
     return [make.shape(0 if make.roomy and family is not Family.ALONG_AXIS else 1)] * n
 
@@ -133,7 +137,7 @@ def fixed_power(make):
 
 
 def where(make):
-    mask, x, y = map(make, make.draw(testing.broadcastable_shapes(3)))
+    mask, x, y = map(make, make.draw(fitting_shapes(3)))
     return [mask > 0, x, y], {}
 
 
@@ -148,7 +152,7 @@ def transpose(make):
 
 
 def broadcast_to(make):
-    shapes = make.draw(testing.broadcastable_shapes())
+    shapes = make.draw(fitting_shapes())
     return [make(shapes[0])], {"shape": np.broadcast_shapes(*shapes)}
 
 
@@ -188,7 +192,7 @@ def scatter(make):
 
 
 def windows(make):
-    x = make(make.draw(testing.shapes(min_dims=1, max_dims=2, max_side=4)))
+    x = make(make.draw(any_shape(min_dims=1, max_dims=2, max_side=4)))
     axes = tuple(make.draw(st.permutations(range(x.ndim))))[: make.draw(st.integers(1, 2))]
     sizes = tuple(make.draw(st.integers(1, x.shape[axis])) for axis in axes)
     return [x], {"sizes": sizes, "axes": axes}
@@ -213,7 +217,7 @@ def extra_vectors(make):
 
 
 def linear(make):
-    batch, (n_out, n_in) = make.draw(testing.shapes(max_dims=2)), make.rng.integers(1, 4, 2)
+    batch, (n_out, n_in) = make.draw(any_shape(max_dims=2)), make.rng.integers(1, 4, 2)
     return [make((*batch, n_in)), make((n_out, n_in)), make(n_out)], {}
 
 
@@ -282,12 +286,12 @@ def counted_cross_entropy(make):
 
 
 def surprise(make):
-    shape = make.draw(testing.shapes())
+    shape = make.draw(any_shape())
     return [make(shape, 0.1, 0.9), make(shape, 0.1, 0.9)], {}
 
 
 def binary_cross_entropy(make):
-    shape = make.draw(testing.shapes())
+    shape = make.draw(any_shape())
     return [make(shape), make(shape, 0.1, 0.9)], {}
 
 
@@ -300,16 +304,16 @@ def within(make):
 
 
 def unique_vectors(make):
-    return [make(make.draw(testing.shapes(min_dims=1))), np.False_], {}
+    return [make(make.draw(any_shape(min_dims=1))), np.False_], {}
 
 
 def polygamma(make):
-    x, step = (make(shape, 0.5) for shape in make.draw(testing.broadcastable_shapes(2)))
+    x, step = (make(shape, 0.5) for shape in make.draw(fitting_shapes(2)))
     return [np.asarray(step.astype(int)), x], {}
 
 
 def polygamma_rise(make):
-    x, step = (make(shape, 0.5) for shape in make.draw(testing.broadcastable_shapes(2)))
+    x, step = (make(shape, 0.5) for shape in make.draw(fitting_shapes(2)))
     return [make.draw(st.integers(0, 2)), x, np.asarray(step / make.rng.choice([1, 100]))], {}
 
 

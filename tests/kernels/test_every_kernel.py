@@ -4,7 +4,7 @@ The cases are small, so the limits are lowered to meet them. `test_real_sizes.py
 """
 
 import contextlib
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -26,9 +26,10 @@ REAL_LIMITS = {name: size for name, size in vars(limits).items() if name.isupper
 NATIVE_LIMITS = {"NATIVE": 2, "SHARED": 2, "NATIVE_BYTES": 16, "VARIANTS": 10**6}
 REAL_LIMITS = {name: size for name, size in REAL_LIMITS.items() if name not in NATIVE_LIMITS}
 LOWEST_LIMITS = dict.fromkeys(REAL_LIMITS, 2)
-MIXED_LIMITS = st.fixed_dictionaries(
-    {name: st.integers(2, 40) | st.just(size) for name, size in REAL_LIMITS.items()}
-)
+# For each limit, a low one or, as often, the real one.
+MIXED_LIMITS = st.tuples(
+    *[st.sampled_from([*range(2, 41), *[size] * 39]) for size in REAL_LIMITS.values()]
+).map(lambda sizes: dict(zip(REAL_LIMITS, sizes, strict=True)))
 # How far apart two orders of adding up may end, in units of the last place.
 ROUNDING = {np.float64: 64, np.float32: 64, np.float16: 4}
 NOT_FINITE = [np.nan, np.inf, -np.inf]
@@ -40,6 +41,7 @@ LAYOUTS = {
     ),
     "gaps, backwards": lambda x: np.repeat(x[..., ::-1], 2, -1)[..., ::-2],
 }
+LAYOUT_NAMES = st.sampled_from(["contiguous"] * len(LAYOUTS) + list(LAYOUTS))
 
 
 def is_float(x):
@@ -98,8 +100,7 @@ def awkward_cases(draw, row):
     may_be_a_number = row.family is Family.ELEMENTWISE and len(inputs) > 1 and is_float(inputs[-1])
     if may_be_a_number and draw(st.booleans()):
         inputs[-1] = inputs[-1].item(0)
-    layout = st.just("contiguous") | st.sampled_from(list(LAYOUTS))
-    return inputs, options, [draw(layout) for _ in range(len(inputs) + 1)]
+    return inputs, options, [draw(LAYOUT_NAMES) for _ in range(len(inputs) + 1)]
 
 
 # Running a row, with and without
@@ -107,10 +108,15 @@ def awkward_cases(draw, row):
 
 @contextlib.contextmanager
 def changed(*changes):
-    with pytest.MonkeyPatch.context() as patch:
+    """As `monkeypatch.setattr` for each, which is too slow for a million of them."""
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in changes]
+    try:
         for change in changes:
-            patch.setattr(*change)
+            setattr(*change)
         yield
+    finally:
+        for change in before:
+            setattr(*change)
 
 
 def shares(row, value, rules, inputs, options, g):
@@ -125,6 +131,11 @@ def shares(row, value, rules, inputs, options, g):
     return found
 
 
+def same_bits(a, b):
+    """Most pairs have them, and NumPy's assertions take longer than the kernels do."""
+    return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
+
+
 def outcome(row, inputs, options, gradient_for):
     """The value and every share, or else the kind of error."""
     try:
@@ -134,8 +145,9 @@ def outcome(row, inputs, options, gradient_for):
     before, g = np.array(value), gradient_for(value)
     first, second = (shares(row, value, rules, inputs, options, g) for _ in range(2))
     for name in first:
-        assert_array_equal(second[name], first[name], f"{name}, asked for again", strict=True)
-    assert_array_equal(value, before, "the value, after its rules have run")
+        if not same_bits(second[name], first[name]):
+            assert_array_equal(second[name], first[name], f"{name}, asked for again", strict=True)
+    assert same_bits(np.asarray(value), before), "its rules have changed the value"
     return {"value": before} | first
 
 
@@ -146,6 +158,8 @@ def assert_agree(found, expected, dtype, row):
     assert found.keys() == expected.keys()
     tolerance = ROUNDING[dtype] * float(np.finfo(dtype).eps)
     for name, wanted in expected.items():
+        if same_bits(found[name], wanted):
+            continue
         # A sum is only as exact as its largest terms.
         largest = np.max(abs(wanted), initial=1, where=np.isfinite(wanted))
         scale = 1 if row.family is Family.ELEMENTWISE and name == "value" else float(largest)
@@ -164,10 +178,13 @@ def compare_with_its_rules(row, examples, natively=False, **how_to_search):
     def compare(case, mixed_limits, kind_of_gradient):
         originals, options, (*layouts, gradient_layout) = case
 
-        def gradient_for(value):
+        @cache
+        def gradient_of_shape(shape):
             rng = np.random.default_rng(0)
-            g = VALUES[kind_of_gradient](rng.uniform(-2, 2, np.shape(value)), rng)
-            return laid_out(np.asarray(g), value.dtype, gradient_layout)
+            return np.asarray(VALUES[kind_of_gradient](rng.uniform(-2, 2, shape), rng))
+
+        def gradient_for(value):
+            return laid_out(gradient_of_shape(np.shape(value)), value.dtype, gradient_layout)
 
         for dtype in ROUNDING:
             inputs = [laid_out(x, dtype, how) for x, how in zip(originals, layouts, strict=True)]

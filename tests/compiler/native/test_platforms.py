@@ -55,7 +55,7 @@ import numpy as np, nn, tinygrad_it as ti
 X, y, model = np.array([[0.0], [1], [2]]), np.array([0, 1, 0]), nn.MLP([1, 2], rng=0)
 optimizer = nn.SGD(model.parameters(), 0.1)
 nn.fit(model, X, y, optimizer=optimizer, loss=nn.cross_entropy, epochs=400, batch_size=1)
-nn.Perceptron().fit(np.tile(X, (400, 1)), np.tile(y, 400))
+nn.Perceptron(max_passes=5).fit(np.tile(X, (400, 1)), np.tile(y, 400))
 assert "tinygrad_it.compiler" not in sys.modules
 f = ti.jit(lambda x: 2 * x)
 assert f(2.0) == 4 and f.backend == "numpy"
