@@ -59,8 +59,10 @@ def without_earlier_objects():
 
 
 @pytest.fixture(autouse=True)
-def without_earlier_threads(monkeypatch):
+def without_earlier_threads():
     """What compiles depends on whether other threads exist, and other tests leave some behind."""
     every = threading.enumerate
     earlier = set(every()) - {threading.current_thread()}
-    monkeypatch.setattr(threading, "enumerate", lambda: [x for x in every() if x not in earlier])
+    threading.enumerate = lambda: [x for x in every() if x not in earlier]
+    yield
+    threading.enumerate = every

@@ -28,17 +28,13 @@ def assert_same(ours, numpys):
             np.testing.assert_array_equal(mine, theirs, strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("case", DIFFERENTIABLE + WITHOUT_GRADIENT)
-def test_values_shapes_and_dtypes_are_numpys(case, dtype):
-    f, arrays = function_of(case)
-    arrays = [x.astype(dtype) for x in arrays]
-    assert_same(f(*[ti.Tensor(x, requires_grad=True) for x in arrays]), f(*arrays))
+def values_shapes_and_dtypes_are_numpys(f, arrays):
+    for dtype in (np.float64, np.float32):
+        cast = [x.astype(dtype) for x in arrays]
+        assert_same(f(*[ti.Tensor(x, requires_grad=True) for x in cast]), f(*cast))
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE)
-def test_first_and_second_derivatives(case):
-    f, arrays = function_of(case)
+def first_and_second_derivatives_are_right(f, arrays):
     if all(x.size for x in arrays) and any(np.size(y) for y in leaves(f(*arrays))):
         check_grads(f, *arrays)
     else:  # nothing to vary, or nothing to measure
@@ -51,9 +47,7 @@ def total(result):
     return sum(np.sum(np.sin(y)) for y in leaves(result))
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE)
-def test_float32_gradients_stay_float32_and_agree_with_float64(case):
-    f, arrays = function_of(case)
+def float32_gradients_stay_float32_and_agree_with_float64(f, arrays):
     singles = [x.astype(np.float32) for x in arrays]
     gradient = ti.grad(lambda xs: total(f(*xs)))
     for single, double in zip(gradient(singles), gradient(arrays), strict=True):
@@ -61,10 +55,7 @@ def test_float32_gradients_stay_float32_and_agree_with_float64(case):
         np.testing.assert_allclose(single, double, atol=1e-4 * (1 + abs(double).max(initial=0)))
 
 
-@pytest.mark.parametrize("case", [c for c in DIFFERENTIABLE if c != "M[M > 0]"])
-def test_a_trace_holds_for_other_values(case):
-    f, arrays = function_of(case)
-
+def a_trace_holds_for_other_values(f, arrays):
     def with_gradient(*xs):
         return f(*xs), ti.grad(lambda xs: total(f(*xs)))(xs)
 
@@ -78,9 +69,7 @@ def test_a_trace_holds_for_other_values(case):
 NOT_DISPATCHED = ("select([u", "interp(M, k, w, s", "M.dot(", "pad(u, 2, const", "full_like(M, s")
 
 
-@pytest.mark.parametrize("case", [c for c in DIFFERENTIABLE if len(function_of(c)[1]) > 1])
-def test_any_one_operand_may_be_the_only_tensor(case):
-    f, arrays = function_of(case)
+def any_one_operand_may_be_the_only_tensor(f, arrays, case):
     together = ti.grad(lambda xs: total(f(*xs)))(arrays)
     for i, expected in enumerate(together):
         try:
@@ -91,9 +80,8 @@ def test_any_one_operand_may_be_the_only_tensor(case):
             np.testing.assert_allclose(alone, expected, 1e-12)
 
 
-def parts_of_results(case):
+def parts_of_results(f, arrays):
     """Each result on Tensors that is not an operand itself, and whether NumPy's is a view."""
-    f, arrays = function_of(case)
     tensors = [ti.Tensor(x) for x in arrays]
     for ours, numpys in zip(leaves(f(*tensors)), leaves(f(*arrays)), strict=True):
         is_view = any(np.shares_memory(numpys, x) for x in arrays)
@@ -103,13 +91,31 @@ def parts_of_results(case):
             yield ours, is_view
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE)
-def test_a_view_refuses_writes_and_a_new_array_takes_them(case):
+def a_view_refuses_writes_and_a_new_array_takes_them(f, arrays, case):
     may_be_a_view = case.startswith(("reshape", "ravel", "T[", "M["))  # it depends on the layout
-    for result, is_view in parts_of_results(case):
+    for result, is_view in parts_of_results(f, arrays):
         if is_view:
             with pytest.raises(TypeError, match="view"):
                 result[...] = 0
         elif not may_be_a_view:
             result[...] = 0
             assert not result.numpy().any()
+
+
+@pytest.mark.parametrize("case", WITHOUT_GRADIENT)
+def test_a_call_without_a_gradient(case):
+    values_shapes_and_dtypes_are_numpys(*function_of(case))
+
+
+# One test for each call: pytest would take longer over most of these checks than they do.
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
+def test_a_differentiable_call(case):
+    f, arrays = function_of(case)
+    values_shapes_and_dtypes_are_numpys(f, arrays)
+    first_and_second_derivatives_are_right(f, arrays)
+    float32_gradients_stay_float32_and_agree_with_float64(f, arrays)
+    a_view_refuses_writes_and_a_new_array_takes_them(f, arrays, case)
+    if case != "M[M > 0]":
+        a_trace_holds_for_other_values(f, arrays)
+    if len(arrays) > 1:
+        any_one_operand_may_be_the_only_tensor(f, arrays, case)

@@ -1,6 +1,7 @@
 """Linear algebra at singular, badly scaled and degenerate matrices."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -41,8 +42,8 @@ def gradient(f, x):
 def leibniz(a):
     """A determinant as the polynomial that it is."""
     n = len(a)
-    orders = map(list, itertools.permutations(range(n)))
-    return sum(det(np.eye(n)[order]) * np.prod(a[np.arange(n), order]) for order in orders)
+    orders = np.array([*itertools.permutations(range(n))])
+    return math.prod(a[i, orders[:, i]] for i in range(n)) @ det(np.eye(n)[orders])
 
 
 @pytest.mark.parametrize(
