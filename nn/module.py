@@ -17,6 +17,7 @@ from tinygrad_it.trees import tree_map
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
+from .state.copying import deep_copy
 from .state.homes import InForward, Past, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
@@ -144,6 +145,8 @@ class Module:
             object.__setattr__(self, name, value)
         with suppress(AttributeError):  # in a cycle, a module inside may still be empty
             note_home(self, search(self))
+
+    __deepcopy__ = deep_copy
 
     def _is_borrowed(self, name: str) -> bool:
         """Whether it is a variable that holds a weight for now, as after `self.h = self.h0`."""

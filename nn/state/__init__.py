@@ -8,5 +8,6 @@
 - fixed: what a load can only compare: functions, globals and other libraries' objects;
 - notes: a state dict's items, and what it says beside them;
 - contents: `State`, which decides all of that for one model;
-- matching, loading: whether a state fits a model, and putting it there.
+- matching, loading: whether a state fits a model, and putting it there;
+- copying: a deep copy, whose functions use the copy.
 """

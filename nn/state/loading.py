@@ -19,7 +19,7 @@ from .fixed import digest, in_words
 from .homes import past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
-from .members import Member, is_leaf, is_module, is_plain_object
+from .members import Member, inherited, is_leaf, is_module, is_plain_object
 from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
 
 _FROM_FIT = ("classes_", "feature_names_in_")
@@ -105,7 +105,9 @@ class Target(Matching):
                 self._is_kept(path, layout, Notes(settings={path: "?"}), arrays)
 
     def _leftovers(self, state: Mapping[str, Any], saved: Notes | None) -> Iterator[Write]:
-        """Data that the saved model lacked. What the model's code has made since is dropped."""
+        """Data that the saved model lacked. What the model's code made or cached is dropped."""
+        for kind in {type(member.value) for member in self._all}:
+            yield from (x.cache_clear for _, x in inherited(kind) if hasattr(x, "cache_clear"))
         for path in self.notes.layouts:
             member = self.members[path]
             owner, name = member.owners[-1], str(member.key)

@@ -28,11 +28,9 @@ from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
 from ..layers.activations import ACTIVATIONS, LeakyReLU, LogSoftmax, Softmax
-from ..layers.attention import MultiheadAttention
 from ..layers.containers import Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
 from ..layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
-from ..layers.recurrent import RNN
 from ..layers.shapes import Flatten
 from ..module import Module
 from ..state.contents import State, generators
@@ -151,10 +149,6 @@ def _layers(model: Module) -> dict[str, str]:
     for path, x, owners, _ in search(model):
         if type(x) in _TOLD_BY_LABEL:
             labels[path] = x._label()
-        elif type(x) is MultiheadAttention:
-            labels[path] = f"MultiheadAttention({x.embed_dim}, {x.num_heads})"
-        elif type(x) is RNN:
-            labels[path] = f"RNN(nonlinearity={x.nonlinearity!r})"
         elif type(x) in (AdaptiveAvgPool2d, Flatten, LogSoftmax):
             labels[path] = type(x).__name__
         elif callable(x) and not isinstance(x, Module) and isinstance(owners[-1], Sequential):

@@ -282,3 +282,39 @@ def test_the_items_of_a_state_dict_are_ordinary_arrays():
 
     for gradient in (ti.grad(loss), ti.jit(ti.grad(loss), backend="numpy")):
         assert gradient(state)["layer.weight"].tolist() == (2 * weight).tolist()
+
+
+def test_a_cached_method_follows_a_load(move):
+    class Caching(nn.Linear):
+        @functools.cache  # noqa: B019
+        def total(self):
+            return self.weight.sum().item()
+
+    model, new = Caching(2, 2), Caching(2, 2)
+    assert new.total() != model.total()
+    assert move(model, new).total() == model.total()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model, layer: lambda x: model.layer(x),
+        lambda model, layer: nn.Sequential(lambda x: x + layer(x)),
+        lambda model, layer: lambda x, w=layer.weight: x @ w,
+        lambda model, layer: (lambda inner: lambda x: inner(x))(lambda x: layer(x)),
+        lambda model, layer: ti.jit(lambda x: layer(x), backend="numpy"),
+        lambda model, layer: (
+            layer.register_forward_hook(lambda *x: x[2] + layer.bias) and layer.__call__
+        ),
+    ],
+)
+def test_the_functions_of_a_deep_copy_use_the_copy(make):
+    model = nn.Module()
+    model.layer = nn.Linear(2, 2)
+    model.call = make(model, model.layer)
+    best, before = copy.deepcopy(model), model.call(X).tolist()
+    for weight in model.parameters():
+        weight.data += 1
+    assert best.call(X).tolist() == before != model.call(X).tolist()
+    best.load_state_dict(model.state_dict())
+    assert best.call(X).tolist() == model.call(X).tolist()
