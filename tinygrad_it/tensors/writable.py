@@ -247,8 +247,8 @@ def is_view(tensor: Writable) -> bool:
 
 
 def is_like_an_array(tensor: Writable) -> bool:
-    """Whether `+=` writes to it though it is computed and has no axes."""
-    return tensor._is_array and not tensor.shape
+    """Whether `+=` writes to it, though it has no axes."""
+    return not tensor.shape and not tensor._is_immutable_scalar()
 
 
 def be_like_an_array(tensor: Writable) -> None:

@@ -17,7 +17,7 @@ from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.recall import Memory, Recall
 from ..tracing.calls import Kind, Trace, is_tracing
-from ..tracing.errors import EagerOnly, line_of, obstacle, refusal, warn_eager
+from ..tracing.errors import CHECKED, EagerOnly, line_of, obstacle, refusal, warn_eager
 from ..tracing.places import Entry
 from ..tracing.replay import only_flowing
 from .batching import replay_batched, with_batch_axis
@@ -91,7 +91,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                     return _all_at_once(call, found.outer_values(), inputs, out_axes)
                 except Exception as error:
                     reason = str(error) if isinstance(error, EagerOnly) else None
-                    if is_tracing() or not (reason or found.catches_errors):
+                    may_pass = reason or found.catches_errors or not isinstance(error, CHECKED)
+                    if is_tracing() or not may_pass:
                         raise
         result = _one_by_one(on_one, inputs, out_axes)
         if reason:

@@ -12,7 +12,7 @@ from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...arraylike.elements import gathered
 from ...core.graph import clock
 from ...core.table import StandIn, Value
-from ...tensors import Tensor, is_differentiated, is_view, value_of
+from ...tensors import Tensor, is_differentiated, is_view
 from ...tensors.gradients import marks_of, withhold_gradient
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
@@ -24,6 +24,7 @@ from ..tracing.places import TensorGrad
 from ..tracing.program import PYTHON_NUMBERS, Program, Var
 from ..tracing.traced import Traced
 from . import rules
+from .sorts import Sort, as_sort, makes_no_difference, sort_of
 
 Body = Callable[[Any, Any], tuple[Any, Any]]
 _MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
@@ -53,6 +54,7 @@ class _Loop:
     def __init__(self, f: Body, is_pure: bool) -> None:
         self.f, self.is_pure = f, is_pure
         self.changes: list[Change] = []  # what the step last traced did to Python's state
+        self.sorts: list[Sort] = []  # of the carry that it gave
         self.y_structure: list[Structure] = []  # known after the first step
 
     def run(self, init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
@@ -99,14 +101,35 @@ class _Loop:
         def body(*given: Value) -> list[Value]:
             copies = list(map(_own, given))
             new_carry, ys = self.step(copies[: len(carry)], copies[len(carry) :])
+            self.sorts = list(map(sort_of, new_carry))
             return [x if type(x) in PYTHON_NUMBERS else as_array(x) for x in new_carry + ys]
 
         if self.is_pure:
             return trace(body, [*carry, *x])
         roots = [self.f, *roots_of(self.carry_structure), *roots_of(self.x_structure)]
         (followed := Followed(body, [*carry, *x], roots)).undo()
-        self.changes = followed.changes
+        self.changes, self._followed = followed.changes, followed
         return followed.call
+
+    def _steady_step(self, carry: list[Value], x: list[Value], steps: int) -> Trace | None:
+        """A step that stands for all the rest, even if more of the carry gains a gradient."""
+        for _ in range(steps + self.is_pure * len(carry)):
+            step, old = self._trace_step(carry, x), list(map(sort_of, carry))
+            if self.changes or not _repeats(step, len(carry)):
+                break
+            flows = [kind is Kind.FLOWING for kind in step.kinds]
+            if self.is_pure:  # it asks nothing of its carry, so only a new gradient matters
+                triples = zip(old, self.sorts, flows, strict=False)
+                self.sorts = [b if flow and not a.requires_grad else a for a, b, flow in triples]
+            if any(sort.is_special for sort in self.sorts):
+                break
+            if self.sorts == old:
+                return step
+            triples = zip(old, self.sorts, flows, strict=False)
+            if not (self.is_pure or all(makes_no_difference(*t, self._followed) for t in triples)):
+                break
+            carry = list(map(as_sort, carry, self.sorts))
+        return None
 
     def no_ys(self, carry: Sequence[Value], columns: Sequence[Value]) -> list[Value]:
         step = self._trace_step(carry, [np.zeros(c.shape[1:], c.dtype) for c in columns])
@@ -120,18 +143,16 @@ class _Loop:
         parts = []
         for done in range(length):
             x = [column[done] for column in columns]
-            step = self._trace_step(carry, x)
-            examples = carry
-            while (promoted := _promoted(examples, step)) is not None:
-                examples, step = promoted, self._trace_step(promoted, x)
+            step = self._steady_step(carry, x, length - done)
             if self.changes and done >= _MOST_UNROLLED:
                 raise EagerOnly(
                     f"the function given to scan changes {self.changes[0]}, so each step is "
                     f"another program. Put that in the carry.{line_of(inspect.currentframe())}"
                 )
-            if not self.changes and _repeats(step, len(carry)):
+            if step:
                 rest = [column[done:] for column in columns] if done else columns
                 carry, ys = _write_loop(step, carry, rest, length - done)
+                carry = carry if self.is_pure else list(map(as_sort, carry, self.sorts))
                 parts.append(ys)
                 break
             carry, y = self.step(carry, x)
@@ -139,22 +160,6 @@ class _Loop:
         if len(parts) == 1:
             return carry, parts[0]
         return carry, list(map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _promoted(carry: Sequence[Value], step: Trace) -> list[Value] | None:
-    """If a step makes more of the carry need a gradient, examples of it that already do."""
-    gains = [
-        kind is Kind.FLOWING and not needs_gradient(x) and Var(value_of(x)).dtype.kind == "f"
-        for x, kind in zip(carry, step.kinds, strict=False)
-    ]
-    if not any(gains) or not _repeats(step, len(carry)):
-        return None
-    promoted = [
-        Tensor(value_of(x), requires_grad=True).copy() if gain else x
-        for x, gain in zip(carry, gains, strict=True)
-    ]
-    has_grown = sum(map(needs_gradient, promoted)) > sum(map(needs_gradient, carry))
-    return promoted if has_grown else None
 
 
 def _repeats(step: Trace, carries: int) -> bool:

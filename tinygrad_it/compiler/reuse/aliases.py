@@ -16,7 +16,7 @@ from ...tensors import Tensor, live_data, local
 from ...tensors.gradients import gradient_of
 from ...tensors.writable import be_like_an_array, is_like_an_array
 from ...trees import flatten, unflatten
-from ..tracing.calls import Finish
+from ..tracing.calls import Finish, has_more_than_numbers
 from ..tracing.errors import EagerOnly
 from ..tracing.layouts import arrangement
 from ..tracing.observer import Tracer
@@ -134,7 +134,7 @@ def _finish(x: Any) -> Finish | None:
     if not isinstance(x, Tensor):
         example = x.current().example if isinstance(x, Traced) else x
         return arrangement(example) if type(example) is np.ndarray else None
-    if type(x) is not Tensor or any(key[0] != "_" and key != "name" for key in vars(x)):
+    if has_more_than_numbers(x):
         raise EagerOnly(
             "it returns a new Parameter, or a Tensor with attributes of its own. Return the array, "
             "and make that outside."

@@ -25,6 +25,7 @@ from .guards import CACHE, GENERATORS, Change
 from .hidden import FROZEN
 from .surroundings import Surroundings
 
+_BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
 CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
 
 
@@ -58,7 +59,9 @@ class Followed(Follower):
             finally:
                 watch_forward.reset(token)
                 self._finish()
-            is_uncleaned = self._cleans_nans and made_since(self.call.tracer.tape.order)
+            # nan_to_num does nothing to objects, be they Tensors or not.
+            is_uncleaned = "nan_to_num" in self.names and made_since(self.call.tracer.tape.order)
+            self._needs_floats |= not _BY_DTYPE.isdisjoint(self.names)
             if is_uncleaned or (self._needs_floats and self.call.tracer.made_objects):
                 raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
         except BaseException:

@@ -45,7 +45,6 @@ from .surroundings import ANY, Surroundings
 from .writes import Write, is_made, targets, writes
 
 _ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
-_BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
@@ -59,11 +58,16 @@ class Follower:
         self._done: set[Any] = set()
         self.catches_errors = False  # whether any of its code has an `except`
         self._needs_floats = False  # whether any of it would treat an object array differently
-        self._cleans_nans = False  # which does nothing to objects, be they Tensors or not
+        self.names: set[str] = set()  # the globals and attributes in all of its code
         self.changes: list[Change] = []
         self._has_company = sum(not x.name.startswith(WORKER) for x in threading.enumerate()) > 1
         self._outer: Any = None  # the trace around it, which sees the same lines
         self._writes: dict[Any, list[Write]] = {}  # of each line that is done
+
+    @property
+    def may_write(self) -> bool:
+        """Whether any of its lines has a `+=` or its like."""
+        return any(self._writes.values())
 
     def _stepper(self) -> Stepper:
         return Stepper(self._follows, self._on_line)
@@ -174,8 +178,7 @@ class Follower:
                 slots = "__code__", "__defaults__", "__kwdefaults__"
                 self._check(found.add(*[found.slot(function, name, name) for name in slots]))
                 self._done.add(function)
-        self._cleans_nans |= "nan_to_num" in code.co_names
-        self._needs_floats |= not _BY_DTYPE.isdisjoint(code.co_names)
+        self.names.update(code.co_names)
         self._check(UNSEEN if error_handling()[1] else None)
         line, is_done = mentions(code, code.co_firstlineno).get(frame.f_lineno, []), True
         if origin_of_code(frame) is Origin.USER:

@@ -58,7 +58,8 @@ def asks_for_attribute(subject: Any, name: str) -> str | None:
     if subject is MISSING or (isinstance(subject, Traced) and not subject.variable.weak):
         real = np.ndarray if subject is MISSING else subject.example
         is_ours, is_real = hasattr(Traced, name), hasattr(real, name)
-        if is_ours != is_real and (is_ours or name[0] == "_"):  # any other stops the trace itself
+        # One that only an array has stops the trace by itself, unless it is special.
+        if is_ours != is_real and (name[:2] == "__" or (is_ours and name[0] != "_")):
             return (
                 f"a traced value and an array differ in whether they have .{name}. Use isinstance."
             )

@@ -17,9 +17,8 @@ from ...tensors.gradients import (
     marks_of,
     withhold_gradient,
 )
-from ...tensors.nans import GradientError
 from ...trees import flatten
-from ..tracing.errors import EagerOnly, warn_eager
+from ..tracing.errors import CHECKED, EagerOnly, warn_eager
 from ..tracing.nan_checks import error_handling
 from ..tracing.places import TensorGrad, accessors
 from .aliases import Aliases
@@ -30,8 +29,6 @@ from .unrolled import putting_together
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
-# What a step raises with nothing changed. After any other error, an eager run has the last word.
-_CHECKED = IndexError, ValueError, GradientError
 
 
 def _conditions(
@@ -169,7 +166,7 @@ class Specialization:
             except Exception as error:
                 if isinstance(error, EagerOnly):  # these values call for another program
                     warn_eager("jit", str(error))
-                elif isinstance(error, _CHECKED) and not self._catches_errors:
+                elif isinstance(error, CHECKED) and not self._catches_errors:
                     raise
                 return self._function(*arguments[0], **arguments[1])
 

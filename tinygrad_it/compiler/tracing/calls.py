@@ -204,6 +204,11 @@ def is_special(x: Any) -> bool:
     return origin_of(type(x)) in _FOREIGN
 
 
+def has_more_than_numbers(x: Tensor) -> bool:
+    """Whether a new Tensor is of a subclass, or has been given attributes besides a name."""
+    return type(x) is not Tensor or any(key[0] != "_" and key != "name" for key in vars(x))
+
+
 def is_tracing() -> bool:
     return current_tracer() is not None
 

@@ -15,6 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors.nans import GradientError
+
+# What a program raises with nothing changed. After any other error, an eager run has the last word.
+CHECKED = IndexError, ValueError, GradientError
+
 
 class TracingError(TypeError):
     """The function does something that a fixed program of array operations cannot."""

@@ -10,7 +10,7 @@ from ...transforms.custom import UserPrimitive
 from ...transforms.linearize import Linearization
 from .bundles import Bundled
 from .errors import EagerOnly, shape_depends_on_values
-from .program import Op, Program
+from .program import Op, Program, Var
 
 Step = Callable[[Op, Sequence[Value]], Sequence[Value]]
 
@@ -21,12 +21,21 @@ def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         results: Sequence[Value] = op.primitive.results(operands, **op.settings)
     else:
         results = [op.primitive(*operands, **op.settings)]
+        if op.outputs[0].weak and _has_outgrown(results[0], op.outputs[0]):
+            raise OverflowError(f"a program's {op.outputs[0]} cannot hold {results[0]}.")
         if not isinstance(op.primitive, UserPrimitive):
             return results
     for result, var in zip(results, op.outputs, strict=True):
         if np.shape(result) != var.shape:
             raise EagerOnly(shape_depends_on_values(f"{op.primitive.name}'s result"))
     return results
+
+
+def _has_outgrown(x: Value, var: Var) -> bool:
+    """Python's arithmetic changes type by value: `2**-1`, `(-1.0)**0.5`, or an int past 64 bits."""
+    if type(x) is int:
+        return not -(2**63) <= x < 2**63
+    return type(x) is complex or (type(x) is float and var.dtype.kind != "f")
 
 
 def replay(program: Program, inputs: Sequence[Value], step: Step = run_op) -> list[Value]:
