@@ -43,7 +43,10 @@ PASTS: dict[int, Past] = {}  # by the id of the weight, since `==` compares elem
 
 
 def past_of(weight: Tensor) -> Past:
-    return PASTS.get(id(weight)) or PASTS.setdefault(id(weight), Past(weight))
+    past = PASTS.get(id(weight))
+    if not past or past.weight() is not weight:  # Ctrl-C may have kept a dead one from leaving
+        past = PASTS[id(weight)] = Past(weight)
+    return past
 
 
 def note_home(module: Any, members: Iterable[Member]) -> None:
