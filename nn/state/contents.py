@@ -237,7 +237,13 @@ class State:
         notes.outside = {name: digest(x) for name, x in self.outside().items()}
         items = {path: ["fixed", x] for path, x in notes.fixed.items()} | notes.layouts
         notes.items, notes.model = list(filter(self._needs_item, items)), identity(self.model)
-        return noted(arrays | {path: as_item(items[path]) for path in notes.items}, notes)
+        return noted(arrays | {path: self._item(path, items[path]) for path in notes.items}, notes)
+
+    def _item(self, path: str, layout: Any) -> NDArray[Any]:
+        """A count is a float, for `ema[k] *= 0.9`, if a new model knows that it is a count."""
+        words = str((built_of(self.members[path]) or Built()).words)
+        is_count = isinstance(layout, int) and (words.isdigit() or words in ("True", "False"))
+        return as_item(float(layout) if is_count and abs(layout) < 2**53 else layout)
 
     def _needs_item(self, path: str) -> bool:
         """Whether it is read, and a new model may not have it. PyTorch expects no other name."""

@@ -67,6 +67,8 @@ class Target(Matching):
     def _with_items(self, arrays: Arrays, notes: Notes | None) -> Notes:
         """A copy of the notes, into which the items that stand for Python data are moved."""
         saved = copy.deepcopy(notes) if notes else Notes(shared=self.notes.shared)
+        for path in {*saved.items} - arrays.keys():  # taken out on purpose
+            saved.layouts.pop(path, None)
         for path in [path for path, x in arrays.items() if self._is_item(path, x, notes)]:
             item = arrays.pop(path)
             if path in saved.layouts and np.array_equal(item, as_item(saved.layouts[path])):

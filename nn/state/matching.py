@@ -60,7 +60,8 @@ class Matching(State):
                 has_weights = any(name.startswith(f"{path}.") for name in self.values)
                 differs = not has_weights and self._minds_absence(path)
             if differs:
-                how = f"is {ours or 'not that'} in the model, but was {theirs or 'not that'}"
+                ours, theirs = (words or "something else" for words in (ours, theirs))
+                how = f"is {ours} in the model, but was {theirs}"
                 raise difference(path, self._attribute(path), how)
 
     def _minds_absence(self, path: str) -> bool:

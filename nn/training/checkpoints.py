@@ -27,11 +27,12 @@ from tinygrad_it.files import read_whole, write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
-from ..layers.activations import ACTIVATIONS, LeakyReLU, LogSoftmax, Softmax
-from ..layers.containers import Sequential
+from ..layers.activations import ACTIVATIONS, LeakyReLU, Softmax
+from ..layers.containers import ModuleDict, ModuleList, Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
-from ..layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
-from ..layers.shapes import Flatten
+from ..layers.dropout import Dropout
+from ..layers.pooling import AvgPool2d, MaxPool2d
+from ..layers.shapes import Identity
 from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
@@ -47,6 +48,8 @@ _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
 }
 _TOLD_BY_LABEL: tuple[type, ...] = (*ACTIVATIONS.values(), LeakyReLU, Softmax)
 _TOLD_BY_LABEL += (Conv2d, ConvTranspose2d, MaxPool2d, AvgPool2d)
+_CONTAINERS = (Sequential, ModuleList, ModuleDict)
+_UNLABELLED = (*_CONTAINERS, Dropout, Identity)  # these change no prediction
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -149,9 +152,10 @@ def _layers(model: Module) -> dict[str, str]:
     for path, x, owners, _ in search(model):
         if type(x) in _TOLD_BY_LABEL:
             labels[path] = x._label()
-        elif type(x) in (AdaptiveAvgPool2d, Flatten, LogSoftmax):
-            labels[path] = type(x).__name__
-        elif callable(x) and not isinstance(x, Module) and isinstance(owners[-1], Sequential):
+        elif isinstance(x, Module):
+            if type(x).__module__.startswith("nn.") and not isinstance(x, _UNLABELLED):
+                labels[path] = type(x).__name__
+        elif callable(x) and isinstance(owners[-1], _CONTAINERS):
             name = getattr(x, "__name__", type(x).__name__)
             labels[path] = ACTIVATIONS[name]()._label() if name in ACTIVATIONS else name
     return labels
@@ -159,9 +163,12 @@ def _layers(model: Module) -> dict[str, str]:
 
 def _check_layers(model: Module, saved: dict[str, str], is_complete: bool) -> None:
     own = _layers(model)
+    weights = [member.path for member in search(model) if is_leaf(member.value)]
     for name in own | saved if is_complete else [name for name in own if name in saved]:
         ours, theirs = (labels.get(name, "absent or of another kind") for labels in (own, saved))
-        if ours != theirs:
+        # A layer of your own may take the weights of a built-in one.
+        has_weights = any(path.startswith(joined(name, "")) for path in weights)
+        if ours != theirs and ((name in own and name in saved) or not has_weights):
             raise ValueError(
                 f"layer {name!r} is {ours} in the model, but was {theirs} when it was saved. "
                 "Build the same again, or to take the weights anyway, load with strict=False."

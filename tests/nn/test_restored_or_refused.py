@@ -155,6 +155,9 @@ def test_another_part_is_refused(saved, other, move):
         (nn.GRU(2, 2), nn.GRU(2, 2, batch_first=True)),
         (nn.LogSoftmax(0), nn.LogSoftmax(1)),
         (nn.Flatten(), nn.Identity()),
+        (nn.ModuleList([np.sin]), nn.ModuleList([np.cos])),
+        (nn.MSELoss(), nn.L1Loss()),
+        (nn.BatchNorm1d(2, track_running_stats=False), nn.LayerNorm(2)),
         (
             nn.TransformerEncoderLayer(2, 1, 2),
             nn.TransformerEncoderLayer(2, 1, 2, norm_first=True),
@@ -318,3 +321,21 @@ def test_the_functions_of_a_deep_copy_use_the_copy(make):
     assert best.call(X).tolist() == before != model.call(X).tolist()
     best.load_state_dict(model.state_dict())
     assert best.call(X).tolist() == model.call(X).tolist()
+
+
+def test_a_count_can_be_averaged_in_place_or_left_out():
+    class Counting(nn.Module):
+        def __init__(self):
+            self.calls = 0
+
+        def forward(self):
+            self.calls += 1
+
+    model, new = Counting(), Counting()
+    model(), model()
+    state = model.state_dict()
+    state["calls"] *= 0.5
+    new.load_state_dict(state)
+    del state["calls"]
+    new.load_state_dict(state)
+    assert new.calls == 1 and type(new.calls) is int
