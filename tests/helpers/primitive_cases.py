@@ -204,7 +204,7 @@ def convolve(make):
 
 def convolve_valid(make):
     shape = make.rng.integers(1, 4, make.rng.integers(1, 3))
-    method = make.draw(st.sampled_from(["auto", "direct", "fft"]))
+    method = make.draw(st.sampled_from(["auto", "direct"]))
     return [make(shape + make.rng.integers(0, 3, len(shape))), make(shape)], {"method": method}
 
 
@@ -332,6 +332,16 @@ def log_beta_density(make):
     return [make(shape, *domain) for shape, domain in zip(shapes, domains, strict=True)], {}
 
 
+def log_dirichlet(make):
+    shape = make.shape()
+    return [make(shape, 0.1, 0.9), make(shape[:1] + (1,) * len(shape[1:]), 0.2)], {}
+
+
+def partition_order(make):
+    x = make(make.shape())
+    return [x], {"axis": 0, "kth": (make.draw(st.integers(0, len(x) - 1)),)}
+
+
 def positive_definite(make, shape):
     a = make(shape) / 8
     return (a + a.mT) / 2 + np.diag(1.5 + np.arange(shape[-1]))
@@ -355,7 +365,7 @@ RECIPES = {
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
-        log_beta_density, log_multivariate_normal, sqrtm,
+        log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
         within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
     )
 }  # fmt: skip

@@ -161,6 +161,10 @@ OF_SCIPY = {
         lambda z, n: mp.log(mp.rf(n / 2, 0.5) / mp.sqrt(n)) - (n + 1) / 2 * mp.log1p(z**2 / n),
         [(1e-9, 3), (-1e6, 1e-3), (3, 4)],
     ),
+    "log_poisson": (
+        lambda k, mu: k * mp.log(mu) - mu - mp.loggamma(k + 1),
+        [(0, 1e-9), (3, 1e-9), (2, 1e9), (1e6, 0.5)],
+    ),
     "log_gamma_density": (
         lambda x, a, s: (a - 1) * mp.log(x) - x / s - a * mp.log(s) - mp.loggamma(a),
         [(1e-9, 3, 2), (1e6, 1e-3, 1e-2)],
@@ -304,6 +308,7 @@ OF_MATRICES = {
         ),
         2,
     ),
+    "convolve_valid": (lambda a: ti.scipy.signal.convolve(a, a), 2),
     "conv_transpose2d": (
         lambda a: images.conv_transpose2d(
             a[None, None], a[None, None], image=(3, 3), window=Window((3, 3), (1, 1), (1, 1))
@@ -329,7 +334,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     """The mean of a loss uses that loss's rules, and `unique_vectors` has tests of its own."""
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
-    covered |= {"multigammaln", "log_dirichlet_constant", "log_multivariate_normal"}  # so are these
+    covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
     covered.add("signed")  # the rule of `abs`
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]

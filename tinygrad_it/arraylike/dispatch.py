@@ -44,7 +44,7 @@ def overloads(*functions: Callable[..., Any]) -> Callable[[F], F]:
 def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) -> Any:
     if method == "__call__":
         if function.__name__ in UFUNCS_BY_NAME and not kwargs:
-            return UFUNCS_BY_NAME[function.__name__](*args)
+            return caller._apply(UFUNCS_BY_NAME[function.__name__], args)
         if "out" in kwargs:
             out = kwargs["out"][0]
             if (

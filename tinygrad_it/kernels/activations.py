@@ -1,11 +1,15 @@
 """Formulas of many steps: natively, or else in blocks whose temporaries stay in the cache."""
 
 import math
+from collections.abc import Callable
+
+import numpy as np
 
 from ..core import rules as p
-from ..core.table import Evaluated, Value
+from ..core.table import Evaluated, Primitive, Value
 from ..modes import is_recording
 from ..ops import activations, special
+from ..ops.ranges import lies_between
 from . import limits
 from .fusing import by_lines, natively
 from .tools import is_floats, kernel, run_blockwise
@@ -19,9 +23,43 @@ def _gelu_rule(g: Value, out: Value, x: Value) -> Value:
     return g * (out / x + special.normal_density(x) * x)
 
 
+def _is_few(x: Value) -> bool:
+    return type(x) is np.ndarray and 0 < x.size <= limits.SMALL and x.dtype.char == "d"
+
+
+def _one_by_one(row: Primitive, function: Callable[[float], float]) -> None:
+    """On a few numbers, `math` is quicker than the fifty calls of NumPy that a polynomial takes."""
+    otherwise = row.kernel
+
+    @kernel(row)
+    def by_math(x: Value) -> Evaluated | None:
+        if isinstance(x, float):
+            return np.float64(function(float(x))), row.rules
+        if _is_few(x) and x.ndim:
+            return np.fromiter(map(function, x.ravel().tolist()), float).reshape(x.shape), row.rules
+        return otherwise and otherwise(x)
+
+
+@kernel(activations.log_sum_exp)
+def _log_sum_exp(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated | None:
+    if not (_is_few(x) and x.ndim and lies_between(x, -1e300, 1e300)):
+        return None
+    weights = np.exp(x - (peak := np.maximum.reduce(x, axis, keepdims=True)))
+    value = np.log(total := np.add.reduce(weights, axis, keepdims=True)) + peak
+    rules = [lambda g, *_, **__: g.reshape(total.shape) / total * weights]
+    return value if keepdims else value.squeeze(axis)[()], rules
+
+
+_BY_MATH: dict[Primitive, Callable[[float], float]] = {
+    special.erf: math.erf,
+    special.erfc: math.erfc,
+    special.normal_cdf: lambda x: math.erfc(x * -math.sqrt(0.5)) / 2,
+}
 run_blockwise(special.gelu, _gelu_rule)
-for _row in (special.erf, special.erfc, special.normal_cdf, *activations.ROWS):
+for _row in (*_BY_MATH, *activations.ROWS):
     run_blockwise(_row)
+    if _row in _BY_MATH:
+        _one_by_one(_row, _BY_MATH[_row])
     natively(_row)
 natively(activations.log_sum_exp)
 natively(special.gelu)

@@ -1,14 +1,16 @@
 """Solving and inverting by halves where a quarter of the matrix is zero, as in a Cholesky factor.
 
-NumPy has no triangular solver, and would factorise such a matrix again.
+NumPy has no triangular solver, and would factorise such a matrix again. Also the rule for singular
+values that lie apart.
 """
 
 import numpy as np
 
-from ..core.table import Value
-from ..ops import linalg
+from ..core.table import Evaluated, Value
+from ..ops import decompositions, linalg
+from ..ops.ranges import lies_between
 from . import limits
-from .tools import forward_kernel
+from .tools import forward_kernel, kernel
 
 
 def _halves(a: Value) -> tuple[slice, slice] | None:
@@ -31,6 +33,19 @@ def solve_by_halves(a: Value, b: Value) -> Value:
     x[first] = solve_by_halves(a[first, first], b[first])
     x[rest] = solve_by_halves(a[rest, rest], b[rest] - a[rest, first] @ x[first])
     return x
+
+
+def _values_rule(g: Value, out: Value, a: Value) -> Value:
+    if not lies_between(out - np.append(out[1:], 0.0), 1e-10 * out[0]):  # a tie, or a zero
+        return decompositions.singular_values.rules[0](g, out, a)
+    u, _, vt = np.linalg.svd(a, False)
+    return (u * g) @ vt
+
+
+@kernel(decompositions.singular_values)
+def _singular_values(a: Value) -> Evaluated | None:
+    is_plain = a.ndim == 2 and a.size and a.dtype.char == "d"
+    return (np.linalg.svd(a, compute_uv=False), (_values_rule,)) if is_plain else None
 
 
 @forward_kernel(linalg.inverse)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import rules as p
 from ..core.table import Evaluated, Value
-from ..ops import inspecting, norms, reductions
+from ..ops import inspecting, norms, quantiles, reductions
 from ..ops.operands import count, kept_shape
 from . import limits
 from .cores import shared
@@ -201,6 +201,15 @@ forward_kernel(reductions.cumprod)(functools.partial(_running, np.multiply))
 natively(reductions.cumsum, cheap=True, rows=16)
 natively(reductions.reduce_max, cheap=True)
 natively(reductions.variance, reductions.variance.forward, cheap=True)
+
+
+@forward_kernel(quantiles.partition_order)
+def _partition_order(x: Value, axis: int, kth: p.Axes, **order: Value) -> Value:
+    if x.ndim != 1:
+        return None
+    sources = np.empty(len(x), np.intp)
+    sources[np.partition(x, kth, **order).argsort(0, "stable")] = x.argsort(0, "stable")
+    return sources
 
 
 @forward_kernel(inspecting.stable_order)

@@ -1,57 +1,93 @@
 """The quickest calls of SciPy, for float64, where a row's own formula is more general."""
 
-import functools
+import math
+from functools import partial
 
 import numpy as np
 
-from ..core.table import TABLE, Evaluated, Value
+from ..core.table import TABLE, Evaluated, Primitive, Value
 from ..ops import scipy_ufuncs
+from ..ops.ranges import lies_between
+from ..ops.scipy_ufuncs import SHORT_STEP, scipy_special
 from .tools import forward_kernel, kernel
 
+_FLOAT64 = np.dtype(float)
 
-def _is_float64(x: Value) -> bool:
-    return type(x) is float or getattr(x, "dtype", None) == np.float64
+
+def are_float64(*inputs: Value) -> bool:
+    """SciPy promotes other types in its own way."""
+    for x in inputs:
+        if type(x) is not float and getattr(x, "dtype", None) is not _FLOAT64:
+            return False
+    return True
 
 
 def _is_order(n: Value, order: int) -> bool:
-    return not getattr(n, "ndim", 0) and n == order
+    return (type(n) is int or not np.ndim(n)) and n == order
 
 
-def _by_scipy(name: str, *inputs: Value) -> Value:
-    if not all(map(_is_float64, inputs)):  # SciPy promotes in its own way
-        return None
-    return getattr(scipy_ufuncs.scipy_special(), name)(*inputs)
+def _by_scipy(row: Primitive) -> None:
+    @kernel(row)
+    def scipys(*inputs: Value) -> Evaluated | None:
+        if not are_float64(*inputs):
+            return None
+        return getattr(scipy_special(), row.name)(*inputs), row.rules
 
 
 for _row in (scipy_ufuncs.logit, scipy_ufuncs.log_expit, scipy_ufuncs.xlogy, scipy_ufuncs.xlog1py):
-    forward_kernel(_row)(functools.partial(_by_scipy, _row.name))
+    _by_scipy(_row)
 
 
 @forward_kernel(scipy_ufuncs.polygamma)
-def _trigamma(n: Value, x: Value) -> Value:
-    is_plain = _is_order(n, 1) and _is_float64(x)
-    return scipy_ufuncs.scipy_special().zeta(2.0, x) if is_plain else None
+def _polygamma(n: Value, x: Value) -> Value:
+    if (type(n) is not int and np.ndim(n)) or not 0 < n < 20 or n % 1 or not are_float64(x):
+        return None
+    zeta = scipy_special().zeta(n + 1.0, x)
+    return zeta if n == 1 else (-1.0) ** int(n + 1) * math.factorial(int(n)) * zeta
 
 
 @forward_kernel(scipy_ufuncs.polygamma_rise)
 def _digamma_rise(n: Value, x: Value, step: Value) -> Value:
-    if not (_is_order(n, 0) and _is_float64(x) and _is_float64(step)):
+    if not (_is_order(n, 0) and are_float64(x, step)):
         return None
-    psi = scipy_ufuncs.scipy_special().psi
-    is_short = abs(step) < scipy_ufuncs.SHORT_STEP * x
-    return None if np.count_nonzero(is_short) else psi(x + step) - psi(x)
+    psi = scipy_special().psi
+    return None if np.count_nonzero(abs(step) < SHORT_STEP * x) else psi(x + step) - psi(x)
+
+
+def _betaln_slopes(a: Value, b: Value) -> tuple[Value, Value] | None:
+    """Both, unless one would lose digits."""
+    if not lies_between(np.divide(a, b), SHORT_STEP, 1 / SHORT_STEP):
+        return None
+    psi = scipy_special().psi
+    return psi(a) - (of_sum := psi(a + b)), psi(b) - of_sum
+
+
+@kernel(scipy_ufuncs.betaln)
+def _betaln(a: Value, b: Value) -> Evaluated | None:
+    if not are_float64(a, b):
+        return None
+    found: list[Value] = []
+
+    def rule(i: int, g: Value, out: Value, a: Value, b: Value) -> Value:
+        if not found:
+            found.append(_betaln_slopes(a, b))
+        return g * found[0][i] if found[0] else scipy_ufuncs.betaln.rules[i](g, out, a, b)
+
+    return scipy_ufuncs.betaln.forward(a, b), (partial(rule, 0), partial(rule, 1))
+
+
+def _i1_rule(g: Value, out: Value, x: Value) -> Value:
+    """From orders 0 and 1, which are far quicker than SciPy's function of any order."""
+    if not lies_between(abs(x), 1e-300, 700):  # at 0 and where it overflows
+        return TABLE["i1"].rules[0](g, out, x)
+    return g * (scipy_special().i0(x) - out / x)
 
 
 @kernel(TABLE["i1"])
 def _i1(x: Value) -> Evaluated | None:
-    """Its slope from orders 0 and 1, which are far quicker than SciPy's function of any order."""
-    if not _is_float64(x) or np.count_nonzero(abs(abs(x) - 350) < 350) < np.size(x):
-        return None  # at 0 and where it overflows
-    special = scipy_ufuncs.scipy_special()
-    return special.i1(x), [lambda g, out, x: g * (special.i0(x) - out / x)]
+    return (scipy_special().i1(x), (_i1_rule,)) if are_float64(x) else None
 
 
 @forward_kernel(scipy_ufuncs.xdivy)
 def _xdivy(x: Value, y: Value) -> Value:
-    is_plain = _is_float64(x) and _is_float64(y) and np.count_nonzero(y) == np.size(y)
-    return np.divide(x, y) if is_plain else None
+    return np.divide(x, y) if are_float64(x, y) and lies_between(y, 0) else None

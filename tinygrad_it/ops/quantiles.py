@@ -22,6 +22,7 @@ from .operands import (
     kept_shape,
     merged_last,
     one_axis,
+    picked,
     reshaped,
 )
 
@@ -120,7 +121,7 @@ def _partition_order(x: Value, axis: int, kth: p.Axes, **order: Any) -> Value:
     return np.take_along_axis(np.argsort(x, axis, "stable"), ranks, axis)
 
 
-_partitioned = row("partition_order", _partition_order, family=Family.ALONG_AXIS)
+partition_order = row("partition_order", _partition_order, family=Family.ALONG_AXIS)
 
 
 @overloads(np.partition)
@@ -129,4 +130,5 @@ def partition(
 ) -> Value:
     order = {"descending": True} if descending else {}  # older NumPy has no such keyword
     a, axis = one_axis(a, axis)
-    return np.take_along_axis(a, _partitioned(a, axis=axis, kth=as_shape(kth), **order), axis)
+    sources = partition_order(a, axis=axis, kth=as_shape(kth), **order)
+    return picked(a, sources) if a.ndim == 1 else np.take_along_axis(a, sources, axis)

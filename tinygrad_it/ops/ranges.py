@@ -12,6 +12,13 @@ from .operands import cast
 _SHORT = 256  # terms, whose sum in float32 keeps its digits
 
 
+def lies_between(x: Value, low: float, high: float = np.inf) -> bool:
+    """Whether all of `x` is known to be strictly inside. Of a traced value, nothing is known."""
+    if type(x) is np.ndarray and x.size:  # either position is that of a NaN, if there is one
+        return low < x.item(x.argmin()) and x.item(x.argmax()) < high
+    return isinstance(x, (float, int, np.floating, np.integer)) and bool(low < x < high)
+
+
 def widened(x: Value) -> Value:
     """`x` in float32 at least: float16 can hold neither 256² nor a count of 65,536."""
     return cast(x, np.promote_types(x.dtype, np.float32))

@@ -204,8 +204,8 @@ def _total(
         if where is not True:
             a = p.where(read_where(a, where), a, a.dtype.type(neutral))
         settings = {"axis": axes_of(a, axis), "keepdims": bool(keepdims)}
-        if dtype is None and initial is None:
-            return primitive(a, **settings)
+        if dtype is None and initial is None:  # NumPy sent it here, so `a` is a stand-in
+            return a._apply(primitive, (a,), settings)
         total = cast(primitive(cast(a, dtype), **settings), dtype)
         return total if initial is None else of_two(total, cast(as_array(initial), total.dtype))
 

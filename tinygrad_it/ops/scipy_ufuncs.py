@@ -28,8 +28,12 @@ def scipy_special() -> Any:
 
 def _ufunc(name: str, *rules: Rule, formula: Callable[..., Value] | None = None) -> Primitive:
     """With a `formula` in NumPy's terms, the compiler need not call SciPy."""
-    forward = formula or (lambda *inputs: getattr(scipy_special(), name)(*inputs))
-    UFUNCS_BY_NAME[name] = elementwise(name, forward, *rules, traceable=bool(formula))
+
+    def first_call(*inputs: Value) -> Value:
+        UFUNCS_BY_NAME[name].forward = scipys = getattr(scipy_special(), name)
+        return scipys(*inputs)
+
+    UFUNCS_BY_NAME[name] = elementwise(name, formula or first_call, *rules, traceable=bool(formula))
     return UFUNCS_BY_NAME[name]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..arraylike.arrays import as_array
 from ..core import rules as p
 from ..core.table import Primitive, Rule, StandIn, Value, elementwise
+from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import xlog1py, xlogy
 from ..tensors import value_of
 from .fallback import scipys_own
@@ -59,8 +60,8 @@ def real(x: Any) -> Value:
 
 
 def positive(x: Any) -> Value:
-    x = real(x)
-    return valid(x, value_of(x) > 0)
+    at = value_of(x := real(x))
+    return x if lies_between(at, 0) else valid(x, at > 0)
 
 
 def shifted(x: Any, loc: Any) -> Value:
@@ -95,9 +96,13 @@ class Density(NamedTuple):
     outside: Value = False
 
     def log(self) -> Value:
+        if not self.powers and self.outside is False:
+            return self.rest
         return self._on_support([power.log() for power in self.powers])
 
     def value(self) -> Value:
+        if not self.powers:
+            return np.exp(flat_at_zero(self.log()))
         parts = [power.split() for power in self.powers]
         log = flat_at_zero(self._on_support([log for log, _ in parts]))
         return math.prod([x for _, factors in parts for x in factors], start=np.exp(log))
@@ -111,7 +116,8 @@ class Density(NamedTuple):
 
 def flat_at_zero(log: Value) -> Value:
     """A log-density, which where it is -inf reads none of its inputs, and so has gradient 0."""
-    return replaced(log, value_of(log) == -np.inf, -np.inf)
+    at = value_of(log)
+    return log if lies_between(at, -np.inf) else replaced(log, at == -np.inf, -np.inf)
 
 
 class Distribution:

@@ -9,9 +9,8 @@ import scipy.linalg
 from ..core import rules as p
 from ..core.table import Primitive, Value, elementwise
 from ..ops.linalg import cholesky, matrix_row, onto_lower_triangle, solve_matrices
-from ..ops.ranges import widened
+from ..ops.ranges import lies_between, widened
 from ..tensors import value_of
-from .densities import is_nowhere
 
 
 def _finite(x: Value) -> Value:
@@ -25,7 +24,7 @@ _checked = elementwise("finite", _finite, lambda g, out, x: g, routes=True, nota
 
 
 def finite(x: Value) -> Value:
-    return x if is_nowhere(~np.isfinite(value_of(x))) else _checked(x)
+    return x if lies_between(value_of(x), -np.inf) else _checked(x)
 
 
 def _for_each(function: Callable[..., Value], *stacks: Value) -> Value:

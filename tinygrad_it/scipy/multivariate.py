@@ -1,15 +1,14 @@
 """Distributions of vectors. As in SciPy, a parameter out of its range is an error here."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from ..core import rules as p
-from ..core.table import Family, Value, row
+from ..core.table import Value, row
 from ..ops.checks import within
 from ..ops.operands import as_floats, reshaped
+from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import digamma, gammaln
 from ..tensors import value_of
 from .densities import Distribution, Power, flat_at_zero, is_nowhere, real, replaced
@@ -98,48 +97,56 @@ class Dirichlet(Distribution):
 
     def logpdf(self, x: Any, alpha: Any) -> Any:
         """The logarithm of the density."""
-        rest, powers = _dirichlet(x, alpha)
-        return flat_at_zero(_squeezed(rest + p.reduce_sum(powers.log(), axis=(0,), keepdims=False)))
+        x, alpha, is_inside = _dirichlet(x, alpha)
+        if is_inside:
+            return _squeezed(_log_dirichlet(x, alpha))
+        return flat_at_zero(_squeezed(_log_constant(alpha) + _total(Power(x, alpha - 1).log())))
 
     def pdf(self, x: Any, alpha: Any) -> Any:
         """The density."""
-        rest, powers = _dirichlet(x, alpha)
-        logs, factors = powers.split()
-        return _squeezed(math.prod([x.prod(0) for x in factors], start=np.exp(rest + logs.sum(0))))
+        x, alpha, is_inside = _dirichlet(x, alpha)
+        if is_inside:
+            return np.exp(_squeezed(_log_dirichlet(x, alpha)))
+        logs, factors = Power(x, alpha - 1).split()
+        rest = np.exp(_log_constant(alpha) + _total(logs))
+        return _squeezed(math.prod([x.prod(0) for x in factors], start=rest))
 
 
-def _log_constant_formula(alpha: Value, axis: p.Axes, keepdims: bool) -> Value:
-    total = functools.partial(p.reduce_sum, axis=axis, keepdims=keepdims)
-    return gammaln(total(alpha)) - total(gammaln(alpha))
+_total = np.add.reduce  # over the first axis
 
 
-def _log_constant_rule(g: Value, out: Value, alpha: Value, axis: p.Axes, keepdims: bool) -> Value:
-    total = p.reduce_sum(alpha, axis=axis, keepdims=True)
-    return p.unreduce(g, alpha, axis) * (digamma(total) - digamma(alpha))
+def _log_constant(alpha: Value) -> Value:
+    return gammaln(_total(alpha)) - _total(gammaln(alpha))
 
 
-_log_constant = row(
-    "log_dirichlet_constant",
-    _log_constant_formula,
-    _log_constant_rule,
-    family=Family.REDUCTION,
+# Away from the edges, where no power needs care.
+_log_dirichlet = row(
+    "log_dirichlet",
+    lambda x, alpha: gammaln(_total(alpha)) + _total((alpha - 1.0) * np.log(x) - gammaln(alpha)),
+    lambda g, out, x, alpha: g * ((alpha - 1.0) / x),
+    lambda g, out, x, alpha: g * (np.log(x) - digamma(alpha) + digamma(_total(alpha))),
     traceable=True,
 )
 
 
-def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Power]:
+def _dirichlet(x: Any, alpha: Any) -> tuple[Value, Value, bool]:
+    """All the shares, `alpha` to broadcast with them, and whether none is known to need care."""
     x, alpha = as_floats(x), real(alpha)
-    if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
+    shape, size = x.shape, alpha.shape
+    if len(size) != 1 or not shape or size[0] - shape[0] not in (0, 1):
         raise ValueError(
-            f"x of shape {x.shape} and alpha of shape {alpha.shape}: alpha must be a vector, and "
+            f"x of shape {shape} and alpha of shape {size}: alpha must be a vector, and "
             "the first axis of x as long as it, or one shorter."
         )
-    slack, x = max(1e-9, 16 * float(np.finfo(x.dtype).eps)), real(x)
-    alpha = _above_zero(alpha, "each alpha")
-    if len(x) < len(alpha):
+    slack, x = 1e-9 if x.itemsize >= 8 else 16 * float(np.finfo(x.dtype).eps), real(x)
+    if shape[0] < size[0]:
         x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
+    if len(shape) > 1:
+        alpha = reshaped(alpha, size + (1,) * (len(shape) - 1))
+    is_inside = lies_between(value_of(alpha), 0) and lies_between(at := value_of(x), 0, 1)
+    if is_inside and lies_between(_total(at), 1 - slack, 1 + slack):
+        return x, alpha, True
+    alpha = _above_zero(alpha, "each alpha")
     total = _between(x.sum(0), 1 - slack, 1 + slack, "the shares in x must sum to 1")
     x = _between(x, 0, 1, "each share in x must lie between 0 and 1")
-    x = replaced(x, total < 0, 0.0)  # the compiler would drop a check that nothing reads
-    exponents = reshaped(alpha - 1, (len(alpha), *[1] * (x.ndim - 1)))
-    return _log_constant(alpha, axis=(0,), keepdims=False), Power(x, exponents)
+    return replaced(x, total < 0, 0.0), alpha, False  # the compiler drops a check that none reads

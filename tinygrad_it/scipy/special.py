@@ -14,8 +14,8 @@ from ..core.table import Value, elementwise
 from ..ops import activations, scipy_ufuncs
 from ..ops.checks import within
 from ..ops.operands import as_floats, as_operand, axes_of, merged_last, permuted, reshaped
+from ..ops.ranges import lies_between
 from ..tensors import value_of
-from .densities import is_nowhere
 from .fallback import scipys_own
 
 __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
@@ -72,10 +72,9 @@ def multigammaln(a: Any, d: int) -> Any:
     if type(d) is not int and (as_array(d).ndim or d != int(d)):
         raise ValueError(f"multigammaln needs a whole number for the dimension d, not {d!r}.")
     a, d = as_floats(a), int(d)
-    least = (d - 1) / 2
-    message = f"multigammaln needs a > (d - 1) / 2 = {least}, but a is {{value}}."
-    low = float(np.nextafter(a.dtype.type(least), np.inf))
-    if not is_nowhere(~(value_of(a) >= low)):
+    if not lies_between(value_of(a), least := (d - 1) / 2):
+        message = f"multigammaln needs a > (d - 1) / 2 = {least}, but a is {{value}}."
+        low = float(np.nextafter(a.dtype.type(least), np.inf))
         a = within(a, low=low, high=np.inf, whole=False, message=message)
     return _multigammaln(a, d=d)
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.table import Value
+from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import betaln, digamma, gammaln, log_ndtr, poch, polygamma_rise
 from ..ops.special import normal_cdf
 from ..tensors import value_of
@@ -22,7 +23,6 @@ from .densities import (
     Power,
     flat_at_zero,
     fused,
-    is_nowhere,
     positive,
     real,
     replaced,
@@ -88,7 +88,7 @@ class Normal(Continuous):
 def _score(x: Any, loc: Any, scale: Any) -> Value:
     """(x - loc) / scale. An infinite one, as at the open end of a bin, depends on nothing."""
     z = shifted(x, loc) / positive(scale)
-    if is_nowhere(np.isinf(value_of(z))):
+    if lies_between(value_of(z), -np.inf):
         return z
     return replaced(replaced(z, z == np.inf, np.inf), z == -np.inf, -np.inf)
 
@@ -153,26 +153,19 @@ def _with_scale(log_area: Value, a: Value, scale: Value) -> Value:
     return log_area if type(scale) is np.float64 and scale == 1 else log_area + a * np.log(scale)
 
 
-def _gamma(x: Value, a: Value, scale: Value) -> Density:
-    return Density(-(x / scale + _with_scale(gammaln(a), a, scale)), [Power(x, a - 1)])
-
-
-def _beta(x: Value, a: Value, b: Value, scale: Value) -> Density:
-    powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
-    return Density(-_with_scale(betaln(a, b), a, scale), powers)
-
-
-# Their logarithms away from the edges, where no power needs care.
+# The logarithms away from the edges, where no power needs care.
 _log_gamma = fused(
     "log_gamma_density",
-    lambda x, a, scale: _gamma(x, a, scale).log(),
+    lambda x, a, scale: (a - 1) * np.log(x) - (x / scale + _with_scale(gammaln(a), a, scale)),
     lambda g, out, x, a, scale: g * ((a - 1) / x - 1 / scale),
     lambda g, out, x, a, scale: g * (np.log(x) - np.log(scale) - digamma(a)),
     lambda g, out, x, a, scale: g * ((x / scale - a) / scale),
 )
 _log_beta = fused(
     "log_beta_density",
-    lambda x, a, b, scale: _beta(x, a, b, scale).log(),
+    lambda x, a, b, scale: (
+        (a - 1) * np.log(x) + (b - 1) * np.log1p(x / -scale) - _with_scale(betaln(a, b), a, scale)
+    ),
     lambda g, out, x, a, b, scale: g * ((a - 1) / x - (b - 1) / (scale - x)),
     lambda g, out, x, a, b, scale: g * (np.log(x) - np.log(scale) + polygamma_rise(0, a, b)),
     lambda g, out, x, a, b, scale: g * (np.log1p(x / -scale) + polygamma_rise(0, b, a)),
@@ -184,26 +177,27 @@ _log_beta = fused(
 def gamma(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The gamma distribution, of shape `a`."""
     x, a, scale = shifted(x, loc), positive(a), positive(scale)
-    if is_nowhere(((at := value_of(x)) <= 0) | (at == np.inf)):
+    if lies_between(value_of(x), 0):
         return Density(_log_gamma(x, a, scale))
     x = replaced(x, outside := (x < 0) | (x == np.inf), 1.0)
-    return _gamma(x, a, scale)._replace(outside=outside)
+    return Density(-(x / scale + _with_scale(gammaln(a), a, scale)), [Power(x, a - 1)], outside)
 
 
 @Continuous
 def beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The beta distribution."""
     x, a, b, scale = shifted(x, loc), positive(a), positive(b), positive(scale)
-    if is_nowhere(((at := value_of(x)) <= 0) | (at >= value_of(scale))):
+    if lies_between(at := value_of(x), 0) and lies_between(value_of(scale) - at, 0):
         return Density(_log_beta(x, a, b, scale))
     x = replaced(x, outside := (x < 0) | (x > scale), 0.5 * scale)
-    return _beta(x, a, b, scale)._replace(outside=outside)
+    powers = [Power(x, a - 1), Power(x / -scale, b - 1, of_one_plus=True)]
+    return Density(-_with_scale(betaln(a, b), a, scale), powers, outside)
 
 
 def _count(k: Any, loc: Any, most: Value) -> tuple[Value, Value]:
     """A count within the support, and where it was outside."""
     k = shifted(k, loc)
-    outside = (k < 0) | (k > most) | (k > np.floor(k))
+    outside = (k > np.floor(k)) | (k < 0.0) | (k > most)
     return replaced(k, outside, 0.0), outside
 
 
@@ -213,10 +207,20 @@ def _trials(successes: Value, failures: Value, chance: Any) -> list[Power]:
     return [Power(chance, successes), Power(-chance, failures, of_one_plus=True)]
 
 
+_log_poisson = fused(
+    "log_poisson",
+    lambda k, mu: k * np.log(mu) - (gammaln(k + 1.0) + mu),
+    lambda g, out, k, mu: g * (np.log(mu) - digamma(k + 1.0)),
+    lambda g, out, k, mu: g * (k / mu - 1.0),
+)
+
+
 @Discrete
 def poisson(k: Any, mu: Any, loc: Any = 0) -> Density:
     """The Poisson distribution, of mean `mu`."""
     (k, outside), mu = _count(k, loc, sys.float_info.max), real(mu)
+    if lies_between(value_of(mu), 0):
+        return Density(_log_poisson(k, mu), (), outside)
     mu = valid(mu, value_of(mu) >= 0)
     return Density(-gammaln(k + 1) - mu, [Power(mu, k)], outside)
 

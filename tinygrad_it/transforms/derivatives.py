@@ -17,7 +17,7 @@ from ..modes import current_tracer
 from ..tensors import Tensor, nans, value_of
 from ..trees import Structure, leaves_like, unflatten
 from . import forward
-from .linearize import Linearization, settle
+from .linearize import Linearization, settle, usual_gradient
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -36,11 +36,13 @@ def grad(
     >>> grad(np.sin)(0.0)
     array(1.)
     """
-    argnums = _either(argnums, argnum)
+    argnums, run = _either(argnums, argnum), Linearization if has_aux else usual_gradient
 
     @_named_after(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        call = _linearize(f, argnums, args, kwargs)
+        function, x = _of_one(f, argnums, args, kwargs)
+        if isinstance(call := run(function, x), tuple):
+            return call[1]
         found = _gradient(call, has_aux)
         return (found, call.value()[1]) if has_aux else found
 
@@ -51,11 +53,13 @@ def value_and_grad(
     f: Function, argnums: Argnums = 0, has_aux: bool = False, *, argnum: Argnums | None = None
 ) -> Function:
     """Like `grad`, but the function returns `(value, gradient)` from one call of `f`."""
-    argnums = _either(argnums, argnum)
+    argnums, run = _either(argnums, argnum), Linearization if has_aux else usual_gradient
 
     @_named_after(f)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        call = _linearize(f, argnums, args, kwargs)
+        function, x = _of_one(f, argnums, args, kwargs)
+        if isinstance(call := run(function, x), tuple):
+            return np.array(call[0]), call[1]
         return call.value(), _gradient(call, has_aux)
 
     return both
@@ -99,7 +103,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     @_named_after(f)
     def partials(*args: Any, **kwargs: Any) -> Any:
-        call = _linearize(f, argnums, args, kwargs)
+        call = Linearization(*_of_one(f, argnums, args, kwargs))
         n_in, n_out = _size(call.inputs), _size(call.outputs)
         blocks = forward.jacobians(call) if n_out > 1 and n_in <= 2 * n_out else None
         if blocks is None and n_out <= n_in:
@@ -145,11 +149,12 @@ def _named_after(f: Function) -> Callable[[Function], Function]:
     return functools.wraps(f, assigned=("__name__",), updated=())
 
 
-def _linearize(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Linearization:
+def _of_one(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Function, Any]:
+    """`f` as a function of the chosen arguments alone, and those."""
     if type(n := argnums) is int and 0 <= n < len(args):
         if len(args) == 1 and not kwargs:
-            return Linearization(f, args[0])
-        return Linearization(lambda x: f(*args[:n], x, *args[n + 1 :], **kwargs), args[n])
+            return f, args[0]
+        return lambda x: f(*args[:n], x, *args[n + 1 :], **kwargs), args[n]
     single = not isinstance(argnums, Sequence)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     for number in numbers:
@@ -164,7 +169,7 @@ def _linearize(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Lineari
             full[number] = argument
         return f(*full, **kwargs)
 
-    return Linearization(with_only, args[numbers[0]] if single else tuple(args[n] for n in numbers))
+    return with_only, args[numbers[0]] if single else tuple(args[n] for n in numbers)
 
 
 def _gradient(call: Linearization, has_aux: bool) -> Any:
@@ -184,7 +189,8 @@ def _gradient(call: Linearization, has_aux: bool) -> Any:
             f"grad needs a function that returns one number, not shape {value.shape}. Reduce it "
             "with np.sum, or use jacobian."
         )
-    return call.gradient()
+    one = np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
+    return unflatten(call.in_structure, call.pull([one] + [None] * (len(call.outputs) - 1)))
 
 
 def _transposed(call: Linearization) -> Linearization:

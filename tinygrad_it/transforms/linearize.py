@@ -7,6 +7,7 @@ the backward pass is recorded like any other computation.
 
 import contextlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -34,22 +35,24 @@ from ..trees import Structure, flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
+_NUMBERS = {kind: kind(1) for kind in (np.float64, np.float32)}  # each with its seed
+_ORDER = attrgetter("order")
+UsualCall = tuple[Node, Any]  # the variable, and what the function returned
 
 
 class Linearization:
     """Calls `function(argument)`. Both may be nested containers; `pull` works on their leaves."""
 
-    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
+    def __init__(
+        self, function: Callable[[Any], Any], argument: Any, done: UsualCall | None = None
+    ) -> None:
         self.in_structure: Structure = None
         self.out_structure: Structure = None
         self._outside: Container[Node] = ()
-        # Usually it is one array or number, with nothing to take apart or to switch.
-        is_array = type(argument) is np.ndarray and argument.ndim and argument.dtype in _FLOATS
-        self._is_usual = (is_array or type(argument) in (float, np.float64)) and not mode.get()
-        if self._is_usual:
-            x, node = variable(argument.copy("K") if is_array else np.float64(argument))
+        if done := done or _usual_call(function, argument):
+            node, result = done
             self.inputs, self._since = [(node, node.value)], node.order - 1
-            self.outputs = self._outputs(function, x)
+            self.outputs = self._outputs(result)
             self._follow(node.parents)
         else:
             self._call(function, argument)
@@ -67,17 +70,12 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                self.outputs = self._outputs(function, given)
+                self.outputs = self._outputs(_result(function, given, self._since))
         nodes = self._follow({x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
 
-    def _outputs(self, function: Callable[[Any], Any], argument: Any) -> list[tuple[Node, Value]]:
-        try:
-            result = function(argument)
-        except (TypeError, ValueError, AttributeError) as error:
-            name_the_remedy(error, self._since)
-            raise
+    def _outputs(self, result: Any) -> list[tuple[Node, Value]]:
         if type(result) is Tensor:
             return [node_and_value(result)]
         results, self.out_structure = flatten(result)
@@ -149,20 +147,6 @@ class Linearization:
             for node, value in self.outputs
         ]
         return unflatten(self.out_structure, values)
-
-    def gradient(self) -> Any:
-        """That of the first output, which is one number, in the argument's containers."""
-        (root, y), nodes = self.outputs[0], self.nodes
-        is_plain = self._is_usual and not self._outside and len(self.outputs) == 1
-        if not (is_plain and isinstance(y, np.floating) and self.inputs[0][0] in nodes[-1:]):
-            one = np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)
-            return unflatten(self.in_structure, self.pull([one] + [None] * (len(self.outputs) - 1)))
-        # All that `pull` would do. On small functions, its generality costs as much as the pass.
-        x, seeds = nodes[-1], {root: type(y)(1)}
-        if nans.may_hold_nan([g := _gradient_in(x, nodes, seeds)], or_float16=True):
-            g = nans.carefully(nodes, seeds, [x], {x: g})[x]
-            self.refuse_nans([g], [seeds[root]])
-        return settle(g)
 
     def pull(
         self, cotangents: Sequence[Value], one_hot: bool = False, reads: Sequence[Value] = ()
@@ -241,11 +225,57 @@ class Linearization:
         return chain_rule(with_values(node, out, inputs), g, wanted)
 
 
+def _result(function: Callable[[Any], Any], argument: Any, since: int) -> Any:
+    try:
+        return function(argument)
+    except (TypeError, ValueError, AttributeError) as error:
+        name_the_remedy(error, since)
+        raise
+
+
+def _usual_call(function: Callable[[Any], Any], argument: Any) -> UsualCall | None:
+    """Usually the argument is one array or number, with nothing to take apart or to switch."""
+    is_array = type(argument) is np.ndarray and argument.ndim and argument.dtype in _FLOATS
+    if not (is_array or type(argument) in (float, np.float64)) or mode.get():
+        return None
+    x, node = variable(argument.copy("K") if is_array else np.float64(argument))
+    return node, _result(function, x, node.order - 1)
+
+
+def usual_gradient(
+    function: Callable[[Any], Any], argument: Any
+) -> tuple[Value, Value] | Linearization:
+    """The value and the gradient, if they need no care. Otherwise the call, to `pull` through.
+
+    On small functions, the generality of a `Linearization` costs as much as the backward pass.
+    """
+    if (done := _usual_call(function, argument)) and type(done[1]) is Tensor:
+        x, (root, y) = done[0], node_and_value(done[1])
+        if type(y) in _NUMBERS and root.requires_grad and y == y:  # a NaN may need explaining
+            g = _gradient_alone(x, root, y)
+            if g is not None and not nans.may_hold_nan((g,), True):
+                return y, g.copy() if type(g) is np.ndarray else np.array(g)
+    return Linearization(function, argument, done)
+
+
 @np.errstate(all="ignore")  # as in any backward pass
-def _gradient_in(x: Node, nodes: Sequence[Node], seeds: Mapping[Node, Value]) -> Value:
-    for node, g in backpropagate(nodes, seeds):
-        if node is x:
-            return g
+def _gradient_alone(x: Node, root: Node, y: Value) -> Value:
+    """None, unless `x` is the only variable that `root` depends on. The sort finds that out."""
+    nodes, seen = [root], {root}
+    for node in nodes:
+        if node is not x:
+            if node.order < x.order or not node.parents:
+                return None
+            for parent in node.parents:
+                if parent.requires_grad and parent not in seen:
+                    seen.add(parent)
+                    nodes.append(parent)
+    if x not in seen:
+        return None
+    nodes.sort(key=_ORDER, reverse=True)
+    for _, g in backpropagate(nodes, {root: _NUMBERS[type(y)]}):  # noqa: B007 (x comes last)
+        pass
+    return g
 
 
 def _is_tensor(x: Any) -> bool:
