@@ -1,5 +1,7 @@
 """What NumPy does besides the arithmetic: layouts, kinds of result, and zeros with a sign."""
 
+import copy
+
 import numpy as np
 import pytest
 from twins import assert_same, by_loop, check_story, on_both_backends
@@ -35,6 +37,7 @@ def test_a_function_that_may_overwrite_its_input(backend, f):
 def test_numbers_and_arrays_without_axes(backend):
     check_story(exactly(lambda x: (np.array(x[0]), np.array(x[0]) + 0), X), backend)
     check_story(exactly(lambda x: (+x, np.conj(x), x.copy()), np.array(3.0)), backend)
+    check_story(exactly(lambda k: (np.copy(k), np.copy(k) * np.float32(2)), 3.0), backend)
     with pytest.warns(EagerWarning):
         check_story(exactly(lambda x: np.array([x])[0], np.array(3.0)), backend)
 
@@ -52,6 +55,16 @@ def test_a_power_of_one_half_is_a_root_where_it_is_in_numpy(backend):
     assert repr(ti.jit(ti.vmap(root), backend=backend)(EDGES)) == repr(by_loop(root)(EDGES))
 
 
+@pytest.mark.parametrize("exponents", [(-1, 2), (2, -1, 70)])
+def test_a_power_of_ints_is_an_int_or_a_float_as_in_python(backend, exponents):
+    check_story(lambda jit: map(repr, map(jit(lambda n: 2**n), exponents)), backend)
+
+
+def test_linspace_between_small_ints(backend):
+    ends = np.array([200, 10], np.uint8)
+    check_story(lambda jit: [jit(lambda x: np.linspace(x[0], x[1], 3))(ends)], backend)
+
+
 def test_clip_keeps_a_zeros_sign(backend):
     f = lambda x: [np.clip(x, *ends) for ends in ((0, 1), (-1, 0), (-0.0, 1), (0, None))]  # noqa: E731
     check_story(exactly(f, np.array([0.0, -0.0])), backend)
@@ -67,7 +80,12 @@ LAYOUTS = [
     lambda x: [x * 2, x.T * 2, +x.T, x[:, [2, 0]], x.T.copy(), np.copy(x.T), x.copy("F")],
     lambda x: [(x * 2)[:, :2], (x * 2)[:, 0], (x * 2)[::-1], (x * 2).T[1:, ::-2]],
     lambda x: [np.zeros_like(x.T), np.cumsum(x.T, 0), np.delete(x, 1, 1), np.stack([x.T, x.T])],
-    lambda x: [np.array([x[0] * 2, x[1] * 2]).T, np.diag(x * 2), (x * 2).T[None]],
+    lambda x: [
+        np.array([x[0] * 2, x[1] * 2]).T,
+        np.diag(x * 2),
+        (x * 2).T[None],
+        copy.copy(x[:, ::2]),
+    ],
     lambda x: [_updated(x), ti.grad(lambda x: np.sum(x.T**2))(x), ti.vmap(np.sin, 1)(x)],
     lambda x: [y.T * 2 for y in ti.scan(lambda c, row: (c.T * 2, row), x[:, :3], x)],
 ]

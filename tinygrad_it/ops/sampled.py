@@ -95,7 +95,9 @@ def linspace(
 ) -> Value:
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise UnsupportedError(f"dtype={np.dtype(dtype)}")
-    span = as_floats(as_operand(stop) - as_operand(start))
+    span = as_array(as_operand(stop) - as_operand(start))
+    if span.dtype.kind != "f":  # it may have wrapped around
+        span = as_floats(stop) - as_floats(start)
     steps = np.linspace(0, 1, operator.index(num), endpoint, dtype=span.dtype)
     fractions = steps.reshape((num,) + (1,) * span.ndim)
     points = p.where(fractions == 1, stop, as_operand(start) + fractions * span)

@@ -84,6 +84,7 @@ def specialize(
         _check_for_attributes(followed, values)
         flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
         is_cut_off = {Kind.LEAF, Kind.SEALED} <= set(followed.call.kinds)
+        is_cut_off &= (followed.call.structure or [0])[0] is not WithGradients  # or it has its own
         if is_cut_off or (any(flows) and not all(flows[i] for i in followed.call.inner)):
             raise EagerOnly(_NEW_LEAF)
         _check_for_shared_memory(followed, values)

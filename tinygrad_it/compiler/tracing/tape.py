@@ -13,7 +13,7 @@ from ...core import rules as p
 from ...core.graph import clock
 from ...core.table import Family, Primitive, Settings, Value
 from .bundles import Bundle, Bundled
-from .errors import TracingError, refusal
+from .errors import EagerOnly, TracingError, refusal
 from .indices import without_masks
 from .program import PYTHON_NUMBERS, Op, Program, Var
 from .roots import spelled_out_power
@@ -81,10 +81,9 @@ class Tape:
             operands, settings = without_masks(primitive.name, operands, settings)
         inputs = tuple(map(self.var_of, operands))
         examples = [x.example if isinstance(x, Traced) else x for x in operands]
-        expansion = None
+        expansion, is_power = None, primitive in (p.power, p.fixed_power) and not self.is_expansion
         try:
             with np.errstate(all="ignore"):
-                is_power = primitive in (p.power, p.fixed_power) and not self.is_expansion
                 if is_power and (power := spelled_out_power(inputs, examples)):
                     expansion = _expand(power, operands, settings)[0]
                     result = primitive.forward(*examples)
@@ -96,6 +95,9 @@ class Tape:
             raise shape_error(primitive, tuple(examples), error) from None
         results = result if isinstance(primitive, Bundled) else (result,)
         outputs = tuple(map(Var, results))
+        is_of_ints = is_power and all(var.dtype.kind != "f" for var in inputs)
+        if is_of_ints and type(result) is float and inputs[1].constant is None:
+            raise refusal("a power of ints is a float only at times. Write 2.0**n.", EagerOnly)
         self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))
         traced = [Traced(self, var, value) for var, value in zip(outputs, results, strict=True)]
         return Bundle(traced) if isinstance(primitive, Bundled) else traced[0]

@@ -98,7 +98,7 @@ class Traced(Unknown):
         if function is np.power and not kwargs and not any(map(np.ndim, args)):
             return (np.reshape(args[0], 1) ** args[1])[0]  # `**` of numbers is another function
         result = super().__array_ufunc__(function, method, *args, **kwargs)
-        is_usual = method == "__call__" and function not in (np.positive, np.conjugate)
+        is_usual = method == "__call__" and function not in (np.positive, np.conjugate, np.modf)
         if is_usual and not _is_open(result):
             return result
         return unwatched(_as_numpy_gives, result, getattr(function, method), args, kwargs)
@@ -171,7 +171,8 @@ class Traced(Unknown):
 
     def __copy__(self) -> "Traced":
         self = self.current()
-        return Traced(self.tape, self.variable, self._value)
+        has_gaps = self.shape and not self._value.flags.forc
+        return Traced(self.tape, self.variable, np.copy(self._value) if has_gaps else self._value)
 
     def as_float(self) -> Any:
         """What `float(x)` would give: a number that leaves a float32 array float32."""
@@ -239,6 +240,8 @@ def _as_numpy_gives(result: Any, function: Any, args: Any, kwargs: Any) -> Any:
         if ours._view():
             ours._value = real if ours.shape else ours._value
             continue
+        if ours.variable.weak != (type(real) in PYTHON_NUMBERS):
+            ours = p.astype(ours, dtype=ours.dtype) if ours.variable.weak else weaken(ours)
         leaves[i] = Traced(ours.tape, ours.variable, real)
         for x in operands if isinstance(real, np.ndarray) else ():
             if np.may_share_memory(x.example, real):
