@@ -307,6 +307,10 @@ def unique_vectors(make):
     return [make(make.draw(any_shape(min_dims=1))), np.False_], {}
 
 
+def independent(make):
+    return unique_vectors(make)
+
+
 def polygamma(make):
     x, step = (make(shape, 0.5) for shape in make.draw(fitting_shapes(2)))
     return [np.asarray(step.astype(int)), x], {}
@@ -361,7 +365,7 @@ def sqrtm(make):
 RECIPES = {
     recipe.__name__: recipe
     for recipe in (
-        fixed_power, unique_vectors, polygamma, polygamma_rise, ivp, ivep,
+        fixed_power, unique_vectors, independent, polygamma, polygamma_rise, ivp, ivep,
         counted_cross_entropy, surprise, project, lstm, batch_norm, moments,
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,

@@ -48,6 +48,7 @@ _REMEDIES = {
         "Use ti.sigmoid, ti.softmax, ti.logsumexp or ti.softplus, which do not overflow, or "
         "subtract the largest value first."
     ),
+    "independent": "Drop the dependent columns first, or use np.linalg.lstsq or np.linalg.pinv.",
     "log": _LOG,
     "log10": _KEEP_POSITIVE,
     "log1p": "Keep the operand above -1.",
@@ -118,6 +119,8 @@ def _where(case: Case, fault: Fault) -> str:
     entry, position = fault.entry, fault.position
     operands = [x for x in entry.operands if not x.is_number]
     at = f"At element {list(position)}" if position else "Here"
+    if entry.op == "independent":
+        return "A column is a combination of earlier ones, so rounding decides the rest of Q and R."
     if entry.op == "unique_vectors":
         return (
             f"Vector {position[-1]} belongs to a repeated eigenvalue or singular value, to within "

@@ -35,7 +35,7 @@ def _largest(x: Value, axis: Any) -> Value:
     return np.maximum.reduce(abs(x), axis, keepdims=True, initial=0)
 
 
-def _is_rounding(gaps: Value, values: Value) -> Value:
+def is_rounding(gaps: Value, values: Value) -> Value:
     """`values` are a row. Of float32's few digits, ordinary spectra need nearly all."""
     tolerance = 1e-13 if values.dtype.itemsize > 4 else 1e-6
     return abs(gaps) <= tolerance * _largest(values, -1)
@@ -43,14 +43,14 @@ def _is_rounding(gaps: Value, values: Value) -> Value:
 
 _is_repeated = matrix_row(
     "repeated",
-    lambda values: _is_rounding(values - values.mT, values).sum(-2, keepdims=True) > 1,
+    lambda values: is_rounding(values - values.mT, values).sum(-2, keepdims=True) > 1,
     traceable=True,
 )
 
 
 def _over(x: Value, gaps: Value, values: Value) -> Value:
     """`x / gaps`, and 0 where a gap is only rounding."""
-    return x / p.where(_is_rounding(gaps, values), np.inf, gaps)
+    return x / p.where(is_rounding(gaps, values), np.inf, gaps)
 
 
 def _turns(m: Value, g: Value, values: Value) -> Value:
@@ -64,7 +64,7 @@ def _turns(m: Value, g: Value, values: Value) -> Value:
         return turns
     sizes = _largest(g, -2)
     noise = np.finfo(np.float32).eps / 2 * (sizes + sizes.mT + abs(turns * values))
-    is_close = _is_rounding(gaps / 10, values) & ~_is_rounding(gaps, values)
+    is_close = is_rounding(gaps / 10, values) & ~is_rounding(gaps, values)
     is_lost = is_close & (noise > 0.01 * abs(gaps) * _largest(turns, (-2, -1)))
     # Forward mode and second derivatives differentiate this, and have no `g` to judge by.
     return unique(turns, is_close) * p.where(is_lost, np.nan, 1).astype(turns.dtype)
@@ -85,7 +85,7 @@ def _halves(stacked: Value, a: Value) -> tuple[Value, Value]:
 def _unique_halves(stacked: Value, a: Value, s: Value) -> tuple[Value, Value]:
     """The longer vectors of an oblong matrix also have unlisted fellows, whose value is 0."""
     (u, v), repeated = _halves(stacked, a), _is_repeated(s)
-    with_zero = repeated | _is_rounding(s, s)
+    with_zero = repeated | is_rounding(s, s)
     return (
         unique(u, with_zero if a.shape[-2] > a.shape[-1] else repeated),
         unique(v, with_zero if a.shape[-2] < a.shape[-1] else repeated),
@@ -127,7 +127,7 @@ def _extra_forward(a: Value) -> Value:
 def _unique_extra(extra: Value, a: Value) -> Value:
     """Only a lone one is settled by being at right angles to the rest."""
     s = singular_values(a)[..., None, :]
-    return unique(extra, _is_rounding(s, s)[..., -1:] | (extra.shape[-1] > 1))
+    return unique(extra, is_rounding(s, s)[..., -1:] | (extra.shape[-1] > 1))
 
 
 def _extra_rule(g: Value, out: Value, a: Value) -> Value:
@@ -150,9 +150,10 @@ def svd(
 ) -> Any:
     if hermitian and compute_uv:
         raise UnsupportedError("hermitian=True for the vectors")
-    values = svdvals(a := _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a))
+    a = _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a)
     if not compute_uv:
-        return values
+        return svdvals(a)
+    values = singular_values(a)  # at 0 they take the slope that their vectors imply, and no kink
     u, v = _unique_halves(_singular_vectors(a), a, values[..., None, :])
     if full_matrices and a.shape[-2] > a.shape[-1]:
         u = np.concatenate([u, _unique_extra(_extra_vectors(a), a)], -1)
@@ -167,13 +168,21 @@ def _chain(x: Value, y: Value, z: Value) -> Value:
     return x @ (y @ z) if is_large else x @ y @ z
 
 
+def _unspanned(x: Value, a: Value, inverse: Value) -> Value:
+    """The part of `x` outside the span of a's columns. The rule multiplies its error by 1 / s²."""
+    for _ in range(2):  # the second turn takes away what rounding has left of the span
+        x = x - _chain(a, inverse, x)
+    rank = p.add_up(a * inverse.mT, axis=(a.ndim - 2, a.ndim - 1), keepdims=True)
+    return p.keep(x, ~(rank > a.shape[-2] - 0.5))
+
+
 def _pseudoinverse_rule(g: Value, out: Value, a: Value, rcond: float) -> Value:
     """Golub and Pereyra's, for changes that keep the rank."""
     # These come first, or `out`³ may underflow.
-    left, right = g.mT - _chain(g, out.mT, a.mT).mT, g.mT - _chain(g.mT, out, a)
-    share = _chain(left, out, out.mT) + _chain(right.mT, out.mT, out).mT - _chain(out.mT, g, out.mT)
-    is_rounding = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
-    return share if is_rounding else share + _across_the_cutoff(g, a, rcond)
+    left, right = _unspanned(g.mT, a, out), _unspanned(g, a.mT, out.mT)
+    share = _chain(left, out, out.mT) + _chain(right, out.mT, out).mT - _chain(out.mT, g, out.mT)
+    cuts_only_zeros = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
+    return share if cuts_only_zeros else share + _across_the_cutoff(g, a, rcond)
 
 
 def _across_the_cutoff(g: Value, a: Value, rcond: float) -> Value:

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..arraylike.dispatch import UnsupportedError, overloads
 from ..core import rules as p
-from ..core.table import Value
+from ..core.table import Value, elementwise
+from .decompositions import is_rounding, unique
 from .linalg import matrix_row, solve_matrices
 from .operands import (
     as_floats,
@@ -34,6 +35,9 @@ def _qr_rule(g: Value, out: Value, a: Value) -> Value:
 
 
 _tall_qr = matrix_row("qr", lambda a: np.concatenate(np.linalg.qr(a), -2), _qr_rule)
+_independent = elementwise(
+    "independent", unique.forward, *unique.rules, traceable=True, notation=unique.forward
+)
 
 
 @overloads(np.linalg.qr)
@@ -44,9 +48,13 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "r") and (mode != "complete" or rows > columns):
         raise UnsupportedError(f"mode={mode!r} for shape {a.shape}")
     q, r = _factors(_tall_qr(a[..., :rows] if columns > rows else a), a)
+    # A column that the earlier ones span leaves its own vector, and all that follows, to rounding.
+    is_spanned = np.diagonal(is_rounding(r.mT, r.mT), 0, -2, -1)[..., None, :]
+    so_far = np.cumsum(is_spanned, -1)
+    q, r = _independent(q, so_far > 0), _independent(r, so_far > is_spanned)
     if columns > rows:  # the first columns settle Q
         r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
-    return r if mode == "r" else _QRResult(q.copy(), r)
+    return r if mode == "r" else _QRResult(q, r)
 
 
 @overloads(np.linalg.lstsq)
@@ -61,7 +69,9 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Value, Value, Val
     dtype, eps = np.result_type(a.dtype, b.dtype), np.finfo(float).eps
     a, b = cast(a, float), cast(b, float)  # as NumPy does
     rcond = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
-    x, values = np.linalg.pinv(a, rcond) @ b, np.linalg.svdvals(a)
+    inverse, values = np.linalg.pinv(a, rcond), np.linalg.svdvals(a)
+    x = inverse @ b
+    x = x + inverse @ (b - a @ x)  # 0 but for rounding, which it takes out of the gradient too
     rank = np.sum(values > rcond * values[:1], dtype=np.int32)
     residuals = np.sum(reshaped(b - a @ x, (len(b), b.size // max(len(b), 1))) ** 2, 0)
     if a.shape[0] > a.shape[1] and is_traced(rank):

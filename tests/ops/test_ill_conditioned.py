@@ -1,0 +1,72 @@
+"""Gradients of matrices that are singular, or nearly so."""
+
+import numpy as np
+import pytest
+from numpy.linalg import det, lstsq, pinv, qr, svd
+from numpy.testing import assert_allclose
+
+import tinygrad_it as ti
+from tinygrad_it.testing import check_grads
+
+W = np.random.default_rng(0).normal(size=(5, 3))
+DEPENDENT = np.c_[W[:, 0], 0.3 * W[:, 0], W[:, 1]]
+
+
+@pytest.mark.parametrize("degree", [3, 4])
+def test_a_fit_over_years_has_the_gradient_of_one_around_zero(degree):
+    x = np.arange(-13.0, 17)
+    slopes = ti.grad(lambda t, at: np.polyval(np.polyfit(t, np.sin(x / 9), degree), at))
+    assert_allclose(slopes(x + 2003, 2003), slopes(x, 0), atol=1e-5)
+
+
+def test_the_residual_of_a_close_fit():
+    t = np.linspace(0, 1, 30)
+    a, b = np.vander(t, 13), np.sin(3 * t)
+    assert_allclose(lstsq(ti.Tensor(a, True), b)[1].numpy(), lstsq(a, b)[1], 1e-2)
+
+
+def test_the_pseudoinverse_of_a_kernel_matrix():
+    x = np.linspace(0, 1, 15)
+
+    def surprise(scale):
+        kernel = np.exp(-((x[:, None] - x) ** 2) / scale**2) + 1e-10 * np.eye(15)
+        return np.sin(3 * x) @ pinv(kernel) @ np.sin(3 * x) + np.linalg.slogdet(kernel)[1]
+
+    assert_allclose(ti.grad(surprise)(0.8), -68.95897, 1e-2)  # from 60 digits
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float64, 1e5), (np.float32, 60)])
+def test_a_projection_does_not_depend_on_the_units_of_its_columns(dtype, unit):
+    units = np.array([unit, 1, 1 / unit], dtype)
+    slopes = ti.grad(lambda a: ((a @ pinv(a))[:, :3] * W.astype(dtype)).sum())
+    assert_allclose(slopes(W[::-1].astype(dtype) * units) * units, slopes(W[::-1]), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "read", [lambda q, r: q[:, 1], lambda q, r: q @ r, lambda q, r: r[0] ** 2, lambda q, r: r**2]
+)
+def test_qr_refuses_what_a_dependent_column_leaves_to_rounding(read, dtype):
+    with pytest.raises(FloatingPointError, match=r"(?s)combination of earlier.*Drop"):
+        ti.grad(lambda a: read(*qr(a)).sum())(DEPENDENT.astype(dtype))
+
+
+def test_qr_before_a_dependent_column():
+    check_grads(lambda a: qr(a)[0][:, 0], DEPENDENT, order=1)
+    assert_allclose(
+        ti.grad(lambda a: (qr(a, "r") ** 2).sum())(DEPENDENT[:, :2]), 2 * DEPENDENT[:, :2]
+    )
+
+
+def test_the_factors_of_a_singular_matrix_multiply_to_it():
+    def product(a):
+        u, s, vt = svd(a)
+        return ((u * s) @ vt * W[:3]).sum()
+
+    def determinant(a):
+        u, s, vt = svd(a)
+        return det(u) * s.prod() * det(vt)
+
+    a = np.array([[1.0, 2, 0], [3, 1, 0], [0.5, 2, 0]])
+    assert_allclose(ti.grad(product)(a), W[:3])
+    assert_allclose(ti.grad(determinant)(a), ti.grad(det)(a), atol=1e-14)
