@@ -1,5 +1,7 @@
 """An operand with arithmetic of its own is refused. As data, its numbers are taken."""
 
+import collections
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,3 +57,9 @@ def test_a_function_in_which_numpy_drops_the_labels_takes_a_series():
 def test_a_memory_map_is_an_array(tmp_path):
     np.save(tmp_path / "x.npy", SQUARE)
     assert (ti.Tensor(2.0) * np.load(tmp_path / "x.npy", "r")).tolist() == (2 * SQUARE).tolist()
+
+
+@pytest.mark.parametrize("kind", [collections.UserDict, collections.ChainMap])
+def test_a_mapping_is_not_taken_for_its_keys(kind):
+    with pytest.raises(TypeError, match="Pass its values"):
+        ti.grad(lambda p: p[0] * p[1])(kind({0: 3.0, 1: 5.0}))

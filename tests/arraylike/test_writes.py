@@ -344,3 +344,26 @@ def test_views_of_an_array_without_axes(make, view, write):
 def test_an_attribute_that_would_write_an_array_is_not_just_set(name):
     with pytest.raises(AttributeError):
         setattr(ti.Tensor([1.0, 2.0]), name, 3)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "A[0, 0].fill_(9)",
+        "A[[0, 1]][0] += 1",
+        "A[[0, 1]].T[0] = 9",
+        "A.detach().fill_(0)",
+        "A.detach()[0] += 1",
+        "A.detach().reshape(-1)[0] = 9",
+    ],
+)
+def test_a_write_that_nothing_could_read_is_refused(write):
+    with pytest.raises(TypeError, match="temporary copy"):
+        exec(write, {"A": ti.Tensor(GRID)})
+
+
+def test_a_part_of_a_copy_takes_writes_once_it_has_a_name():
+    A = ti.Tensor(GRID)
+    part = A[[0, 1]].T
+    part[0] += 1
+    assert_array_equal(part[0].numpy(), GRID[:2, 0] + 1)

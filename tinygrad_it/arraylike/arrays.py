@@ -3,6 +3,7 @@
 import numbers
 import reprlib
 import sys
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -73,6 +74,8 @@ def as_data(data: Any) -> Value:
             return data
         if isinstance(data, np.ndarray) and hasattr(data, "mask"):
             raise TypeError("a masked array would lose its mask. Use .filled(value) and np.where.")
+        if isinstance(data, Mapping):  # NumPy would take its keys
+            raise TypeError(f"expected numbers, but got {type(data).__name__}. Pass its values.")
         try:
             data = np.asarray(data)
         except ValueError as error:

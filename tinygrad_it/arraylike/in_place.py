@@ -12,7 +12,7 @@ from ..callers import Place, is_operand_of
 from ..core import rules as p
 from ..core.table import StandIn, Value
 from .arrays import as_data
-from .elements import gathered
+from .elements import gathered, package_of
 from .indexing import ARRAY, Index, setitem, split_index
 from .methods import Methods
 from .operators import numpy
@@ -119,6 +119,8 @@ class InPlace(Methods):
             caller = sys._getframe(2)
             part._copied_at = caller.f_code, caller.f_lasti
             return part
+        if self._copied_at:
+            part._copied_at = self._copied_at
         if (
             type(self._pending) is not View
             and not self._value.shape
@@ -154,10 +156,14 @@ class InPlace(Methods):
 
     def _refuse_if_nameless(self) -> None:
         """A write to a copy that the statement itself made could never be read."""
-        if self._copied_at and is_operand_of(sys._getframe(2), self._copied_at):
+        frame = sys._getframe(2)
+        while frame.f_back and package_of(frame) == "tinygrad_it":  # as for `+=` and `fill_`
+            frame = frame.f_back
+        if self._copied_at and is_operand_of(frame, self._copied_at):
             raise TypeError(
                 "this writes into a temporary copy, so the write would be lost. Index once: write "
-                "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v."
+                "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v "
+                "or A.detach()[i] = v."
             )
         self._copied_at = None
 
