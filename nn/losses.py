@@ -12,7 +12,8 @@ from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
 from tinygrad_it.kernels.tools import are_integers_in
 from tinygrad_it.ops.checks import OutOfRangeError, within
-from tinygrad_it.ops.operands import as_floats, picked
+from tinygrad_it.ops.operands import as_floats, cast, picked
+from tinygrad_it.ops.ranges import widened
 from tinygrad_it.tensors import value_of
 
 from .checks import broadcasts_to, in_dtype
@@ -199,7 +200,7 @@ def _of_labels(
         each, shares = keep(each, counted), keep(shares, counted)
     if reduction != "mean" or not each.size:
         return _reduce(each, reduction)
-    return each.sum() / shares.sum()
+    return cast(widened(each).sum() / widened(shares).sum(), each.dtype)
 
 
 def _weighed(loss: Value, share: Value) -> Value:

@@ -15,7 +15,7 @@ from tinygrad_it.tensors.listeners import listeners
 
 from ..checks import Seed, in_dtype, in_range, whole_number
 from ..module import Module, Parameter
-from ..ops.dense import batch_norm, moments, scale_and_shift, standardised
+from ..ops.dense import batch_norm, inverse_root, moments, scale_and_shift, standardised
 from .keywords import formerly
 
 
@@ -130,7 +130,7 @@ class _BatchNorm(_Normalisation):
                 listener.training_only(self, rows)
         else:
             mean, var = (in_dtype(s, x.dtype) for s in (self.running_mean, self.running_var))
-            rows = self._scaled((rows - mean) / np.sqrt(var + self.eps))
+            rows = self._scaled((rows - mean) * inverse_root(var + self.eps))
         return permuted(reshaped(rows, last.shape), (0, x.ndim - 1, *range(1, x.ndim - 1)))
 
     def _by_batch(self, rows: Value) -> Value:

@@ -10,6 +10,8 @@ import numpy as np
 
 from tinygrad_it.core.rules import add_up, keep
 from tinygrad_it.core.table import Value, row
+from tinygrad_it.ops.operands import cast
+from tinygrad_it.ops.ranges import widened
 
 from . import blackboards
 from .windows import Window, channels_last, channels_second
@@ -97,8 +99,8 @@ max_pool2d = row(
 
 
 def _window_means(x: Value, window: Window) -> Value:
-    parts = window.shifted(channels_last(x / math.prod(window.size)), 0)
-    return channels_second(functools.reduce(np.add, parts))
+    parts = window.shifted(channels_last(widened(x) / math.prod(window.size)), 0)
+    return cast(channels_second(functools.reduce(np.add, parts)), x.dtype)
 
 
 def _share_evenly(g: Value, out: Value, x: Value, window: Window) -> Value:

@@ -1,5 +1,6 @@
 """The losses of each example, and their means."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 import tinygrad_it as ti
 from tinygrad_it.core.rules import keep, sigmoid
 from tinygrad_it.core.table import Primitive, Rule, Value, elementwise, row
+from tinygrad_it.ops.ranges import widened
 from tinygrad_it.ops.reductions import shared_out
 
 
@@ -62,11 +64,18 @@ def _log(p: Value) -> Value:
     return np.where(p == 0, -100, np.maximum(np.log(p + (p == 0)), -100))
 
 
-# Binary cross-entropy of a probability. Its gradient stays finite at 0 and 1, and points inward.
+def _surprise_rule(g: Value, out: Value, p: Value, target: Value) -> Value:
+    """Where the loss is cut off, as at 0 and 1, it is PyTorch's: finite, and pointing inward."""
+    spread = widened(p) * (1 - p)
+    least = 1e6 * float(np.finfo(spread.dtype).smallest_normal)  # so that it cannot overflow
+    return g * (p - target) / np.where(spread < math.exp(-100), 1e-12, np.maximum(spread, least))
+
+
+# Binary cross-entropy of a probability.
 surprise = elementwise(
     "surprise",
     lambda p, target: -(target * _log(p) + (1 - target) * _log(1 - p)),
-    lambda g, out, p, target: g * (p - target) / np.maximum(p * (1 - p), 1e-12),
+    _surprise_rule,
     lambda g, out, p, target: g * (_log(1 - p) - _log(p)),
     traceable=True,
     notation="bce",

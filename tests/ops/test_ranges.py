@@ -336,6 +336,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
     covered.add("signed")  # the rule of `abs`
+    covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]
@@ -421,3 +422,9 @@ def test_every_float16_tensor_gets_a_float16_gradient():
     (1 / y).backward()
     assert x.grad.dtype == y.grad.dtype == np.float16 and y.grad == 0
     assert_allclose(x.grad, 2.4676e-4, 2e-3)
+
+
+def test_the_deviation_of_long_float32_columns_that_skips_nans():
+    x = np.tile(np.float32([[99.3, 99.3], [101.3, 101.3]]), (250_000, 1))
+    slopes = ti.grad(lambda x: np.nanstd(x, 0).sum())(x)
+    assert np.allclose(slopes[:2] * len(x), [[-1, -1], [1, 1]], 1e-4)

@@ -149,3 +149,9 @@ def test_a_singular_normal_is_zero_off_its_subspace():
     expected = scipy.stats.multivariate_normal.logpdf(x, None, cov, True)
     assert_allclose(stats.multivariate_normal.logpdf(x, None, cov, True), expected)
     assert expected[1] == -INF
+
+
+def test_a_slope_has_all_its_digits_beside_small_integers():
+    y = np.uint8([3, 200, 255])
+    for function, log in (scipy.special.xlogy, np.log), (scipy.special.xlog1py, np.log1p):
+        assert_allclose(ti.elementwise_grad(function)(np.ones(3), y), log(y.astype(float)), 1e-14)

@@ -152,13 +152,13 @@ xdivy: Primitive = elementwise(
 )
 xlogy = _ufunc(
     "xlogy",
-    lambda g, out, x, y: g * np.log(y),
+    lambda g, out, x, y: g * np.log(p.astype(y, dtype=out.dtype)),
     lambda g, out, x, y: g * xdivy(x, y),
     formula=_unless_zero(lambda x, y: x * np.log(y)),
 )
 xlog1py = _ufunc(
     "xlog1py",
-    lambda g, out, x, y: g * np.log1p(y),
+    lambda g, out, x, y: g * np.log1p(p.astype(y, dtype=out.dtype)),
     lambda g, out, x, y: g * xdivy(x, 1 + y),
     formula=_unless_zero(lambda x, y: x * np.log1p(y)),
 )

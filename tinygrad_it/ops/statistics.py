@@ -28,7 +28,7 @@ from .operands import (
     permuted,
     reshaped,
 )
-from .ranges import widened
+from .ranges import for_adding
 from .reductions import centred, deviation, read_where, variance
 
 
@@ -74,7 +74,7 @@ def median(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
 def _spread_of_some(
     a: Value, axes: p.Axes, ddof: float, keepdims: bool, where: Any, mean: Any, is_root: bool
 ) -> Value:
-    read, wide = read_where(a, where), widened(a)
+    read, wide = read_where(a, where), for_adding(a, count(a, axes))
     mean = np.mean(wide, axes, keepdims=True, where=read) if mean is None else as_operand(mean)
     deviations = p.keep(wide - mean, read)
     freedom = np.sum(read, axes, keepdims=keepdims) - ddof
