@@ -23,6 +23,7 @@ from .fixed import (
     in_words,
     is_beyond_saving,
     name_of,
+    other_library,
     outside,
     outside_weights,
     taken_apart,
@@ -169,10 +170,11 @@ class State:
         return any(is_users(str(getattr(m.value, "__module__", "nn"))) for m in self._all)
 
     def _is_compared(self, member: Member) -> bool:
-        """A library's function in a Sequential is a layer, and a file has its label."""
+        """Our function or NumPy's in a Sequential is a layer, and a file has its label."""
         is_layer = is_module(member.owners[-1]) and member.key not in vars(member.owners[-1])
         if is_layer and isinstance(member.value, np.ufunc | FunctionType):
-            return is_users(str(getattr(member.value, "__module__", "nn")))
+            module = str(getattr(member.value, "__module__", "nn"))
+            return is_users(module) or bool(other_library(member.value))
         return self.reads(member)
 
     def _kind(self, x: Any) -> str:

@@ -5,6 +5,10 @@ from collections.abc import Container
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
+from tinygrad_it.tensors import Tensor, live_data
+
 from .members import is_module, search
 from .mentions import captured
 
@@ -13,6 +17,7 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
     twins = {}
     if id(model) not in memo.get("searched", ()):  # or else a module around it has seen to this
         held = memo["searched"] = {id(member.value): member.value for member in search(model)}
+        _link_data(list(held.values()), memo)
         hooks = [hook.function for x in held.values() if is_module(x) for hook in x._hooks]
         parts = [y for x in (*held.values(), *hooks) for y in (x, *captured(x))]
         functions = [x for x in parts if type(x) is FunctionType]
@@ -31,6 +36,16 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         if f.__kwdefaults__:
             twin.__kwdefaults__ = {k: memo.get(id(x), x) for k, x in f.__kwdefaults__.items()}
     return new
+
+
+def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:
+    """An array that shows a weight's `.data` goes on showing that of the weight's copy."""
+    owners = {id(live_data(x)): x for x in held if isinstance(x, Tensor)}
+    for x in held:
+        if type(x) is np.ndarray and id(whole := x if x.base is None else x.base) in owners:
+            start = x.ctypes.data - whole.ctypes.data
+            new = copy.deepcopy(owners[id(whole)], memo).data
+            memo[id(x)] = np.ndarray(x.shape, x.dtype, new, start, x.strides)
 
 
 def _taken_by(f: FunctionType) -> list[Any]:

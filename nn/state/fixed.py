@@ -79,6 +79,11 @@ def name_of(x: Any) -> str:
     return str(getattr(x, "__name__", type(x).__name__)) if is_named else type(x).__name__
 
 
+def other_library(function: Any) -> str:
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return package if package != "numpy" and is_installed(package) else ""
+
+
 def _is_apart(x: Any, held: Held) -> bool:
     """A layer may use the model or the trainer that holds it, which then answers for both."""
     if not held:  # the weights of a layer are its own business
@@ -116,8 +121,8 @@ def _inside(x: Any) -> Iterable[Any]:
         names = x.__code__.co_names
         kept = [y for y in captured(x) if not (type(y) is list and "append" in names)]  # no logs
         return [*kept, vars(x), names if x.__name__ == "<lambda>" else ()]
-    if isinstance(x, FunctionType):
-        return ()
+    if isinstance(x, FunctionType):  # SciPy's softmax is not ours
+        return filter(None, [other_library(x)])
     if type(x).__module__.startswith("numpy.random"):  # a seed
         return [repr(getattr(x, "state", ""))]
     if is_container(x) or is_plain_object(x) or is_module(x):

@@ -339,3 +339,31 @@ def test_a_count_can_be_averaged_in_place_or_left_out():
     del state["calls"]
     new.load_state_dict(state)
     assert new.calls == 1 and type(new.calls) is int
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, ROUTES["pickle"]])
+def test_a_copy_of_a_parameter_keeps_what_was_set_on_it(clone):
+    weight = nn.Parameter([1.0])
+    weight.no_decay = True
+    assert clone(weight).no_decay
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("part", [lambda a: a, lambda a: a.T, lambda a: a[::-1, 1]])
+def test_in_a_deep_copy_an_array_still_shows_the_weight(part, order):
+    model = nn.Module()
+    model.weight = nn.Parameter(np.array(X, order=order))
+    model.shown = part(model.weight.data)
+    twin = copy.deepcopy(model)
+    twin.weight.data = 2 * X
+    assert twin.shown.tolist() == part(2 * X).tolist()
+    assert model.shown.tolist() == part(X).tolist()
+
+
+def test_another_librarys_function_of_the_same_name_is_told_apart(move):
+    ours, theirs = nn.Module(), nn.Module()
+    ours.last = nn.Sequential(ti.softmax)
+    theirs.last = nn.Sequential(pytest.importorskip("scipy.special").softmax)
+    ours.w, theirs.w = nn.Parameter(1.0), nn.Parameter(1.0)
+    with pytest.raises(ValueError, match="softmax"):
+        move(ours, theirs)

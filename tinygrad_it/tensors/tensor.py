@@ -1,5 +1,6 @@
 """The `Tensor` that users import."""
 
+import copy
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -177,7 +178,13 @@ class Tensor(TorchSpellings):
         return clone
 
     def __deepcopy__(self, memo: Any) -> Self:
-        return self.__copy__()
+        clone = memo[id(self)] = self.__copy__()
+        vars(clone).update(copy.deepcopy(self._users_attributes(), memo))
+        return clone
+
+    def _users_attributes(self) -> dict[str, Any]:
+        """Such as `weight.no_decay = True`."""
+        return {name: x for name, x in vars(self).items() if name[0] != "_" and name != "is_weight"}
 
     def __getstate__(self) -> dict[str, Any]:
         self = self._current()
@@ -189,12 +196,14 @@ class Tensor(TorchSpellings):
             "name": self.name,
             "grad": None if is_withheld(self) or self.grad is None else np.asarray(self.grad),
             "used": marks_of(self) or (),
+            "attributes": self._users_attributes(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tensor.__init__(self, state["value"], state["requires_grad"], name=state["name"])
         self.grad = state["grad"]
         self._marks = state["used"]
+        vars(self).update(state.get("attributes", ()))
 
 
 Tensor._result_class = Tensor
