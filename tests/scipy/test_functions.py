@@ -111,6 +111,7 @@ def test_every_name_has_a_case_an_error_and_a_line_in_the_manual():
         "linalg.expm(m)",
         "integrate.odeint(lambda y, t: y, v, [0, 1])",
         "linalg.sqrtm(m)",
+        "optimize.fixed_point(lambda x: x / 2, v)",
         "signal.convolve(m, m)",
         "signal.correlate(m, m)",
     ],

@@ -7,6 +7,6 @@ own, so that a program need change only its imports.
 from ..optional import importing
 
 with importing("scipy", "tinygrad_it.scipy"):
-    from . import integrate, kernels, linalg, signal, special, stats  # noqa: F401 (kernels are attached)
+    from . import integrate, kernels, linalg, optimize, signal, special, stats  # noqa: F401 (kernels are attached)
 
-__all__ = ["integrate", "linalg", "signal", "special", "stats"]
+__all__ = ["integrate", "linalg", "optimize", "signal", "special", "stats"]

@@ -12,13 +12,11 @@ from ..arraylike.arrays import as_array
 from ..arraylike.elements import gathered
 from ..core import rules as p
 from ..core.table import StandIn, Value
-from ..ops.checks import within
-from ..ops.operands import is_traced as varies
 from ..transforms.custom import primitive
 from ..transforms.derivatives import vjp
-from ..trees import flatten, unflatten
 from .densities import real
 from .fallback import scipys_own
+from .solvers import holds, nudge, on_numbers, packed, unless_changed
 
 __all__ = ["odeint"]
 __getattr__ = functools.partial(scipys_own, "integrate")
@@ -28,10 +26,6 @@ _TOLERANCES = {"rtol": 1.49012e-8, "atol": 1.49012e-8}  # SciPy's
 _FOR_BOTH_WAYS = {*_TOLERANCES, "hmax", "mxstep"}
 # The fewest over all of t: where nothing moves, the solver would leap over a pulse.
 _GRADIENT_STEPS, _CHECKING_STEPS = 100, 2000
-_CHANGED = (
-    "odeint's func gives another solution than it did, so it reads a variable that has changed "
-    "since. Pass that in args."
-)
 _UNSTABLE = (
     "odeint could not retrace its solution backwards, as the gradient needs. If the equation is "
     "too stiff, put more times in t, or take fixed steps with ti.scan."
@@ -53,28 +47,15 @@ def odeint(
     **options: Any,
 ) -> Any:
     """The solution of dy/dt = func(y, t, *args) at the times `t`, in a row for each."""
-    leaves, structure = flatten(args)
-    y0, t, *leaves = map(gathered, (y0, t, *leaves))
-    moving = [i for i, x in enumerate(leaves) if varies(x) and x.dtype.kind == "f"]
-    shapes = [leaves[i].shape for i in moving]
-    parameters = np.concatenate([np.empty(0), *[np.ravel(leaves[i]) for i in moving]])
-    fixed = {
-        i: np.array(x, subok=True) if isinstance(x, np.ndarray | StandIn) else x
-        for i, x in enumerate(leaves)
-        if i not in moving
-    }
+    y0, t, (parameters, args_with) = gathered(y0), gathered(t), packed(args)
 
     def slope_with(parameters: Value) -> Slope:
-        parts = np.split(parameters, np.cumsum([math.prod(shape) for shape in shapes]))
-        given = {
-            i: x.reshape(shape)[()] for i, x, shape in zip(moving, parts, shapes, strict=False)
-        }
-        rest = unflatten(structure, [(fixed | given)[i] for i in range(len(fixed) + len(given))])
+        rest = args_with(parameters)
         return lambda y, t: np.ravel(as_array(func(t, y, *rest) if tfirst else func(y, t, *rest)))
 
     others = options.keys() - _FOR_BOTH_WAYS
     options = _TOLERANCES | {name: x for name, x in options.items() if x is not None}
-    if not (moving or isinstance(y0, StandIn) or isinstance(t, StandIn)):
+    if not (isinstance(parameters, StandIn) or isinstance(y0, StandIn) or isinstance(t, StandIn)):
         solve = functools.partial(_scipys, func, y0, t, args, tfirst=tfirst)
         return solve(**options) if others else _resolved(solve, options)[0]
     if others:
@@ -83,13 +64,7 @@ def odeint(
 
 
 def _scipys(func: Callable[..., Any], *rest: Any, **options: Any) -> Any:
-    def checked(*args: Any) -> Value:
-        slope = gathered(func(*args))
-        if varies(slope):
-            raise TypeError("odeint would lose the gradient of what func reads. Pass that in args.")
-        return slope
-
-    return scipys_own("integrate", "odeint")(checked, *rest, **options)
+    return scipys_own("integrate", "odeint")(on_numbers(func, "odeint"), *rest, **options)
 
 
 def _resolved(solve: Callable[..., Any], options: Any) -> tuple[Value, str | None, Any]:
@@ -148,8 +123,8 @@ def _solved(
         return z[end:] if known_times is None else known_times
 
     def forward(z: Value) -> Value:
-        def solve(nudge: Value = 0, **options: Any) -> Any:
-            return _scipys(slope_with(z[n:end] + nudge), z[:n], times(z), **options)
+        def solve(shift: Value = 0, **options: Any) -> Any:
+            return _scipys(slope_with(z[n:end] + shift), z[:n], times(z), **options)
 
         path, failure, used = _resolved(solve, _in_steps(options, times(z), adjoint_steps))
         if failure:
@@ -161,7 +136,7 @@ def _solved(
         for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    nudged, report = solve(i * _nudge(z[n:end]), full_output=True, **used)
+                    nudged, report = solve(i * nudge(z[n:end]), full_output=True, **used)
                 paths[i] = np.nan if _failure(report) else nudged
             except (ArithmeticError, ValueError, RuntimeError):  # it left func's domain
                 paths[i] = np.nan
@@ -170,12 +145,11 @@ def _solved(
     def rule(g: Value, paths: Value, z: Value) -> Value:
         if not is_adjoint:
             again = primitive(forward, rule, name="odeint")(z)
-            differs = np.where(np.any((again != paths) & (paths == paths)), 1.0, 0.0)
-            g = p.keep(g, within(differs, low=0, high=0, whole=False, message=_CHANGED) == 0)
+            g = unless_changed(g, paths, again, "odeint")
         g, path, at, parameters = g[0], paths[0], times(z), z[n:end]
         of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
-            agrees = _agrees(of_parameters * _nudge(parameters), g, paths, options)
+            agrees = _agrees(of_parameters * nudge(parameters), g, paths, options)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way
@@ -197,12 +171,6 @@ def _in_steps(options: Any, t: Value, steps: int) -> Any:
     return options | {"hmax": hmax, "mxstep": (options.get("mxstep") or 500) + steps}
 
 
-def _nudge(parameters: Value) -> Value:
-    """A thousandth or so of each, unevenly, lest their effects cancel."""
-    unevenly = 0.5 + np.arange(len(parameters)) * 0.618 % 1
-    return 1e-3 * unevenly * np.where(parameters == 0, 1.0, parameters)
-
-
 def _agrees(effects: Value, g: Value, paths: Value, options: Any) -> Value:
     """True, or an error if the nudged paths are nearly linear and belie the expected `effects`."""
     path, ahead, behind = paths[0], paths[1], paths[2]
@@ -211,7 +179,7 @@ def _agrees(effects: Value, g: Value, paths: Value, options: Any) -> Value:
     bent = np.max(np.max(abs(bend), 0) / (np.max(abs(change), 0) + 10 * noise))
     allowed = np.sum(abs(g) * ((0.02 + bent) * abs(change) + noise))
     is_off = (bent < 0.2) & (abs(np.sum(effects) - np.sum(g * change)) > allowed)
-    return within(np.where(is_off, 1.0, 0.0), low=0, high=0, whole=False, message=_JUMPS) == 0
+    return holds(is_off, _JUMPS)
 
 
 def _adjoint(
@@ -245,7 +213,6 @@ def _adjoint(
         size = np.maximum(largest, abs(between[:n]))
         rounding = 1e-12 * np.max(size) + np.finfo(float).tiny
         allowed = math.sqrt(rtol) * size + np.minimum(1000 * atol, 1e-3 * size) + rounding
-        miss = np.max(abs(state[:n] - path[i - 1]) / allowed)
-        miss = within(miss, low=0, high=1, whole=False, message=_UNSTABLE)
-        shares = p.keep(state[n:], miss >= 0)  # the compiler would drop a check that nothing reads
+        is_retraced = np.all(abs(state[:n] - path[i - 1]) <= allowed)
+        shares = p.keep(state[n:], holds(~is_retraced, _UNSTABLE))
     return np.split(np.ldexp(shares, exponent), [n])

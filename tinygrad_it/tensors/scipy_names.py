@@ -4,6 +4,7 @@ from types import FrameType
 
 OURS = {
     "integrate": "odeint",
+    "optimize": "fixed_point",
     "signal": "convolve correlate",
     "special": "log_softmax logsumexp multigammaln polygamma softmax",
     "linalg": "block_diag cho_factor cho_solve cholesky expm solve_triangular sqrtm",
