@@ -21,6 +21,7 @@ from twins import BACKENDS, assert_same, by_loop, check_story, must_trace
 import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning, TracingError
+from tinygrad_it.compiler.tracing.stepping import uncollected
 from tinygrad_it.kernels import cores
 
 X, I2 = np.array([1.0, 2.0, 3.0]), np.eye(2)
@@ -670,6 +671,15 @@ def an_out_of_another_dtype(jit):
     with pytest.raises(TypeError, match="Cannot cast"):
         jit(lambda x: np.add(x, 0.5, out=np.zeros_like(x, int)))(X)
     yield jit(lambda x: np.cumsum(x / 3, out=np.zeros_like(x, float)))(X.astype(np.float32))
+
+
+@eager
+def a_view_that_outlives_the_argument_of_a_stopped_trace(jit):
+    for f in lambda t: t[1:], lambda t: type(t) and t[1:]:
+        with uncollected():
+            part = jit(f)(ti.Tensor(X))
+            part[0] = 7
+        yield part
 
 
 @eager

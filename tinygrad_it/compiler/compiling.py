@@ -4,6 +4,7 @@ import copy
 import functools
 import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import MethodType
@@ -150,6 +151,7 @@ class Compiled(Generic[P, R]):
         except Exception as error:
             if (reason := obstacle(error)) is None:
                 raise
+            traceback.clear_frames(error.__traceback__)  # they hold the arguments, in a cycle
             is_final = not isinstance(error, NotYet) or key in self._put_off
         else:
             self._last = new

@@ -24,7 +24,7 @@ from ..tracing.places import TensorGrad
 from ..tracing.program import PYTHON_NUMBERS, Program, Var
 from ..tracing.traced import Traced
 from . import rules
-from .sorts import Sort, as_sort, makes_no_difference, sort_of
+from .sorts import Sort, as_sort, is_curious, matters, sort_of
 
 Body = Callable[[Any, Any], tuple[Any, Any]]
 _MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
@@ -108,7 +108,8 @@ class _Loop:
             return trace(body, [*carry, *x])
         roots = [self.f, *roots_of(self.carry_structure), *roots_of(self.x_structure)]
         (followed := Followed(body, [*carry, *x], roots)).undo()
-        self.changes, self._followed = followed.changes, followed
+        self.changes, self._is_curious = followed.changes, is_curious(followed)
+        self._may_write = followed.may_write
         return followed.call
 
     def _steady_step(self, carry: list[Value], x: list[Value], steps: int) -> Trace | None:
@@ -126,7 +127,9 @@ class _Loop:
             if self.sorts == old:
                 return step
             triples = zip(old, self.sorts, flows, strict=False)
-            if not (self.is_pure or all(makes_no_difference(*t, self._followed) for t in triples)):
+            if not self.is_pure and (
+                self._is_curious or any(matters(*t, self._may_write) for t in triples)
+            ):
                 break
             carry = list(map(as_sort, carry, self.sorts))
         return None

@@ -41,13 +41,16 @@ def as_sort(x: Value, sort: Sort) -> Value:
     return x
 
 
-def makes_no_difference(old: Sort, new: Sort, flows: bool, step: Followed) -> bool:
-    """Whether a step that is traced for the `new` sort is right for the `old` one as well."""
-    asks = _ASKING & step.names or step.surroundings.is_mentioned("__match_args__")
-    return old == new or not (
-        asks
-        or step.catches_errors
-        or old.is_tensor > new.is_tensor
+def is_curious(step: Followed) -> bool:
+    """Whether its code may ask what sort a value is."""
+    has_match = step.surroundings.is_mentioned("__match_args__")
+    return has_match or step.catches_errors or not _ASKING.isdisjoint(step.names)
+
+
+def matters(old: Sort, new: Sort, flows: bool, may_write: bool) -> bool:
+    """Whether a step that asks nothing, traced for the `new` sort, is wrong for the `old`."""
+    return (
+        old.is_tensor > new.is_tensor
         or (old.requires_grad != new.requires_grad and not flows)
-        or (old.is_writable != new.is_writable and step.may_write)
+        or (old.is_writable != new.is_writable and may_write)
     )

@@ -66,6 +66,7 @@ class Followed(Follower):
                 raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
         except BaseException:
             self.undo()
+            del self._again, self._obstacles[:]  # these lead to the arguments, in a cycle
             raise
 
     @staticmethod

@@ -123,22 +123,26 @@ def is_made(write: Write, frame: FrameType) -> bool:
 
 def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[Any]:
     """All that it may write to. What cannot be told beforehand may be anything from `outside`."""
-
-    def reached(path: Path) -> list[Any]:
-        if path[0][0] == "part":
-            values = _with_parts([x for source in path[0][1] for x in reached(source)])
-        else:
-            values = [_variable(path[0], frame)]
-        for link in path[1:]:
-            values = [y for x in known(values) for y in _follow(x, link, frame)]
-        return values
-
-    def known(values: list[Any]) -> Collection[Any]:
-        return [*values, *outside] if any(x is _UNKNOWN for x in values) else values
-
-    if write.item and all(issubclass(type(x), StandIn) for x in reached(write.item)):
+    if write.item and all(
+        issubclass(type(x), StandIn) for x in _reached(write.item, frame, outside)
+    ):
         return []
-    return [x for x in known(reached(write.target)) if hasattr(type(x), write.method)]
+    values = _known(_reached(write.target, frame, outside), outside)
+    return [x for x in values if hasattr(type(x), write.method)]
+
+
+def _reached(path: Path, frame: FrameType, outside: Collection[Any]) -> list[Any]:
+    if path[0][0] == "part":
+        values = _with_parts([x for source in path[0][1] for x in _reached(source, frame, outside)])
+    else:
+        values = [_variable(path[0], frame)]
+    for link in path[1:]:
+        values = [y for x in _known(values, outside) for y in _follow(x, link, frame)]
+    return values
+
+
+def _known(values: list[Any], outside: Collection[Any]) -> list[Any]:
+    return [*values, *outside] if any(x is _UNKNOWN for x in values) else values
 
 
 def _with_parts(values: list[Any]) -> list[Any]:

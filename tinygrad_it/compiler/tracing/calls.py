@@ -151,6 +151,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
             outputs = [var for _, var in described if var is not None]
             outputs += [tape.var_of(plain[i][0]) for i in changed] + list(written.values())
     except Exception as error:
+        tracer.release()
         # An array of numbers may do it.
         if made_since(tape.order) and not isinstance(error, EagerOnly):
             raise EagerOnly(f"{ELEMENTS} That led to: {error}") from error

@@ -143,6 +143,7 @@ class Tracer(Observer):
         """Free the examples now. They point back here, and would wait for the cycle collector."""
         for held in (self.stand_ins, self.variables, self.met, self.connected, self.sealed):
             held.clear()
+        self.tensors = []  # while a Tensor lives, a view of it refuses writes
 
     def evaluate(
         self, primitive: Primitive, inputs: Sequence[Value], settings: Settings
