@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...core.table import Value
-from ...tensors import value_of
+from ...tensors import Tensor, value_of
 from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
@@ -73,6 +73,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         try:
             if not (found := recall.find()):
                 first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in inputs]
+                first = [x.copy() if isinstance(x, Tensor) else x for x in first]  # no views
                 followed = Followed(on_one, first, [f, *shared, *roots_of(structure)])
                 followed.check_that_it_settles()
                 followed.undo()
