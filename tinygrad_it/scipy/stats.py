@@ -156,20 +156,22 @@ def _with_scale(log_area: Value, a: Value, scale: Value) -> Value:
 # The logarithms away from the edges, where no power needs care.
 _log_gamma = fused(
     "log_gamma_density",
-    lambda x, a, scale: (a - 1) * np.log(x) - (x / scale + _with_scale(gammaln(a), a, scale)),
-    lambda g, out, x, a, scale: g * ((a - 1) / x - 1 / scale),
+    lambda x, a, scale: (a - 1.0) * np.log(x) - (x / scale + _with_scale(gammaln(a), a, scale)),
+    lambda g, out, x, a, scale: g * ((a - 1.0) / x - 1 / scale),
     lambda g, out, x, a, scale: g * (np.log(x) - np.log(scale) - digamma(a)),
     lambda g, out, x, a, scale: g * ((x / scale - a) / scale),
 )
 _log_beta = fused(
     "log_beta_density",
     lambda x, a, b, scale: (
-        (a - 1) * np.log(x) + (b - 1) * np.log1p(x / -scale) - _with_scale(betaln(a, b), a, scale)
+        (a - 1.0) * np.log(x)
+        + (b - 1.0) * np.log1p(x / -scale)
+        - _with_scale(betaln(a, b), a, scale)
     ),
-    lambda g, out, x, a, b, scale: g * ((a - 1) / x - (b - 1) / (scale - x)),
+    lambda g, out, x, a, b, scale: g * ((a - 1.0) / x - (b - 1.0) / (scale - x)),
     lambda g, out, x, a, b, scale: g * (np.log(x) - np.log(scale) + polygamma_rise(0, a, b)),
     lambda g, out, x, a, b, scale: g * (np.log1p(x / -scale) + polygamma_rise(0, b, a)),
-    lambda g, out, x, a, b, scale: g * (((b - 1) * x / (scale - x) - a) / scale),
+    lambda g, out, x, a, b, scale: g * (((b - 1.0) * x / (scale - x) - a) / scale),
 )
 
 
