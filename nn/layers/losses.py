@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import tinygrad_it as ti
+from tinygrad_it.tensors import leave_graph
 
 from .. import losses
 from ..module import Module
@@ -35,6 +36,9 @@ class Loss(Module):
         options = self._options.bind(*args, **kwargs)
         options.apply_defaults()
         for name, value in options.arguments.items():
+            if name in _ARRAYS and isinstance(value, ti.Tensor):  # a buffer is a constant
+                function = type(self).function.__name__
+                leave_graph(value, f"{type(self).__name__}({name}=t), unlike nn.{function},")
             (self.register_buffer if name in _ARRAYS else self.__setattr__)(name, value)
 
     def forward(self, prediction: Any, target: Any) -> ti.Tensor:

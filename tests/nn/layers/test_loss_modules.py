@@ -72,6 +72,16 @@ def test_composes(name, x, target, options):
     assert "digraph" in ti.draw(value).source and "∂" in str(ti.explain(value))
 
 
+@pytest.mark.parametrize(
+    ("kind", "option"), [(nn.CrossEntropyLoss, "weight"), (nn.BCEWithLogitsLoss, "pos_weight")]
+)
+def test_weights_do_not_leave_the_graph(kind, option):
+    with pytest.raises(TypeError, match=f"unlike nn.{kind.function.__name__}.*detach"):
+        kind(**{option: nn.Parameter(W)})
+    assert kind(**{option: ti.Tensor(W)})(X, T) == kind.function(X, T, **{option: W})
+    check_grads(lambda w: kind.function(X, T, **{option: w}), W)
+
+
 def test_a_certain_probability_has_pytorchs_finite_loss_and_gradient():
     p, target = np.array([0, 0, 1, 1, 1e-60]), np.array([0.0, 1, 0, 1, 1])
     value, gradient, _ = pytorchs("BCELoss", p, target, {"reduction": "sum"})
