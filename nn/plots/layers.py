@@ -20,7 +20,7 @@ _TITLES = (
 )
 
 
-def plot_layers(samples: Sequence[Sample], ax: Any = None) -> list[Axes]:
+def plot_layers(samples: Sequence[Sample], ax: Any) -> list[Axes]:
     figure = None
     if ax is None:
         figure, ax = plt.subplots(2, 2, figsize=(9.6, 6), sharex=True, layout="constrained")

@@ -201,9 +201,7 @@ class Derivation:
     def _name_the_deltas(self) -> dict[Entry, str]:
         """δ₂ for z₂, δ for the only one of its kind, and for the others the numbers left over."""
         layers = [x for x in self._results if is_preactivation(x) and x is not self.record.root]
-        layers = [
-            x for x in layers if x in self._kept and self.names.column(x)[0] not in self.states
-        ]
+        layers = [x for x in layers if x in self._kept and x not in self.states]
         stems = list(dict.fromkeys(map(self.names.stem, layers)))
         own = {subscript(end): x for x in stems if (end := x.lstrip("az_")).isdigit()}
         own |= {x[1:]: x for x in stems if x.startswith("z_") and x[2:].isalpha()}

@@ -63,11 +63,11 @@ def statistics(x: Value) -> dict[str, str]:
     return facts
 
 
-def summary(x: Value, separator: str = ", ") -> str:
+def summary(x: Value) -> str:
     facts = statistics(x)
     if facts.get("std") == "0" and np.isfinite(x).all():
-        return f"shape {np.shape(x)}{separator}{facts['range']}"
-    return separator.join([f"shape {np.shape(x)}", *map(" ".join, facts.items())])
+        return f"shape {np.shape(x)}, {facts['range']}"
+    return ", ".join([f"shape {np.shape(x)}", *map(" ".join, facts.items())])
 
 
 def aligned(x: Value, digits: int) -> list[str]:

@@ -104,10 +104,8 @@ class Faces:
         where = ".".join(parts[0] for parts in shared) or scene.names.paths.get(entry)
         if card.module:
             where = scene.path_of(card.module)
-        parts = [where if where and not where.isdigit() else where and f"layer {where}"]
-        parts.append(entry.node.cut and f"cut by {entry.node.cut[0]}")
-        parts.append(f"×{len(card.turns):,}" if len(card.turns) > 1 and not card.boxes else "")
-        return " · ".join(printable(part) for part in parts if part)
+        where = f"layer {where}" if where and where.isdigit() else where
+        return " · ".join(printable(part) for part in (where, *labels.remarks_on(card)) if part)
 
     def _scalar(self, entry: Entry) -> Row:
         value = number(entry.value)

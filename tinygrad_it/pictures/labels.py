@@ -1,7 +1,7 @@
 """What is written on a card, on a link, and in the legend."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -80,11 +80,14 @@ def subtitle(scene: Scene, card: Card) -> str:
     if card.module:
         parts = [scene.path_of(card.module), *parts]
         parts.append(counted(len(card.turns[card.shown]), "operation"))
-    if entry.node.cut:
-        parts.append(f"cut by {entry.node.cut[0]}")
+    return "  ·  ".join(printable(part) for part in (*parts, *remarks_on(card)) if part)
+
+
+def remarks_on(card: Card) -> Iterator[str]:
+    if cut := card.entry.node.cut:
+        yield f"cut by {cut[0]}"
     if len(card.turns) > 1 and not card.boxes:
-        parts.append(f"×{len(card.turns):,}")
-    return "  ·  ".join(printable(part) for part in parts if part)
+        yield f"×{len(card.turns):,}"
 
 
 def card_label(scene: Scene, card: Card, narrow: bool) -> str:
@@ -95,7 +98,7 @@ def card_label(scene: Scene, card: Card, narrow: bool) -> str:
         rows.append(cell(text(below, 10.5, MUTED)))
     rows.append(cell(_numbers(scene, card, narrow)))
     if shows_trend(scene, card):
-        rows.append(cell(_trend_with_caption(card), **_part("trend", card)))
+        rows.append(cell(_trend_with_caption(card)))
     if fault := fault_shown(scene, card):
         rows += [cell(text(line, 12, FAULT, is_bold)) for line, is_bold in fault_lines(fault)]
     return table(([row] for row in rows), cellspacing=2)
@@ -113,11 +116,6 @@ def fault_lines(fault: Fault) -> list[tuple[str, bool]]:
     return [(where, True), (calculation, False)] if calculation else [(where, True)]
 
 
-def _part(kind: str, card: Card) -> dict[str, str]:
-    """Lets the stepper find a part of a card. Graphviz gives an id only to what has a tooltip."""
-    return {"id": f"{kind}{card.place}", "tooltip": kind}
-
-
 def _array(card: Card, x: Value, colour: str) -> Figure:
     return markup.array(x, colour, images.pictures(card.entry, x, 116))
 
@@ -125,14 +123,14 @@ def _array(card: Card, x: Value, colour: str) -> Figure:
 def _numbers(scene: Scene, card: Card, narrow: bool) -> str:
     value, gradient = card.entry.value, card.entry.gradient
     if gradient is None:
-        return table([[cell(_array(card, value, INK).label, **_part("value", card))]])
+        return table([[cell(_array(card, value, INK).label)]])
     in_rows = _in_rows(card, narrow)
     rows = []
     for kind, x, colour in (("value", value, INK), ("grad", gradient, GRADIENT)):
         caption = text(kind, 10.5, MUTED if kind == "value" else colour)
         is_blank = kind == "grad" and scene.is_worksheet
         figure = markup.blank(value) if is_blank else _array(card, x, colour).label
-        numbers = cell(figure, align="left" if in_rows else "center", **_part(kind, card))
+        numbers = cell(figure, align="left" if in_rows else "center")
         rows.append([cell(caption, align="right" if in_rows else "center"), numbers])
     pairs = rows if in_rows else zip(*rows, strict=True)
     upper, lower = ([left, cell(width=8), right] for left, right in pairs)

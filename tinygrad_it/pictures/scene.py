@@ -44,7 +44,7 @@ class Link:
 class Survey:
     """What every scene of one graph starts from. It looks at the caller's variables."""
 
-    def __init__(self, record: Record, is_worksheet: bool = False) -> None:
+    def __init__(self, record: Record, is_worksheet: bool) -> None:
         self.record, self.scope, self.is_worksheet = record, Scope(record), is_worksheet
         self.names, self.faults = Names(record, self.scope), find_faults(record)
         self.calls = module_calls(record)

@@ -39,7 +39,7 @@ class Mistake(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def mark(replay: Replay, answers: Mapping[Node, Array], rtol: float | None = None) -> list[Mistake]:
+def mark(replay: Replay, answers: Mapping[Node, Array], rtol: float | None) -> list[Mistake]:
     """The wrong ones among `answers`, which are gradients of nodes of `replay`."""
     return _Marking(replay, answers, rtol).mistakes()
 

@@ -177,28 +177,22 @@ def _overwritten(step: Step) -> Iterator[Slip]:
 
 def overwritten_at_once(read: Node) -> Slip:
     remedy = "Both d[i] = g and d[i] += g drop the repeats in i: use np.add.at(d, i, g)."
-    return Step(read, 0, ()).slip(
-        "accumulation", f"{_USED_AGAIN} {remedy}", partial(_assigned, read)
-    )
+    slip = partial(Step(read, 0, ()).slip, "accumulation", f"{_USED_AGAIN} {remedy}")
+    return slip(lambda g, share: _assigned([(read, g)], share))
 
 
-def _assigned(node: Node, g: Value, into: Value, fresh: bool = True) -> Value:
-    total = np.zeros_like(into) if fresh else into.copy()
-    total[join_index(node.settings["index"], node.inputs[1:])] = g
+def _assigned(reads: Sequence[tuple[Node, Value]], like: Value) -> Value:
+    total = np.zeros_like(like)
+    for node, g in reads:
+        total[join_index(node.settings["index"], node.inputs[1:])] = g
     return total
 
 
 def overwritten_in_turn(x: Node, reads: Sequence[tuple[Node, Value]]) -> Iterator[Slip]:
     """`=` for `+=` in a loop over the `reads` of `x`, which come with their gradients."""
+    words = "Elements of {x} are read more than once, and only one read of each is counted. "
     for turns in (reads, reads[::-1]):
-
-        def change(g: Value, share: Value, turns: Sequence[tuple[Node, Value]] = turns) -> Value:
-            total = np.zeros_like(share)
-            for node, part in turns:
-                total = _assigned(node, part, total, fresh=False)
-            return total
-
-        words = "Elements of {x} are read more than once, and only one read of each is counted. "
+        change = partial(lambda turns, g, share: _assigned(turns, share), turns)
         yield Slip("accumulation", words + "Add with +=, not =.", [((x, None), change)], {"x": x})
 
 
