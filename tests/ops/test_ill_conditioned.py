@@ -51,6 +51,11 @@ def test_qr_refuses_what_a_dependent_column_leaves_to_rounding(read, dtype):
         ti.grad(lambda a: read(*qr(a)).sum())(DEPENDENT.astype(dtype))
 
 
+def test_qr_has_no_second_derivative_at_a_dependent_column():
+    with pytest.raises(FloatingPointError, match="combination of earlier"):
+        ti.hessian(lambda a: (qr(a, "r") ** 2).sum())(DEPENDENT[:, :2])
+
+
 def test_qr_before_a_dependent_column():
     check_grads(lambda a: qr(a)[0][:, 0], DEPENDENT, order=1)
     assert_allclose(

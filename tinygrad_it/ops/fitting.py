@@ -28,16 +28,26 @@ def _factors(stacked: Value, a: Value) -> tuple[Value, Value]:
     return stacked[..., :rows, :], np.triu(stacked[..., rows:, :])
 
 
+_independent = elementwise(
+    "independent", unique.forward, *unique.rules, traceable=True, notation=unique.forward
+)
+
+
+def _unique_factors(stacked: Value, a: Value) -> tuple[Value, Value]:
+    """A column that the earlier ones span leaves its vector, and all that follows, to rounding."""
+    q, r = _factors(stacked, a)
+    is_spanned = np.diagonal(is_rounding(r.mT, r.mT), 0, -2, -1)[..., None, :]
+    so_far = np.cumsum(is_spanned, -1)
+    return _independent(q, so_far > 0), _independent(r, so_far > is_spanned)
+
+
 def _qr_rule(g: Value, out: Value, a: Value) -> Value:
-    (q, r), (gq, gr) = _factors(out, a), _factors(g, a)
+    (q, r), (gq, gr) = _unique_factors(out, a), _factors(g, a)
     m = r @ gr.mT - gq.mT @ q
     return solve_matrices(r, (gq + q @ (np.tril(m) + np.tril(m, -1).mT)).mT).mT
 
 
 _tall_qr = matrix_row("qr", lambda a: np.concatenate(np.linalg.qr(a), -2), _qr_rule)
-_independent = elementwise(
-    "independent", unique.forward, *unique.rules, traceable=True, notation=unique.forward
-)
 
 
 @overloads(np.linalg.qr)
@@ -47,11 +57,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     rows, columns = a.shape[-2:]
     if mode not in ("reduced", "r") and (mode != "complete" or rows > columns):
         raise UnsupportedError(f"mode={mode!r} for shape {a.shape}")
-    q, r = _factors(_tall_qr(a[..., :rows] if columns > rows else a), a)
-    # A column that the earlier ones span leaves its own vector, and all that follows, to rounding.
-    is_spanned = np.diagonal(is_rounding(r.mT, r.mT), 0, -2, -1)[..., None, :]
-    so_far = np.cumsum(is_spanned, -1)
-    q, r = _independent(q, so_far > 0), _independent(r, so_far > is_spanned)
+    q, r = _unique_factors(_tall_qr(a[..., :rows] if columns > rows else a), a)
     if columns > rows:  # the first columns settle Q
         r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
     return r if mode == "r" else _QRResult(q, r)
