@@ -87,6 +87,8 @@ def feature_matrix(X: Any) -> NDArray[Any]:
 
 def label_vector(y: Any) -> NDArray[Any]:
     """`y` as a vector of labels of any kind."""
+    if isinstance(y, np.ndarray) and np.any(getattr(y, "mask", False)):
+        raise ValueError("y has masked labels. Drop those examples, or give each a label.")
     mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
     labels = np.asarray(y, object if mixed else None)  # or NumPy would turn 1 into "1"
     if labels.ndim == 2 and labels.shape[1] == 1:

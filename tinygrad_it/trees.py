@@ -107,7 +107,7 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 
 def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:
-    """The parts of `tree` that sit where `structure` has leaves. Dicts are matched by key."""
+    """The parts of `tree` that sit where `structure` has leaves. Keys and fields go by name."""
     if structure is None:
         return [tree]
     kind, keys, children = structure
@@ -115,6 +115,8 @@ def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:
         parts = [tree[k] for k in keys] if isinstance(tree, dict) and {*tree} == {*keys} else None
     elif kind is type(None):
         parts = [] if tree is None else None
+    elif {*getattr(tree, "_fields", ())} == {*getattr(kind, "_fields", [None])}:
+        parts = [getattr(tree, name) for name in kind._fields]
     else:
         parts = list(tree) if isinstance(tree, list | tuple) else None
     if parts is None or len(parts) != len(children):

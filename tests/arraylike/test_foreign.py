@@ -63,3 +63,20 @@ def test_a_memory_map_is_an_array(tmp_path):
 def test_a_mapping_is_not_taken_for_its_keys(kind):
     with pytest.raises(TypeError, match="Pass its values"):
         ti.grad(lambda p: p[0] * p[1])(kind({0: 3.0, 1: 5.0}))
+
+
+def test_masked_labels_are_not_trained_on():
+    labels, model = np.ma.array(["p", "q"], mask=[0, 1]), nn.Linear(2, 2, rng=0)
+    with pytest.raises(ValueError, match="masked labels"):
+        nn.Perceptron().fit(SQUARE, labels)
+    optimizer = nn.SGD(model.parameters())
+    with pytest.raises(ValueError, match="masked labels"):
+        nn.fit(
+            model,
+            SQUARE,
+            labels,
+            loss=nn.cross_entropy,
+            optimizer=optimizer,
+            epochs=1,
+            batch_size=2,
+        )

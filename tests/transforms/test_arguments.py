@@ -137,3 +137,8 @@ def test_a_view_of_a_weight_that_the_model_keeps_counts(compiled):
 def test_a_model_that_runs_in_another_thread_is_refused(model):
     with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="in this thread"):
         ti.grad(lambda model: pool.submit(loss, model).result())(model)
+
+
+def test_the_fields_of_a_tangent_are_matched_by_name():
+    point, tangent = namedtuple("Point", "a b")(1.0, 1.0), namedtuple("Move", "b a")(b=0.0, a=1.0)
+    assert ti.jvp(lambda p: 2 * p.a + p.b, (point,), (tangent,))[1] == 2
