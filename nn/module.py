@@ -130,6 +130,9 @@ class Module:
                 raise dropped_error(self, name, value)
         elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
             raise orphan_error(self, name)
+        is_new_flag = name == "requires_grad" and old is None and "_built" in vars(self)
+        if is_new_flag and any(x.requires_grad != value for x in self.parameters()):
+            raise TypeError(f"a layer has no requires_grad. Write .requires_grad_({value}).")
         if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
             value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
         if value is not old and (is_module(value) or is_parameter(value)):
@@ -287,8 +290,8 @@ class Module:
         return self.train(False)
 
     @contextmanager
-    def _in_mode(self, training: bool) -> Iterator[None]:
-        switched = [module for _, module in self.named_modules() if module.training != training]
+    def _in_mode(self, training: bool, spared: Collection[int] = ()) -> Iterator[None]:
+        switched = [x for x in self.modules() if x.training != training and id(x) not in spared]
         try:
             for module in switched:
                 module.training = training

@@ -9,6 +9,7 @@ import math
 import operator
 import os
 import threading
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -145,7 +146,7 @@ _seeds: "np.random.Generator | None" = None  # from which each call of `generato
 class _Unseeded(Variables):
     """A stream that `manual_seed` restarts. Its `birth` makes it differ from the others."""
 
-    def __init__(self, birth: tuple[int, int], state: dict[str, Value] | None = None) -> None:
+    def __init__(self, birth: tuple[int, ...], state: dict[str, Value] | None = None) -> None:
         super().__init__(state or {"key": _key(None if _seed is None else [_seed, *birth])})
         self.birth = birth
         with _lock:
@@ -153,6 +154,15 @@ class _Unseeded(Variables):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Unseeded, (self.birth, dict(self))
+
+
+def part_twins(things: Iterable[Any]) -> None:
+    """Give each copy of an unseeded stream among them its own numbers, as if it were made anew."""
+    keys: set[int] = set()
+    for stream in {id(x): x for x in things if type(x) is _Unseeded}.values():
+        if (key := int(stream["key"][0])) in keys:
+            stream["key"], stream.birth = _key([key, len(keys)]), (*stream.birth, len(keys))
+        keys.add(int(stream["key"][0]))
 
 
 # For functions, which have nowhere to keep a stream of their own.

@@ -55,6 +55,7 @@ from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
+_UPKEEP = {"parameters", "state_dict", "load_state_dict", "save", "load", "fit"}
 
 
 class State:
@@ -96,10 +97,10 @@ class State:
 
     @cached_property
     def _computing(self) -> Mentions:
-        """What the modules' methods lead to, apart from those that train the model."""
+        """What the modules' methods lead to, apart from those that train or store the model."""
         objects = [member.value for member in self._all]
         methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
-        return reached(objects, ["forward", *[name for name, x in methods if not _trains(x)]])
+        return reached(objects, ["forward", *[x[0] for x in methods if not _is_upkeep(*x)]])
 
     def reads(self, member: Member) -> bool:
         """Whether the model may compute with it. A built-in layer does with all that it holds."""
@@ -291,9 +292,9 @@ def _is_searched(x: Any) -> bool:
     return is_module(x) or is_plain_object(x) or is_container(x)
 
 
-def _trains(method: Any) -> bool:
-    names = getattr(getattr(method, "__code__", None), "co_names", ())
-    return "load_state_dict" in names or "fit" in names or {"backward", "step"} <= {*names}
+def _is_upkeep(name: str, method: Any) -> bool:
+    names = {name, *getattr(getattr(method, "__code__", None), "co_names", ())}
+    return bool(names & _UPKEEP) or {"backward", "step"} <= names
 
 
 def _is_dtype(x: Any) -> bool:

@@ -168,12 +168,8 @@ class Target(Matching):
         if lent := holder(member.path, self.notes.borrowed):
             is_own = saved.borrowed.get(lent) == self.notes.borrowed[lent]
         else:
-            is_own = saved.model == identity(self.model) and isinstance(member.value, Real)
-            is_own = (
-                is_own
-                and member.key in self._code.assigned
-                and "load_state_dict" in self._code.read
-            )
+            has_arrays = not all(map(np.isscalar, arrays_in(member.value)))
+            is_own = saved.model == identity(self.model) and not has_arrays
         return is_own and not self.reads(member)
 
     def _stays(self, member: Member, layout: Any, new: Any) -> bool:
@@ -183,7 +179,7 @@ class Target(Matching):
             return is_same and digest(new) == digest(old)
         if is_same and in_words(new) == in_words(old) and not any(True for _ in arrays_in(old)):
             return True  # others may hold it too
-        is_log = self.notes.source(path) is None and _is_longer_log(old, new)
+        is_log = self.notes.source(path) is None and _is_longer_log(old, new, self.reads(member))
         return is_log and not self._forward.may_read(key)
 
     def _is_item(self, path: str, array: NDArray[Any], notes: Notes | None) -> bool:
@@ -208,16 +204,16 @@ class Target(Matching):
         return name == "classes_" or (is_known and not may_be_weight)
 
 
-def _is_longer_log(old: Any, new: Any) -> bool:
-    """Whether numbers were only added since, as to a list of losses. Going back would lose them."""
+def _is_longer_log(old: Any, new: Any, only_numbers: bool) -> bool:
+    """Whether entries were only added since, as to a list of losses. Going back would lose them."""
     if isinstance(old, dict) and isinstance(new, dict):
-        logs = (_is_longer_log(x, new.get(key, [])) for key, x in old.items())
+        logs = (_is_longer_log(x, new.get(key, []), only_numbers) for key, x in old.items())
         return bool(old) and new.keys() <= old.keys() and all(logs)
     if not (type(old) is type(new) is list and len(old) >= len(new)):
         return False
-    numbers = [value_of(x) for x in (*old, *new)]
-    is_plain = all(isinstance(x, Real) or getattr(x, "shape", None) == () for x in numbers)
-    return is_plain and numbers[: len(new)] == numbers[len(old) :]
+    numbers = (isinstance(x, Real) or getattr(x, "shape", None) == () for x in old)
+    is_plain = not only_numbers or all(numbers)
+    return is_plain and list(map(in_words, old[: len(new)])) == list(map(in_words, new))
 
 
 def _is_writable(x: Any) -> bool:

@@ -20,6 +20,8 @@ from .members import (
     ATOMS,
     BOOKKEEPING,
     attribute_of,
+    contents,
+    is_container,
     is_leaf,
     is_module,
     is_plain_object,
@@ -85,26 +87,20 @@ class Matching(State):
         member = self.members[path]
         is_free = ours and (ours == theirs or member.value is None)  # by chance, or a placeholder
         built = built_of(member) or Built()
-        if is_free or (built.is_drawn and not self.strict) or self._is_same(path, layout, arrays):
+        if is_free or (built.is_drawn and not self.strict):
+            return False
+        old = from_layout(layout, lambda _, x: arrays.get(x, self.values.get(x)), member.value)
+        if _is_close(old, member.value):
             return False
         is_given = type(member.value) in ATOMS and built.is_given
         is_harmless = is_given or type(member.value) is str
         if self.strict and (not is_harmless or self.reads(member)):
-            old = from_layout(layout, lambda _, name: arrays.get(name), member.value)
             how = f"is {_shown(member.value)} in the model, but was {_shown(old)}"
             remedy = " To take the saved one, set it to None before loading."
             raise difference(path, self._attribute(path), how, remedy)
         for name in [name for name in arrays if holder(name, (path,))]:
             del arrays[name]
         return True
-
-    def _is_same(self, path: str, layout: Any, arrays: Mapping[str, Any]) -> bool:
-        """But for rounding, and for Tensors, which are always state."""
-        return _is_close(layout, self.notes.layouts[path]) and all(
-            isinstance(x, Tensor) or name not in arrays or _is_close(arrays[name], x)
-            for name, x in self.values.items()
-            if f"{name}.".startswith(f"{path}.")
-        )
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
@@ -191,11 +187,14 @@ def _shown(x: Any) -> str:
 
 
 def _is_close(a: Any, b: Any) -> bool:
-    """Of two layouts, or two arrays."""
-    if type(a) in (list, tuple) and type(b) in (list, tuple):
-        return len(a) == len(b) and all(map(_is_close, a, b))
+    """But for rounding and types, and for Tensors, which are always state."""
+    if isinstance(b, Tensor):
+        return is_numeric(a) or isinstance(a, Tensor)
+    if is_container(a) and is_container(b):
+        pairs = zip(contents(a), contents(b), strict=False)
+        return len(a) == len(b) and all(i == j and _is_close(x, y) for (i, x), (j, y) in pairs)
     if not (is_numeric(a) or type(a) is float) or not (is_numeric(b) or type(b) is float):
-        return bool(a == b)
+        return np.array_equal(a, b) if hasattr(a, "shape") or hasattr(b, "shape") else a == b
     a, b = np.asarray(a), np.asarray(b)
     eps = max(float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else 0 for x in (a, b))
     noise = 4 * eps * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if b.dtype.kind == "f" else 0

@@ -70,7 +70,7 @@ class Mentions:
                     todo += filter(callable, [*captured(x), *own.values()])
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
-                    names = vars(base).keys() - {"__init__", "__repr__"}
+                    names = vars(base).keys() - {"__init__", "__repr__", "__str__", "extra_repr"}
                     wanted = (k for k in names if methods is None or k in methods or k[:2] == "__")
                     todo += [vars(base)[k] for k in wanted]
             elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):

@@ -77,7 +77,7 @@ def fit(
         whole_number("rng", rng, least=0)
     data = Examples(model, loss, X, y, validation)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
-    history = History(loss=[])
+    history, resting = History(loss=[]), _resting(model, optimizer)
 
     with (
         _watching(model, optimizer, history) if watch else nullcontext(),
@@ -95,7 +95,7 @@ def fit(
                 order = numbers.permutation(len(data.X))
                 if rng is not None:
                     _seed_streams(start.sources, numbers)
-                with model._in_mode(training=True):
+                with model._in_mode(training=True, spared=resting):
                     results = {"loss": _train(steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
                     with model._in_mode(training=False):
@@ -115,6 +115,13 @@ def fit(
             if stop is True or stop is np.True_:
                 break
     return history
+
+
+def _resting(model: Module, optimizer: Optimizer) -> set[int]:
+    """The ids of the modules in a teacher or a frozen part: in eval mode, and not to be trained."""
+    trained = {x for x in optimizer.params if x.requires_grad}
+    parts = [(x, x.parameters()) for x in model.modules() if not x.training]
+    return {id(y) for x, own in parts if own and trained.isdisjoint(own) for y in x.modules()}
 
 
 def _train(

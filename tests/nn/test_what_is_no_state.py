@@ -2,6 +2,7 @@
 
 import enum
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -273,3 +274,77 @@ def test_a_loop_that_restores_its_own_model_keeps_its_records():
 
     (model := Stopping()).search()
     assert (model.best_loss, model.scale) == (2, 2)
+
+
+def test_going_back_keeps_the_records_that_a_loop_left_on_the_model(tmp_path):
+    model = Leaving()
+    model.best, model.history = np.float64(9), [{"epoch": 0, "loss": 3.0}]
+    model.register_buffer("count", 1)
+    state = model.state_dict()
+    nn.save(model, tmp_path / "best")
+    model.best, model.count.data = 1.0, 2
+    model.history.append({"epoch": 1, "loss": 1.0})
+    model.load_state_dict(state)
+    assert (model.best, len(model.history), model.count.item()) == (1, 2, 1)
+    nn.load(model, tmp_path / "best")
+    assert len(model.history) == 2
+
+
+def test_what_only_saving_training_or_printing_reads_may_differ():
+    class Agent(Leaving):
+        def __init__(self, name, lr):
+            super().__init__()
+            self.name, self.file, self.lr = name, Path(name), lr
+
+        def fit(self):
+            return self.lr
+
+        def save(self):
+            nn.save(self, self.file)
+
+        def configure_optimizers(self):
+            return nn.Adam(self.parameters(), self.lr)
+
+        def __str__(self):
+            return self.name
+
+    online, target = Agent("online", 0.1), Agent("target", 0.2)
+    target.load_state_dict(online.state_dict())
+    assert (target.name, target.file, target.lr) == ("target", Path("target"), 0.2)
+    assert target(X).tolist() == online(X).tolist()
+
+
+@pytest.mark.parametrize(
+    ("saved", "equal", "other"),
+    [
+        (np.int64(2), 2, 3),
+        (0.5, np.float64(0.5), np.float64(0.6)),
+        ((1, 2), [1, 2], [1, 2, 3]),
+        (np.array([1, 2]), [1, 2], [2, 1]),
+        ({"sizes": (1, 2)}, {"sizes": [1, 2]}, {"shape": (1, 2)}),
+    ],
+)
+def test_a_setting_is_compared_by_its_value(saved, equal, other):
+    class Giving(nn.Module):
+        def __init__(self, setting):
+            self.setting = setting
+
+        def forward(self):
+            return self.setting
+
+    Giving(equal).load_state_dict(Giving(saved).state_dict())
+    with pytest.raises(ValueError, match="setting is"):
+        Giving(other).load_state_dict(Giving(saved).state_dict())
+
+
+def test_a_list_that_a_method_computes_with_is_no_log():
+    class Merging(Leaving):
+        def encode(self):
+            return len(self.merges)
+
+    model = Merging()
+    model.merges = [("a", "b")]
+    state = model.state_dict()
+    model.merges.append(("b", "c"))
+    model.load_state_dict(state)
+    assert model.encode() == 1

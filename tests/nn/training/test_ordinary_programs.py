@@ -108,3 +108,32 @@ def test_states_are_mixed_though_only_one_model_changes_a_list(in_place):
             average.load_state_dict(mixed)
     assert average.seen == [] and average.scale == pytest.approx(2 - 0.9**3)
     assert (average.layer.bias == 0.1 * a["layer.bias"] + 0.9 * b["layer.bias"]).all()
+
+
+def test_clones_of_a_layer_drop_different_elements():
+    def clones(layer):
+        return nn.ModuleList([copy.deepcopy(layer) for _ in range(3)])
+
+    def masks():
+        nn.manual_seed(0)
+        return [tuple(layer(np.ones(64)).tolist()) for block in model for layer in block]
+
+    model = clones(clones(nn.Dropout()))
+    assert len({tuple(layer(np.ones(64)).tolist()) for block in model for layer in block}) == 9
+    assert len(set(masks())) == 9 and masks() == masks()
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_fit_leaves_a_frozen_part_in_eval_mode(is_frozen):
+    backbone = nn.Sequential(nn.BatchNorm1d(1)).requires_grad_(not is_frozen).eval()
+    model, data = nn.Sequential(backbone, nn.Linear(1, 1)), np.array([[1.0], [3.0]])
+    settings = {"loss": nn.mse_loss, "epochs": 1, "batch_size": 2, "progress": False}
+    nn.fit(model, data, data, optimizer=nn.SGD(model.parameters()), **settings)
+    assert backbone[0].running_mean.item() == pytest.approx(0 if is_frozen else 0.2)
+
+
+def test_a_flag_on_a_layer_would_freeze_nothing():
+    layer = nn.Linear(1, 1)
+    with pytest.raises(TypeError, match=r"requires_grad_\(False\)"):
+        layer.requires_grad = False
+    layer.requires_grad_(False).requires_grad = False
