@@ -1052,3 +1052,11 @@ def test_our_own_workers_are_no_company(monkeypatch):
         pool.submit(list).result()
         f = ti.jit(lambda x: order.sort() or X * x * order[0], backend="numpy")
         assert_same(f(2.0), X * 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+def test_a_tensor_does_not_show_how_it_lies_in_memory(wrap):
+    y = wrap(lambda t: t.T * 2)(ti.Tensor([[1.0, 2], [3, 4]]))
+    assert np.asarray(y).ravel("K").tolist() == [2, 6, 4, 8]
+    with pytest.raises(TypeError, match="order='K'"):
+        y.ravel("K")

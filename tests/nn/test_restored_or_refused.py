@@ -360,10 +360,12 @@ def test_in_a_deep_copy_an_array_still_shows_the_weight(part, order):
     assert model.shown.tolist() == part(X).tolist()
 
 
-def test_another_librarys_function_of_the_same_name_is_told_apart(move):
+def test_another_librarys_function_of_the_same_name_is_told_apart_in_a_file(tmp_path):
     ours, theirs = nn.Module(), nn.Module()
     ours.last = nn.Sequential(ti.softmax)
     theirs.last = nn.Sequential(pytest.importorskip("scipy.special").softmax)
     ours.w, theirs.w = nn.Parameter(1.0), nn.Parameter(1.0)
-    with pytest.raises(ValueError, match="softmax"):
-        move(ours, theirs)
+    for saved, loading in (ours, theirs), (theirs, ours):
+        nn.save(saved, tmp_path / "model")
+        with pytest.raises(ValueError, match="softmax"):
+            nn.load(loading, tmp_path / "model")

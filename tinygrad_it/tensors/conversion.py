@@ -113,7 +113,7 @@ class Convertible(KeepsGradient):
             _last_asked.set((_place(asker), next(clock), constants, is_kept))
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
-        return np.array(value, dtype)
+        return np.array(value, dtype, order="C")
 
     def _be_stored(self, asker: FrameType) -> None:
         """From a list, NumPy takes a scalar itself, and an array would show its every change."""
@@ -178,7 +178,8 @@ class Convertible(KeepsGradient):
         def unwrap(argument: Any) -> Any:
             if not isinstance(argument, Convertible):
                 return argument
-            if refusal and argument._is_recording():
+            shows_layout = function in (np.ravel, np.reshape) and argument.ndim > 1  # order="K"
+            if refusal and (argument._is_recording() or shows_layout):
                 raise TypeError(refusal)
             return read_only(value_of(argument))
 
