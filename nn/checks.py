@@ -1,7 +1,8 @@
 """Checks on data sets and on settings."""
 
 import math
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from tinygrad_it.arraylike.elements import gathered
 from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import Tensor, leave_graph
 
+T = TypeVar("T")
 Seed: TypeAlias = "int | np.random.Generator | None"  # quoted: numpy.random is slow to import
 _ELEMENTS_AT_ONCE = 1 << 18  # so that a check never needs an array the size of the data
 
@@ -113,3 +115,12 @@ def number_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]
         places: dict[Any, int] = {}
         numbers = [places.setdefault(label, len(places)) for label in labels]
         return np.fromiter(places, object), np.array(numbers)
+
+
+def all_or_none(write: Callable[..., T], *arguments: Any) -> T:
+    """Finish `write` even if Ctrl-C comes in the middle. Doing it twice must do no harm."""
+    try:
+        return write(*arguments)
+    except BaseException:
+        write(*arguments)
+        raise

@@ -14,6 +14,7 @@ from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.trees import tree_map
 
+from .checks import all_or_none
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
@@ -323,7 +324,7 @@ class Module:
         """
         from .state.loading import Target
 
-        return Target(self).loader(state, strict)()
+        return all_or_none(Target(self).loader(state, strict))
 
 
 def _running() -> list[Module]:

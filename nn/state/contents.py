@@ -67,6 +67,7 @@ class State:
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
         self.notes = Notes(is_whole=is_whole)
         self.inherited: set[str] = set()  # the paths of class attributes
+        self.borrowed: set[str] = set()  # those of the objects that are the caller's
         self._names: dict[int, str] = {}  # one array may be held in several places
         self._all = list(search(model))
         tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
@@ -102,14 +103,15 @@ class State:
         methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
         return reached(objects, ["forward", *[x[0] for x in methods if not _is_upkeep(*x)]])
 
-    def reads(self, member: Member) -> bool:
+    def reads(self, member: Member, code: Mentions | None = None) -> bool:
         """Whether the model may compute with it. A built-in layer does with all that it holds."""
-        module, name = attribute_of(member)
+        (module, name), code = attribute_of(member), code or self._computing
         built = module._built.get(name)
         if (built and not built.source) or name not in vars(module):  # as in a Sequential
             return True
-        names = (name, member.key) if is_plain_object(member.owners[-1]) else (name,)
-        return all(map(self._computing.may_read, names))
+        if type(owner := member.owners[-1]) is dict and owner is vars(module)[name]:
+            return code.may_read_item(name, member.key)
+        return all(map(code.may_read, (name, member.key) if is_plain_object(owner) else (name,)))
 
     def _visit(self, member: Member) -> Iterator[Member]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -122,6 +124,8 @@ class State:
             self.values[path] = value
             return
         built = built_of(member) if owners else None
+        if owners and is_module(owners[-1]) and self._is_borrowed(member, built):
+            self.borrowed.add(path)
         if built and is_module(owners[-1]) and not is_module(value):
             if built.sizes and built.sizes == sizes(value):
                 self.notes.sizes[path] = built.sizes
@@ -142,11 +146,25 @@ class State:
             if not (is_generator(value) or _is_dtype(value)) and self._is_compared(member):
                 self.notes.fixed[path] = in_words(value, self._held)
         elif not refers_back(value, owners):
-            if is_plain_object(value) and is_module(owners[-1]) and (not built or built.is_given):
-                self.notes.borrowed[path] = identity(value)
             if owners and (kind := self._kind(value)) and self._is_compared(member):
                 self.notes.fixed[path] = kind
             yield from self._parts(member)
+
+    def _is_borrowed(self, member: Member, built: Built | None) -> bool:
+        """Whether it is a record that the caller still owns. A layer is handed over."""
+        _, x, _, key = member
+        if (
+            callable(x)
+            or not _is_searched(x)
+            or not (built.is_given if built else is_plain_object(x))
+        ):
+            return False
+        is_config = type(x) is dict and not self._computing.may_read(f"{key}[]")
+        is_lent = (is_config or not is_data(x)) and key not in self._code.assigned
+        tensors = (m for m in search(x) if isinstance(m.value, Tensor))
+        return is_lent and not any(
+            is_parameter(m.value) or is_module(m.owners[-1]) for m in tensors
+        )
 
     def _parts(self, member: Member) -> Iterator[Member]:
         path, value, owners, _ = member

@@ -5,7 +5,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property, partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,8 @@ class Target(Matching):
             layouts |= {path: ["array", path] for path in arrays if self._is_made_later(path)}
         described = {path for path in arrays if holder(path, layouts)}
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
-        changing = {*self.inherited, *(layouts | self.notes.layouts if notes else saved.layouts)}
+        changing = {*(layouts | self.notes.layouts if notes else saved.layouts)}
+        changing |= self.inherited | self.borrowed
         unmatched = self._check_names(arrays, described, changing, optional)
         for path, x in self.values.items():
             is_sized = holder(path, saved.sizes) and holder(path, self.notes.sizes)
@@ -103,7 +103,8 @@ class Target(Matching):
     def _keep_given_data(self, arrays: Arrays) -> None:
         """Bare arrays do not say how they were built, but the model knows if it was given data."""
         for path, layout in self.notes.layouts.items():
-            if getattr(built_of(self.members[path]), "has_data", False):
+            has_data = getattr(built_of(self.members[path]), "has_data", False)
+            if has_data or holder(path, self.borrowed):
                 self._is_kept(path, layout, Notes(settings={path: "?"}), arrays)
 
     def _leftovers(self, state: Mapping[str, Any], saved: Notes | None) -> Iterator[Write]:
@@ -121,10 +122,10 @@ class Target(Matching):
             elif saved and (saved.is_whole or saved.model) and not holder(path, saved.layouts):
                 is_made = name in self._code.assigned and name not in getattr(owner, "_built", ())
                 if name in _FROM_FIT and saved.is_whole:
-                    yield partial(delattr, owner, name)
+                    yield partial(vars(owner).pop, name, None)
                 elif self.notes.source(path) != "" and self._minds_absence(path):
                     if is_made and is_module(owner):
-                        yield partial(delattr, owner, name)
+                        yield partial(vars(owner).pop, name, None)
                     elif self.strict:
                         raise difference(path, self._attribute(path), "is set, but was not")
 
@@ -164,13 +165,15 @@ class Target(Matching):
         return writes
 
     def _is_record(self, member: Member, saved: Notes) -> bool:
-        """Whether it is a trainer's, such as its best loss, in the very object that was saved."""
-        if lent := holder(member.path, self.notes.borrowed):
-            is_own = saved.borrowed.get(lent) == self.notes.borrowed[lent]
-        else:
-            has_arrays = not all(map(np.isscalar, arrays_in(member.value)))
-            is_own = saved.model == identity(self.model) and not has_arrays
-        return is_own and not self.reads(member)
+        """Whether a model that goes back to its own state keeps it, as it does its best loss."""
+        path, x, owners, _ = member
+        if saved.model != identity(self.model) or self.notes.source(path) is not None:
+            return False
+        is_sized = path in self.notes.sizes or isinstance(x, Tensor | np.ndarray)
+        is_buffer = is_sized and is_module(owners[-1]) and not np.isscalar(x)
+        while not is_module(member.owners[-1]):  # an object goes back whole, or not at all
+            member = self.members[holder(member.path.rpartition(".")[0], self.members)]
+        return not (is_buffer or path in _FROM_FIT or self.reads(member, self._forward))
 
     def _stays(self, member: Member, layout: Any, new: Any) -> bool:
         path, old, _, key = member
@@ -179,7 +182,7 @@ class Target(Matching):
             return is_same and digest(new) == digest(old)
         if is_same and in_words(new) == in_words(old) and not any(True for _ in arrays_in(old)):
             return True  # others may hold it too
-        is_log = self.notes.source(path) is None and _is_longer_log(old, new, self.reads(member))
+        is_log = self.notes.source(path) is None and _is_longer_log(old, new)
         return is_log and not self._forward.may_read(key)
 
     def _is_item(self, path: str, array: NDArray[Any], notes: Notes | None) -> bool:
@@ -195,7 +198,8 @@ class Target(Matching):
 
     def _is_made_later(self, path: str, or_read: bool = False) -> bool:
         """Whether a new model lacks it until `fit` or its own code assigns it."""
-        if path in self.values or self._is_declined(path) or not (slot := self._slot(path)):
+        is_barred = path in self.values or self._is_declined(path) or holder(path, self.borrowed)
+        if is_barred or not (slot := self._slot(path)):
             return False
         owner, name = slot
         is_lazy = isinstance(getattr(type(owner), str(name), None), cached_property)
@@ -204,16 +208,13 @@ class Target(Matching):
         return name == "classes_" or (is_known and not may_be_weight)
 
 
-def _is_longer_log(old: Any, new: Any, only_numbers: bool) -> bool:
+def _is_longer_log(old: Any, new: Any) -> bool:
     """Whether entries were only added since, as to a list of losses. Going back would lose them."""
     if isinstance(old, dict) and isinstance(new, dict):
-        logs = (_is_longer_log(x, new.get(key, []), only_numbers) for key, x in old.items())
+        logs = (_is_longer_log(x, new.get(key, [])) for key, x in old.items())
         return bool(old) and new.keys() <= old.keys() and all(logs)
-    if not (type(old) is type(new) is list and len(old) >= len(new)):
-        return False
-    numbers = (isinstance(x, Real) or getattr(x, "shape", None) == () for x in old)
-    is_plain = not only_numbers or all(numbers)
-    return is_plain and list(map(in_words, old[: len(new)])) == list(map(in_words, new))
+    is_longer = type(old) is type(new) is list and len(old) >= len(new)
+    return is_longer and list(map(in_words, old[: len(new)])) == list(map(in_words, new))
 
 
 def _is_writable(x: Any) -> bool:

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad_it.tensors import Tensor
+from tinygrad_it.tensors import Tensor, value_of
 
-from .building import Built
+from .building import Built, sizes
 from .contents import State, built_of, has_slots
 from .fixed import digest, digests_differ, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
     ATOMS,
     BOOKKEEPING,
+    Member,
     attribute_of,
     contents,
     is_container,
@@ -29,6 +30,8 @@ from .members import (
     not_saved,
 )
 from .notes import Notes, holder, identity
+
+_NO_EFFECT = ("verbose", "debug", "dropout")  # on a prediction, though `forward` reads them
 
 
 class Unmatched(NamedTuple):
@@ -80,27 +83,48 @@ class Matching(State):
         return str(attribute_of(member)[1]) if member else path.rpartition(".")[2]
 
     def _is_kept(self, path: str, layout: Any, saved: Notes, arrays: dict[str, Any]) -> bool:
-        """Of a setting that differs: the model keeps it if that is harmless, or else refuses."""
-        ours, theirs = self.notes.source(path), saved.source(path)
-        if ours is None or theirs is None or path not in self.notes.layouts:
-            return False
-        member = self.members[path]
-        is_free = ours and (ours == theirs or member.value is None)  # by chance, or a placeholder
-        built = built_of(member) or Built()
-        if is_free or (built.is_drawn and not self.strict):
-            return False
+        """Of a setting, or what is the caller's: it stays if that is harmless, or else refuses."""
+        member, is_borrowed = self.members.get(path), bool(holder(path, self.borrowed))
+        if not is_borrowed:
+            ours, theirs = self.notes.source(path), saved.source(path)
+            if ours is None or theirs is None or not member or path not in self.notes.layouts:
+                return False
+            is_free = ours and (ours == theirs or member.value is None)  # chance, or a placeholder
+            if is_free or ((built_of(member) or Built()).is_drawn and not self.strict):
+                return False
+        elif not member:
+            parent, _, name = path.rpartition(".")
+            around = self.members[holder(parent, self.members)]
+            owners = (*around.owners, around.value)
+            member = Member(path, getattr(around.value, name, None), owners, name)
         old = from_layout(layout, lambda _, x: arrays.get(x, self.values.get(x)), member.value)
-        if _is_close(old, member.value):
+        is_same = _is_close(old, member.value, is_borrowed)
+        if is_same and not is_borrowed:
             return False
-        is_given = type(member.value) in ATOMS and built.is_given
-        is_harmless = is_given or type(member.value) is str
-        if self.strict and (not is_harmless or self.reads(member)):
+        if self.strict and not is_same and self._minds(member, old, is_borrowed):
             how = f"is {_shown(member.value)} in the model, but was {_shown(old)}"
             remedy = " To take the saved one, set it to None before loading."
-            raise difference(path, self._attribute(path), how, remedy)
+            if is_borrowed:
+                remedy = " A load does not write into an object that the model was given."
+            raise difference(path, str(attribute_of(member)[1]), how, remedy)
         for name in [name for name in arrays if holder(name, (path,))]:
             del arrays[name]
         return True
+
+    def _minds(self, member: Member, old: Any, is_borrowed: bool) -> bool:
+        """Whether it matters that it was `old`. A choice of yours matters only to `forward`."""
+        path, x, owners, key = member
+        if type(x) is type(old) is dict and not self._computing.may_read(f"{key}[]"):
+            keys = [k for k in x | old if not _is_close(old.get(k, ...), x.get(k, ...), True)]
+            parts = [Member(joined(path, k), x.get(k), (*owners, x), k) for k in keys]
+            return any(self._minds(part, old.get(part.key), is_borrowed) for part in parts)
+        built = built_of(member) or Built()
+        is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
+        if is_choice and built.source and key in _NO_EFFECT:
+            return False
+        if is_choice or is_borrowed:
+            return self.reads(member, self._forward)
+        return bool(sizes(x)) or self.reads(member)
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
@@ -186,13 +210,15 @@ def _shown(x: Any) -> str:
     return reprlib.repr(x)
 
 
-def _is_close(a: Any, b: Any) -> bool:
-    """But for rounding and types, and for Tensors, which are always state."""
-    if isinstance(b, Tensor):
+def _is_close(a: Any, b: Any, with_tensors: bool) -> bool:
+    """But for rounding and types. A model's own Tensors are always state, and need not be."""
+    if isinstance(b, Tensor) and not with_tensors:
         return is_numeric(a) or isinstance(a, Tensor)
+    a, b = (value_of(x) if isinstance(x, Tensor) else x for x in (a, b))
     if is_container(a) and is_container(b):
         pairs = zip(contents(a), contents(b), strict=False)
-        return len(a) == len(b) and all(i == j and _is_close(x, y) for (i, x), (j, y) in pairs)
+        close = (i == j and _is_close(x, y, with_tensors) for (i, x), (j, y) in pairs)
+        return len(a) == len(b) and all(close)
     if not (is_numeric(a) or type(a) is float) or not (is_numeric(b) or type(b) is float):
         return np.array_equal(a, b) if hasattr(a, "shape") or hasattr(b, "shape") else a == b
     a, b = np.asarray(a), np.asarray(b)

@@ -13,6 +13,7 @@ from typing import Any
 
 _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
 _READS_ANY = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple")
+_IDLE = {"__init__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__", "extra_repr"}
 RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
 
@@ -70,7 +71,7 @@ class Mentions:
                     todo += filter(callable, [*captured(x), *own.values()])
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
-                    names = vars(base).keys() - {"__init__", "__repr__", "__str__", "extra_repr"}
+                    names = vars(base).keys() - _IDLE
                     wanted = (k for k in names if methods is None or k in methods or k[:2] == "__")
                     todo += [vars(base)[k] for k in wanted]
             elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):
@@ -82,6 +83,10 @@ class Mentions:
     def may_read(self, name: Any) -> bool:
         starts = (f"{str(name)[:i]}*" for i in range(1, len(str(name)) + 1))
         return not self.read.isdisjoint((name, *_READS_ANY, *starts))
+
+    def may_read_item(self, name: Any, key: Any) -> bool:
+        """Of the dict in the attribute `name`: by that key, or in any way but by a literal one."""
+        return f"{name}[{key}]" in self.read or self.may_read(f"{name}[]")
 
 
 def reached(objects: list[Any], start: Iterable[str] = ("forward",)) -> Mentions:
@@ -97,7 +102,7 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The names that it reads, and the attributes that it assigns.
 
     To read back what it has just assigned tells it nothing about the past, and does not count.
-    Nor does it to append to a list.
+    Nor does it to append to a list. A name comes with "name[key]" or "name[]", for how it is read.
     """
     read, assigned, fresh = set[str](), set[str](), set[Any]()
     steps = list(dis.get_instructions(code))
@@ -115,7 +120,7 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         elif (
             step.opcode in dis.hasname and place not in fresh and not _appends(steps[i + 2 : i + 5])
         ):
-            read.add(step.argval)
+            read |= {step.argval, f"{step.argval}[{_literal_key(steps[i + 2 : i + 6])}]"}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             read |= names_in(inner)[0]
@@ -163,6 +168,14 @@ def _appends(steps: list[dis.Instruction]) -> bool:
     return is_method and steps[at].argval == "append"
 
 
+def _literal_key(steps: list[dis.Instruction]) -> str:
+    """The k, if they begin with `["k"]`, `.get("k")` or `.get("k", default)`."""
+    is_get = bool(steps) and steps[0].opcode in dis.hasname and steps[0].argval == "get"
+    then = r"(LOAD_(CONST|SMALL_INT) )?(PRE)?CALL" if is_get else r"BINARY_SUBSCR|\[\]"
+    words = " ".join("[]" if x.argrepr == "[]" else x.opname for x in steps[is_get:])
+    return str(steps[is_get].argval) if re.match(f"LOAD_CONST ({then})", words) else ""
+
+
 def _looked_up(*steps: dis.Instruction) -> set[str]:
     """What these arguments of `getattr` may read: "layer*" for f"layer{i}", or else anything."""
     if len(steps) == 3 and steps[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
@@ -171,7 +184,7 @@ def _looked_up(*steps: dis.Instruction) -> set[str]:
         if is_name and then.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
             has_default = then.opname == "LOAD_CONST" and not isinstance(then.argval, str)
             is_whole = has_default or "CALL" in then.opname
-            return {name, "hasattr"} if is_whole else {name, f"{name}*"}
+            return {name, f"{name}[]", "hasattr"} if is_whole else {name, f"{name}*"}
     return {"getattr"}
 
 

@@ -27,7 +27,6 @@ class Notes:
     settings: dict[str, str] = field(default_factory=dict)  # each with its `Built.source`
     sizes: dict[str, str] = field(default_factory=dict)  # of the arrays that are as large as built
     shared: list[str] = field(default_factory=list)  # the arrays that are views of one another
-    borrowed: dict[str, str] = field(default_factory=dict)  # the identity of each given object
     is_whole: bool = False  # whether it has the settings of built-in layers too, as a file does
     # A file needs neither of these.
     items: list[str] = field(default_factory=list)  # the layouts that are also items of the dict

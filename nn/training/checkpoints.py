@@ -27,6 +27,7 @@ from tinygrad_it.files import read_whole, write_whole
 from tinygrad_it.optional import importing
 from tinygrad_it.randomness import shared_stream
 
+from ..checks import all_or_none
 from ..layers.activations import ACTIVATIONS, LeakyReLU, Softmax
 from ..layers.containers import ModuleDict, ModuleList, Sequential
 from ..layers.convolution import Conv2d, ConvTranspose2d
@@ -37,8 +38,8 @@ from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
 from ..state.members import is_leaf, is_plain_object, joined, search
-from ..state.notes import Notes, noted
-from .optimizer import Optimizer, all_or_none
+from ..state.notes import Notes, identity, noted
+from .optimizer import Optimizer
 from .snapshots import random_state, set_random_state
 
 FORMAT_VERSION = 2
@@ -50,6 +51,7 @@ _TOLD_BY_LABEL: tuple[type, ...] = (*ACTIVATIONS.values(), LeakyReLU, Softmax)
 _TOLD_BY_LABEL += (Conv2d, ConvTranspose2d, MaxPool2d, AvgPool2d)
 _CONTAINERS = (Sequential, ModuleList, ModuleDict)
 _UNLABELLED = (*_CONTAINERS, Dropout, Identity)  # these change no prediction
+_SAVERS: dict[str, str] = {}  # by checksum, the identity of the model that this process saved
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -90,6 +92,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(f"cannot save {path}: it is not a file. Pass a name like model.safetensors.")
     write_whole(Path(path), lambda: safetensors.numpy.save(arrays, metadata))
+    _SAVERS[metadata["checksum"]] = identity(model)
 
 
 def load(
@@ -188,7 +191,8 @@ def _model_loader(
             elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
                 never_held.append(name)
     elif metadata:
-        weights = noted(weights, Notes.from_json(json.loads(metadata["layouts"])))
+        notes = json.loads(metadata["layouts"]) | {"model": _SAVERS.get(metadata["checksum"], "")}
+        weights = noted(weights, Notes.from_json(notes))
     loader = state.loader(weights, strict, never_held)
     if strict:
         _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)

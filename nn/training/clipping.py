@@ -11,9 +11,9 @@ from tinygrad_it.core.table import StandIn, Value
 from tinygrad_it.ops.norms import sum_of_squares
 from tinygrad_it.tensors.gradients import LOCK, due, overwrite_gradient
 
-from ..checks import in_range
+from ..checks import all_or_none, in_range
 from .gradients import refuse_bypassed_views, refuse_infinite
-from .optimizer import all_or_none, distinct_tensors
+from .optimizer import distinct_tensors
 
 
 def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:

@@ -13,6 +13,7 @@ from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, marks_of
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
+from ..checks import all_or_none
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from ..state.homes import models_of, past_of
@@ -344,15 +345,6 @@ def _copied(state: Any) -> Any:
 
 def _like(own: Any, saved: Any) -> Any:
     return np.array(saved, own.dtype) if hasattr(own, "dtype") else np.asarray(saved).item()
-
-
-def all_or_none(write: Callable[..., object], *arguments: Any) -> None:
-    """Finish `write` even if Ctrl-C comes in the middle. Doing it twice must do no harm."""
-    try:
-        write(*arguments)
-    except BaseException:
-        write(*arguments)
-        raise
 
 
 def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:

@@ -12,10 +12,11 @@ from tinygrad_it.modes import Variables
 from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
+from ..checks import all_or_none
 from ..module import Module
 from ..state.contents import generators
 from ..state.members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
-from .optimizer import Optimizer, all_or_none
+from .optimizer import Optimizer
 
 
 class Snapshot:

@@ -1,6 +1,7 @@
 """What a model's output depends on outside its attributes, and what a load must leave alone."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import pickle
@@ -227,29 +228,136 @@ class Tracked(nn.Module):
 
 @pytest.mark.parametrize("kind", [Run, SimpleNamespace])
 def test_a_load_does_not_rewind_an_object_that_the_model_was_given(kind, state_of):
-    run = kind(epoch=0, order=np.arange(2), scale=1.0)
+    run = kind(epoch=0, order=np.arange(2), scale=1.0, data=ti.Tensor(X))
     model = Tracked(run)
     Run.advance(run)
     run.scale = 2.0
     load = state_of(model)
     Run.advance(run)
-    for each in (model, Tracked(run)):
-        run.scale = 3.0
+    other = kind(order=np.arange(3), scale=2.0, data=ti.Tensor(-X))
+    for each in (model, Tracked(run), Tracked(other)):
         load(each)
-        assert (run.epoch, run.order.tolist(), each(1.0)) == (2, [0, 1], 2)
-    load(resumed := Tracked(kind(epoch=0, order=np.arange(2), scale=1.0)))
-    assert (resumed.run.epoch, resumed.run.order.tolist(), resumed(1.0)) == (1, [1, 0], 2)
+        each.run.scale = 3.0
+        with pytest.raises(ValueError, match=r"run\.scale is 3\.0 in the model, but was 2\.0"):
+            load(each)
+        assert each(1.0) == 3
+        each.run.scale = 2.0
+    assert (run.epoch, run.order.tolist()) == (2, [0, 1])
+    assert not hasattr(other, "epoch") and len(other.order) == 3 and (other.data == -X).all()
+
+
+@pytest.mark.parametrize("kind", [np.array, ti.Tensor])
+def test_nor_does_it_fill_one_with_numbers_that_forward_reads(kind):
+    state = Tracked(Run(scale=kind([1.0]))).state_dict()
+    for route in (state, {name: x + 0 for name, x in state.items()}):
+        Tracked(Run(scale=kind([1.0]))).load_state_dict(route)
+        with pytest.raises(ValueError, match="was given"):
+            (new := Tracked(Run(scale=kind([2.0])))).load_state_dict(route)
+        new.load_state_dict(route, strict=False)
+        assert new(1.0).item() == 2
+
+
+def test_an_object_with_weights_is_handed_over(state_of):
+    model, new = (Tracked(Run(scale=n, layer=nn.Linear(2, 2))) for n in (1.0, 1.0))
+    model.run.scale = 2.0
+    state_of(model)(new)
+    assert new(1.0) == 2 and (new.run.layer.weight == model.run.layer.weight).all()
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_dataclass_may_differ_in_a_field_that_forward_does_not_read(frozen, state_of):
+    @dataclasses.dataclass(frozen=frozen)
+    class Config:
+        scale: float
+        lr: float
+
+        def __post_init__(self):
+            assert self.lr > 0
+
+    load = state_of(Tracked(Config(2, 0.1)))
+    load(new := Tracked(Config(2, 0.5)))
+    assert new.run == Config(2, 0.5)
+    with pytest.raises(ValueError, match="scale is 3"):
+        load(Tracked(Config(3, 0.1)))
+
+
+class Configured(nn.Module):
+    def __init__(self, config, batch_size=1, verbose=False):
+        self.config, self.batch_size, self.verbose = config, batch_size, verbose
+
+    def start(self):
+        return np.zeros(self.batch_size) + self.config["epochs"]
+
+    def forward(self, x):
+        if self.verbose:
+            print(x)
+        return x * self.config["scale"] + self.config.get("shift", 0)
+
+
+@pytest.mark.parametrize("more", [{}, {"activation": np.sin}])
+def test_only_the_settings_that_forward_reads_are_compared(more, state_of):
+    model = Configured({"scale": 2, "lr": 0.1, "epochs": 3, "resume": None} | more, 8, True)
+    model.config["lr"] = 0.5
+    load = state_of(model)
+    load(new := Configured(config := {"epochs": 9, "scale": 2, "lr": 0.01} | more))
+    assert new.config is config and config == {"epochs": 9, "scale": 2, "lr": 0.01} | more
+    assert (new.batch_size, new.verbose) == (1, False)
+    for change in ({"scale": 3}, {"shift": 1}):
+        with pytest.raises(ValueError, match=r"config.* when it was saved"):
+            load(Configured(config | change))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda self, key="lr": self.config[key],
+        lambda self, key="r": self.config.get("l" + key),
+        lambda self, key=0: self.config["scale" if key else "lr"],
+        lambda self: sum(self.config.values()),
+        lambda self: dict(**self.config),
+        lambda self: vars(self)["config"]["lr"],
+    ],
+)
+def test_a_dict_that_is_read_in_another_way_is_compared_whole(read, state_of):
+    Reading = type("Reading", (Configured,), {"forward": read, "__module__": __name__})
+    with pytest.raises(ValueError, match="config is"):
+        state_of(Reading({"scale": 2, "lr": 0.1}))(Reading({"scale": 2, "lr": 0.2}))
+
+
+def test_an_agent_that_goes_back_keeps_its_experience_and_a_new_one_gets_it(state_of):
+    class Agent(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.epsilon, self.replay, self.ring = 1.0, [], Run(rows=np.zeros(2), at=0)
+
+        def act(self):
+            self.epsilon /= 2
+            self.replay = [*self.replay[-1:], (X, self.epsilon)]
+            self.ring.rows[self.ring.at], self.ring.at = 1, self.ring.at + 1
+            self.bias.data += 1
+
+    (agent := Agent()).act()
+    load = state_of(agent)
+    agent.act()
+    for each, steps in ((agent, 2), (Agent(), 1)):
+        load(each)
+        assert each.bias.tolist() == [1, 1] and each.epsilon == 0.5**steps
+        assert len(each.replay) == each.ring.at == each.ring.rows.sum() == steps
 
 
 def test_an_object_that_the_model_made_is_its_state(state_of):
     class Owning(nn.Module):
         def __init__(self):
-            self.scaler = Run(mean=np.zeros(2))
+            self.scaler = Run(mean=np.zeros(2), count=0)
+
+        def forward(self, x):
+            return x - self.scaler.mean
 
     load = state_of(model := Owning())
     model.scaler.mean += 1
+    model.scaler.count += 1
     load(model)
-    assert not model.scaler.mean.any()
+    assert not model.scaler.mean.any() and model.scaler.count == 0
 
 
 # Copies of a state dict

@@ -1,5 +1,6 @@
 """A model holds more than its state: leftovers, logs and settings. They must not get in the way."""
 
+import copy
 import enum
 import random
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import nn
 import tinygrad_it as ti
+from nn.state import loading
 
 X = np.random.default_rng(0).normal(size=(5, 2))
 
@@ -337,14 +339,29 @@ def test_a_setting_is_compared_by_its_value(saved, equal, other):
         Giving(other).load_state_dict(Giving(saved).state_dict())
 
 
-def test_a_list_that_a_method_computes_with_is_no_log():
-    class Merging(Leaving):
-        def encode(self):
-            return len(self.merges)
+def test_going_back_to_a_copy_shortens_no_log():
+    class Plotting(Leaving):
+        def plot(self):
+            return len(self.history)
 
-    model = Merging()
-    model.merges = [("a", "b")]
-    state = model.state_dict()
-    model.merges.append(("b", "c"))
-    model.load_state_dict(state)
-    assert model.encode() == 1
+    model = Plotting()
+    model.history = [(0, 3.0)]
+    best = copy.deepcopy(model)
+    model.history.append((1, 1.0))
+    model.load_state_dict(best.state_dict())
+    assert model.plot() == 2
+
+
+def test_an_interrupted_load_is_finished(monkeypatch):
+    model, new, fill, calls = Leaving(), Leaving(), loading._fill, []
+    model.layer.bias.data += 1
+
+    def interrupted(*arguments):
+        calls.append(fill(*arguments))
+        if len(calls) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loading, "_fill", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        new.load_state_dict(model.state_dict())
+    assert new(X).tolist() == model(X).tolist()
