@@ -37,7 +37,8 @@ class Optimizer(User):
     _group_of: Sequence[int]  # for each parameter
     _overrides: list[dict[str, Any]]  # for each group, the settings that are not the optimizer's
     _has_groups = False  # or settings of a group's own. `jit` checks this faster than the list
-    _schedulers: tuple[str, ...] = ()  # their classes. Their state is in `_variables`
+    _schedulers: tuple[str, ...] = ()  # their labels. Their state is in `_variables`
+    _waiting: Sequence[Any] = ()  # loaded schedules, for schedulers that come before the next step
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _default_lr = 0.0  # for a group that comes later
     _is_built_in = _joins_small_parameters = _divides_by_gradients = False
@@ -177,6 +178,7 @@ class Optimizer(User):
             all_or_none(self._make, moves, variables)
 
     def _look_out(self, todo: list[Due]) -> None:
+        vars(self).pop("_waiting", None)
         is_new = todo and self._mark not in (marks_of(todo[0][1]) or ())
         self._lookout.check(self.params, todo if is_new else [])
 
@@ -238,7 +240,7 @@ class Optimizer(User):
         ]
         schedulers = [
             [kind, self._variables[f"schedule{n}"]] for n, kind in enumerate(self._schedulers)
-        ]
+        ] or [[label, x] for label, x in self._waiting]
         return {
             "optimizer": type(self).__name__,
             "state": {i: [np.array(x) for x in flatten(self._variables[i])[0]] for i in numbers},
@@ -267,12 +269,14 @@ class Optimizer(User):
     def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
         """Check that `state` fits, and return a function that puts it in place."""
         own = self.state_dict()
-        schedulers = state["schedulers"][-len(self._schedulers) :]  # earlier ones have ended
+        # Earlier ones have ended. If only one side has any, there is nothing to disagree with.
+        schedulers = state["schedulers"][-len(self._schedulers) :] if self._schedulers else []
+        labels = [label for label, _ in schedulers] or list(self._schedulers)
         for what, saved, ours in (
             ("optimizer", state["optimizer"], own["optimizer"]),
             ("settings", sorted(state["settings"]), sorted(own["settings"])),
             ("groups", *[[group["params"] for group in x["param_groups"]] for x in (state, own)]),
-            ("schedulers", [kind for kind, _ in schedulers], list(self._schedulers)),
+            ("schedulers", labels, list(self._schedulers)),
         ):
             if saved != ours:
                 raise ValueError(
@@ -296,6 +300,8 @@ class Optimizer(User):
             del group["params"]
         settings = self._tupled(state["settings"])
         settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
+        if state["schedulers"] and not self._schedulers:
+            settings["_waiting"] = [(label, tuple(x)) for label, x in state["schedulers"]]
 
         def load() -> None:
             self._variables.update(variables)
@@ -327,7 +333,7 @@ class Optimizer(User):
 
 
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
-_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_has_groups", "_default_lr"}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 
 
 def _unwatched(function: Callable[..., T], *arguments: Any) -> T:

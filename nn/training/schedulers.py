@@ -28,8 +28,16 @@ class LRScheduler:
         # A later scheduler starts from the same rates as the first.
         first = optimizer._variables.get("schedule0")
         rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
-        optimizer._variables[self._key] = (0.0, *rates, *more_state)
-        optimizer._schedulers += (type(self).__name__,)
+        new = (0.0, *rates, *more_state)
+        loaded = dict(optimizer._waiting).get(self._label, ())
+        optimizer._variables[self._key] = loaded if len(loaded) == len(new) else new
+        optimizer._schedulers += (self._label,)
+
+    @property
+    def _label(self) -> str:
+        """Its class, and the settings without which its state would mean something else."""
+        settings = (f"({name}={x})" for name, x in vars(self).items() if name in ("T_max", "mode"))
+        return type(self).__name__ + "".join(settings)
 
     @property
     def _groups(self) -> int:
@@ -66,12 +74,15 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the schedule stands. The optimizer's `state_dict` has this too, and the rates."""
-        return {"scheduler": type(self).__name__, "state": list(map(float, self._state))}
+        return {"scheduler": self._label, "state": list(map(float, self._state))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = type(self).__name__, len(self._state)
-        if (state.get("scheduler"), len(state.get("state", ()))) != own:
-            raise ValueError(f"this is not the state of a {own[0]} with {self._groups} groups.")
+        saved = state.get("scheduler")
+        if (saved, len(state.get("state", ()))) != (self._label, len(self._state)):
+            raise ValueError(
+                f"this is the state of {saved}, not of a {self._label} with {self._groups} groups. "
+                "Build the same again, or to begin a new schedule, create it after loading."
+            )
         self.optimizer._variables[self._key] = tuple(state["state"])
 
 
@@ -100,7 +111,8 @@ class LambdaLR(LRScheduler):
         if len(self.lr_lambdas) != groups or not all(map(callable, self.lr_lambdas)):
             raise TypeError(f"lr_lambda must be a function, or a list of {groups}: {lr_lambda!r}.")
         super().__init__(optimizer)
-        self._set(self._rates(0.0), self._state)
+        if not self.last_epoch:  # or else the rates were loaded with it
+            self._set(self._rates(0.0), self._state)
 
     def _rates(self, epoch: Value) -> list[Value]:
         epoch = int(epoch) if type(epoch) is float else epoch

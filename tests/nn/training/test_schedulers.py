@@ -102,16 +102,47 @@ def test_fit_follows_the_schedule_and_resumes_it(name, settings, tmp_path):
     np.testing.assert_allclose(fit(*first, 5, compile=True)[1], expected[1], 1e-9)
 
 
-def test_a_schedule_is_not_dropped_on_loading():
-    optimizer, other = (nn.SGD([nn.Parameter(1.0)], 1) for _ in range(2))
-    scheduler = nn.StepLR(optimizer, 2)
-    scheduler.step()
-    with pytest.raises(ValueError, match=r"schedulers \['StepLR'\], not \[\]"):
-        other.load_state_dict(optimizer.state_dict())
-    resumed = nn.StepLR(other, 2)
-    resumed.load_state_dict(scheduler.state_dict())
-    resumed.step()
-    assert resumed.get_last_lr() == [0.1]
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: ti.jit(f, backend="numpy")])
+@pytest.mark.parametrize("loads_scheduler", [True, False])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "settings"), SCHEDULES[:4], ids=NAMES[:4])
+def test_a_scheduler_may_be_made_after_the_load(name, settings, loads_scheduler, wrap):
+    def rates(scheduler):
+        def step(metric):
+            sum(x.sum() for x in scheduler.optimizer.params).backward()
+            scheduler.optimizer.step()
+            scheduler.step(*[metric] * (name == "ReduceLROnPlateau"))
+
+        take = wrap(step)
+        return [(scheduler.get_last_lr(), take(np.array(1.0 + i)))[0] for i in range(4)]
+
+    first, second = (in_groups(nn.SGD, [nn.Parameter(1.0)], [nn.Parameter(1.0)]) for _ in "ab")
+    rates(scheduler := getattr(nn, name)(first, **settings))
+    second.load_state_dict(first.state_dict())
+    second.load_state_dict(second.state_dict())
+    resumed = getattr(nn, name)(second, **settings)
+    if loads_scheduler:
+        resumed.load_state_dict(scheduler.state_dict())
+    assert rates(resumed) == rates(scheduler)
+
+
+def test_a_schedule_goes_on_only_in_its_like():
+    def sgd(state=None):
+        optimizer = nn.SGD([nn.Parameter(1.0)], 1)
+        optimizer.load_state_dict(state or optimizer.state_dict())
+        return optimizer
+
+    (saved := nn.CosineAnnealingLR(sgd(), 2)).step()
+    state, other = saved.optimizer.state_dict(), nn.CosineAnnealingLR(sgd(), 3)
+    for part, its_state in ((other, saved.state_dict()), (other.optimizer, state)):
+        with pytest.raises(ValueError, match=r"T_max=2.*T_max=3"):
+            part.load_state_dict(its_state)
+    (stepped := sgd(state)).step()
+    for new in (nn.CosineAnnealingLR(sgd(state), 3), nn.CosineAnnealingLR(stepped, 2)):
+        assert (new.last_epoch, new.base_lrs) == (0, [0.5])
+    other.optimizer.load_state_dict(sgd().state_dict())  # saved with no schedule
+    other.step()
+    assert other.get_last_lr() == [0.75]
 
 
 @pytest.mark.parametrize(
