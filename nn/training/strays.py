@@ -4,6 +4,7 @@ Where a weight is makes it a suspect. What then happens decides: it is refused i
 gradient at two steps, and the user has neither changed it nor picked out its gradient in between.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -43,6 +44,10 @@ REMADE = (
 _OUTSIDE = (
     "the model uses {!r}, which is not among its attributes, and so would be neither trained nor "
     f"saved. Assign it to one before you create the optimizer. {_FREEZE}"
+)
+_REBUILT = (
+    "the optimizer's {} gets no gradient, while a newer one does, and has no optimizer. Create the "
+    f"optimizer again after building any part of the model. {_FREEZE}"
 )
 _ELSEWHERE = (
     "the optimizer's weights get no gradient, while {} of another model does, and has no "
@@ -107,8 +112,9 @@ class Lookout:
         kind = len(due), source.leaves if source else 0
         if kind not in self._usual or tracer or any(map(self._is_fed, self._suspects)):
             self._usual.add(kind)
-            self._suspects = _untended(self.suspects(params))
-            self._judge(self._suspects, self._doubts, [params[i] for i, _, _ in due])
+            fed = [params[i] for i, _, _ in due]
+            self._suspects = _untended(self._rebuilt(params, fed) | self.suspects(params))
+            self._judge(self._suspects, self._doubts, fed)
         # After `zero_grad(set_to_none=False)` there are gradients, though no pass has come by.
         if due and ((source and source.when > self._busy_at) or _holds_any(due)):
             self._idle, self._busy_at = 0, next(clock)
@@ -201,11 +207,21 @@ class Lookout:
                 if x.is_weight and past_of(x).is_new and all(m.training for m in models_of([x])):
                     yield x, _OUTSIDE.format(name)
 
+    def _rebuilt(self, params: list[Tensor], fed: list[Tensor]) -> Suspects:
+        """Newer weights, named as are some of `params` that get no gradient while others do."""
+        names = {_name(x, self._made_at) for x in set(params).difference(fed)} if fed else ()
+        newer = (x for x in _all_weights() if past_of(x).made_at > self._made_at) if names else ()
+        return {
+            x: _REBUILT.format(name)
+            for x in newer
+            if x.is_weight and past_of(x).is_new
+            for name in [home.path for home in past_of(x).homes.values()] or [_name(x)]
+            if name in names
+        }
+
     def _elsewhere(self, params: list[Tensor]) -> Suspects:
         """At a step with nothing new to use, the weights that have had its gradients instead."""
-        weights = [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
-        if tracer := current_tracer():  # to ask for any other would make it part of the program
-            weights = [x for x in weights if id(x) in tracer.met]  # type: ignore[attr-defined]
+        weights = _all_weights()
         fed = _untended({x: "" for x in weights if x.is_weight and marks_of(local(x)) == ()})
         newer = [x for x in fed if past_of(x).made_at > self._busy_at]
         wanted = Counter(x.shape for x in params if x.node.requires_grad)
@@ -214,6 +230,13 @@ class Lookout:
             shared = {None, *(last_pass(local(x)) for x in weights if id(x) in used)}
             newer = [x for x in fed if last_pass(local(x)) not in shared]
         return {x: _ELSEWHERE.format(_name(x)) for x in newer if wanted}
+
+
+def _all_weights() -> list[Tensor]:
+    weights = [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
+    if tracer := current_tracer():  # to ask for any other would make it part of the program
+        return [x for x in weights if id(x) in tracer.met]  # type: ignore[attr-defined]
+    return weights
 
 
 def _weights(model: Any) -> Iterator[Member]:
@@ -253,6 +276,6 @@ def _source(weight: Tensor) -> Any:
     return last_pass(weight) or gradient_of(weight)
 
 
-def _name(weight: Tensor) -> str:
-    homes = [past_of(weight).homes[id(model)] for model in models_of([weight])]
-    return homes[0].path if homes else f"a Parameter of shape {weight.shape}"
+def _name(weight: Tensor, before: float = math.inf) -> str:
+    homes = [(x.since, x.path) for x in past_of(weight).homes.values() if x.since < before]
+    return max(homes)[1] if homes else f"a Parameter of shape {weight.shape}"

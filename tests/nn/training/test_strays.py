@@ -324,7 +324,34 @@ def a_model_makes_the_optimizer_for_a_part_of_itself():
     yield step(agent := Agent(), agent.optimizer)
 
 
+@each(layer, lambda: nn.MLP([2, 2]))(healthy)
+def a_spare_layer_and_a_fixed_critic(make):
+    (model := Net()).spare = layer()
+    optimizer, critic = sgd(model), make()
+    yield step(lambda x: critic(model(x)), optimizer)
+
+
+@healthy
+def heads_take_turns_under_one_optimizer():
+    trunk, *heads = layer(), layer(), layer()
+    optimizer, teacher = sgd(trunk, *heads), loaded()
+    for head in heads:
+        yield step(lambda x, head=head: head(trunk(x)) - teacher(x), optimizer)
+
+
 # Broken
+
+
+@each(layer, Net, lambda: nn.MLP([2, 3, 2]), lambda: nn.Parameter(np.ones(2)))(broken("a newer"))
+def only_the_decoder_is_built_again(make):
+    def decoded(x):
+        return decoder(encoder(x)) if callable(decoder) else decoder * encoder(x)
+
+    encoder, decoder = Net(), make()
+    weights = decoder.parameters() if callable(decoder) else [decoder]
+    yield (take := step(decoded, nn.SGD([*encoder.parameters(), *weights], 0.01)))
+    decoder = make()
+    yield take
 
 
 @each(layer, pretrained, loaded)(broken(r"ls\.1\.weight was added"))
