@@ -1,6 +1,7 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -314,8 +315,9 @@ class Module:
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
         from .state.contents import State  # on first use, to keep `import nn` quick
+        from .state.unnamed import guarded
 
-        return State(self).copy()
+        return guarded(State(self).copy(), sys._getframe(1))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> "Unmatched":
         """Set everything from `state`. If anything does not fit, nothing is changed.

@@ -36,6 +36,29 @@ def is_operand_of(frame: FrameType, made_at: Place) -> bool:
     return _start(now) is not None and _start(earlier) == _start(now)
 
 
+def fate_of_result(frame: FrameType) -> str:
+    """Of a dict that the frame's present call gives, and no name gets: "written" or "looped"."""
+    return _fate(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(256)
+def _fate(code: CodeType, offset: int) -> str:
+    done = _up_to(code, offset)
+    start, later = _start(done[-1]), _instructions(code)[len(done) :]
+    later = [
+        step for step in later if step.opname != "CALL" or step.positions != done[-1].positions
+    ]
+    is_view = bool(later) and later[0].argval in ("values", "items")
+    for step in later:
+        if step.opname in ("STORE_SUBSCR", "STORE_SLICE") and start and _start(step) == start:
+            return "written"
+        if step.opname == "GET_ITER" and is_view:
+            return "looped"
+        if step.opname.startswith(("STORE", "POP_TOP", "RETURN")):
+            break
+    return ""
+
+
 def what_it_does(frame: FrameType) -> str:
     """The name that the frame is calling, the operator that it applies, or else its opcode."""
     return _doing(frame.f_code, frame.f_lasti)

@@ -1,0 +1,60 @@
+"""A write into a state dict that nobody keeps would be lost. One into a kept state is fine."""
+
+import numpy as np
+import pytest
+
+import nn
+
+MODELS = pytest.mark.parametrize("make", [lambda: nn.Linear(2, 2), lambda: nn.MLP([2, 2, 2])])
+
+
+def run(program, make):
+    names = {"np": np, "a": make(), "b": make()}
+    for i, weight in enumerate([*names["a"].parameters(), *names["b"].parameters()], 1):
+        weight.data += i
+    names |= {"old": names["a"].state_dict(), "other": names["b"].state_dict()}
+    exec(program, names | {"key": next(iter(names["old"]))})
+    return names
+
+
+@MODELS
+@pytest.mark.parametrize(
+    "program",
+    [
+        "for v in a.state_dict().values(): v *= 0.9",
+        "for k, v in a.state_dict().items(): v *= 0.9; v += 0.1 * other[k]",
+        "for k, v in reversed(a.state_dict().items()): np.copyto(v, other[k])",
+        "for v, w in zip(a.state_dict().values(), b.state_dict().values()): v[...] = w",
+        "[v.fill(0) for v in a.state_dict().values()]",
+        "a.state_dict()[key][...] = 0",
+        "a.state_dict()[key][:1] += other[key][:1]",
+        "a.state_dict()[key] *= 2",
+        "def f():\n a.state_dict()[key] = 0\nf()",
+    ],
+)
+def test_a_lost_write_is_refused(program, make):
+    with pytest.raises(TypeError, match="load_state_dict"):
+        run(program, make)
+
+
+@MODELS
+@pytest.mark.parametrize(
+    "program",
+    [
+        "s = a.state_dict()\nfor k, v in s.items(): v += other[k]",
+        "s = a.state_dict()\nfor k, v in b.state_dict().items(): s[k] += v",
+        "s = {}\nfor k, v in a.state_dict().items(): s[k] = v; s[k] += other[k]",
+        "s = {}\nfor k, v in a.state_dict().items(): v += other[k]; s[k] = v.T.T",
+        "s = {k: v for k, v in a.state_dict().items()}\nfor k in s: s[k] += other[k]",
+        "s = a.state_dict()\nfor t, v in zip(s.values(), b.state_dict().values()): t += v",
+        "s = {}\nfor k in old: s[k] = a.state_dict()[k]; s[k] += b.state_dict()[k]",
+        "for s in dict(zip('a', map(type(a).state_dict, [a]))).values():\n"
+        " for k in s: s[k] += other[k]",
+        "s = dict(a.state_dict().items())\nfor k in s: s[k] += other[k]",
+    ],
+)
+def test_kept_states_add_up_in_place(program, make):
+    names = run(program + "\nb.load_state_dict(s)", make)
+    np.testing.assert_equal(names["a"].state_dict(), names["old"])
+    total = {key: x + names["other"][key] for key, x in names["old"].items()}
+    np.testing.assert_equal(names["b"].state_dict(), total)
