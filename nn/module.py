@@ -3,7 +3,7 @@
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -26,6 +26,7 @@ from .state.members import (
     PARAMETER_NODES,
     attributes,
     has_other_names,
+    holds,
     is_leaf,
     is_module,
     is_parameter,
@@ -284,8 +285,11 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
-        for _, module in self.named_modules():
-            module.training = mode
+        modules = self.modules()
+        set_modes((module, mode) for module in modules)
+        for module in filter(_has_own_train, reversed(modules)):  # the outer has the last word
+            if module is not self and not (_has_own_train(self) and holds(module, self)):
+                module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -293,14 +297,16 @@ class Module:
 
     @contextmanager
     def _in_mode(self, training: bool, spared: Collection[int] = ()) -> Iterator[None]:
-        switched = [x for x in self.modules() if x.training != training and id(x) not in spared]
+        before = [(x, x.training) for x in self.modules()]
         try:
-            for module in switched:
-                module.training = training
+            (type(self) if _has_own_train(self) else Module).train(self, training)
+            set_modes(pair for pair in before if id(pair[0]) in spared)
             yield
         finally:
-            for module in switched:
-                module.training = not training
+            for module, was_training in before:
+                if _has_own_train(module):  # it may have more to undo than its mode
+                    module.train(was_training)
+            set_modes(before)
 
     def extra_repr(self) -> str:
         """The settings that printing shows after the class's name."""
@@ -327,6 +333,18 @@ class Module:
         from .state.loading import Target
 
         return all_or_none(Target(self).loader(state, strict))
+
+
+def _has_own_train(module: Module) -> bool:
+    """Whether it overrides `train(mode)`. With other arguments, that is a loop of the user's."""
+    train = type(module).train
+    return train is not Module.train and [*inspect.signature(train).parameters][1:] == ["mode"]
+
+
+def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
+    for module, training in modes:
+        if module.training != training:
+            module.training = training
 
 
 def _running() -> list[Module]:

@@ -69,6 +69,15 @@ class Sequential(_Listed):
         self.layers = [_checked(layer, self) for layer in layers]
 
     def forward(self, x: Any) -> Any:
+        if (
+            not self.layers
+            and type(self).forward is Sequential.forward
+            and (held := self.named_children())
+        ):
+            raise TypeError(
+                f"a Sequential does not run an attribute such as {held[0][0]!r}. Pass the layers "
+                "to its constructor or to append(), or define forward()."
+            )
         for layer in self.layers:
             x = layer(x)
         return x

@@ -55,7 +55,7 @@ from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
-_UPKEEP = {"parameters", "state_dict", "load_state_dict", "save", "load", "fit"}
+_UPKEEP = {"parameters", "state_dict", "load_state_dict", "save", "load", "fit", "plot"}
 
 
 class State:
@@ -98,7 +98,7 @@ class State:
 
     @cached_property
     def _computing(self) -> Mentions:
-        """What the modules' methods lead to, apart from those that train or store the model."""
+        """What the modules' methods lead to, apart from those that train, store or plot it."""
         objects = [member.value for member in self._all]
         methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
         return reached(objects, ["forward", *[x[0] for x in methods if not _is_upkeep(*x)]])
@@ -162,8 +162,9 @@ class State:
         is_config = type(x) is dict and not self._computing.may_read(f"{key}[]")
         is_lent = (is_config or not is_data(x)) and key not in self._code.assigned
         tensors = (m for m in search(x) if isinstance(m.value, Tensor))
-        return is_lent and not any(
-            is_parameter(m.value) or is_module(m.owners[-1]) for m in tensors
+        return is_lent and all(
+            is_plain_object(x) and not (is_parameter(m.value) or is_module(m.owners[-1]))
+            for m in tensors
         )
 
     def _parts(self, member: Member) -> Iterator[Member]:

@@ -1,6 +1,7 @@
 """Deep copies of a model. Python shares functions, so a copy's lambdas would use the original."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Container
 from types import CellType, FunctionType
 from typing import Any
@@ -20,6 +21,7 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         _link_data(list(held.values()), memo)
         hooks = [hook.function for x in held.values() if is_module(x) for hook in x._hooks]
         parts = [y for x in (*held.values(), *hooks) for y in (x, *captured(x))]
+        parts += [x.default_factory for x in parts if isinstance(x, defaultdict)]
         functions = [x for x in parts if type(x) is FunctionType]
         for f in functions:  # the list grows as we go
             functions += [x for x in captured(f) if type(x) is FunctionType and x not in functions]

@@ -170,6 +170,8 @@ class Target(Matching):
         if saved.model != identity(self.model) or self.notes.source(path) is not None:
             return False
         is_sized = path in self.notes.sizes or isinstance(x, Tensor | np.ndarray)
+        if saved.layouts.get(path) == self.notes.layouts.get(path):
+            is_sized |= any(map(is_leaf, arrays_in(x)))
         is_buffer = is_sized and is_module(owners[-1]) and not np.isscalar(x)
         while not is_module(member.owners[-1]):  # an object goes back whole, or not at all
             member = self.members[holder(member.path.rpartition(".")[0], self.members)]

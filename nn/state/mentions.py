@@ -178,6 +178,8 @@ def _literal_key(steps: list[dis.Instruction]) -> str:
 
 def _looked_up(*steps: dis.Instruction) -> set[str]:
     """What these arguments of `getattr` may read: "layer*" for f"layer{i}", or else anything."""
+    if steps[0].opname == "LOAD_GLOBAL" and steps[0].argrepr == steps[0].argval:  # as from `np`
+        return set()
     if len(steps) == 3 and steps[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
         name, then = steps[1].argval, steps[2]
         is_name = steps[1].opname == "LOAD_CONST" and isinstance(name, str) and name.isidentifier()

@@ -13,7 +13,7 @@ from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
 from ..checks import all_or_none
-from ..module import Module
+from ..module import Module, set_modes
 from ..state.contents import generators
 from ..state.members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
 from .optimizer import Optimizer
@@ -65,9 +65,7 @@ class Snapshot:
         self.put_back(self._start)
 
     def restore_modes(self) -> None:
-        for module, training in self._modes:
-            if module.training != training:
-                module.training = training
+        set_modes(self._modes)
 
     def is_finite(self) -> bool:
         """Whether the weights are. A constant, such as an attention mask, may hold infinities."""

@@ -298,3 +298,49 @@ def test_a_whole_module_is_frozen_and_moved_as_in_pytorch():
     assert all(p.requires_grad for p in model.requires_grad_().parameters())
     with pytest.raises(ValueError, match="only device"):
         model.to("cuda")
+
+
+class Frozen(nn.Module):
+    def __init__(self):
+        self.norm, self.layer = nn.BatchNorm1d(2), nn.Linear(2, 2)
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+        self.is_merged = not mode
+        return self
+
+    def forward(self, x):
+        return self.layer(self.norm(x))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, nn.Sequential])
+def test_an_overridden_train_is_called_by_a_parent_and_by_fit(wrap):
+    model, data = wrap(part := Frozen()), np.arange(8.0).reshape(4, 2)
+    part.around = [model]
+    options = {"epochs": 1, "batch_size": 4, "progress": False}
+    nn.fit(model, data, data, loss=nn.mse_loss, optimizer=nn.SGD(model.parameters()), **options)
+    assert not part.norm.running_mean.numpy().any() and part.norm.training
+    nn.predict(model, data)
+    assert not part.is_merged
+    model.eval().train()
+    assert part.layer.training and not part.norm.training
+
+
+def test_a_loop_that_is_called_train_is_left_alone():
+    class Looping(nn.Linear):
+        def train(self, data):
+            raise AssertionError
+
+    assert not nn.Sequential(Looping(2, 2)).eval()[0].training
+
+
+def test_a_sequential_whose_layers_are_all_attributes_is_not_the_identity():
+    class Chain(nn.Sequential):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Linear(2, 2)
+
+    with pytest.raises(TypeError, match="'first'"):
+        Chain()(np.ones(2))
+    assert nn.Sequential()(3) == 3

@@ -3,6 +3,7 @@
 import copy
 import enum
 import random
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -365,3 +366,46 @@ def test_an_interrupted_load_is_finished(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         new.load_state_dict(model.state_dict())
     assert new(X).tolist() == model(X).tolist()
+
+
+def test_a_function_that_is_looked_up_by_name_reads_no_attribute():
+    class Naming(nn.Module):
+        def __init__(self, name, lr):
+            self.name, self.lr = name, lr
+
+        def forward(self, x):
+            return getattr(np, self.name)(x)
+
+    Naming("sin", 0.1).load_state_dict(state := Naming("sin", 0.2).state_dict())
+    with pytest.raises(ValueError, match="name is 'cos'"):
+        Naming("cos", 0.2).load_state_dict(state)
+
+
+def test_a_table_that_is_only_plotted_is_no_obstacle(tmp_path):
+    class Plotting(Leaving):
+        def show(self):
+            self.history.plot()
+
+    (model := Plotting()).history = pytest.importorskip("pandas").DataFrame(X)
+    nn.save(model, tmp_path / "model")
+
+
+def test_constant_tensors_in_containers_come_back_whoever_reads_them():
+    class Holding(nn.Module):
+        def __init__(self, table):
+            self.table = table
+
+    model, new = (Holding({"mean": ti.Tensor(x)}) for x in (1.0, 0.0))
+    new.load_state_dict(model.state_dict())
+    new.centres = [ti.Tensor(2.0)]
+    state = new.state_dict()
+    new.centres[0].data = 3.0
+    new.load_state_dict(state)
+    assert (new.table["mean"].item(), new.centres[0].item()) == (1, 2)
+
+
+def test_a_deep_copy_numbers_new_words_by_itself():
+    model = nn.Module()
+    model.words = defaultdict(lambda: len(model.words))
+    twin = copy.deepcopy(model)
+    assert [twin.words[word] for word in "aba"] == [0, 1, 0] and not model.words
