@@ -109,7 +109,7 @@ class State:
         built = module._built.get(name)
         if (built and not built.source) or name not in vars(module):  # as in a Sequential
             return True
-        if type(owner := member.owners[-1]) is dict and owner is vars(module)[name]:
+        if isinstance(owner := member.owners[-1], dict) and owner is vars(module)[name]:
             return code.may_read_item(name, member.key)
         return all(map(code.may_read, (name, member.key) if is_plain_object(owner) else (name,)))
 
@@ -159,7 +159,7 @@ class State:
             or not (built.is_given if built else is_plain_object(x))
         ):
             return False
-        is_config = type(x) is dict and not self._computing.may_read(f"{key}[]")
+        is_config = isinstance(x, dict) and not self._computing.may_read(f"{key}[]")
         is_lent = (is_config or not is_data(x)) and key not in self._code.assigned
         tensors = (m for m in search(x) if isinstance(m.value, Tensor))
         return is_lent and all(

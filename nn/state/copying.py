@@ -28,6 +28,10 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         for f in reversed(functions):
             if id(f) not in memo and any(id(x) in held or id(x) in memo for x in _taken_by(f)):
                 twins[f] = memo[id(f)] = _twin(f, {*held, *map(id, functions)})
+    if twins and FunctionType in (atoms := vars(copy).get("_atomic_types", ())):
+        # Python 3.14 shares a function before it looks in the memo. Have it look first again.
+        vars(copy)["_deepcopy_dispatch"][FunctionType] = lambda function, _: function
+        atoms.discard(FunctionType)
     new = copy._reconstruct(model, memo, *model.__reduce_ex__(4))  # type: ignore[attr-defined]
     for f, twin in twins.items():
         for old, cell in zip(f.__closure__ or (), twin.__closure__ or (), strict=True):

@@ -114,10 +114,12 @@ class Matching(State):
     def _minds(self, member: Member, old: Any, is_borrowed: bool) -> bool:
         """Whether it matters that it was `old`. A choice of yours matters only to `forward`."""
         path, x, owners, key = member
-        if type(x) is type(old) is dict and not self._computing.may_read(f"{key}[]"):
-            keys = [k for k in x | old if not _is_close(old.get(k, ...), x.get(k, ...), True)]
+        are_dicts = isinstance(x, dict) and isinstance(old, dict)
+        if are_dicts and not self._computing.may_read(f"{key}[]"):
+            keys = [k for k in {*x, *old} if not _is_close(old.get(k, ...), x.get(k, ...), True)]
             parts = [Member(joined(path, k), x.get(k), (*owners, x), k) for k in keys]
-            return any(self._minds(part, old.get(part.key), is_borrowed) for part in parts)
+            minded = (self._minds(part, old.get(part.key), is_borrowed) for part in parts)
+            return self.reads(member) and any(minded)
         built = built_of(member) or Built()
         is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
         if is_choice and built.source and key in _NO_EFFECT:

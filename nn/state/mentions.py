@@ -120,7 +120,7 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         elif (
             step.opcode in dis.hasname and place not in fresh and not _appends(steps[i + 2 : i + 5])
         ):
-            read |= {step.argval, f"{step.argval}[{_literal_key(steps[i + 2 : i + 6])}]"}
+            read |= {step.argval, *[f"{step.argval}[{key}]" for key in _keys(steps, i + 2)]}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             read |= names_in(inner)[0]
@@ -168,6 +168,18 @@ def _appends(steps: list[dis.Instruction]) -> bool:
     return is_method and steps[at].argval == "append"
 
 
+def _keys(steps: list[dis.Instruction], at: int) -> list[str]:
+    """By which the steps from `at` on read a dict, or a variable that they give it to."""
+    if at >= len(steps) or steps[at].opname != "STORE_FAST":
+        return [_literal_key(steps[at : at + 4])]
+    name, keys = steps[at].argval, []
+    for i, step in enumerate(steps, 1):
+        loaded = step.argval if type(step.argval) is tuple else (step.argval,)
+        if "LOAD_FAST" in step.opname and name in loaded:
+            keys.append("" if name in loaded[:-1] else _literal_key(steps[i : i + 4]))
+    return keys
+
+
 def _literal_key(steps: list[dis.Instruction]) -> str:
     """The k, if they begin with `["k"]`, `.get("k")` or `.get("k", default)`."""
     is_get = bool(steps) and steps[0].opcode in dis.hasname and steps[0].argval == "get"
@@ -184,7 +196,8 @@ def _looked_up(*steps: dis.Instruction) -> set[str]:
         name, then = steps[1].argval, steps[2]
         is_name = steps[1].opname == "LOAD_CONST" and isinstance(name, str) and name.isidentifier()
         if is_name and then.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
-            has_default = then.opname == "LOAD_CONST" and not isinstance(then.argval, str)
+            is_literal = then.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+            has_default = is_literal and not isinstance(then.argval, str)
             is_whole = has_default or "CALL" in then.opname
             return {name, f"{name}[]", "hasattr"} if is_whole else {name, f"{name}*"}
     return {"getattr"}

@@ -291,20 +291,26 @@ class Configured(nn.Module):
     def forward(self, x):
         if self.verbose:
             print(x)
-        return x * self.config["scale"] + self.config.get("shift", 0)
+        config = self.config
+        return x * config["scale"] + self.config.get("shift", 0)
 
 
 @pytest.mark.parametrize("more", [{}, {"activation": np.sin}])
 def test_only_the_settings_that_forward_reads_are_compared(more, state_of):
-    model = Configured({"scale": 2, "lr": 0.1, "epochs": 3, "resume": None} | more, 8, True)
+    model = Configured({"scale": 2, "lr": 0.1, "epochs": 3, "data": {"rows": 5}} | more, 8, True)
     model.config["lr"] = 0.5
     load = state_of(model)
-    load(new := Configured(config := {"epochs": 9, "scale": 2, "lr": 0.01} | more))
-    assert new.config is config and config == {"epochs": 9, "scale": 2, "lr": 0.01} | more
+    load(new := Configured(config := {"epochs": 9, "scale": 2, "data": {"rows": 6}} | more))
+    assert new.config is config and config == {"epochs": 9, "scale": 2, "data": {"rows": 6}} | more
     assert (new.batch_size, new.verbose) == (1, False)
     for change in ({"scale": 3}, {"shift": 1}):
         with pytest.raises(ValueError, match=r"config.* when it was saved"):
             load(Configured(config | change))
+
+
+def through_a_variable(self):
+    config = self.config
+    return config["scale"] * max(config.values())
 
 
 @pytest.mark.parametrize(
@@ -313,6 +319,7 @@ def test_only_the_settings_that_forward_reads_are_compared(more, state_of):
         lambda self, key="lr": self.config[key],
         lambda self, key="r": self.config.get("l" + key),
         lambda self, key=0: self.config["scale" if key else "lr"],
+        through_a_variable,
         lambda self: sum(self.config.values()),
         lambda self: dict(**self.config),
         lambda self: vars(self)["config"]["lr"],
