@@ -204,7 +204,7 @@ def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterato
             )
             raise
         if isinstance(error, GradientError):
-            cause = str(error).partition("\nTo get the NaN")[0]
+            cause = str(error).partition("\nTo get the ")[0]
             stopped: DivergenceError = NanGradientError(f"in epoch {epoch}, {cause}\n{undone}")
         else:
             stopped = DivergenceError(

@@ -1,6 +1,7 @@
 """The cause of a NaN or an infinity, in words, and what to do about it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -96,14 +97,16 @@ def not_finite(case: Case) -> Iterator[Finding]:
 
 
 @np.errstate(all="ignore")
-def cause_of_nan(seeds: Mapping[Node, Value]) -> str:
+def cause_of_nan(seeds: Mapping[Node, Value], remedy: str = "") -> str:
     """For the error of a backward pass that started from `seeds`."""
     for root, seed in seeds.items():
         record = Record(handle(root.value, root), "backward()", seed)
         record.parameters += [entry for entry in record.entries if entry.is_probe]
         for finding in not_finite(Case(record, Scope(record), record.parameters)):
-            return str(finding)
-    return "A derivative is infinite or undefined here. Move the point, or smooth the function."
+            return str(replace(finding, remedy=remedy or finding.remedy))
+    return remedy or (
+        "A derivative is infinite or undefined here. Move the point, or smooth the function."
+    )
 
 
 def arithmetic(fault: Fault) -> str | None:

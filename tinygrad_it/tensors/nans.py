@@ -1,43 +1,57 @@
-"""A finite result never gets a NaN gradient: it is dropped as unselected, or is an error."""
+"""A finite result never gets a NaN gradient: it is dropped as unselected, or is an error.
+
+So is an infinity that comes from overflow on the way back, and not from the slope.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import isfinite
 
 import numpy as np
 
 from ..arraylike.elements import STACK
-from ..core.graph import ChainRule, Node, backpropagate, chain_rule
+from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
+from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import current_observer
+from .gradients import gradient_of, marks_of
 from .halves import NARROWINGS, backpropagate_widely, has_halves
-from .selection import masked
+from .selection import masked, ones_where
 from .writable import value_of
 
 Gradients = Mapping[Node, Value]
+_RESCALE = (
+    "A value on the way is too small or too large for its dtype. Work with logarithms, as in "
+    "np.log(p).sum() for np.log(p.prod()) or logpdf for log(pdf), rescale it, or use a wider dtype."
+)
 
 
 class GradientError(FloatingPointError, RuntimeError):
-    """A result is finite, but its gradient is NaN."""
+    """A result is finite, but its gradient is NaN or has overflowed."""
 
 
-def may_hold_nan(gradients: Iterable[Value], or_float16: bool = False) -> bool:
-    """The processor's flag cannot tell: a NaN from the forward pass, or from BLAS, raises none."""
+def may_be_spoilt(gradients: Iterable[Value], or_float16: bool = False) -> bool:
+    """Whether any may not be finite. The processor's flags miss the forward pass's, and BLAS's."""
     for g in gradients:
         if or_float16 and (NARROWINGS or g.itemsize == 2):  # it takes the careful pass too
             return True
-        if type(g) is np.ndarray:  # either way, the first NaN comes through
-            g = g.item(g.argmax()) if 0 < g.size < 4096 else _summary(g)
+        if type(g) is np.ndarray:
+            g = g.item(g.argmax()) - g.item(g.argmin()) if 0 < g.size < 1024 else _summary(g)
         elif isinstance(g, StandIn):
             return True
-        if g != g:
+        if not isfinite(g):
             return True
     return False
 
 
 def _summary(g: Value) -> Value:
-    """A number that is NaN if any element is. Nothing is copied, or read twice for a broadcast."""
-    if g.flags.forc:
-        return np.vdot(flat := g.ravel("K"), flat)
-    return g[tuple([slice(None if stride else 1) for stride in g.strides])].max()
+    """A number that is finite only if all elements are. A broadcast is not read twice."""
+    if not g.flags.forc:
+        g = g[tuple([slice(None if stride else 1) for stride in g.strides])]
+    return np.vdot(flat := g.ravel("K"), flat)
+
+
+def has_nan(values: Iterable[Value]) -> bool:
+    return any(np.isnan(x).any() for x in values)
 
 
 def carefully(
@@ -64,12 +78,33 @@ def checked(nodes: Sequence[Node], result: Value, seed: Value, found: Gradients)
     held = {node for node in nodes if node.owner() is not None}
     leaves = {node for node in nodes if node.primitive is None}
     found = carefully(nodes, seeds, leaves | held, found if leaves <= found.keys() else None)
-    refuse_nans([found[leaf] for leaf in leaves], seeds, [result, seed])
+    weighed = keep(result, seed != 0) if seed.shape else result
+    refuse_nans([found[leaf] for leaf in leaves], seeds, [weighed, seed])
+    for leaf in nodes if np.geterr()["invalid"] != "ignore" else ():
+        if leaf in leaves and (tensor := leaf.owner()) is not None:
+            _refuse_cancelling(tensor, found[leaf])
     return found
 
 
-def refuse_nans(gradients: Sequence[Value], seeds: Gradients, given: Sequence[Value]) -> None:
-    """Raise if there is a NaN in `gradients`, though all that the pass was `given` is finite."""
+def _refuse_cancelling(tensor: Value, g: Value) -> None:
+    """Raise if adding `g` to the tensor's gradient would make a NaN."""
+    if (marks := marks_of(tensor)) is None or any(marks):
+        return
+    message = (
+        f"this pass would add inf and -inf in a .grad of shape {g.shape}, which makes NaN. A slope "
+        "such as that of sqrt(x) at 0 does this. Add a small number there, as in sqrt(x + 1e-8)."
+    )
+    cancels = (np.isinf(g) & (gradient_of(tensor) == -g)).any()
+    if isinstance(cancels, StandIn) and (observer := current_observer()):
+        observer.refuse(cancels, message)
+    elif cancels:
+        raise GradientError(message)
+
+
+def refuse_nans(
+    gradients: Sequence[Value], seeds: Gradients, given: Sequence[Value], since: int = 0
+) -> None:
+    """Raise for a NaN or an overflow in `gradients`, if all that the pass was `given` is finite."""
     gradients, given = list(map(value_of, gradients)), list(map(value_of, given))
     if np.geterr()["invalid"] == "ignore":
         return
@@ -77,13 +112,13 @@ def refuse_nans(gradients: Sequence[Value], seeds: Gradients, given: Sequence[Va
         if observer := current_observer():
             observer.differentiated(given, gradients, seeds)
     elif is_unexpected(gradients, given):
-        raise gradient_error(seeds)
+        refuse_unless_steep(gradients, {node: value_of(g) for node, g in seeds.items()}, since)
 
 
 def refuse_nan_from_objects(results: Iterable[Value], nodes: Sequence[Node]) -> None:
     """`np.nan_to_num` may have been asked to remove it. It passes objects by, and tells nobody."""
-    has_nan = may_hold_nan(x for x in results if not isinstance(x, StandIn))
-    is_minded = has_nan and np.geterr()["invalid"] != "ignore"
+    is_nan = has_nan(x for x in results if not isinstance(x, StandIn))
+    is_minded = is_nan and np.geterr()["invalid"] != "ignore"
     if is_minded and any(hasattr(node, "is_listed") for node in nodes):
         raise GradientError(
             "the result is NaN, and came through an np.array([...]) of Tensors, which holds "
@@ -93,14 +128,44 @@ def refuse_nan_from_objects(results: Iterable[Value], nodes: Sequence[Node]) -> 
 
 
 def is_unexpected(gradients: Sequence[Value], given: Sequence[Value]) -> bool:
-    return may_hold_nan(gradients) and all(np.isfinite(x).all() for x in given)
+    return may_be_spoilt(gradients) and not _are_finite(gradients) and _are_finite(given)
 
 
-def gradient_error(seeds: Gradients) -> GradientError:
+def _are_finite(values: Iterable[Value]) -> bool:
+    return all(np.isfinite(x).all() for x in values)
+
+
+def refuse_unless_steep(gradients: Sequence[Value], seeds: Gradients, since: int = 0) -> None:
+    """Raise over `gradients` that are not finite, unless the slope is infinite or out of range."""
+    if not (is_nan := has_nan(gradients)) and seeds and not _overflows(seeds, since):
+        return
     from ..explanations.not_finite import cause_of_nan  # a higher floor, for the words alone
 
-    cause = cause_of_nan({node: value_of(g) for node, g in seeds.items()})
-    return GradientError(
-        f"the result is finite, but its gradient is NaN. {cause}\n"
-        'To get the NaN instead of this error, use `with np.errstate(invalid="ignore"):`.'
+    if is_nan:
+        fault = f"is NaN. {cause_of_nan(seeds)}\nTo get the NaN"
+    else:
+        fault = f"overflowed on the way back. {cause_of_nan(seeds, _RESCALE)}\nTo get the infinity"
+    raise GradientError(
+        f"the result is finite, but its gradient {fault} instead of this error, use "
+        '`with np.errstate(invalid="ignore"):`.'
     )
+
+
+@np.errstate(all="ignore")
+def _overflows(seeds: Gradients, since: int) -> bool:
+    """A pass is linear in its seeds, so one from tiny seeds shows which infinities are in range.
+
+    Its numbers are no answer: what overflows is mostly 1 / x of an x that has lost its digits.
+    """
+    nodes = topological_order(seeds, since)
+    ends = {
+        node for node in nodes if all(p.order <= since for p in node.parents if p.requires_grad)
+    }
+    reads = {node: ones_where(g) for node, g in seeds.items()}
+    dtypes = {getattr(x, "dtype", None) for node in nodes for x in node.inputs}
+    tiny = max(
+        [float(np.finfo(d).tiny) for d in dtypes if d is not None and d.kind == "f"], default=1
+    )
+    full = carefully(nodes, seeds, ends, reads=reads)
+    small = carefully(nodes, {node: g * tiny for node, g in seeds.items()}, ends, reads=reads)
+    return any((np.isinf(full[x]) & np.isfinite(small[x] / tiny)).any() for x in ends)

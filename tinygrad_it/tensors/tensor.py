@@ -127,7 +127,7 @@ class Tensor(TorchSpellings):
         found = {} if isinstance(self._value, StandIn) else self._first_try(nodes, seed)
         is_apart = seed.shape and seed.dtype.itemsize > 2  # a NaN that was given is no error
         computed = [g for g in found.values() if g is not seed] if is_apart else found.values()
-        if not found or nans.may_hold_nan(computed, or_float16=True):
+        if not found or nans.may_be_spoilt(computed, or_float16=True):
             found = nans.checked(nodes, self._value, seed, found)
         if idle := unused(nodes):  # an optimizer skips a gradient of None, but not one of 0
             return {node: g for node, g in found.items() if node not in idle}

@@ -44,7 +44,7 @@ class Replay:
         self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
         self._rng = np.random.default_rng(0)
         plain = self.run(self.nodes, chain_rule, {}).values()
-        self._has_nans = nans.may_hold_nan(g for g in plain if not isinstance(g, tuple))
+        self._has_nans = nans.has_nan(g for g in plain if not isinstance(g, tuple))
         self._noisy = self._masked(self._noisy_rule)
 
     def _turn(self, node: Node) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..core.rules import keep
-from ..core.table import Value
+from ..core.table import StandIn, Value
 from ..modes import current_tracer
 from ..tensors import Tensor, nans, value_of
 from ..trees import Structure, leaves_like, unflatten
@@ -93,8 +93,8 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
     moves = _matching(tangents, call.in_structure, call.inputs, "the tangent")
     if (changes := forward.tangents(call, moves)) is None:
         with np.errstate(invalid="ignore"):
-            changes = _transposed(call).pull(moves)
-        _refuse_nans(call, changes, moves)
+            changes = (back := _transposed(call)).pull(moves)
+        _refuse_nans(call, back, changes, moves)
     return call.value(), unflatten(call.out_structure, changes)
 
 
@@ -110,9 +110,9 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
             blocks = _blocks(call)
         elif blocks is None:  # fewer passes this way round
             with np.errstate(invalid="ignore"):
-                by_input = _blocks(_transposed(call))
+                by_input = _blocks(back := _transposed(call))
             for row in by_input:
-                _refuse_nans(call, row)
+                _refuse_nans(call, back, row)
             blocks = [
                 [_swap_sides(row[i], x) for row, (_, x) in zip(by_input, call.inputs, strict=True)]
                 for i in range(len(call.outputs))
@@ -199,13 +199,17 @@ def _transposed(call: Linearization) -> Linearization:
 
 
 def _refuse_nans(
-    call: Linearization, changes: Sequence[Value], moves: Sequence[Value] = ()
+    call: Linearization, back: Linearization, changes: Sequence[Value], moves: Sequence[Value] = ()
 ) -> None:
     """For forward mode, where `changes` end in the shapes of the outputs."""
-    if nans.may_hold_nan(changes):
+    if nans.may_be_spoilt(changes):
         pairs = list(zip(call.outputs, map(value_of, changes), strict=True))
         seeds = {node: np.ones(y.shape, y.dtype) for (node, y), _ in pairs if node.parents}
-        nans.refuse_nans([keep(change, np.isfinite(y)) for (_, y), change in pairs], seeds, moves)
+        changes = [keep(change, np.isfinite(y)) for (_, y), change in pairs]
+        if any(isinstance(x, StandIn) for x in changes) or nans.has_nan(changes):
+            nans.refuse_nans(changes, seeds, moves)
+        else:  # an overflow shows only in the direction in which it happened
+            back.refuse_nans(changes, moves or [np.ones_like(x) for _, x in call.inputs])
 
 
 def _blocks(call: Linearization) -> list[list[Value]]:
@@ -247,8 +251,7 @@ def _in_batches(call: Linearization, pull_one: Function, y: Value) -> list[Value
     stacks = (
         batches[0] if len(batches) == 1 else list(map(np.concatenate, zip(*batches, strict=True)))
     )
-    has_nan = not is_traced and any(np.isnan(x).any() for x in stacks)
-    return None if has_nan else stacks
+    return stacks if is_traced or all(np.isfinite(x).all() for x in stacks) else None
 
 
 def _one_hots(like: Value, start: int, stop: int) -> Value:

@@ -164,11 +164,11 @@ class Linearization:
             if isinstance(g, StandIn) and (plain is chain_rule or isinstance(g, Tensor)):
                 plain = self._on_tensors if isinstance(g, Tensor) else _by_the_table
         found = self._first_try(nodes, seeds) if plain is chain_rule and not is_traced else None
-        if found is None or nans.may_hold_nan(found.values(), or_float16=True):
+        if found is None or nans.may_be_spoilt(found.values(), or_float16=True):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
             found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
-            self.refuse_nans(list(found.values()), cotangents, one_hot)
+            self.refuse_nans(list(found.values()), cotangents)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
             for node, x in self.inputs
@@ -204,13 +204,13 @@ class Linearization:
         ours = dict(self.inputs)
         return {node: g for node, g in backpropagate(nodes, seeds) if node in ours}
 
-    def refuse_nans(
-        self, found: Sequence[Value], cotangents: Sequence[Value], one_hot: bool = False
-    ) -> None:
-        """Raise for a NaN in what was `found`, if the results and the cotangents are finite."""
+    def refuse_nans(self, found: Sequence[Value], cotangents: Sequence[Value]) -> None:
+        """Raise for a NaN or an overflow, if the cotangents, and all they weigh, are finite."""
         pairs = [pair for pair in zip(self.outputs, cotangents, strict=True) if pair[1] is not None]
-        given = [keep(y, g != 0) if one_hot else y for (_, y), g in pairs] + [g for _, g in pairs]
-        nans.refuse_nans(found, {node: g for (node, _), g in pairs if node.parents}, given)
+        given = [keep(y, g != 0) for (_, y), g in pairs] + [g for _, g in pairs]
+        nans.refuse_nans(
+            found, {node: g for (node, _), g in pairs if node.parents}, given, self._since
+        )
 
     def _on_tensors(self, node: Node, g: Value, wanted: Container[Node]) -> Shares:
         """The chain rule, recorded: its rules get Tensors for all that a gradient could reach."""
@@ -253,7 +253,7 @@ def usual_gradient(
         x, (root, y) = done[0], node_and_value(done[1])
         if type(y) in _NUMBERS and root.requires_grad and y == y:  # a NaN may need explaining
             g = _gradient_alone(x, root, y)
-            if g is not None and not nans.may_hold_nan((g,), True):
+            if g is not None and not nans.may_be_spoilt((g,), True):
                 return y, g.copy() if type(g) is np.ndarray else np.array(g)
     return Linearization(function, argument, done)
 

@@ -1,6 +1,7 @@
 """Looking for a NaN gradient at next to no cost: in a kernel that has it in a register anyway."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from .expressions import BOOL, Apply, Array, Load, Shape, applied, number, tested
 from .kernels import Kernel
@@ -15,22 +16,26 @@ class Alarm:
         plan.write(self.flag, number(False, BOOL))
 
     def refuse_nans(self, gradients: Sequence[Array], given: Sequence[Array]) -> None:
-        """Give up if there is a NaN in `gradients`, though all that is `given` is finite."""
+        """Give up if `gradients` are not finite, though all that is `given` is.
+
+        With nothing given they are no pass's results, and only a NaN counts.
+        """
         plan, found = self.plan, self.flag
-        apart = [g for g in gradients if g.size and not self._watch(plan.stored(g))]
+        is_bad = _not_finite if given else partial(tested, "isnan")
+        apart = [g for g in gradients if g.size and not self._watch(plan.stored(g), is_bad)]
         self.flag.expr.buffer.ready = len(plan.levels[-1])
         for g in apart:
-            found = plan.stored(applied("bitwise_or", found, self._anywhere(tested("isnan", g))))
+            found = plan.stored(applied("bitwise_or", found, self._anywhere(is_bad(g))))
         is_fine = applied("invert", found)
         for x in [x for x in given if x.size]:
-            is_excused = self._anywhere(applied("invert", tested("isfinite", x)))
+            is_excused = self._anywhere(_not_finite(x))
             is_fine = applied("bitwise_or", is_fine, is_excused)
         plan.require(is_fine)
 
     def _anywhere(self, x: Array) -> Array:
         return self.plan.reduced("bitwise_or", x, range(len(x.shape)))
 
-    def _watch(self, g: Array) -> bool:
+    def _watch(self, g: Array, is_bad: Callable[[Array], Array]) -> bool:
         """Have a kernel that goes through all of `g` set the flag, if there is such a kernel."""
         whole, buffer = _extent(g.shape, g.expr), g.expr.buffer
         if whole is None or buffer.depth != self.plan.depth:
@@ -42,10 +47,14 @@ class Alarm:
                 continue  # it may be a transposition, which has loops of its own
             for load in step.all_loads():
                 if _extent(step.shape, load) == whole:
-                    alarm = applied("alarm", tested("isnan", Array(step.shape, load)))
+                    alarm = applied("alarm", is_bad(Array(step.shape, load)))
                     step.stores.append((self.flag.broadcast(step.shape).expr, alarm.expr))
                     return True
         return False
+
+
+def _not_finite(x: Array) -> Array:
+    return applied("invert", tested("isfinite", x))
 
 
 def _extent(shape: Shape, load: Load) -> tuple[object, int, int] | None:

@@ -1,4 +1,4 @@
-"""A compiled step raises rather than store the NaN gradient of a finite result.
+"""A compiled step raises rather than store the NaN or overflowed gradient of a finite result.
 
 Each traced backward pass leaves a mark, which does nothing. Once the whole program is known, the
 marks whose gradients lead to something stored become checks, and the others are dropped.
@@ -65,7 +65,8 @@ def _check(*operands: Value, gradients: int, given: int, recipe: Recipe | str | 
     if nans.is_unexpected(operands[:gradients], operands[gradients:end]):
         if isinstance(recipe, str):  # the message is known already
             raise nans.GradientError(recipe)
-        raise nans.gradient_error(recipe.seeds_from(operands[end:]) if recipe else {})
+        seeds = recipe.seeds_from(operands[end:]) if recipe else {}
+        nans.refuse_unless_steep(operands[:gradients], seeds)
     return np.True_
 
 
@@ -104,15 +105,15 @@ def with_checks(program: Program, sources: set[Var]) -> Program:
             checked.append(op)
             continue
         n = op.settings["gradients"]
-        at_risk = [var for var in op.inputs[:n] if var in sources or (sources and _is_nan(var))]
+        at_risk = [var for var in op.inputs[:n] if var in sources or (sources and _is_spoilt(var))]
         if at_risk:
             settings = op.settings | {"gradients": len(at_risk)}
             checked.append(Op(check, (*at_risk, *op.inputs[n:]), settings, op.outputs))
     return Program(program.inputs, checked, program.outputs).pruned()
 
 
-def _is_nan(var: Var) -> bool:
-    return var.constant is not None and nans.may_hold_nan([var.constant])
+def _is_spoilt(var: Var) -> bool:
+    return var.constant is not None and nans.may_be_spoilt([var.constant])
 
 
 def _loop_with_checks(op: Op, sources: set[Var]) -> Op:
