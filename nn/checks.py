@@ -74,6 +74,12 @@ def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
+def column_numbers(table: Any) -> list[float] | None:
+    """The labels of a table's columns, if they are numbers."""
+    labels = np.asarray(getattr(table, "columns", ()))
+    return labels.tolist() if labels.size and labels.dtype.kind in "iuf" else None
+
+
 def feature_matrix(X: Any) -> NDArray[Any]:
     """`X` as a finite matrix of shape (examples, features)."""
     if hasattr(X, "toarray"):

@@ -15,6 +15,7 @@ from .. import losses
 from ..checks import (
     Seed,
     check_lengths,
+    column_numbers,
     finite_examples,
     label_vector,
     number_classes,
@@ -61,7 +62,7 @@ def predict(
     """
     classes, found = getattr(model, "classes_", None), []
     threshold = getattr(model, "_threshold", None) if threshold is None else threshold
-    X = _with_columns(getattr(model, "feature_names_in_", None), X, "X")
+    X = _with_columns(_known_columns(model, X), X, "X")
     for (x,) in batches(finite_examples(X, "X"), batch_size=batch_size, shuffle=False):
         scores = _outputs(model, x)
         if np.isnan(scores).any():
@@ -115,11 +116,11 @@ class Examples:
     """The data of one call of `fit`, checked, and with class numbers in place of other labels."""
 
     def __init__(self, model: Module, loss: Any, X: Any, y: Any, validation: Any) -> None:
-        known = getattr(model, "feature_names_in_", None)
-        if known is not None and not set(known).isdisjoint(_columns(X)):  # else it is a new task
+        known = _known_columns(model, X)
+        if not set(known).isdisjoint(_columns(X)):  # else it is a new task
             X = _with_columns(known, X, "X")
         is_named = any(isinstance(name, str) for name in getattr(X, "columns", ()))
-        self.columns = _columns(X) if is_named else None
+        self.columns = _columns(X) if is_named else column_numbers(X)
         self.X = finite_examples(X, "X")
         self.classes = _classes(model, loss, self.X, y)
         # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
@@ -173,9 +174,16 @@ def _columns(table: Any) -> list[str]:
     return list(map(str, getattr(table, "columns", ())))
 
 
-def _with_columns(names: Any, table: Any, name: str) -> Any:
-    """`table`, with its columns in the order of `names`."""
-    wanted, given = [] if names is None else list(names), _columns(table)
+def _known_columns(model: Module, table: Any) -> list[str]:
+    """Those of the training data. Numbers that differ from the table's are only positions."""
+    known = list(getattr(model, "feature_names_in_", ()))
+    names, is_named = list(map(str, known)), any(isinstance(name, str) for name in known)
+    return names if is_named or sorted(names) == sorted(_columns(table)) else []
+
+
+def _with_columns(wanted: list[str], table: Any, name: str) -> Any:
+    """`table`, with its columns in the order of `wanted`."""
+    given = _columns(table)
     if wanted == given or not (wanted and given):
         return table
     if set(wanted) != set(given) or not len(wanted) == len(given) == len(set(given)):
