@@ -80,3 +80,32 @@ def test_masked_labels_are_not_trained_on():
             epochs=1,
             batch_size=2,
         )
+
+
+@pytest.mark.parametrize("nest", [lambda m: [m, m], lambda m: ([[0, 1], m],), lambda m: [[[m]]]])
+def test_masked_arrays_in_a_list_are_refused(nest):
+    m, t = np.ma.array([1.0, 99], mask=[0, 1]), ti.Tensor([1.0, 0], requires_grad=True)
+    for use in ti.Tensor, lambda x: t * x, lambda x: nn.mse_loss(t, x), lambda x: t * [x, x]:
+        with pytest.raises(TypeError, match="mask"):
+            use(nest(m))
+    assert (t * nest(m.filled(0))).shape == np.shape(nest(m))
+
+
+def test_a_subclass_may_add_to_an_array_but_not_override_it():
+    class Labelled(np.ndarray):
+        def __repr__(self):
+            return "labelled"
+
+    class Trimmed(Labelled):
+        def mean(self):
+            return self[1:].sum() / (len(self) - 1)
+
+    class Saturating(np.ndarray):
+        def __sub__(self, other):
+            return np.maximum(np.asarray(self) - other, 0)
+
+    gradient = ti.grad(lambda x: (x - 1).mean())
+    assert gradient(np.ones(2).view(Labelled)).tolist() == [0.5, 0.5]
+    for kind in Trimmed, Saturating:
+        with pytest.raises(TypeError, match=r"np\.asarray"):
+            gradient(np.ones(2).view(kind))

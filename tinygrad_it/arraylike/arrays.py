@@ -9,6 +9,7 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from ..core.table import StandIn, Value
@@ -19,7 +20,11 @@ from .watched import Watched
 _USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
 _PLAIN = frozenset({np.ndarray, list, tuple, float, int, bool})
-_MEANING = ("__array_ufunc__", "__array_function__", "__mul__", "__add__", "__getitem__")
+_MEANING = (  # what a subclass of ndarray may not override: its methods and its operators
+    {name for name in vars(np.ndarray) if name[0] != "_"}
+    | {name for name, x in vars(NDArrayOperatorsMixin).items() if callable(x)}
+    | {"__array_ufunc__", "__array_function__", "__getitem__"}
+)
 _SHARE_COPIES_FROM_BYTES = 32_768
 # Entries are checked against the array's contents before use, so sharing them is safe.
 _copies: dict[int, ref[Value]] = {}
@@ -52,7 +57,8 @@ def refuse_foreign(x: Any) -> None:
     ):
         return
     if isinstance(x, np.ndarray):
-        is_foreign = any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _MEANING)
+        own = kind.__mro__[: kind.__mro__.index(np.ndarray)]
+        is_foreign = any(not _MEANING.isdisjoint(vars(base)) for base in own)
     else:
         is_foreign = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__rtruediv__")
     if is_foreign and not hasattr(x, "filled"):  # a masked array has a message of its own
@@ -72,12 +78,10 @@ def as_data(data: Any) -> Value:
     else:
         if isinstance(data, StandIn):
             return data
-        if isinstance(data, np.ndarray) and hasattr(data, "mask"):
-            raise TypeError("a masked array would lose its mask. Use .filled(value) and np.where.")
         if isinstance(data, Mapping):  # NumPy would take its keys
             raise TypeError(f"expected numbers, but got {type(data).__name__}. Pass its values.")
         try:
-            data = np.asarray(data)
+            given, data = data, np.asarray(data)
         except ValueError as error:
             if isinstance(error.__cause__, TypeError):  # a recording Tensor inside a list
                 raise error.__cause__ from None
@@ -85,6 +89,8 @@ def as_data(data: Any) -> Value:
                 f"the data is ragged: the rows of {reprlib.repr(data)} differ in length. "
                 "Pad them to one length."
             ) from error
+        if _is_masked(given, data.ndim):
+            raise TypeError("a masked array would lose its mask. Use .filled(value) and np.where.")
     if data.dtype.kind in "fiub":
         return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
     if data.dtype.kind == "c":
@@ -99,6 +105,15 @@ def as_data(data: Any) -> Value:
                 f"expected numbers, but got {kind}: {shown}. Convert it to float first."
             )
     return data.astype(float)
+
+
+def _is_masked(data: Any, ndim: int) -> bool:
+    """Whether it is a masked array, or has one among its lists, of `ndim` axes in all."""
+    if not isinstance(data, list | tuple):
+        return isinstance(data, np.ndarray) and hasattr(data, "mask")
+    if ndim < 2 or (ndim == 2 and _PLAIN.issuperset(map(type, data))):
+        return False
+    return any(_is_masked(row, ndim - 1) for row in data)
 
 
 def own_copy(value: Value, dtype: DTypeLike | None = None) -> Value:
