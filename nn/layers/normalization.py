@@ -104,8 +104,9 @@ class _BatchNorm(_Normalisation):
         self.momentum = None if momentum is None else in_range("momentum", momentum)
         self.track_running_stats = track_running_stats
         if track_running_stats:
+            wide = np.promote_types(dtype, np.float32)  # in float16, 256² overflows
             self.register_buffer("running_mean", np.zeros(n, dtype))
-            self.register_buffer("running_var", np.ones(n, dtype))
+            self.register_buffer("running_var", np.ones(n, wide))
             self.register_buffer("num_batches_tracked", np.zeros((), np.int64))
 
     def forward(self, x: Any) -> ti.Tensor:
@@ -129,8 +130,9 @@ class _BatchNorm(_Normalisation):
             for listener in listeners.get() if self.track_running_stats else ():
                 listener.training_only(self, rows)
         else:
-            mean, var = (in_dtype(s, x.dtype) for s in (self.running_mean, self.running_var))
-            rows = self._scaled((rows - mean) * inverse_root(var + self.eps))
+            var = in_dtype(self.running_var, np.promote_types(x.dtype, np.float32))
+            scaled = (rows - in_dtype(self.running_mean, x.dtype)) * inverse_root(var + self.eps)
+            rows = self._scaled(in_dtype(scaled, x.dtype))
         return permuted(reshaped(rows, last.shape), (0, x.ndim - 1, *range(1, x.ndim - 1)))
 
     def _by_batch(self, rows: Value) -> Value:

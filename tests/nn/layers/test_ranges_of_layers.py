@@ -21,7 +21,7 @@ def test_the_mean_of_a_large_float16_window():
 
 
 def test_a_running_variance_that_has_overflowed_gives_no_number():
-    layer, x = nn.BatchNorm1d(1, dtype=np.float16), np.float16([[-900], [900]])
+    layer, x = nn.BatchNorm1d(1, dtype=np.float32), np.float32([[-9e19], [9e19]])
     with np.errstate(over="ignore", invalid="ignore"):
         layer(x)
         assert np.isnan(layer.eval()(x)).all()
@@ -34,3 +34,12 @@ def test_a_confident_mistake_keeps_its_slope(z):
 
 def test_a_float16_probability_that_has_rounded_to_its_target():
     assert ti.grad(lambda z: nn.binary_cross_entropy(ti.sigmoid(z), 1.0))(np.float16(9)) == 0
+
+
+def test_a_float16_batch_norm_keeps_a_variance_beyond_that_dtype():
+    layer, x = nn.BatchNorm1d(1, momentum=None, dtype=np.float16), np.float16([[-300], [300]])
+    layer(x)
+    layer.eval().requires_grad_(False)
+    assert layer(x).dtype == np.float16
+    np.testing.assert_allclose(layer(x).numpy(), x / np.sqrt(180_000), rtol=1e-3)
+    np.testing.assert_allclose(ti.grad(lambda x: layer(x).sum())(x), 180_000**-0.5, rtol=1e-3)
