@@ -132,3 +132,13 @@ def test_a_curvature_behind_the_kink_of_abs_is_an_error(f, x):
 )
 def test_other_zeros_of_abs_leave_a_hessian(f, expected):
     assert_allclose(ti.hessian(f)(np.array([0.0, 3])), np.diag(expected), atol=1e-15)
+
+
+@pytest.mark.parametrize("missing", [np.nan, np.inf])
+def test_interp_at_the_last_knot_before_a_missing_value_has_the_slope_on_its_left(missing):
+    def f(x):
+        return np.interp(x, [0, 1, 2, 3, 4], [0, 2, missing, 5, 8]).sum()
+
+    with np.errstate(invalid="ignore"):
+        value, slopes = ti.value_and_grad(f)(np.array([0.0, 1, 3, 4]))
+    assert (value, slopes.tolist()) == (15, [2, 2, 3, 3])

@@ -73,7 +73,9 @@ def interp(
     knot = np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
     result = picked(fp, knot)
     if xp.size > 1:
-        segment = np.minimum(knot, xp.size - 2)
+        after = picked(fp, np.minimum(knot + 1, xp.size - 1))
+        is_last = (x == picked(xp, knot)) & ~np.isfinite(after)  # before a missing value
+        segment = np.clip(knot - is_last, 0, xp.size - 2)
         width, rise = picked(diff(xp), segment), picked(diff(fp), segment)
         slope = rise / p.where(width == 0, np.inf, width)
         offset = p.where(below | above, 0, x - picked(xp, knot))
