@@ -367,3 +367,28 @@ def test_a_part_of_a_copy_takes_writes_once_it_has_a_name():
     part = A[[0, 1]].T
     part[0] += 1
     assert_array_equal(part[0].numpy(), GRID[:2, 0] + 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+@pytest.mark.parametrize(
+    ("part", "right"),
+    [
+        (lambda x, rows: x[rows[0]], [[1, 1], [2, 2]]),
+        (lambda x, rows: x[:, rows.sum()], [[1, 2], [1, 2]]),
+        (lambda x, rows: x[rows], [[1, 1], [1, 1]]),
+        (lambda x, rows: x.conj(), [[2, 2], [2, 2]]),
+        (lambda x, rows: np.meshgrid(x[0], x[1], copy=False, sparse=True)[1], [[1, 1], [2, 2]]),
+        (lambda x, rows: np.meshgrid(x[0], x[1], sparse=True)[1], [[1, 1], [1, 1]]),
+    ],
+)
+def test_a_part_is_a_view_where_numpys_is(part, right, wrap):
+    def f(x, rows):
+        x = x * 1
+        taken = part(x, rows)
+        taken *= 2
+        return x
+
+    assert f(np.ones((2, 2)), np.array([1])).tolist() == right
+    gradient = wrap(ti.grad(lambda x, rows: f(x, rows).sum()))
+    for _ in range(2):
+        assert gradient(np.ones((2, 2)), ti.Tensor([1])).tolist() == right

@@ -62,7 +62,9 @@ class Methods(Operand):
         return self
 
     def conj(self) -> Self:
-        return self.copy()
+        return self
+
+    conjugate = conj
 
     sum = method(np.sum)
     mean = method(np.mean)
@@ -98,4 +100,3 @@ class Methods(Operand):
     log1p, cbrt, fabs = method(np.log1p), method(np.cbrt), method(np.fabs)
     fmod, rint, deg2rad = method(np.fmod), method(np.rint), method(np.deg2rad)
     rad2deg, radians, degrees = method(np.rad2deg), method(np.radians), method(np.degrees)
-    conjugate = method(np.conjugate)

@@ -103,11 +103,12 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     grids = [
-        p.reshape(x, shape=tuple([x.size if i == axis else 1 for i in range(len(xi))]))
+        x.reshape([x.size if i == axis else 1 for i in range(len(xi))])
         for x, axis in zip(map(as_array, xi), axes, strict=True)
     ]
     shape = np.broadcast_shapes(*[grid.shape for grid in grids])
-    return tuple([grid if sparse else p.broadcast_to(grid, shape=shape).copy() for grid in grids])
+    grids = [grid if sparse else np.broadcast_to(grid, shape) for grid in grids]
+    return tuple([grid.copy() if copy else grid for grid in grids])
 
 
 @overloads(np.tile)

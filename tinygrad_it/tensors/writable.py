@@ -169,6 +169,11 @@ class Writable(core.Tensor, InPlace):
         is_variable = is_leaf or (node.requires_grad and not is_recording())
         return not (self.shape or is_variable or self._is_array)
 
+    @property
+    def _is_an_int(self) -> bool:
+        """As an index, NumPy's integer takes a view, and its array without axes a copy."""
+        return not self.shape and self.dtype.kind in "iu" and self._is_immutable_scalar()
+
     def _become(self, result: Any) -> None:
         self = self._current()
         if result.requires_grad:
