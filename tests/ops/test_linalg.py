@@ -101,3 +101,13 @@ def test_sums_of_products_are_matrix_products(f):
     result = f(ti.Tensor(np.ones((3, 3)), requires_grad=True))
     used = {node.primitive.name for node in topological_order([result.node]) if node.primitive}
     assert "matmul" in used and not used & {"multiply", "sum"}
+
+
+def test_an_infinity_does_not_hang_the_svd():
+    a = np.stack([np.ones((6, 5)), np.diag([5.0, 4, 3, 2, 1, 0])[:, :5]])
+    a[0, 0, 0] = np.inf
+    found = ti.grad(lambda a: np.linalg.svdvals(a)[:, 0].sum())(a)
+    assert np.isnan(found[0]).all() and found[1].tolist() == (a[1] == 5).tolist()
+    assert np.isnan(np.linalg.svd(ti.Tensor(a[0])).U.numpy()).all()
+    with pytest.raises(np.linalg.LinAlgError, match="infinity"):
+        np.linalg.pinv(ti.Tensor(a[0]))

@@ -73,8 +73,17 @@ def _turns(m: Value, g: Value, values: Value) -> Value:
 # Singular values. In a = U diag(s) Vᵀ, U is kept on top of V.
 
 
+def _factors(a: Value, full_matrices: bool = False) -> tuple[Value, Value]:
+    """U and Vᵀ. They are NaN for a matrix with an infinity, on which LAPACK may never return."""
+    if not (infinite := np.isinf(a)).any():
+        return np.linalg.svd(a, full_matrices)[::2]
+    lost = infinite.any((-2, -1), keepdims=True)
+    u, vt = _factors(np.where(lost, 0, a), full_matrices)
+    return np.where(lost, np.nan, u), np.where(lost, np.nan, vt)
+
+
 def _vectors_forward(a: Value) -> Value:
-    u, _, vt = np.linalg.svd(a, full_matrices=False)
+    u, vt = _factors(a)
     return np.concatenate([u, vt.mT], -2)
 
 
@@ -120,8 +129,8 @@ def svdvals(x: Any, /) -> Value:
 
 
 def _extra_forward(a: Value) -> Value:
-    u, s, vt = np.linalg.svd(a)
-    return (u if a.shape[-2] > a.shape[-1] else vt.mT)[..., s.shape[-1] :]
+    u, vt = _factors(a, full_matrices=True)
+    return (u if a.shape[-2] > a.shape[-1] else vt.mT)[..., min(a.shape[-2:]) :]
 
 
 def _unique_extra(extra: Value, a: Value) -> Value:
@@ -200,7 +209,13 @@ def _across_the_cutoff(g: Value, a: Value, rcond: float) -> Value:
     )
 
 
-_pseudoinverse = matrix_row("pinv", np.linalg.pinv, _pseudoinverse_rule)
+def _pseudoinverse_forward(a: Value, **settings: Any) -> Value:
+    if np.isinf(a).any():  # LAPACK may never return
+        raise np.linalg.LinAlgError("a matrix that holds an infinity has no pseudoinverse.")
+    return np.linalg.pinv(a, **settings)
+
+
+_pseudoinverse = matrix_row("pinv", _pseudoinverse_forward, _pseudoinverse_rule)
 
 
 @overloads(np.linalg.pinv)
