@@ -139,7 +139,7 @@ def _inside(x: Any) -> Iterable[Any]:
             return filter(_is_local, captured(x))
         return [*parts[1:3], *[list(y or ()) for y in parts[3:5]]]
     except Exception:  # a lock or an open file
-        return [repr(x)] if isinstance(x, itertools.count | GeneratorType) else ()
+        return [repr(x)] if type(x).__module__ == "itertools" or type(x) is GeneratorType else ()
 
 
 def is_beyond_saving(x: Any) -> bool:
