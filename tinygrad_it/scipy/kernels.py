@@ -71,7 +71,7 @@ def _multigammaln(a: Value, d: int) -> Evaluated | None:
 @kernel(TABLE["convolve_valid"])
 def _convolve(a: Value, b: Value, method: str) -> Evaluated | None:
     is_short = a.ndim == 1 and len(b) <= min(len(a), limits.SHORT_LINE) and are_float64(a, b)
-    if not is_short or method not in ("auto", "direct"):
+    if not is_short or method not in ("auto", "direct") or not lies_between(b, -np.inf):
         return None
     rules = (
         lambda g, *_, **__: np.convolve(g, b[::-1]),
