@@ -194,7 +194,7 @@ class Variables(dict[Any, Any]):
         self.order = next(clock)  # as for a node: a trace tells by it what was made inside
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Variables, (dict(self),)
+        return Variables, (dict(self.local()),)
 
     def local(self) -> "Variables":
         active = mode.get()

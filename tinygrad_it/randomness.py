@@ -153,7 +153,7 @@ class _Unseeded(Variables):
             _unseeded[self.order] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Unseeded, (self.birth, dict(self))
+        return _Unseeded, (self.birth, dict(self.local()))
 
 
 def part_twins(things: Iterable[Any]) -> None:

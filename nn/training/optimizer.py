@@ -91,6 +91,10 @@ class Optimizer(User):
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, as `{"params": [...], "lr": 0.1}`. The others keep their state."""
+        if self._variables.local() is not self._variables:
+            from tinygrad_it.compiler.tracing.errors import NotYet
+
+            raise NotYet("it adds a group to an optimizer. Do that outside.")
         count = len(self._overrides)
         self._add(param_group, self._default_lr or self.lr)
         self._lookout.adopt(self.params)

@@ -83,7 +83,7 @@ class LRScheduler:
                 f"this is the state of {saved}, not of a {self._label} with {self._groups} groups. "
                 "Build the same again, or to begin a new schedule, create it after loading."
             )
-        self.optimizer._variables[self._key] = tuple(state["state"])
+        self.optimizer._variables.local()[self._key] = tuple(state["state"])
 
 
 class StepLR(LRScheduler):

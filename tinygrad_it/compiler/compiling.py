@@ -157,7 +157,7 @@ class Compiled(Generic[P, R]):
             self._last = new
             if key in self._put_off:
                 self._put_off.remove(key)
-            return new.run(values, (args, kwargs), checked=False)
+            return new.run_first(values, (args, kwargs))
         result = self.__wrapped__(*args, **kwargs)
         (self._untraceable if is_final else self._put_off).append(key)
         if is_final and reason not in self._reasons:

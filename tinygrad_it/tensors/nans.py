@@ -77,7 +77,8 @@ def checked(nodes: Sequence[Node], result: Value, seed: Value, found: Gradients)
     seeds = {nodes[0]: seed}
     held = {node for node in nodes if node.owner() is not None}
     leaves = {node for node in nodes if node.primitive is None}
-    found = carefully(nodes, seeds, leaves | held, found if leaves <= found.keys() else None)
+    is_complete = bool(found) and leaves <= found.keys()
+    found = carefully(nodes, seeds, leaves | held, found if is_complete else None)
     weighed = keep(result, seed != 0) if seed.shape else result
     refuse_nans([found[leaf] for leaf in leaves], seeds, [weighed, seed])
     for leaf in nodes if np.geterr()["invalid"] != "ignore" else ():

@@ -100,6 +100,8 @@ class Linearization:
                     others.append(parent)
             if node.order <= since or not node.parents:
                 others.append(node)
+                if node.order > since and node.primitive and node.primitive.joint_rule:
+                    node.primitive.joint_rule()  # it raises: the lost history may hold the argument
         if others:
             varying = descendants(dict(self.inputs), nodes)
             self.nodes = [node for node in nodes if node in varying]
@@ -116,7 +118,7 @@ class Linearization:
             if not isinstance(leaf, Tensor):
                 continue
             node = local(leaf).node
-            if node in reached and not node.primitive:
+            if node in reached and not node.primitive and node is not CONSTANT:
                 # With one plain Tensor, as in grad(lambda v: v * w)(w), it is a partial derivative.
                 is_bypassed = leaf.is_weight or len(leaves) > 1 or not is_any_used
             else:

@@ -16,7 +16,7 @@ from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.recall import Memory, Recall
-from ..tracing.calls import Kind, Trace, is_tracing
+from ..tracing.calls import Kind, Trace, dressed, is_tracing
 from ..tracing.errors import CHECKED, EagerOnly, line_of, obstacle, refusal, warn_eager
 from ..tracing.places import Entry
 from ..tracing.replay import only_flowing
@@ -124,7 +124,8 @@ def _one_by_one(function: Callable[..., Any], batches: list[Value], out_axes: An
     placed = []
     for stack, axis in zip(stacks, _for_each_leaf(out_axes, structure, "out_axes"), strict=True):
         varies = axis is not None or bool(np.any(stack != stack[0]))
-        placed.append(_placed(stack if varies else stack[0], varies, axis, len(stack)))
+        x = _placed(stack if varies else stack[0], varies, axis, len(stack))
+        placed.append(dressed(Kind.CONSTANT, x) if isinstance(stack, Tensor) else x)
     return unflatten(structure, placed)
 
 

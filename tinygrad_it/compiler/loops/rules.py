@@ -105,13 +105,13 @@ class _WayBack:
         columns: int,
         length: int,
         flows: Sequence[bool],
+        kept: int,
         wanted: Sequence[int],
     ) -> None:
         self.scan, self.reach, self.body, self.carries = scan, reach, body, carries
-        self.length, self.history = length, History(body, carries)
+        self.length = length
         carry, self.xs, self.fixed = split(operands, carries, columns)
-        kept = range(len(flows) - len(self.history.kept), len(flows))
-        self.kept = [item_of(out, i, flows[i]) for i in kept]
+        self.kept = [item_of(out, i, flows[i]) for i in range(len(flows) - kept, len(flows))]
         self.carried = [i for i in range(carries) if flows[i] or i in wanted]
         self.scanned = [i for i in wanted if carries <= i < carries + columns]
         self.summed = [i for i in wanted if i >= carries + columns]
@@ -145,10 +145,10 @@ class _WayBack:
 
     def _step(self, used: set[int], of_reach: bool, state: Any, row: Any) -> tuple[Any, Any]:
         (g_carry, masks, totals), (values, x, g_ys, y_reads) = state, row
-        step, carry, parts = self.history.restored(values)
+        step, carry, parts = _restored(self.body, self.carries, values)
         carry = [weaken(c) if v.weak else c for c, v in zip(carry, self.body.inputs, strict=False)]
         inputs = [*carry, *x, *self.fixed, *parts]
-        seeds = [g_carry[i] if i in used else None for i in range(self.carries)] + g_ys
+        seeds = [g_carry.get(i) if i in used else None for i in range(self.carries)] + g_ys
         reads = [masks.get(i) for i in range(self.carries)] + y_reads
         if of_reach:
             found = reach_back(step, inputs, self.positions, seeds)
@@ -166,41 +166,41 @@ class _WayBack:
         return np.zeros(self.body.inputs[i].shape, self.body.inputs[i].dtype) if x is None else x
 
 
-class History:
-    """What a loop keeps of each step's carry, for its derivative.
+def history(body: Program, carries: int) -> list[tuple[int, Var]]:
+    """What a loop keeps of each step for its derivative, each with the number of its carry.
 
     Usually that is the carry itself. But of a buffer that a step only indexes and assigns into, the
-    parts that it read are enough: the rules of indexing never look at values. `kept` lists the
-    values to keep, each with the number of the carry that it is from.
+    parts that it read are enough: the rules of indexing never look at values.
     """
+    kept = []
+    for i, var in enumerate(body.inputs[:carries]):
+        parts = _parts_read(body, var)
+        kept += [(i, part) for part in ([var] if parts is None else parts)]
+    return kept
 
-    def __init__(self, body: Program, carries: int) -> None:
-        self.carry = body.inputs[:carries]
-        self.body, self.kept = body, list[tuple[int, Var]]()
-        for i, var in enumerate(self.carry):
-            parts = _parts_read(body, var)
-            self.kept += [(i, part) for part in ([var] if parts is None else parts)]
 
-    def restored(self, values: Sequence[Value]) -> tuple[Program, list[Value], list[Value]]:
-        """One step again, from its kept `values`: a body, its carry, and further inputs for it.
+def _restored(
+    body: Program, carries: int, values: Sequence[Value]
+) -> tuple[Program, list[Value], list[Value]]:
+    """One step again: a body, its carry, and further inputs for it.
 
-        A buffer is all zeros there, and each part that was kept is added to what is read from it.
-        """
-        known = {var: value for (_, var), value in zip(self.kept, values, strict=True)}
-        carry = [
-            known.pop(var) if var in known else np.full(var.shape, -0.0).astype(var.dtype)[()]
-            for var in self.carry
-        ]
-        parts = {var: Var(var) for var in known}
-        ops = []
-        for op in self.body.ops:
-            if op.primitive is getitem and (part := parts.get(op.outputs[0])):
-                zero, flows = Var(part), op.flows[:1] * 2
-                ops.append(replace(op, outputs=(zero,)))
-                op = Op(add, (zero, part), NO_SETTINGS, op.outputs, flows)
-            ops.append(op)
-        body = Program([*self.body.inputs, *parts.values()], ops, self.body.outputs)
-        return body, carry, list(known.values())
+    The `values` that were kept are those of the body's last outputs. A buffer is all zeros here,
+    and each part that was kept is added to what is read from it.
+    """
+    known = dict(zip(body.outputs[len(body.outputs) - len(values) :], values, strict=True))
+    carry = [
+        known.pop(var) if var in known else np.full(var.shape, -0.0).astype(var.dtype)[()]
+        for var in body.inputs[:carries]
+    ]
+    parts = {var: Var(var) for var in known}
+    ops = []
+    for op in body.ops:
+        if op.primitive is getitem and (part := parts.get(op.outputs[0])):
+            zero, flows = Var(part), op.flows[:1] * 2
+            ops.append(replace(op, outputs=(zero,)))
+            op = Op(add, (zero, part), NO_SETTINGS, op.outputs, flows)
+        ops.append(op)
+    return Program([*body.inputs, *parts.values()], ops, body.outputs), carry, [*known.values()]
 
 
 def _parts_read(body: Program, buffer: Var) -> list[Var] | None:

@@ -222,12 +222,11 @@ def _run_loop(
     """The last carry and the stacked ys. `body` maps the carry, x and `fixed` to carry and y."""
     operands, n, results = [*carry, *columns, *fixed], len(carry), len(body.outputs)
     if any(flows) and any(map(needs_gradient, operands)):  # the rule needs every step's carry
-        kept = rules.History(body, n).kept
+        kept = rules.history(body, n)
         body = Program(body.inputs, body.ops, [*body.outputs, *[var for _, var in kept]])
         flows = [*flows, *[flows[i] or needs_gradient(carry[i]) for i, _ in kept]]
-    outputs = _as_one_operation.results(
-        operands, body=body, carries=n, columns=len(columns), length=length, flows=tuple(flows)
-    )
+    sizes = {"carries": n, "columns": len(columns), "length": length, "kept": len(flows) - results}
+    outputs = _as_one_operation.results(operands, body=body, **sizes, flows=tuple(flows))
     return outputs[:n], outputs[n:results]
 
 

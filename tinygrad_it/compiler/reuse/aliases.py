@@ -12,7 +12,7 @@ import numpy as np
 
 from ...arraylike.in_place import InPlace
 from ...arraylike.indexing import TracedKey
-from ...tensors import Tensor, live_data, local
+from ...tensors import Tensor, live_data, local, value_of
 from ...tensors.gradients import gradient_of
 from ...tensors.writable import be_like_an_array, is_like_an_array
 from ...trees import flatten, unflatten
@@ -62,10 +62,11 @@ class Aliases:
             for name, array in ("data", live_data(local(x))), ("grad", gradient):
                 self._owners[id(array)] = x, name
                 arrays.append(array)
-        new = [x for x in leaves if not self._is_known(x)]
+        new = [*{id(x): x for x in leaves if not self._is_known(x)}.values()]
+        self.returns_a_constant = any(isinstance(value_of(x), np.ndarray) for x in new)
         if any(type(x) is np.ndarray and x.dtype.hasobject and x.base is not None for x in new):
-            new += [part for part, _ in tracer.tape.taken_apart]  # np.asarray(x) is x itself
-        self._check_views({id(x): x for x in new}.values(), arrays)
+            new += {id(x): x for x, _ in tracer.tape.taken_apart}.values()  # np.asarray(x) is x
+        self._check_views(new, arrays)
         finishes = {i: _finish(x) for i, x in enumerate(leaves) if not self._is_known(x)}
         self.finishes = {i: finish for i, finish in finishes.items() if finish}
         self._result = self._place(result)

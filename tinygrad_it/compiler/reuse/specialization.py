@@ -20,7 +20,7 @@ from ...tensors.gradients import (
 from ...trees import flatten
 from ..tracing.errors import CHECKED, EagerOnly, warn_eager
 from ..tracing.nan_checks import error_handling
-from ..tracing.places import TensorGrad, accessors
+from ..tracing.places import accessors
 from .aliases import Aliases
 from .executable import Executable, compiled_call
 from .followed import Followed
@@ -77,6 +77,7 @@ class Specialization:
         self._passed = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         self._tensors = call.tracer.tensors[len(self._passed) :]
         self._guards_hold = guard(partial(_conditions, followed, len(self._passed), reached))
+        self._made_early = followed.changes  # by tracing, for a first call that is yet to run
         self._assignments = followed.changes  # as `model.eval()` makes
         can_assign = not followed.forwards  # which would run before the assignments are made
         if followed.was_disturbed or not all(
@@ -86,7 +87,7 @@ class Specialization:
         self._aliases = aliases if aliases.is_needed else None
         self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
-        self._old_gradients = [x.number for x in call.reads if type(x) is TensorGrad]
+        self._old_gradients = [i for i, marks in self._gradients if marks is not None]
         self._arrays = followed.surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
@@ -132,6 +133,25 @@ class Specialization:
         with LOCK:  # or what another thread adds to them meanwhile would be lost
             return self._run(values, arguments, checked)
 
+    def run_first(self, values: Sequence[Value], arguments: Arguments) -> Any:
+        """`run` for the call that was traced. If that fails, it has set no flag either."""
+        try:
+            result = self.run(values, arguments, checked=False)
+        except BaseException:
+            self._take_back()
+            raise
+        self._made_early = []
+        return result
+
+    def _take_back(self) -> None:
+        changes, self._made_early = self._made_early, []
+        for change in changes:
+            change.put(change.old)
+
+    def _eagerly(self, arguments: Arguments) -> Any:
+        self._take_back()
+        return self._function(*arguments[0], **arguments[1])
+
     def _run(self, values: Sequence[Value], arguments: Arguments, checked: bool) -> Any:
         call, tensors, inputs = self._call, self._tensors, list(values)
         if self._passed:
@@ -144,13 +164,13 @@ class Specialization:
         for number, marks in self._gradients:
             is_outdated = is_outdated or marks_of(tensors[number]) != marks
             if is_withheld(tensors[number]):
-                return self._function(*arguments[0], **arguments[1])
+                return self._eagerly(arguments)
         if is_outdated and checked:
             return MISS
         # Whoever holds such a gradient would see the function edit or return that very array.
         is_shared = self._old_gradients and any(is_held(tensors[i]) for i in self._old_gradients)
         if is_outdated or is_shared or (self._may_alias and self._aliased(values)):
-            return self._function(*arguments[0], **arguments[1])
+            return self._eagerly(arguments)
         inputs += self._read(tensors)
 
         outputs = None if self._flows else self.executable.quickly(*inputs)
@@ -168,7 +188,7 @@ class Specialization:
                     warn_eager("jit", str(error))
                 elif isinstance(error, CHECKED) and not self._catches_errors:
                     raise
-                return self._function(*arguments[0], **arguments[1])
+                return self._eagerly(arguments)
 
         if call.changed:
             changed = outputs[len(outputs) - len(call.writes) - len(call.changed) :]

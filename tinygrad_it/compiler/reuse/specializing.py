@@ -16,7 +16,7 @@ from ...tensors.gradients import (
 )
 from ...trees import flatten, unflatten
 from ..tracing.calls import Kind, is_special
-from ..tracing.errors import EagerOnly, line_at
+from ..tracing.errors import EagerOnly, NotYet, line_at
 from ..tracing.layouts import axis_order
 from ..tracing.nan_checks import refuse_error_handling
 from ..tracing.observer import StandInTensor
@@ -24,6 +24,7 @@ from ..tracing.stepping import unwatched
 from ..tracing.traced import Traced
 from .aliases import Aliases, nodes
 from .followed import CHANGES_ARGUMENT, Followed, roots_of
+from .guards import is_plain
 from .specialization import Arguments, Specialization, WithGradients
 from .unrolled import taking_apart
 
@@ -88,6 +89,8 @@ def specialize(
         if is_cut_off or (any(flows) and not all(flows[i] for i in followed.call.inner)):
             raise EagerOnly(_NEW_LEAF)
         _check_for_shared_memory(followed, values)
+        if aliases[0].returns_a_constant and not all(is_plain(x.new) for x in followed.changes):
+            raise NotYet("it may return an array that it also keeps. Make that outside.")
         new = Specialization(function, followed, values, aliases[0], backend)
         if new.is_usual and not arguments[1] and len(positions) == len(leaves):
             new.leaves_of = taking_apart(arguments[0])

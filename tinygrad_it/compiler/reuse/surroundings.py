@@ -192,7 +192,7 @@ class Surroundings:
         elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
             names |= {k for k, x in entries if k[:1] != "_" or callable(x) or type(x) is Variables}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
-            names |= space.entries.keys()
+            names |= {*space.entries, *dir(kind)}  # its own may come to hide one of its class
         self._read(space, names)
         is_model = any(origin_of(base) is Origin.NN for base in kind.__mro__)
         if issubclass(kind, type) or (is_model and not issubclass(kind, Tensor)):

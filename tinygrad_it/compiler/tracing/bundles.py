@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ...arraylike.indexing import Piece
+from ...core.graph import CONSTANT
 from ...core.table import Primitive, Rule, Value
 from ...modes import is_recording
-from ...tensors import Tensor, value_of
+from ...tensors import Tensor, handle, value_of
 from ...tensors.selection import is_whole
 
 
@@ -53,6 +54,8 @@ class Bundled(Primitive):
         wanted = tuple([i for i, x in enumerate(operands) if needs_gradient(x)])
         if not wanted or not any(flows):
             return self(*map(value_of, operands), **settings)
+        # An operation on Tensors would make a bool NumPy's, for which True + True is not 2.
+        operands = [handle(x, CONSTANT) if type(x) is bool else x for x in operands]
         hub = self(*operands, **settings | {"wanted": wanted})
         return Bundle(item_of(hub, i, flow) for i, flow in enumerate(flows))
 

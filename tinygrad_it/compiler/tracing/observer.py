@@ -155,7 +155,9 @@ class Tracer(Observer):
         return result, primitive.rules
 
     def recorded(self, node: Node) -> None:
-        if any(parent in self.sealed or parent.primitive is SEALED for parent in node.parents):
+        if any(
+            x in self.sealed or (x.primitive is SEALED and x.requires_grad) for x in node.parents
+        ):
             self.sealed.add(node)
         if not any(parent in self.connected for parent in node.parents):
             return
