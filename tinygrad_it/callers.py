@@ -5,7 +5,8 @@ import functools
 import itertools
 import sys
 from collections import ChainMap
-from types import CodeType, FrameType
+from collections.abc import Collection
+from types import CodeType, FrameType, SimpleNamespace
 from typing import TypeAlias
 
 Place: TypeAlias = tuple[CodeType, int]  # a code object, and the offset of one of its instructions
@@ -77,16 +78,32 @@ def _doing(code: CodeType, offset: int) -> str:
     return now.opname
 
 
+def last_operands_of(code: CodeType, names: Collection[str]) -> set[str]:
+    """The opcodes that give the last argument, in the code's calls of these names."""
+    if not any(name in code.co_names for name in names):
+        return set()
+    steps = [step for step in _instructions(code) if step.opname not in ("PRECALL", "KW_NAMES")]
+    return {
+        before.opname
+        for before, step in itertools.pairwise(steps)
+        if "CALL" in step.opname and _doing(code, step.offset) in names
+    }
+
+
 def named_in_call(frame: FrameType) -> list[object]:
-    """The variables, and their attributes, that the frame's present call mentions."""
+    """The variables, and their attributes, that the frame's present call mentions.
+
+    An attribute that would have to be computed is there by its `__name__` alone.
+    """
     steps = _up_to(frame.f_code, frame.f_lasti)
     start, scope = _start(steps[-1]), ChainMap(frame.f_locals, frame.f_globals)
-    found: list[object] = [None]
+    found: list[object] = []
     for step in steps if start else ():
         if step.opname.startswith("LOAD") and (at := _start(step)) and at >= start:  # type: ignore[operator]
             names = step.argval if isinstance(step.argval, tuple) else [step.argval]
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                found.append(getattr(found[-1], "__dict__", {}).get(step.argval))
+                known = getattr(found[-1], "__dict__", {}) if found else {}
+                found.append(known.get(step.argval, SimpleNamespace(__name__=step.argval)))
             elif step.opname != "LOAD_CONST":
                 found += map(scope.get, names)
     return found

@@ -1,5 +1,6 @@
 """Lists of Tensors, and the object arrays that NumPy makes of them."""
 
+import functools
 import gc
 import warnings
 
@@ -261,6 +262,30 @@ def test_a_nan_among_objects_is_not_overlooked(code):
             function(code)(x)
 
 
+@np.errstate(invalid="ignore")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.maximum(spoilt(x), 0)",
+        "spoilt(x).argmax()",
+        "np.maximum.reduce(spoilt(x))",
+        "np.maximum(x * huge, 0)",
+        "np.maximum(np.concatenate([x, np.log(-X)]), 0)",
+    ],
+)
+def test_a_nan_that_has_no_name_is_not_overlooked(code):
+    scope = {"np": np, "X": X, "huge": np.inf, "spoilt": lambda x: x * [1, np.nan]}
+    with pytest.raises(TypeError, match=r"may compute one\. Write np\.stack"):
+        eval(code, scope | {"x": np.array([leaves()[0], 0.0])})
+
+
+def test_plain_arithmetic_and_pythons_own_folds_can_be_ordered():
+    a, b = leaves()
+    both = np.array([a, b])
+    assert [x.item() for x in np.maximum(2 * both - X[:2] * 0 - b * 2, -9.0)] == [2 * (a - b), 0]
+    assert functools.reduce(max, [a, b]) is max(a, b)
+
+
 def test_a_nan_is_seen_by_a_sort_in_place():
     array = np.array([1.0, 3.0, 0.5, leaves()[0]]) * [np.nan, 1, 1, 1]
     with pytest.raises(TypeError, match="holds a NaN"):
@@ -423,10 +448,19 @@ def test_a_nan_that_nan_to_num_has_left_among_objects_is_an_error():
         assert np.isnan(ti.value_and_grad(loss)(X)[0])
 
 
-def test_logical_ufuncs_do_not_return_an_element():
+def test_logical_ufuncs_take_comparisons_beside_a_list():
     def f(x):
         both = np.array([x[0], x[1]])
-        return np.logical_and(both, both).sum() * x
+        return both * np.logical_and(both > -9, both < 9)
+
+    assert_allclose(ti.jacobian(f)(X), np.eye(2, 3))
+
+
+@pytest.mark.parametrize("first", [lambda both: both, lambda both: [True, False]])
+def test_logical_ufuncs_do_not_return_an_element(first):
+    def f(x):
+        both = np.array([x[0], x[1]])
+        return np.logical_and(first(both), both).sum() * x
 
     with pytest.raises(TypeError, match=r"np\.stack"):
         ti.jacobian(f)(X)

@@ -90,6 +90,30 @@ def test_an_in_place_operator_reaches_the_whole_if_and_only_if_numpys_does(take)
     means_what_numpy_does(program)
 
 
+@each(
+    {
+        "zeros_like": lambda A: np.zeros_like(A.T),
+        "in C order": lambda A: np.ones_like(A.T, order="C").T,
+        "copy": lambda A: A.copy("F"),
+    }
+)
+def test_a_new_tensor_is_laid_out_as_numpys_is(take):
+    def program(x):
+        A = take(x)
+        flat = A.T.ravel()
+        flat += x.ravel()
+        return A
+
+    means_what_numpy_does(program)
+    assert_allclose(ti.jit(program)(GRID), program(GRID))
+
+
+@pytest.mark.parametrize("statement", ["A.numpy()[0] = 5", "np.asarray(A)[0, 1] += 5"])
+def test_a_write_into_a_nameless_array_is_refused(statement):
+    with pytest.raises(TypeError, match=r"t\.data\[i\] = v"):
+        exec(statement, {"A": ti.Tensor(GRID), "np": np})
+
+
 @each(COPIES)
 def test_a_copy_can_be_assigned_to(take):
     def program(x):

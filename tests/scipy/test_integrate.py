@@ -117,6 +117,19 @@ def test_a_pulse_of_no_height_is_not_stepped_over():
     assert_allclose(ti.grad(total)(0.0, hmax=1, mxstep=2000), np.sqrt(np.pi) / 2, 1e-5)
 
 
+@pytest.mark.parametrize(("at", "is_solved"), [(1e-3, True), (5.0, False)])
+def test_a_pulse_that_only_one_direction_meets_is_an_error(at, is_solved):
+    def pulse(y, t, height):
+        return -0.3 * y + height * np.exp(-(((t - at) / 3e-4) ** 2)) / 3e-4
+
+    def total(height, **options):
+        return odeint(pulse, 1.0, [0, 5, 10], (height,), **options)[-1, 0]
+
+    assert (total(1.0) - total(0.0) > 0.05) == is_solved
+    with pytest.raises((RuntimeError, ValueError), match="narrow pulse, set hmax"):
+        ti.grad(total)(1.0)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("start", "rate"), [(1e-8, 5.0), (1.0, 18.0), (1e-9, -20.0)])
 def test_a_state_near_atol_is_resolved(start, rate):

@@ -8,17 +8,18 @@ A part without axes is not replaced by its answer: NumPy stores the part itself,
 number. So the elements cannot be of a class of their own.
 """
 
+import functools
 import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import FrameType, SimpleNamespace
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..callers import named_in_call, what_it_does
+from ..callers import last_operands_of, named_in_call, what_it_does
 from ..core.graph import clock
 from ..core.table import StandIn, Value
 from .dispatch import UFUNCS_BY_NAME
@@ -39,6 +40,7 @@ _ORDERING = frozenset({
     "minimum", "outer", "partition", "reduce", "searchsorted", "sign", "sort",
 })  # fmt: skip
 _EXTREMES = ("amax", "amin", "max", "min")  # in newer NumPy, these have no frame of their own
+_HARMLESS = {*_ORDERING, *_EXTREMES, "abs", "absolute", "array", "asarray", "numpy", "T"}
 _ABOUT_OBJECTS = (
     r"dtype\('O'\)|numpy\.object_|object arrays|not supported for the input types|loop of ufunc"
     r"|'float' object has no attribute|an array element with a sequence|in _lerp"
@@ -68,12 +70,19 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
         if name in ("quantile", "percentile") and not np.ndim(frame.f_locals["q"]):
             return False  # it would write a ufunc's result into a single element
         frame = frame.f_back
-    if "nan_to_num" in frame.f_code.co_names:  # it returns objects as they are, and tells nobody
+    if _may_pass_objects_by(frame.f_code):
         return False
     asker = package_of(frame)
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):
         frame = frame.f_back
     return asker not in _NEED_NUMBERS or frame.f_code.co_name in _PLAIN_ARITHMETIC
+
+
+@functools.lru_cache(256)
+def _may_pass_objects_by(code: CodeType) -> bool:
+    """These return objects as they are, and tell nobody. A comparison gives them none."""
+    last_operands = last_operands_of(code, ("logical_and", "logical_or"))
+    return "nan_to_num" in code.co_names or bool(last_operands - {"COMPARE_OP", "LOAD_CONST"})
 
 
 def refuse_odd_neighbours(x: Value, asker: FrameType) -> None:
@@ -108,7 +117,27 @@ def being_ordered(frame: FrameType) -> list[Any] | None:
     seen = named_in_call(frame)
     if doing in _EXTREMES and not any(x is vars(np)[doing] for x in seen):  # Python's own
         return None
-    return None if doing == "sort" and np.ndarray not in map(type, seen) else seen  # a list's own
+    if doing == "sort":
+        return seen if np.ndarray in map(type, seen) else None  # a list's own
+    if doing in ("accumulate", "reduce") and np.ufunc not in map(type, seen):  # Python's own
+        return None
+    names = [getattr(x, "__name__", None) for x in seen]
+    if any(_may_give_nan(x) for x, name in zip(seen, names, strict=True) if name not in _HARMLESS):
+        raise TypeError(
+            f"{doing} would overlook a NaN among the objects of an np.array([...]) of Tensors, "
+            f"and this call may compute one. Write {STACK}."
+        )
+    return seen
+
+
+def _may_give_nan(x: Any) -> bool:
+    """Whether an expression might get a plain NaN from it. A Tensor's own NaN would be noticed."""
+    if isinstance(x, np.ndarray):
+        return _may_give_nan(x.ravel().tolist()) if x.dtype == object else bool(np.isinf(x).any())
+    if isinstance(x, list | tuple):
+        kinds = {kind for kind in set(map(type, x)) if not issubclass(kind, StandIn)}
+        return bool(kinds) and any(_may_give_nan(item) for item in x if type(item) in kinds)
+    return np.isinf(x) if isinstance(x, float | int | np.generic) else not isinstance(x, StandIn)
 
 
 def has_plain_nan(nest: Any) -> bool:

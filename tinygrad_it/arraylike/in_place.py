@@ -130,10 +130,10 @@ class InPlace(Methods):
         earlier = self._pending and self._view()
         whole = earlier.whole if earlier else self
         if may_copy and self._value.shape:
-            whole._is_reshaped, array = True, _example(self)
+            whole._is_reshaped, array = True, example_of(self)
             has_gaps = again is np.ravel and not array.flags.c_contiguous  # a reshape allows them
-            if has_gaps or not np.may_share_memory(_example(part), array):
-                if _example(whole).flags.c_contiguous or not part.size:
+            if has_gaps or not np.may_share_memory(example_of(part), array):
+                if example_of(whole).flags.c_contiguous or not part.size:
                     return part
                 again = None  # NumPy might have laid the whole out otherwise, and not copied
         part._is_array = True
@@ -204,7 +204,7 @@ class InPlace(Methods):
     __ixor__ = _in_place(operator.xor)
 
 
-def _example(x: Value) -> Value:
+def example_of(x: Value) -> Value:
     """The array that an operand holds or, under a trace, the example of it."""
     while isinstance(x, InPlace):
         x = x._local()._value

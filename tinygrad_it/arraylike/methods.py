@@ -32,6 +32,8 @@ class Methods(Operand):
     sqrt, sin, cos, abs = method(np.sqrt), method(p.sin), method(p.cos), method(p.absolute)
 
     def copy(self, order: str = "C") -> Self:
+        if order == "F":  # the layout decides whether a reshape of it is a view
+            self = self.T.flatten().reshape(self.shape[::-1]).T
         return self._apply(p.identity, (self,))
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:

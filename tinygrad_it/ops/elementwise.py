@@ -229,7 +229,7 @@ def nan_to_num(
 
 OVERLOADS[np.real] = lambda val: val
 OVERLOADS[np.imag] = lambda val: np.zeros_like(val)
-OVERLOADS[np.copy] = lambda a, order="K", subok=False: a.copy()
+OVERLOADS[np.copy] = lambda a, order="K", subok=False: a.copy(order)
 
 
 @overloads(np.astype)

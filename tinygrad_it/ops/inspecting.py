@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import INSPECTING, overloads
+from ..arraylike.in_place import example_of
 from ..arraylike.methods import Axis
 from ..arraylike.operators import Operand
 from ..core import rules as p
@@ -108,19 +109,22 @@ for _query in (
 
 
 @overloads(np.full_like)
-def full_like(a: Value, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Value:
+def full_like(
+    a: Value, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Value:
     shape = a.shape if shape is None else as_shape(shape)
     dtype = a.dtype if dtype is None else dtype
     if isinstance(fill_value, StandIn):
         return p.broadcast_to(cast(fill_value, dtype), shape=shape)
-    return a.from_array(np.full(shape, fill_value, dtype))
+    # The layout decides whether a reshape of it is a view.
+    return a.from_array(np.full_like(example_of(a), fill_value, dtype, order, False, shape))
 
 
 @overloads(np.zeros_like, np.empty_like)
-def zeros_like(a: Value, dtype: Any = None, *, shape: Any = None) -> Value:
-    return full_like(a, 0, dtype, shape=shape)
+def zeros_like(a: Value, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Value:
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @overloads(np.ones_like)
-def ones_like(a: Value, dtype: Any = None, *, shape: Any = None) -> Value:
-    return full_like(a, 1, dtype, shape=shape)
+def ones_like(a: Value, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Value:
+    return full_like(a, 1, dtype, order, shape=shape)

@@ -28,7 +28,8 @@ _FOR_BOTH_WAYS = {*_TOLERANCES, "hmax", "mxstep"}
 _GRADIENT_STEPS, _CHECKING_STEPS = 100, 2000
 _UNSTABLE = (
     "odeint could not retrace its solution backwards, as the gradient needs. If the equation is "
-    "too stiff, put more times in t, or take fixed steps with ti.scan."
+    "too stiff, put more times in t, or take fixed steps with ti.scan. If it has a narrow pulse, "
+    "set hmax below its width."
 )
 _JUMPS = (
     "odeint's gradient is not how its solution changes with args. If func jumps at a time or a "

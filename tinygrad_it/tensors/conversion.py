@@ -25,7 +25,7 @@ from ..arraylike.elements import (
     refuse_odd_neighbours,
     takes_elements,
 )
-from ..callers import what_it_does
+from ..callers import fate_of_result, what_it_does
 from ..core.graph import clock
 from ..core.table import StandIn, Value
 from ..modes import is_recording
@@ -74,6 +74,7 @@ class Convertible(KeepsGradient):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the value."""
+        _refuse_lost_write(sys._getframe(1), "numpy")
         return own_copy(value_of(self))
 
     def item(self) -> Any:
@@ -104,6 +105,7 @@ class Convertible(KeepsGradient):
             _last_asked.set((_place(asker), next(clock), [], is_kept))
             return elements
         value = leave_graph(self)
+        _refuse_lost_write(asker, "asarray")
         if not self.shape and dtype is None and is_recording():
             constants, is_kept = _in_this_list(asker)
             if is_kept:
@@ -185,6 +187,11 @@ class Convertible(KeepsGradient):
 
         args, kwargs = tree_map(unwrap, (args, kwargs))
         return function(*args, **kwargs)
+
+
+def _refuse_lost_write(caller: FrameType, name: str) -> None:
+    if what_it_does(caller) == name and fate_of_result(caller) == "written":
+        raise TypeError(f"{name} gives a copy, so this write would be lost. Write t.data[i] = v.")
 
 
 def _place(frame: FrameType) -> tuple[int, int]:
