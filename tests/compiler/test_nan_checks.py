@@ -125,3 +125,23 @@ def test_errstate_raise_holds_around_a_compiled_call(backend):
         with pytest.raises(FloatingPointError):
             log(np.zeros(1))
     assert log(np.zeros(1)) == -np.inf and log.backend == backend
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("around", ["jit", "vmap", "both"])
+@pytest.mark.parametrize("transform", [ti.elementwise_grad, ti.jacobian])
+def test_an_overflow_that_is_only_returned_raises_too(transform, around, backend):
+    f = transform(lambda x: np.log(x * 1e-320))
+    f = f if around == "jit" else ti.vmap(f)
+    f = f if around == "vmap" else ti.jit(f, backend=backend)
+    with pytest.raises(GradientError, match="overflowed"):
+        f(np.ones((2, 2)))
+
+
+@pytest.mark.filterwarnings("ignore:divide")
+def test_a_slope_that_is_infinite_is_returned_and_stored(backend):
+    slopes, x = ti.vmap(ti.grad(np.sqrt)), np.array([0.0, 4.0])
+    kept = ti.Tensor(np.zeros(2))
+    ti.jit(lambda x: setattr(kept, "data", slopes(x)), backend=backend)(x)
+    for found in kept.numpy(), slopes(x), ti.jit(slopes, backend=backend)(x):
+        np.testing.assert_array_equal(found, [np.inf, 0.25])

@@ -75,7 +75,7 @@ def _release(old: Pass, newest: Node) -> bool:
     # A part that depends on no changed leaf stays: a graph in use may share it.
     outdated = False
     for node in reversed(topological_order(held)):
-        for parent, seen in _sources(node):
+        for parent, seen in sources_of(node):
             if parent.primitive is RELEASED or (
                 not parent.primitive and _has_changed(parent, seen)
             ):
@@ -87,7 +87,7 @@ def _release(old: Pass, newest: Node) -> bool:
     return outdated or held[0].primitive is RELEASED
 
 
-def _sources(node: Node) -> Iterable[tuple[Node, object]]:
+def sources_of(node: Node) -> Iterable[tuple[Node, object]]:
     """Its parents, and the values that it saw. A program's results each have their own."""
     if hasattr(node.primitive, "sources"):
         return ()

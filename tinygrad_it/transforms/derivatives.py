@@ -226,6 +226,9 @@ def _blocks(call: Linearization) -> list[list[Value]]:
             rows = [pull_one(_one_hots(y, k, k + 1)[0]) for k in range(y.size)]
             stacks = [np.stack(column) for column in zip(*rows, strict=True)]
             stacks = stacks or [np.zeros(0, x.dtype) for _, x in call.inputs]
+        elif current_tracer():  # the batches were not checked
+            ones = np.ones(y.shape, y.dtype)
+            call.refuse_nans(stacks, [ones if j == i else None for j in range(len(call.outputs))])
         pairs = zip(stacks, call.inputs, strict=True)
         blocks.append([stack.reshape(y.shape + x.shape) for stack, (_, x) in pairs])
     return blocks

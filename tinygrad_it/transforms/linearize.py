@@ -28,7 +28,7 @@ from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import Observer, Switch, is_recording, mode
 from ..tensors import Tensor, handle, local, nans, value_of
-from ..tensors.release import RELEASED
+from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
 from ..tensors.tensor import node_and_value, variable
 from ..trees import Structure, flatten, tree_map, unflatten
@@ -106,13 +106,17 @@ class Linearization:
             varying = descendants(dict(self.inputs), nodes)
             self.nodes = [node for node in nodes if node in varying]
             held = [node for node in others if node.order <= since or _is_held(node)]
-            self._outside = descendants(held if is_recording() else (), nodes)
+            self._outside = _reached_by(held, nodes) if is_recording() else ()
+            if not any(root in self._outside for root in roots):
+                self._outside = ()
         return nodes
 
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
         """The function gets copies. The originals, if it uses them, would count as constants."""
-        ours, roots = dict(self.inputs), {node for node, _ in self.outputs if node.requires_grad}
-        reached = roots.union(*[node.parents for node in nodes if node not in ours])
+        ours, reached = dict(self.inputs), {node for node, _ in self.outputs if node.requires_grad}
+        for node in nodes:
+            if node in reached and node not in ours:
+                reached.update(parent for parent, _ in sources_of(node))
         is_any_used = not reached.isdisjoint(ours)
         for leaf in leaves:
             if not isinstance(leaf, Tensor):
@@ -351,6 +355,17 @@ def descendants(sources: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
     for node in reversed(nodes):
         if not found.isdisjoint(node.parents):
             found.add(node)
+    return found
+
+
+def _reached_by(held: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
+    """As `descendants`, but each result of a program comes only from what it is computed from."""
+    found = set(held)
+    for node in reversed(nodes):
+        if not found.isdisjoint(node.parents):
+            is_program = hasattr(node.primitive, "sources")
+            if is_program or any(parent in found for parent, _ in sources_of(node)):
+                found.add(node)
     return found
 
 

@@ -9,8 +9,11 @@ from ...arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, set
 from ...core import rules as p
 from ...core.table import Family, Primitive, Value
 from ...tensors import value_of
+from ...transforms.custom import UserPrimitive
+from ..tracing.bundles import needs_gradient
+from ..tracing.errors import EagerOnly, refusal
 from ..tracing.indices import block_position, spelled_out
-from ..tracing.nan_checks import mark
+from ..tracing.nan_checks import check, mark
 from ..tracing.program import Op, Program
 from ..tracing.replay import only_flowing, replay, run_op
 from .rules import split
@@ -28,12 +31,24 @@ def replay_batched(
     def step(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         flags = [var in batched for var in op.inputs]
         if not any(flags):
+            _refuse_shared_rule(op, operands)
             return run_op(op, operands)
         results, varies = _batch(op, operands, flags, size)
         batched.update(var for var, flag in zip(op.outputs, varies, strict=True) if flag)
         return results
 
     return replay(program, inputs, step), [var in batched for var in program.outputs]
+
+
+def _refuse_shared_rule(op: Op, operands: Sequence[Value]) -> None:
+    """It would get the sum of the examples' gradients, and a rule that clips is not linear."""
+    for inner in Program((), [op], ()).every_op() if any(map(needs_gradient, operands)) else ():
+        if isinstance(inner.primitive, UserPrimitive) and any(inner.flows):
+            raise refusal(
+                f"the rule of {inner.primitive.name} would run once for all examples together. "
+                "Call that primitive outside vmap, and use its result inside.",
+                EagerOnly,
+            )
 
 
 def with_batch_axis(x: Value, has_it: bool, size: int) -> Value:
@@ -195,7 +210,7 @@ def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
 
 def _mark(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     settings = op.settings | {"recipe": None}  # it is for one example
-    return with_batch_axis(mark(*map(value_of, xs), **settings), False, size)
+    return with_batch_axis(op.primitive(*map(value_of, xs), **settings), False, size)
 
 
 def _loop(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
@@ -243,4 +258,5 @@ _BY_PRIMITIVE: dict[Primitive, Rule] = {
     setitem: _setitem,
     scatter: _scatter,
     mark: _mark,
+    check: _mark,
 }

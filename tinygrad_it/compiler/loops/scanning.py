@@ -185,6 +185,7 @@ def _write_loop(
     step: Trace, carry: list[Value], columns: list[Value], length: int
 ) -> tuple[list[Value], list[Value]]:
     """Whatever state the step writes to is carried along too, and written back at the end."""
+    step.refuse_half_gradients()
     program, tensors = step.program, step.tracer.tensors
     n, arguments, results = len(carry), len(carry) + len(columns), len(step.kinds)
     outer = dict(zip(program.inputs[arguments:], step.outer_values(tensors), strict=True))

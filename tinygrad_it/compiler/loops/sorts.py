@@ -9,7 +9,7 @@ from ...core.table import Value
 from ...tensors import Tensor, value_of
 from ...tensors.writable import be_like_an_array, is_like_an_array
 from ..reuse.followed import Followed
-from ..tracing.calls import has_more_than_numbers
+from ..tracing.calls import has_grad, has_more_than_numbers
 from ..tracing.traced import Traced
 
 _ASKING = {"isinstance", "hasattr", "getattr", "__class__", "requires_grad", "is_leaf", "grad_fn"}
@@ -18,13 +18,14 @@ _ASKING = {"isinstance", "hasattr", "getattr", "__class__", "requires_grad", "is
 class Sort(NamedTuple):
     is_tensor: bool = False
     requires_grad: bool = False
-    is_special: bool = False  # of a subclass, or with attributes, which a loop would lose
+    is_special: bool = False  # with a class, name, `.grad` or attribute that a loop would lose
     is_writable: bool = False  # by `+=`, though it has no axes
 
 
 def sort_of(x: Value) -> Sort:
     if isinstance(x, Tensor):
-        return Sort(True, x.requires_grad, has_more_than_numbers(x), is_like_an_array(x))
+        is_special = has_more_than_numbers(x) or x.name is not None or has_grad(x)
+        return Sort(True, x.requires_grad, is_special, is_like_an_array(x))
     example = x.example if isinstance(x, Traced) else x
     return Sort(is_writable=isinstance(example, np.ndarray) and not example.shape)
 

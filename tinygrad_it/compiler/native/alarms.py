@@ -15,13 +15,15 @@ class Alarm:
         self.plan, self.flag = plan, plan.scratch((), BOOL)
         plan.write(self.flag, number(False, BOOL))
 
-    def refuse_nans(self, gradients: Sequence[Array], given: Sequence[Array]) -> None:
+    def refuse_nans(
+        self, gradients: Sequence[Array], given: Sequence[Array], only: str | None
+    ) -> None:
         """Give up if `gradients` are not finite, though all that is `given` is.
 
-        With nothing given they are no pass's results, and only a NaN counts.
+        `only` may name a narrower test: "isnan" or "isinf".
         """
         plan, found = self.plan, self.flag
-        is_bad = _not_finite if given else partial(tested, "isnan")
+        is_bad = partial(tested, only) if only else _not_finite
         apart = [g for g in gradients if g.size and not self._watch(plan.stored(g), is_bad)]
         self.flag.expr.buffer.ready = len(plan.levels[-1])
         for g in apart:

@@ -5,14 +5,11 @@ also goes without the masks first. Here the program gives up wherever a NaN of t
 it or change a decision, and a version with the masks takes over.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
-
-import numpy as np
 
 from ...core.rules import broadcast_to
 from ...tensors.selection import unread
-from ..tracing.nan_checks import check
+from ..tracing.nan_checks import alarm, check
 from ..tracing.program import Op, Program, Var
 from .algebra import is_ours
 
@@ -33,8 +30,8 @@ def without_masks(program: Program) -> Program | None:
         return None
     doubtful = set[Var]()
     program = _hopeful(program, doubtful)
-    alarm = _alarm(var for var in program.outputs if var in doubtful)
-    return Program(program.inputs, [*program.ops, *alarm], program.outputs)
+    last = alarm("isnan", [var for var in program.outputs if var in doubtful])
+    return Program(program.inputs, [*program.ops, *last], program.outputs)
 
 
 def _hopeful(program: Program, doubtful: set[Var]) -> Program:
@@ -50,7 +47,7 @@ def _hopeful(program: Program, doubtful: set[Var]) -> Program:
             if _passes_it_on(op, doubtful):
                 doubtful.update(op.outputs)
             else:
-                ops += _alarm(var for var in op.inputs if var in doubtful)
+                ops += alarm("isnan", [var for var in op.inputs if var in doubtful])
                 doubtful.difference_update(op.inputs)
         ops.append(op)
     return Program(program.inputs, ops, program.outputs)
@@ -78,9 +75,3 @@ def _passes_it_on(op: Op, doubtful: set[Var]) -> bool:
     if name in ("where", "keep"):
         return op.inputs[name == "keep"] not in doubtful
     return name in _PASS_IT_ON
-
-
-def _alarm(variables: Iterable[Var]) -> list[Op]:
-    inputs = tuple(dict.fromkeys(variables))
-    settings = {"gradients": len(inputs), "given": 0, "recipe": None}
-    return [Op(check, inputs, settings, (Var(np.True_),))] if inputs else []

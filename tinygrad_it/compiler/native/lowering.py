@@ -64,7 +64,7 @@ def lower(
         plan.write(output, value_of(var))
     for op, alarm in alarms.items():
         xs, n = list(map(value_of, op.inputs)), op.settings["gradients"]
-        alarm.refuse_nans(xs[:n], xs[n:])
+        alarm.refuse_nans(xs[:n], xs[n:], op.settings.get("only"))
 
 
 def _is_worth_storing(expr: Apply, uses: int) -> bool:

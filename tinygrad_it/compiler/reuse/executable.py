@@ -12,7 +12,7 @@ from ...transforms.custom import UserPrimitive
 from ...trees import Structure, flatten, unflatten
 from ..tracing.bundles import Bundle, Bundled
 from ..tracing.calls import trace
-from ..tracing.errors import EagerOnly
+from ..tracing.errors import TracingError
 from ..tracing.program import Program, Var
 from ..tracing.replay import pull_back, reach_back, replay
 from .followed import Followed
@@ -91,12 +91,12 @@ class Executable:
             own = {x for x in self.program.primitives() if isinstance(x, UserPrimitive)}
             try:
                 followed = Followed(derivative, values, list(own)) if own else None
-            except EagerOnly:
-                return derivative(*values)
-            if followed and followed.changes:
-                followed.undo()
+            except TracingError:
                 return derivative(*values)
             call = followed.call if followed else trace(derivative, values)
+            if followed and (followed.changes or call.reads or call.has_effects):
+                followed.undo()
+                return derivative(*values)
             holds = guard(followed.surroundings.conditions) if followed else lambda: True
             self._derivatives[key] = Executable(call.program, self.backend), call.structure, holds
         run, layout, _ = self._derivatives[key]

@@ -1,7 +1,6 @@
 """The kinds of object that a trace can follow. All others are unknown, and stop it."""
 
 import datetime
-import decimal
 import functools
 import gc
 import operator
@@ -27,13 +26,13 @@ from .guards import CACHE, CONTAINERS, GENERATORS, MISSING, PLAIN
 _PURE = {
     "builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "heapq",
     "bisect", "abc", "array", "struct", "string", "statistics", "json", "types", "typing",
-    "weakref", "unicodedata", "decimal",
+    "weakref", "unicodedata",
 }  # fmt: skip
 # Their exceptions, and NumPy's: these lead to files, the clock, or state that nothing names.
 _WAYS_OUT = {
     "open", "input", "eval", "exec", "globals", "locals", "breakpoint", "__import__", "load",
     "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez",
-    "savetxt", "savez_compressed", "datetime64", "seterr", "geterr", "getcontext", "setcontext",
+    "savetxt", "savez_compressed", "datetime64", "seterr", "geterr",
     # And these depend on where an array lies, or take a stand-in for no array.
     "shares_memory", "may_share_memory", "asfortranarray", "asmatrix", "bmat",
 }  # fmt: skip
@@ -41,7 +40,7 @@ _UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or ke
 _HARMLESS = (MISSING, np.random.default_rng, random.Random, threading.get_ident, os.fspath)
 _VALUES = (
     *PLAIN, np.str_, types.EllipsisType, types.NotImplementedType, types.CodeType, types.UnionType,
-    types.GenericAlias, re.Pattern, decimal.Decimal, datetime.date, datetime.timedelta,
+    types.GenericAlias, re.Pattern, datetime.date, datetime.timedelta,
     StandIn, Variables, Node,
 )  # fmt: skip
 _WRAPPERS: tuple[Any, ...] = (

@@ -10,18 +10,16 @@ import numpy as np
 
 from ...core.table import Value
 from ...modes import current_tracer
-from ...tensors import Tensor, is_differentiated, local
+from ...tensors import Tensor, local
 from ...tensors.gradients import (
     gradient_of,
 )
 from ...trees import flatten, unflatten
-from ..tracing.calls import Kind, is_special
+from ..tracing.calls import Kind, has_grad, is_special
 from ..tracing.errors import EagerOnly, NotYet, line_at
 from ..tracing.layouts import axis_order
 from ..tracing.nan_checks import refuse_error_handling
-from ..tracing.observer import StandInTensor
 from ..tracing.stepping import unwatched
-from ..tracing.traced import Traced
 from .aliases import Aliases, nodes
 from .followed import CHANGES_ARGUMENT, Followed, roots_of
 from .guards import is_plain
@@ -83,6 +81,7 @@ def specialize(
     try:
         _check_that_watching_pays(followed)
         _check_for_attributes(followed, values)
+        followed.call.refuse_half_gradients()
         flows = [kind is Kind.FLOWING for kind in followed.call.kinds]
         is_cut_off = {Kind.LEAF, Kind.SEALED} <= set(followed.call.kinds)
         is_cut_off &= (followed.call.structure or [0])[0] is not WithGradients  # or it has its own
@@ -137,13 +136,5 @@ def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:
 
 def _with_gradients(result: Any) -> Any:
     leaves = [local(x) if isinstance(x, Tensor) else None for x in flatten(result)[0]]
-    gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and _has_grad(x)}
+    gradients = {i: gradient_of(x) for i, x in enumerate(leaves) if x is not None and has_grad(x)}
     return WithGradients(result, gradients) if gradients else result
-
-
-def _has_grad(x: Tensor) -> bool:
-    """Other than the 1 of a loss, which every compiled loss is given."""
-    if (isinstance(x, StandInTensor) and not x.touched_grad) or gradient_of(x) is None:
-        return False
-    is_loss = is_differentiated(x) and not x.ndim
-    return not is_loss or isinstance(gradient_of(x), Traced) or bool(gradient_of(x) != 1)

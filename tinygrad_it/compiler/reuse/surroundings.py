@@ -46,6 +46,7 @@ _FOR_GOOD = {
     "pop": deque, "popleft": deque, "set": ContextVar, "spawn": np.random.Generator,
     "resize": np.ndarray, "tofile": object, "__globals__": object, "__subclasses__": object,
     "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
+    "setflags": np.ndarray, "writeable": np.ndarray,
 }  # fmt: skip
 
 
@@ -80,6 +81,9 @@ class Surroundings:
             item = self._waiting.pop()
             if type(item) not in PLAIN and id(item) not in self.found:
                 reason = self._take(item) or reason
+            if not self._waiting and "base" in self._names:
+                bases = [x.base for x in self.arrays() if x.base is not None and not reason]
+                self._waiting += [x for x in bases if id(x) not in self.found]
         return reason
 
     def mention(self, name: str) -> str | None:
@@ -90,7 +94,7 @@ class Surroundings:
                 self._read(space, {name})
         if name in _FOR_GOOD and any(issubclass(kind, _FOR_GOOD[name]) for kind in self.kinds):
             return _unknown(f".{name}")
-        return self.add()
+        return self.add(None)
 
     def mention_in_nn(self, names: set[str], stored: Iterable[str]) -> None:
         self.assigned.update(stored)
@@ -297,6 +301,8 @@ def _is_the_engines(item: Any) -> bool:
 
 
 def _slots(kind: type) -> frozenset[str]:
+    if kind is FunctionType:
+        return frozenset({"__name__", "__qualname__", "__doc__", "__module__", "__defaults__"})
     members = [
         pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
     ]

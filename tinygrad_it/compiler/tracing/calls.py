@@ -15,6 +15,7 @@ from ...core.table import StandIn, Value
 from ...modes import Switch, current_tracer
 from ...tensors import Tensor, current, handle, is_differentiated, value_of
 from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
+from ...tensors.halves import is_half
 from ...trees import Structure, flatten, unflatten
 from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
 from .nan_checks import with_checks
@@ -79,6 +80,17 @@ class Trace:
         """Which of the program's outputs a gradient goes back from."""
         flows = [kind is Kind.FLOWING for kind in self.kinds if isinstance(kind, Kind)]
         return flows + [False] * (len(self.program.outputs) - len(flows))
+
+    def refuse_half_gradients(self) -> None:
+        """A pass carries those in float32, but would round them at a program's border."""
+        ends = [var for var, flows in zip(self.program.outputs, self.flows, strict=True) if flows]
+        starts = [value_of(twin) for twin, node in self.tracer.stand_ins if node.requires_grad]
+        if ends and any(map(is_half, ends + starts)):
+            raise refusal(
+                "a float16 gradient would be rounded on its way in or out. Use no_grad, compute "
+                "the gradient inside, or pass and return float32.",
+                EagerOnly,
+            )
 
     def outer_values(self, tensors: Sequence[Tensor]) -> list[Value]:
         """`reads` and `captured` as they are now, with Tensors as themselves."""
@@ -163,7 +175,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
         tape.refusals.clear()
     program = Program(inputs, tape.ops, outputs).pruned()
     if not is_tracing():
-        program = with_checks(program, set(outputs[len(outputs) - len(changed) - len(written) :]))
+        program = with_checks(program, outputs[len(outputs) - len(changed) - len(written) :])
     used = {var for op in program.ops for var in op.inputs}.union(outputs)
     # A Tensor's value stays an input even if it is unused, so that its shape is checked.
     reads = {
@@ -208,6 +220,14 @@ def is_special(x: Any) -> bool:
 def has_more_than_numbers(x: Tensor) -> bool:
     """Whether a new Tensor is of a subclass, or has been given attributes besides a name."""
     return type(x) is not Tensor or any(key[0] != "_" and key != "name" for key in vars(x))
+
+
+def has_grad(x: Tensor) -> bool:
+    """Whether its `.grad` is other than a program's result gets: None, or the 1 of a loss."""
+    if isinstance(x, StandInTensor) and not x.touched_grad:
+        return False
+    g, is_loss = gradient_of(x), is_differentiated(x) and not x.ndim
+    return (isinstance(g, Traced) or bool(g != 1)) if is_loss else g is not None
 
 
 def is_tracing() -> bool:

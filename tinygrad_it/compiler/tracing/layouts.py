@@ -10,12 +10,15 @@ Array = NDArray[Any]
 
 
 def axis_order(x: Any) -> tuple[int, ...]:
-    """Its axes from the outermost in memory, or none if that is their usual order."""
+    """Its axes from the outermost in memory, or none if that is their usual order.
+
+    Some functions keep only an exact Fortran order, so a last item tells that from its like.
+    """
     if type(x) is not np.ndarray or x.ndim < 2 or x.flags.c_contiguous:
         return ()
     axes = [axis for axis, length in enumerate(x.shape) if length > 1 and x.strides[axis]]
     order = sorted(axes, key=lambda axis: -abs(x.strides[axis]))
-    return () if order == axes else tuple(order)
+    return () if order == axes else (*order, x.flags.f_contiguous)
 
 
 def arrangement(x: Array) -> Callable[[Array], Array] | None:

@@ -1,12 +1,13 @@
 """A compiled step raises rather than store the NaN or overflowed gradient of a finite result.
 
 Each traced backward pass leaves a mark, which does nothing. Once the whole program is known, the
-marks whose gradients lead to something stored become checks, and the others are dropped.
+marks whose gradients lead to something stored become checks. A gradient that is only returned may
+be NaN. But an infinity may be right or may have overflowed, and an eager run tells which.
 """
 
 import functools
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -59,14 +60,18 @@ class Recipe:
         return {nodes[i]: ingredients[g] for i, g in self.seeds}
 
 
-def _check(*operands: Value, gradients: int, given: int, recipe: Recipe | str | None) -> Value:
+def _check(
+    *operands: Value, gradients: int, given: int, recipe: Recipe | str | None, only: str = ""
+) -> Value:
     """The operands are the gradients, what their pass was given, and the recipe's ingredients."""
-    end = gradients + given
-    if nans.is_unexpected(operands[:gradients], operands[gradients:end]):
+    found, end = operands[:gradients], gradients + given
+    if nans.is_unexpected(found, operands[gradients:end]):
         if isinstance(recipe, str):  # the message is known already
             raise nans.GradientError(recipe)
-        seeds = recipe.seeds_from(operands[end:]) if recipe else {}
-        nans.refuse_unless_steep(operands[:gradients], seeds)
+        if not recipe and not nans.has_nan(found):
+            raise FloatingPointError("a gradient is infinite, and only an eager run can tell why.")
+        if only != "isinf":
+            nans.refuse_unless_steep(found, recipe.seeds_from(operands[end:]) if recipe else {})
     return np.True_
 
 
@@ -85,12 +90,26 @@ def leave_mark(
 
 
 def leave_check(tape: Tape, condition: Value, message: str) -> None:
-    alarm = tape.var_of(np.where(condition, np.nan, 0.0))
-    settings = {"gradients": 1, "given": 0, "recipe": message}
-    tape.ops.append(Op(check, (alarm,), settings, (Var(np.True_),)))
+    tape.ops += alarm("isnan", [tape.var_of(np.where(condition, np.nan, 0.0))], message)
 
 
-def with_checks(program: Program, sources: set[Var]) -> Program:
+def alarm(test: str, variables: Iterable[Var], message: str | None = None) -> list[Op]:
+    """A check for NaNs only, or for infinities only, if there is anything to check."""
+    inputs = tuple(dict.fromkeys(variables))
+    settings = {"gradients": len(inputs), "given": 0, "recipe": message, "only": test}
+    return [Op(check, inputs, settings, (Var(np.True_),))] if inputs else []
+
+
+def with_checks(program: Program, stored: Iterable[Var]) -> Program:
+    """A whole program with no marks. Some of its outputs are `stored`."""
+    marks = [op for op in program.ops if op.primitive is mark]
+    program = _with_checks(program, sources := set(stored))
+    made = {var for op in program.ops for var in op.outputs} - sources
+    returned = [x for op in marks for x in op.inputs[: op.settings["gradients"]] if x in made]
+    return Program(program.inputs, [*program.ops, *alarm("isinf", returned)], program.outputs)
+
+
+def _with_checks(program: Program, sources: set[Var]) -> Program:
     """`program` with no marks. `sources`, the outputs that are stored, gains all they come from."""
     ops = []
     for op in reversed(program.ops):
@@ -120,7 +139,7 @@ def _loop_with_checks(op: Op, sources: set[Var]) -> Op:
     body, carries = op.settings["body"], op.settings["carries"]
     inner = {var for var, out in zip(body.outputs, op.outputs, strict=True) if out in sources}
     while True:  # a carry that leads to something stored does so from the step before as well
-        checked = with_checks(body, inner)
+        checked = _with_checks(body, inner)
         earlier = {body.outputs[i] for i in range(carries) if body.inputs[i] in inner}
         if earlier <= inner:
             break

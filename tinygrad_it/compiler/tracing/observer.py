@@ -52,6 +52,10 @@ class StandInTensor(Twin):
         """So that the user's `isinstance(t, Parameter)` says what it would eagerly."""
         return self.kind if is_users(sys._getframe(1)) else StandInTensor
 
+    def __copy__(self) -> Any:
+        """Here it is a leaf, whose copy would leave the graph."""
+        return self.copy() if self._stands_for_computed else super().__copy__()
+
 
 class Tracer(Observer):
     def __init__(self) -> None:

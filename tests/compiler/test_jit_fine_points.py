@@ -1,0 +1,159 @@
+"""Rare corners of NumPy and Python, in which a program is right or gives way to an eager run."""
+
+import copy
+import decimal
+
+import numpy as np
+import pytest
+from twins import BACKENDS, assert_same, by_loop, check_story, must_trace, normal
+
+import nn
+import tinygrad_it as ti
+from tinygrad_it.compiler import EagerWarning
+
+X, COMPILED, EAGER = normal(3), [], []
+compiled, eager = COMPILED.append, EAGER.append
+
+
+@compiled
+def grad_of_a_call_whose_used_result_needs_no_parameter(jit):
+    w = nn.Parameter(X)
+    f = jit(lambda u: (u @ u, u @ w))
+    yield ti.grad(lambda u: f(u)[0])(X), ti.hessian(lambda u: f(u)[0])(X)
+    yield ti.grad(lambda u: f(u)[1])(X)
+    yield ti.grad(jit(lambda u: (u * w.detach()).sum()))(X)
+    yield ti.value_and_grad(f, has_aux=True)(X)
+    yield ti.grad(lambda ps: f(ps[0] * ps[1])[0])([w, w * 2])
+
+
+@compiled
+def the_base_of_a_view(jit):
+    whole = np.arange(6.0)
+    view = whole[:3]
+    f = jit(lambda x: x * view.base[-1])
+    yield f(X)
+    whole[-1] = 7
+    yield f(X)
+
+
+@compiled
+def the_text_of_a_function(jit):
+    def g():
+        """One."""
+
+    f = jit(lambda x: x * len(g.__doc__ + g.__name__))
+    yield f(X)
+    g.__doc__ = "Another."
+    yield f(X)
+    g.__name__ = "renamed"
+    yield f(X)
+
+
+@compiled
+def a_reversed_fortran_array(jit):
+    f, a = jit(lambda a: np.concatenate([np.pad(a, 1)] * 2)), np.asfortranarray(normal(3, 4))
+    for given in a, a[::-1], a:
+        yield f(given), f(given).flags.c_contiguous
+
+
+@compiled
+def a_name_and_a_gradient_in_the_carry(jit):
+    def body(carry, x):
+        new = carry * len(carry.name or "") + x + (0 if carry.grad is None else carry.grad)
+        new.name = "carry"
+        return new, None
+
+    last = jit(lambda xs: ti.scan(body, ti.Tensor(X), xs)[0])(normal(4, 3))
+    yield last, last.name == "carry"
+
+
+@compiled
+def a_copy_of_a_computed_tensor_stays_in_the_graph(jit):
+    w = nn.Parameter(X)
+    jit(lambda h: copy.copy(h) @ h)(w * 2).backward()
+    yield w.grad
+
+
+@compiled
+def comparing_with_none(jit):
+    yield jit(lambda x, k: (x == None, x != None, k == None))(X, 2.0)  # noqa: E711
+
+
+@compiled
+def a_power_with_an_array_of_halves(jit):
+    x = np.array([-np.inf, -0.0, 4.0])
+    f = jit(lambda x: x ** np.full(len(x), 0.5))
+    yield np.errstate(invalid="ignore")(lambda: (f(x[:1]), f(x)))()
+
+
+@eager
+def an_array_that_is_locked_inside(jit):
+    table = np.zeros(3)
+    f = jit(lambda x: table.setflags(write=False) or x + table)
+    for _ in range(2):
+        table.setflags(write=True)
+        yield f(X), table.flags.writeable
+
+
+@eager
+def the_precision_of_decimals(jit):
+    one = decimal.Decimal(1)
+    f = jit(lambda x: x * float(one / 3))
+    for digits in 2, 5:
+        with decimal.localcontext(prec=digits):
+            found = f(X)
+        yield found
+
+
+@eager
+def a_median_that_overwrites_its_input(jit):
+    x = np.array([3.0, 1.0, 2.0])
+    yield jit(lambda x: np.median(x, overwrite_input=True))(x), x
+
+
+@eager
+def a_float16_gradient_that_is_large_at_the_border(jit):
+    w = nn.Parameter(np.full(3, 1e-3, np.float16))
+    (jit(lambda u: u * np.float16(1e-3))(w).astype(np.float32).sum() * 1e6).backward()
+    yield w.grad
+
+
+@eager
+def a_float16_gradient_that_is_large_in_the_carry(jit):
+    def loss(w):
+        last = ti.scan(lambda c, _: (c * np.float16(0.1), None), w, length=3)[0]
+        return last.astype(np.float32).sum() * 1e6
+
+    yield jit(ti.grad(loss))(np.ones(3, np.float16))
+
+
+@must_trace
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("story", COMPILED)
+def test_it_compiles(story, backend):
+    check_story(story, backend)
+
+
+@pytest.mark.parametrize("story", EAGER)
+def test_it_runs_eagerly(story):
+    with pytest.warns(EagerWarning):
+        check_story(story, "numpy")
+
+
+def test_a_rule_that_is_not_linear_runs_for_each_example():
+    clipped = ti.primitive(lambda x: x, lambda g, out, x: np.clip(g, -1, 1))
+
+    def slope(vmap):
+        return ti.grad(lambda w: vmap(lambda x: clipped(w) * x)(np.full(4, 3.0)).sum())(1.0)
+
+    with pytest.warns(EagerWarning, match="all examples"):
+        assert_same(slope(ti.vmap), slope(by_loop))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rule_may_read_a_tensor_that_changes(backend):
+    scale = ti.Tensor(2.0)
+    f = ti.jit(ti.primitive(lambda x: x, lambda g, out, x: g * scale.numpy()), backend=backend)
+    for value in 2.0, 3.0:
+        scale.data = value
+        assert ti.grad(f)(1.0) == value
