@@ -1,4 +1,4 @@
-"""Eager gradients through SciPy's and NumPy's functions, on small inputs, beside HIPS autograd's."""
+"""Eager gradients through SciPy's and NumPy's functions on small inputs, beside autograd's."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

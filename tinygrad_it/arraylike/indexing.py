@@ -54,8 +54,11 @@ def _index_array(part: Any) -> Value:
 
 def join_index(index: Index, arrays: Iterable[Value]) -> Index:
     """Undo `split_index`."""
-    remaining = iter(arrays)
-    key = tuple([next(remaining) if part is ARRAY else part for part in index])
+    if len(index) == 1 and index[0] is ARRAY:
+        key = tuple(arrays)
+    else:
+        remaining = iter(arrays)
+        key = tuple([next(remaining) if part is ARRAY else part for part in index])
     if _IS_32_BIT:
         _check_width(key)
     return key

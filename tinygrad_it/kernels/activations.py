@@ -36,7 +36,8 @@ def _one_by_one(row: Primitive, function: Callable[[float], float]) -> None:
         if isinstance(x, float):
             return np.float64(function(float(x))), row.rules
         if _is_few(x) and x.ndim:
-            return np.fromiter(map(function, x.ravel().tolist()), float).reshape(x.shape), row.rules
+            values = np.fromiter(map(function, x.ravel().tolist()), float, x.size)
+            return values if x.ndim == 1 else values.reshape(x.shape), row.rules
         return otherwise and otherwise(x)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.indexing import ARRAY, Index, getitem, scatter
+from ..arraylike.indexing import ARRAY, Index, getitem, join_index, scatter
 from ..core.rules import Axes
 from ..core.table import Evaluated, Value
 from . import limits
@@ -48,8 +48,21 @@ def _back_along_rows(g: Value, places: Value, width: int) -> Value:
     return scatter(g, rows, places, indices=((ARRAY, ARRAY),), shape=(len(g), width))
 
 
+def _among_zeros(g: Value, out: Value, x: Value, *arrays: Value, index: Index) -> Value:
+    """A small array is quicker to fill for each read than to collect the pieces of."""
+    share = np.zeros(x.shape)
+    if arrays:
+        np.add.at(share, join_index(index, arrays), g)
+    else:
+        share[index] = g
+    return share
+
+
 @kernel(getitem)
 def _take(x: Value, *arrays: Value, index: Index) -> Evaluated | None:
+    if type(x) is np.ndarray and x.size <= limits.SMALL and x.dtype.char == "d":
+        part = getitem.forward(x, *arrays, index=index)
+        return part, (_among_zeros,) if part.size <= limits.LARGE else getitem.rules
     if len(index) == len(arrays) > 1 and is_floats(x, limits.LARGE) and x.flags.c_contiguous:
         if _is_along_rows(x.shape, arrays) and (found := fused(_along_rows, x, arrays[1])):
             return found[0], getitem.rules

@@ -1,12 +1,14 @@
 """Solving and inverting by halves where a quarter of the matrix is zero, as in a Cholesky factor.
 
-NumPy has no triangular solver, and would factorise such a matrix again. Also the rule for singular
-values that lie apart.
+NumPy has no triangular solver, and would factorise such a matrix again. Also singular values that
+lie apart, and the pseudoinverse at full rank, whose rules need only the forward pass's factors.
 """
+
+import operator
 
 import numpy as np
 
-from ..core.table import Evaluated, Value
+from ..core.table import TABLE, Evaluated, Value
 from ..ops import decompositions, linalg
 from ..ops.ranges import lies_between
 from . import limits
@@ -35,17 +37,45 @@ def solve_by_halves(a: Value, b: Value) -> Value:
     return x
 
 
-def _values_rule(g: Value, out: Value, a: Value) -> Value:
-    if not lies_between(out - np.append(out[1:], 0.0), 1e-10 * out[0]):  # a tie, or a zero
-        return decompositions.singular_values.rules[0](g, out, a)
-    u, _, vt = np.linalg.svd(a, False)
-    return (u * g) @ vt
+def _is_plain(a: Value) -> bool:
+    return a.ndim == 2 and a.dtype.char == "d" and lies_between(a, -np.inf)
 
 
 @kernel(decompositions.singular_values)
 def _singular_values(a: Value) -> Evaluated | None:
-    is_plain = a.ndim == 2 and a.size and a.dtype.char == "d"
-    return (np.linalg.svd(a, compute_uv=False), (_values_rule,)) if is_plain else None
+    if not _is_plain(a):
+        return None
+    factors = np.linalg.svd(a, False) if a.size <= limits.SMALL else None  # at little more cost
+
+    def rule(g: Value, out: Value, a: Value) -> Value:
+        values = [*out.tolist(), 0.0]
+        if not min(map(operator.sub, values, values[1:])) > 1e-10 * values[0]:  # a tie, or a zero
+            return decompositions.singular_values.rules[0](g, out, a)
+        u, _, vt = factors or np.linalg.svd(a, False)
+        return (u * g).dot(vt)
+
+    return factors.S if factors else np.linalg.svd(a, compute_uv=False), (rule,)
+
+
+@kernel(TABLE["pinv"])
+def _pseudoinverse(a: Value, rcond: float) -> Evaluated | None:
+    if not _is_plain(a):
+        return None
+    u, s, vt = np.linalg.svd(a, False)
+    if not s.item(-1) > max(rcond, 1e-3) * s.item(0) > 1e-100:  # the row's rule keeps more digits
+        return None
+    scales = 1.0 / s[:, None]
+
+    def rule(g: Value, *values: Value, rcond: float) -> Value:
+        if not _is_plain(g):
+            return TABLE["pinv"].rules[0](g, *values, rcond=rcond)
+        is_tall = len(u) >= vt.shape[1]
+        long, short, g = (u, scales * vt, g) if is_tall else (vt.T, scales * u.T, g.T)
+        inside = (h := short.dot(g)).dot(long)
+        share = (h.T - long.dot(inside + inside.T)).dot(short)
+        return share if is_tall else share.T
+
+    return vt.T @ (scales * u.T), (rule,)
 
 
 @forward_kernel(linalg.inverse)

@@ -55,8 +55,8 @@ def _shared_out(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) ->
 def _total(x: Value, axis: p.Axes, keepdims: bool) -> Evaluated:
     if _is_small_whole(x, axis, keepdims):
         return _reduce(x, None), (_to_each,)
-    if type(x) is np.float64:
-        return _reduce(x, axis), (lambda g, *_, **__: g,)
+    if type(x) is np.float64 and not axis:
+        return x + 0.0, (lambda g, *_, **__: g,)
     return _sum(x, axis, keepdims), (_to_columns,) if _has_few_columns(
         x, axis
     ) else p.reduce_sum.rules

@@ -54,26 +54,29 @@ def _digamma_rise(n: Value, x: Value, step: Value) -> Value:
     return None if np.count_nonzero(abs(step) < SHORT_STEP * x) else psi(x + step) - psi(x)
 
 
-def _betaln_slopes(a: Value, b: Value) -> tuple[Value, Value] | None:
-    """Both, unless one would lose digits."""
-    if not lies_between(np.divide(a, b), SHORT_STEP, 1 / SHORT_STEP):
-        return None
-    psi = scipy_special().psi
-    return psi(a) - (of_sum := psi(a + b)), psi(b) - of_sum
+def _by_digammas(row: Primitive, is_logarithm: bool) -> None:
+    """The two rules of a beta function share a term, and one look at whether it loses digits."""
+
+    @kernel(row)
+    def beta(*inputs: Value) -> Evaluated | None:
+        if not are_float64(*inputs):
+            return None
+        psi = scipy_special().psi
+        of_sum: list[Value] = []
+
+        def rule(i: int, g: Value, out: Value, a: Value, b: Value) -> Value:
+            if not of_sum:
+                if not lies_between(np.divide(a, b), SHORT_STEP, 1 / SHORT_STEP):
+                    return row.rules[i](g, out, a, b)
+                of_sum.append(psi(a + b))
+            slope = psi(b if i else a) - of_sum[0]
+            return g * (slope if is_logarithm else out * slope)
+
+        return row.forward(*inputs), (partial(rule, 0), partial(rule, 1))
 
 
-@kernel(scipy_ufuncs.betaln)
-def _betaln(a: Value, b: Value) -> Evaluated | None:
-    if not are_float64(a, b):
-        return None
-    found: list[Value] = []
-
-    def rule(i: int, g: Value, out: Value, a: Value, b: Value) -> Value:
-        if not found:
-            found.append(_betaln_slopes(a, b))
-        return g * found[0][i] if found[0] else scipy_ufuncs.betaln.rules[i](g, out, a, b)
-
-    return scipy_ufuncs.betaln.forward(a, b), (partial(rule, 0), partial(rule, 1))
+_by_digammas(TABLE["betaln"], is_logarithm=True)
+_by_digammas(TABLE["beta"], is_logarithm=False)
 
 
 def _i1_rule(g: Value, out: Value, x: Value) -> Value:

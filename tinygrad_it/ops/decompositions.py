@@ -159,9 +159,9 @@ def svd(
 ) -> Any:
     if hermitian and compute_uv:
         raise UnsupportedError("hermitian=True for the vectors")
-    a = _mirrored(a, "np.linalg.svd") if hermitian else as_floats(a)
     if not compute_uv:
-        return svdvals(a)
+        return svdvals(_mirrored(a, "np.linalg.svd") if hermitian else a)
+    a = as_floats(a)
     values = singular_values(a)  # at 0 they take the slope that their vectors imply, and no kink
     u, v = _unique_halves(_singular_vectors(a), a, values[..., None, :])
     if full_matrices and a.shape[-2] > a.shape[-1]:
@@ -226,9 +226,9 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     if rtol is None:
         rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps
     cutoff = rcond if rcond is not None else 1e-15 if rtol is ... else rtol
-    if np.ndim(cutoff):
+    if (cutoff := as_setting(cutoff, "the cutoff")).ndim:
         raise UnsupportedError("a cutoff for each matrix")
-    return _pseudoinverse(a, rcond=float(as_setting(cutoff, "the cutoff")))
+    return _pseudoinverse(a, rcond=float(cutoff))
 
 
 # Eigenvalues. In a = V diag(w) Vᵀ, only the lower triangle of `a` is read.

@@ -57,11 +57,14 @@ def require_square(a: Value, function: str) -> None:
         raise np.linalg.LinAlgError(f"{function} needs square matrices, not shape {a.shape}.")
 
 
+_ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]  # NumPy allows no more
+
+
 def axes_of(x: Value, axis: Axis) -> p.Axes:
     """`axis` as a sorted tuple of non-negative axes."""
     ndim = len(x.shape)
     if axis is None:
-        return tuple(range(ndim))
+        return _ALL_AXES[ndim]
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
     if not ndim and axis in (0, -1):  # NumPy's reductions allow these on a scalar

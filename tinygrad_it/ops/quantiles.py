@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import UnsupportedError, overloads
+from ..arraylike.indexing import ARRAY, getitem
 from ..arraylike.methods import Axis
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, StandIn, Value, row
@@ -22,7 +23,6 @@ from .operands import (
     kept_shape,
     merged_last,
     one_axis,
-    picked,
     reshaped,
 )
 
@@ -131,4 +131,6 @@ def partition(
     order = {"descending": True} if descending else {}  # older NumPy has no such keyword
     a, axis = one_axis(a, axis)
     sources = partition_order(a, axis=axis, kth=as_shape(kth), **order)
-    return picked(a, sources) if a.ndim == 1 else np.take_along_axis(a, sources, axis)
+    return (
+        getitem(a, sources, index=(ARRAY,)) if a.ndim == 1 else np.take_along_axis(a, sources, axis)
+    )

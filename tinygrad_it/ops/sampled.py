@@ -1,5 +1,6 @@
 """Functions known at sample points: differences, interpolation, integrals and convolutions."""
 
+import functools
 import operator
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import UnsupportedError, overloads
+from ..arraylike.indexing import ARRAY, getitem
 from ..core import rules as p
 from ..core.table import Primitive, Value, row
 from .operands import along, as_floats, as_operand, cast, picked, reversed_along
@@ -124,24 +126,34 @@ def logspace(
     return cast(np.moveaxis(powers, -1, axis).copy(), dtype)
 
 
+_FEW_SAMPLES = 256  # beyond which slices are quicker than arrays of positions
+
+
+@functools.lru_cache(16)
+def _chords(n: int, dtype: np.dtype[Any]) -> tuple[Value, Value, Value]:
+    """The two ends of each element's chord, and how many steps lie between them."""
+    ahead, behind = np.minimum(np.arange(1, n + 1), n - 1), np.maximum(np.arange(-1, n - 1), 0)
+    return ahead, behind, (ahead - behind).astype(dtype)
+
+
 def _slopes(f: Value, spacing: Value, axis: int, edge_order: int) -> Value:
     """Those of the parabola through each element and its neighbours."""
     if (n := f.shape[axis]) <= edge_order:
         raise ValueError(f"np.gradient needs {edge_order + 1} elements along axis {axis}, not {n}.")
-    if np.shape(spacing) not in ((), (n,)):
+    if (shape := getattr(spacing, "shape", ())) not in ((), (n,)):
         raise ValueError(
-            f"np.gradient needs one spacing or {n} coordinates for axis {axis}, not shape "
-            f"{spacing.shape}."
+            f"np.gradient needs one spacing or {n} coordinates for axis {axis}, not shape {shape}."
         )
-    if edge_order == 1 and not np.ndim(spacing):  # the usual case is one chord for each element
-        ahead, behind = np.minimum(np.arange(1, n + 1), n - 1), np.maximum(np.arange(-1, n - 1), 0)
-        steps = (ahead - behind).astype(f.dtype).reshape((n,) + (1,) * (f.ndim - 1 - axis))
-        return cast((along(f, axis, ahead) - along(f, axis, behind)) / (steps * spacing), f.dtype)
+    if edge_order == 1 and not shape and n <= _FEW_SAMPLES:  # one chord for each element
+        ahead, behind, steps = _chords(n, dtype := f.dtype)
+        index = (slice(None),) * axis + (ARRAY,)
+        rises = getitem(f, ahead, index=index) - getitem(f, behind, index=index)
+        return cast(rises / (steps.reshape((n,) + (1,) * (f.ndim - 1 - axis)) * spacing), dtype)
     f = np.moveaxis(f, axis, -1)
-    widths = diff(as_floats(spacing)) if np.ndim(spacing) else spacing * np.ones(n - 1, f.dtype)
+    widths = diff(as_floats(spacing)) if shape else spacing * np.ones(n - 1, f.dtype)
     chords = diff(f) / widths
     spans = widths[1:] + widths[:-1]
-    if np.ndim(spacing):
+    if shape:
         inner = (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:]) / spans
     else:
         inner = (f[..., 2:] - f[..., :-2]) / spans
@@ -156,7 +168,7 @@ def _slopes(f: Value, spacing: Value, axis: int, edge_order: int) -> Value:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Value:
     f, spacings = as_floats(f), [as_operand(x) for x in varargs] or [1.0]
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
-    if len(spacings) == 1 and not np.ndim(spacings[0]):
+    if len(spacings) == 1 and not getattr(spacings[0], "shape", ()):
         spacings *= len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
         raise ValueError(

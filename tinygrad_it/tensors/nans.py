@@ -34,7 +34,9 @@ def may_be_spoilt(gradients: Iterable[Value], or_float16: bool = False) -> bool:
     for g in gradients:
         if or_float16 and (NARROWINGS or g.itemsize == 2):  # it takes the careful pass too
             return True
-        if type(g) is np.ndarray:
+        if type(g) is np.ndarray and g.ndim == 1 and g.size <= 32:
+            g = sum(g.tolist())  # quicker than any call of NumPy
+        elif type(g) is np.ndarray:
             g = g.item(g.argmax()) - g.item(g.argmin()) if 0 < g.size < 1024 else _summary(g)
         elif isinstance(g, StandIn):
             return True
