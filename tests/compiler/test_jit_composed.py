@@ -35,6 +35,14 @@ def grad_of_a_call_with_a_parameter_and_a_constant(jit):
 
 
 @story
+def grad_of_forward_mode_through_a_loop(jit):
+    def loop(u):
+        return ti.scan(lambda c, _: (np.sin(c), None), u, length=2)[0].sum()
+
+    yield jit(ti.grad(lambda u: ti.jvp(loop, (u,), (X,))[1]))(X)
+
+
+@story
 def grad_past_a_loop_that_needs_no_gradient(jit):
     data = ti.Tensor(X)
     yield ti.grad(jit(lambda u: u @ u * ti.scan(lambda c, x: (c + x, None), 0.0, data)[0]))(X)

@@ -360,11 +360,11 @@ def descendants(sources: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
 
 def _reached_by(held: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
     """As `descendants`, but each result of a program comes only from what it is computed from."""
-    found = set(held)
+    found = set(held := set(held))
     for node in reversed(nodes):
         if not found.isdisjoint(node.parents):
-            is_program = hasattr(node.primitive, "sources")
-            if is_program or any(parent in found for parent, _ in sources_of(node)):
+            is_direct = hasattr(node.primitive, "sources") or not held.isdisjoint(node.parents)
+            if is_direct or any(parent in found for parent, _ in sources_of(node)):
                 found.add(node)
     return found
 
