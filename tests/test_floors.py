@@ -21,6 +21,7 @@ ENGINE = [
     "transforms",
     "compiler explanations scipy stored",
     "pictures testing",
+    "autograd",
 ]
 NN = [
     "checks hooks state",

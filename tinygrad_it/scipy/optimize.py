@@ -27,14 +27,15 @@ def fixed_point(
     method: str = "del2",
 ) -> Any:
     """The x near `x0` for which func(x, *args) = x."""
+    scipys = scipys_own("optimize", "fixed_point")
+    search = functools.partial(scipys, xtol=xtol, maxiter=maxiter, method=method)
+    return found_by(search, func, x0, args)
+
+
+def found_by(search: Callable[..., Any], func: Callable[..., Any], x0: Any, args: Any) -> Any:
+    """The fixed point that `search(func, x0, args)` finds on plain numbers, with its gradient."""
     parameters, args_with = packed(args)
-    search = functools.partial(
-        scipys_own("optimize", "fixed_point"),
-        on_numbers(func, "fixed_point"),
-        xtol=xtol,
-        maxiter=maxiter,
-        method=method,
-    )
+    search = functools.partial(search, on_numbers(func, "fixed_point"))
     if not isinstance(x0 := real(x0), StandIn) and not isinstance(parameters, StandIn):
         return search(x0, args_with(parameters))
     shape = x0.shape

@@ -40,7 +40,7 @@ def grad(
 
     @_named_after(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        function, x = _of_one(f, argnums, args, kwargs)
+        function, x = of_one(f, argnums, args, kwargs)
         if isinstance(call := run(function, x), tuple):
             return call[1]
         found = _gradient(call, has_aux)
@@ -57,7 +57,7 @@ def value_and_grad(
 
     @_named_after(f)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        function, x = _of_one(f, argnums, args, kwargs)
+        function, x = of_one(f, argnums, args, kwargs)
         if isinstance(call := run(function, x), tuple):
             return np.array(call[0]), call[1]
         return call.value(), _gradient(call, has_aux)
@@ -103,7 +103,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     @_named_after(f)
     def partials(*args: Any, **kwargs: Any) -> Any:
-        call = Linearization(*_of_one(f, argnums, args, kwargs))
+        call = Linearization(*of_one(f, argnums, args, kwargs))
         n_in, n_out = _size(call.inputs), _size(call.outputs)
         blocks = forward.jacobians(call) if n_out > 1 and n_in <= 2 * n_out else None
         if blocks is None and n_out <= n_in:
@@ -149,7 +149,7 @@ def _named_after(f: Function) -> Callable[[Function], Function]:
     return functools.wraps(f, assigned=("__name__",), updated=())
 
 
-def _of_one(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Function, Any]:
+def of_one(f: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Function, Any]:
     """`f` as a function of the chosen arguments alone, and those."""
     if type(n := argnums) is int and 0 <= n < len(args):
         if len(args) == 1 and not kwargs:
