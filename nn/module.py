@@ -68,7 +68,6 @@ class Parameter(Tensor):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._be_known()
-        past_of(self).is_new = False
 
     def _be_known(self) -> None:
         PARAMETER_NODES.add(self.node)

@@ -9,7 +9,6 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -156,13 +155,11 @@ class _Unseeded(Variables):
         return _Unseeded, (self.birth, dict(self.local()))
 
 
-def part_twins(things: Iterable[Any]) -> None:
-    """Give each copy of an unseeded stream among them its own numbers, as if it were made anew."""
-    keys: set[int] = set()
-    for stream in {id(x): x for x in things if type(x) is _Unseeded}.values():
-        if (key := int(stream["key"][0])) in keys:
-            stream["key"], stream.birth = _key([key, len(keys)]), (*stream.birth, len(keys))
-        keys.add(int(stream["key"][0]))
+def renew(stream: Any) -> None:
+    """Give the copy of an unseeded stream its own numbers, as if it were made anew."""
+    if type(stream) is _Unseeded:
+        new: Any = new_stream()
+        stream["key"], stream.birth = new["key"], new.birth
 
 
 # For functions, which have nowhere to keep a stream of their own.

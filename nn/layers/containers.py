@@ -13,7 +13,8 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed
 from ..module import Module
 from ..state.homes import Past, note_home
-from ..state.members import search
+from ..state.members import holds, is_loss, search
+from ..state.mentions import Mentions
 from .activations import as_activation
 from .linear import Linear
 
@@ -69,15 +70,6 @@ class Sequential(_Listed):
         self.layers = [_checked(layer, self) for layer in layers]
 
     def forward(self, x: Any) -> Any:
-        if (
-            not self.layers
-            and type(self).forward is Sequential.forward
-            and (held := self.named_children())
-        ):
-            raise TypeError(
-                f"a Sequential does not run an attribute such as {held[0][0]!r}. Pass the layers "
-                "to its constructor or to append(), or define forward()."
-            )
         for layer in self.layers:
             x = layer(x)
         return x
@@ -85,15 +77,32 @@ class Sequential(_Listed):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name in self.names:
-                return self.layers[self.names.index(name)]
-            return object.__getattribute__(self, name)
+            index = self._index(name)
+            return object.__getattribute__(self, name) if index is None else self.layers[index]
+
+    def _index(self, name: str) -> int | None:
+        if name.isdigit() and int(name) < len(self.layers):
+            return int(name)
+        return self.names.index(name) if name in self.names and name != "layers" else None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.names and name != "layers":
-            self[self.names.index(name)] = value
+        if (index := self._index(name)) is not None:
+            self[index] = value
+        elif self._would_skip(name, value):
+            raise TypeError(
+                f"a Sequential does not run an attribute such as {name!r}. Pass the layer to its "
+                "constructor or to append(), write model[i] = layer, or define forward()."
+            )
         else:
             super().__setattr__(name, value)
+
+    def _would_skip(self, name: str, value: Any) -> bool:
+        """Whether it is a layer that PyTorch would add to the chain, and nothing here calls."""
+        if type(self).forward is not Sequential.forward or not isinstance(value, Module):
+            return False
+        parts = [member.value for member in search(self)] if "layers" in vars(self) else [self]
+        is_held = id(value) in map(id, parts) or holds(value, self)
+        return not (is_held or is_loss(name, value) or Mentions(parts).may_read(name))
 
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]

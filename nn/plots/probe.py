@@ -1,6 +1,5 @@
 """Looking inside any model: what each of its `Linear` layers received and produced."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import tinygrad_it as ti
 
 from ..layers import Linear
 from ..module import Module
+from ..state.copying import exact_copy
 
 Array = NDArray[Any]
 
@@ -32,7 +32,7 @@ def working_copy(model: Module) -> Module:
     """A copy in evaluation mode, which a plot is free to change."""
     if not isinstance(model, Module):
         raise TypeError(f"this plot needs an nn.Module, not {type(model).__name__}.")
-    return copy.deepcopy(model).eval()
+    return exact_copy(model).eval()
 
 
 def traced(model: Module, x: Array, nudges: Sequence[Any] = ()) -> tuple[Any, list[Layer]]:

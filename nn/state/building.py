@@ -6,8 +6,6 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
-from tinygrad_it.randomness import part_twins
-
 from .fixed import in_words
 from .homes import note_home
 from .layouts import arrays_in, is_data
@@ -60,8 +58,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             elif old.source:  # a base class made it, from what this one passed on
                 built[name] = old._replace(source=source)
         vars(self)["_built"] = built
-        note_home(self, members := list(search(self)))
-        part_twins(member.value for member in members)
+        note_home(self, search(self))
 
     return __init__
 

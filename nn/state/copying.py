@@ -1,21 +1,34 @@
-"""Deep copies of a model. Python shares functions, so a copy's lambdas would use the original."""
+"""Deep copies of a model.
+
+By itself a copy is a new model, with no gradients and its own random numbers. With an optimizer it
+is exact, and trains on as the original does. Python shares functions, so a copy's lambdas would use
+the original: they get twins.
+"""
 
 import copy
-from collections import defaultdict
-from collections.abc import Container
-from types import CellType, FunctionType
+import operator
+from collections import defaultdict, deque
+from collections.abc import Callable, Container
+from functools import partial
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from tinygrad_it.modes import Variables
+from tinygrad_it.randomness import renew
 from tinygrad_it.tensors import Tensor, live_data
+from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
-from .members import is_module, search
+from .members import attributes, contents, is_module, is_parameter, is_plain_object, search
 from .mentions import captured
+
+Twins = dict[Any, FunctionType]
 
 
 def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
-    twins = {}
+    twins: Twins = {}
+    held: dict[int, Any] = {}
     if id(model) not in memo.get("searched", ()):  # or else a module around it has seen to this
         held = memo["searched"] = {id(member.value): member.value for member in search(model)}
         _link_data(list(held.values()), memo)
@@ -26,22 +39,81 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         for f in functions:  # the list grows as we go
             functions += [x for x in captured(f) if type(x) is FunctionType and x not in functions]
         for f in reversed(functions):
-            if id(f) not in memo and any(id(x) in held or id(x) in memo for x in _taken_by(f)):
-                twins[f] = memo[id(f)] = _twin(f, {*held, *map(id, functions)})
-    if twins and FunctionType in (atoms := vars(copy).get("_atomic_types", ())):
-        # Python 3.14 shares a function before it looks in the memo. Have it look first again.
-        vars(copy)["_deepcopy_dispatch"][FunctionType] = lambda function, _: function
-        atoms.discard(FunctionType)
+            known = {*held, *map(id, twins)}
+            if f not in twins and any(id(x) in known or id(x) in memo for x in _taken_by(f)):
+                twins[f] = _twin(f, {*held, *map(id, functions)})
+    older = {*memo} if twins else ()
     new = copy._reconstruct(model, memo, *model.__reduce_ex__(4))  # type: ignore[attr-defined]
     for f, twin in twins.items():
         for old, cell in zip(f.__closure__ or (), twin.__closure__ or (), strict=True):
             if cell is not old:
-                cell.cell_contents = copy.deepcopy(old.cell_contents, memo)
+                cell.cell_contents = _swapped(copy.deepcopy(old.cell_contents, memo), twins)
         if f.__defaults__:
-            twin.__defaults__ = tuple(memo.get(id(x), x) for x in f.__defaults__)
-        if f.__kwdefaults__:
-            twin.__kwdefaults__ = {k: memo.get(id(x), x) for k, x in f.__kwdefaults__.items()}
+            twin.__defaults__ = _swapped(tuple(memo.get(id(x), x) for x in f.__defaults__), twins)
+        if keywords := f.__kwdefaults__:
+            twin.__kwdefaults__ = {k: memo.get(id(x), x) for k, x in keywords.items()}
+    for key in memo.keys() - older - {id(memo), "searched", "undo"} if twins else ():
+        _swap_inside(memo[key], twins)
+    for key in held.keys() & memo.keys() if not memo.get("exact") else ():
+        if (x := memo[key]) is not held[key]:  # or else the caller has asked to share it
+            _make_new(x, memo.setdefault("undo", []))
     return new
+
+
+def _make_new(x: Any, undo: list[Callable[[], object]]) -> None:
+    if is_parameter(x):
+        undo.append(partial(set_gradient, x, gradient_of(x), marks_of(x) or ()))
+        set_gradient(x, None)
+    elif isinstance(x, Variables):
+        undo += [partial(x.update, dict(x)), partial(vars(x).update, dict(vars(x)))]
+        renew(x)
+
+
+def keep_exact(memo: dict[Any, Any]) -> None:
+    """For the models in one call of `deepcopy`, also those that it has copied already."""
+    memo["exact"] = True
+    for undo in reversed(memo.pop("undo", ())):
+        undo()
+
+
+def exact_copy(model: Any) -> Any:
+    keep_exact(memo := dict[Any, Any]())
+    return copy.deepcopy(model, memo)
+
+
+def _swapped(x: Any, twins: Twins) -> Any:
+    """`x` with the twins in place of the functions, if it cannot be changed but only made anew."""
+    if type(x) is FunctionType:
+        return twins.get(x, x)
+    if isinstance(x, MethodType):
+        return MethodType(twins[f], x.__self__) if (f := x.__func__) in twins else x
+    if isinstance(x, tuple):
+        new = [_swapped(part, twins) for part in x]
+        return x if all(map(operator.is_, new, x)) else tuple.__new__(type(x), new)
+    if type(x) is partial:
+        return partial(_swapped(x.func, twins), *_swapped(x.args, twins), **x.keywords)
+    if type(x).__module__.startswith("tinygrad_it.") and any(
+        id(f) in map(id, twins) for f in captured(x)
+    ):
+        make, arguments = x.__reduce__()  # a compiled function
+        return make(*_swapped(arguments, twins))
+    return x
+
+
+def _swap_inside(x: Any, twins: Twins) -> None:
+    if isinstance(x, defaultdict):
+        x.default_factory = _swapped(x.default_factory, twins)
+    places: Any
+    put: Any
+    if is_module(x) or is_plain_object(x) or type(x).__module__ == "nn.hooks":
+        places, put = attributes(x).items(), object.__setattr__
+    elif isinstance(x, dict | list | deque):
+        places, put = contents(x), operator.setitem
+    else:
+        return
+    for key, old in list(places):
+        if (new := _swapped(old, twins)) is not old:
+            put(x, key, new)
 
 
 def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:

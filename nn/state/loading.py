@@ -15,7 +15,6 @@ from tinygrad_it.tensors import Tensor, value_of
 
 from .contents import built_of
 from .fixed import digest, in_words
-from .homes import past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import Member, inherited, is_leaf, is_module, is_plain_object
@@ -233,7 +232,6 @@ def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _fill(target: Any, array: NDArray[Any]) -> None:
     if isinstance(target, Tensor):
         target.data = array
-        past_of(target).is_new = False
     else:
         target[...] = array
 

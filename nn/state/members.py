@@ -56,6 +56,12 @@ def is_view_of_weight(x: Any) -> bool:
     return isinstance(x, Tensor) and getattr(viewed(x), "is_weight", False)
 
 
+def is_loss(name: Any, x: Any = None) -> bool:
+    """Of an attribute: whether it is a built-in loss, or is named as one is."""
+    is_ours = getattr(x, "__module__", "") in ("nn.losses", "nn.layers.losses")
+    return is_ours or name in ("criterion", "loss_fn", "loss_func", "loss_function")
+
+
 def is_container(x: Any) -> bool:
     return isinstance(x, _CONTAINERS) or (isinstance(x, np.ndarray) and x.dtype == object)
 

@@ -1,7 +1,8 @@
 """`Optimizer`: what all the rules share. Groups of parameters, the step, and the saved state."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tinygrad_it.trees import flatten, tree_map, unflatten
 from ..checks import all_or_none
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
+from ..state.copying import keep_exact
 from ..state.homes import models_of, past_of
 from .gradients import refuse_bypassed_views, refuse_infinite, view_error
 from .groups import Fixed, Group, checked, rate_key
@@ -97,7 +99,6 @@ class Optimizer(User):
             raise NotYet("it adds a group to an optimizer. Do that outside.")
         count = len(self._overrides)
         self._add(param_group, self._default_lr or self.lr)
-        self._lookout.adopt(self.params)
         for key in (f"schedule{n}" for n in range(len(self._schedulers))):
             old, rate = self._variables[key], self._variables[rate_key(count)]
             self._variables[key] = (*old[: count + 1], rate, *old[count + 1 :])
@@ -322,6 +323,10 @@ class Optimizer(User):
     def _upgraded(self, state: Any) -> Any:
         """One parameter's state, from the form that it had in release 0.1.0."""
         return state
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        keep_exact(memo)
+        return copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         own = {k: x for k, x in vars(self).items() if k != "_compiled_steps"}

@@ -1,14 +1,14 @@
 """Weights that take part in training, but that nothing trains.
 
-Where a weight is makes it a suspect. What then happens decides: it is refused if it has a new
-gradient at two steps, and the user has neither changed it nor picked out its gradient in between.
+An optimizer leaves alone what it could have been given, and was not. What came later is a suspect,
+wherever it came from. It is refused if it has a new gradient at two steps, and the user has neither
+changed it nor picked out its gradient in between.
 """
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet
 
 from tinygrad_it.arraylike.arrays import same_contents
 from tinygrad_it.core.graph import Node, clock
@@ -17,25 +17,21 @@ from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, last_read, marks_of
 
-from ..layers.containers import ModuleList, Sequential
 from ..module import Module
-from ..state.fixed import outside_weights
+from ..state.fixed import outside
 from ..state.homes import PASTS, InForward, Past, models_of, past_of
-from ..state.members import Member, is_module, is_parameter, search
+from ..state.layouts import arrays_in
+from ..state.members import Member, attribute_of, is_parameter, search
 from ..state.mentions import Mentions, reached
 
 Suspects = dict[Tensor, str]  # with the words of their errors
 Doubts = WeakKeyDictionary[Node, tuple[Any, Any, int]]  # whence the gradient, the value, and when
-_CHAINS = (list, Sequential, ModuleList)
+Places = frozenset[tuple[str, str]]  # each a model's class, and a path in it
 _FREEZE = "If it is not to be trained, set its requires_grad to False."
-_REPLACED = (
-    "the model's {} is not the one that the optimizer holds. Create the optimizer after replacing "
-    f"a layer or a weight. {_FREEZE}"
-)
 _ADDED = (
-    "the model's {} was added or unfrozen after the optimizer, which would not train it. Create "
-    "the optimizer last, from model.parameters(), or use optimizer.add_param_group. Make layers in "
-    f"__init__, not in forward. {_FREEZE}"
+    "the model's {} was added, replaced or unfrozen after the optimizer, which would not train it. "
+    "Create the optimizer last, from model.parameters(), or use optimizer.add_param_group. Make "
+    f"layers in __init__, not in forward. {_FREEZE}"
 )
 REMADE = (
     "the model makes a layer or a Parameter in forward and throws it away, so it would never be "
@@ -45,63 +41,42 @@ _OUTSIDE = (
     "the model uses {!r}, which is not among its attributes, and so would be neither trained nor "
     f"saved. Assign it to one before you create the optimizer. {_FREEZE}"
 )
-_REBUILT = (
-    "the optimizer's {} gets no gradient, while a newer one does, and has no optimizer. Create the "
-    f"optimizer again after building any part of the model. {_FREEZE}"
-)
 _ELSEWHERE = (
-    "the optimizer's weights get no gradient, while {} of another model does, and has no "
-    "optimizer. Create the optimizer again after building or copying the model, or copy and pickle "
-    "the two in one call, as (model, optimizer)."
+    "some of the optimizer's weights get no gradient, while {} of another model does, and has no "
+    "optimizer. Create the optimizer again after building or copying any part of the model, or "
+    f"copy and pickle the two in one call, as (model, optimizer). {_FREEZE}"
 )
 
 
 class Lookout:
     """One optimizer's. It searches the models only when a step is unlike any before."""
 
-    def __init__(self, places: frozenset[tuple[int, str, str]] = frozenset()) -> None:
-        self._made_at = self._busy_at = next(clock)
-        self._whole: list[ref[Any]] = []  # the models of which nothing was left out
-        self._places = places  # for a copy, which has to find those by their weights
+    def __init__(self, places: Places | None = None) -> None:
+        self._born = next(clock)
+        self._made_at = self._born if places is None else 0  # to a copy, everything is newer
+        self._spared: WeakSet[Node] = WeakSet()  # left out on purpose. Unfreezing gives a new node
+        self._places = places or frozenset()  # the same for a copy, which knows it only by name
         self._suspects: Suspects = {}
         self._remade: InForward | None = None
         self._doubts, self._idle_doubts = Doubts(), Doubts()
         self._steps = self._idle = 0  # in all, and since the last with a new gradient
-        self._era, self._usual = (0, 0), set[tuple[int, int]]()
+        self._busy_at, self._era, self._usual = next(clock), (0, 0), set[tuple[int, int]]()
 
     def adopt(self, params: list[Tensor]) -> None:
-        """Find the models that were meant as a whole: not one that merely holds another."""
-        for weight in params:
-            past_of(weight).is_new = False
-        used = in_use() if (models := models_of(params)) else ()
-        for model in models:
-            weights = [member.value for member in _weights(model)]
-            listers = {past_of(x).listed_by if id(x) in used else 0 for x in weights}
-            rest = [past_of(x) for x in weights if id(x) not in used and x.node.requires_grad]
-            # What was never listed came after `model.parameters()`, and so was not filtered out.
-            is_covered = not any(past.listed_by or id(model) not in listers for past in rest)
-            if is_covered and (len(listers) > 1 or listers <= {0, id(model)}):
-                self._whole.append(ref(model))
+        pasts = set(map(past_of, params))
+        for model in models_of(params):
+            own = {past_of(m.value): m.value.node for m in _weights(model)}
+            listed = {past for past in own if past.listed_by == id(model)}
+            # If it was given all of `model.parameters()`, the rest came after that call.
+            if not listed or not listed <= pasts or any(x.listed_by for x in own.keys() - listed):
+                self._spared |= {
+                    x for past, x in own.items() if x.requires_grad and past not in pasts
+                }
 
-    def places(self, params: list[Tensor]) -> frozenset[tuple[int, str, str]]:
-        """Where the weights are in the whole models. Unlike a reference, this can be pickled."""
-        numbers = {x: i for i, x in enumerate(params)}
-        return frozenset(
-            (numbers[m.value], type(model).__name__, m.path)
-            for model in self._whole_models(params)
-            for m in _weights(model)
-            if m.value in numbers
-        )
-
-    def _whole_models(self, params: list[Tensor]) -> list[Any]:
-        copies = (
-            model
-            for i, kind, path in self._places
-            for home in past_of(params[i]).homes.values()
-            if home.path == path and type(model := home.module()).__name__ == kind
-        )
-        models = (*(held() for held in self._whole), *copies)
-        return list({id(x): x for x in models if x is not None}.values())
+    def places(self, params: list[Tensor]) -> Places:
+        """Where the spared weights are. Unlike a reference, this can be pickled."""
+        weights = (m for model in models_of(params) for m in _weights(model))
+        return self._places | {_place(m) for m in weights if m.value.node in self._spared}
 
     def check(self, params: list[Tensor], due: list[tuple[int, Tensor, Any]]) -> None:
         """Before a step with these new gradients."""
@@ -113,7 +88,9 @@ class Lookout:
         if kind not in self._usual or tracer or any(map(self._is_fed, self._suspects)):
             self._usual.add(kind)
             fed = [params[i] for i, _, _ in due]
-            self._suspects = _untended(self._rebuilt(params, fed) | self.suspects(params))
+            for weight in params if fed else ():
+                past_of(weight).trained_at = next(clock)
+            self._suspects = (self._elsewhere(params, fed) if fed else {}) | self.suspects(params)
             self._judge(self._suspects, self._doubts, fed)
         # After `zero_grad(set_to_none=False)` there are gradients, though no pass has come by.
         if due and ((source and source.when > self._busy_at) or _holds_any(due)):
@@ -122,7 +99,7 @@ class Lookout:
         if not self._idle:
             self._idle_doubts.clear()
         if tracer or (self._idle + 1).bit_count() == 1:  # less and less often
-            self._judge(self._elsewhere(params), self._idle_doubts, [])
+            self._judge(self._elsewhere(params, []), self._idle_doubts, [])
         self._idle += not tracer
 
     def _is_fed(self, weight: Tensor, doubts: Doubts | None = None) -> bool:
@@ -164,72 +141,72 @@ class Lookout:
         return False
 
     def suspects(self, params: list[Tensor]) -> Suspects:
-        """The weights that are not among `params`, and were hardly left out on purpose."""
-        whole, trained, seen = set(map(id, self._whole_models(params))), set(params), set[int]()
+        """The weights that have joined a model of these `params`, and the globals that it reads."""
         found: Suspects = {}
-        for model in models_of(params):
-            if id(model) in whole or id(model) not in seen:
-                members = list(search(model))
-                seen.update(id(member.value) for member in members)
-                left_out = dict(self._left_out(members, trained, id(model) in whole))
-                found = left_out | found | dict(_replacements(members, trained))
-        made = Past.in_forward
-        if made and any(id(x()) in whole for x in made.makers) and _is_untouched(made):
-            found.setdefault(made.weight, REMADE)
+        models, made, trained = models_of(params), Past.in_forward, set(params)
+        held = defaultdict(list)
+        for past in map(past_of, params):
+            for key in past.homes:
+                held[key].append(past)
+        for members in sorted((list(search(x)) for x in models), key=len):  # the outermost names it
+            found |= self._left_out(members, trained, held[id(members[0].value)])
+        if made and any(x() is model for x in made.makers for model in models):
+            found |= {made.weight: REMADE} if _is_untouched(made) else {}
         return found
 
-    def _left_out(
-        self, members: list[Member], trained: set[Tensor], is_whole: bool
-    ) -> Iterator[tuple[Tensor, str]]:
+    def _left_out(self, members: list[Member], trained: set[Tensor], pasts: list[Past]) -> Suspects:
+        """Of one model, which holds or held the weights that have these `pasts`."""
         model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
-        rest = [m for m in weights if m.value not in trained]
-        homes = {m.value: past_of(m.value).homes.get(id(model)) for m in weights}
-        joined = {x for x, home in homes.items() if not home or home.since > self._made_at}
-        if not is_whole:  # it counts if it was built around them, and all else in it is newer
-            is_owner = any(isinstance(m.value, User) for m in members)  # it chose what to train
-            is_newer = len(joined) == len(homes) and not is_owner
-            older = [m.value for m in rest if past_of(m.value).made_at < self._made_at]
-            has_forward = type(model).forward is not Module.forward
-            if not (is_newer and has_forward) or any(x.node.requires_grad for x in older):
-                return
-        holders = {id(owner) for m in weights if m.value in trained for owner in m.owners}
-        for path, x, owners, _ in rest:
-            past, joint = past_of(x), [model, *(o for o in owners if id(o) in holders)][-1]
-            is_in_chain = is_whole and x in joined and isinstance(joint, _CHAINS)
-            is_in_chain &= x.is_weight or joint is owners[-1]  # elsewhere it may be a kept input
-            is_unfrozen = is_whole and x not in joined and x.node.order > self._made_at
-            # What came ready-made, or is kept in eval mode, may be a target network or a teacher.
-            is_resting = model.training and not all(o.training for o in owners if is_module(o))
-            if is_in_chain or (x.is_weight and (is_unfrozen or (past.is_new and not is_resting))):
-                yield x, _ADDED.format(path)
-        if is_whole:
-            for name, x in outside_weights(members, reached([m.value for m in members])):
-                if x.is_weight and past_of(x).is_new and all(m.training for m in models_of([x])):
-                    yield x, _OUTSIDE.format(name)
-
-    def _rebuilt(self, params: list[Tensor], fed: list[Tensor]) -> Suspects:
-        """Newer weights, named as are some of `params` that get no gradient while others do."""
-        names = {_name(x, self._made_at) for x in set(params).difference(fed)} if fed else ()
-        newer = (x for x in _all_weights() if past_of(x).made_at > self._made_at) if names else ()
-        return {
-            x: _REBUILT.format(name)
-            for x in newer
-            if x.is_weight and past_of(x).is_new
-            for name in [home.path for home in past_of(x).homes.values()] or [_name(x)]
-            if name in names
+        self._spared |= {m.value.node for m in weights if _place(m) in self._places}
+        is_wrapper = 0 < self._made_at < min(past.homes[id(model)].since for past in pasts)
+        if is_wrapper and type(model).forward is Module.forward:  # a mere list of models
+            return {}
+        has_optimizer = any(isinstance(m.value, User) for m in members)
+        if has_optimizer and not any(past.listed_by == id(model) for past in pasts):
+            return {}  # an agent, which has chosen the part to train
+        objects = [member.value for member in members]
+        found = {
+            weight: _OUTSIDE.format(name)
+            for name, x in outside(members, reached(objects)).items()
+            for weight in arrays_in(x)
+            if getattr(weight, "is_weight", False)
         }
+        for m in weights:
+            if m.value in trained or (is_wrapper and past_of(m.value).made_at < self._made_at):
+                continue
+            # A plain Tensor that the code assigns is an input or a state.
+            if m.value.is_weight or attribute_of(m)[1] not in Mentions(objects).assigned:
+                found[m.value] = _ADDED.format(m.path)
+        is_intact = {past_of(m.value) for m in weights}.issuperset(pasts)
+        used = in_use() if found and is_intact else ()  # their optimizer may just be starting later
+        return self._untended({x: why for x, why in found.items() if id(x) not in used})
 
-    def _elsewhere(self, params: list[Tensor]) -> Suspects:
-        """At a step with nothing new to use, the weights that have had its gradients instead."""
-        weights = _all_weights()
-        fed = _untended({x: "" for x in weights if x.is_weight and marks_of(local(x)) == ()})
-        newer = [x for x in fed if past_of(x).made_at > self._busy_at]
-        wanted = Counter(x.shape for x in params if x.node.requires_grad)
-        if not wanted <= Counter(x.shape for x in newer):  # it has not just been built again
-            used = in_use() if fed else ()
-            shared = {None, *(last_pass(local(x)) for x in weights if id(x) in used)}
-            newer = [x for x in fed if last_pass(local(x)) not in shared]
-        return {x: _ELSEWHERE.format(_name(x)) for x in newer if wanted}
+    def _elsewhere(self, params: list[Tensor], fed: list[Tensor]) -> Suspects:
+        """While a whole model of the optimizer's gets no gradient, what may be in its place."""
+        busy = {id(x) for x in (*fed, *models_of(fed))}
+        idle = [x for x in params if x.node.requires_grad and id(x) not in busy]
+        idle = [x for x in idle if busy.isdisjoint(map(id, models_of([x])))]
+        weights = _all_weights() if idle else []
+        others = self._untended({x: "" for x in weights if marks_of(local(x)) == ()})
+        found = [x for x in others if x.is_weight and past_of(x).made_at > self._made_at]
+        is_gone = any(past_of(x).homes and not models_of([x]) for x in idle)
+        if not (is_gone or Counter(x.shape for x in idle) <= Counter(x.shape for x in found)):
+            found = []
+        if not fed:  # or whatever learns in a pass that feeds no optimizer at all
+            trained = (x for x in weights if past_of(x).trained_at and x not in others)
+            shared = {None, *(last_pass(local(x)) for x in trained)}
+            found += [x for x in others if x.is_weight and last_pass(local(x)) not in shared]
+        return {x: _ELSEWHERE.format(_name(x)) for x in found}
+
+    def _untended(self, suspects: Suspects) -> Suspects:
+        """Without those that were spared, or that the user or another optimizer trains."""
+        used = in_use() if suspects else ()
+        return {
+            x: why
+            for x, why in suspects.items()
+            if not (x.node in self._spared or past_of(x).is_tended)
+            if past_of(x).trained_at <= (0 if id(x) in used else self._born)
+        }
 
 
 def _all_weights() -> list[Tensor]:
@@ -243,31 +220,18 @@ def _weights(model: Any) -> Iterator[Member]:
     return (member for member in search(model) if is_parameter(member.value))
 
 
-def _replacements(members: list[Member], trained: set[Tensor]) -> Iterator[tuple[Tensor, str]]:
-    """What is now where a trained weight was, if that has left the model."""
-    gone = trained.difference(m.value for m in members if is_parameter(m.value))
-    paths = {home.path for x in gone if (home := past_of(x).homes.get(id(members[0].value)))}
-    for path, x, _, key in members:
-        if path not in paths or not is_parameter(x) or x in trained:
-            continue
-        # A plain Tensor that the code assigns is an input or a state.
-        if x.is_weight or key not in Mentions(member.value for member in members).assigned:
-            yield x, _REPLACED.format(path)
+def _place(member: Member) -> tuple[str, str]:
+    return type(member.owners[0]).__name__, member.path
 
 
 def _is_untouched(made: InForward) -> bool:
     with Switch(observer=None):
         is_same = value_of(made.weight) is made.value
-    return is_same and past_of(made.weight).is_new and not last_read(made.weight)
+    return is_same and not (past_of(made.weight).trained_at or last_read(made.weight))
 
 
 def _holds_any(due: list[tuple[int, Tensor, Any]]) -> bool:
     return any(isinstance(g, StandIn) or g.any() for _, _, g in due)
-
-
-def _untended(suspects: Suspects) -> Suspects:
-    used = in_use() if suspects else ()
-    return {x: why for x, why in suspects.items() if not (id(x) in used or past_of(x).is_tended)}
 
 
 def _source(weight: Tensor) -> Any:
@@ -276,6 +240,6 @@ def _source(weight: Tensor) -> Any:
     return last_pass(weight) or gradient_of(weight)
 
 
-def _name(weight: Tensor, before: float = math.inf) -> str:
-    homes = [(x.since, x.path) for x in past_of(weight).homes.values() if x.since < before]
+def _name(weight: Tensor) -> str:
+    homes = [(x.since, x.path) for x in past_of(weight).homes.values()]
     return max(homes)[1] if homes else f"a Parameter of shape {weight.shape}"

@@ -475,7 +475,7 @@ def test_so_does_a_step_of_a_copy_or_of_one_layer(copied):
     ):
         each.head = nn.Linear(2, 2)
         step(each, optimizer)
-        with pytest.raises(ValueError, match=r"head\.weight is not the one"):
+        with pytest.raises(ValueError, match=r"head\.weight was added, replaced"):
             step(each, optimizer)
 
 

@@ -74,7 +74,7 @@ def test_fit_refuses_a_layer_that_is_newer_than_the_optimizer():
     model = nn.MLP([2, 3])
     optimizer = nn.SGD(model.parameters(), 0.01)
     model.append(nn.Linear(3, 1))
-    with pytest.raises(ValueError, match=r"1\.weight was added or unfrozen after"):
+    with pytest.raises(ValueError, match=r"1\.weight was added, replaced or unfrozen after"):
         fit(model, optimizer)
     fit(model, nn.SGD(model[0].parameters(), 0.01))  # a part, on purpose
 

@@ -344,3 +344,18 @@ def test_a_sequential_whose_layers_are_all_attributes_is_not_the_identity():
     with pytest.raises(TypeError, match="'first'"):
         Chain()(np.ones(2))
     assert nn.Sequential()(3) == 3
+
+
+def test_a_layer_that_a_sequential_would_not_run_is_refused():
+    class Probed(nn.Sequential):
+        def probe(self, x):
+            return self.fc(self(x))
+
+    model, probed = nn.MLP([2, 2]), Probed(nn.Linear(2, 2))
+    with pytest.raises(TypeError, match=r"'fc'.*append"):
+        model.fc = nn.Linear(2, 3)
+    model.criterion, model.first, probed.fc = nn.MSELoss(), model[0], nn.Linear(2, 3)
+    assert probed.probe(np.ones(2)).shape == (3,)
+    for name, _ in probed.named_children()[:1]:
+        setattr(probed, name, nn.Linear(2, 5))
+        assert getattr(probed, name) is probed[0] and probed(np.ones(2)).shape == (5,)

@@ -59,9 +59,10 @@ def _on_parameters(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[...
     originals keep their running statistics and their random numbers.
     """
     originals, structure = flatten(args)
+    exact: dict[Any, Any] = {"exact": True}  # see nn/state/copying.py
 
     def on_copies(*opened_args: Any) -> Any:
-        models = iter(copy.deepcopy(list(filter(is_model, originals))))
+        models = iter(copy.deepcopy(list(filter(is_model, originals)), exact.copy()))
         parts = [next(models) if is_model(part) else part for part in originals]
         leaves = flatten(list(map(opened, parts)))[0]
         for model in filter(is_model, parts):  # or a float32 model would narrow what it is fed

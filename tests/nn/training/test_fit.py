@@ -267,7 +267,7 @@ def test_a_weight_that_would_not_be_trained_is_refused(compile):
     model = nn.Linear(4, 3)
     optimizer = nn.SGD(model.parameters(), 0.1)
     model.weight = nn.Parameter(np.ones((3, 4)))
-    with pytest.raises(ValueError, match="Create the optimizer after"):
+    with pytest.raises(ValueError, match="Create the optimizer last"):
         train(model, optimizer=optimizer, compile=compile)
 
 

@@ -49,10 +49,10 @@ def test_an_outside_tensor_may_be_updated_by_hand(make):
 
 
 @pytest.mark.parametrize("is_in_optimizer", [False, True])
-def test_a_copy_may_be_kept_with_its_gradient(is_in_optimizer):
+def test_a_copy_may_be_kept_before_the_step(is_in_optimizer):
     def keep(model):
         model.best = copy.deepcopy(model.layer)
-        assert model.best.weight.grad is not None
+        assert model.best.weight.grad is None
 
     model = Agent()
     model.best = copy.deepcopy(model.layer) if is_in_optimizer else None
@@ -137,3 +137,25 @@ def test_a_flag_on_a_layer_would_freeze_nothing():
     with pytest.raises(TypeError, match=r"requires_grad_\(False\)"):
         layer.requires_grad = False
     layer.requires_grad_(False).requires_grad = False
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pending_gradient_is_copied_only_with_the_optimizer(order):
+    model = nn.Linear(2, 1)
+    optimizer = nn.SGD(model.parameters(), 1.0)
+    model(X).sum().backward()
+    (alone := copy.deepcopy(model))(X).sum().backward()
+    assert alone.bias.grad.tolist() == model.bias.grad.tolist() == [8]
+    twin, its_optimizer = copy.deepcopy((model, optimizer)[::order])[::order]
+    twin(X).sum().backward()
+    its_optimizer.step()
+    assert twin.bias.tolist() == [-16] and model.bias.grad.tolist() == [8]
+
+
+def test_deep_copies_drop_different_elements_unless_they_were_seeded():
+    def masks(**seed):
+        nn.manual_seed(0)
+        layers = [first := nn.Dropout(**seed), copy.deepcopy(first), copy.deepcopy(first)]
+        return [tuple(layer(np.ones(64)).tolist()) for layer in layers]
+
+    assert len(set(masks())) == 3 and masks() == masks() and len(set(masks(rng=0))) == 1

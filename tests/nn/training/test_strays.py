@@ -112,21 +112,37 @@ def each(*values):
 @each(lambda m: m.head.parameters(), lambda m: m.parameters()[2:], lambda m: [m.head.bias])(healthy)
 def a_part(choose):
     model = Net()
-    yield (take := step(model, nn.SGD(choose(model), 0.01)))
-    model.extra, model.ls[0] = layer(), layer()
-    yield take
+    yield step(model, nn.SGD(choose(model), 0.01))
 
 
 @each(layer, loaded)(healthy)
 def a_head_on_an_older_backbone(make):
     backbone, optimizer = make(), sgd(head := layer())
-    yield step(nn.Sequential(backbone, head, layer()), optimizer)
+    yield step(nn.Sequential(backbone, head), optimizer)
 
 
-@each(loaded, pretrained, lambda: layer().eval(), lambda: layer().requires_grad_(False))(healthy)
-def a_fixed_critic_in_one_module(make):
-    model, optimizer = net()
-    yield step(Pair(model, make()), optimizer)
+@each(layer, loaded, pretrained)(healthy)
+def an_older_critic_in_one_module(make):
+    critic, (model, optimizer) = make(), net()
+    yield step(Pair(model, critic), optimizer)
+
+
+@each(layer, pretrained, Net, lambda: copy.deepcopy(Net()))(healthy)
+def a_fresh_critic_in_each_round(make):
+    model = Net()
+    model.spare, temperature = layer(), nn.Parameter(1.0)
+    optimizer = nn.SGD([*model.parameters(), temperature], 0.01)
+    for _ in range(2):
+        critic = make()
+        yield step(lambda x, critic=critic: critic(model(x)), optimizer)
+
+
+@healthy
+def a_fresh_critic_is_an_attribute_and_its_optimizer_has_gone():
+    optimizer = sgd(model := Pair(Net(), None))
+    for _ in range(2):
+        model.head = pretrained()
+        yield step(model, optimizer)
 
 
 @each(layer, Net)(healthy)
@@ -151,11 +167,11 @@ def a_gan_whose_critic_is_frozen_in_turns():
     yield step(model, for_d, for_g)
 
 
-@each(copy.deepcopy, pickled, lambda _: loaded(), lambda _: layer().eval())(healthy)
-def a_target_network(make):
+@each(copy.deepcopy, pickled)(healthy)
+def a_frozen_target_network(make):
     model, optimizer = net()
     for _ in range(2):
-        model.extra = make(model.head)
+        model.extra = make(model.head).requires_grad_(False)
         yield step(model, optimizer)
 
 
@@ -289,13 +305,13 @@ def a_copied_pair(copied):
     yield step(*copied((model, sgd(model.head))))
 
 
-@each(loaded, lambda: layer().eval())(healthy)
-def a_teacher_outside_the_model(make):
-    teacher = make()
+@healthy
+def a_teacher_outside_the_model():
+    teacher = loaded()
 
     class Student(Net):
         def forward(self, x):
-            return self.head(x) - teacher(x)
+            return self.head(x) - teacher(x).detach()
 
     yield step(model := Student(), sgd(model))
 
@@ -334,7 +350,7 @@ def a_spare_layer_and_a_fixed_critic(make):
 @healthy
 def heads_take_turns_under_one_optimizer():
     trunk, *heads = layer(), layer(), layer()
-    optimizer, teacher = sgd(trunk, *heads), loaded()
+    teacher, optimizer = loaded(), sgd(trunk, *heads)
     for head in heads:
         yield step(lambda x, head=head: head(trunk(x)) - teacher(x), optimizer)
 
@@ -342,7 +358,52 @@ def heads_take_turns_under_one_optimizer():
 # Broken
 
 
-@each(layer, Net, lambda: nn.MLP([2, 3, 2]), lambda: nn.Parameter(np.ones(2)))(broken("a newer"))
+@each(copy.deepcopy, pickled, lambda _: loaded(), lambda _: layer().eval())(broken("extra.*added"))
+def a_layer_that_looks_like_a_teacher_gets_gradients(make):
+    model, optimizer = net()
+    model.extra = make(model.head)
+    yield step(model, optimizer)
+
+
+@each(loaded, lambda: copy.deepcopy(layer()))(broken(r"head\.weight was added"))
+def a_model_is_wrapped_with_a_ready_made_head(make):
+    model, optimizer = net()
+    yield step(Pair(model, make()), optimizer)
+
+
+@broken(r"extra\.weight was added")
+def a_model_of_which_a_part_is_trained_grows():
+    optimizer = sgd((model := Net()).head)
+    model.extra = layer()
+    yield step(model, optimizer)
+
+
+@broken(r"body\.weight was added, replaced or unfrozen")
+def a_backbone_is_frozen_after_the_optimizer_and_unfrozen():
+    optimizer = sgd((model := Pair(layer(), layer())).head)
+    model.body.requires_grad_(False)
+    yield (take := step(model, optimizer))
+    model.requires_grad_()
+    yield take
+
+
+@each(False, True)(broken("another model"))
+def the_wrong_optimizer_steps(is_newer):
+    first, second = net(), net()
+    yield step(second[0], first[1]) if is_newer else step(first[0], second[1])
+
+
+@broken("another model")
+def one_part_is_pickled_apart_from_the_optimizer():
+    body, head = Net(), layer()
+    optimizer, head = sgd(body, head), pickled(head)
+    body, optimizer = pickled((body, optimizer))
+    yield step(lambda x: head(body(x)), optimizer)
+
+
+@each(layer, loaded, Net, lambda: nn.MLP([2, 3, 2]), lambda: nn.Parameter(np.ones(2)))(
+    broken("another model")
+)
 def only_the_decoder_is_built_again(make):
     def decoded(x):
         return decoder(encoder(x)) if callable(decoder) else decoder * encoder(x)
@@ -370,7 +431,7 @@ def a_part_that_is_trained_whole_grows(make):
     yield take
 
 
-@each(tuple, copy.deepcopy)(broken(r"0\.weight is not the one"))
+@each(tuple, copy.deepcopy)(broken(r"0\.weight was added, replaced"))
 def an_older_layer_of_another_size_takes_over(copied):
     older, model = nn.Linear(2, 5), nn.MLP([2, 3])
     model, optimizer = copied((model, sgd(model)))
@@ -418,7 +479,9 @@ def a_model_is_wrapped_with_a_new_head(wrap):
     yield step(wrap(model, layer()), optimizer)
 
 
-@each(tuple, copy.deepcopy, pickled, lambda x: pickled(x[::-1])[::-1])(broken(r"ls\.0\.weight is"))
+@each(tuple, copy.deepcopy, pickled, lambda x: pickled(x[::-1])[::-1])(
+    broken(r"ls\.0\.weight was added, replaced")
+)
 def a_layer_in_a_list_is_replaced(copied):
     model, optimizer = copied(net())
     model.ls[0] = layer()
@@ -432,14 +495,14 @@ def a_copied_pair_grows(copied):
     yield step(model, optimizer)
 
 
-@each(layer, loaded)(broken(r"head\.weight is not the one"))
+@each(layer, loaded)(broken(r"head\.weight was added, replaced"))
 def the_trained_part_is_replaced(make):
     optimizer = sgd((model := Net()).head)
     model.head = make()
     yield step(model, optimizer)
 
 
-@each(layer, loaded)(broken(r"body\.weight was added or unfrozen"))
+@each(layer, loaded)(broken(r"body\.weight was added, replaced or unfrozen"))
 def a_backbone_is_unfrozen(make):
     model = Pair(make().requires_grad_(False), layer())
     yield (take := step(model, nn.SGD([x for x in model.parameters() if x.requires_grad])))
@@ -464,7 +527,9 @@ def one_half_of_a_gan_is_built_again():
     yield step(Pair(Net(), d), for_g, for_d)
 
 
-@each(layer, lambda: nn.Parameter(np.ones(2)))(broken("uses 'outer'.*neither trained nor saved"))
+@each(layer, loaded, lambda: nn.Parameter(np.ones(2)))(
+    broken("uses 'outer'.*neither trained nor saved")
+)
 def a_weight_outside_the_model_is_forgotten(make):
     outer = make()
 
@@ -492,7 +557,7 @@ def the_old_models_gradients_are_zeroed():
     yield step(Net(), before=lambda: pair[1].zero_grad(set_to_none=False), after=pair[1].step)
 
 
-@broken(r"body\.weight was added or unfrozen")
+@broken(r"body\.weight was added, replaced or unfrozen")
 def the_only_frozen_part_is_unfrozen():
     model = Pair(loaded().requires_grad_(False), layer())
     yield (take := step(model, sgd(model.head)))
