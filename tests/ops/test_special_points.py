@@ -142,3 +142,15 @@ def test_interp_at_the_last_knot_before_a_missing_value_has_the_slope_on_its_lef
     with np.errstate(invalid="ignore"):
         value, slopes = ti.value_and_grad(f)(np.array([0.0, 1, 3, 4]))
     assert (value, slopes.tolist()) == (15, [2, 2, 3, 3])
+
+
+def test_the_variance_is_not_moved_by_the_rounding_of_the_mean():
+    assert not ti.grad(lambda x: np.sqrt(np.var(x)))(np.full(3, 0.1)).any()
+    found = ti.grad(np.var)(np.float32([1e7, 1e7 + 1, 1e7 + 1]))
+    np.testing.assert_allclose(found, [-4 / 9, 2 / 9, 2 / 9], rtol=1e-6)
+
+
+def test_a_quantile_has_the_slope_from_inside_at_both_ends():
+    ends = np.array([0.0, 1.0])
+    assert ti.grad(lambda q: np.quantile([1.0, 2, 5], q).sum())(ends).tolist() == [2, 6]
+    assert ti.grad(lambda q: np.nanquantile([1, np.nan, 2, 5], q).sum())(ends).tolist() == [2, 6]

@@ -64,3 +64,14 @@ def test_stacks_of_triangular_systems(stacks, lower):
 def test_block_diag_of_nothing_of_integers_and_of_stacks():
     for blocks in [(), ([],), ([1, 2], [[3], [4]]), (np.ones((2, 1, 2)), np.float32(3))]:
         assert_allclose(linalg.block_diag(*blocks), scipy.linalg.block_diag(*blocks), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.filterwarnings("ignore:Matrix is singular")
+def test_sqrtm_has_no_gradient_where_only_rounding_hides_a_singular_matrix(dtype):
+    gradient = ti.grad(lambda a: linalg.sqrtm(a).sum())
+    for x, y in np.random.default_rng(0).uniform(0.1, 1, (20, 2, 2)):
+        for a in np.outer(x, x), np.outer(x, y):
+            with pytest.raises((FloatingPointError, np.linalg.LinAlgError)):
+                gradient(a.astype(dtype))
+    assert np.isclose(gradient(np.diag([1, 1e-10]).astype(dtype))[1, 1], 5e4)

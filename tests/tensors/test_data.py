@@ -1,5 +1,8 @@
 """The graph keeps the values it saw, whatever is changed afterwards."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -74,3 +77,64 @@ def test_writing_to_a_results_data_spoils_no_rule():
     y.data[...] = 100
     loss.backward()
     assert x.grad == 3
+
+
+@pytest.mark.parametrize("start", [3.0, [3.0]])
+def test_an_overwritten_live_array_is_not_taken_for_the_old_values(start):
+    a, b = leaf(start), leaf(start)
+    old = a.data
+    a.data = a.data + 1
+    with pytest.raises(RuntimeError, match=r"w\.numpy\(\)"):
+        a.data = old
+    a.data -= 2
+    b.data = a.data
+    assert old == a.item() == b.item() == 2
+    with pytest.raises(RuntimeError, match="swap"):
+        a.data, b.data = b.data, a.data
+
+
+def test_a_view_from_no_grad_does_not_cut_the_gradient_of_its_whole():
+    w = leaf([1.0, 2.0])
+    y = w * 1
+    with ti.no_grad():
+        part = y[:1]
+    with pytest.raises(RuntimeError, match="taken under no_grad"):
+        part *= 2
+    part = y[:1]
+    part *= 2
+    y.sum().backward()
+    assert w.grad.tolist() == [2, 1]
+
+
+def test_a_differentiated_loss_in_a_list_operand_stays_in_the_graph():
+    w = leaf(3.0)
+    loss = w * w
+    loss.backward()
+    w.grad = None
+    (w * [loss, loss]).sum().backward()
+    assert w.grad == 54
+
+
+@pytest.mark.parametrize("n", [200, 1200])  # the larger takes drafts
+@pytest.mark.parametrize(
+    ("write", "slope"),
+    [
+        ("out[i] = w", 1),
+        ("out[i] += w", 1),
+        ("out[i : i + 1] += w", 1),
+        ("part = out[::-1][i : i + 1]; part += w", 1),
+        ("out[i] = 2.0", 0),
+        ("out.data[i] = 2; out.sum()", 0),
+    ],
+)
+def test_threads_that_write_to_different_elements_lose_nothing(write, slope, n):
+    w, out, code = leaf(2.0), ti.Tensor(np.zeros(n)), compile(write, "", "exec")
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda i: exec(code, {"out": out, "w": w, "i": i}), range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    (out.sum() + 0 * w).backward()
+    assert (out.sum().item(), w.grad) == (400, 200 * slope)

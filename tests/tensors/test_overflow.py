@@ -1,11 +1,11 @@
-"""An infinite gradient of a finite result is the slope's own, or else an error."""
+"""A gradient that leaves its dtype's range on the way back is right, or else an error."""
 
 import numpy as np
 import pytest
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.scipy import stats
+from tinygrad_it.scipy import linalg, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, in the forward pass
 
@@ -126,3 +126,81 @@ def test_an_infinite_result_that_the_seed_weighs_zero_excuses_no_nan():
     assert x.grad is None
     np.log(x)[1].backward()
     assert x.grad.tolist() == [0, 0.5]
+
+
+# Underflow
+
+
+def logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def slope(x):
+    return np.exp(-abs(x)) / (1 + np.exp(-abs(x))) ** 2
+
+
+TAILS = np.array([-85.0, -60, -47, -1, 3])
+CASES = [
+    (logistic, np.float32(-60), slope(-60.0)),
+    (logistic, -700.0, slope(-700.0)),
+    (lambda x: logistic(x).sum(), np.float32(TAILS), slope(TAILS)),
+    (lambda x: logistic(x) @ np.float32([1e9, 1]), np.float32([0, -80]), [2.5e8, slope(-80.0)]),
+    (lambda x: logistic(x.astype(np.float32)), -60.0, slope(-60.0)),
+    (lambda x: np.log(np.exp(x).sum()) * 1e-7, np.float32([88, 87]), [7.310586e-8, 2.689414e-8]),
+    (lambda x: np.log(np.arctan2(1e-10, x)), np.float32(1e18), -1e-18),
+    (lambda r: 1.3e20 * r / r**3, np.float32(5e12), -2.08e-18),
+    (
+        lambda x: np.where(x < 0, logistic(x), np.sqrt(x)).sum(),
+        np.float32([-60, 4]),
+        [slope(-60.0), 0.25],
+    ),
+    (
+        lambda x: logistic(x[0, 0]) + 1e6 * linalg.expm(x[1:, 1:] * np.eye(2, dtype=x.dtype)).sum(),
+        np.float32(np.diag([-60, 0, 0])),
+        np.diag([slope(-60.0), 1e6, 1e6]),
+    ),
+]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("f", "x", "right"), CASES)
+def test_a_huge_value_passes_its_gradient_on(f, x, right, way):
+    found = way(f, x)
+    assert found.dtype == np.result_type(x)
+    np.testing.assert_allclose(found, right, rtol=2e-6)
+
+
+def test_a_rule_that_is_not_linear_is_not_given_larger_seeds():
+    clipped = ti.primitive(lambda x: x, lambda g, out, x: np.clip(g, -1, 1))
+    found = ti.grad(lambda x: logistic(clipped(x)).sum())(np.float32([-60, 0]))
+    assert found[1] == 0.25
+
+
+def test_an_underflow_of_no_consequence_costs_no_second_pass(monkeypatch):
+    calls, (rule,) = [], ti.core.rules.negative.rules
+    noted = (lambda *arguments: calls.append(1) or rule(*arguments),)
+    monkeypatch.setattr(ti.core.rules.negative, "rules", noted)
+    mask, weights = np.float32([0, 0, -1e30]), np.float32([0.3, 0.7, 0.1])
+    ti.grad(lambda x: ti.softmax(-x + mask) @ weights + np.exp(x - 200) @ weights)(
+        np.float32([0, 100, 0])
+    )
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("way", [*WAYS, lambda f, x: ti.jit(ti.grad(f))(x)])
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.sqrt(x**3), np.float32(1e-20)),
+        (lambda x: np.sqrt(x @ x), np.array([3e-200, 4e-200])),
+        (lambda x: np.sqrt((x * x).sum()), np.float16([1e-4, 1e-4])),
+    ],
+)
+def test_a_slope_that_is_infinite_only_by_underflow_is_an_error(f, x, way):
+    with pytest.raises(FloatingPointError, match=r"(?s)at sqrt.*too small"):
+        way(f, x)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_exact_zero_keeps_its_infinite_slope(way):
+    assert way(lambda x: np.sqrt(x * 1e-30).sum(), np.float32([0, 1]))[0] == np.inf

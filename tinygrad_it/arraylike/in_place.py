@@ -11,6 +11,7 @@ import numpy as np
 from ..callers import Place, is_operand_of
 from ..core import rules as p
 from ..core.table import StandIn, Value
+from ..modes import is_recording
 from .arrays import as_data
 from .elements import gathered, package_of
 from .indexing import ARRAY, Index, setitem, split_index
@@ -182,6 +183,11 @@ class InPlace(Methods):
                 "Write `t = t + other`, or create it with dtype=float."
             )
         result = _cast(result, self.dtype)
+        if view and not view.recording and is_recording() and view.whole.requires_grad:
+            raise RuntimeError(
+                "this view was taken under no_grad, so writing through it would cut the gradient "
+                "of its elements. Take the view again, or write under no_grad too."
+            )
         if not view:
             self._become(result)
             self._writes, self._is_array = self._writes + 1, True

@@ -61,6 +61,10 @@ _REMEDIES = {
         "For a length, use np.linalg.norm or np.hypot, whose gradient at 0 is 0. Otherwise keep "
         "the operand above 0, where the slope is finite: np.sqrt(np.maximum(x, 1e-12))."
     ),
+    "sqrtm": (
+        "A matrix that is singular, to within rounding, has a root but no gradient. Add a little "
+        "to its diagonal, or use float64."
+    ),
     "ratio": "A norm has no second derivative at 0. For its square, write (x**2).sum().",
     "signed": "abs has no second derivative at 0. For its square, write x**2.",
     "eigenvectors": _CLOSE,

@@ -42,7 +42,9 @@ def shared(work: Callable[[slice], object], n: int) -> bool:
     """
     if (parts := min(usable(), n)) < 2:
         return False
-    strict: Any = {kind: "raise" if how != "ignore" else how for kind, how in np.geterr().items()}
+    strict: Any = {
+        kind: "raise" for kind, how in np.geterr().items() if how not in ("ignore", "call")
+    }
     work = np.errstate(**strict)(work)
     own, *others = itertools.starmap(
         slice, itertools.pairwise(n * i // parts for i in range(parts + 1))

@@ -165,19 +165,20 @@ _wave(p.sin, np.cos, 1)
 _wave(p.cos, np.sin, -1)
 
 
-def _over_squared_radius(z: Value, y: Value, x: Value, angle: Value) -> Value:
+def _over_squared_radius(g: Value, z: Value, y: Value, x: Value, angle: Value) -> Value:
     """With no call of `hypot`, which takes one number at a time."""
     z, y, x = (p.astype(each, dtype=angle.dtype) for each in (z, y, x))
     scale = rescaling(abs(x) + abs(y))
-    return z * scale / ((x * scale) ** 2 + (y * scale) ** 2) * scale
+    radius = np.sqrt((x * scale) ** 2 + (y * scale) ** 2)
+    return g * (z * scale / radius) / radius * scale
 
 
 natively(
     TABLE["arctan2"],
     functools.partial(on_cores, np.arctan2),
     [
-        lambda g, out, y, x: g * _over_squared_radius(x, y, x, out),
-        lambda g, out, y, x: -g * _over_squared_radius(y, y, x, out),
+        lambda g, out, y, x: _over_squared_radius(g, x, y, x, out),
+        lambda g, out, y, x: _over_squared_radius(-g, y, y, x, out),
     ],
 )
 for _row in (p.exp, p.log, elementwise.log1p, p.sqrt, p.tanh):

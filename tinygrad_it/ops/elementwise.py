@@ -99,15 +99,15 @@ hypot = ufunc(
 )
 
 
-def _over_squared_radius(z: Value, y: Value, x: Value, angle: Value) -> Value:
+def _over_squared_radius(g: Value, z: Value, y: Value, x: Value, angle: Value) -> Value:
     radius = np.hypot(p.astype(y, dtype=widened(angle).dtype), x)
-    return z / radius / radius  # its square could overflow
+    return g * (z / radius) / radius  # its square, or the slope alone, could leave the range
 
 
 ufunc(
     np.arctan2,
-    lambda g, out, y, x: g * _over_squared_radius(x, y, x, out),
-    lambda g, out, y, x: -g * _over_squared_radius(y, y, x, out),
+    lambda g, out, y, x: _over_squared_radius(g, x, y, x, out),
+    lambda g, out, y, x: _over_squared_radius(-g, y, y, x, out),
 )
 OVERLOADS[np.radians] = ufunc(np.deg2rad, lambda g, out, x: np.deg2rad(g))
 OVERLOADS[np.degrees] = ufunc(np.rad2deg, lambda g, out, x: np.rad2deg(g))

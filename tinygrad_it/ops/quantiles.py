@@ -27,13 +27,13 @@ from .operands import (
 )
 
 
-def _read_at(lines: Value, positions: Value) -> Value:
-    """Between two elements, it lies on the straight line from one to the other."""
+def _read_at(lines: Value, positions: Value, known: Value) -> Value:
+    """On the straight line to the next of the `known` elements, or at the last to the previous."""
     below = np.floor(positions).astype(np.intp)
-    above = np.minimum(below + 1, lines.shape[-1] - 1)
-    low, high = (np.take_along_axis(lines, i, -1) for i in (below, above))
-    fraction = positions - below
-    return low + fraction * p.keep(high - low, np.isfinite(high - low) | (fraction != 0))
+    other = p.where(below + 1 < known, below + 1, np.maximum(below - 1, 0))
+    start, end = (np.take_along_axis(lines, i, -1) for i in (below, other))
+    fraction = (positions - below) * (other - below)
+    return start + fraction * p.keep(end - start, np.isfinite(end - start) | (fraction != 0))
 
 
 def _by_weight(a: Value, axis: Axis, weights: Value, levels: Value, skips_nans: bool) -> Value:
@@ -74,6 +74,7 @@ def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Valu
         lines = np.sort(merged_last(as_floats(a), axes))
         if not (n := lines.shape[-1]):
             raise UnsupportedError("an axis without elements")
+        known = np.sum(~np.isnan(lines), -1, keepdims=True) if skips_nans else n
         like = q if is_known else np.zeros(levels.shape, levels.dtype)
         dtype = function(np.zeros(1, a.dtype), like, method=method).dtype
         levels = reshaped(levels, (1,) * (lines.ndim - 1) + (levels.size,))
@@ -89,12 +90,11 @@ def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Valu
         elif method == "linear":
             message = f"np.{function.__name__} needs q from 0 to {whole}, not {{value}}."
             levels = within(levels, low=0, high=whole, whole=False, message=message)
-            known = np.sum(~np.isnan(lines), -1, keepdims=True) if skips_nans else n
             positions = np.maximum(known - 1, 0) * (cast(levels, float) / whole)
         else:
             raise UnsupportedError(f"method={method!r} here")
         with np.errstate(invalid="ignore"):
-            found = _read_at(lines, positions)
+            found = _read_at(lines, positions, known)
         if not skips_nans:
             last = lines[..., -1:]  # where sorting puts a NaN
             found = p.where(np.isnan(last), last, found)

@@ -133,18 +133,13 @@ def _exact_mean(x: Value, axis: p.Axes) -> Value:
     return p.add_up(x, axis=axis, keepdims=True) / count(x, axis)
 
 
-def _deviations(x: Value, axis: p.Axes) -> Value:
-    """`centred`, for rules, which need not round as NumPy does."""
-    return (x := widened(x)) - _exact_mean(x, axis)
+def exact_deviations(x: Value, axis: p.Axes) -> Value:
+    """Centred twice: for equal elements, the mean's rounding error would be all that is left."""
+    return (x := centred(widened(x), axis)) - _exact_mean(x, axis)
 
 
 def _variance_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
-    return p.unreduce(2 * shared_out(g, count(x, axis)), x, axis) * _deviations(x, axis)
-
-
-def exact_deviations(x: Value, axis: p.Axes) -> Value:
-    """Centred twice: for equal elements, the mean's rounding error would be all that is left."""
-    return _deviations(centred(widened(x), axis), axis)
+    return p.unreduce(2 * shared_out(g, count(x, axis)), x, axis) * exact_deviations(x, axis)
 
 
 def _deviation_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:

@@ -173,18 +173,26 @@ _NOT_REAL = (
 )
 
 
+def _is_rounding(w: Value, v: Value, root: Value) -> Value:
+    """Which of a root's eigenvalues `w` may be 0, but for its rounding or its square's."""
+    cancelled = (abs(root) @ abs(v)).max(-2, initial=0)
+    return abs(w) <= np.maximum(
+        3 * np.finfo(root.dtype).eps ** 0.5 * cancelled, _rounding(root)[..., 0]
+    )
+
+
 def _sylvester(a: Value, b: Value) -> Value:
     """The x for which a @ x + x @ a = b, or NaN if `a` is singular."""
     if not _is_symmetric(a):
         return _for_each(_any_sylvester, a, b)
     w, v = np.linalg.eigh(widened(a))
-    sums = w[..., None] + w[..., None, :]
-    return v @ (v.mT @ b @ v / np.where(abs(sums) > _rounding(a), sums, np.nan)) @ v.mT
+    w = np.where(_is_rounding(w, v, a), np.nan, w)
+    return v @ (v.mT @ b @ v / (w[..., None] + w[..., None, :])) @ v.mT
 
 
 def _any_sylvester(a: Value, b: Value) -> Value:
     is_finite = np.isfinite(a).all() and np.isfinite(b).all()
-    if not is_finite or (abs(np.linalg.eigvals(widened(a))) <= _rounding(a)).any():
+    if not is_finite or _is_rounding(*np.linalg.eig(widened(a)), a).any():
         return np.nan
     size, size_of_b = _largest(a), _largest(b) + (not b.any())  # LAPACK alters what is tiny
     return scipy.linalg.solve_sylvester(a / size, a / size, b / size_of_b) * (size_of_b / size)

@@ -8,7 +8,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - torch_names: PyTorch's spellings;
 - tensor: the class itself, and `backward()`;
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;
-- halves: a pass through float16;
+- halves, underflow: a pass through float16, and one that leaves a wider dtype's range;
 - freeing: how a deep graph is freed under Pyodide;
 - listeners: who else is told of a `backward()`;
 - inline: the plain cases of reading and writing, as source for a compiled call;

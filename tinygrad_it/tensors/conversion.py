@@ -65,7 +65,7 @@ class Convertible(KeepsGradient):
         return dtype_for_means(dtype) if sys._getframe(1).f_globals is MEANS else dtype
 
     def _gives_numbers(self) -> bool:
-        return not (self._is_recording() or isinstance(value_of(self), StandIn))
+        return not ((self.requires_grad and is_recording()) or isinstance(value_of(self), StandIn))
 
     def _is_recording(self) -> bool:
         """Whether a gradient would be lost by converting this tensor."""

@@ -74,6 +74,10 @@ class KeepsGradient(Writable):
                 new = np.full(self.shape, new) if np.isscalar(new) else new
                 set_gradient(self, own_copy(self._matching(new, ".grad"), self.dtype))
 
+    def _leave_node(self) -> None:
+        super()._leave_node()
+        set_gradient(self, None)
+
     def _edited(self, array: Value) -> None:
         if array is self._grad and self._marks:
             self._marks, self._as_used = (EDITED,), None

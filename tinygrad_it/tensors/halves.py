@@ -12,7 +12,8 @@ import numpy as np
 
 from ..core.graph import ChainRule, Node, Shares, backpropagate
 from ..core.rules import astype
-from ..core.table import TABLE, Evaluated, Rule, Settings, Value
+from ..core.table import Evaluated, Rule, Settings, Value
+from .underflow import is_ours
 
 # The rules of the living casts to float16. Behind one, no leaf's gradient shows that dtype.
 NARROWINGS: set[ref[Rule]] = set()
@@ -59,9 +60,7 @@ def backpropagate_widely(
 
     def shares(twin: Node, g: Value, wanted: Container[Node]) -> Shares:
         node = originals[twin]
-        assert node.primitive is not None
-        is_ours = TABLE.get(node.primitive.name) is node.primitive  # others expect their own dtype
-        return shares_of(node, g if is_ours else in_dtype(np.float16, node, g), twins)
+        return shares_of(node, g if is_ours(node) else in_dtype(np.float16, node, g), twins)
 
     wide = {twins[node]: in_dtype(np.float32, node, g) for node, g in seeds.items()}
     for twin, g in backpropagate([twins[node] for node in nodes], wide, shares):

@@ -3,7 +3,7 @@
 So is an infinity that comes from overflow on the way back, and not from the slope.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import isfinite
 
 import numpy as np
@@ -13,12 +13,13 @@ from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological
 from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import current_observer
+from . import underflow
 from .gradients import gradient_of, marks_of
 from .halves import NARROWINGS, backpropagate_widely, has_halves
 from .selection import masked, ones_where
+from .underflow import Gradients
 from .writable import value_of
 
-Gradients = Mapping[Node, Value]
 _RESCALE = (
     "A value on the way is too small or too large for its dtype. Work with logarithms, as in "
     "np.log(p).sum() for np.log(p.prod()) or logpdf for log(pdf), rescale it, or use a wider dtype."
@@ -69,8 +70,8 @@ def carefully(
         careful = masked(nodes, seeds, shares_of, reads)
         is_narrow = has_halves(nodes)
         if found is None or careful is not shares_of or is_narrow:
-            turns = (backpropagate_widely if is_narrow else backpropagate)(nodes, seeds, careful)
-            found = {node: g for node, g in turns if node in wanted}
+            walk = backpropagate_widely if is_narrow else backpropagate
+            found = underflow.gradients(nodes, seeds, wanted, careful, walk)
     return found
 
 
@@ -169,6 +170,13 @@ def _overflows(seeds: Gradients, since: int) -> bool:
     tiny = max(
         [float(np.finfo(d).tiny) for d in dtypes if d is not None and d.kind == "f"], default=1
     )
-    full = carefully(nodes, seeds, ends, reads=reads)
+    full = carefully(nodes, seeds, set(nodes), reads=reads)
+    spoilt = set[Node]()  # those whose infinity gets as far as an end
+    for node in reversed(nodes):
+        is_on_the_way = node in ends or not spoilt.isdisjoint(node.parents)
+        if is_on_the_way and not (underflow.is_ours(node) and np.isfinite(full[node]).all()):
+            spoilt.add(node)
+    if any(underflow.is_steep_by_underflow(node, full[node]) for node in spoilt):
+        return True
     small = carefully(nodes, {node: g * tiny for node, g in seeds.items()}, ends, reads=reads)
     return any((np.isinf(full[x]) & np.isfinite(small[x] / tiny)).any() for x in ends)

@@ -13,11 +13,11 @@ from ..arraylike.arrays import as_data, constant, frozen
 from ..arraylike.dispatch import shape_error
 from ..arraylike.elements import made_since
 from ..core import tensor as core
-from ..core.graph import Node, backpropagate, topological_order
+from ..core.graph import Node, topological_order
 from ..core.rules import identity
 from ..core.table import NO_SETTINGS, Primitive, StandIn, Value
 from ..modes import mode
-from . import nans
+from . import nans, underflow
 from .conversion import leave_graph
 from .gradients import LOCK, is_withheld, marks_of
 from .listeners import listeners
@@ -114,17 +114,13 @@ class Tensor(TorchSpellings):
             )
         return super()._seed(1)
 
-    @np.errstate(all="ignore")  # a NaN that is about to be dropped is no cause for a warning
-    def _first_try(self, nodes: Sequence[Node], seed: Value) -> Mapping[Node, Value]:
-        turns = backpropagate(nodes, {self._node: seed})
-        return {node: g for node, g in turns if node.owner() is not None}
-
     def _gradients(self, seed: Value) -> Mapping[Node, Value]:
         nodes = topological_order([self._node])
         if made_since(nodes[-1].order):
             nans.refuse_nan_from_objects([self._value], nodes)
         # Traced values may always hold a NaN, and a first try would only lengthen the program.
-        found = {} if isinstance(self._value, StandIn) else self._first_try(nodes, seed)
+        is_traced = isinstance(self._value, StandIn)
+        found = {} if is_traced else underflow.gradients(nodes, {self._node: seed})
         is_apart = seed.shape and seed.dtype.itemsize > 2  # a NaN that was given is no error
         computed = [g for g in found.values() if g is not seed] if is_apart else found.values()
         if not found or nans.may_be_spoilt(computed, or_float16=True):

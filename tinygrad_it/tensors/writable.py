@@ -5,9 +5,10 @@ of another Tensor, a `Draft` of many small writes, or the `LiveData` that `.data
 """
 
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, Self
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,9 @@ from .drafts import Draft, is_small
 
 DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
 DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
+_WRITING = threading.RLock()  # its holder must not wait for the lock of the gradients
+# Live arrays that someone held during a `.data = ...`, and may take for the values from before it.
+_overwritten: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
 class LiveData:
@@ -48,7 +52,6 @@ class Writable(core.Tensor, InPlace):
     """The changing side of a Tensor."""
 
     rank = 100
-    grad: Any
     name: Any
     _differentiated = False  # whether `backward()` has been called on it
     _draft_reads: Sequence[tuple[Index, Any]] = ()
@@ -87,14 +90,22 @@ class Writable(core.Tensor, InPlace):
         self = self._linked()
         if view := self._view():
             return view.take(view.whole.data)
-        if not self._pending:
-            self._pending = LiveData(own_copy(self._value))
-        return self._pending.array
+        with _WRITING:
+            if not self._pending:
+                self._pending = LiveData(own_copy(self._value))
+            elif _overwritten:
+                _overwritten.pop(id(self._pending.array), None)
+            return self._pending.array
 
     @data.setter
     def data(self, new: Any) -> None:
         if self._copied_at:
             self._refuse_if_nameless()
+        if id(new) in _overwritten:
+            raise RuntimeError(
+                "this array is a Tensor's live .data, so a later `.data = ...` has overwritten it. "
+                "To keep or swap values, take copies, as in `old = w.numpy()`."
+            )
         self = self._linked()
         if self._view():
             self.data[...] = self._matching(new, ".data")
@@ -103,6 +114,8 @@ class Writable(core.Tensor, InPlace):
             if self.dtype.kind != "f" and new.dtype != self.dtype:
                 self._pending = None  # its live array could not hold the new numbers
             set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
+            if type(live_data(self)) is np.ndarray and not is_unshared(self._pending, "array"):
+                _overwritten[id(self._pending.array)] = self._pending.array
         elif self._is_stored:
             self._current()
 
@@ -123,8 +136,10 @@ class Writable(core.Tensor, InPlace):
 
     def _linked(self) -> Self:
         """This tensor, with the node that its view or draft now calls for."""
-        if self._pending and type(self._pending) is not LiveData:
-            self = self._pending.catch_up(self)
+        if self._pending:
+            with _WRITING:
+                if self._pending and type(self._pending) is not LiveData:
+                    self = self._pending.catch_up(self)
         return self._local()
 
     def _current(self) -> Self:
@@ -134,8 +149,10 @@ class Writable(core.Tensor, InPlace):
             if whole._value is view.seen and whole._writes == view.writes and not whole._pending:
                 return self
         self = self._linked() if self._pending else self._local()
-        if type(self._pending) is LiveData:
-            self._pending.catch_up(self)
+        if self._pending:
+            with _WRITING:
+                if type(self._pending) is LiveData:
+                    self._pending.catch_up(self)
         return self
 
     def _matching(self, new: Any, what: str) -> Value:
@@ -149,6 +166,16 @@ class Writable(core.Tensor, InPlace):
             self._before_scalar_changes()
         node.owner, node.name = ref(self), self._node.name
         self._node = node
+
+    # A write replaces the whole array, and must not undo another thread's to other elements.
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        with _WRITING:
+            InPlace.__setitem__(self, key, new)
+
+    def _update(self, result: Any) -> Self:
+        with _WRITING:
+            return InPlace._update(self, result)
 
     # What `InPlace` leaves to us
 
@@ -190,11 +217,11 @@ class Writable(core.Tensor, InPlace):
     def _leave_node(self) -> None:
         self._node.owner = nobody  # `.grad` now belongs to the new value
         self._differentiated, self._draft_reads, self._drafted_at = False, (), 0
-        self.grad = None
 
     def _part(self, index: Index, arrays: Sequence[Value]) -> Any:
-        if type(self._pending) is Draft and not current_observer():
-            part = self._pending.read(index, [frozen(value_of(array)) for array in arrays])
+        if type(draft := self._pending) is Draft and not current_observer():
+            with _WRITING:
+                part = draft.read(index, [frozen(value_of(array)) for array in arrays])
             if part is not None:
                 return part
         return super()._part(index, arrays)

@@ -6,7 +6,7 @@ the backward pass is recorded like any other computation.
 """
 
 import contextlib
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -19,7 +19,6 @@ from ..core.graph import (
     ChainRule,
     Node,
     Shares,
-    backpropagate,
     chain_rule,
     clock,
     topological_order,
@@ -27,7 +26,7 @@ from ..core.graph import (
 from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import Observer, Switch, is_recording, mode
-from ..tensors import Tensor, handle, local, nans, value_of
+from ..tensors import Tensor, handle, local, nans, underflow, value_of
 from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
 from ..tensors.tensor import node_and_value, variable
@@ -169,11 +168,12 @@ class Linearization:
             is_traced = is_traced or isinstance(node.value, StandIn)
             if isinstance(g, StandIn) and (plain is chain_rule or isinstance(g, Tensor)):
                 plain = self._on_tensors if isinstance(g, Tensor) else _by_the_table
-        found = self._first_try(nodes, seeds) if plain is chain_rule and not is_traced else None
+        ours, is_plain = dict(self.inputs), plain is chain_rule and not is_traced
+        found = underflow.gradients(nodes, seeds, ours) if is_plain else None
         if found is None or nans.may_be_spoilt(found.values(), or_float16=True):
             partly = self._seeded(reads)[1] if reads else {}
             partly = {node: ones_where(g) for node, g in seeds.items()} if one_hot else partly
-            found = nans.carefully(nodes, seeds, dict(self.inputs), found, plain, partly)
+            found = nans.carefully(nodes, seeds, ours, found, plain, partly)
             self.refuse_nans(list(found.values()), cotangents)
         return [
             settle(found[node]) if node in found else np.zeros(x.shape, x.dtype)
@@ -202,13 +202,6 @@ class Linearization:
         if is_whole:
             return self.nodes, seeds
         return [node for node in topological_order(seeds, self._since) if node in varying], seeds
-
-    @np.errstate(all="ignore")  # as in any backward pass
-    def _first_try(
-        self, nodes: Sequence[Node], seeds: Mapping[Node, Value]
-    ) -> Mapping[Node, Value]:
-        ours = dict(self.inputs)
-        return {node: g for node, g in backpropagate(nodes, seeds) if node in ours}
 
     def refuse_nans(self, found: Sequence[Value], cotangents: Sequence[Value]) -> None:
         """Raise for a NaN or an overflow, if the cotangents, and all they weigh, are finite."""
@@ -264,7 +257,6 @@ def usual_gradient(
     return Linearization(function, argument, done)
 
 
-@np.errstate(all="ignore")  # as in any backward pass
 def _gradient_alone(x: Node, root: Node, y: Value) -> Value:
     """None, unless `x` is the only variable that `root` depends on. The sort finds that out."""
     nodes, seen = [root], {root}
@@ -279,9 +271,7 @@ def _gradient_alone(x: Node, root: Node, y: Value) -> Value:
     if x not in seen:
         return None
     nodes.sort(key=_ORDER, reverse=True)
-    for _, g in backpropagate(nodes, {root: _NUMBERS[type(y)]}):  # noqa: B007 (x comes last)
-        pass
-    return g
+    return underflow.gradients(nodes, {root: _NUMBERS[type(y)]}, (x,))[x]
 
 
 def _is_tensor(x: Any) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...core.graph import CONSTANT, Node, topological_order
 from ...core.table import Primitive, Value
-from ...tensors import nans, value_of
+from ...tensors import nans, underflow, value_of
 from .errors import EagerOnly
 from .program import Op, Program, Var
 from .tape import Tape
@@ -160,6 +160,8 @@ def error_handling() -> tuple[bool, bool]:
 @functools.lru_cache(8)
 def _error_handling(state: Any) -> tuple[bool, bool]:
     actions = np.geterr()
+    if np.geterrcall() is underflow.note and actions["under"] == "call":  # in a backward pass
+        actions["under"] = "ignore"
     return actions["invalid"] == "ignore", not {"ignore", "warn"}.issuperset(actions.values())
 
 
