@@ -23,6 +23,7 @@ from .state.copying import deep_copy
 from .state.homes import InForward, Past, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
+    BUFFER_NODES,
     PARAMETER_NODES,
     attributes,
     has_other_names,
@@ -34,6 +35,7 @@ from .state.members import (
     search,
 )
 from .state.mentions import Mentions
+from .state.writes import LENT, check_lent, guarded, lend
 
 if TYPE_CHECKING:
     from .state.matching import Unmatched
@@ -101,6 +103,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
+        if LENT and id(self) in LENT:
+            check_lent(self)
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -169,7 +173,9 @@ class Module:
             raise ValueError(f"a buffer needs a name without a dot, not {name!r}.")
         if callable(old := getattr(self, name, None)) or is_parameter(old):
             raise ValueError(f"{type(self).__name__}.{name} is taken. Choose another name.")
-        vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
+        buffer = vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
+        if buffer is not None:
+            BUFFER_NODES.add(buffer.node)
         if persistent == (name in self.not_saved):
             self.not_saved = tuple({*self.not_saved} ^ {name})
 
@@ -319,10 +325,18 @@ class Module:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
-        from .state.contents import State  # on first use, to keep `import nn` quick
-        from .state.unnamed import guarded
+        from .state.contents import (
+            State,
+            copies,
+            plain_values,
+        )  # on first use, to keep `import nn` quick
 
-        return guarded(State(self).copy(), sys._getframe(1))
+        if values := plain_values(self):
+            arrays = copies(values)
+        else:
+            arrays, values = (state := State(self)).copy(), state.values
+        lend(self, arrays, values)
+        return guarded(arrays, sys._getframe(1))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> "Unmatched":
         """Set everything from `state`. If anything does not fit, nothing is changed.

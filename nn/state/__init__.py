@@ -9,6 +9,6 @@
 - notes: a state dict's items, and what it says beside them;
 - contents: `State`, which decides all of that for one model;
 - matching, loading: whether a state fits a model, and putting it there;
-- unnamed: writes into a state dict that nobody keeps;
+- writes: those into a state dict, which do not reach the model;
 - copying: a deep copy, whose functions use the copy.
 """

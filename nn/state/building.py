@@ -3,14 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_it.tensors import Tensor, value_of
 
 from .fixed import in_words
 from .homes import note_home
 from .layouts import arrays_in, is_data
 from .losing import is_orphan, orphan_error
-from .members import ATOMS, BOOKKEEPING, is_module, is_parameter, is_result, search
+from .members import ATOMS, BOOKKEEPING, BUFFER_NODES, is_module, is_parameter, is_result, search
 from .mentions import RANDOM, drawn_in, named_by
 
 
@@ -25,6 +30,7 @@ class Built(NamedTuple):
     is_drawn: bool = False
     parameters: tuple[str, ...] = ()  # their paths, if it is a list or a dict
     is_result: bool = False
+    wraps_data: bool = False  # it has a constant Tensor of an array among the arguments
 
 
 def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -37,7 +43,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         arguments = _arguments(inner, self, *args, **kwargs) if is_users else []
         given = [*arguments, *_written_in(inner)] if is_users else []
-        source, has_data = in_words(given) if is_users else "", any(map(sizes, given))
+        source, has_data = in_words(given) if is_users else "", any(map(_is_table, given))
         init(self, *args, **kwargs)
         drawn = drawn_in(inner.__code__) if is_users else ()
         built = vars(self).get("_built", {}).copy()
@@ -52,9 +58,10 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             weights = tuple(m.path for m in parts if getattr(m.value, "is_weight", False))
             is_drawn = name in drawn and id(value) not in map(id, arguments)
             is_given = id(value) in map(id, given)
+            wraps = has_data and any(_wraps(m.value, arguments) for m in parts)
             new = in_words(value), sizes(value), source, has_data, is_given, is_drawn
             if (old := built.get(name, Built())).words != new[0]:
-                built[name] = Built(*new, weights, is_result(value))
+                built[name] = Built(*new, weights, is_result(value), wraps)
             elif old.source:  # a base class made it, from what this one passed on
                 built[name] = old._replace(source=source)
         vars(self)["_built"] = built
@@ -72,7 +79,25 @@ def _arguments(init: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
     except TypeError:  # a decorator passes it other arguments
         return [*args[1:], *kwargs.values()]
     call.apply_defaults()
-    return [x for name, x in [*call.arguments.items()][1:] if not RANDOM.search(name)]
+    named = [*call.arguments.items()][1:]
+    return [x for name, x in named if _is_table(x) or not RANDOM.search(name)]
+
+
+def _is_table(x: Any) -> bool:
+    """Whether it is data, as opposed to a choice or a list of sizes."""
+    first = x[0] if type(x) is list and x else None
+    is_array = hasattr(type(x), "__array__") and not (np.isscalar(x) or is_parameter(x))
+    return is_array or type(first) in (float, list) or (bool(sizes(x)) and not np.isscalar(x))
+
+
+def _wraps(x: Any, arguments: list[Any]) -> bool:
+    if not isinstance(x, Tensor) or x.node.requires_grad or x.is_weight or x.node in BUFFER_NODES:
+        return False
+    for data in filter(_is_table, arguments):
+        with suppress(TypeError, ValueError):  # it is no array of numbers
+            if np.array_equal(value_of(x).ravel(), np.asarray(value_of(data), x.dtype).ravel()):
+                return True
+    return False
 
 
 def _written_in(init: Any) -> list[Any]:

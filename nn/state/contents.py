@@ -55,7 +55,8 @@ from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
-_UPKEEP = {"parameters", "state_dict", "load_state_dict", "save", "load", "fit", "plot"}
+_UPKEEP = {"state_dict", "load_state_dict", "save", "load", "fit", "plot"}
+_UPKEEP |= {"SGD", "Inertia", "Adam", "AdamW", "RMSprop"}
 
 
 class State:
@@ -111,7 +112,10 @@ class State:
             return True
         if isinstance(owner := member.owners[-1], dict) and owner is vars(module)[name]:
             return code.may_read_item(name, member.key)
-        return all(map(code.may_read, (name, member.key) if is_plain_object(owner) else (name,)))
+        key, fields = member.key, getattr(owner, "_fields", ()) if isinstance(owner, tuple) else ()
+        if any(map(code.may_read, fields)) and f"{name}[{key}]" not in code.read:  # a namedtuple
+            return code.may_read(name) and code.may_read(fields[key])
+        return all(map(code.may_read, (name, key) if is_plain_object(owner) else (name,)))
 
     def _visit(self, member: Member) -> Iterator[Member]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -130,7 +134,8 @@ class State:
             if built.sizes and built.sizes == sizes(value):
                 self.notes.sizes[path] = built.sizes
             is_chance = built.is_drawn and not (built.has_data and built.sizes)  # or noisy data
-            if not (is_chance or is_leaf(value)) and built.words == in_words(value):
+            is_buffer = is_leaf(value) and not built.wraps_data
+            if not (is_chance or is_buffer) and built.words == in_words(value):
                 self.notes.settings[path] = built.source
         if owners and is_data(value) and has_slots(owners[-1]):
             if is_leaf(value) and (built is None or path in self.notes.sizes):
@@ -171,6 +176,9 @@ class State:
         path, value, owners, _ = member
         owners, built = (*owners, value), value._built if is_module(value) else {}
         for key, x in (*contents(value), *self._from_class(value, path)):
+            if key in BOOKKEEPING and is_module(value):
+                self._left_out.add(joined(path, key))
+                continue
             if key in built and not built[key].source and not isinstance(x, Tensor):
                 is_wanted = self.notes.is_whole and key not in _TRAINING_ONLY
                 if not is_wanted and built[key].words == in_words(x):
@@ -215,7 +223,7 @@ class State:
     def _is_no_state(self, member: Member) -> bool:
         """Of a module's attribute: whether it is neither saved, nor touched by a load."""
         path, x, (*_, owner), key = member
-        if key in BOOKKEEPING or str(key) in not_saved(owner):
+        if str(key) in not_saved(owner):
             return True
         if self._is_scratch(owner, key) and has_other_names(x, path, self._all):
             return True
@@ -253,7 +261,7 @@ class State:
         """The arrays, with the notes if there is anything to note."""
         refuse_lost_weights(self._all)
         notes = self.notes
-        arrays = {path: np.array(value_of(x), order="C") for path, x in self.values.items()}
+        arrays = copies(self.values)
         if not (notes.layouts or notes.fixed or notes.is_whole or self._has_users_code):
             return arrays
         notes.outside = {name: digest(x) for name, x in self.outside().items()}
@@ -274,12 +282,12 @@ class State:
             return False
         module, name = attribute_of(member)
         is_function = name in module._built and callable(member.value)
-        if (path in self.notes.fixed and not is_function) or not self._computing.may_read(name):
+        if path in self.notes.fixed and not is_function:
             return False
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
         is_empty = type(member.value) in (list, dict, set) and not member.value
         will_change = is_counter or is_empty or self.notes.source(path) is None
-        return will_change and self.reads(member)
+        return will_change and self._computing.may_read(name) and self.reads(member)
 
     def outside(self) -> dict[str, Any]:
         return outside(self._all, self._forward)
@@ -292,6 +300,33 @@ class State:
                 raise unsaved_error(member)
         for name, _ in outside_weights(self._all, self._forward):
             raise TypeError(outside_weight(self.model, name))
+
+
+def copies(values: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    return {path: np.array(value_of(x), order="C") for path, x in values.items()}
+
+
+def plain_values(model: Any, path: str = "", around: tuple[int, ...] = ()) -> dict[str, Any] | None:
+    """`State(model).values`, quickly, for built-in layers as they were built. Otherwise None."""
+    if (
+        not type(model).__module__.startswith("nn.layers.")
+        or model.not_saved
+        or id(model) in around
+    ):
+        return None
+    arrays, built = {}, model._built
+    for key, x in model._children().items():
+        if is_leaf(x) and (x.is_weight or key in built):
+            arrays[f"{path}{key}"] = x
+        elif is_module(x):
+            if (inner := plain_values(x, f"{path}{key}.", (*around, id(model)))) is None:
+                return None
+            arrays |= inner
+        elif key in BOOKKEEPING or is_generator(x):
+            continue
+        elif key not in built or built[key].words != in_words(x):
+            return None
+    return arrays
 
 
 def generators(members: Iterable[Member]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import Member, inherited, is_leaf, is_module, is_plain_object
 from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
+from .writes import LENT
 
 _FROM_FIT = ("classes_", "feature_names_in_")
 Write = Callable[[], object]
@@ -35,6 +36,8 @@ class Target(Matching):
         self.strict, notes = strict, notes_of(state)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
         saved = self._with_items(arrays, notes)
+        self._keep_losses(arrays, saved)
+        self._keep_tables(arrays, saved)
         if strict:
             self._check_fixed(saved, is_complete=bool(notes and (notes.is_whole or notes.model)))
         layouts = self._wanted(arrays, saved)
@@ -57,6 +60,7 @@ class Target(Matching):
         writes = [*self._writes(arrays, layouts, saved), *self._leftovers(state, notes)]
 
         def load() -> Unmatched:
+            LENT.clear()  # whatever was written into a state dict has found its use
             for write in writes:
                 write()
             return unmatched
@@ -104,6 +108,7 @@ class Target(Matching):
         for path, layout in self.notes.layouts.items():
             has_data = getattr(built_of(self.members[path]), "has_data", False)
             if has_data or holder(path, self.borrowed):
+                layout = ["array", path] if path in arrays else layout
                 self._is_kept(path, layout, Notes(settings={path: "?"}), arrays)
 
     def _leftovers(self, state: Mapping[str, Any], saved: Notes | None) -> Iterator[Write]:

@@ -1,8 +1,10 @@
 """Whether a saved state fits a model, and which of its parts the model takes."""
 
 import inspect
+import re
 import reprlib
 from collections.abc import Container, Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +16,7 @@ from tinygrad_it.tensors import Tensor, value_of
 
 from .building import Built, sizes
 from .contents import State, built_of, has_slots
-from .fixed import digest, digests_differ, words_differ
+from .fixed import digest, digests_differ, in_words, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
     ATOMS,
@@ -22,16 +24,19 @@ from .members import (
     Member,
     attribute_of,
     contents,
+    inherited,
     is_container,
     is_leaf,
+    is_loss,
     is_module,
+    is_parameter,
     is_plain_object,
     joined,
     not_saved,
 )
 from .notes import Notes, holder, identity
 
-_NO_EFFECT = ("verbose", "debug", "dropout")  # on a prediction, though `forward` reads them
+_NO_EFFECT = re.compile(r"verbose|debug|dropout|max_\w*len\w*")  # though `forward` reads them
 
 
 class Unmatched(NamedTuple):
@@ -43,6 +48,54 @@ class Matching(State):
     """The checks of a load. None changes the model."""
 
     strict = True
+    passed_over: tuple[str, ...] = ()  # the paths of the losses
+    _lengths: frozenset[tuple[int, int]] = frozenset()  # of the tables that differ: saved, and own
+
+    def _keep_losses(self, arrays: dict[str, Any], saved: Notes) -> None:
+        """A loss is the program's choice, unless it is a module of the user's that has learnt."""
+        own, names = self.notes, {*arrays, *saved.layouts, *saved.fixed, *self.members}
+        tables: Any = arrays, self.values, saved.layouts, saved.fixed, own.layouts, own.fixed
+        parts = [name.split(".") for name in names]
+        found = {".".join(x[: i + 1]) for x in parts for i, key in enumerate(x) if is_loss(key)}
+        for path, member in self.members.items():
+            if path and is_loss("", member.value) and not self.reads(member, self._forward):
+                found.add(path)
+        for path in found:
+            x = self.members[path].value if path in self.members else None
+            learnt = (*self.values, *arrays, *[k for k in saved.layouts if saved.source(k) is None])
+            has_state = any(holder(name, (path,)) for name in learnt)
+            if is_loss("", x) or (
+                not has_state if callable(x) else x is None and not path.endswith("loss")
+            ):
+                self.passed_over += (path,)
+                for table in tables:
+                    for name in [name for name in table if holder(name, (path,))]:
+                        del table[name]
+
+    def _keep_tables(self, arrays: dict[str, Any], saved: Notes) -> None:
+        """Of arrays that are as `__init__` made them: those of another length, and given data."""
+        for path, x in self.values.items():
+            member = self.members[holder(path, self.members)]
+            if path not in arrays or is_parameter(x) or not (built := built_of(member)):
+                continue
+            ours, theirs, (module, name) = value_of(x), arrays[path], attribute_of(member)
+            is_other_data = built.wraps_data and saved.source(path) not in (None, built.source)
+            if ours.ndim != theirs.ndim or not (is_other_data or ours.shape != theirs.shape):
+                continue
+            both = tuple(map(slice, map(min, ours.shape, theirs.shape)))
+            is_placeholder = len(np.unique(ours[both])) < 2
+            if is_placeholder or built.words != in_words(vars(module).get(name)):
+                continue
+            if is_other_data and not _is_close(theirs, ours, True):
+                if self.strict:
+                    how = f"is {_shown(ours)} in the model, but was {_shown(theirs)}"
+                    raise difference(
+                        path, name, how, " To have a load set it, use register_buffer."
+                    )
+                arrays[path] = ours
+            elif not built.has_data and _is_close(theirs[both], ours[both], True):
+                self._lengths |= {*zip(theirs.shape, ours.shape, strict=True)}
+                arrays[path] = ours
 
     def _check_fixed(self, saved: Notes, is_complete: bool) -> None:
         """What a load cannot set has to be the same in both models."""
@@ -120,13 +173,25 @@ class Matching(State):
             parts = [Member(joined(path, k), x.get(k), (*owners, x), k) for k in keys]
             minded = (self._minds(part, old.get(part.key), is_borrowed) for part in parts)
             return self.reads(member) and any(minded)
+        if hasattr(x, "_fields") and getattr(old, "_fields", None) == x._fields:
+            keys = [i for i, part in enumerate(x) if not _is_close(old[i], part, True)]
+            parts = [Member(joined(path, i), x[i], (*owners, x), i) for i in keys]
+            return any(self._minds(part, old[part.key], is_borrowed) for part in parts)
         built = built_of(member) or Built()
         is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
-        if is_choice and built.source and key in _NO_EFFECT:
+        if is_choice and built.source and _NO_EFFECT.fullmatch(str(key)):
             return False
-        if is_choice or is_borrowed:
+        if type(x) is type(old) is int and (old, x) in self._lengths:
+            return False
+        if is_borrowed:  # unlike a config, a scaler has methods, and only `predict` may use it
+            is_choice = type(x) in ATOMS and type(old) in ATOMS and self._is_config(owners[-1], key)
+        if is_choice:
             return self.reads(member, self._forward)
-        return bool(sizes(x)) or self.reads(member)
+        return (bool(sizes(x)) and not is_borrowed) or self.reads(member)
+
+    def _is_config(self, x: Any, key: Any) -> bool:
+        has_methods = any(inspect.isfunction(part) for _, part in inherited(type(x)))
+        return not has_methods or (is_dataclass(x) and key not in self._code.assigned)
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""

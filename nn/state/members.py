@@ -21,6 +21,7 @@ from .mentions import is_users
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
+BUFFER_NODES: WeakSet[Node] = WeakSet()  # those that `register_buffer` has made
 BOOKKEEPING = ("training", "not_saved", "_built", "_hooks", "_is_direct")  # a Module's own notes
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _CONTAINERS: tuple[Any, ...] = (*_MAPPINGS, list, tuple, deque, UserList, type({}.values()))
@@ -59,7 +60,7 @@ def is_view_of_weight(x: Any) -> bool:
 def is_loss(name: Any, x: Any = None) -> bool:
     """Of an attribute: whether it is a built-in loss, or is named as one is."""
     is_ours = getattr(x, "__module__", "") in ("nn.losses", "nn.layers.losses")
-    return is_ours or name in ("criterion", "loss_fn", "loss_func", "loss_function")
+    return is_ours or name in ("criterion", "loss", "loss_fn", "loss_func", "loss_function")
 
 
 def is_container(x: Any) -> bool:

@@ -12,7 +12,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
-_READS_ANY = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple")
+_READS_ANY: tuple[str, ...] = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter")
+_READS_ANY += ("asdict", "astuple", "_asdict")
 _IDLE = {"__init__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__", "extra_repr"}
 RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
@@ -55,8 +56,9 @@ class Mentions:
     def __init__(self, objects: Iterable[Any], methods: Container[str] | None = None) -> None:
         self.read: set[str] = set()
         self.assigned: set[str] = set()
+        self.skipped: set[str] = set()  # the attributes of classes that are not among `methods`
         self.globals: dict[str, Any] = {}
-        todo, seen = list(objects), {}
+        todo, seen = [*filter(_may_have_code, objects)], {}
         for x in todo:  # the list grows as we go
             if id(x) in seen:
                 continue
@@ -72,7 +74,8 @@ class Mentions:
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
                     names = vars(base).keys() - _IDLE
-                    wanted = (k for k in names if methods is None or k in methods or k[:2] == "__")
+                    wanted = [k for k in names if methods is None or k in methods or k[:2] == "__"]
+                    self.skipped |= names.difference(wanted)
                     todo += [vars(base)[k] for k in wanted]
             elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):
                 self.read.add(type(x).__name__)
@@ -89,10 +92,15 @@ class Mentions:
         return f"{name}[{key}]" in self.read or self.may_read(f"{name}[]")
 
 
+def _may_have_code(x: Any) -> bool:
+    """Of the user's: a weight or a built-in layer has none."""
+    return not type(x).__module__.startswith(("nn.", "tinygrad_it.tensors"))
+
+
 def reached(objects: list[Any], start: Iterable[str] = ("forward",)) -> Mentions:
     """What the methods of these names may mention, and those that they lead to."""
-    methods = set(start)
-    while not (code := Mentions(objects, methods)).read <= methods:
+    methods, objects = set(start), [*filter(_may_have_code, objects)]
+    while not (code := Mentions(objects, methods)).read.isdisjoint(code.skipped):
         methods |= code.read
     return code
 

@@ -38,7 +38,8 @@ from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
 from ..state.members import is_leaf, is_plain_object, joined, search
-from ..state.notes import Notes, identity, noted
+from ..state.notes import Notes, holder, identity, noted
+from ..state.writes import check_lent
 from .optimizer import Optimizer
 from .snapshots import random_state, set_random_state
 
@@ -64,6 +65,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         import safetensors.numpy
 
     _check_arguments("save", model, optimizer)
+    check_lent(model)
     state = State(model, is_whole=True)
     about, arrays = state.notes, state.copy()
     if type(model).state_dict is not Module.state_dict:
@@ -164,14 +166,15 @@ def _layers(model: Module) -> dict[str, str]:
     return labels
 
 
-def _check_layers(model: Module, saved: dict[str, str], is_complete: bool) -> None:
-    own = _layers(model)
-    weights = [member.path for member in search(model) if is_leaf(member.value)]
+def _check_layers(state: Target, saved: dict[str, str], is_complete: bool) -> None:
+    own = _layers(state.model)
+    weights = [member.path for member in search(state.model) if is_leaf(member.value)]
     for name in own | saved if is_complete else [name for name in own if name in saved]:
         ours, theirs = (labels.get(name, "absent or of another kind") for labels in (own, saved))
         # A layer of your own may take the weights of a built-in one.
         has_weights = any(path.startswith(joined(name, "")) for path in weights)
-        if ours != theirs and ((name in own and name in saved) or not has_weights):
+        differs = ours != theirs and not holder(name, state.passed_over)
+        if differs and ((name in own and name in saved) or not has_weights):
             raise ValueError(
                 f"layer {name!r} is {ours} in the model, but was {theirs} when it was saved. "
                 "Build the same again, or to take the weights anyway, load with strict=False."
@@ -195,7 +198,7 @@ def _model_loader(
         weights = noted(weights, Notes.from_json(notes))
     loader = state.loader(weights, strict, never_held)
     if strict:
-        _check_layers(model, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
+        _check_layers(state, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:
         warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
     return loader

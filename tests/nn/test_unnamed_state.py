@@ -58,3 +58,26 @@ def test_kept_states_add_up_in_place(program, make):
     np.testing.assert_equal(names["a"].state_dict(), names["old"])
     total = {key: x + names["other"][key] for key, x in names["old"].items()}
     np.testing.assert_equal(names["b"].state_dict(), total)
+
+
+@MODELS
+@pytest.mark.parametrize("use", ["a(np.ones(2))", "nn.save(a, path)"])
+@pytest.mark.parametrize(
+    "program",
+    [
+        "s = a.state_dict()\na(np.ones(2))\ns[key][...] = 0",
+        "def f():\n s = a.state_dict()\n for k in s: s[k] *= 0.9\nf()",
+    ],
+)
+def test_a_write_that_was_never_loaded_is_reported_at_the_next_use(program, use, make, tmp_path):
+    with pytest.warns(UserWarning, match="weight was changed .*load_state_dict"):
+        run(f"import nn\npath = {str(tmp_path / 'a')!r}\n{program}\n{use}", make)
+
+
+@MODELS
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("then", ["b.load_state_dict(s)", "a.parameters()[0].data += 1"])
+def test_but_not_after_a_load_or_more_training(then, make):
+    names = run(f"s = a.state_dict()\ns[key] *= 2\n{then}\na(np.ones(2))", make)
+    key = next(iter(names["old"]))
+    np.testing.assert_equal(names["a"].state_dict()[key], names["old"][key] + ("+=" in then))

@@ -1,17 +1,53 @@
-"""Writes into a state dict that has no name. They reach PyTorch's models, but not ours."""
+"""Writes into a state dict. They reach PyTorch's models, but not ours."""
 
 import sys
+import warnings
 import zlib
 from collections.abc import Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any
+from weakref import ref
 
+from tinygrad_it.arraylike.arrays import same_contents
 from tinygrad_it.callers import fate_of_result, what_it_does
+from tinygrad_it.modes import current_tracer
+from tinygrad_it.tensors import Tensor, value_of
 
 _LOST = (
     "state_dict() gives copies, so this write would be lost. Write state = model.state_dict(), "
     "change that, and then call model.load_state_dict(state)."
 )
+LENT: dict[int, SimpleNamespace] = {}  # by the id of a model, its latest state dict
+
+
+def lend(model: Any, state: dict[str, Any], values: dict[str, Any]) -> None:
+    key, lent = id(model), LENT
+    items = [(k, state[k], x, value_of(x)) for k, x in values.items() if isinstance(x, Tensor)]
+    if type(model).__weakrefoffset__ and not current_tracer():
+        model = ref(model, lambda _: lent.pop(key, None))
+        lent[key] = SimpleNamespace(model=model, items=items, calls=0)
+
+
+def check_lent(model: Any) -> None:
+    """Warn if a model is used as it was, though its state dict was edited, and nothing loaded.
+
+    It is no error, since a program may just as well rely on having a copy.
+    """
+    if current_tracer() or not (lent := LENT.get(id(model))):
+        return
+    lent.calls += 1
+    if lent.calls > 8 and lent.calls.bit_count() > 1:  # less and less often
+        return
+    is_current = all(value_of(x) is old for _, _, x, old in lent.items if x.is_weight)
+    edited = (path for path, copy, _, old in lent.items if not same_contents(copy, old))
+    if (path := is_current and next(edited, "")) or not is_current:
+        LENT.pop(id(model), None)
+    if path:
+        warnings.warn(
+            f"{path} was changed in a state_dict(), which is a copy: the model has not changed. To "
+            "change it, call model.load_state_dict(state). If not, edit a .copy() of the array.",
+            stacklevel=3,
+        )
 
 
 def guarded(state: dict[str, Any], caller: FrameType) -> Any:
