@@ -55,6 +55,7 @@ from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
+_PREDICTING = ("forward", "predict", "predict_proba")
 _UPKEEP = {"state_dict", "load_state_dict", "save", "load", "fit", "plot"}
 _UPKEEP |= {"SGD", "Inertia", "Adam", "AdamW", "RMSprop"}
 
@@ -95,14 +96,15 @@ class State:
 
     @cached_property
     def _forward(self) -> Mentions:
-        return reached([member.value for member in self._all])
+        """What `forward` leads to, and `predict` or `predict_proba`, where a model has them."""
+        return reached([member.value for member in self._all], _PREDICTING)
 
     @cached_property
     def _computing(self) -> Mentions:
         """What the modules' methods lead to, apart from those that train, store or plot it."""
         objects = [member.value for member in self._all]
         methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
-        return reached(objects, ["forward", *[x[0] for x in methods if not _is_upkeep(*x)]])
+        return reached(objects, [*_PREDICTING, *[x[0] for x in methods if not _is_upkeep(*x)]])
 
     def reads(self, member: Member, code: Mentions | None = None) -> bool:
         """Whether the model may compute with it. A built-in layer does with all that it holds."""

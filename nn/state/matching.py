@@ -80,7 +80,8 @@ class Matching(State):
                 continue
             ours, theirs, (module, name) = value_of(x), arrays[path], attribute_of(member)
             is_other_data = built.wraps_data and saved.source(path) not in (None, built.source)
-            if ours.ndim != theirs.ndim or not (is_other_data or ours.shape != theirs.shape):
+            is_resized = ours.shape != theirs.shape and ours.ndim > 1  # a vector is used whole
+            if ours.ndim != theirs.ndim or not (is_other_data or is_resized):
                 continue
             both = tuple(map(slice, map(min, ours.shape, theirs.shape)))
             is_placeholder = len(np.unique(ours[both])) < 2
@@ -178,13 +179,14 @@ class Matching(State):
             parts = [Member(joined(path, i), x[i], (*owners, x), i) for i in keys]
             return any(self._minds(part, old[part.key], is_borrowed) for part in parts)
         built = built_of(member) or Built()
-        is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
+        is_atom = type(x) in ATOMS
+        is_choice = is_atom and (built.is_given or not built.has_data)
         if is_choice and built.source and _NO_EFFECT.fullmatch(str(key)):
             return False
         if type(x) is type(old) is int and (old, x) in self._lengths:
             return False
         if is_borrowed:  # unlike a config, a scaler has methods, and only `predict` may use it
-            is_choice = type(x) in ATOMS and type(old) in ATOMS and self._is_config(owners[-1], key)
+            is_choice = is_atom and type(old) in ATOMS and self._is_config(owners[-1], key)
         if is_choice:
             return self.reads(member, self._forward)
         return (bool(sizes(x)) and not is_borrowed) or self.reads(member)

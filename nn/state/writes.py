@@ -17,12 +17,15 @@ _LOST = (
     "state_dict() gives copies, so this write would be lost. Write state = model.state_dict(), "
     "change that, and then call model.load_state_dict(state)."
 )
-LENT: dict[int, SimpleNamespace] = {}  # by the id of a model, its latest state dict
+LENT: dict[int, SimpleNamespace] = {}  # by the id of a model, its latest state dicts
 
 
 def lend(model: Any, state: dict[str, Any], values: dict[str, Any]) -> None:
     key, lent = id(model), LENT
+    earlier = [(k, ref(a), x, old) for k, a, x, old in lent.pop(key).items] if key in lent else []
     items = [(k, state[k], x, value_of(x)) for k, x in values.items() if isinstance(x, Tensor)]
+    for k, held, x, old in earlier[: 3 * len(items)]:  # those that the user still has
+        items += [(k, a, x, old)] if (a := held()) is not None and value_of(x) is old else []
     if type(model).__weakrefoffset__ and not current_tracer():
         model = ref(model, lambda _: lent.pop(key, None))
         lent[key] = SimpleNamespace(model=model, items=items, calls=0)

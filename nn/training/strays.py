@@ -17,7 +17,6 @@ from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, last_read, marks_of
 
-from ..module import Module
 from ..state.fixed import outside
 from ..state.homes import PASTS, InForward, Past, models_of, past_of
 from ..state.layouts import arrays_in
@@ -159,8 +158,6 @@ class Lookout:
         model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
         self._spared |= {m.value.node for m in weights if _place(m) in self._places}
         is_wrapper = 0 < self._made_at < min(past.homes[id(model)].since for past in pasts)
-        if is_wrapper and type(model).forward is Module.forward:  # a mere list of models
-            return {}
         has_optimizer = any(isinstance(m.value, User) for m in members)
         if has_optimizer and not any(past.listed_by == id(model) for past in pasts):
             return {}  # an agent, which has chosen the part to train

@@ -124,6 +124,28 @@ def test_a_scaler_that_only_predict_reads_is_not_passed_over(mean, move):
             move(model, Predicting(Scaler(other)))
 
 
+def test_what_predict_reads_is_compared_and_goes_back(move, tmp_path):
+    class Tempered(Holding):
+        def predict(self, x):
+            return self(x) / self.part
+
+    with pytest.raises(ValueError, match="part is 1"):
+        move(Tempered(2), Tempered(1))
+    nn.save(model := Tempered(1), tmp_path / "best")
+    model.part = 2
+    nn.load(model, tmp_path / "best")
+    assert model.part == 1
+
+
+def test_more_frequencies_are_another_model(move):
+    class Waves(Holding):
+        def __init__(self, n):
+            super().__init__(np.arange(n))
+
+    with pytest.raises(ValueError, match="part is"):
+        move(Waves(3), Waves(4))
+
+
 @pytest.mark.parametrize(
     "keep",
     [

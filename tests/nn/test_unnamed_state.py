@@ -66,6 +66,7 @@ def test_kept_states_add_up_in_place(program, make):
     "program",
     [
         "s = a.state_dict()\na(np.ones(2))\ns[key][...] = 0",
+        "s = a.state_dict()\nfor k in a.state_dict(): s[k] *= 0.9",
         "def f():\n s = a.state_dict()\n for k in s: s[k] *= 0.9\nf()",
     ],
 )

@@ -472,6 +472,13 @@ def a_model_that_two_optimizers_share_grows():
     yield step(model, *optimizers)
 
 
+@broken(r"1\.weight was added")
+def a_model_is_listed_with_a_new_head():
+    model, optimizer = net()
+    both = nn.ModuleList([model, layer()])
+    yield step(lambda x: both[1](both[0](x)), optimizer)
+
+
 @each(Pair, nn.Sequential, lambda *x: nn.Sequential().extend(x))(broken(r"(head|1)\.weight was"))
 def a_model_is_wrapped_with_a_new_head(wrap):
     model, optimizer = net()
