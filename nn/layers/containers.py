@@ -64,12 +64,16 @@ class _Listed(Module):
 class Sequential(_Listed):
     """Calls its layers in turn. A layer is a Module or any function. A dict gives them names."""
 
+    _has_spares = False  # whether a layer has been assigned to an attribute
+
     def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
         if len(layers) == 1 and isinstance(named := layers[0], Mapping):
             self.names, layers = tuple(named), tuple(named.values())
         self.layers = [_checked(layer, self) for layer in layers]
 
     def forward(self, x: Any) -> Any:
+        if self._has_spares:
+            self._refuse_spares()
         for layer in self.layers:
             x = layer(x)
         return x
@@ -88,21 +92,22 @@ class Sequential(_Listed):
     def __setattr__(self, name: str, value: Any) -> None:
         if (index := self._index(name)) is not None:
             self[index] = value
-        elif self._would_skip(name, value):
-            raise TypeError(
-                f"a Sequential does not run an attribute such as {name!r}. Pass the layer to its "
-                "constructor or to append(), write model[i] = layer, or define forward()."
-            )
-        else:
-            super().__setattr__(name, value)
+            return
+        if isinstance(value, Module) and type(self).forward is Sequential.forward:
+            vars(self)["_has_spares"] = True
+        super().__setattr__(name, value)
 
-    def _would_skip(self, name: str, value: Any) -> bool:
-        """Whether it is a layer that PyTorch would add to the chain, and nothing here calls."""
-        if type(self).forward is not Sequential.forward or not isinstance(value, Module):
-            return False
-        parts = [member.value for member in search(self)] if "layers" in vars(self) else [self]
-        is_held = id(value) in map(id, parts) or holds(value, self)
-        return not (is_held or is_loss(name, value) or Mentions(parts).may_read(name))
+    def _refuse_spares(self) -> None:
+        """A layer in an attribute, which PyTorch would add to the chain, and nothing here calls."""
+        chain = [member.value for member in search(self.layers)]
+        for name, x in vars(self).items():
+            if not isinstance(x, Module) or id(x) in map(id, chain) or is_loss(name, x):
+                continue
+            if not (holds(x, self) or (self.layers and Mentions([self, *chain]).may_read(name))):
+                raise TypeError(
+                    f"a Sequential does not run an attribute such as {name!r}. Pass the layer to "
+                    "its constructor or to append(), write model[i] = layer, or define forward()."
+                )
 
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]

@@ -33,11 +33,13 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         held = memo["searched"] = {id(member.value): member.value for member in search(model)}
         _link_data(list(held.values()), memo)
         hooks = [hook.function for x in held.values() if is_module(x) for hook in x._hooks]
-        parts = [y for x in (*held.values(), *hooks) for y in (x, *captured(x))]
-        parts += [x.default_factory for x in parts if isinstance(x, defaultdict)]
+        parts, seen = [*held.values(), *hooks], set(held)
+        for x in parts:  # the list grows as we go
+            inside = [*captured(x), x.default_factory if isinstance(x, defaultdict) else None]
+            inside += [*x.args, *x.keywords.values()] if isinstance(x, partial) else ()
+            parts += [y for y in inside if callable(y) and id(y) not in seen]
+            seen.update(map(id, inside))
         functions = [x for x in parts if type(x) is FunctionType]
-        for f in functions:  # the list grows as we go
-            functions += [x for x in captured(f) if type(x) is FunctionType and x not in functions]
         for f in reversed(functions):
             known = {*held, *map(id, twins)}
             if f not in twins and any(id(x) in known or id(x) in memo for x in _taken_by(f)):
@@ -51,7 +53,9 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
         if f.__defaults__:
             twin.__defaults__ = _swapped(tuple(memo.get(id(x), x) for x in f.__defaults__), twins)
         if keywords := f.__kwdefaults__:
-            twin.__kwdefaults__ = {k: memo.get(id(x), x) for k, x in keywords.items()}
+            twin.__kwdefaults__ = {
+                k: _swapped(memo.get(id(x), x), twins) for k, x in keywords.items()
+            }
     for key in memo.keys() - older - {id(memo), "searched", "undo"} if twins else ():
         _swap_inside(memo[key], twins)
     for key in held.keys() & memo.keys() if not memo.get("exact") else ():
@@ -91,7 +95,8 @@ def _swapped(x: Any, twins: Twins) -> Any:
         new = [_swapped(part, twins) for part in x]
         return x if all(map(operator.is_, new, x)) else tuple.__new__(type(x), new)
     if type(x) is partial:
-        return partial(_swapped(x.func, twins), *_swapped(x.args, twins), **x.keywords)
+        keywords = {name: _swapped(y, twins) for name, y in x.keywords.items()}
+        return partial(_swapped(x.func, twins), *_swapped(x.args, twins), **keywords)
     if type(x).__module__.startswith("tinygrad_it.") and any(
         id(f) in map(id, twins) for f in captured(x)
     ):

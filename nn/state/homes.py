@@ -30,8 +30,7 @@ class Past:
     changes = 0  # how often any weight has been made or replaced
     in_forward: InForward | None = None  # the latest
     listed_by = 0  # the id of the module whose `parameters()` gave it last
-    trained_at = 0  # when an optimizer last began to train it
-    is_tended = False  # whether the user has been seen to update it, or to use its gradient
+    trained_at = 0  # when an optimizer, or the user, was last seen to use its gradient
 
     def __init__(self, weight: Tensor) -> None:
         key, pasts = id(weight), PASTS

@@ -64,9 +64,8 @@ class Matching(State):
             x = self.members[path].value if path in self.members else None
             learnt = (*self.values, *arrays, *[k for k in saved.layouts if saved.source(k) is None])
             has_state = any(holder(name, (path,)) for name in learnt)
-            if is_loss("", x) or (
-                not has_state if callable(x) else x is None and not path.endswith("loss")
-            ):
+            is_attribute = is_module(getattr(self.members.get(path.rpartition(".")[0]), "value", 0))
+            if is_attribute and (is_loss("", x) or ((x is None or callable(x)) and not has_state)):
                 self.passed_over += (path,)
                 for table in tables:
                     for name in [name for name in table if holder(name, (path,))]:

@@ -22,7 +22,7 @@ from .mentions import is_users
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
 BUFFER_NODES: WeakSet[Node] = WeakSet()  # those that `register_buffer` has made
-BOOKKEEPING = ("training", "not_saved", "_built", "_hooks", "_is_direct")  # a Module's own notes
+BOOKKEEPING = ("training", "not_saved", "_built", "_hooks", "_is_direct", "_has_spares")
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _CONTAINERS: tuple[Any, ...] = (*_MAPPINGS, list, tuple, deque, UserList, type({}.values()))
 _NO_RECORDS = (StandIn, User, type, Enum, int, float, str, bytes, set, frozenset, functools.partial)

@@ -74,6 +74,7 @@ class Lookout:
 
     def places(self, params: list[Tensor]) -> Places:
         """Where the spared weights are. Unlike a reference, this can be pickled."""
+        self.suspects(params)  # it may spare more
         weights = (m for model in models_of(params) for m in _weights(model))
         return self._places | {_place(m) for m in weights if m.value.node in self._spared}
 
@@ -117,7 +118,7 @@ class Lookout:
             # Whoever reads every gradient is keeping a log.
             is_picked = last_read(weight) > since > min(map(last_read, due), default=since)
             if is_picked or not same_contents(value, now[1]):
-                past_of(weight).is_tended = True
+                past_of(weight).trained_at = next(clock)
             elif current_tracer():
                 from tinygrad_it.compiler.tracing.errors import NotYet
 
@@ -157,7 +158,8 @@ class Lookout:
         """Of one model, which holds or held the weights that have these `pasts`."""
         model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
         self._spared |= {m.value.node for m in weights if _place(m) in self._places}
-        is_wrapper = 0 < self._made_at < min(past.homes[id(model)].since for past in pasts)
+        if self._born < min(past.homes[id(model)].since for past in pasts):  # built around them
+            self._spared |= {m.value.node for m in weights if m.value.node.order < self._born}
         has_optimizer = any(isinstance(m.value, User) for m in members)
         if has_optimizer and not any(past.listed_by == id(model) for past in pasts):
             return {}  # an agent, which has chosen the part to train
@@ -166,17 +168,18 @@ class Lookout:
             weight: _OUTSIDE.format(name)
             for name, x in outside(members, reached(objects)).items()
             for weight in arrays_in(x)
-            if getattr(weight, "is_weight", False)
+            if getattr(weight, "is_weight", False) and id(weight) not in in_use()
         }
         for m in weights:
-            if m.value in trained or (is_wrapper and past_of(m.value).made_at < self._made_at):
+            if m.value in trained:
                 continue
             # A plain Tensor that the code assigns is an input or a state.
             if m.value.is_weight or attribute_of(m)[1] not in Mentions(objects).assigned:
                 found[m.value] = _ADDED.format(m.path)
         is_intact = {past_of(m.value) for m in weights}.issuperset(pasts)
         used = in_use() if found and is_intact else ()  # their optimizer may just be starting later
-        return self._untended({x: why for x, why in found.items() if id(x) not in used})
+        waiting = {x for x in found if id(x) in used and not past_of(x).trained_at}
+        return self._untended({x: why for x, why in found.items() if x not in waiting})
 
     def _elsewhere(self, params: list[Tensor], fed: list[Tensor]) -> Suspects:
         """While a whole model of the optimizer's gets no gradient, what may be in its place."""
@@ -196,14 +199,9 @@ class Lookout:
         return {x: _ELSEWHERE.format(_name(x)) for x in found}
 
     def _untended(self, suspects: Suspects) -> Suspects:
-        """Without those that were spared, or that the user or another optimizer trains."""
-        used = in_use() if suspects else ()
-        return {
-            x: why
-            for x, why in suspects.items()
-            if not (x.node in self._spared or past_of(x).is_tended)
-            if past_of(x).trained_at <= (0 if id(x) in used else self._born)
-        }
+        """Without the spared, and those that anyone has trained since this optimizer was made."""
+        rest = (x for x in suspects if x.node not in self._spared)
+        return {x: suspects[x] for x in rest if past_of(x).trained_at < self._born}
 
 
 def _all_weights() -> list[Tensor]:

@@ -352,9 +352,10 @@ def test_a_layer_that_a_sequential_would_not_run_is_refused():
             return self.fc(self(x))
 
     model, probed = nn.MLP([2, 2]), Probed(nn.Linear(2, 2))
+    model.fc, model.criterion, probed.fc = nn.Linear(2, 3), nn.MSELoss(), nn.Linear(2, 3)
     with pytest.raises(TypeError, match=r"'fc'.*append"):
-        model.fc = nn.Linear(2, 3)
-    model.criterion, model.first, probed.fc = nn.MSELoss(), model[0], nn.Linear(2, 3)
+        model(np.ones(2))
+    assert model.append(model.fc)(np.ones(2)).shape == (3,)
     assert probed.probe(np.ones(2)).shape == (3,)
     for name, _ in probed.named_children()[:1]:
         setattr(probed, name, nn.Linear(2, 5))

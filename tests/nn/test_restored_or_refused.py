@@ -306,6 +306,8 @@ def test_a_cached_method_follows_a_load(move):
         lambda model, layer: lambda x, w=layer.weight: x @ w,
         lambda model, layer: (lambda inner: lambda x: inner(x))(lambda x: layer(x)),
         lambda model, layer: functools.partial(lambda k, x: k * layer(x), 2),
+        lambda model, layer: functools.partial(lambda x, f: f(x), f=lambda x: layer(x)),
+        lambda model, layer: functools.partial(ti.jit(lambda x: layer(x), backend="numpy")),
         lambda model, layer: ti.jit(lambda x: layer(x), backend="numpy"),
         lambda model, layer: (
             layer.register_forward_hook(lambda *x: x[2] + layer.bias) and layer.__call__

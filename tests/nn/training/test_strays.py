@@ -151,6 +151,22 @@ def a_fixed_critic_in_the_loss(make):
     yield step(lambda x: critic(model(x)), optimizer)
 
 
+@each(copy.deepcopy, pickled)(healthy)
+def a_copy_of_a_head_on_an_older_backbone(copied):
+    backbone, optimizer = layer(), sgd(head := layer())
+    yield step(*copied((Pair(backbone, head), optimizer)))
+
+
+@healthy
+def a_global_critic_has_its_own_optimizer():
+    class Judged(Net):
+        def forward(self, x):
+            return critic(self.head(x))
+
+    yield step(critic := layer(), _its := sgd(critic))
+    yield step(model := Judged(), sgd(model))
+
+
 @healthy
 def a_gan():
     (g, for_g), (d, for_d) = net(), net()
@@ -391,6 +407,16 @@ def a_backbone_is_frozen_after_the_optimizer_and_unfrozen():
 def the_wrong_optimizer_steps(is_newer):
     first, second = net(), net()
     yield step(second[0], first[1]) if is_newer else step(first[0], second[1])
+
+
+@broken(r"body\.weight was added, replaced or unfrozen")
+def a_backbone_is_unfrozen_while_its_old_optimizer_lives():
+    model = Pair(layer(), layer())
+    yield step(model, _old := sgd(model))
+    model.body.requires_grad_(False)
+    yield (take := step(model, sgd(model.head)))
+    model.requires_grad_()
+    yield take
 
 
 @broken("another model")
