@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_it.modes import Variables
-from tinygrad_it.randomness import generator, new_stream, uniform
+from tinygrad_it.randomness import generator
 
 from ..checks import Seed, in_dtype, whole_number
 from ..module import Module
@@ -77,10 +76,6 @@ class TransformerEncoder(Module):
         n = whole_number("num_layers", num_layers)
         self.layers = ModuleList([copy.deepcopy(encoder_layer) for _ in range(n)])
         self.norm = norm
-        for place, module in enumerate(self.layers.modules()):
-            if isinstance(module, Dropout):  # or every copy would drop the same elements
-                seed = int(uniform(module.stream, ()) * 2**53) + place
-                module.stream = new_stream(seed if type(module.stream) is Variables else None)
 
     def forward(
         self, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor, value_of
 
+from .copying import part_twins
 from .fixed import in_words
 from .homes import note_home
 from .layouts import arrays_in, is_data
@@ -65,7 +66,8 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             elif old.source:  # a base class made it, from what this one passed on
                 built[name] = old._replace(source=source)
         vars(self)["_built"] = built
-        note_home(self, search(self))
+        note_home(self, members := list(search(self)))
+        part_twins(member.value for member in members)
 
     return __init__
 

@@ -8,7 +8,7 @@ the original: they get twins.
 import copy
 import operator
 from collections import defaultdict, deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_it.modes import Variables
-from tinygrad_it.randomness import renew
+from tinygrad_it.randomness import new_stream, renew
 from tinygrad_it.tensors import Tensor, live_data
 from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
@@ -71,6 +71,16 @@ def _make_new(x: Any, undo: list[Callable[[], object]]) -> None:
     elif isinstance(x, Variables):
         undo += [partial(x.update, dict(x)), partial(vars(x).update, dict(vars(x)))]
         renew(x)
+        vars(x)["is_copy"] = True
+
+
+def part_twins(things: Iterable[Any]) -> None:
+    """Within one model, even copies of a seeded layer draw their own numbers."""
+    keys: set[int] = set()
+    for stream in {id(x): x for x in things if isinstance(x, Variables) and "key" in x}.values():
+        if (key := int(stream["key"][0])) in keys and vars(stream).get("is_copy"):
+            stream.update(new_stream(np.random.default_rng([key, len(keys)])))
+        keys.add(int(stream["key"][0]))
 
 
 def keep_exact(memo: dict[Any, Any]) -> None:

@@ -152,6 +152,15 @@ def test_a_pending_gradient_is_copied_only_with_the_optimizer(order):
     assert twin.bias.tolist() == [-16] and model.bias.grad.tolist() == [8]
 
 
+def test_copies_of_a_seeded_layer_differ_within_one_model():
+    def masks():
+        layer = nn.Dropout(rng=0)
+        model = nn.ModuleList([layer, *[copy.deepcopy(layer) for _ in range(2)]])
+        return [tuple(each(np.ones(64)).tolist()) for each in model]
+
+    assert len(set(masks())) == 3 and masks() == masks()
+
+
 def test_deep_copies_drop_different_elements_unless_they_were_seeded():
     def masks(**seed):
         nn.manual_seed(0)
