@@ -2,6 +2,7 @@
 
 import copy
 import decimal
+import random
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from twins import BACKENDS, assert_same, by_loop, check_story, must_trace, norma
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it.compiler import EagerWarning
+from tinygrad_it.compiler import EagerWarning, TracingError
 
 X, COMPILED, EAGER = normal(3), [], []
 compiled, eager = COMPILED.append, EAGER.append
@@ -47,6 +48,40 @@ def the_text_of_a_function(jit):
     yield f(X)
     g.__name__ = "renamed"
     yield f(X)
+
+
+@compiled
+def a_class_that_is_renamed_and_given_another_base(jit):
+    first, second = (type("Base", (), {"k": k}) for k in (1, 2))
+    kind = type("Kind", (first,), {})
+    f = jit(lambda x: x * kind.k * len(kind.__name__))
+    yield f(X)
+    kind.__name__ = "Renamed"
+    yield f(X)
+    kind.__bases__ = (second,)
+    yield f(X)
+
+
+@compiled
+def an_object_that_changes_its_class(jit):
+    old, new = type("Old", (), {}), type("New", (), {})
+    item = old()
+    f = jit(lambda x: x * isinstance(item, new))
+    yield f(X)
+    item.__class__ = new
+    yield f(X)
+
+
+@compiled
+def attributes_that_are_set_past_a_classs_own_method(jit):
+    class Prefixing:
+        def __setattr__(self, name, value):
+            super().__setattr__(f"_{name}", value)
+
+    a, b = Prefixing(), Prefixing()
+    f, g = jit(lambda: setattr(a, "seen", 1)), jit(lambda: object.__setattr__(b, "seen", 1))
+    for _ in range(3):
+        yield f(), g(), vars(a).pop("_seen"), vars(b).pop("seen")
 
 
 @compiled
@@ -148,6 +183,15 @@ def test_a_rule_that_is_not_linear_runs_for_each_example():
 
     with pytest.warns(EagerWarning, match="all examples"):
         assert_same(slope(ti.vmap), slope(by_loop))
+
+
+def test_a_seed_that_changed_nothing_at_first_is_not_forgotten():
+    seed = random.Random(0).seed
+    f = ti.jit(lambda: seed(0), backend="numpy")
+    f()
+    seed(1)
+    with pytest.raises(TracingError, match="random"):
+        f()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -25,7 +25,8 @@ def primitive(
 
     A rule returns that input's gradient; None stands for an input that has none. Keywords are
     passed on to `forward` and the rules. `elementwise=True` promises that each element of the
-    result depends only on the elements at its position, which lets `np.where` hide its NaNs.
+    result, and of a rule's, depends only on the elements at its position. Then `np.where` can hide
+    its NaNs, and `vmap` calls it once for all examples.
     With no rules, as when it decorates a function, they are left to `defvjp`.
 
     >>> from tinygrad_it import grad

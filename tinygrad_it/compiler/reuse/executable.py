@@ -12,11 +12,8 @@ from ...transforms.custom import UserPrimitive
 from ...trees import Structure, flatten, unflatten
 from ..tracing.bundles import Bundle, Bundled
 from ..tracing.calls import trace
-from ..tracing.errors import TracingError
 from ..tracing.program import Program, Var
 from ..tracing.replay import pull_back, reach_back, replay
-from .followed import Followed
-from .guards import guard
 
 BACKENDS = ("native", "numpy")
 
@@ -30,7 +27,11 @@ class Executable:
 
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
-        self._derivatives: dict[Any, tuple[Executable, Structure, Callable[..., bool]]] = {}
+        self._derivatives: dict[Any, tuple[Executable, Structure]] = {}
+        # Those may read or change anything, so the way back through them is never compiled.
+        self._has_users_rules = any(
+            isinstance(op.primitive, UserPrimitive) and any(op.flows) for op in program.every_op()
+        )
         self.finds_the_same: Callable[[], bool] = lambda: True  # in the user's primitives
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
@@ -83,23 +84,14 @@ class Executable:
             shares = dict(zip(wanted, go(self.program, inputs, wanted, *seeds), strict=True))
             return [shares.get(i) for i in range(len(inputs))]
 
-        if any(isinstance(x, StandIn) for x in values):  # a higher derivative, or a trace
+        # A stand-in is of a higher derivative, or of a trace.
+        if self._has_users_rules or any(isinstance(x, StandIn) for x in values):
             return derivative(*values)
         key = go, wanted, structure
-        if key not in self._derivatives or not self._derivatives[key][2]():
-            # A rule of the user's may read settings, as any traced code may.
-            own = {x for x in self.program.primitives() if isinstance(x, UserPrimitive)}
-            try:
-                followed = Followed(derivative, values, list(own)) if own else None
-            except TracingError:
-                return derivative(*values)
-            call = followed.call if followed else trace(derivative, values)
-            if followed and (followed.changes or call.reads or call.has_effects):
-                followed.undo()
-                return derivative(*values)
-            holds = guard(followed.surroundings.conditions) if followed else lambda: True
-            self._derivatives[key] = Executable(call.program, self.backend), call.structure, holds
-        run, layout, _ = self._derivatives[key]
+        if key not in self._derivatives:
+            call = trace(derivative, values)
+            self._derivatives[key] = Executable(call.program, self.backend), call.structure
+        run, layout = self._derivatives[key]
         return unflatten(layout, run(values))
 
 

@@ -33,7 +33,7 @@ from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
 from .guards import GENERATORS, MISSING, WRITABLE, Change
 from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, obstacle_in
-from .kinds import REFLECTIVE, is_trusted
+from .kinds import REFLECTIVE, has_attributes, is_trusted
 from .questions import (
     asks_for_attribute,
     asks_for_identity,
@@ -44,7 +44,9 @@ from .questions import (
 from .surroundings import ANY, Surroundings
 from .writes import Write, is_made, targets, writes
 
-_ANY_NAME = {"__dict__", "__getattribute__", "__reduce_ex__", "__getstate__"}
+_ANY_NAME = {
+    "__dict__", "__getattribute__", "__setattr__", "__delattr__", "__reduce_ex__", "__getstate__",
+}  # fmt: skip
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
@@ -250,6 +252,10 @@ class Follower:
         else:
             path = list(itertools.takewhile(lambda name: name not in _ANY_NAME, call.attributes))
             subject, asked = foreseen(Mention(call.scope, call.name, path), frame, line), MISSING
+            if isinstance(subject, type) and "__dict__" not in call.attributes:  # `self` follows
+                first = next((b for a, b in itertools.pairwise(line) if a is call), Mention())
+                self._look_up(first, frame)
+                subject = x if has_attributes(x := foreseen(first, frame, line)) else MISSING
         asked = asked if type(asked) is str and asked not in _ANY_NAME else None
         if callee is setattr or callee is delattr:
             found.assigned.add(asked or ANY)

@@ -59,8 +59,7 @@ class Namespace:
     def conditions(self, named: Namer, may_appear: set[str]) -> Iterator[str]:
         entries, absent = named(self.entries), (self.names & may_appear) - self.kept.keys()
         if (self.kept or absent) and getattr(self.holder, "__dict__", None) is self.entries:
-            holder, kind = named(self.holder), named(type(self.holder))
-            yield f"{holder}.__dict__ is {entries} and type({holder}) is {kind}"
+            yield f"{named(self.holder)}.__dict__ is {entries}"
         yield from (holds(f"{entries}[{name!r}]", x, named) for name, x in self.kept.items())
         if len(absent) > len(self.entries) / 3:
             yield f"{named(absent)}.isdisjoint({entries})"

@@ -14,7 +14,15 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
-from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -116,7 +124,7 @@ class Surroundings:
                 self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
         elif (space := self._objects.get(id(item))) and not _is_the_engines(item):
             self._waiting.append(space.entries)
-            self._read(space, self.kinds[type(item)])
+            self._read(space, self._plain_slots(item))
 
     def namespace(self, holder: Any) -> Namespace:
         """Of an object, a class or a module, or of a function's globals."""
@@ -131,6 +139,10 @@ class Surroundings:
         slot = Slot(holder, attribute, name)
         self.watches.setdefault((attribute, id(holder)), slot)
         return slot.kept
+
+    def _plain_slots(self, item: Any) -> list[str]:
+        """Without Python's own, which would lead from a function to all its globals."""
+        return [name for name in self.kinds[type(item)] if name[:2] != "__"]
 
     def _take(self, item: Any) -> str | None:
         held, kind = parts(item), type(item)
@@ -149,14 +161,16 @@ class Surroundings:
         self.found[id(item)] = item
         self.kinds[kind] = self.kinds[kind] if kind in self.kinds else _slots(kind)
         self._waiting += held
-        for base, name in (BaseException, "args"), (defaultdict, "default_factory"):
-            self._waiting += [self.slot(item, name, name)] if issubclass(kind, base) else []
+        if issubclass(kind, BaseException | defaultdict):  # their own code reads these
+            self._waiting += [self.slot(item, name, name) for name in self._plain_slots(item)]
         if kind is FunctionType and not is_trusted(item):
             self._follow(item.__code__, item)
         elif issubclass(kind, Tensor):
             self.tensors.add(item)
         elif kind is BuiltinMethodType and is_writing_method(item.__name__):
             self.to_be_written.append(item.__self__)
+        elif kind is MethodType and isinstance(item.__self__, GENERATORS):  # as `random.seed` is
+            self._names.add(item.__name__)
         elif issubclass(kind, logging.Logger):  # the function may ask what is enabled
             self.watches[id(item)] = Contents(item.getEffectiveLevel)
         elif item is threading.get_ident or (
@@ -235,6 +249,9 @@ class Surroundings:
             if isinstance(watch, Namespace):
                 if isinstance(item, type) and not _is_fixed(item):  # it may gain a special method
                     yield f"len({named(watch.entries)}) == {len(watch.entries)}"
+                    yield f"{named(item)}.__mro__ is {named(item.__mro__)}"
+                elif not isinstance(item, type | dict | ModuleType | FunctionType | Tensor):
+                    yield f"type({named(item)}) is {named(type(item))}"
                 is_sparse = _is_fixed(item) or type(item) is FunctionType or _is_the_engines(item)
                 yield from watch.conditions(
                     named, self.asked | self.stored if is_sparse else watch.names
@@ -301,12 +318,11 @@ def _is_the_engines(item: Any) -> bool:
 
 
 def _slots(kind: type) -> frozenset[str]:
-    if kind is FunctionType:
-        return frozenset({"__name__", "__qualname__", "__doc__", "__module__", "__defaults__"})
-    members = [
-        pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
-    ]
-    return frozenset(name for name, x in members if type(x) is MemberDescriptorType)
+    """The attributes that are in no dict."""
+    bases = [base for base in kind.__mro__[:-1] if base not in (np.ndarray, ModuleType)]
+    pairs = [pair for base in bases for pair in vars(base).items()]
+    names = {name for name, x in pairs if type(x) in (MemberDescriptorType, GetSetDescriptorType)}
+    return frozenset(names - {"__dict__", "__weakref__", "__abstractmethods__"})
 
 
 def _may_be_state(value: Any) -> bool:
