@@ -121,6 +121,34 @@ def a_power_with_an_array_of_halves(jit):
     yield np.errstate(invalid="ignore")(lambda: (f(x[:1]), f(x)))()
 
 
+@compiled
+def numpys_power_is_not_the_operator(jit):
+    yield jit(lambda x: np.power(2, x))(np.float32(3)), jit(np.power)(2, np.float32(3))
+    yield jit(lambda x: np.power(x, 2))(X > 0), jit(lambda x: x**2)(X > 0)
+    yield jit(lambda x: np.power(x, 0.5))(np.float16([-np.inf, 4]))
+
+
+@compiled
+def questions_about_a_layout_that_take_a_number(jit):
+    f = jit(lambda a, k: (np.tril_indices_from(a, k), np.size(a, axis=k)))
+    yield f(normal(2, 3), 0), f(normal(2, 3), 1)
+    yield jit(lambda x, k: x.astype(np.result_type(x, k)))(np.float32(X), 0.5)
+
+
+@compiled
+def the_order_of_ties(jit):
+    x = np.arange(40) * 7 % 3
+    yield jit(lambda x: (np.argsort(x), x.argsort(), np.argsort(x, stable=True)))(x)
+    yield jit(lambda x: (np.argsort(x), x.argsort()))(ti.Tensor(x * 1.0))
+
+
+@compiled
+def a_median_beside_an_infinity(jit):
+    yield jit(lambda x: np.nanmedian(x, 1))(
+        np.array([[-np.inf, 1, np.nan], [np.inf, np.inf, np.nan]])
+    )
+
+
 @eager
 def an_array_that_is_locked_inside(jit):
     table = np.zeros(3)

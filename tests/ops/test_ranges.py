@@ -418,7 +418,8 @@ def test_a_slope_that_the_dtype_holds_is_not_lost_on_the_way(grad, f, x, expecte
 def test_every_float16_tensor_gets_a_float16_gradient():
     twice = ti.jit(lambda x: 2 * x)
     x = ti.Tensor(np.float16([-4.5]), requires_grad=True)
-    y = 1 + np.exp(-twice(x))
+    with pytest.warns(ti.compiler.EagerWarning, match="float16"):
+        y = 1 + np.exp(-twice(x))
     (1 / y).backward()
     assert x.grad.dtype == y.grad.dtype == np.float16 and y.grad == 0
     assert_allclose(x.grad, 2.4676e-4, 2e-3)

@@ -91,12 +91,20 @@ INSPECTING.update(
 
 
 def _of_layout(function: Callable[..., Any]) -> Callable[..., Any]:
-    def blank(x: Any) -> Any:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Operand) else x
+    def query(*args: Any, **options: Any) -> Any:
+        n = len(args) if function is np.result_type else 1  # the value of a `k` or an axis counts
+        arrays = {name: _blank(x) for name, x in options.items() if name not in ("k", "axis")}
+        return function(*map(_blank, args[:n]), *args[n:], **options | arrays)
 
-    return lambda *args, **options: function(
-        *map(blank, args), **{name: blank(value) for name, value in options.items()}
-    )
+    return query
+
+
+def _blank(x: Any) -> Any:
+    if not isinstance(x, Operand):
+        return x
+    if type(number := example_of(x)) in (bool, int, float):  # which promotes no array
+        return type(number)()
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
 OVERLOADS[np.shape] = lambda a: a.shape

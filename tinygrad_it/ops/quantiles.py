@@ -112,7 +112,13 @@ OVERLOADS[np.nanpercentile] = _quantile(np.nanpercentile, 100, skips_nans=True)
 
 @overloads(np.nanmedian)
 def nanmedian(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
-    return np.nanquantile(a, 0.5, axis, keepdims=keepdims)
+    """The mean of the middle two, which unlike a quantile bears infinities."""
+    lines = np.sort(merged_last(as_floats(a), axes := axes_of(a, axis)))
+    if not lines.shape[-1]:
+        raise UnsupportedError("an axis without elements")
+    last = np.maximum(np.sum(~np.isnan(lines), -1, keepdims=True) - 1, 0)
+    middle = np.take_along_axis(lines, (last + np.arange(2)) // 2, -1)
+    return np.mean(middle, -1).reshape(kept_shape(a, axes) if keepdims else lines.shape[:-1])
 
 
 def _partition_order(x: Value, axis: int, kth: p.Axes, **order: Any) -> Value:

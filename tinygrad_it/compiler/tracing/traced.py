@@ -10,8 +10,19 @@ import numpy as np
 from ...arraylike import methods
 from ...arraylike.elements import gathered
 from ...core import rules as p
-from ...core.table import NO_SETTINGS, OVERLOADS, Primitive, Settings, StandIn, Value, elementwise
+from ...core.table import (
+    NO_SETTINGS,
+    OVERLOADS,
+    Family,
+    Primitive,
+    Settings,
+    StandIn,
+    Value,
+    elementwise,
+    row,
+)
 from ...modes import current_tracer
+from ...ops.operands import one_axis
 from ...tensors import leave_graph
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
@@ -26,6 +37,8 @@ _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
 
 # A Python number again, for one that has been through NumPy.
 weaken = elementwise("weaken", lambda x: x.item())
+
+_order = row("order", np.argsort, family=Family.ALONG_AXIS)
 
 
 def _nonzero(x: Value) -> Value:
@@ -95,8 +108,12 @@ class Traced(Unknown):
     def __array_ufunc__(self, function: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if all(map(_is_python_number, args)):  # unlike an operator, it gives a NumPy number
             args = tuple([p.astype(x, dtype=x.dtype) if isinstance(x, Traced) else x for x in args])
-        if function is np.power and not kwargs and not any(map(np.ndim, args)):
-            return (np.reshape(args[0], 1) ** args[1])[0]  # `**` of numbers is another function
+        if function is np.power and method == "__call__" and not kwargs and _are_plain(args):
+            # Our power is `**`, which is another function for numbers, bools and float16.
+            if np.result_type(args[0]).char in "?e":
+                return as_one_operation("power", function, args, kwargs)
+            if not any(map(np.ndim, args)):
+                return (np.reshape(args[0], 1).astype(np.result_type(*args)) ** args[1])[0]
         result = super().__array_ufunc__(function, method, *args, **kwargs)
         is_usual = method == "__call__" and function not in (np.positive, np.conjugate, np.modf)
         if is_usual and not _is_open(result):
@@ -104,6 +121,8 @@ class Traced(Unknown):
         return unwatched(_as_numpy_gives, result, getattr(function, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.argsort:
+            return _argsort(*args, **kwargs)
         result = super().__array_function__(function, types, args, kwargs)
         caller: Any = sys._getframe(1)
         while caller.f_globals is vars(methods):
@@ -218,6 +237,18 @@ class Traced(Unknown):
         result = result.current()
         example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
         self.tape, self.variable, self._value = result.tape, result.variable, example
+
+
+def _are_plain(operands: Sequence[Any]) -> bool:
+    return all(isinstance(x, (*ARRAYS, Traced)) for x in operands)
+
+
+def _argsort(a: Value, axis: Any = -1, kind: Any = None, **options: Any) -> Value:
+    """A Tensor's is stable, but an array's leaves ties in an order of NumPy's own."""
+    if options.get("stable") or options.get("descending"):
+        return OVERLOADS[np.argsort](a, axis, kind, **options)
+    a, axis = one_axis(a, axis)
+    return _order(a, axis=axis, kind=kind)
 
 
 def _is_open(result: Any) -> bool:
