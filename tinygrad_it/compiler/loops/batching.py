@@ -61,6 +61,8 @@ def with_batch_axis(x: Value, has_it: bool, size: int) -> Value:
 def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
     if "body" in op.settings:
         return _loop(op, xs, flags, size)
+    if op.primitive in (mark, check):  # its recipe is for one example
+        return [op.primitive(*map(value_of, xs), **op.settings | {"recipe": None})], [False]
     if rule := _BY_PRIMITIVE.get(op.primitive) or _BY_FAMILY.get(op.primitive.family):
         return [rule(op, xs, flags, size)], [True]
     if op.expansion:
@@ -208,11 +210,6 @@ def _scatter(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
     return sum(rest, first)
 
 
-def _mark(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
-    settings = op.settings | {"recipe": None}  # it is for one example
-    return with_batch_axis(op.primitive(*map(value_of, xs), **settings), False, size)
-
-
 def _loop(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
     """A loop of batched steps. What one step makes depend on the example does so from the start."""
     body, carries, flows = op.settings["body"], op.settings["carries"], op.settings["flows"]
@@ -257,6 +254,4 @@ _BY_PRIMITIVE: dict[Primitive, Rule] = {
     getitem: _getitem,
     setitem: _setitem,
     scatter: _scatter,
-    mark: _mark,
-    check: _mark,
 }

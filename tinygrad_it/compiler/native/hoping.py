@@ -38,6 +38,10 @@ def _hopeful(program: Program, doubtful: set[Var]) -> Program:
     """`doubtful` gains each value that may hold a NaN in place of a number."""
     ops = []
     for op in program.ops:
+        if op.settings.get("only") == "isinf" and not doubtful.isdisjoint(op.inputs):
+            ops += alarm("", op.inputs)  # one test for both is cheaper than two
+            doubtful.difference_update(op.inputs)
+            continue
         if op.primitive is unread:
             op = Op(broadcast_to, op.inputs[:1], {"shape": op.outputs[0].shape}, op.outputs)
             doubtful.update(op.outputs)
