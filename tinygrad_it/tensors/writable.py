@@ -114,7 +114,7 @@ class Writable(core.Tensor, InPlace):
             if self.dtype.kind != "f" and new.dtype != self.dtype:
                 self._pending = None  # its live array could not hold the new numbers
             set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
-            if type(live_data(self)) is np.ndarray and not is_unshared(self._pending, "array"):
+            if live_data(self) is not None and not is_unshared(self._pending, "array"):
                 _overwritten[id(self._pending.array)] = self._pending.array
         elif self._is_stored:
             self._current()
