@@ -43,6 +43,17 @@ def grad_of_forward_mode_through_a_loop(jit):
 
 
 @story
+def grad_of_a_carry_that_needs_none_of_the_loops_parameters(jit):
+    w = nn.Parameter(X)
+
+    def loss(u):
+        last, ys = ti.scan(lambda c, x: (np.sin(c), x * w), u, np.ones((4, 3)))
+        return last.sum() + ys.sum()
+
+    yield jit(ti.grad(loss))(X)
+
+
+@story
 def grad_past_a_loop_that_needs_no_gradient(jit):
     data = ti.Tensor(X)
     yield ti.grad(jit(lambda u: u @ u * ti.scan(lambda c, x: (c + x, None), 0.0, data)[0]))(X)

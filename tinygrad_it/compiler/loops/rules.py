@@ -14,7 +14,7 @@ from ...core.rules import add, identity
 from ...core.table import NO_SETTINGS, Value
 from ...tensors import value_of
 from ...trees import tree_map
-from ..tracing.bundles import Bundle, item_of
+from ..tracing.bundles import Bundle, item_of, needs_gradient
 from ..tracing.program import Op, Program, Var
 from ..tracing.replay import pull_back, reach_back, reach_of, replay
 from ..tracing.traced import weaken
@@ -111,7 +111,10 @@ class _WayBack:
         self.scan, self.reach, self.body, self.carries = scan, reach, body, carries
         self.length = length
         carry, self.xs, self.fixed = split(operands, carries, columns)
-        self.kept = [item_of(out, i, flows[i]) for i in range(len(flows) - kept, len(flows))]
+        self.kept = []
+        for i in range(len(flows) - kept, len(flows)):
+            used = [operands[j] for j in sources(frozenset([i]), body, carries, length)]
+            self.kept.append(item_of(out, i, flows[i] and any(map(needs_gradient, used))))
         self.carried = [i for i in range(carries) if flows[i] or i in wanted]
         self.scanned = [i for i in wanted if carries <= i < carries + columns]
         self.summed = [i for i in wanted if i >= carries + columns]

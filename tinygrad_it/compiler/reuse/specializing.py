@@ -11,9 +11,7 @@ import numpy as np
 from ...core.table import Value
 from ...modes import current_tracer
 from ...tensors import Tensor, local
-from ...tensors.gradients import (
-    gradient_of,
-)
+from ...tensors.gradients import gradient_of
 from ...trees import flatten, unflatten
 from ..tracing.calls import Kind, has_grad, is_special
 from ..tracing.errors import EagerOnly, NotYet, line_at
