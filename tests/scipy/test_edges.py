@@ -144,6 +144,11 @@ def test_tails(f, exactly, points):
         assert_allclose(found[1], slopes, 1e-9)
 
 
+@pytest.mark.parametrize("x", [-300.0, -36.0, 0.0, 36.0, 300.0])
+def test_log_expit_keeps_its_curvature_in_both_tails(x):
+    assert_allclose(ti.hessian(special.log_expit)(x), -0.25 / np.cosh(x / 2) ** 2, 1e-13)
+
+
 def test_a_singular_normal_is_zero_off_its_subspace():
     x, cov = [[1, 1], [1, 2]], np.ones((2, 2))
     expected = scipy.stats.multivariate_normal.logpdf(x, None, cov, True)

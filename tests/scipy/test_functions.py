@@ -76,13 +76,20 @@ def test_explain_spells_the_rule():
     assert "∂L/∂x = psi(x)" in str(ti.explain(scipy.special.gammaln(x).sum()))
 
 
+def test_a_star_import_gives_scipys_names_with_ours_among_them():
+    exec("from tinygrad_it.scipy.special import *", scope := {})
+    assert scope["gammaln"] is scipy.special.gammaln
+    assert scope["softmax"] is special.softmax is not scipy.special.softmax
+
+
 def test_every_name_has_a_case_an_error_and_a_line_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "scipy.md").read_text("utf-8")
     called = set(re.findall(r"\w+", " ".join(CASES)))
     names = set(UFUNCS_BY_NAME) - {"psi", "expit", "erf", "erfc", "ndtr"}
     for module in (linalg, signal, special, stats):
-        assert OURS[module.__name__.rpartition(".")[2]].split() == module.__all__
-        names.update(module.__all__)
+        ours = sorted(set(module.__all__) & set(vars(module)))
+        assert OURS[module.__name__.rpartition(".")[2]].split() == ours
+        names.update(ours)
     assert names <= called
     assert [name for name in {*names, *UFUNCS_BY_NAME} if f"`{name}`" not in manual] == []
 

@@ -163,7 +163,7 @@ xlog1py = _ufunc(
     formula=_unless_zero(lambda x, y: x * np.log1p(y)),
 )
 logit = _ufunc("logit", lambda g, out, x: g / (x * (1.0 - x)), formula=_logit)
-log_expit = _ufunc("log_expit", lambda g, out, x: g * p.sigmoid(-x), formula=_log_expit)
+log_expit = _ufunc("log_expit", lambda g, out, x: -g * np.expm1(out), formula=_log_expit)
 
 # The normal distribution
 

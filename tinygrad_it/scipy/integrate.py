@@ -18,7 +18,6 @@ from .densities import real
 from .fallback import scipys_own
 from .solvers import holds, nudge, on_numbers, packed, unless_changed
 
-__all__ = ["odeint"]
 __getattr__ = functools.partial(scipys_own, "integrate")
 
 Slope = Callable[[Value, Value], Value]  # of y and t

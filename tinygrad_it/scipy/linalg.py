@@ -13,7 +13,6 @@ from ..ops.operands import as_floats, cast, reshaped
 from . import matrices
 from .fallback import scipys_own
 
-__all__ = ["block_diag", "cho_factor", "cho_solve", "cholesky", "expm", "solve_triangular", "sqrtm"]
 __getattr__ = functools.partial(scipys_own, "linalg")
 
 _IS_TRANSPOSED = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}

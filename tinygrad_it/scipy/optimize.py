@@ -14,7 +14,6 @@ from .densities import real
 from .fallback import scipys_own
 from .solvers import nudge, on_numbers, packed, unless_changed
 
-__all__ = ["fixed_point"]
 __getattr__ = functools.partial(scipys_own, "optimize")
 
 

@@ -12,7 +12,6 @@ from ..arraylike.arrays import as_array
 from ..core.table import Primitive, Value, row
 from .fallback import scipys_own
 
-__all__ = ["convolve", "correlate"]
 __getattr__ = functools.partial(scipys_own, "signal")
 
 Pairs = tuple[Sequence[int], Sequence[int]]  # axes of the first array, and their partners

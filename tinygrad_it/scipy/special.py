@@ -18,7 +18,6 @@ from ..ops.ranges import lies_between
 from ..tensors import value_of
 from .fallback import scipys_own
 
-__all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
 __getattr__ = functools.partial(scipys_own, "special")
 
 

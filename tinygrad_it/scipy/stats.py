@@ -32,10 +32,6 @@ from .densities import (
 from .fallback import scipys_own
 from .multivariate import Dirichlet, MultivariateNormal
 
-__all__ = [
-    "bernoulli", "beta", "binom", "dirichlet", "expon", "gamma", "laplace", "multivariate_normal",
-    "norm", "poisson", "t",
-]  # fmt: skip
 __getattr__ = functools.partial(scipys_own, "stats")
 
 _NORMAL_FROM = 1e100  # degrees of freedom, an infinity of which would give inf * 0
@@ -67,7 +63,7 @@ class Discrete(_Univariate):
         return self.density(k, *args, **kwds).value()
 
 
-class Normal(Continuous):
+class _Normal(Continuous):
     def cdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
         """The probability of at most `x`."""
         return normal_cdf(_score(x, loc, scale))
@@ -101,7 +97,7 @@ _log_normal = fused(
 )
 
 
-@Normal
+@_Normal
 def norm(x: Any, loc: Any = 0, scale: Any = 1) -> Density:
     """The normal distribution."""
     return Density(_log_normal(shifted(x, loc), positive(scale)))
