@@ -5,7 +5,6 @@ import functools
 import itertools
 import sys
 from collections import ChainMap
-from collections.abc import Collection
 from types import CodeType, FrameType, SimpleNamespace
 from typing import TypeAlias
 
@@ -78,16 +77,27 @@ def _doing(code: CodeType, offset: int) -> str:
     return now.opname
 
 
-def last_operands_of(code: CodeType, names: Collection[str]) -> set[str]:
-    """The opcodes that give the last argument, in the code's calls of these names."""
-    if not any(name in code.co_names for name in names):
-        return set()
+def calls_ahead(frame: FrameType, names: tuple[str, ...]) -> set[tuple[str, str]]:
+    """Those of these names that the frame may yet call, each with what makes its last argument."""
+    is_named = any(map(frame.f_code.co_names.__contains__, names))
+    return _calls_after(frame.f_code, frame.f_lasti, names) if is_named else set()
+
+
+@functools.lru_cache(256)
+def _calls_after(code: CodeType, offset: int, names: tuple[str, ...]) -> set[tuple[str, str]]:
     steps = [step for step in _instructions(code) if step.opname not in ("PRECALL", "KW_NAMES")]
-    return {
-        before.opname
-        for before, step in itertools.pairwise(steps)
-        if "CALL" in step.opname and _doing(code, step.offset) in names
-    }
+    for step in reversed(steps):  # a loop comes back to earlier lines
+        if step.offset >= offset and "BACKWARD" in step.opname:
+            offset = min(offset, step.argval)
+    pairs, found = list(itertools.pairwise(steps)), set()
+    for last, step in pairs:
+        name = _doing(code, step.offset) if "CALL" in step.opname and step.offset >= offset else ""
+        if name in names:
+            store = f"STORE{last.opname.removeprefix('LOAD').removesuffix('_BORROW')}", last.argval
+            is_given = last.argval in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            makers = [a for a, b in pairs if (b.opname, b.argval) == store and not is_given]
+            found |= {(name, _doing(code, maker.offset)) for maker in makers or [last]}
+    return found
 
 
 def named_in_call(frame: FrameType) -> list[object]:

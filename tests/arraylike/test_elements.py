@@ -448,10 +448,51 @@ def test_a_nan_that_nan_to_num_has_left_among_objects_is_an_error():
         assert np.isnan(ti.value_and_grad(loss)(X)[0])
 
 
+def pair(x):
+    return np.array([x[0], x[1]])
+
+
+@np.errstate(divide="ignore", over="ignore")
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        lambda x: pair(x) / [1, 0],
+        lambda x: np.array([x[0], np.inf]),
+        lambda x: np.sum([x, x], axis=0) * 1e308 * 10,
+    ],
+)
+def test_an_infinity_that_nan_to_num_has_left_among_objects_is_an_error(spoilt):
+    with pytest.raises(FloatingPointError, match="nan_to_num does not clean"):
+        ti.grad(lambda x: np.tanh(x[0] * np.nan_to_num(spoilt(x), posinf=0)).sum())(X)
+
+
+def test_plain_data_can_be_cleaned_and_masked_before_a_list():
+    def f(x, raw, wanted):
+        data = np.nan_to_num(raw) * np.logical_and(raw > 0, wanted)
+        return np.array([x[0], x[1]]) @ data + np.sum(x[0] + np.array([0, -np.inf]) > 0)
+
+    assert ti.grad(f)(X, np.array([2, np.nan]), np.ones(2, bool)).tolist() == [2, 0, 0]
+
+
+def masked_in_a_loop(x):
+    both = np.ones(2)
+    for _ in range(2):
+        mask = np.logical_and([True, True], both)
+        both = pair(x)
+    return mask * x[0]
+
+
+@pytest.mark.parametrize("f", [lambda x: np.logical_and(X[:2] > 0, pair(x)), masked_in_a_loop])
+def test_logical_ufuncs_get_no_objects_from_another_function(f):
+    with pytest.raises(TypeError, match=r"later np\.logical_and .* np\.stack"):
+        ti.jacobian(f)(X)
+
+
 def test_logical_ufuncs_take_comparisons_beside_a_list():
     def f(x):
         both = np.array([x[0], x[1]])
-        return both * np.logical_and(both > -9, both < 9)
+        is_small = both < 9
+        return both * np.logical_and(both > -9, is_small) * np.logical_or(False, np.isfinite(X[0]))
 
     assert_allclose(ti.jacobian(f)(X), np.eye(2, 3))
 

@@ -8,18 +8,17 @@ A part without axes is not replaced by its answer: NumPy stores the part itself,
 number. So the elements cannot be of a class of their own.
 """
 
-import functools
 import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import CodeType, FrameType, SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..callers import last_operands_of, named_in_call, what_it_does
+from ..callers import calls_ahead, named_in_call, what_it_does
 from ..core.graph import clock
 from ..core.table import StandIn, Value
 from .dispatch import UFUNCS_BY_NAME
@@ -39,6 +38,8 @@ _ORDERING = frozenset({
     "accumulate", "argmax", "argmin", "argpartition", "argsort", "fmax", "fmin", "maximum",
     "minimum", "outer", "partition", "reduce", "searchsorted", "sign", "sort",
 })  # fmt: skip
+_LOGICAL = ("logical_and", "logical_or")
+_GIVES_BOOLEANS = r"COMPARE_OP|LOAD_CONST|UNARY_(INVERT|NOT)|is(nan|inf|finite|close|in)|logical_.*"
 _EXTREMES = ("amax", "amin", "max", "min")  # in newer NumPy, these have no frame of their own
 _HARMLESS = {*_ORDERING, *_EXTREMES, "abs", "absolute", "array", "asarray", "numpy", "T"}
 _ABOUT_OBJECTS = (
@@ -70,19 +71,25 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
         if name in ("quantile", "percentile") and not np.ndim(frame.f_locals["q"]):
             return False  # it would write a ufunc's result into a single element
         frame = frame.f_back
-    if _may_pass_objects_by(frame.f_code):
-        return False
     asker = package_of(frame)
     while asker == "scipy" and frame.f_back and package_of(frame.f_back) in ("scipy", "numpy"):
         frame = frame.f_back
     return asker not in _NEED_NUMBERS or frame.f_code.co_name in _PLAIN_ARITHMETIC
 
 
-@functools.lru_cache(256)
-def _may_pass_objects_by(code: CodeType) -> bool:
-    """These return objects as they are, and tell nobody. A comparison gives them none."""
-    last_operands = last_operands_of(code, ("logical_and", "logical_or"))
-    return "nan_to_num" in code.co_names or bool(last_operands - {"COMPARE_OP", "LOAD_CONST"})
+def refuse_calls_ahead(frame: Any) -> None:
+    """These return objects as they are, and tell nobody, so look for them in the code to come."""
+    names: tuple[str, ...] = ("nan_to_num", *_LOGICAL)
+    while frame and (package := package_of(frame)) != "tinygrad_it":
+        if package != "numpy":
+            for name, operand in calls_ahead(frame, names):
+                if name == "nan_to_num" or not re.fullmatch(_GIVES_BOOLEANS, operand):
+                    raise TypeError(
+                        f"np.array([...]) of Tensors holds objects, which a later np.{name} in "
+                        f"{frame.f_code.co_name} would return as they are. Write {STACK}."
+                    )
+            names = _LOGICAL  # what nan_to_num leaves further on, the backward pass finds
+        frame = frame.f_back
 
 
 def refuse_odd_neighbours(x: Value, asker: FrameType) -> None:

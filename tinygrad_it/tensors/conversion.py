@@ -22,6 +22,7 @@ from ..arraylike.elements import (
     has_plain_nan,
     is_only_added_up,
     package_of,
+    refuse_calls_ahead,
     refuse_odd_neighbours,
     takes_elements,
 )
@@ -94,8 +95,10 @@ class Convertible(KeepsGradient):
             constants, is_kept = _in_this_list(asker)
             if is_kept is None:
                 refuse_odd_neighbours(self, asker)
-            if is_kept := not is_only_added_up(asker):
+            if (is_kept := not is_only_added_up(asker)) or self.shape:
                 self._linked()._node.is_listed = True  # type: ignore[attr-defined]
+                refuse_calls_ahead(asker)
+            if is_kept:
                 if has_plain_nan(value_of(self)):
                     raise TypeError(_OVERLOOKED)
                 for scalar in constants if self.shape else [*constants, self]:
@@ -242,7 +245,7 @@ def _advice(conversion: Any) -> str:
     if doing in ("%", "%="):
         return f"{_TEXT} {_ON_PURPOSE}"
     if package in LIBRARIES:
-        keep = "To keep the gradient, use np.linalg and NumPy's other functions, not scipy.linalg. "
+        keep = "To keep the gradient, write it with np.linalg, NumPy and tinygrad_it.scipy. "
         return (
             f"{package} takes arrays, not Tensors: pass t.numpy(), or t.item() for a number. "
             f"{keep * (package == 'scipy')}Converting by itself would lose a gradient."

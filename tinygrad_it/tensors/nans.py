@@ -121,12 +121,23 @@ def refuse_nans(
 
 def refuse_nan_from_objects(results: Iterable[Value], nodes: Sequence[Node]) -> None:
     """`np.nan_to_num` may have been asked to remove it. It passes objects by, and tells nobody."""
-    is_nan = has_nan(x for x in results if not isinstance(x, StandIn))
-    is_minded = is_nan and np.geterr()["invalid"] != "ignore"
-    if is_minded and any(hasattr(node, "is_listed") for node in nodes):
+    listed = {node for node in nodes if hasattr(node, "is_listed")}
+    if not listed or np.geterr()["invalid"] == "ignore":
+        return
+    elements = []  # the single numbers that come from them, and what those are stacked into
+    for node in reversed(nodes):
+        if node.primitive and not listed.isdisjoint(node.parents):
+            if node.value.size == 1:
+                listed.add(node)
+            if node in listed or node.primitive.name == "concatenate":
+                elements.append(node.value)
+    results, elements = (
+        [x for x in xs if not isinstance(x, StandIn)] for xs in (results, elements)
+    )
+    if has_nan(results) or (may_be_spoilt(elements) and not _are_finite(elements)):
         raise GradientError(
-            "the result is NaN, and came through an np.array([...]) of Tensors, which holds "
-            f"objects that np.nan_to_num does not clean. Write {STACK}. To get the NaN instead, "
+            "a NaN or an infinity came through an np.array([...]) of Tensors, which holds objects "
+            f"that np.nan_to_num does not clean. Write {STACK}. To go on with it instead, "
             'use `with np.errstate(invalid="ignore"):`.'
         )
 
