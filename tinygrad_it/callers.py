@@ -9,6 +9,7 @@ from types import CodeType, FrameType, SimpleNamespace
 from typing import TypeAlias
 
 Place: TypeAlias = tuple[CodeType, int]  # a code object, and the offset of one of its instructions
+_WRITERS = ("fill", "partition", "put", "sort")  # the methods that change an array in place
 
 
 @functools.lru_cache(64)
@@ -37,7 +38,7 @@ def is_operand_of(frame: FrameType, made_at: Place) -> bool:
 
 
 def fate_of_result(frame: FrameType) -> str:
-    """Of a dict that the frame's present call gives, and no name gets: "written" or "looped"."""
+    """Of what the frame's present step gives, if no name gets it: "written" or "looped"."""
     return _fate(frame.f_code, frame.f_lasti)
 
 
@@ -49,6 +50,8 @@ def _fate(code: CodeType, offset: int) -> str:
         step for step in later if step.opname != "CALL" or step.positions != done[-1].positions
     ]
     is_view = bool(later) and later[0].argval in ("values", "items")
+    if later and later[0].opname in ("LOAD_ATTR", "LOAD_METHOD") and later[0].argval in _WRITERS:
+        return "written"
     for step in later:
         if step.opname in ("STORE_SUBSCR", "STORE_SLICE") and start and _start(step) == start:
             return "written"

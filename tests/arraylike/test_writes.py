@@ -1,5 +1,6 @@
 """Assignment, in-place operators and views: NumPy's meaning, or an error. No write is lost."""
 
+import random
 import sys
 import tracemalloc
 
@@ -416,3 +417,59 @@ def test_a_part_is_a_view_where_numpys_is(part, right, wrap):
     gradient = wrap(ti.grad(lambda x, rows: f(x, rows).sum()))
     for _ in range(2):
         assert gradient(np.ones((2, 2)), ti.Tensor([1])).tolist() == right
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "A[0].grad = 0",
+        "A[0, 1].grad = None",
+        "A.detach().grad = None",
+        "A[0, 0].data[...] = 7",
+        "A[0, 0].data.fill(7)",
+        "A[[0, 1]].data[0] += 7",
+        "A[A > 1].data[:] = 0",
+        "A.detach().data[0] = 7",
+        "A.numpy().fill(0)",
+        "for a in A[0]: a.data -= 1",
+        "a = A[0, 0]; a.data[...] = 7",
+        "a = A[0, 0]; a.fill_(7)",
+    ],
+)
+def test_a_write_to_the_data_or_the_gradient_of_a_part_is_not_lost(write):
+    with pytest.raises(TypeError, match=r"Write (A|t)\.(data|grad)\[i\]|A\.data\[i\] = v"):
+        exec(write, {"A": ti.Tensor(GRID, True)})
+
+
+def test_a_part_that_has_a_name_has_its_own_gradient_and_data():
+    A = ti.Tensor(GRID, True)
+    parts = [A[0], A[[1, 2]]]
+    parts[0].grad = 3
+    parts[1].data[0] = 7
+    A[2].data[...] = 5
+    picked = A[[0]].data
+    picked[...] = 9
+    assert parts[0].grad.tolist() == [3] * 4 and parts[1][0].tolist() == [7] * 4
+    assert_array_equal(A.numpy(), [*GRID[:2], [5] * 4])
+
+
+def test_unpacked_elements_can_be_trained():
+    a, b = ti.Tensor([1.0, 2.0], True)
+    for _ in range(2):
+        (a * a + b).backward()
+        g, a.grad = a.grad, None
+        a.data -= 0.25 * g
+    assert a.item() == 0.25
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng, random.Random])
+def test_a_shuffle_duplicates_no_rows(make):
+    rows = np.arange(40.0).reshape(20, 2)
+    A, line, expected = ti.Tensor(rows), ti.Tensor(rows[:, 0]), rows[:, 0].copy()
+    with pytest.raises(TypeError, match="permutation"):
+        make(0).shuffle(A)
+    assert_array_equal(A.numpy(), rows)
+    make(0).shuffle(line)
+    make(0).shuffle(expected)
+    assert_array_equal(line.numpy(), expected)

@@ -3,12 +3,13 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, Self, TypeVar
 from weakref import ref
 
 import numpy as np
 
-from ..callers import Place, is_operand_of
+from ..callers import Place, is_operand_of, what_it_does
 from ..core import rules as p
 from ..core.table import StandIn, Value
 from ..modes import is_recording
@@ -37,6 +38,7 @@ class InPlace(Methods):
     _pending: Any = None  # perhaps a View. Then the value is that of `_pending.catch_up(self)`
     _writes = 0
     _copied_at: Place | None = None  # where it was taken, if that looks like a view but is none
+    _indexed_at: Place | None = None  # where an index took it, as a view or not
     _is_reshaped = False  # whether it has had a part that is a view in some layouts only
     _is_array = False  # even without axes, so that `+=` writes to it
 
@@ -72,15 +74,17 @@ class InPlace(Methods):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         if self._copied_at:
-            self._refuse_if_nameless()
+            self._refuse_lost_write()
         if self._view():
             raise TypeError(
                 "this writes into a slice or view of another tensor. Write A[i, j] = v instead of "
                 "A[i][j] = v, or take a .copy() first."
             )
         index, arrays = split_index(key)
-        if arrays and isinstance(new, InPlace) and (view := new._view()) and view.is_at(self, key):
-            return  # the end of `x[i] += v`, which has written through the view
+        if isinstance(new, InPlace) and type(view := new._pending) is View and view.whole is self:
+            _refuse_shuffling(_users_frame())
+            if arrays and new._view() and view.is_at(self, key):
+                return  # the end of `x[i] += v`, which has written through the view
         if type(new) not in (int, float):
             new = as_data(gathered(new))
             while new.ndim and new.shape[0] == 1:  # NumPy ignores leading axes of length 1
@@ -116,10 +120,12 @@ class InPlace(Methods):
         again: Callable[[Value], Value] | None = None,
         may_copy: bool = False,
     ) -> Any:
-        if index is not None and (ARRAY in index or not (part.shape or ... in index)):
+        if index is not None:
             caller = sys._getframe(2)
-            part._copied_at = caller.f_code, caller.f_lasti
-            return part
+            part._indexed_at = caller.f_code, caller.f_lasti
+            if ARRAY in index or not (part.shape or ... in index):
+                part._copied_at = part._indexed_at
+                return part
         if self._copied_at:
             part._copied_at = self._copied_at
         if (
@@ -155,12 +161,9 @@ class InPlace(Methods):
             self._pending = None
         return self._pending
 
-    def _refuse_if_nameless(self) -> None:
+    def _refuse_lost_write(self) -> None:
         """A write to a copy that the statement itself made could never be read."""
-        frame = sys._getframe(2)
-        while frame.f_back and package_of(frame) == "tinygrad_it":  # as for `+=` and `fill_`
-            frame = frame.f_back
-        if self._copied_at and is_operand_of(frame, self._copied_at):
+        if is_nameless(self._copied_at):
             raise TypeError(
                 "this writes into a temporary copy, so the write would be lost. Index once: write "
                 "A[i, j] = v instead of A[i][j] = v, and A.data[i] = v instead of A[i].data = v "
@@ -208,6 +211,26 @@ class InPlace(Methods):
     __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
     __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
     __ixor__ = _in_place(operator.xor)
+
+
+def _users_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_back and package_of(frame) == "tinygrad_it":  # as for `+=` and `fill_`
+        frame = frame.f_back
+    return frame
+
+
+def is_nameless(made_at: Place | None) -> bool:
+    """Whether the user's present expression begins with what was made there."""
+    return made_at is not None and is_operand_of(_users_frame(), made_at)
+
+
+def _refuse_shuffling(frame: FrameType) -> None:
+    if package_of(frame) == "random" or what_it_does(frame) == "shuffle":
+        raise TypeError(
+            "shuffle swaps a Tensor's rows through views, which would duplicate some and lose "
+            "others. Write t = t[rng.permutation(len(t))]."
+        )
 
 
 def example_of(x: Value) -> Value:

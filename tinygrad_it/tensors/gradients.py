@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..arraylike.arrays import is_unshared, own_copy, same_contents
+from ..arraylike.in_place import is_nameless
 from ..arraylike.watched import Watched
 from ..core.graph import Node, clock
 from ..core.table import StandIn, Value
@@ -64,6 +65,11 @@ class KeepsGradient(Writable):
 
     @grad.setter
     def grad(self, new: Any) -> None:
+        if is_nameless(self._copied_at or self._indexed_at):
+            raise TypeError(
+                "this sets the .grad of a temporary Tensor, so the write would be lost. Write "
+                "A.grad[i] = v instead of A[i].grad = v."
+            )
         with LOCK:
             self = self._with_draft_reads()
             if new is None:
@@ -73,6 +79,16 @@ class KeepsGradient(Writable):
             else:
                 new = np.full(self.shape, new) if np.isscalar(new) else new
                 set_gradient(self, own_copy(self._matching(new, ".grad"), self.dtype))
+
+    def _refuse_lost_write(self) -> None:
+        """In PyTorch an element is a view. With a gradient, it may be a variable of its own."""
+        is_variable = self._grad is not None or self._last_read
+        if self._indexed_at and not is_variable and self._is_immutable_scalar():
+            raise TypeError(
+                "an element A[i] is a copy, so this write would not reach A. Write A.data[i] = v "
+                "or A[i, j] = v. For a number of its own, take Tensor(A[i].item())."
+            )
+        super()._refuse_lost_write()
 
     def _leave_node(self) -> None:
         super()._leave_node()

@@ -17,6 +17,7 @@ from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_cont
 from ..arraylike.in_place import InPlace
 from ..arraylike.indexing import Index, join_index
 from ..arraylike.views import View
+from ..callers import fate_of_result
 from ..core import tensor as core
 from ..core.graph import Node, nobody
 from ..core.rules import reshape
@@ -87,6 +88,8 @@ class Writable(core.Tensor, InPlace):
     @property
     def data(self) -> NDArray[Any]:
         """The value as a live array: writing to it changes this tensor, but no recorded graph."""
+        if self._copied_at and fate_of_result(sys._getframe(1)) == "written":
+            self._refuse_lost_write()
         self = self._linked()
         if view := self._view():
             return view.take(view.whole.data)
@@ -100,7 +103,7 @@ class Writable(core.Tensor, InPlace):
     @data.setter
     def data(self, new: Any) -> None:
         if self._copied_at:
-            self._refuse_if_nameless()
+            self._refuse_lost_write()
         if id(new) in _overwritten:
             raise RuntimeError(
                 "this array is a Tensor's live .data, so a later `.data = ...` has overwritten it. "
