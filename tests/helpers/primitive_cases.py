@@ -136,6 +136,11 @@ def fixed_power(make):
     return [make(make.shape(), 0.2), make.draw(st.sampled_from([-2, 0, 1, 2, 3, 4, 0.5]))], {}
 
 
+def slope_of_power(make):
+    shape = make.shape()
+    return [make(shape) for _ in range(4)], {}
+
+
 def where(make):
     mask, x, y = map(make, make.draw(fitting_shapes(3)))
     return [mask > 0, x, y], {}
@@ -370,6 +375,6 @@ RECIPES = {
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
-        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
+        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors, slope_of_power,
     )
 }  # fmt: skip

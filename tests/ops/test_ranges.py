@@ -74,6 +74,7 @@ ELEMENTWISE = {
     "absolute": abs,
     "fabs": abs,
     "square": lambda x: x * x,
+    "one_less_square": lambda x: 1 - x * x,
     "reciprocal": lambda x: 1 / x,
     "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
     "exp2": lambda x: mp.exp(x * mp.ln2),
@@ -131,6 +132,22 @@ def test_elementwise_rows(name, dtype):
     for found in (all_at_once, one_by_one):  # a kernel may take only some of the points
         wrong = held & ~np.isclose(found.astype(float), exact, digits, floor)
         assert not wrong.any(), (points[wrong.any(1)], found[wrong], exact[wrong])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "name", ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "hypot", "log1p"]
+)
+def test_second_derivatives_do_not_cancel(name, dtype):
+    row, sizes = TABLE[name], [1e-9, 1e-4, -0.3, 1 - 1e-5, 1 + 1e-5, -25, 1e6]
+    points = np.array([*itertools.product(sizes, repeat=len(row.rules))], dtype)
+    for point in points[np.isfinite(row(*points.T))]:
+        ones = np.eye(len(point), dtype=int)
+        with mp.workprec(300):
+            at = [mp.mpf(float(x)) for x in point]
+            exact = [[mp.diff(ELEMENTWISE[name], at, (i + j).tolist()) for j in ones] for i in ones]
+        found = ti.hessian(lambda x: row(*x))(point)
+        assert_allclose(found, np.array(exact, float), 20 * np.finfo(dtype).eps, 1e-37)
 
 
 # SciPy's ufuncs, to second order, since their second derivatives have rows of their own
@@ -335,7 +352,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
-    covered.add("signed")  # the rule of `abs`
+    covered |= {"signed", "slope_of_power", "cosine"}  # in the rules of `abs`, `power` and `hypot`
     covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]

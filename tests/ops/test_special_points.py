@@ -154,3 +154,18 @@ def test_a_quantile_has_the_slope_from_inside_at_both_ends():
     ends = np.array([0.0, 1.0])
     assert ti.grad(lambda q: np.quantile([1.0, 2, 5], q).sum())(ends).tolist() == [2, 6]
     assert ti.grad(lambda q: np.nanquantile([1, np.nan, 2, 5], q).sum())(ends).tolist() == [2, 6]
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (1, 0)])
+def test_the_mixed_second_derivative_of_a_power_at_zero(first, second):
+    mixed = ti.grad(ti.grad(lambda x, y: x**y, first), second)
+    with pytest.raises(FloatingPointError, match="power"):
+        mixed(0.0, 1.0)  # 1 + log(x)
+    assert mixed(0.0, 2.0) == mixed(0.0, 1.5) == 0
+
+
+def test_a_power_at_zero_keeps_its_other_second_derivatives():
+    assert ti.hessian(lambda x: (x ** np.arange(4.0)).sum())(0.0) == 2
+    assert ti.hessian(lambda y: (np.array([0, np.e]) ** y).sum())(1.0) == pytest.approx(np.e)
+    guarded = ti.hessian(lambda v: np.where(v[0] > 0, v[0] ** v[1], 0))(np.array([0.0, 1.0]))
+    assert not guarded.any()

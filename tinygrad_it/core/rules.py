@@ -95,6 +95,19 @@ relu = elementwise(
 
 # Powers
 
+# A slope of x**y, unchanged. At x = 0 and up to y = 1 it is infinitely steep in the `other` input,
+# which the rules' guards against 0 * inf would hide from a mixed second derivative.
+_slope_of_power = elementwise(
+    "slope_of_power",
+    lambda slope, other, x, y: slope,
+    lambda g, out, slope, other, x, y: g,
+    lambda g, out, slope, other, x, y: g * where((x == 0) & (y <= 1), np.nan, 0).astype(g.dtype),
+    no_gradient,
+    no_gradient,
+    traceable=True,
+    notation=lambda slope, other, x, y: slope,
+)
+
 
 def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     y = astype(y, dtype=out.dtype)
@@ -102,13 +115,17 @@ def _power_base(g: Value, out: Value, x: Value, y: Value) -> Value:
     divides = (y < 0) | ((y > 1024) & (x != 0))
     # x**0 is constant even at x = 0, where the formula would give 0 * inf.
     exponent = where((x == 0) & (y == 0), 1.0, where(divides, y, y - 1.0))
-    return g * (y * x**exponent) / where(divides, astype(x, dtype=out.dtype), 1)
+    return (
+        g
+        * _slope_of_power(y * x**exponent, y, x, y)
+        / where(divides, astype(x, dtype=out.dtype), 1)
+    )
 
 
 def _power_exponent(g: Value, out: Value, x: Value, y: Value) -> Value:
     x = astype(x, dtype=out.dtype)
     # 0**y is constant for y > 0, where the formula would give 0 * -inf.
-    return g * (out * np.log(x + (x == 0)))
+    return g * _slope_of_power(out * np.log(x + (x == 0)), x, x, y)
 
 
 def _fixed_power_base(g: Value, out: Value, x: Value, n: float) -> Value:

@@ -32,6 +32,7 @@ _OVERFLOW = (
 )
 _PRODUCT = "A part of the product is too large for its dtype. Add up logarithms instead."
 _CLOSE = "Two values are too close for float32 to follow their vectors. Use a.astype(float)."
+_TIP = "A norm has no second derivative at 0. For its square, write (x**2).sum()."
 _SELECT_FIRST = (
     "Or select first, as in X[rows] @ W rather than (X @ W)[rows]: the gradient of a product "
     "reads all of its operands."
@@ -65,7 +66,9 @@ _REMEDIES = {
         "A matrix that is singular, to within rounding, has a root but no gradient. Add a little "
         "to its diagonal, or use float64."
     ),
-    "ratio": "A norm has no second derivative at 0. For its square, write (x**2).sum().",
+    "ratio": _TIP,
+    "cosine": _TIP,
+    "slope_of_power": "x**y has no mixed second derivative at x = 0, y <= 1. Add 1e-12 to x.",
     "signed": "abs has no second derivative at 0. For its square, write x**2.",
     "eigenvectors": _CLOSE,
     "singular_vectors": _CLOSE,

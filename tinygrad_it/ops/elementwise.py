@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from ..arraylike.arrays import as_array, refuse_foreign
 from ..arraylike.dispatch import overloads
 from ..core import rules as p
-from ..core.table import OVERLOADS, Value, elementwise, ufunc
+from ..core.table import OVERLOADS, Primitive, Value, elementwise, ufunc
 from .operands import as_floats, cast
 from .ranges import rescaling, widened
 
@@ -72,30 +72,47 @@ def frexp(x: Value, /) -> tuple[Value, Value]:
     return np.ldexp(x, -exponent), exponent
 
 
-# Trigonometry. 1 - x² is written as a product, which keeps its digits near ±1.
+# Trigonometry
 
+# 1 - x². As a product it keeps its digits near ±1, and with its own rule, its slope's near 0.
+_one_less_square = elementwise(
+    "one_less_square",
+    lambda x: (1 - x) * (1 + x),
+    lambda g, out, x: g * (-2 * x),
+    traceable=True,
+    notation=lambda x: 1 - x**2,
+)
 ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
-ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
-ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arcsin, lambda g, out, x: g / np.sqrt(_one_less_square(x)))
+ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(_one_less_square(x)))
 ufunc(np.arctan, lambda g, out, x: g / (1 + widened(x) ** 2))
 ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+ufunc(np.arctanh, lambda g, out, x: g / _one_less_square(x))
+
+# Of the angle at (x, y). The quotient's own slope in x would be a difference, which cancels.
+_cosine: Primitive = elementwise(
+    "cosine",
+    lambda x, y: ratio(x, np.sqrt(x**2 + y**2)),
+    lambda g, out, x, y: g * (_cosine(y, x) ** 2 / hypot(x, y)),
+    lambda g, out, x, y: g * (-out * _cosine(y, x) / hypot(x, y)),
+    traceable=True,
+    notation=lambda x, y: x / np.sqrt(x**2 + y**2),
+)
 
 
-def _cosine(x: Value, y: Value, radius: Value) -> Value:
+def _over_radius(x: Value, y: Value, radius: Value) -> Value:
     """x / radius, even if the radius has left the range."""
     scale = widened(rescaling(radius))
-    x, y = x * scale, y * scale
-    return ratio(x, np.sqrt(x**2 + y**2))
+    return _cosine(x * scale, y * scale)
 
 
 hypot = ufunc(
     np.hypot,
-    lambda g, out, x, y: g * _cosine(x, y, out),
-    lambda g, out, x, y: g * _cosine(y, x, out),
+    lambda g, out, x, y: g * _over_radius(x, y, out),
+    lambda g, out, x, y: g * _over_radius(y, x, out),
 )
 
 

@@ -85,8 +85,8 @@ class KeepsGradient(Writable):
         is_variable = self._grad is not None or self._last_read
         if self._indexed_at and not is_variable and self._is_immutable_scalar():
             raise TypeError(
-                "an element A[i] is a copy, so this write would not reach A. Write A.data[i] = v "
-                "or A[i, j] = v. For a number of its own, take Tensor(A[i].item())."
+                "an element A[i] is a temporary copy, so this write would not reach A. Write "
+                "A.data[i] = v or A[i, j] = v. For a number of its own, take Tensor(A[i].item())."
             )
         super()._refuse_lost_write()
 
