@@ -375,6 +375,7 @@ RECIPES = {
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
-        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors, slope_of_power,
+        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
+        slope_of_power,
     )
 }  # fmt: skip
