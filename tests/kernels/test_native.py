@@ -78,7 +78,7 @@ CASES = {
         X[:330].reshape(-1, 3, 317),
     ),
     "logaddexp with a row": (np.logaddexp, X, Y[0].astype(float)),
-    "arctan2": (np.arctan2, X * 1e20, Y),
+    "arctan2": (np.arctan2, (X + 0.01) * 1e20, (Y + 0.01) * 1e20),
     "a cube": (lambda x: x**3, X),
     "cumsum": (lambda x: np.cumsum(x, 1), Y),
     "prod": (lambda x: np.prod(x, 1), Y.ravel()[:104_925].reshape(-1, 3).round(1)),

@@ -170,10 +170,61 @@ def test_a_huge_value_passes_its_gradient_on(f, x, right, way):
     np.testing.assert_allclose(found, right, rtol=2e-6)
 
 
-def test_a_rule_that_is_not_linear_is_not_given_larger_seeds():
-    clipped = ti.primitive(lambda x: x, lambda g, out, x: np.clip(g, -1, 1))
-    found = ti.grad(lambda x: logistic(clipped(x)).sum())(np.float32([-60, 0]))
-    assert found[1] == 0.25
+@pytest.mark.parametrize(
+    "rule", [lambda g: g, lambda g: np.clip(g, -0.1, 0.1), lambda g: g + 1, np.sign, np.sqrt]
+)
+def test_a_rule_that_is_not_linear_gets_the_true_gradient(rule):
+    changed = ti.primitive(lambda x: x, lambda g, out, x: rule(g))
+    found = ti.grad(lambda x: (8 * logistic(changed(x))).sum())(np.float32(TAILS[1:]))
+    np.testing.assert_allclose(found, rule(8 * slope(TAILS[1:])), rtol=2e-6)
+
+
+def test_a_huge_value_passes_its_gradient_through_a_users_primitive():
+    exp = ti.primitive(np.exp, lambda g, out, x: g * out)
+    inverse = ti.primitive(lambda x: 1 / x, lambda g, out, x: -g * out * out)
+    for f in (lambda x: 1 / (1 + exp(-x)), lambda x: inverse(1 + np.exp(-x))):
+        found = ti.elementwise_grad(f)(np.float32(TAILS))
+        np.testing.assert_allclose(found, slope(TAILS), rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "right"),
+    [
+        (lambda x: 1e-7 * np.log(np.exp(x)), 88, 1e-7),
+        (lambda x: 1e-7 * np.log1p(np.exp(x)), 88, 1e-7),
+        (lambda x: 1e-30 * np.sqrt(np.exp(x)), 80, 0.5e-30 * np.exp(40)),
+        (lambda x: np.exp(x) ** np.float32(-1), 60, -np.exp(-60)),
+        (lambda x: np.arctan2(1, np.exp(x)), 60, -np.exp(-60)),
+        (logistic, -60, slope(-60)),
+    ],
+)
+def test_a_large_array_keeps_the_gradient_of_a_huge_value(f, x, right):
+    xs = np.ones(2**17, np.float32)
+    xs[[5, -1]] = x
+    np.testing.assert_allclose(ti.elementwise_grad(f)(xs)[[5, -1]], right, rtol=2e-6)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_forward_mode_keeps_the_slope_of_a_huge_value(copies):
+    x = np.float32(TAILS)
+    found = ti.jacobian(lambda x: logistic(np.tile(x, copies)))(x)
+    np.testing.assert_allclose(found[:5], np.diag(slope(TAILS)), rtol=2e-6)
+    np.testing.assert_allclose(ti.jvp(logistic, [x], [x / x])[1], slope(TAILS), rtol=2e-6)
+
+
+def test_a_recorded_gradient_of_a_huge_value_and_its_own_gradient():
+    def total(x):
+        return logistic(x).sum()
+
+    curvature = slope(TAILS) * -np.tanh(TAILS / 2)
+    x = ti.Tensor(np.float32(TAILS), requires_grad=True)
+    first = ti.grad(total)(x)
+    first.sum().backward()
+    np.testing.assert_allclose(first.numpy(), slope(TAILS), rtol=2e-6)
+    for found in (x.grad, ti.hessian(total)(x.numpy()).diagonal()):
+        np.testing.assert_allclose(found, curvature, rtol=1e-5)
+    energy = ti.hessian(lambda r: 1.3e20 * r / r**3)(np.float32(5e12))
+    np.testing.assert_allclose(energy, 6 * 1.3e20 / 5e12**4, rtol=1e-5)
 
 
 def test_an_underflow_of_no_consequence_costs_no_second_pass(monkeypatch):

@@ -180,10 +180,13 @@ natively(
         lambda g, out, y, x: _over_squared_radius(g, x, y, x, out),
         lambda g, out, y, x: _over_squared_radius(-g, y, y, x, out),
     ],
+    flattens=True,
 )
-for _row in (p.exp, p.log, elementwise.log1p, p.sqrt, p.tanh):
+for _row in (p.exp, p.tanh):
     natively(_row, functools.partial(on_cores, _row.forward), cheap=True)
-natively(p.power, functools.partial(on_cores, np.power), cheap=True)
+for _row in (p.log, elementwise.log1p, p.sqrt):
+    natively(_row, functools.partial(on_cores, _row.forward), cheap=True, flattens=True)
+natively(p.power, functools.partial(on_cores, np.power), cheap=True, flattens=True)
 natively(p.absolute, np.absolute, cheap=True)
 for _row in (p.relu, p.keep, p.where, elementwise.maximum, elementwise.minimum):
     natively(_row, cheap=True)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.rules import Axes
+from ..core.rules import Axes, astype
 from ..core.table import Evaluated, Family, Primitive, Rule, Settings, Value
+from ..ops.checks import within
+from ..ops.ranges import is_huge
 from . import limits
 from .native import Formula, compiled, is_available
 
@@ -115,18 +117,34 @@ def _mergeable(own: Axes, shape: Axes) -> int:
     return k
 
 
+@functools.cache
+def _unless_huge(rule: Rule) -> Rule:
+    """Machine code reports no underflow, so it gives up where the backward pass must know."""
+
+    def formula(g: Value, out: Value, *inputs: Value) -> Value:
+        share = rule(g, out, *inputs)
+        is_tiny = (abs(share) < np.finfo(share.dtype).tiny) & (g != 0)
+        first, last = (is_huge(astype(inputs[i], dtype=out.dtype)) for i in (0, -1))
+        within((is_tiny & (first | last)).any(), low=0, high=0, whole=False, message="")
+        return share
+
+    return formula
+
+
 def natively(
     row: Primitive,
     forward: Callable[..., Value] | None = None,
     rules: Sequence[Rule] = (),
     *,
     cheap: bool = False,
+    flattens: bool = False,
     rows: int = 0,
 ) -> None:
     """Have large inputs go through machine code. The row's present kernel takes what is left.
 
     Where a result has to be NumPy's to the last bit, `forward` finds it and only the rules are
-    compiled. A `cheap` row is a few calls of NumPy, and gains only on the largest inputs.
+    compiled. A `cheap` row is a few calls of NumPy, and gains only on the largest inputs. One that
+    `flattens` has a slope that is tiny, but matters, at a huge input.
     """
     otherwise, finite = row.kernel, int(not row.selects)  # selecting raises no warning
     is_reduction = row.family is Family.REDUCTION
@@ -143,7 +161,7 @@ def natively(
         if is_reduction and not settings["keepdims"]:
             given = (*[np.expand_dims(x, settings["axis"]) for x in operands[:2]], *operands[2:])
             kept = settings | {"keepdims": True}
-        found = by_lines(rule, given, kept, 0, rows, not cheap)
+        found = by_lines(_unless_huge(rule) if flattens else rule, given, kept, 0, rows, not cheap)
         return found[0] if found else rule(*operands, **settings)
 
     quick = [functools.partial(share, rule) for rule in rules or row.rules]

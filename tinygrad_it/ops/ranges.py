@@ -19,6 +19,11 @@ def lies_between(x: Value, low: float, high: float = np.inf) -> bool:
     return isinstance(x, (float, int, np.floating, np.integer)) and bool(low < x < high)
 
 
+def is_huge(x: Value) -> Value:
+    """Where the floats `x` are so large that their gradient may matter even if it underflows."""
+    return (abs(x) > float(np.finfo(x.dtype).max) ** 0.25) & (abs(x) < np.inf)
+
+
 def widened(x: Value) -> Value:
     """`x` in float32 at least: float16 can hold neither 256² nor a count of 65,536."""
     return cast(x, np.promote_types(x.dtype, np.float32))

@@ -5,15 +5,18 @@ The next rule would have multiplied it by 1e26. But a pass is linear in its seed
 repeated from larger ones. The processor's flag tells when, at no cost to any other pass.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
 
-from ..core.graph import CONSTANT, ChainRule, Node, backpropagate, chain_rule
-from ..core.rules import where
+from ..core.graph import CONSTANT, ChainRule, Node, Shares, backpropagate, chain_rule
+from ..core.rules import keep, where
 from ..core.table import TABLE, Family, StandIn, Value
+from ..ops.ranges import is_huge
+from .writable import value_of
 
 Gradients: TypeAlias = Mapping[Node, Value]
 Walk: TypeAlias = Callable[[Sequence[Node], Gradients, ChainRule], Iterator[tuple[Node, Value]]]
@@ -41,21 +44,68 @@ def gradients(
         if node.owner() is not None if wanted is None else node in wanted:
             found[node] = g
         last = node
-    if not (dtype and _can_repeat(nodes, found)):
-        return found
-    # Each element comes from the largest seeds with which it does not overflow.
+    if dtype and _can_repeat(nodes, found):
+        _repeat(found, dtype, partial(walk, nodes), seeds, shares_of)
+    return found
+
+
+def _repeat(
+    found: dict[Node, Value], dtype: Value, walk: Value, seeds: Gradients, shares_of: ChainRule
+) -> None:
+    """Mend each element of `found` from the largest seeds with which it does not overflow."""
+    is_recorded = any(isinstance(g, StandIn) for g in found.values())
     top, left = np.finfo(dtype).maxexp, {node: np.isfinite(g) for node, g in found.items()}
-    for power in (top - 2, top * 3 // 4, top // 2, top // 4):
+    first = cache(lambda: {node: g for node, g in walk(seeds, shares_of) if not is_ours(node)})
+    for power in (top - 2, top * 7 // 8, top * 3 // 4, top // 2, top // 4):
         larger = {node: np.ldexp(g, power) for node, g in seeds.items()}
         with suppress(ValueError, RuntimeError):  # SciPy's solvers refuse an infinity
-            for node, g in walk(nodes, larger, shares_of):
-                if node in found:
-                    is_better = left[node] & np.isfinite(g)
-                    found[node] = where(is_better, np.ldexp(g, -power), found[node])[()]
-                    left[node] = left[node] & ~is_better
+            turns = walk(larger, partial(_scaled_shares, shares_of, power, first))
+            again = {node: np.ldexp(g, -power) for node, g in turns if node in found}
+            spoilt = {node: left[node] & ~np.isfinite(g) for node, g in again.items()}
+            if is_recorded and any(map(np.any, spoilt.values())):
+                continue  # its infinities could make NaNs in the next derivative
+            for node, g in again.items():
+                differs = abs(g - found[node]) > np.finfo(g.dtype).eps * abs(g)
+                if (is_better := left[node] & np.isfinite(g) & differs).any():
+                    found[node] = where(is_better, g, found[node])[()]
+            left = spoilt
         if not any(map(np.any, left.values())):
             break
-    return found
+
+
+def _scaled_shares(
+    shares_of: ChainRule, power: int, first: Value, node: Node, g: Value, wanted: Container[Node]
+) -> Shares:
+    """A user's rule need not be linear, so it is given the true gradient, and its shares scaled."""
+    if is_ours(node):
+        return shares_of(node, g, wanted)
+    true = where(fits := np.isfinite(g), np.ldexp(g, -power), first()[node])[()]
+    overflowed = ~fits & np.isfinite(true)
+    kept = np.ldexp(true, power)
+    large = dict(shares_of(node, kept, wanted)) if _of_a_huge_input(node) else {}
+    once = twice = {}
+    if (lost := keep(g - kept, fits)[()]).any():  # the rule's slope carries this part
+        once, twice = (dict(shares_of(node, k * lost, wanted)) for k in (1, 2))
+    shares = []
+    for i, share in shares_of(node, true, wanted):
+        scaled = np.ldexp(share, power)
+        if i in large:  # where they agree, it has the digits that the share has lost
+            agrees = abs(np.ldexp(large[i], -power) - share) < np.finfo(share.dtype).tiny
+            scaled = where(agrees, large[i], scaled)
+        waits = overflowed if share.shape == g.shape else overflowed.any()  # for smaller seeds
+        shares.append((i, where(waits, np.nan, scaled + (twice.get(i, 0) - once.get(i, 0)))))
+    return shares
+
+
+def watched(nodes: Iterable[Node], step: Callable[[Node], object]) -> bool:
+    """Take a `step` at each node. False, and no more steps, after an underflow that may matter."""
+    with np.errstate(all="ignore", under="call", call=note):
+        for node in nodes:
+            seen = _flag
+            step(node)
+            if _flag is not seen and _of_a_huge_input(node):
+                return False
+    return True
 
 
 def _of_a_huge_input(node: Node) -> np.dtype[np.floating] | None:
@@ -64,10 +114,9 @@ def _of_a_huge_input(node: Node) -> np.dtype[np.floating] | None:
     if not row or row.role or row.family in (Family.REDUCTION, Family.ALONG_AXIS):
         return None  # a softmax's tails underflow, and its mask is often a huge number
     for parent, x in zip(node.parents, node.inputs, strict=True):
-        if parent.requires_grad and isinstance(x, np.ndarray | np.floating) and x.itemsize > 2:
-            size: Value = np.abs(x)
-            if ((size > np.finfo(x.dtype).max ** 0.25) & (size < np.inf)).any():
-                return x.dtype
+        is_wide = isinstance(x, np.ndarray | np.floating) and x.itemsize > 2
+        if parent.requires_grad and is_wide and is_huge(x).any():
+            return x.dtype
     return None
 
 
@@ -77,7 +126,8 @@ def is_ours(node: Node) -> bool:
 
 
 def _can_repeat(nodes: Sequence[Node], found: Gradients) -> bool:
-    return all(map(is_ours, nodes)) and not any(isinstance(g, StandIn) for g in found.values())
+    has_program = any(isinstance(node.value, tuple) for node in nodes)
+    return not (has_program or any(isinstance(value_of(g), StandIn) for g in found.values()))
 
 
 def is_steep_by_underflow(node: Node, g: Value) -> bool:

@@ -1,8 +1,8 @@
 """Forward mode in one sweep over a recorded call, for speed alone.
 
 It needs no rules of its own. An elementwise operation has a diagonal Jacobian, so its rules serve
-in both directions, and a linear one is its own derivative. At anything else, or at a result that is
-not finite, the sweep declines, and the caller differentiates the backward pass instead.
+in both directions, and a linear one is its own derivative. At anything else, at an underflow or at
+a result that is not finite, the sweep declines, and the caller uses the backward pass instead.
 
 A tangent has its value's shape, and then the axes `batch`: none, or one of several directions.
 Being last, that axis is out of the way of broadcasting, of indices and of every `axis`.
@@ -23,6 +23,7 @@ from ..core.graph import Node
 from ..core.table import TABLE, Family, Primitive, StandIn, Value
 from ..ops.operands import cast, count
 from ..ops.reductions import cumsum, reduce_mean
+from ..tensors import underflow
 from .linearize import Linearization
 
 Tangents: TypeAlias = Sequence[Value]  # None for a value that does not move
@@ -73,11 +74,11 @@ def jacobians(call: Linearization) -> list[list[Value]] | None:
     ]
 
 
-def _steps(call: Linearization) -> list[tuple[Node, Step]] | None:
+def _steps(call: Linearization) -> dict[Node, Step] | None:
     """The nodes, oldest first, each with the way to its tangent. None if any way is unknown."""
     if not call.is_on_numbers():
         return None
-    steps, inputs = [], dict(call.inputs)
+    steps, inputs = {}, dict(call.inputs)
     for node in reversed(call.nodes):
         if node not in inputs:
             row = node.primitive
@@ -86,23 +87,26 @@ def _steps(call: Linearization) -> list[tuple[Node, Step]] | None:
             step = _BY_ROW.get(row) or (None if row.joint_rule else _BY_FAMILY.get(row.family))
             if step is None or node.value.dtype.char not in "fd":
                 return None
-            steps.append((node, step))
+            steps[node] = step
     return steps
 
 
-@np.errstate(all="ignore")  # as in a backward pass
 def _sweep(
-    call: Linearization, steps: Sequence[tuple[Node, Step]], moves: Tangents, batch: p.Axes
+    call: Linearization, steps: dict[Node, Step], moves: Tangents, batch: p.Axes
 ) -> list[Value] | None:
     known = {node: move for (node, _), move in zip(call.inputs, moves, strict=True)}
-    last_use = {parent: node for node, _ in steps for parent in node.parents} | dict(call.outputs)
-    for node, step in steps:
+    last_use = {parent: node for node in steps for parent in node.parents} | dict(call.outputs)
+
+    def advance(node: Node) -> None:
         ts = list(map(known.get, node.parents))
         if any(t is not None for t in ts):
-            known[node] = cast(step(node, ts, batch), node.value.dtype)
+            known[node] = cast(steps[node](node, ts, batch), node.value.dtype)
         for parent in node.parents:
             if last_use[parent] is node:
                 known[parent] = None
+
+    if not underflow.watched(steps, advance):
+        return None
     found = [_or_zeros(known.get(node), y, batch) for node, y in call.outputs]
     return found if all(np.isfinite(t).all() for t in found) else None
 
