@@ -23,7 +23,6 @@ from .state.copying import deep_copy
 from .state.homes import InForward, Past, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
-    BUFFER_NODES,
     PARAMETER_NODES,
     attributes,
     has_other_names,
@@ -70,6 +69,7 @@ class Parameter(Tensor):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._be_known()
+        past_of(self).is_loaded = True
 
     def _be_known(self) -> None:
         PARAMETER_NODES.add(self.node)
@@ -104,7 +104,7 @@ class Module:
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if LENT and id(self) in LENT:
-            check_lent(self)
+            check_lent(self, is_call=True)
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -173,9 +173,7 @@ class Module:
             raise ValueError(f"a buffer needs a name without a dot, not {name!r}.")
         if callable(old := getattr(self, name, None)) or is_parameter(old):
             raise ValueError(f"{type(self).__name__}.{name} is taken. Choose another name.")
-        buffer = vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
-        if buffer is not None:
-            BUFFER_NODES.add(buffer.node)
+        vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
         if persistent == (name in self.not_saved):
             self.not_saved = tuple({*self.not_saved} ^ {name})
 
@@ -232,7 +230,8 @@ class Module:
         for member in members:
             if is_parameter(member.value):
                 paths.setdefault(member.value, member.path)
-                past_of(member.value).listed_by = id(self)
+        for parameter in paths:
+            past_of(parameter).listed_by = id(self), len(paths)
         note_home(self, members)
         return [(path, parameter) for parameter, path in paths.items()]
 
@@ -335,7 +334,7 @@ class Module:
             arrays = copies(values)
         else:
             arrays, values = (state := State(self)).copy(), state.values
-        lend(self, arrays, values)
+        lend(self, arrays, values, sys._getframe(1))
         return guarded(arrays, sys._getframe(1))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> "Unmatched":

@@ -13,7 +13,7 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed
 from ..module import Module
 from ..state.homes import Past, note_home
-from ..state.members import holds, is_loss, search
+from ..state.members import holds, is_criterion, is_loss, search
 from ..state.mentions import Mentions
 from .activations import as_activation
 from .linear import Linear
@@ -101,7 +101,12 @@ class Sequential(_Listed):
         """A layer in an attribute, which PyTorch would add to the chain, and nothing here calls."""
         chain = [member.value for member in search(self.layers)]
         for name, x in vars(self).items():
-            if not isinstance(x, Module) or id(x) in map(id, chain) or is_loss(name, x):
+            if (
+                not isinstance(x, Module)
+                or id(x) in map(id, chain)
+                or is_loss(x)
+                or is_criterion(name)
+            ):
                 continue
             if not (holds(x, self) or (self.layers and Mentions([self, *chain]).may_read(name))):
                 raise TypeError(

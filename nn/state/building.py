@@ -3,20 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from tinygrad_it.tensors import Tensor, value_of
 
 from .copying import part_twins
 from .fixed import in_words
 from .homes import note_home
 from .layouts import arrays_in, is_data
 from .losing import is_orphan, orphan_error
-from .members import ATOMS, BOOKKEEPING, BUFFER_NODES, is_module, is_parameter, is_result, search
+from .members import ATOMS, BOOKKEEPING, is_module, is_parameter, is_result, search
 from .mentions import RANDOM, drawn_in, named_by
 
 
@@ -31,7 +28,6 @@ class Built(NamedTuple):
     is_drawn: bool = False
     parameters: tuple[str, ...] = ()  # their paths, if it is a list or a dict
     is_result: bool = False
-    wraps_data: bool = False  # it has a constant Tensor of an array among the arguments
 
 
 def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -59,10 +55,9 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
             weights = tuple(m.path for m in parts if getattr(m.value, "is_weight", False))
             is_drawn = name in drawn and id(value) not in map(id, arguments)
             is_given = id(value) in map(id, given)
-            wraps = has_data and any(_wraps(m.value, arguments) for m in parts)
             new = in_words(value), sizes(value), source, has_data, is_given, is_drawn
             if (old := built.get(name, Built())).words != new[0]:
-                built[name] = Built(*new, weights, is_result(value), wraps)
+                built[name] = Built(*new, weights, is_result(value))
             elif old.source:  # a base class made it, from what this one passed on
                 built[name] = old._replace(source=source)
         vars(self)["_built"] = built
@@ -90,16 +85,6 @@ def _is_table(x: Any) -> bool:
     first = x[0] if type(x) is list and x else None
     is_array = hasattr(type(x), "__array__") and not (np.isscalar(x) or is_parameter(x))
     return is_array or type(first) in (float, list) or (bool(sizes(x)) and not np.isscalar(x))
-
-
-def _wraps(x: Any, arguments: list[Any]) -> bool:
-    if not isinstance(x, Tensor) or x.node.requires_grad or x.is_weight or x.node in BUFFER_NODES:
-        return False
-    for data in filter(_is_table, arguments):
-        with suppress(TypeError, ValueError):  # it is no array of numbers
-            if np.array_equal(value_of(x).ravel(), np.asarray(value_of(data), x.dtype).ravel()):
-                return True
-    return False
 
 
 def _written_in(init: Any) -> list[Any]:

@@ -36,10 +36,13 @@ from .members import (
     attribute_of,
     contents,
     has_other_names,
+    has_weights,
     inherited,
     is_container,
+    is_criterion,
     is_generator,
     is_leaf,
+    is_loss,
     is_module,
     is_parameter,
     is_plain_object,
@@ -56,6 +59,7 @@ from .notes import Notes, as_item, identity, noted
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
 _PREDICTING = ("forward", "predict", "predict_proba")
+_WALKS = ("children", "named_children", "modules", "named_modules")
 _UPKEEP = {"state_dict", "load_state_dict", "save", "load", "fit", "plot"}
 _UPKEEP |= {"SGD", "Inertia", "Adam", "AdamW", "RMSprop"}
 
@@ -96,7 +100,9 @@ class State:
 
     @cached_property
     def _forward(self) -> Mentions:
-        """What `forward` leads to, and `predict` or `predict_proba`, where a model has them."""
+        """What predicting leads to. In a model with no `forward`, any method may predict."""
+        if type(self.model).forward.__module__ == "nn.module":
+            return self._computing
         return reached([member.value for member in self._all], _PREDICTING)
 
     @cached_property
@@ -107,11 +113,21 @@ class State:
         return reached(objects, [*_PREDICTING, *[x[0] for x in methods if not _is_upkeep(*x)]])
 
     def reads(self, member: Member, code: Mentions | None = None) -> bool:
-        """Whether the model may compute with it. A built-in layer does with all that it holds."""
-        (module, name), code = attribute_of(member), code or self._computing
+        """Whether predicting may compute with it. A built-in layer does with all that it holds."""
+        (module, name), code = attribute_of(member), code or self._forward
+        if is_criterion(name) and (member.value is None or callable(member.value)):
+            return False
+        if module is not self.model and not has_weights(module):  # a layer, or only a loss?
+            places = (m for m in self._all if len(m.owners) < len(member.owners))
+            if not any(self.reads(m, code) for m in places if m.value is module):
+                return False
         built = module._built.get(name)
         if (built and not built.source) or name not in vars(module):  # as in a Sequential
             return True
+        if callable(member.value) and (
+            not is_users(type(module).__module__) or any(map(code.may_read, _WALKS))
+        ):
+            return not is_loss(member.value)
         if isinstance(owner := member.owners[-1], dict) and owner is vars(module)[name]:
             return code.may_read_item(name, member.key)
         key, fields = member.key, getattr(owner, "_fields", ()) if isinstance(owner, tuple) else ()
@@ -136,8 +152,7 @@ class State:
             if built.sizes and built.sizes == sizes(value):
                 self.notes.sizes[path] = built.sizes
             is_chance = built.is_drawn and not (built.has_data and built.sizes)  # or noisy data
-            is_buffer = is_leaf(value) and not built.wraps_data
-            if not (is_chance or is_buffer) and built.words == in_words(value):
+            if not (is_chance or is_leaf(value)) and built.words == in_words(value):
                 self.notes.settings[path] = built.source
         if owners and is_data(value) and has_slots(owners[-1]):
             if is_leaf(value) and (built is None or path in self.notes.sizes):
@@ -166,7 +181,7 @@ class State:
             or not (built.is_given if built else is_plain_object(x))
         ):
             return False
-        is_config = isinstance(x, dict) and not self._computing.may_read(f"{key}[]")
+        is_config = isinstance(x, dict) and not self._forward.may_read(f"{key}[]")
         is_lent = (is_config or not is_data(x)) and key not in self._code.assigned
         tensors = (m for m in search(x) if isinstance(m.value, Tensor))
         return is_lent and all(
@@ -205,14 +220,15 @@ class State:
         if is_layer and isinstance(member.value, np.ufunc | FunctionType):
             module = str(getattr(member.value, "__module__", "nn"))
             return is_users(module) or bool(other_library(member.value))
-        return self.reads(member)
+        is_scaler = hasattr(type(member.value), "inverse_transform")  # for use outside the model
+        return is_scaler or self.reads(member, None if callable(member.value) else self._computing)
 
     def _kind(self, x: Any) -> str:
         """What tells it from another that has the same contents: its class, or their order."""
         if isinstance(x, dict) or type(x).__name__ == "ModuleDict":
             keys = [str(key) for key, y in contents(x) if not is_data(y) and key not in BOOKKEEPING]
             return f"a dict of {keys}" if keys else ""
-        return name_of(x) if is_users(type(x).__module__) else ""
+        return name_of(x) if is_users(type(x).__module__) or is_loss(x) else ""
 
     def _from_class(self, x: Any, path: str) -> Iterator[tuple[str, Any]]:
         """The arrays that a module reads from its class. Numbers there are part of the program."""
@@ -225,7 +241,9 @@ class State:
     def _is_no_state(self, member: Member) -> bool:
         """Of a module's attribute: whether it is neither saved, nor touched by a load."""
         path, x, (*_, owner), key = member
-        if str(key) in not_saved(owner):
+        if str(key) in not_saved(owner) or (
+            is_loss(x) and not (has_weights(x) or self.reads(member))
+        ):
             return True
         if self._is_scratch(owner, key) and has_other_names(x, path, self._all):
             return True
@@ -289,7 +307,7 @@ class State:
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
         is_empty = type(member.value) in (list, dict, set) and not member.value
         will_change = is_counter or is_empty or self.notes.source(path) is None
-        return will_change and self._computing.may_read(name) and self.reads(member)
+        return will_change and (code := self._computing).may_read(name) and self.reads(member, code)
 
     def outside(self) -> dict[str, Any]:
         return outside(self._all, self._forward)

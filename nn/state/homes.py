@@ -29,7 +29,8 @@ class Past:
 
     changes = 0  # how often any weight has been made or replaced
     in_forward: InForward | None = None  # the latest
-    listed_by = 0  # the id of the module whose `parameters()` gave it last
+    listed_by = (0, 0)  # the id of the module whose `parameters()` gave it last, and among how many
+    is_loaded = False
     trained_at = 0  # when an optimizer, or the user, was last seen to use its gradient
 
     def __init__(self, weight: Tensor) -> None:

@@ -15,6 +15,7 @@ from tinygrad_it.tensors import Tensor, value_of
 
 from .contents import built_of
 from .fixed import digest, in_words
+from .homes import past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import Member, inherited, is_leaf, is_module, is_plain_object
@@ -36,8 +37,6 @@ class Target(Matching):
         self.strict, notes = strict, notes_of(state)
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
         saved = self._with_items(arrays, notes)
-        self._keep_losses(arrays, saved)
-        self._keep_tables(arrays, saved)
         if strict:
             self._check_fixed(saved, is_complete=bool(notes and (notes.is_whole or notes.model)))
         layouts = self._wanted(arrays, saved)
@@ -237,6 +236,8 @@ def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _fill(target: Any, array: NDArray[Any]) -> None:
     if isinstance(target, Tensor):
         target.data = array
+        if target.is_weight:
+            past_of(target).is_loaded = True
     else:
         target[...] = array
 

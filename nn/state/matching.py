@@ -4,7 +4,6 @@ import inspect
 import re
 import reprlib
 from collections.abc import Container, Mapping
-from dataclasses import is_dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,10 +15,9 @@ from tinygrad_it.tensors import Tensor, value_of
 
 from .building import Built, sizes
 from .contents import State, built_of, has_slots
-from .fixed import digest, digests_differ, in_words, words_differ
+from .fixed import digest, digests_differ, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
-    ATOMS,
     BOOKKEEPING,
     Member,
     attribute_of,
@@ -27,7 +25,6 @@ from .members import (
     inherited,
     is_container,
     is_leaf,
-    is_loss,
     is_module,
     is_parameter,
     is_plain_object,
@@ -36,7 +33,7 @@ from .members import (
 )
 from .notes import Notes, holder, identity
 
-_NO_EFFECT = re.compile(r"verbose|debug|dropout|max_\w*len\w*")  # though `forward` reads them
+_NO_EFFECT = re.compile(r"verbose|debug|dropout")  # though `forward` reads them
 
 
 class Unmatched(NamedTuple):
@@ -48,54 +45,6 @@ class Matching(State):
     """The checks of a load. None changes the model."""
 
     strict = True
-    passed_over: tuple[str, ...] = ()  # the paths of the losses
-    _lengths: frozenset[tuple[int, int]] = frozenset()  # of the tables that differ: saved, and own
-
-    def _keep_losses(self, arrays: dict[str, Any], saved: Notes) -> None:
-        """A loss is the program's choice, unless it is a module of the user's that has learnt."""
-        own, names = self.notes, {*arrays, *saved.layouts, *saved.fixed, *self.members}
-        tables: Any = arrays, self.values, saved.layouts, saved.fixed, own.layouts, own.fixed
-        parts = [name.split(".") for name in names]
-        found = {".".join(x[: i + 1]) for x in parts for i, key in enumerate(x) if is_loss(key)}
-        for path, member in self.members.items():
-            if path and is_loss("", member.value) and not self.reads(member, self._forward):
-                found.add(path)
-        for path in found:
-            x = self.members[path].value if path in self.members else None
-            learnt = (*self.values, *arrays, *[k for k in saved.layouts if saved.source(k) is None])
-            has_state = any(holder(name, (path,)) for name in learnt)
-            is_attribute = is_module(getattr(self.members.get(path.rpartition(".")[0]), "value", 0))
-            if is_attribute and (is_loss("", x) or ((x is None or callable(x)) and not has_state)):
-                self.passed_over += (path,)
-                for table in tables:
-                    for name in [name for name in table if holder(name, (path,))]:
-                        del table[name]
-
-    def _keep_tables(self, arrays: dict[str, Any], saved: Notes) -> None:
-        """Of arrays that are as `__init__` made them: those of another length, and given data."""
-        for path, x in self.values.items():
-            member = self.members[holder(path, self.members)]
-            if path not in arrays or is_parameter(x) or not (built := built_of(member)):
-                continue
-            ours, theirs, (module, name) = value_of(x), arrays[path], attribute_of(member)
-            is_other_data = built.wraps_data and saved.source(path) not in (None, built.source)
-            is_resized = ours.shape != theirs.shape and ours.ndim > 1  # a vector is used whole
-            if ours.ndim != theirs.ndim or not (is_other_data or is_resized):
-                continue
-            both = tuple(map(slice, map(min, ours.shape, theirs.shape)))
-            is_placeholder = len(np.unique(ours[both])) < 2
-            if is_placeholder or built.words != in_words(vars(module).get(name)):
-                continue
-            if is_other_data and not _is_close(theirs, ours, True):
-                if self.strict:
-                    how = f"is {_shown(ours)} in the model, but was {_shown(theirs)}"
-                    raise difference(
-                        path, name, how, " To have a load set it, use register_buffer."
-                    )
-                arrays[path] = ours
-            elif not built.has_data and _is_close(theirs[both], ours[both], True):
-                self._lengths |= {*zip(theirs.shape, ours.shape, strict=True)}
-                arrays[path] = ours
 
     def _check_fixed(self, saved: Notes, is_complete: bool) -> None:
         """What a load cannot set has to be the same in both models."""
@@ -154,45 +103,32 @@ class Matching(State):
         is_same = _is_close(old, member.value, is_borrowed)
         if is_same and not is_borrowed:
             return False
-        if self.strict and not is_same and self._minds(member, old, is_borrowed):
+        if self.strict and not is_same and self._minds(member, old, saved):
             how = f"is {_shown(member.value)} in the model, but was {_shown(old)}"
             remedy = " To take the saved one, set it to None before loading."
             if is_borrowed:
-                remedy = " A load does not write into an object that the model was given."
+                remedy = " To have a load set an object that the model was given, make it a Module."
             raise difference(path, str(attribute_of(member)[1]), how, remedy)
         for name in [name for name in arrays if holder(name, (path,))]:
             del arrays[name]
         return True
 
-    def _minds(self, member: Member, old: Any, is_borrowed: bool) -> bool:
-        """Whether it matters that it was `old`. A choice of yours matters only to `forward`."""
+    def _minds(self, member: Member, old: Any, saved: Notes) -> bool:
+        """Whether it matters that it was `old`: if it is data, or if predicting reads it."""
         path, x, owners, key = member
-        are_dicts = isinstance(x, dict) and isinstance(old, dict)
-        if are_dicts and not self._computing.may_read(f"{key}[]"):
-            keys = [k for k in {*x, *old} if not _is_close(old.get(k, ...), x.get(k, ...), True)]
-            parts = [Member(joined(path, k), x.get(k), (*owners, x), k) for k in keys]
-            minded = (self._minds(part, old.get(part.key), is_borrowed) for part in parts)
-            return self.reads(member) and any(minded)
-        if hasattr(x, "_fields") and getattr(old, "_fields", None) == x._fields:
-            keys = [i for i, part in enumerate(x) if not _is_close(old[i], part, True)]
-            parts = [Member(joined(path, i), x[i], (*owners, x), i) for i in keys]
-            return any(self._minds(part, old[part.key], is_borrowed) for part in parts)
-        built = built_of(member) or Built()
-        is_atom = type(x) in ATOMS
-        is_choice = is_atom and (built.is_given or not built.has_data)
-        if is_choice and built.source and _NO_EFFECT.fullmatch(str(key)):
-            return False
-        if type(x) is type(old) is int and (old, x) in self._lengths:
-            return False
-        if is_borrowed:  # unlike a config, a scaler has methods, and only `predict` may use it
-            is_choice = is_atom and type(old) in ATOMS and self._is_config(owners[-1], key)
-        if is_choice:
-            return self.reads(member, self._forward)
-        return (bool(sizes(x)) and not is_borrowed) or self.reads(member)
-
-    def _is_config(self, x: Any, key: Any) -> bool:
-        has_methods = any(inspect.isfunction(part) for _, part in inherited(type(x)))
-        return not has_methods or (is_dataclass(x) and key not in self._code.assigned)
+        is_config = isinstance(x, dict) and not self._forward.may_read(f"{key}[]")
+        is_named = hasattr(x, "_fields") and getattr(old, "_fields", None) == x._fields
+        if is_named or (is_config and isinstance(old, dict)):
+            ours, theirs = dict(contents(x)), dict(contents(old))
+            keys = [k for k in ours | theirs if not _is_close(theirs.get(k, ...), ours.get(k, ...))]
+            parts = [Member(joined(path, k), ours.get(k), (*owners, x), k) for k in keys]
+            minded = (self._minds(part, theirs.get(part.key), saved) for part in parts)
+            return (bool(sizes(old)) or self.reads(member)) and any(minded)
+        is_number = type(old) is float or getattr(old, "shape", None) == ()
+        if _is_applied(owners[-1], key) if is_number and not is_module(owners[-1]) else sizes(old):
+            return saved.model != identity(self.model) or self.reads(member)
+        is_idle = _NO_EFFECT.fullmatch(str(key)) and (built_of(member) or Built()).source
+        return not is_idle and self.reads(member)
 
     def _varies(self, path: str) -> bool:
         """Whether it is in data that the model's code replaces, and so may have any shape."""
@@ -251,6 +187,8 @@ class Matching(State):
             raise ValueError(
                 f"{path} has shape {own.shape} in the model, but {array.shape} in the state. Build "
                 "the model with the sizes that it was saved with."
+                + (not is_parameter(own))
+                * " To keep its own, name it in its module's not_saved."
             )
         twin = self._names.setdefault(id(own), path)
         if twin != path and not np.array_equal(array, arrays.get(twin, array), equal_nan=True):
@@ -278,7 +216,7 @@ def _shown(x: Any) -> str:
     return reprlib.repr(x)
 
 
-def _is_close(a: Any, b: Any, with_tensors: bool) -> bool:
+def _is_close(a: Any, b: Any, with_tensors: bool = True) -> bool:
     """But for rounding and types. A model's own Tensors are always state, and need not be."""
     if isinstance(b, Tensor) and not with_tensors:
         return is_numeric(a) or isinstance(a, Tensor)
@@ -293,6 +231,12 @@ def _is_close(a: Any, b: Any, with_tensors: bool) -> bool:
     eps = max(float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else 0 for x in (a, b))
     noise = 4 * eps * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if b.dtype.kind == "f" else 0
     return a.shape == b.shape and np.allclose(a, b, 4 * eps, min(noise, 4 * eps), equal_nan=True)
+
+
+def _is_applied(x: Any, name: Any) -> bool:
+    """Whether a method of `x` brings it to bear on an argument, as a scaler does its mean."""
+    codes = (f.__code__ for _, f in inherited(type(x)) if inspect.isfunction(f))
+    return any(name in code.co_names and code.co_argcount > 1 for code in codes)
 
 
 def _is_free(x: Any) -> bool:

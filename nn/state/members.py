@@ -21,7 +21,6 @@ from .mentions import is_users
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
-BUFFER_NODES: WeakSet[Node] = WeakSet()  # those that `register_buffer` has made
 BOOKKEEPING = ("training", "not_saved", "_built", "_hooks", "_is_direct", "_has_spares")
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _CONTAINERS: tuple[Any, ...] = (*_MAPPINGS, list, tuple, deque, UserList, type({}.values()))
@@ -57,10 +56,17 @@ def is_view_of_weight(x: Any) -> bool:
     return isinstance(x, Tensor) and getattr(viewed(x), "is_weight", False)
 
 
-def is_loss(name: Any, x: Any = None) -> bool:
-    """Of an attribute: whether it is a built-in loss, or is named as one is."""
-    is_ours = getattr(x, "__module__", "") in ("nn.losses", "nn.layers.losses")
-    return is_ours or name in ("criterion", "loss", "loss_fn", "loss_func", "loss_function")
+def is_loss(x: Any) -> bool:
+    """Whether it is a built-in loss."""
+    return getattr(x, "__module__", "") in ("nn.losses", "nn.layers.losses")
+
+
+def is_criterion(name: Any) -> bool:
+    return name in ("criterion", "loss", "loss_fn", "loss_func", "loss_function")
+
+
+def has_weights(x: Any) -> bool:
+    return any(is_parameter(member.value) for member in search(x))
 
 
 def is_container(x: Any) -> bool:

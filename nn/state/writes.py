@@ -4,9 +4,12 @@ import sys
 import warnings
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from types import FrameType, SimpleNamespace
 from typing import Any
 from weakref import ref
+
+import numpy as np
 
 from tinygrad_it.arraylike.arrays import same_contents
 from tinygrad_it.callers import fate_of_result, what_it_does
@@ -17,40 +20,68 @@ _LOST = (
     "state_dict() gives copies, so this write would be lost. Write state = model.state_dict(), "
     "change that, and then call model.load_state_dict(state)."
 )
-LENT: dict[int, SimpleNamespace] = {}  # by the id of a model, its latest state dicts
+LENT: dict[int, SimpleNamespace] = {}  # by the id of a module, its latest state dicts
 
 
-def lend(model: Any, state: dict[str, Any], values: dict[str, Any]) -> None:
-    key, lent = id(model), LENT
-    earlier = [(k, ref(a), x, old) for k, a, x, old in lent.pop(key).items] if key in lent else []
+def lend(model: Any, state: dict[str, Any], values: dict[str, Any], caller: FrameType) -> None:
+    """Watch the copies for as long as the weights stay as they are."""
+    if current_tracer():
+        return
     items = [(k, state[k], x, value_of(x)) for k, x in values.items() if isinstance(x, Tensor)]
-    for k, held, x, old in earlier[: 3 * len(items)]:  # those that the user still has
-        items += [(k, a, x, old)] if (a := held()) is not None and value_of(x) is old else []
-    if type(model).__weakrefoffset__ and not current_tracer():
-        model = ref(model, lambda _: lent.pop(key, None))
-        lent[key] = SimpleNamespace(model=model, items=items, calls=0)
+    may_load = "load_state_dict" in caller.f_code.co_names
+    earlier = [(k, ref(a), x, old, _differ(a, old)) for k, a, x, old in _current(_take(model))]
+    for k, held, x, old, is_edited in earlier[: 3 * len(items)]:
+        if (a := held()) is not None:
+            items.append((k, a, x, old))
+        elif is_edited:
+            _report(k, may_load)
+    for path, part in [*model.named_children(), ("", model)]:  # a method may call only a part
+        if type(part).__weakrefoffset__:
+            loan = SimpleNamespace(items=items, path=path, calls=0, may_load=may_load)
+            LENT[id(part)], loan.alive = loan, ref(part, partial(LENT.pop, id(part)))
 
 
-def check_lent(model: Any) -> None:
-    """Warn if a model is used as it was, though its state dict was edited, and nothing loaded.
+def _take(model: Any) -> list[Any]:
+    """Stop watching it, and give what was watched."""
+    loans = [LENT.pop(id(x), None) for x in (model, *model.children())] if id(model) in LENT else []
+    return loans[0].items if loans and loans[0] else []
 
-    It is no error, since a program may just as well rely on having a copy.
-    """
-    if current_tracer() or not (lent := LENT.get(id(model))):
+
+def _current(items: list[Any]) -> list[Any]:
+    """None after training, when a state dict is the user's own: a running average, say."""
+    current = [item for item in items if value_of(item[2]) is item[3]]
+    is_trained = sum(item[2].is_weight for item in current) < sum(x[2].is_weight for x in items)
+    return [] if is_trained else current
+
+
+def _differ(copy: Any, old: Any) -> bool:
+    """By more than the rounding in an average of equal numbers."""
+    return not (same_contents(copy, old) or np.allclose(copy, old, 1e-6, 0, equal_nan=True))
+
+
+def check_lent(model: Any, is_call: bool = False) -> None:
+    """Refuse to use a model as it was, if its state dict was edited, and nothing loaded."""
+    if current_tracer() or not (loan := LENT.get(id(model))):
         return
-    lent.calls += 1
-    if lent.calls > 8 and lent.calls.bit_count() > 1:  # less and less often
+    loan.calls += 1
+    if is_call and loan.calls > 8 and loan.calls.bit_count() > 1:  # less and less often
         return
-    is_current = all(value_of(x) is old for _, _, x, old in lent.items if x.is_weight)
-    edited = (path for path, copy, _, old in lent.items if not same_contents(copy, old))
-    if (path := is_current and next(edited, "")) or not is_current:
+    if not (items := _current(loan.items)):
         LENT.pop(id(model), None)
-    if path:
-        warnings.warn(
-            f"{path} was changed in a state_dict(), which is a copy: the model has not changed. To "
-            "change it, call model.load_state_dict(state). If not, edit a .copy() of the array.",
-            stacklevel=3,
-        )
+    for path, copy, _, old in items:
+        if path.startswith(loan.path) and _differ(copy, old):
+            LENT.clear()
+            return _report(path, loan.may_load)
+
+
+def _report(path: str, may_load: bool) -> None:
+    message = (
+        f"{path} was changed in a state_dict(), which is a copy: the model has not changed. To "
+        "change it, call model.load_state_dict(state) first. If not, edit a copy.deepcopy(state)."
+    )
+    if not may_load:
+        raise TypeError(message)
+    warnings.warn(message, stacklevel=4)
 
 
 def guarded(state: dict[str, Any], caller: FrameType) -> Any:

@@ -37,8 +37,8 @@ from ..layers.shapes import Identity
 from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
-from ..state.members import is_leaf, is_plain_object, joined, search
-from ..state.notes import Notes, holder, identity, noted
+from ..state.members import is_leaf, is_loss, is_plain_object, joined, search
+from ..state.notes import Notes, identity, noted
 from ..state.writes import check_lent
 from .optimizer import Optimizer
 from .snapshots import random_state, set_random_state
@@ -155,6 +155,8 @@ def _layers(model: Module) -> dict[str, str]:
     """The layers that could be swapped for others without changing any weight's shape."""
     labels = {}
     for path, x, owners, _ in search(model):
+        if owners and is_loss(x):
+            continue
         if type(x) in _TOLD_BY_LABEL:
             labels[path] = x._label()
         elif isinstance(x, Module):
@@ -173,8 +175,7 @@ def _check_layers(state: Target, saved: dict[str, str], is_complete: bool) -> No
         ours, theirs = (labels.get(name, "absent or of another kind") for labels in (own, saved))
         # A layer of your own may take the weights of a built-in one.
         has_weights = any(path.startswith(joined(name, "")) for path in weights)
-        differs = ours != theirs and not holder(name, state.passed_over)
-        if differs and ((name in own and name in saved) or not has_weights):
+        if ours != theirs and ((name in own and name in saved) or not has_weights):
             raise ValueError(
                 f"layer {name!r} is {ours} in the model, but was {theirs} when it was saved. "
                 "Build the same again, or to take the weights anyway, load with strict=False."

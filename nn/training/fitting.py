@@ -16,6 +16,7 @@ from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
 from ..module import Module, Parameter
+from ..state.writes import check_lent
 from .data import Array, Examples, hits, ignored_label, share_of
 from .epochs import Loss, Steps
 from .optimizer import Optimizer
@@ -73,6 +74,7 @@ def fit(
     """
     epochs, batch_size = whole_number("epochs", epochs, 0), whole_number("batch_size", batch_size)
     _check_parts(model, loss, optimizer, callback, scheduler)
+    check_lent(model)
     if isinstance(rng, int | np.integer):
         whole_number("rng", rng, least=0)
     data = Examples(model, loss, X, y, validation)

@@ -65,9 +65,10 @@ class Lookout:
         pasts = set(map(past_of, params))
         for model in models_of(params):
             own = {past_of(m.value): m.value.node for m in _weights(model)}
-            listed = {past for past in own if past.listed_by == id(model)}
             # If it was given all of `model.parameters()`, the rest came after that call.
-            if not listed or not listed <= pasts or any(x.listed_by for x in own.keys() - listed):
+            listings = Counter(past.listed_by for past in pasts)
+            is_whole = any((id(model), count) == listing for listing, count in listings.items())
+            if not is_whole or any(past.listed_by[0] for past in own.keys() - pasts):
                 self._spared |= {
                     x for past, x in own.items() if x.requires_grad and past not in pasts
                 }
@@ -159,9 +160,9 @@ class Lookout:
         model, weights = members[0].value, [m for m in members if is_parameter(m.value)]
         self._spared |= {m.value.node for m in weights if _place(m) in self._places}
         if self._born < min(past.homes[id(model)].since for past in pasts):  # built around them
-            self._spared |= {m.value.node for m in weights if m.value.node.order < self._born}
+            self._spared |= {m.value.node for m in weights if self._is_ready_made(m.value)}
         has_optimizer = any(isinstance(m.value, User) for m in members)
-        if has_optimizer and not any(past.listed_by == id(model) for past in pasts):
+        if has_optimizer and not any(past.listed_by[0] == id(model) for past in pasts):
             return {}  # an agent, which has chosen the part to train
         objects = [member.value for member in members]
         found = {
@@ -180,6 +181,11 @@ class Lookout:
         used = in_use() if found and is_intact else ()  # their optimizer may just be starting later
         waiting = {x for x in found if id(x) in used and not past_of(x).trained_at}
         return self._untended({x: why for x, why in found.items() if x not in waiting})
+
+    def _is_ready_made(self, weight: Tensor) -> bool:
+        """Whether it is older than the optimizer, and has been trained or loaded."""
+        past = past_of(weight)
+        return weight.node.order < self._born and bool(past.trained_at or past.is_loaded)
 
     def _elsewhere(self, params: list[Tensor], fed: list[Tensor]) -> Suspects:
         """While a whole model of the optimizer's gets no gradient, what may be in its place."""

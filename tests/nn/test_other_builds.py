@@ -51,26 +51,16 @@ def test_a_namedtuple_may_differ_in_a_field_that_is_not_read(activation, move):
             move(kind(Config(2, 0.1)), kind(other))
 
 
-@pytest.mark.parametrize("kind", [np.array, ti.Tensor, lambda x: (x,), "buffer"])
-@pytest.mark.parametrize("steps", [6, 20])
-def test_a_table_may_be_longer_or_shorter_but_not_another(kind, steps, move):
-    class Placed(nn.Module):
-        def __init__(self, steps, rate=1):
-            self.layer, self.steps = nn.Linear(2, 2), steps
-            table = np.sin(np.arange(steps)[:, None] * [rate, 2])
-            if kind == "buffer":
-                self.register_buffer("table", table)
-            else:
-                self.table = kind(table)
+@pytest.mark.parametrize("kind", [np.array, ti.Tensor])
+def test_a_table_of_another_length_is_refused_unless_it_is_no_state(kind, move):
+    class Placed(Holding):
+        def __init__(self, steps):
+            super().__init__(kind(np.sin(np.arange(steps)[:, None] * [1, 2])))
 
-        def forward(self, x):
-            table = self.table[0] if type(self.table) is tuple else self.table
-            return self.layer(x[: self.steps]) + table[: len(x)]
-
-    new = move(model := Placed(10), Placed(steps))
-    assert new(X).tolist() == model(X).tolist() and len(new(np.ones((steps, 2)))) == steps
-    with pytest.raises(ValueError, match="saved"):
-        move(model, Placed(steps, rate=3))
+    with pytest.raises(ValueError, match=r"part .*not_saved"):
+        move(model := Placed(10), new := Placed(20))
+    new.not_saved = ["part"]
+    assert len(move(model, new).part) == 20
 
 
 class Focal(nn.Module):
@@ -82,26 +72,53 @@ class Focal(nn.Module):
 
 
 class Learning(Holding):
-    def __init__(self, criterion):
-        self.layer, self.criterion = nn.Linear(2, 2), criterion
+    def __init__(self, objective):
+        self.layer, self.objective = nn.Linear(2, 2), objective
 
     def loss(self, x, y):
-        return self.criterion(self(x), y)
+        return self.objective(self(x), y)
 
 
 LOSSES = [nn.MSELoss(), nn.L1Loss(), nn.NLLLoss([1, 2]), nn.NLLLoss([2, 1]), nn.mse_loss]
-LOSSES += [Focal(1), Focal(2), None, lambda a, b: a - b]
+LOSSES += [Focal(1), Focal(2), None, lambda a, b: a - b, lambda a, b, w=X: w * a - b]
 
 
 @pytest.mark.parametrize("i", range(len(LOSSES)))
 def test_the_loss_is_the_programs_own(i, move):
-    assert move(Learning(LOSSES[i - 1]), Learning(LOSSES[i])).criterion is LOSSES[i]
+    assert move(Learning(LOSSES[i - 1]), Learning(LOSSES[i])).objective is LOSSES[i]
     assert LOSSES[3].weight.tolist() == [2, 1] and LOSSES[6].gamma == 2
 
 
+@pytest.mark.parametrize("pair", [(nn.MSELoss(), nn.L1Loss()), (Focal(1), Focal(2))])
+def test_unless_predicting_uses_it_under_another_name(pair, move):
+    class Scoring(Learning):
+        def forward(self, x):
+            return self.objective(self.layer(x), x)
+
+    class Walking(Learning):
+        def forward(self, x):
+            return dict(self.named_children())["objective"](x, -x)
+
+    with pytest.raises(ValueError, match="objective"):
+        move(*map(Scoring, pair))
+    with pytest.raises(ValueError, match="objective"):
+        move(Walking(Focal(1)), Walking(Focal(2)))
+
+
+def test_a_config_with_methods_may_differ_in_a_rate(move):
+    class Config:
+        def __init__(self, lr):
+            self.lr, self.decay = lr, np.float64(lr)
+
+        def name(self):
+            return f"run{self.lr}"
+
+    assert move(Holding(Config(0.1)), Holding(Config(0.2))).part.lr == 0.2
+
+
 def test_unless_it_has_learnt(move):
-    (model := Learning(Focal(1))).criterion.calls = 7
-    assert move(model, Learning(Focal(1))).criterion.calls == 7
+    (model := Learning(Focal(1))).objective.calls = 7
+    assert move(model, Learning(Focal(1))).objective.calls == 7
 
 
 class Scaler:
@@ -122,6 +139,20 @@ def test_a_scaler_that_only_predict_reads_is_not_passed_over(mean, move):
     for other in None, 0 * mean:
         with pytest.raises(ValueError, match=r"part\.mean is"):
             move(model, Predicting(Scaler(other)))
+
+
+@pytest.mark.parametrize("mean", [3.0, np.float64(3), np.ones(2)])
+def test_nor_is_one_that_only_the_program_reads(mean, move):
+    move(model := Holding(Scaler(mean)), Holding(Scaler(mean)))
+    for other in None, 0 * mean:
+        with pytest.raises(ValueError, match=r"part\.mean is.*make it a Module"):
+            move(model, Holding(Scaler(other)))
+
+
+def test_nor_one_of_another_library(move):
+    kind = pytest.importorskip("sklearn.preprocessing").StandardScaler
+    with pytest.raises((TypeError, ValueError), match=r"part.*StandardScaler"):
+        move(Holding(kind().fit(X)), Holding(kind()))
 
 
 def test_what_predict_reads_is_compared_and_goes_back(move, tmp_path):
@@ -148,12 +179,7 @@ def test_more_frequencies_are_another_model(move):
 
 @pytest.mark.parametrize(
     "keep",
-    [
-        ti.Tensor,
-        lambda x: ti.Tensor(x, dtype=np.float32),
-        lambda x: [ti.Tensor(x)],
-        lambda x: np.array(x)[np.random.default_rng(0).permutation(5)],
-    ],
+    [np.array, lambda x: np.array(x)[np.random.default_rng(0).permutation(5)]],
 )
 @pytest.mark.parametrize("given", [np.array, np.ndarray.tolist])
 def test_given_data_is_not_replaced(keep, given, move):
@@ -168,13 +194,13 @@ def test_given_data_is_not_replaced(keep, given, move):
     assert str(move(model, new, strict=False).part) == before
 
 
-def test_but_a_placeholder_and_a_buffer_are(move):
+def test_but_every_tensor_is_a_buffer(move):
     class Buffered(Holding):
         def __init__(self, data):
             self.layer = nn.Linear(2, 2)
             self.register_buffer("part", data)
 
-    assert (move(Holding(ti.Tensor(X)), Holding(ti.Tensor(0 * X))).part == X).all()
+    assert (move(Holding(ti.Tensor(X)), Holding(ti.Tensor(-X))).part == X).all()
     assert (move(Buffered(X), Buffered(-X)).part == X).all()
 
 

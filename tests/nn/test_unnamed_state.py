@@ -61,17 +61,20 @@ def test_kept_states_add_up_in_place(program, make):
 
 
 @MODELS
-@pytest.mark.parametrize("use", ["a(np.ones(2))", "nn.save(a, path)"])
+@pytest.mark.parametrize(
+    "use", ["a(np.ones(2))", "nn.save(a, path)", "a.modules()[len(a.children()) > 0](np.ones(2))"]
+)
 @pytest.mark.parametrize(
     "program",
     [
         "s = a.state_dict()\na(np.ones(2))\ns[key][...] = 0",
+        "for _ in range(3):\n s = a.state_dict()\n s[key] *= 0.9\ns = a.state_dict()",
         "s = a.state_dict()\nfor k in a.state_dict(): s[k] *= 0.9",
         "def f():\n s = a.state_dict()\n for k in s: s[k] *= 0.9\nf()",
     ],
 )
-def test_a_write_that_was_never_loaded_is_reported_at_the_next_use(program, use, make, tmp_path):
-    with pytest.warns(UserWarning, match="weight was changed .*load_state_dict"):
+def test_a_write_that_was_never_loaded_is_refused_at_the_next_use(program, use, make, tmp_path):
+    with pytest.raises(TypeError, match=r"weight was changed .*load_state_dict"):
         run(f"import nn\npath = {str(tmp_path / 'a')!r}\n{program}\n{use}", make)
 
 
@@ -82,3 +85,33 @@ def test_but_not_after_a_load_or_more_training(then, make):
     names = run(f"s = a.state_dict()\ns[key] *= 2\n{then}\na(np.ones(2))", make)
     key = next(iter(names["old"]))
     np.testing.assert_equal(names["a"].state_dict()[key], names["old"][key] + ("+=" in then))
+
+
+@MODELS
+@pytest.mark.filterwarnings("ignore:.*which is a copy")
+def test_a_model_may_run_between_the_edit_and_the_load(make):
+    names = run("s = a.state_dict()\ns[key] *= 2\na(np.ones(2))\na.load_state_dict(s)", make)
+    key = next(iter(names["old"]))
+    np.testing.assert_equal(names["a"].state_dict()[key], 2 * names["old"][key])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_running_average_is_the_users_own():
+    model = nn.Sequential(nn.BatchNorm1d(2).requires_grad_(False), nn.Linear(2, 2, rng=0))
+    x, optimizer = np.arange(6.0).reshape(3, 2), nn.SGD(model[1].parameters())
+    average = model.state_dict()
+    for step in range(6):
+        model[1](model[0](x)).sum().backward()
+        if step % 3 == 2:
+            optimizer.step()
+        for name, array in model.state_dict().items():
+            average[name] += (0.3 * array - 0.3 * average[name]).astype(array.dtype)
+    assert (average["1.bias"] > model[1].bias.data).all()
+
+
+def test_a_compiled_fit_refuses_an_edit_too():
+    state, x = (model := nn.Linear(2, 2)).state_dict(), np.ones((2, 2))
+    state["weight"][...] = 0
+    settings = {"loss": nn.mse_loss, "epochs": 1, "batch_size": 2, "compile": True}
+    with pytest.raises(TypeError, match="weight was changed"):
+        nn.fit(model, x, x, optimizer=nn.SGD(model.parameters()), **settings)

@@ -115,13 +115,13 @@ def a_part(choose):
     yield step(model, nn.SGD(choose(model), 0.01))
 
 
-@each(layer, loaded)(healthy)
+@each(pretrained, loaded, lambda: pickled(pretrained()))(healthy)
 def a_head_on_an_older_backbone(make):
     backbone, optimizer = make(), sgd(head := layer())
     yield step(nn.Sequential(backbone, head), optimizer)
 
 
-@each(layer, loaded, pretrained)(healthy)
+@each(loaded, pretrained)(healthy)
 def an_older_critic_in_one_module(make):
     critic, (model, optimizer) = make(), net()
     yield step(Pair(model, critic), optimizer)
@@ -153,7 +153,7 @@ def a_fixed_critic_in_the_loss(make):
 
 @each(copy.deepcopy, pickled)(healthy)
 def a_copy_of_a_head_on_an_older_backbone(copied):
-    backbone, optimizer = layer(), sgd(head := layer())
+    backbone, optimizer = loaded(), sgd(head := layer())
     yield step(*copied((Pair(backbone, head), optimizer)))
 
 
@@ -279,7 +279,7 @@ def accumulation():
 
 @healthy
 def tasks_that_take_turns_on_a_fixed_trunk():
-    trunk, first, second = layer(), layer(), nn.Linear(2, 3)
+    trunk, first, second = loaded(), layer(), nn.Linear(2, 3)
     optimizers = sgd(first), sgd(second)
     for head in (first, second):
         yield step(Pair(trunk, head), *optimizers)
@@ -371,7 +371,20 @@ def heads_take_turns_under_one_optimizer():
         yield step(lambda x, head=head: head(trunk(x)) - teacher(x), optimizer)
 
 
+@healthy
+def weights_are_picked_by_hand_after_a_listing_and_a_swap():
+    (model := Net()).parameters()
+    model.head = layer()
+    yield step(model, nn.SGD([model.ls[0].weight, model.ls[0].bias]))
+
+
 # Broken
+
+
+@each(Pair, nn.Sequential)(broken(r"(head|1)\.weight was added"))
+def a_head_that_is_older_than_the_optimizer_is_wrapped_in_later(wrap):
+    head, (model, optimizer) = layer(), net()
+    yield step(wrap(model, head), optimizer)
 
 
 @each(copy.deepcopy, pickled, lambda _: loaded(), lambda _: layer().eval())(broken("extra.*added"))
