@@ -128,3 +128,8 @@ def is_about_to_call(frame: FrameType) -> bool:
     if sys.version_info < (3, 12):
         return code[at] == dis.opmap["LOAD_METHOD"]
     return code[at] == dis.opmap["LOAD_ATTR"] and bool(code[at + 1] & 1)
+
+
+def unpacks(frame: FrameType) -> bool:
+    """Whether the frame's present call has a `*` or a `**` among its arguments."""
+    return frame.f_code.co_code[frame.f_lasti] == dis.opmap["CALL_FUNCTION_EX"]

@@ -49,3 +49,16 @@ def test_a_wrong_tidying_is_caught_and_not_shown(monkeypatch):
     assert "∂L/∂x = 1 / x" in str(ti.explain(np.log(x).sum()))
     monkeypatch.setitem(terms._TIDIERS, "divide", lambda term, a, b: b)
     assert "∂L/∂x = log′(x)" in str(ti.explain(np.log(x).sum()))
+
+
+@pytest.mark.parametrize(
+    ("f", "formula"),
+    [
+        (np.arcsin, "1 / √(1 − x²)"),
+        (np.arctan, "1 / (1 + x²)"),
+        (lambda x: np.hypot(x, x), "x / √(x² + x²)"),
+        (lambda x: 3**x, "= 1.099·L"),
+    ],
+)
+def test_the_parts_of_a_rule_are_spelt_out(f, formula):
+    assert formula in str(ti.explain(f(ti.Tensor(0.3, True, name="x"))))

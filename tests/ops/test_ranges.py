@@ -352,7 +352,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
-    covered |= {"signed", "slope_of_power", "cosine"}  # in the rules of `abs`, `power` and `hypot`
+    covered |= {"signed", "slope_of_power", "cosine", "damped"}  # parts of other rows' rules
     covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("lstm")  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]

@@ -148,6 +148,7 @@ CASES = [
     (lambda x: logistic(x.astype(np.float32)), -60.0, slope(-60.0)),
     (lambda x: np.log(np.exp(x).sum()) * 1e-7, np.float32([88, 87]), [7.310586e-8, 2.689414e-8]),
     (lambda x: np.log(np.arctan2(1e-10, x)), np.float32(1e18), -1e-18),
+    (lambda x: np.arctan(np.exp(x)).sum(), np.float32([50, 0]), [np.exp(-50), 0.5]),
     (lambda r: 1.3e20 * r / r**3, np.float32(5e12), -2.08e-18),
     (
         lambda x: np.where(x < 0, logistic(x), np.sqrt(x)).sum(),

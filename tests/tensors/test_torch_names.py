@@ -100,3 +100,14 @@ def test_multinomial_draws_in_proportion_and_anew(transform):
     assert (first != second).any() and (second != third).any()
     shares = np.array([np.bincount(row, minlength=4) / 20_000 for row in third])
     assert_allclose(shares, weights.numpy() / 4, rtol=0.1)
+
+
+def test_a_call_that_would_ignore_what_pytorch_means_is_refused():
+    t = ti.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    for axes in ((0, 1), (-2, -1)):
+        with pytest.raises(ValueError, match="swapaxes"):
+            t.transpose(axes[0], axes[1])
+        assert t.transpose(axes).tolist() == t.transpose(*axes).tolist() == t.tolist()
+    assert t.transpose(1, 0).tolist() == t.transpose(-1, -2).tolist() == [[1, 3], [2, 4]]
+    with pytest.raises(TypeError, match="largest first"):
+        t.argsort(-1, True)

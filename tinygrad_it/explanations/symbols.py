@@ -1,6 +1,7 @@
 """Stand-ins that spell out what is done with them."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -22,6 +23,8 @@ class Symbol(InPlace):
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
     ) -> Any:
         args = tuple(map(term_of, operands))
+        if primitive.traceable and isinstance(primitive.notation, FunctionType) and not settings:
+            return primitive.notation(*map(type(self), args))
         row = primitive.notation if isinstance(primitive.notation, Primitive) else primitive
         return type(self)(self._formula(row, args, settings))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import rules as p
 from ..core.table import TABLE, Evaluated, Primitive, Value
 from ..ops import checks, elementwise
-from ..ops.ranges import rescaling
+from ..ops.ranges import lies_between, rescaling
 from . import limits
 from .cores import on_cores
 from .fusing import by_lines, natively
@@ -126,6 +126,12 @@ def _sigmoid(x: Value) -> Value:
 def _hypot(x: Value, y: Value) -> Evaluated:
     rules = [lambda g, out, x, y: g * (x / out), lambda g, out, x, y: g * (y / out)]
     return (out := np.hypot(x, y)), rules if is_squarable(out) else elementwise.hypot.rules
+
+
+@forward_kernel(elementwise.damped)
+def _damped(z: Value, x: Value) -> Value:
+    is_near = hasattr(x, "dtype") and lies_between(x, -1e10, 1e10)
+    return z / (1 + x**2) if is_near else None
 
 
 @forward_kernel(elementwise.logaddexp)

@@ -85,12 +85,27 @@ _one_less_square = elementwise(
 ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
 ufunc(np.arcsin, lambda g, out, x: g / np.sqrt(_one_less_square(x)))
 ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(_one_less_square(x)))
-ufunc(np.arctan, lambda g, out, x: g / (1 + widened(x) ** 2))
 ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, out, x: g / _one_less_square(x))
+
+
+def _damp(g: Value, x: Value) -> Value:
+    is_far = abs(x) > 1e10  # where 1 + x² is x², which may overflow
+    return g / p.where(is_far, x, 1 + p.where(is_far, 0, x) ** 2) / p.where(is_far, x, 1)
+
+
+damped: Primitive = elementwise(
+    "damped",
+    _damp,
+    lambda g, out, z, x: damped(g, x),
+    lambda g, out, z, x: -2 * g * out * damped(x, x),
+    traceable=True,
+    notation=lambda z, x: z / (1 + x**2),
+)
+ufunc(np.arctan, lambda g, out, x: damped(g, widened(x)))
 
 # Of the angle at (x, y). The quotient's own slope in x would be a difference, which cancels.
 _cosine: Primitive = elementwise(

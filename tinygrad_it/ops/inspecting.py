@@ -61,6 +61,8 @@ def argsort(
     a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
 ) -> Value:
     """Always stable, which satisfies every `kind`."""
+    if not isinstance(kind, str | None):
+        raise TypeError("a sort's kind is text. For the largest first, write np.argsort(-t, axis).")
     a, axis = one_axis(a, axis)
     if descending:  # NaNs still come last
         a = -a if a.dtype.kind == "f" else ~a

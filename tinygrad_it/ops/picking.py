@@ -55,7 +55,7 @@ def sort(
     a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
 ) -> Value:
     axis = axis if axis is None else normalize_axis_index(axis, a.ndim)
-    return take_along_axis(a, argsort(a, axis, descending=descending), axis)
+    return take_along_axis(a, argsort(a, axis, kind, descending=descending), axis)
 
 
 @overloads(np.repeat)

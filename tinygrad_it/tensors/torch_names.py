@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..arraylike.methods import Method, method
 from ..arraylike.operators import numpy
-from ..callers import is_about_to_call
+from ..callers import is_about_to_call, unpacks
 from ..core.table import TABLE
 from ..ops.checks import within
 from ..randomness import shared_stream, uniform
@@ -98,6 +98,14 @@ class TorchSpellings(Convertible):
         if self.ndim > 2:
             raise ValueError(f"write t.mT to swap the last two axes of shape {self.shape}.")
         return self.T
+
+    def transpose(self, *axes: Any) -> Self:
+        if self.ndim == len(axes) == 2 and axes[0] in (0, -2) and not unpacks(sys._getframe(1)):
+            raise ValueError(
+                f"write t.T or t.swapaxes{axes} to swap a matrix's axes. NumPy's transpose lists "
+                "them in their new order, so this one would change nothing."
+            )
+        return super().transpose(*axes)
 
     def gather(self, dim: int, index: Any) -> Self:
         """Unlike `np.take_along_axis`, this does not broadcast `index`."""
