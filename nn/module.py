@@ -129,6 +129,10 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
+        if "." in name and name in dict(self._members()):
+            raise AttributeError(
+                f"{name!r} is a path. Assign to it in its own list, dict or layer."
+            )
         if is_parameter(old):
             is_weight = value is None or is_parameter(value) or isinstance(value, Module)
             is_input = not getattr(old, "is_weight", False) and self._is_in_forward()

@@ -16,7 +16,7 @@ from .. import init
 from ..checks import Seed, broadcasts_to, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
-from .dropout import Dropout, dropped
+from .dropout import Dropout, dropped, rate_of
 from .linear import Linear
 
 
@@ -84,6 +84,8 @@ class MultiheadAttention(Module):
     `scaled_dot_product_attention`'s.
     """
 
+    dropout = rate_of("drop")
+
     def __init__(
         self,
         embed_dim: int,
@@ -99,7 +101,7 @@ class MultiheadAttention(Module):
         self.num_heads = whole_number("num_heads", num_heads)
         if size % num_heads:
             raise ValueError(f"embed_dim, {size}, must be a multiple of num_heads, {num_heads}.")
-        self.batch_first, self.dropout, numbers = batch_first, dropout, generator(rng)
+        self.batch_first, numbers = batch_first, generator(rng)
         self.in_proj_weight = Parameter(np.zeros((3 * size, size)), dtype=dtype)
         init.xavier_uniform_(self.in_proj_weight, rng=numbers)
         self.in_proj_bias = Parameter(np.zeros(3 * size), dtype=dtype) if bias else None

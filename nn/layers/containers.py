@@ -51,6 +51,23 @@ class _Listed(Module):
             Past.changes += 1
         return self
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            index = self._index(name)
+            return object.__getattribute__(self, name) if index is None else self.layers[index]
+
+    def _index(self, name: str) -> int | None:
+        if name.isdigit() and int(name) < len(self.layers):
+            return int(name)
+        return self.names.index(name) if name in self.names and name != "layers" else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (index := self._index(name)) is None:
+            super().__setattr__(name, value)
+        else:
+            self[index] = value
+
     def __setitem__(self, index: int, module: Layer) -> None:
         self.layers[index] = _checked(module, self)
 
@@ -78,22 +95,9 @@ class Sequential(_Listed):
             x = layer(x)
         return x
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            index = self._index(name)
-            return object.__getattribute__(self, name) if index is None else self.layers[index]
-
-    def _index(self, name: str) -> int | None:
-        if name.isdigit() and int(name) < len(self.layers):
-            return int(name)
-        return self.names.index(name) if name in self.names and name != "layers" else None
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if (index := self._index(name)) is not None:
-            self[index] = value
-            return
-        if isinstance(value, Module) and type(self).forward is Sequential.forward:
+        is_spare = isinstance(value, Module) and self._index(name) is None
+        if is_spare and type(self).forward is Sequential.forward:
             vars(self)["_has_spares"] = True
         super().__setattr__(name, value)
 
@@ -115,7 +119,11 @@ class Sequential(_Listed):
                 )
 
     def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+        if not isinstance(index, slice):
+            return self.layers[index]
+        if len(self.names) == len(self.layers):
+            return Sequential(dict(zip(self.names[index], self.layers[index], strict=True)))
+        return Sequential(*self.layers[index])
 
 
 class ModuleList(_Listed):

@@ -48,6 +48,18 @@ class Dropout2d(Dropout):
         return super().forward(x)
 
 
+def rate_of(name: str) -> Any:
+    """A layer's attribute `dropout`, which is the rate of the Dropout that it has under `name`."""
+
+    def set_rate(layer: Module, p: float) -> None:
+        if inner := getattr(layer, name):
+            inner.p = _probability(p)
+        elif p:
+            setattr(layer, name, Dropout(p).train(layer.training))
+
+    return property(lambda layer: getattr(getattr(layer, name), "p", 0.0), set_rate)
+
+
 def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """`Dropout` as a function. Pass it `training=self.training`, or `eval()` will not stop it."""
     return dropped(input, p, shared_stream) if training else input

@@ -119,7 +119,7 @@ class _BatchNorm(_Normalisation):
             )
         last = permuted(x, (0, *range(2, x.ndim), 1))
         rows = reshaped(last, (x.size // n, n))
-        if self.training or not self.track_running_stats:
+        if self.training or getattr(self, "running_mean", None) is None:
             if len(rows) < 2:
                 raise ValueError(
                     f"{self._label()} needs more than one value of each feature to train on, but "

@@ -14,7 +14,7 @@ from ..checks import Seed, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
 from ..ops.recurrent import lstm, lstm_step
-from .dropout import Dropout
+from .dropout import Dropout, rate_of
 
 State = tuple[Value, ...]  # the hidden state, and for an LSTM the cell too
 Weights = list[Value]
@@ -30,6 +30,7 @@ class Recurrent(Module):
 
     gates = 1  # how many blocks of `hidden_size` rows each weight has
     states = 1
+    dropout = rate_of("between")
 
     def __init__(
         self,
@@ -57,7 +58,6 @@ class Recurrent(Module):
                 for name, shape in shapes.items():
                     weight = Parameter(numbers.uniform(-limit, limit, shape), dtype=dtype)
                     setattr(self, name + suffix, weight)
-        self.dropout = dropout
         self.between = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
 
     def step(self, from_input: Value, from_hidden: Value, state: State) -> State:

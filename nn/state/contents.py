@@ -31,6 +31,7 @@ from .fixed import (
 from .layouts import arrays_in, is_all_named, is_data, is_numeric, layout_of
 from .losing import outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
+    ATOMS,
     BOOKKEEPING,
     Member,
     attribute_of,
@@ -57,7 +58,7 @@ from .mentions import Mentions, captured, is_users, reached
 from .notes import Notes, as_item, identity, noted
 
 _INLINE_BYTES = 1 << 16
-_TRAINING_ONLY = ("p", "dropout", "momentum")  # of the built-in layers' settings
+_TRAINING_ONLY = ("p", "momentum", "track_running_stats")  # of the built-in layers' settings
 _PREDICTING = ("forward", "predict", "predict_proba")
 _WALKS = ("children", "named_children", "modules", "named_modules")
 _UPKEEP = {"state_dict", "load_state_dict", "save", "load", "fit", "plot"}
@@ -100,9 +101,7 @@ class State:
 
     @cached_property
     def _forward(self) -> Mentions:
-        """What predicting leads to. In a model with no `forward`, any method may predict."""
-        if type(self.model).forward.__module__ == "nn.module":
-            return self._computing
+        """What `forward` leads to, and `predict` or `predict_proba`, where a model has them."""
         return reached([member.value for member in self._all], _PREDICTING)
 
     @cached_property
@@ -114,7 +113,7 @@ class State:
 
     def reads(self, member: Member, code: Mentions | None = None) -> bool:
         """Whether predicting may compute with it. A built-in layer does with all that it holds."""
-        (module, name), code = attribute_of(member), code or self._forward
+        (module, name), code = attribute_of(member), code or self._readers(member)
         if is_criterion(name) and (member.value is None or callable(member.value)):
             return False
         if module is not self.model and not has_weights(module):  # a layer, or only a loss?
@@ -134,6 +133,15 @@ class State:
         if any(map(code.may_read, fields)) and f"{name}[{key}]" not in code.read:  # a namedtuple
             return code.may_read(name) and code.may_read(fields[key])
         return all(map(code.may_read, (name, key) if is_plain_object(owner) else (name,)))
+
+    def _readers(self, member: Member) -> Mentions:
+        """A number or a function that you chose matters to predicting; data, to any method."""
+        x, built = member.value, built_of(member) or Built()
+        if callable(x) and not is_plain_object(x):
+            is_choice = not any(is_beyond_saving(y) for y, _ in taken_apart(x, self._held))
+        else:
+            is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
+        return self._forward if is_choice else self._computing
 
     def _visit(self, member: Member) -> Iterator[Member]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -181,7 +189,7 @@ class State:
             or not (built.is_given if built else is_plain_object(x))
         ):
             return False
-        is_config = isinstance(x, dict) and not self._forward.may_read(f"{key}[]")
+        is_config = isinstance(x, dict) and not self._computing.may_read(f"{key}[]")
         is_lent = (is_config or not is_data(x)) and key not in self._code.assigned
         tensors = (m for m in search(x) if isinstance(m.value, Tensor))
         return is_lent and all(
@@ -196,10 +204,10 @@ class State:
             if key in BOOKKEEPING and is_module(value):
                 self._left_out.add(joined(path, key))
                 continue
-            if key in built and not built[key].source and not isinstance(x, Tensor):
-                is_wanted = self.notes.is_whole and key not in _TRAINING_ONLY
-                if not is_wanted and built[key].words == in_words(x):
-                    continue  # a built-in layer's setting
+            is_setting = key in built and not built[key].source and not isinstance(x, Tensor)
+            is_usual = is_setting and not self.notes.is_whole and built[key].words == in_words(x)
+            if is_usual or (is_setting and key in _TRAINING_ONLY):
+                continue  # a built-in layer's
             part = Member(joined(path, key), x, owners, key)
             if is_module(value) and self._is_no_state(part):
                 self._left_out.add(part.path)
@@ -221,7 +229,7 @@ class State:
             module = str(getattr(member.value, "__module__", "nn"))
             return is_users(module) or bool(other_library(member.value))
         is_scaler = hasattr(type(member.value), "inverse_transform")  # for use outside the model
-        return is_scaler or self.reads(member, None if callable(member.value) else self._computing)
+        return is_scaler or self.reads(member)
 
     def _kind(self, x: Any) -> str:
         """What tells it from another that has the same contents: its class, or their order."""
@@ -368,7 +376,7 @@ def _is_searched(x: Any) -> bool:
 
 def _is_upkeep(name: str, method: Any) -> bool:
     names = {name, *getattr(getattr(method, "__code__", None), "co_names", ())}
-    return bool(names & _UPKEEP) or {"backward", "step"} <= names
+    return bool(names & _UPKEEP) or {"backward", "step"} <= names or "loss" in name
 
 
 def _is_dtype(x: Any) -> bool:

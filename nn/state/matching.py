@@ -116,7 +116,7 @@ class Matching(State):
     def _minds(self, member: Member, old: Any, saved: Notes) -> bool:
         """Whether it matters that it was `old`: if it is data, or if predicting reads it."""
         path, x, owners, key = member
-        is_config = isinstance(x, dict) and not self._forward.may_read(f"{key}[]")
+        is_config = isinstance(x, dict) and not self._computing.may_read(f"{key}[]")
         is_named = hasattr(x, "_fields") and getattr(old, "_fields", None) == x._fields
         if is_named or (is_config and isinstance(old, dict)):
             ours, theirs = dict(contents(x)), dict(contents(old))

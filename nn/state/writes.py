@@ -16,6 +16,8 @@ from tinygrad_it.callers import fate_of_result, what_it_does
 from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import Tensor, value_of
 
+from .members import contents, is_module
+
 _LOST = (
     "state_dict() gives copies, so this write would be lost. Write state = model.state_dict(), "
     "change that, and then call model.load_state_dict(state)."
@@ -29,22 +31,17 @@ def lend(model: Any, state: dict[str, Any], values: dict[str, Any], caller: Fram
         return
     items = [(k, state[k], x, value_of(x)) for k, x in values.items() if isinstance(x, Tensor)]
     may_load = "load_state_dict" in caller.f_code.co_names
-    earlier = [(k, ref(a), x, old, _differ(a, old)) for k, a, x, old in _current(_take(model))]
+    watched = LENT.pop(id(model)).items if id(model) in LENT else []
+    earlier = [(k, ref(a), x, old, _differ(a, old)) for k, a, x, old in _current(watched)]
     for k, held, x, old, is_edited in earlier[: 3 * len(items)]:
         if (a := held()) is not None:
             items.append((k, a, x, old))
         elif is_edited:
             _report(k, may_load)
-    for path, part in [*model.named_children(), ("", model)]:  # a method may call only a part
-        if type(part).__weakrefoffset__:
-            loan = SimpleNamespace(items=items, path=path, calls=0, may_load=may_load)
+    for path, part in [*contents(model), ("", model)]:  # a method may call only a part
+        if is_module(part) and type(part).__weakrefoffset__:
+            loan = SimpleNamespace(items=items, path=str(path), calls=0, may_load=may_load)
             LENT[id(part)], loan.alive = loan, ref(part, partial(LENT.pop, id(part)))
-
-
-def _take(model: Any) -> list[Any]:
-    """Stop watching it, and give what was watched."""
-    loans = [LENT.pop(id(x), None) for x in (model, *model.children())] if id(model) in LENT else []
-    return loans[0].items if loans and loans[0] else []
 
 
 def _current(items: list[Any]) -> list[Any]:

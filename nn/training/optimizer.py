@@ -184,6 +184,8 @@ class Optimizer(User):
 
     def _look_out(self, todo: list[Due]) -> None:
         vars(self).pop("_waiting", None)
+        if "state" in vars(self) and type(self).__module__ == _BUILT_IN:
+            raise TypeError("assigning optimizer.state resets nothing. Create a new optimizer.")
         is_new = todo and self._mark not in (marks_of(todo[0][1]) or ())
         self._lookout.check(self.params, todo if is_new else [])
 

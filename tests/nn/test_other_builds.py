@@ -168,6 +168,19 @@ def test_what_predict_reads_is_compared_and_goes_back(move, tmp_path):
     assert model.part == 1
 
 
+@pytest.mark.parametrize(
+    "make",
+    [list, lambda x: Scaler({c: i for i, c in enumerate(x)}), lambda x: np.array([*x]).take],
+)
+def test_data_that_another_method_reads_is_compared(make, move):
+    class Generating(Holding):
+        def generate(self):
+            return self.part.undo
+
+    with pytest.raises((TypeError, ValueError), match=r"part.*not_saved"):
+        move(Generating(make("ab")), Generating(make("ba")))
+
+
 def test_more_frequencies_are_another_model(move):
     class Waves(Holding):
         def __init__(self, n):

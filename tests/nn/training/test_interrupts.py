@@ -62,7 +62,8 @@ def test_fit(compile):
         lines = interrupted(
             lambda: nn.fit(model, data, data, epochs=epochs, compile=compile, **settings), at
         )
-        parts = [*model.state_dict().values(), *chain(*optimizer.state_dict()["state"].values())]
+        own = [x.numpy() for x in (*model.parameters(), model.calls)]
+        parts = [*own, *chain(*optimizer.state_dict()["state"].values())]
         return lines, np.concatenate([np.ravel(part) for part in parts])
 
     whole = [state(0, epochs, False, rows=2)[1] for epochs in (0, 1, 2)]
