@@ -66,3 +66,9 @@ def without_earlier_threads():
     threading.enumerate = lambda: [x for x in every() if x not in earlier]
     yield
     threading.enumerate = every
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_seed(monkeypatch):
+    """`manual_seed` lasts, and changes what happens to a generator that has no seed."""
+    monkeypatch.setattr("tinygrad_it.randomness._seed", None)

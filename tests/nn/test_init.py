@@ -7,12 +7,6 @@ import pytest
 
 import nn
 import tinygrad_it as ti
-from tinygrad_it import randomness
-
-
-@pytest.fixture(autouse=True)
-def unseeded(monkeypatch):
-    monkeypatch.setattr(randomness, "_seed", None)  # and it is put back afterwards
 
 
 @pytest.mark.parametrize(
