@@ -42,3 +42,27 @@ def test_a_carry_that_only_gains_gradients_is_one_loop(backend):
 
     program = str(check_story(lambda jit: [jit(f)(X)], backend)[0].program)
     assert program.count("sin(") == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "length"),
+    [
+        (lambda c, x, v: (v * c[1], c[0]), 3),
+        (lambda c, x, v: (v, x * c[0]), 5),
+        (lambda c, x, v: (c[1] * v, c[0] * c[1]), 2),
+        (lambda c, x, v: (c[1] * x, v), 9),
+    ],
+)
+@pytest.mark.parametrize("part", [0, 1])
+def test_a_tensor_that_a_gradient_does_not_depend_on_gets_none(backend, step, length, part):
+    def story(jit):
+        a, b, v = weights = [nn.Parameter(x) for x in X]
+
+        def f(x):
+            return ti.scan(lambda c, _: (step(c, x, v), None), (x * a, b), length=length)[0][part]
+
+        slope = jit(ti.grad(lambda x: f(x) * x))(X[2])
+        slope.backward()
+        return [slope.item(), *[w.grad for w in weights]]
+
+    check_story(story, backend)

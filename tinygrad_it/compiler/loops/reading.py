@@ -16,7 +16,7 @@ from ..tracing.calls import trace
 from ..tracing.program import Program
 from ..tracing.replay import linearized
 
-_MOST_APART = 4  # steps
+_MOST_APART = 16  # steps
 
 
 class Read(Enum):

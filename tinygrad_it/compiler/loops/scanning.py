@@ -152,7 +152,7 @@ class _Loop:
                     f"the function given to scan changes {self.changes[0]}, so each step is "
                     f"another program. Put that in the carry.{line_of(inspect.currentframe())}"
                 )
-            if step:
+            if step and (self.is_pure or _is_settled(step.program, carry, done, length)):
                 rest = [column[done:] for column in columns] if done else columns
                 carry, ys = _write_loop(step, carry, rest, length - done)
                 carry = carry if self.is_pure else list(map(as_sort, carry, self.sorts))
@@ -179,6 +179,25 @@ def _repeats(step: Trace, carries: int) -> bool:
         and all(marks_of(tracer.stand_ins[i][0]) == s for i, s in tracer.grad_states.items())
         and not loses_history
     )
+
+
+def _is_settled(body: Program, carry: Sequence[Value], done: int, length: int) -> bool:
+    """Whether the steps that are left all depend on the same Tensors, as a loop's are taken to."""
+    parts = frozenset(range(len(carry)))
+    for i in range(len(body.outputs)):
+        seen = [body.sources(frozenset([i])) & parts]  # what it depends on, ever more steps back
+        while (earlier := body.sources(seen[-1]) & parts) not in seen:
+            seen.append(earlier)
+        if earlier != seen[-1] and length > _MOST_UNROLLED:
+            raise EagerOnly(
+                "the parts of this scan's carry take turns at depending on each other. Stack them "
+                f"in one array.{line_of(inspect.currentframe())}"
+            )
+        forgotten = [carry[j] for j in frozenset[int]().union(*seen) - earlier]
+        is_early = done < len(seen) and any(map(needs_gradient, forgotten))
+        if earlier != seen[-1] or is_early or length <= 2 * (len(seen) - 1):
+            return False
+    return True
 
 
 def _write_loop(
@@ -236,6 +255,7 @@ _as_one_operation = Bundled(
 )
 _as_one_operation.sketch = rules.sketch
 _as_one_operation.sources = rules.sources
+_as_one_operation.scales = lambda body, **_: not body.has_users_rules
 _as_one_operation.reach_rule = functools.partial(rules.reach, pure_scan)
 
 
