@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast, overload
 from weakref import ref
 
 from .core import tensor
-from .core.graph import Node, clock, constant_result
+from .core.graph import ChainRule, Node, clock, constant_result
 from .core.table import Evaluated, Primitive, Settings, Value
 
 T = TypeVar("T")
@@ -53,6 +53,10 @@ class Observer:
         """Called after a backward pass on stand-ins, in which no NaN could be looked for."""
         if self.outer:
             self.outer.differentiated(given, gradients, seeds)
+
+    def watching(self, shares_of: ChainRule) -> ChainRule:
+        """The chain rule for a backward pass on stand-ins, in which no underflow can be seen."""
+        return shares_of
 
     def refuse(self, condition: Value, message: str) -> None:
         """Have the program raise a `GradientError` whenever the stand-in `condition` is true."""

@@ -1,5 +1,6 @@
 """What NumPy does besides the arithmetic: layouts, kinds of result, and zeros with a sign."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -110,3 +111,28 @@ def test_a_reshape_of_a_copy_in_fortran_order_is_not_written_through(backend):
 
     with pytest.warns(EagerWarning):
         assert_same(ti.jit(f, backend=backend)(TABLE), TABLE)
+
+
+@pytest.mark.filterwarnings("ignore:invalid")
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.percentile(x, [0, 50, 100]),
+        lambda x: np.nanquantile(x, [0, 0.5, 1]),
+        lambda x: np.dot(x, 0.0),
+        lambda x: np.inner(x[1] * 0, x),
+        lambda x: np.gradient(x[[1, 0, 2]], X),
+        lambda x: np.linalg.matrix_power(np.outer(x, x), 2),
+        lambda x: np.linalg.svd(x[:2, None] * X[:2]).U,
+    ],
+)
+def test_numbers_that_are_not_finite(backend, f, odd):
+    def story(jit):
+        g, results = jit(f), []
+        for x in X, np.array([odd, 1.0, 2.0]):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                results.append(g(x))
+        return results
+
+    check_story(story, backend)

@@ -145,3 +145,39 @@ def test_a_slope_that_is_infinite_is_returned_and_stored(backend):
     ti.jit(lambda x: setattr(kept, "data", slopes(x)), backend=backend)(x)
     for found in kept.numpy(), slopes(x), ti.jit(slopes, backend=backend)(x):
         np.testing.assert_array_equal(found, [np.inf, 0.25])
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("around", [lambda f: f, ti.vmap])
+def test_an_overflow_in_a_step_of_a_scan_raises(around, backend):
+    slope = ti.grad(lambda x: np.log(x * 1e-320).sum())
+    f = around(lambda xs: ti.scan(lambda _, x: (None, slope(x)), None, xs)[1])
+    with pytest.raises(GradientError, match="overflowed"):
+        ti.jit(f, backend=backend)(np.ones((3, 2)))
+
+
+def test_a_run_that_diverges_in_a_sweep_does_not_make_it_eager(backend, capsys):
+    def train(rate):
+        print("run")
+        slope = ti.grad(lambda w: w**2)
+        return ti.scan(lambda w, _: (w - rate * slope(w), None), rate * 0 + 1, length=300)[0]
+
+    ends = ti.jit(ti.vmap(train), backend=backend)(np.array([0.5, 100]))
+    assert ends[0] == 0 and np.isnan(ends[1])
+    assert capsys.readouterr().out == "run\n"
+
+
+@pytest.mark.parametrize("around", [lambda f: f, lambda f: ti.vmap(f, (None, 0))])
+def test_a_nan_result_excuses_only_its_own_example(around, backend):
+    kept, slopes = ti.Tensor(np.zeros(2)), around(ti.vmap(ti.grad(distance), (None, 0)))
+
+    def step(x):
+        kept.data = slopes(np.ones(2), x).reshape(-1, 2).sum(0)
+
+    step, x = ti.jit(step, backend=backend), np.zeros((2, 2, 2))
+    x[0, 0] = np.nan
+    step(x)
+    assert np.isnan(kept.numpy()).all()
+    x[1, 1] = 1
+    with pytest.raises(GradientError):
+        step(x)

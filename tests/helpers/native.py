@@ -31,9 +31,10 @@ def assert_same(f, *args, ulps=4, scale=0.0):
 
 def operations_in(f, *args):
     """The names of what is compiled: those outside any loop, and then each loop's."""
+    from tinygrad_it.compiler.native.hoping import without_masks
     from tinygrad_it.compiler.native.simplify import simplified
 
     (compiled := ti.jit(f))(*args)
-    program = simplified(compiled._last.executable.program)
+    program = simplified(without_masks(compiled.program) or compiled.program)
     bodies = [op.settings["body"] for op in program.ops if "body" in op.settings]
     return [[op.primitive.name for op in part.ops] for part in (program, *bodies)]

@@ -12,7 +12,7 @@ from ..arraylike.elements import STACK
 from ..core.graph import ChainRule, Node, backpropagate, chain_rule, topological_order
 from ..core.rules import keep
 from ..core.table import StandIn, Value
-from ..modes import current_observer
+from ..modes import current_observer, current_tracer
 from . import underflow
 from .gradients import gradient_of, marks_of
 from .halves import NARROWINGS, backpropagate_widely, has_halves
@@ -71,6 +71,7 @@ def carefully(
         is_narrow = has_halves(nodes)
         if found is None or careful is not shares_of or is_narrow:
             walk = backpropagate_widely if is_narrow else backpropagate
+            careful = tracer.watching(careful) if (tracer := current_tracer()) else careful
             found = underflow.gradients(nodes, seeds, wanted, careful, walk)
     return found
 

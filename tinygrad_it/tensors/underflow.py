@@ -14,13 +14,14 @@ import numpy as np
 
 from ..core.graph import CONSTANT, ChainRule, Node, Shares, backpropagate, chain_rule
 from ..core.rules import keep, where
-from ..core.table import TABLE, Family, StandIn, Value
+from ..core.table import TABLE, Family, Primitive, StandIn, Value
 from ..ops.ranges import is_huge
 from .writable import value_of
 
 Gradients: TypeAlias = Mapping[Node, Value]
 Walk: TypeAlias = Callable[[Sequence[Node], Gradients, ChainRule], Iterator[tuple[Node, Value]]]
 _flag = object()  # a new one after each underflow. Another thread's costs only a needless look
+_lost: list[Value] = [None]  # likewise after one that matters, with its dtype: passes may nest
 
 
 def note(*_: object) -> None:
@@ -37,15 +38,18 @@ def gradients(
     walk: Walk = backpropagate,
 ) -> Gradients:
     """Those of the nodes `wanted`: by default, the ones whose Tensors someone still holds."""
-    found, seen, last, dtype = {}, _flag, CONSTANT, None
+    global _lost
+    found, seen, last, dtype, lost = {}, _flag, CONSTANT, None, _lost
     for node, g in walk(nodes, seeds, shares_of):
         if _flag is not seen:
             seen, dtype = _flag, dtype or _of_a_huge_input(last)
         if node.owner() is not None if wanted is None else node in wanted:
             found[node] = g
         last = node
-    if dtype and _can_repeat(nodes, found):
-        _repeat(found, dtype, partial(walk, nodes), seeds, shares_of)
+    if dtype:
+        _lost = [dtype]
+    if _lost is not lost and _can_repeat(nodes, found):
+        _repeat(found, dtype or _lost[0], partial(walk, nodes), seeds, shares_of)
     return found
 
 
@@ -55,7 +59,7 @@ def _repeat(
     """Mend each element of `found` from the largest seeds with which it does not overflow."""
     is_recorded = any(isinstance(g, StandIn) for g in found.values())
     top, left = np.finfo(dtype).maxexp, {node: np.isfinite(g) for node, g in found.items()}
-    first = cache(lambda: {node: g for node, g in walk(seeds, shares_of) if not is_ours(node)})
+    first = cache(lambda: {node: g for node, g in walk(seeds, shares_of) if not _scales(node)})
     for power in (top - 2, top * 7 // 8, top * 3 // 4, top // 2, top // 4):
         larger = {node: np.ldexp(g, power) for node, g in seeds.items()}
         with suppress(ValueError, RuntimeError):  # SciPy's solvers refuse an infinity
@@ -77,7 +81,7 @@ def _scaled_shares(
     shares_of: ChainRule, power: int, first: Value, node: Node, g: Value, wanted: Container[Node]
 ) -> Shares:
     """A user's rule need not be linear, so it is given the true gradient, and its shares scaled."""
-    if is_ours(node):
+    if _scales(node):
         return shares_of(node, g, wanted)
     true = where(fits := np.isfinite(g), np.ldexp(g, -power), first()[node])[()]
     overflowed = ~fits & np.isfinite(true)
@@ -110,14 +114,23 @@ def watched(nodes: Iterable[Node], step: Callable[[Node], object]) -> bool:
 
 def _of_a_huge_input(node: Node) -> np.dtype[np.floating] | None:
     """Its dtype. Where any other value's gradient underflows, it has next to no effect."""
-    row = node.primitive
-    if not row or row.role or row.family in (Family.REDUCTION, Family.ALONG_AXIS):
-        return None  # a softmax's tails underflow, and its mask is often a huge number
+    if not node.primitive or is_harmless(node.primitive):
+        return None
     for parent, x in zip(node.parents, node.inputs, strict=True):
         is_wide = isinstance(x, np.ndarray | np.floating) and x.itemsize > 2
         if parent.requires_grad and is_wide and is_huge(x).any():
             return x.dtype
     return None
+
+
+def is_harmless(row: Primitive) -> bool:
+    """A softmax's tails underflow, and its mask is often a huge number."""
+    return bool(row.role) or row.family in (Family.REDUCTION, Family.ALONG_AXIS)
+
+
+def _scales(node: Node) -> bool:
+    """Whether its rule is linear in `g`. A primitive with a program inside says so itself."""
+    return is_ours(node) or getattr(node.primitive, "scales", lambda **_: False)(**node.settings)
 
 
 def is_ours(node: Node) -> bool:
@@ -126,8 +139,8 @@ def is_ours(node: Node) -> bool:
 
 
 def _can_repeat(nodes: Sequence[Node], found: Gradients) -> bool:
-    has_program = any(isinstance(node.value, tuple) for node in nodes)
-    return not (has_program or any(isinstance(value_of(g), StandIn) for g in found.values()))
+    is_opaque = any(isinstance(node.value, tuple) and not _scales(node) for node in nodes)
+    return not (is_opaque or any(isinstance(value_of(g), StandIn) for g in found.values()))
 
 
 def is_steep_by_underflow(node: Node, g: Value) -> bool:

@@ -8,7 +8,6 @@ from ...arraylike.arrays import as_array
 from ...arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
 from ...core import rules as p
 from ...core.table import Family, Primitive, Value
-from ...tensors import value_of
 from ...transforms.custom import UserPrimitive
 from ..tracing.bundles import needs_gradient
 from ..tracing.errors import EagerOnly, refusal
@@ -16,6 +15,7 @@ from ..tracing.indices import block_position, spelled_out
 from ..tracing.nan_checks import check, mark
 from ..tracing.program import Op, Program
 from ..tracing.replay import only_flowing, replay, run_op
+from ..tracing.underflows import watch
 from .rules import split
 from .scanning import pure_scan
 
@@ -61,8 +61,10 @@ def with_batch_axis(x: Value, has_it: bool, size: int) -> Value:
 def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequence[Value], Flags]:
     if "body" in op.settings:
         return _loop(op, xs, flags, size)
-    if op.primitive in (mark, check):  # its recipe is for one example
-        return [op.primitive(*map(value_of, xs), **op.settings | {"recipe": None})], [False]
+    if op.primitive in (mark, check):
+        return [_checked(op, xs, flags, size)], [False]
+    if op.primitive is watch:
+        return [_broadcasting(op, xs, flags, size)], [False]
     if rule := _BY_PRIMITIVE.get(op.primitive) or _BY_FAMILY.get(op.primitive.family):
         return [rule(op, xs, flags, size)], [True]
     if op.expansion:
@@ -75,6 +77,19 @@ def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequen
     stacks = [np.stack(column) for column in zip(*rows, strict=True)]
     stacks = stacks or [np.zeros((0, *var.shape), var.dtype) for var in op.outputs]
     return stacks, [True] * len(stacks)
+
+
+def _checked(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    """A check of each example. A recipe is for one, but a message is for any."""
+    n, recipe = op.settings["gradients"], op.settings["recipe"]
+    given, batch = range(n, n + op.settings["given"]), op.settings.get("batch", ())
+    settings = op.settings | {"recipe": recipe if isinstance(recipe, str) else None}
+    if shared := [xs[i] for i in range(n) if not flags[i]]:  # only all examples can excuse these
+        best = [p.where(np.isfinite(xs[i]).any(0), 0, np.nan) if flags[i] else xs[i] for i in given]
+        op.primitive(*shared, *best, **settings | {"gradients": len(shared)})
+    own = [xs[i] for i in range(n) if flags[i]]
+    settings |= {"gradients": len(own), "batch": (size, *batch)}
+    return op.primitive(*own, *[with_batch_axis(xs[i], flags[i], size) for i in given], **settings)
 
 
 def _of_rank(x: Value, ndim: int) -> Value:

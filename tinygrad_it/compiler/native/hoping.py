@@ -2,7 +2,8 @@
 
 Such a gradient is 0 times something, so the mask matters only if that makes a NaN. An eager pass
 also goes without the masks first. Here the program gives up wherever a NaN of that kind could leave
-it or change a decision, and a version with the masks takes over.
+it or change a decision, and a version with the masks takes over. Its checks are cruder too: it
+gives up at any huge value, and without asking whether an example's result excuses its gradient.
 """
 
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ...core.rules import broadcast_to
 from ...tensors.selection import unread
 from ..tracing.nan_checks import alarm, check
 from ..tracing.program import Op, Program, Var
+from ..tracing.underflows import watch
 from .algebra import is_ours
 
 # Where a NaN goes in, each result that depends on it is a NaN.
@@ -25,8 +27,8 @@ _PASS_IT_ON = {
 def without_masks(program: Program) -> Program | None:
     """None if it has none, or runs code of the user's, which must not run twice."""
     ops = list(program.every_op())
-    is_known = all(is_ours(op) or op.primitive is check or "body" in op.settings for op in ops)
-    if not is_known or not any(op.primitive is unread for op in ops):
+    is_known = all(is_ours(x) or x.primitive in (check, watch) or "body" in x.settings for x in ops)
+    if not is_known or not any(op.primitive in (unread, watch) or _is_costly(op) for op in ops):
         return None
     doubtful = set[Var]()
     program = _hopeful(program, doubtful)
@@ -37,10 +39,12 @@ def without_masks(program: Program) -> Program | None:
 def _hopeful(program: Program, doubtful: set[Var]) -> Program:
     """`doubtful` gains each value that may hold a NaN in place of a number."""
     ops = []
-    for op in program.ops:
-        if op.settings.get("only") == "isinf" and not doubtful.isdisjoint(op.inputs):
-            ops += alarm("", op.inputs)  # one test for both is cheaper than two
-            doubtful.difference_update(op.inputs)
+    for op in [op for op in program.ops if op.primitive is not watch]:
+        if _is_costly(op) or op.settings.get("only") == "isinf":
+            gradients = op.inputs[: op.settings["gradients"]]
+            # One test for both a NaN and an infinity is cheaper than two.
+            ops += alarm(op.settings.get("only", "") * doubtful.isdisjoint(gradients), gradients)
+            doubtful.difference_update(gradients)
             continue
         if op.primitive is unread:
             op = Op(broadcast_to, op.inputs[:1], {"shape": op.outputs[0].shape}, op.outputs)
@@ -54,7 +58,14 @@ def _hopeful(program: Program, doubtful: set[Var]) -> Program:
                 ops += alarm("isnan", [var for var in op.inputs if var in doubtful])
                 doubtful.difference_update(op.inputs)
         ops.append(op)
+    ops += alarm("huge", [op.inputs[0] for op in program.ops if op.primitive is watch])
     return Program(program.inputs, ops, program.outputs)
+
+
+def _is_costly(op: Op) -> bool:
+    """Whether it is a check that needs work for its excuses."""
+    is_special = op.settings.get("only") or op.settings.get("batch")
+    return op.primitive is check and bool(is_special and op.settings["given"])
 
 
 def _hopeful_loop(op: Op, doubtful: set[Var]) -> Op:

@@ -8,8 +8,9 @@ from ...core.table import TABLE, Family
 from ..loops.rules import split
 from ..tracing.nan_checks import check
 from ..tracing.program import Op, Program, Var
+from ..tracing.underflows import watch
 from . import layouts
-from .alarms import Alarm
+from .alarms import Alarm, refuse_underflow
 from .elementwise import lower_elementwise
 from .expressions import Apply, Array, Buffer, Load, Number, laid_out
 from .instructions import COSTLY
@@ -64,7 +65,7 @@ def lower(
         plan.write(output, value_of(var))
     for op, alarm in alarms.items():
         xs, n = list(map(value_of, op.inputs)), op.settings["gradients"]
-        alarm.refuse_nans(xs[:n], xs[n:], op.settings.get("only"))
+        alarm.refuse_nans(xs[:n], xs[n:], op.settings.get("only"), op.settings.get("batch", ()))
 
 
 def _is_worth_storing(expr: Apply, uses: int) -> bool:
@@ -77,6 +78,8 @@ def _lower_op(
 ) -> Sequence[Array]:
     if "body" in op.settings:
         return _lower_loop(plan, op, xs, homes)
+    if op.primitive is watch:
+        return [refuse_underflow(plan, *xs)]
     name, result = op.primitive.name, None
     if TABLE.get(name) is op.primitive and not any(0 in v.shape for v in op.inputs + op.outputs):
         if op.primitive.family is Family.ELEMENTWISE:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...core.table import Rule, StandIn, Value
 from ...optional import obstacle_to_native_code
-from ...transforms.custom import UserPrimitive
 from ...trees import Structure, flatten, unflatten
 from ..tracing.bundles import Bundle, Bundled
 from ..tracing.calls import trace
+from ..tracing.errors import EagerOnly
 from ..tracing.program import Program, Var
 from ..tracing.replay import pull_back, reach_back, replay
 
@@ -28,10 +28,6 @@ class Executable:
     def __init__(self, program: Program, backend: str) -> None:
         self.program, self.backend = program, backend
         self._derivatives: dict[Any, tuple[Executable, Structure]] = {}
-        # Those may read or change anything, so the way back through them is never compiled.
-        self._has_users_rules = any(
-            isinstance(op.primitive, UserPrimitive) and any(op.flows) for op in program.every_op()
-        )
         self.finds_the_same: Callable[[], bool] = lambda: True  # in the user's primitives
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
@@ -85,14 +81,17 @@ class Executable:
             return [shares.get(i) for i in range(len(inputs))]
 
         # A stand-in is of a higher derivative, or of a trace.
-        if self._has_users_rules or any(isinstance(x, StandIn) for x in values):
+        if self.program.has_users_rules or any(isinstance(x, StandIn) for x in values):
             return derivative(*values)
         key = go, wanted, structure
         if key not in self._derivatives:
             call = trace(derivative, values)
             self._derivatives[key] = Executable(call.program, self.backend), call.structure
         run, layout = self._derivatives[key]
-        return unflatten(layout, run(values))
+        try:
+            return unflatten(layout, run(values))
+        except EagerOnly:  # it underflows
+            return derivative(*values)
 
 
 def _rule(
@@ -111,3 +110,4 @@ def _reach_rule(
 compiled_call = Bundled("jit", lambda *inputs, run, **_: Bundle(run(inputs)), joint_rule=_rule)
 compiled_call.reach_rule = _reach_rule
 compiled_call.sources = lambda results, run, **_: run.program.sources(results)
+compiled_call.scales = lambda run, **_: not run.program.has_users_rules

@@ -8,6 +8,7 @@ Whatever the function has changed by then is put back, so that an eager run can 
 import contextlib
 import inspect
 import itertools
+import logging
 import sys
 import threading
 from types import FrameType, ModuleType, SimpleNamespace
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ...kernels.cores import WORKER
+from ...trees import flatten
 from ..tracing.errors import (
     EagerOnly,
     NotYet,
@@ -47,6 +49,7 @@ from .writes import Write, is_made, targets, writes
 _ANY_NAME = {
     "__dict__", "__getattribute__", "__setattr__", "__delattr__", "__reduce_ex__", "__getstate__",
 }  # fmt: skip
+_AS_A_WHOLE = {"whole", "text", "str", "repr", "index", "count"}  # these read every attribute
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
@@ -103,11 +106,15 @@ class Follower:
         if id(code) in SUSPECTS or frame.f_globals is PRINT_OPTIONS:
             self._obstacles += filter(None, [obstacle_in(frame)])
             return False
+        if code is logging.getLogger.__code__ and frame.f_back and is_followed(frame.f_back):
+            self.surroundings.add(logging.getLogger(frame.f_locals["name"]))
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
             return None
         if origin is Origin.NN and (id(code) not in self._done or "vars" in code.co_names):
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
+            if code.co_name[0] != "_":
+                self.surroundings.run_in_nn.add(code.co_name)
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
             self.surroundings.mention_in_nn(names, stored_attributes(code))
             for item in frame.f_locals.values() if "vars" in names else ():
@@ -213,6 +220,8 @@ class Follower:
             found.assigned.update(() if mention.attributes else [name])
         if mention.scope == "global":
             found.namespace(frame.f_globals).keep([name])
+            if name not in frame.f_globals:
+                found.namespace(frame.f_builtins).keep([name])
             values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
             if mention.is_called and any(values[0] is f for f in (type, id, *REFLECTIVE[:6])):
                 return values[0]
@@ -236,9 +245,12 @@ class Follower:
 
     def _open_operands(self, frame: FrameType, line: list[Mention]) -> bool:
         """Returns whether the line may read an object as a whole."""
-        if not any(x.scope in ("whole", "text") or x.name in ("str", "repr") for x in line):
+        if _AS_A_WHOLE.isdisjoint(name for x in line for name in (x.scope, x.name, *x.attributes)):
             return False
-        for value in [foreseen(x, frame, line) for x in line if x.name]:
+        operands = [x for x in line if x.name] + [
+            Mention(x.scope, x.name) for x in line if x.attributes in (["index"], ["count"])
+        ]
+        for value in flatten([foreseen(x, frame, line) for x in operands])[0]:
             if type(value) is SimpleNamespace:
                 self.surroundings.open(value)
         self._check(self.surroundings.add())

@@ -4,6 +4,7 @@ An attribute counts, in every object found so far, once a line that mentions its
 run. What the attribute holds is then found in turn.
 """
 
+import abc
 import copyreg
 import datetime
 import functools
@@ -22,6 +23,7 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
@@ -30,7 +32,7 @@ import numpy as np
 from ...modes import Variables
 from ...tensors import Tensor
 from ...trees import flatten
-from ..tracing.errors import Origin, origin_of
+from ..tracing.errors import Origin, is_native, origin_of
 from ..tracing.traced import Traced
 from .guards import (
     CONTAINERS,
@@ -43,6 +45,7 @@ from .guards import (
     Namer,
     Namespace,
     Slot,
+    holds,
 )
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
 from .writes import is_writing_method
@@ -56,6 +59,7 @@ _FOR_GOOD = {
     "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
     "setflags": np.ndarray, "writeable": np.ndarray,
 }  # fmt: skip
+_ASKED_BY_NUMPY = {"shape", "ndim", "size", "real", "imag"}  # np.shape(x) tries x.shape
 
 
 class Surroundings:
@@ -69,6 +73,7 @@ class Surroundings:
         self.asked: set[str] = set()  # the names that `getattr` or `hasattr` was given
         self.stored: set[str] = set()  # the attributes that are assigned to
         self.assigned: set[Any] = set()  # names, or (id(holder), name) where that is known
+        self.run_in_nn = {"__call__"}  # the names of its public functions that have run
         self.to_be_written: list[Any] = []  # the owners of methods like `log.append`
         self.unknown: list[Any] = []
         self.here: Any = None  # the line that is about to run
@@ -172,13 +177,24 @@ class Surroundings:
         elif kind is MethodType and isinstance(item.__self__, GENERATORS):  # as `random.seed` is
             self._names.add(item.__name__)
         elif issubclass(kind, logging.Logger):  # the function may ask what is enabled
-            self.watches[id(item)] = Contents(item.getEffectiveLevel)
+            self.watches[id(item)] = Contents(functools.partial(_levels, item))
+        elif kind is type(np.sum) and item.__name__ in _ASKED_BY_NUMPY:
+            self.mention(item.__name__)
+        elif issubclass(kind, abc.ABCMeta):  # what `isinstance` goes by
+            self.watches.setdefault(abc, Contents(abc.get_cache_token))
+            for name in _members(item):
+                self.asked.add(name)
+                self.mention(name)
         elif item is threading.get_ident or (
             issubclass(kind, CONTAINERS) and not issubclass(kind, Variables)
         ):
             self.watches[id(item)] = watch = Contents(item)
             self.lines[id(item)] = self.here
-            self._waiting.append(watch.items())
+            self._waiting.append(items := watch.items())
+            held = items
+        for x in held:  # `==` on what holds it reads it whole
+            if type(x) is SimpleNamespace and kind is not MethodType:
+                self._waiting.append(vars(x))
         if has_attributes(item):
             self._take_attributes(item)
         if not self._is_any_name and any(item is f or kind is f for f in REFLECTIVE):
@@ -211,6 +227,8 @@ class Surroundings:
             names |= {k for k, x in entries if k[:1] != "_" or callable(x) or type(x) is Variables}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
             names |= {*space.entries, *dir(kind)}  # its own may come to hide one of its class
+        elif not issubclass(kind, Tensor | ModuleType | FunctionType):
+            names |= {"dtype", "__array_interface__"}.intersection(space.entries)  # NumPy may ask
         self._read(space, names)
         is_model = any(origin_of(base) is Origin.NN for base in kind.__mro__)
         if issubclass(kind, type) or (is_model and not issubclass(kind, Tensor)):
@@ -244,6 +262,7 @@ class Surroundings:
         """While all of these hold, the function would find just the same again."""
         for entries, size in self._searched.values():
             yield f"len({named(entries)}) == {size}"
+        yield from dict.fromkeys(self._unpatched(named))
         for watch in self.watches.values():
             item = watch.holder
             if isinstance(watch, Namespace):
@@ -258,6 +277,20 @@ class Surroundings:
                 )
             elif not isinstance(item, GENERATORS) or not self._names.isdisjoint(dir(item)):
                 yield from watch.conditions(named)
+
+    def _unpatched(self, named: Namer) -> Iterator[str]:
+        """The public methods that are used, of our classes and NumPy's, are still the same."""
+        classes = [Tensor, *self.kinds, *[x for x in self.found.values() if isinstance(x, type)]]
+        for kind in {x for x in classes if not is_native(x)}:
+            is_nn = Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
+            for name in self._names | self.run_in_nn if is_nn else self._names:
+                owner = next((base for base in kind.__mro__ if name in vars(base)), object)
+                if not is_native(owner) and _is_fixed(owner):
+                    method = vars(owner)[name]
+                    if type(method) is FunctionType:  # one look-up covers all its bases
+                        yield f"{named(kind)}.{name} is {named(method)}"
+                    else:
+                        yield holds(f"{named(vars(owner))}[{name!r}]", method, named)
 
     def changes(self) -> list[Change]:
         watches = [watch for watch in self.watches.values() if not _is_fixed(watch.holder)]
@@ -307,6 +340,17 @@ def _unknown(what: object) -> str:
         f"it uses {what}, whose state and effects a program cannot follow. Do that outside and "
         "pass the result in, or do it in a ti.primitive."
     )
+
+
+def _levels(logger: logging.Logger) -> tuple[int, ...]:
+    return logger.level, logger.getEffectiveLevel(), logger.disabled, logger.manager.disable
+
+
+def _members(kind: type) -> set[str]:
+    """What a Protocol asks an object for."""
+    bases = [vars(x) for x in kind.__mro__ if vars(x).get("_is_protocol")]
+    names = {name for x in bases for name in (*x, *x.get("__annotations__", ())) if name[0] != "_"}
+    return names.union(*[x.get("__protocol_attrs__", ()) for x in bases])
 
 
 def _is_fixed(item: Any) -> bool:

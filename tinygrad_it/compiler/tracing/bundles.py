@@ -44,6 +44,7 @@ class Bundled(Primitive):
     sketch: Callable[..., Bundle] | None = None
     reach_rule: Rule  # of one that has a program inside: see tensors/selection.py
     sources: Callable[..., Iterable[int]]  # likewise
+    scales: Callable[..., bool]  # see tensors/underflow.py
 
     def results(self, operands: Sequence[Value], **settings: Any) -> Bundle:
         """Call it. The setting `flows` says which results a gradient can go back from.
@@ -81,6 +82,7 @@ pick = Primitive(
     lambda g, out, bundle, position: _Share(g, position, value_of(bundle)),
     routes=True,
 )
+vars(pick)["scales"] = lambda **_: True
 
 
 def item_of(bundle: Value, position: int, flows: bool) -> Value:

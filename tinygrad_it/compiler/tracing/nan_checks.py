@@ -18,7 +18,7 @@ from ...core.table import Primitive, Value
 from ...tensors import nans, underflow, value_of
 from .errors import EagerOnly
 from .program import Op, Program, Var
-from .tape import Tape
+from .unknown import Writer
 
 
 class Recipe:
@@ -61,11 +61,22 @@ class Recipe:
 
 
 def _check(
-    *operands: Value, gradients: int, given: int, recipe: Recipe | str | None, only: str = ""
+    *operands: Value,
+    gradients: int,
+    given: int,
+    recipe: Recipe | str | None,
+    only: str = "",
+    batch: tuple[int, ...] = (),
 ) -> Value:
-    """The operands are the gradients, what their pass was given, and the recipe's ingredients."""
-    found, end = operands[:gradients], gradients + given
-    if nans.is_unexpected(found, operands[gradients:end]):
+    """The operands are the gradients, what their pass was given, and the recipe's ingredients.
+
+    Under `vmap`, their shapes begin with that of the `batch`, and each example counts by itself.
+    """
+    end = gradients + given
+    for i in np.ndindex(batch) if nans.may_be_spoilt(operands[:gradients]) else ():
+        example = [x[i] if i else x for x in operands[:end]]
+        if not nans.is_unexpected(found := example[:gradients], example[gradients:]):
+            continue
         if isinstance(recipe, str):  # the message is known already
             raise nans.GradientError(recipe)
         if not recipe and not nans.has_nan(found):
@@ -80,7 +91,7 @@ check = Primitive("refuse_nan", _check)
 
 
 def leave_mark(
-    tape: Tape, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
+    tape: Writer, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
 ) -> None:
     ingredients: list[Value] = []
     recipe = Recipe(seeds, ingredients)
@@ -89,7 +100,7 @@ def leave_mark(
     tape.ops.append(Op(mark, inputs, settings, (Var(np.True_),)))
 
 
-def leave_check(tape: Tape, condition: Value, message: str) -> None:
+def leave_check(tape: Writer, condition: Value, message: str) -> None:
     tape.ops += alarm("isnan", [tape.var_of(np.where(condition, np.nan, 0.0))], message)
 
 
@@ -102,19 +113,28 @@ def alarm(test: str, variables: Iterable[Var], message: str | None = None) -> li
 
 def with_checks(program: Program, stored: Iterable[Var]) -> Program:
     """A whole program with no marks. Some of its outputs are `stored`."""
-    marks = [op for op in program.ops if op.primitive is mark]
-    program = _with_checks(program, sources := set(stored))
-    made = {var for op in program.ops for var in op.outputs} - sources
-    returned = [x for op in marks for x in op.inputs[: op.settings["gradients"]] if x in made]
-    return Program(program.inputs, [*program.ops, *alarm("isinf", returned)], program.outputs)
+    if mark not in program.primitives():
+        return program
+    program = _with_checks(program, set(stored), "")
+    # The result may not be needed at all. Only for a loop is an eager run dearer than that excuse.
+    ops = [_without_given(op) if op.primitive is mark else op for op in program.ops]
+    return _with_checks(replace(program, ops=ops), set(program.outputs), "isinf")
 
 
-def _with_checks(program: Program, sources: set[Var]) -> Program:
-    """`program` with no marks. `sources`, the outputs that are stored, gains all they come from."""
+def _without_given(op: Op) -> Op:
+    inputs = op.inputs[: op.settings["gradients"]]
+    return replace(op, inputs=inputs, settings=op.settings | {"given": 0, "batch": ()})
+
+
+def _with_checks(program: Program, sources: set[Var], only: str) -> Program:
+    """With checks of the marks' gradients that lead to `sources`, which gains all they come from.
+
+    The marks keep their other gradients, unless this is the last round: that for `only` infinities.
+    """
     ops = []
     for op in reversed(program.ops):
         if "body" in op.settings:
-            op = _loop_with_checks(op, sources)
+            op = _loop_with_checks(op, sources, only)
         elif not sources.isdisjoint(op.outputs):
             sources.update(op.inputs)
         ops.append(op)
@@ -123,23 +143,30 @@ def _with_checks(program: Program, sources: set[Var]) -> Program:
         if op.primitive is not mark:
             checked.append(op)
             continue
-        n = op.settings["gradients"]
-        at_risk = [var for var in op.inputs[:n] if var in sources or (sources and _is_spoilt(var))]
-        if at_risk:
-            settings = op.settings | {"gradients": len(at_risk)}
-            checked.append(Op(check, (*at_risk, *op.inputs[n:]), settings, op.outputs))
+        gradients = op.inputs[: op.settings["gradients"]]
+        at_risk = [var for var in gradients if var in sources or (sources and _is_spoilt(var))]
+        others = [var for var in gradients if var not in at_risk and not only]
+        checked += _narrowed(op, check, at_risk, only) + _narrowed(op, mark, others, "isinf")
     return Program(program.inputs, checked, program.outputs).pruned()
+
+
+def _narrowed(op: Op, primitive: Primitive, gradients: Sequence[Var], only: str) -> list[Op]:
+    """A mark or a check of some of the gradients. An infinity needs no recipe."""
+    n, settings = op.settings["gradients"], op.settings | {"gradients": len(gradients)}
+    rest = op.inputs[n : n + settings["given"] if only else None]
+    settings |= {"only": only, "recipe": None} if only else {}
+    return [Op(primitive, (*gradients, *rest), settings, (Var(np.True_),))] if gradients else []
 
 
 def _is_spoilt(var: Var) -> bool:
     return var.constant is not None and nans.may_be_spoilt([var.constant])
 
 
-def _loop_with_checks(op: Op, sources: set[Var]) -> Op:
+def _loop_with_checks(op: Op, sources: set[Var], only: str) -> Op:
     body, carries = op.settings["body"], op.settings["carries"]
     inner = {var for var, out in zip(body.outputs, op.outputs, strict=True) if out in sources}
     while True:  # a carry that leads to something stored does so from the step before as well
-        checked = _with_checks(body, inner)
+        checked = _with_checks(body, inner, only)
         earlier = {body.outputs[i] for i in range(carries) if body.inputs[i] in inner}
         if earlier <= inner:
             break

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core.graph import CONSTANT, Node
+from ...core.graph import CONSTANT, ChainRule, Node
 from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ...modes import Observer, Switch, Variables
 from ...tensors import Tensor
@@ -23,6 +23,7 @@ from .places import Place, TensorGrad, TensorValue, entries
 from .program import Op, Var
 from .tape import Tape
 from .traced import Traced
+from .underflows import watching
 
 # After `t.data = new`, a gradient still goes back to where the old value came from.
 _overwritten = elementwise(
@@ -82,6 +83,9 @@ class Tracer(Observer):
         self, given: Sequence[Value], gradients: Sequence[Value], seeds: Mapping[Node, Value]
     ) -> None:
         leave_mark(self.tape, given, gradients, seeds)
+
+    def watching(self, shares_of: ChainRule) -> ChainRule:
+        return watching(self.tape, shares_of)
 
     def refuse(self, condition: Value, message: str) -> None:
         leave_check(self.tape, condition, message)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.table import TABLE, Primitive, Settings, Value
+from ...transforms.custom import UserPrimitive
 
 PYTHON_NUMBERS = (bool, int, float)
 _CHECKS = {
@@ -109,6 +110,11 @@ class Program:
             yield op
             if "body" in op.settings:
                 yield from op.settings["body"].every_op()
+
+    @cached_property
+    def has_users_rules(self) -> bool:
+        """Those may read or change anything, and need not be linear in the gradient."""
+        return any(isinstance(x.primitive, UserPrimitive) and any(x.flows) for x in self.every_op())
 
     def primitives(self) -> Iterator[Primitive]:
         return (op.primitive for op in self.every_op())

@@ -19,7 +19,7 @@ from ...arraylike.in_place import InPlace
 from ...core.table import Primitive, Settings, Value
 from .errors import EagerOnly, TracingError, is_users, refusal
 from .lines import is_printing
-from .program import Var
+from .program import Op, Var
 from .stepping import is_followed
 
 _MOST_ELEMENTS = 100  # of np.asarray(x). A program of single numbers is slow to compile
@@ -36,10 +36,12 @@ class Writer(Protocol):
 
     order: int
     is_open: bool
+    ops: list[Op]
     refusals: list[TracingError]
     taken_apart: list[tuple[Any, Var]]
 
     def check_open(self) -> None: ...
+    def var_of(self, value: Value) -> Var: ...
     def apply(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any: ...
 
 
