@@ -161,6 +161,8 @@ def test_the_mixed_second_derivative_of_a_power_at_zero(first, second):
     mixed = ti.grad(ti.grad(lambda x, y: x**y, first), second)
     with pytest.raises(FloatingPointError, match="power"):
         mixed(0.0, 1.0)  # 1 + log(x)
+    with pytest.raises(FloatingPointError, match="mixed second derivative"):
+        ti.hessian(lambda v: (np.stack([v[0], v[0] + 1]) ** v[1]).sum())(np.array([0.0, 1.0]))
     assert mixed(0.0, 2.0) == mixed(0.0, 1.5) == 0
 
 

@@ -213,6 +213,11 @@ def test_forward_mode_keeps_the_slope_of_a_huge_value(copies):
     np.testing.assert_allclose(ti.jvp(logistic, [x], [x / x])[1], slope(TAILS), rtol=2e-6)
 
 
+def test_a_large_jacobian_keeps_the_slope_of_a_huge_value():
+    x = np.tile(TAILS, 8)
+    np.testing.assert_allclose(ti.jacobian(logistic)(np.float32(x)), np.diag(slope(x)), rtol=2e-6)
+
+
 def test_a_recorded_gradient_of_a_huge_value_and_its_own_gradient():
     def total(x):
         return logistic(x).sum()

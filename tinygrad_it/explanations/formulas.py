@@ -50,7 +50,8 @@ def definition(entry: Entry, spell: Spell) -> Term:
     if entry.op in ("custom", "broadcast_to"):
         return Term("call", args, entry.value, text=operation(entry))
     if entry.row and callable(entry.row.notation):
-        return replace(entry.row.notation(*map(Verbatim, args)).term, value=entry.value)
+        term = entry.row.notation(*map(Verbatim, args)).term
+        return term if term is args[0] else replace(term, value=entry.value)
     return Term(entry.op, args, entry.value, entry.settings)
 
 

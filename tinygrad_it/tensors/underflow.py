@@ -112,6 +112,10 @@ def watched(nodes: Iterable[Node], step: Callable[[Node], object]) -> bool:
     return True
 
 
+def may_matter(nodes: Iterable[Node]) -> bool:
+    return any(map(_of_a_huge_input, nodes))
+
+
 def _of_a_huge_input(node: Node) -> np.dtype[np.floating] | None:
     """Its dtype. Where any other value's gradient underflows, it has next to no effect."""
     if not node.primitive or is_harmless(node.primitive):

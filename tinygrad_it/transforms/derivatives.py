@@ -14,7 +14,7 @@ from ..arraylike.arrays import as_array
 from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import current_tracer
-from ..tensors import Tensor, nans, value_of
+from ..tensors import Tensor, nans, underflow, value_of
 from ..trees import Structure, leaves_like, unflatten
 from . import forward
 from .linearize import Linearization, settle, usual_gradient
@@ -243,7 +243,7 @@ def _in_batches(call: Linearization, pull_one: Function, y: Value) -> list[Value
     if call.records_a_program():
         return None
     size = _ELEMENTS_AT_ONCE // max(call.largest_result(), 1)
-    if size < _PASSES_WORTH_TRACING and not is_traced:
+    if not is_traced and (size < _PASSES_WORTH_TRACING or underflow.may_matter(call.nodes)):
         return None
     from ..compiler import vmap  # the one use of a higher floor, and only for speed
 
