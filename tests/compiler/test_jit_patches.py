@@ -113,3 +113,8 @@ def test_logging_that_is_disabled(f):
         check_change(f, logging.disable, None)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def test_a_setting_that_a_layer_reads_by_a_computed_name():
+    loss, labels = nn.CrossEntropyLoss(), np.array([0])
+    check_change(lambda x: loss(x, labels), lambda: setattr(loss, "label_smoothing", 0.5), None)

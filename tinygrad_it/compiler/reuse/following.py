@@ -49,7 +49,7 @@ from .writes import Write, is_made, targets, writes
 _ANY_NAME = {
     "__dict__", "__getattribute__", "__setattr__", "__delattr__", "__reduce_ex__", "__getstate__",
 }  # fmt: skip
-_AS_A_WHOLE = {"whole", "text", "str", "repr", "index", "count"}  # these read every attribute
+_AS_A_WHOLE = {"whole", "text", "str", "repr", "format", "index", "count"}
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
@@ -111,7 +111,8 @@ class Follower:
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
             return None
-        if origin is Origin.NN and (id(code) not in self._done or "vars" in code.co_names):
+        is_reflective = not {"vars", "getattr"}.isdisjoint(code.co_names)
+        if origin is Origin.NN and (id(code) not in self._done or is_reflective):
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
             if code.co_name[0] != "_":
                 self.surroundings.run_in_nn.add(code.co_name)
@@ -119,6 +120,8 @@ class Follower:
             self.surroundings.mention_in_nn(names, stored_attributes(code))
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
+            if "getattr" in names:
+                self.surroundings.read_settings(frame.f_locals.get("self"))
             with contextlib.suppress(EagerOnly):  # it is raised again at the end
                 self._check(self.surroundings.add())
         is_a_path = origin is Origin.PYTHON and "pathlib" in code.co_filename

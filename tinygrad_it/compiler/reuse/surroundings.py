@@ -122,6 +122,11 @@ class Surroundings:
             self._searched[id(item)] = space.entries, len(space.entries)
             self._read_as_nn(space, {k for k, x in space.entries.items() if _may_be_state(x)})
 
+    def read_settings(self, item: Any) -> None:
+        """nn asks an object for public attributes by names that its code does not spell out."""
+        if space := self._objects.get(id(item)):
+            self._read_as_nn(space, {name for name in space.entries if name[:1] != "_"})
+
     def open(self, item: Any) -> None:
         """Any of its attributes may be read or written."""
         if isinstance(item, type | ModuleType):
