@@ -116,3 +116,19 @@ def test_a_perfect_correlation_keeps_its_curvature():
 
     found = ti.hessian(lambda x: np.corrcoef(x, X)[0, 1])(3 * X)
     assert_allclose(found, ti.hessian(by_hand)(3 * X), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.polynomial.legendre.legval(x, np.eye(3)),
+        lambda x: np.polynomial.chebyshev.chebgrid2d(x, 2 * x, np.tri(3)),
+        lambda x: np.polynomial.polynomial.polyvalfromroots(x, [0.5, -1, 2]),
+    ],
+)
+def test_numpys_polynomials_take_a_tensor_for_an_array(f):
+    x = np.array([0.3, -0.6, 0.9])
+    t = ti.Tensor(x, requires_grad=True)
+    for found in (f(t), ti.jit(f)(t), ti.jit(lambda: f(t))()):
+        np.testing.assert_allclose(found.numpy(), f(x), strict=True)
+    ti.testing.check_grads(f, x)

@@ -124,7 +124,7 @@ def _over_radius(x: Value, y: Value, radius: Value) -> Value:
     return _cosine(x * scale, y * scale)
 
 
-hypot = ufunc(
+hypot: Primitive = ufunc(
     np.hypot,
     lambda g, out, x, y: g * _over_radius(x, y, out),
     lambda g, out, x, y: g * _over_radius(y, x, out),

@@ -65,6 +65,10 @@ class Convertible(KeepsGradient):
         dtype = self._value.dtype
         return dtype_for_means(dtype) if sys._getframe(1).f_globals is MEANS else dtype
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return class_for(sys._getframe().f_back, type(self))
+
     def _gives_numbers(self) -> bool:
         return not ((self.requires_grad and is_recording()) or isinstance(value_of(self), StandIn))
 
@@ -190,6 +194,12 @@ class Convertible(KeepsGradient):
 
         args, kwargs = tree_map(unwrap, (args, kwargs))
         return function(*args, **kwargs)
+
+
+def class_for(asker: FrameType | None, own: type) -> type:
+    """What `isinstance` is told. np.polynomial takes all but an ndarray for a single number."""
+    is_misled = asker and str(asker.f_globals.get("__name__")).startswith("numpy.polynomial.")
+    return np.ndarray if is_misled else own
 
 
 def _refuse_lost_write(caller: FrameType, name: str) -> None:

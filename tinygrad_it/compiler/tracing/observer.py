@@ -14,6 +14,7 @@ from ...core.graph import CONSTANT, ChainRule, Node
 from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ...modes import Observer, Switch, Variables
 from ...tensors import Tensor
+from ...tensors.conversion import class_for
 from ...tensors.gradients import Marks, is_withheld, marks_of, set_gradient, withhold_gradient
 from ...tensors.twin import Twin
 from .bundles import pick
@@ -51,7 +52,8 @@ class StandInTensor(Twin):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that the user's `isinstance(t, Parameter)` says what it would eagerly."""
-        return self.kind if is_users(sys._getframe(1)) else StandInTensor
+        asker = sys._getframe(1)
+        return class_for(asker, self.kind if is_users(asker) else StandInTensor)
 
     def __copy__(self) -> Any:
         """Here it is a leaf, whose copy would leave the graph."""
