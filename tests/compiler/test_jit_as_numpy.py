@@ -121,6 +121,7 @@ def test_a_reshape_of_a_copy_in_fortran_order_is_not_written_through(backend):
         lambda x: np.percentile(x, [0, 50, 100]),
         lambda x: np.nanquantile(x, [0, 0.5, 1]),
         lambda x: np.dot(x, 0.0),
+        lambda x: np.linalg.norm(x, 0),
         lambda x: np.inner(x[1] * 0, x),
         lambda x: np.gradient(x[[1, 0, 2]], X),
         lambda x: np.linalg.matrix_power(np.outer(x, x), 2),
@@ -136,3 +137,15 @@ def test_numbers_that_are_not_finite(backend, f, odd):
         return results
 
     check_story(story, backend)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.average(x, weights=abs(x)),
+        lambda x: np.percentile(x, 10),
+        lambda x: np.var(x, mean=x[:1]),
+    ],
+)
+def test_small_integers_wrap_only_where_numpys_do(backend, f):
+    check_story(lambda jit: [jit(f)(np.int8([-109, 59, 121]))], backend)

@@ -26,8 +26,8 @@ from ...ops.operands import one_axis
 from ...tensors import leave_graph
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
+from .formulas import formula_holds
 from .layouts import laid_out_as
-from .nan_checks import alarm
 from .numpy_calls import ARRAYS, as_one_operation, numpys_own, without_rule
 from .program import PYTHON_NUMBERS, Var
 from .stepping import unwatched
@@ -35,12 +35,6 @@ from .unknown import Unknown, Writer, asks_for_user
 
 _OURS = Origin.ENGINE
 _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
-
-# Our formulas for these agree with NumPy's on finite numbers only.
-_OTHER_AT_INFINITY = {
-    np.quantile, np.percentile, np.nanquantile, np.nanpercentile, np.cross, np.interp, np.gradient,
-    np.linalg.matrix_power, np.linalg.svd, np.dot, np.inner,
-}  # fmt: skip
 
 # A Python number again, for one that has been through NumPy.
 weaken = elementwise("weaken", lambda x: x.item())
@@ -130,12 +124,12 @@ class Traced(Unknown):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.argsort:
             return _argsort(*args, **kwargs)
+        if not formula_holds(function, args, kwargs):
+            return without_rule(function, args, kwargs)
         result = super().__array_function__(function, types, args, kwargs)
         caller: Any = sys._getframe(1)
         while caller.f_globals is vars(methods):
             caller = caller.f_back
-        if function in _OTHER_AT_INFINITY:
-            unwatched(_leave_infinities_to_numpy, function, args, kwargs)
         if function in OVERLOADS and (_is_open(result) or origin_of_code(caller) is not _OURS):
             return unwatched(_as_numpy_gives, result, function, args, kwargs)
         return result
@@ -258,17 +252,6 @@ def _argsort(a: Value, axis: Any = -1, kind: Any = None, **options: Any) -> Valu
         return OVERLOADS[np.argsort](a, axis, kind, **options)
     a, axis = one_axis(a, axis)
     return _order(a, axis=axis, kind=kind)
-
-
-def _leave_infinities_to_numpy(function: Any, args: Any, kwargs: Any) -> None:
-    """Have the program give up at one. To BLAS, even a NaN times a single 0 is 0."""
-    operands = [x for x in flatten((args, kwargs))[0] if isinstance(x, (*ARRAYS, Traced))]
-    is_product, tracer = function in (np.dot, np.inner), current_tracer()
-    for x in operands if tracer and not (is_product and all(map(np.ndim, operands))) else ():
-        if np.result_type(x).kind == "f" and (isinstance(x, Traced) or not np.isfinite(x).all()):
-            tape = vars(tracer)["tape"]
-            x = np.where(~np.isfinite(x) if is_product else np.isinf(x), np.inf, 0.0)
-            tape.ops += alarm("isinf", [tape.var_of(x)])
 
 
 def _is_open(result: Any) -> bool:

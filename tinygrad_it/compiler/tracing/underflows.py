@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.graph import ChainRule, Node, Shares, chain_rule
 from ...core.table import Family, Primitive, Value
+from ...ops.ranges import is_huge
 from ...tensors import underflow, value_of
 from .errors import EagerOnly
 from .program import Op, Var
@@ -27,7 +28,7 @@ def limits(dtype: np.dtype[np.floating]) -> tuple[float, float]:
 def _watch(x: Value, share: Value, g: Value, out: Value) -> Value:
     huge, tiny = limits(x.dtype)
     if not np.vdot(x, x) <= huge * huge:
-        is_lost = (abs(x) > huge) & np.isfinite(x) & (abs(share) < tiny) & (g != 0) & (out != 0)
+        is_lost = is_huge(x) & (abs(share) < tiny) & (g != 0) & (out != 0)
         if is_lost.any():
             raise EagerOnly(
                 f"the gradient of a huge {x.dtype} falls out of range on its way back. Use a "
@@ -50,8 +51,10 @@ def watching(tape: Tape, shares_of: ChainRule) -> ChainRule:
         is_elementwise = row.family is Family.ELEMENTWISE and underflow.is_ours(node)
         for i, share in shares:
             x, share = node.inputs[i], value_of(share)
-            is_plain = isinstance(share, Traced | np.ndarray | np.floating)
-            if is_plain and x.dtype.itemsize > 2 and (not is_elementwise or _flattens(node, i)):
+            if not isinstance(share, Traced | np.ndarray | np.floating) or x.dtype.itemsize <= 2:
+                continue
+            may_be_huge = isinstance(x, Traced) or is_huge(x).any()
+            if may_be_huge and (not is_elementwise or _flattens(node, i)):
                 share = share if is_elementwise or share.shape == x.shape else share.sum()
                 factors = (value_of(g), node.value) if is_elementwise else (1, 1)
                 inputs = tuple(map(tape.var_of, (x, share, *factors)))
