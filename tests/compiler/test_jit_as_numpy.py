@@ -139,6 +139,7 @@ def test_numbers_that_are_not_finite(backend, f, odd):
     check_story(story, backend)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize(
     "f",
     [

@@ -118,3 +118,22 @@ def test_logging_that_is_disabled(f):
 def test_a_setting_that_a_layer_reads_by_a_computed_name():
     loss, labels = nn.CrossEntropyLoss(), np.array([0])
     check_change(lambda x: loss(x, labels), lambda: setattr(loss, "label_smoothing", 0.5), None)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, ti.jit])
+def test_a_compiled_optimizer_step_notices_a_layer_that_it_lacks(around):
+    model = nn.Sequential(nn.Linear(2, 1, rng=0))
+    optimizer = nn.SGD(model.parameters(), lr=0.1)
+    backward, step = around(lambda x: model(x).sum().backward()), ti.jit(optimizer.step)
+
+    def train():
+        for _ in range(4):
+            optimizer.zero_grad()
+            backward(X)
+            step()
+        return step.program
+
+    assert train() is train() is not None
+    model.append(nn.Linear(1, 1, rng=0))
+    with pytest.raises(ValueError, match="after the optimizer"):
+        train()

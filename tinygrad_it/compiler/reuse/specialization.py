@@ -14,13 +14,14 @@ from ...tensors.gradients import (
     LOCK,
     is_held,
     is_withheld,
+    last_pass,
     marks_of,
     withhold_gradient,
 )
 from ...trees import flatten
 from ..tracing.errors import CHECKED, EagerOnly, warn_eager
 from ..tracing.nan_checks import error_handling
-from ..tracing.places import accessors
+from ..tracing.places import TensorGrad, accessors
 from .aliases import Aliases
 from .executable import Executable, compiled_call
 from .followed import Followed
@@ -29,6 +30,12 @@ from .unrolled import putting_together
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 MISS: Any = object()  # the program is not right for this call
+_passes = [0]  # how many programs deliver gradients
+
+
+def _source(tensors: Sequence[Tensor]) -> list[int]:
+    """What changes when the pass that gives them gradients, eager or compiled, may reach more."""
+    return _passes + [x.leaves for x in map(last_pass, tensors) if x]
 
 
 def _conditions(
@@ -88,6 +95,11 @@ class Specialization:
         self._catches_errors = followed.catches_errors
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
         self._old_gradients = [i for i, marks in self._gradients if marks is not None]
+        marks = {x.number: x.marks for x in call.writes if type(x) is TensorGrad}
+        used = [i for i in self._old_gradients if any(marks.get(i, ()))]
+        _passes[0] += any(not x for x in marks.values()) and not used
+        # An optimizer looks for weights that it lacks whenever a pass has reached others.
+        self._used, self._source = used[:1], _source([call.tracer.tensors[i] for i in used[:1]])
         self._arrays = followed.surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
@@ -159,6 +171,8 @@ class Specialization:
             for i in self._passed:
                 inputs[i] = value_of(values[i])
         if checked and not self._guards_hold(tensors):
+            return MISS
+        if checked and self._used and self._source != _source([tensors[self._used[0]]]):
             return MISS
         is_outdated = False
         for number, marks in self._gradients:

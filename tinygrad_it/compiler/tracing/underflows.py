@@ -18,11 +18,13 @@ from .program import Op, Var
 from .tape import Tape
 from .traced import Traced
 
+_FLAT = 1e-4  # a slope. Only those below it are watched
+
 
 @cache
 def limits(dtype: np.dtype[np.floating]) -> tuple[float, float]:
-    """What is huge for a value, and what is tiny for its gradient."""
-    return float(np.finfo(dtype).max) ** 0.25, float(np.finfo(dtype).tiny)
+    """What is huge for a value, and what is tiny for its gradient: one slope from underflow."""
+    return float(np.finfo(dtype).max) ** 0.25, float(np.finfo(dtype).tiny) / _FLAT
 
 
 def _watch(x: Value, share: Value, g: Value, out: Value) -> Value:
@@ -77,6 +79,6 @@ def _flattens(node: Node, i: int) -> bool:
         out, rules = node.primitive.forward(*xs, **node.settings), node.primitive.rules
         probe = Node(True, node.primitive, out, xs, node.parents, node.settings, rules)
         slope = dict(chain_rule(probe, np.ones_like(out), [node.parents[i]]))[i]
-        if 0 < abs(slope) < 1e-4:
+        if 0 < abs(slope) < _FLAT:
             return True
     return False
