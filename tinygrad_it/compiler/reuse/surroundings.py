@@ -285,17 +285,19 @@ class Surroundings:
 
     def _unpatched(self, named: Namer) -> Iterator[str]:
         """The public methods that are used, of our classes and NumPy's, are still the same."""
-        classes = [Tensor, *self.kinds, *[x for x in self.found.values() if isinstance(x, type)]]
-        for kind in {x for x in classes if not is_native(x)}:
+        classes = [*self.kinds, Tensor, *[x for x in self.found.values() if isinstance(x, type)]]
+        covered = set()  # a look-up in a class does for its bases too
+        for kind in dict.fromkeys(x for x in classes if not is_native(x)):
             is_nn = Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
             for name in self._names | self.run_in_nn if is_nn else self._names:
                 owner = next((base for base in kind.__mro__ if name in vars(base)), object)
-                if not is_native(owner) and _is_fixed(owner):
-                    method = vars(owner)[name]
-                    if type(method) is FunctionType:  # one look-up covers all its bases
-                        yield f"{named(kind)}.{name} is {named(method)}"
-                    else:
-                        yield holds(f"{named(vars(owner))}[{name!r}]", method, named)
+                if is_native(owner) or not _is_fixed(owner) or (kind, name) in covered:
+                    continue
+                if type(method := vars(owner)[name]) is FunctionType:
+                    covered |= {(x, name) for x in kind.__mro__[: kind.__mro__.index(owner) + 1]}
+                    yield f"{named(kind)}.{name} is {named(method)}"
+                else:
+                    yield holds(f"{named(vars(owner))}[{name!r}]", method, named)
 
     def changes(self) -> list[Change]:
         watches = [watch for watch in self.watches.values() if not _is_fixed(watch.holder)]
