@@ -505,3 +505,9 @@ def test_logical_ufuncs_do_not_return_an_element(first):
 
     with pytest.raises(TypeError, match=r"np\.stack"):
         ti.jacobian(f)(X)
+
+
+@pytest.mark.parametrize("f", [np.ma.alltrue, np.ma.sum, lambda x: np.ma.logical_or(x, x)])
+def test_masked_arrays_get_no_objects(f):
+    with pytest.raises(TypeError, match="lose its gradient"):
+        f(ti.Tensor(X, requires_grad=True))

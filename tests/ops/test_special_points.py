@@ -171,3 +171,14 @@ def test_a_power_at_zero_keeps_its_other_second_derivatives():
     assert ti.hessian(lambda y: (np.array([0, np.e]) ** y).sum())(1.0) == pytest.approx(np.e)
     guarded = ti.hessian(lambda v: np.where(v[0] > 0, v[0] ** v[1], 0))(np.array([0.0, 1.0]))
     assert not guarded.any()
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.linalg.norm(x, 0), np.array([NAN, 0, -2])),
+        (np.nanmedian, np.float32([3e38, NAN, 3.1e38, 3.2e38])),
+    ],
+)
+def test_values_beside_a_nan_are_numpys(f, x):
+    assert f(ti.Tensor(x, requires_grad=True)).item() == ti.jit(f)(x) == f(x)

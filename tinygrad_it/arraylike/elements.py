@@ -8,6 +8,7 @@ A part without axes is not replaced by its answer: NumPy stores the part itself,
 number. So the elements cannot be of a class of their own.
 """
 
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -64,7 +65,7 @@ def takes_elements(frame: FrameType, dtype: DTypeLike | None) -> bool:
     if package_of(frame) != "numpy" and _needs_floats(what_it_does(frame)):
         return False
     while frame.f_back and package_of(frame) == "numpy":
-        if frame.f_globals["__name__"].startswith("numpy.testing"):
+        if frame.f_globals["__name__"].startswith(("numpy.testing", "numpy.ma")):
             return False
         if (name := frame.f_code.co_name) in _NEED_FLOATS:
             return False
@@ -175,7 +176,7 @@ def name_the_remedy(error: Exception, since: int) -> None:
 def elements_of(x: Value) -> NDArray[Any]:
     _last_made.set(next(clock))
     elements = np.empty(x.shape, object)
-    for place in np.ndindex(x.shape):
+    for place in itertools.product(*map(range, x.shape)):
         elements[place] = x[place] if place else +x
     return elements
 

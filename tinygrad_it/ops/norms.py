@@ -87,7 +87,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: An
     if ord == 1 or (ord == np.inf and not x.size):
         return p.reduce_sum(abs(x), **over)
     if ord == 0:
-        return p.reduce_sum(abs(np.sign(x)), **over)
+        return p.reduce_sum(p.where(x != x, 1, abs(np.sign(x))), **over)
     if abs(ord) == np.inf:
         return (reduce_max if ord > 0 else reduce_min)(abs(x), **over)
     return _p_norm(x, **over, ord=float(ord))

@@ -118,7 +118,11 @@ def nanmedian(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
         raise UnsupportedError("an axis without elements")
     last = np.maximum(np.sum(~np.isnan(lines), -1, keepdims=True) - 1, 0)
     middle = np.take_along_axis(lines, (last + np.arange(2)) // 2, -1)
-    return np.mean(middle, -1).reshape(kept_shape(a, axes) if keepdims else lines.shape[:-1])
+    is_one = last % 2 == 0  # added to itself, it might overflow
+    median = np.sum(p.keep(middle, ~is_one | (np.arange(2) == 0)), -1, keepdims=True)
+    return p.where(is_one, median, median / 2).reshape(
+        kept_shape(a, axes) if keepdims else lines.shape[:-1]
+    )
 
 
 def _partition_order(x: Value, axis: int, kth: p.Axes, **order: Any) -> Value:
