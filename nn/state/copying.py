@@ -58,8 +58,8 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
             }
     for key in memo.keys() - older - {id(memo), "searched", "undo"} if twins else ():
         _swap_inside(memo[key], twins)
-    for key in held.keys() & memo.keys() if not memo.get("exact") else ():
-        if (x := memo[key]) is not held[key]:  # or else the caller has asked to share it
+    for key, old in held.items() if not memo.get("exact") else ():  # in order, for the seeds' sake
+        if (x := memo.get(key, old)) is not old:  # or else the caller has asked to share it
             _make_new(x, memo.setdefault("undo", []))
     return new
 

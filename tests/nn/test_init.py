@@ -89,3 +89,12 @@ def test_jit_does_not_freeze_what_is_made_inside_it_from_the_seed(draw):
     compiled = ti.jit(draw)
     with pytest.warns(UserWarning, match="every call would get the same"):
         assert compiled().tolist() != compiled().tolist()
+
+
+def test_manual_seed_decides_the_masks_of_copied_layers():
+    def output():
+        nn.manual_seed(0)
+        model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 1, 4, dropout=0.5), 3)
+        return model(np.arange(8.0).reshape(2, 1, 4)).numpy().tobytes()
+
+    assert len({output() for _ in range(20)}) == 1
