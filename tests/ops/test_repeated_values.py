@@ -123,3 +123,29 @@ def test_close_values_in_float32_give_two_digits_or_an_error(f, slope):
 def test_the_error_for_close_values_names_float32():
     with pytest.raises(FloatingPointError, match="too close for float32"):
         ti.grad(through_eigh)(((TURN * [0.5, 1.1, 1.100002]) @ TURN.T).astype(np.float32))
+
+
+@pytest.mark.parametrize("digits", [3, 5, 8, 10])
+def test_a_second_derivative_through_close_values_is_right_or_an_error(digits):
+    def by_svd(a):
+        u, _, vt = svd(a)
+        return (u @ vt)[0, 1]
+
+    def by_newton(a):
+        for _ in range(4):
+            a = (a + np.linalg.inv(a).T) / 2
+        return a[0, 1]
+
+    a = TURN.round(digits)
+    assert_allclose(ti.grad(by_svd)(a), ti.grad(by_newton)(a), atol=1e-12)
+    if digits < 7:
+        assert_allclose(ti.hessian(by_svd)(a), ti.hessian(by_newton)(a), atol=1e-4)
+    else:
+        with pytest.raises(FloatingPointError, match=r"first\s+half"):
+            ti.hessian(by_svd)(a)
+
+
+def test_vectors_from_the_upper_triangle_have_numpys_signs():
+    for a in np.random.default_rng(1).normal(size=(5, 4, 4)):
+        assert_allclose(eigh(ti.Tensor(a), "U")[1].numpy(), eigh(a, "U")[1])
+    check_grads(lambda a: eigh(a, "U")[1] ** 2, a)

@@ -178,7 +178,16 @@ def test_a_power_at_zero_keeps_its_other_second_derivatives():
     [
         (lambda x: np.linalg.norm(x, 0), np.array([NAN, 0, -2])),
         (np.nanmedian, np.float32([3e38, NAN, 3.1e38, 3.2e38])),
+        (lambda x: np.average(x, weights=np.float16([4e4, 4e4])), np.array([1.0, 3])),
+        (lambda x: np.std(x, 0, None, None, 1), np.array([1.0, 3])),
+        (lambda x: np.cov(x, x.T, rowvar=False)[0, 1], np.array([[1.0], [3]])),
     ],
 )
-def test_values_beside_a_nan_are_numpys(f, x):
+def test_values_in_unusual_calls_are_numpys(f, x):
     assert f(ti.Tensor(x, requires_grad=True)).item() == ti.jit(f)(x) == f(x)
+
+
+@np.errstate(over="ignore")
+def test_a_slope_that_overflows_before_a_small_gradient_scales_it_is_an_error():
+    with pytest.raises(FloatingPointError, match="overflowed on the way back"):
+        ti.grad(lambda x: np.log(x**60))(np.float32(4.3))

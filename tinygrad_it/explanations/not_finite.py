@@ -134,7 +134,8 @@ def _where(case: Case, fault: Fault) -> str:
     if entry.op == "unique_vectors":
         return (
             f"Vector {position[-1]} belongs to a repeated eigenvalue or singular value, to within "
-            "rounding, so it is not unique and has no derivative."
+            "rounding, so it is not unique and has no derivative. A second derivative needs values "
+            "that differ in the first half of their digits."
         )
     if calculation := arithmetic(fault):
         values = [f"{case.name(x)} is {number(element(x.value, position), 4)}" for x in operands]

@@ -53,16 +53,28 @@ def _over(x: Value, gaps: Value, values: Value) -> Value:
     return x / p.where(is_rounding(gaps, values), np.inf, gaps)
 
 
+@np.errstate(all="ignore")
+def _curvature_lost(turns: Value, sizes: Value, values: Value) -> Value:
+    """Where a second derivative, which divides rounding by a gap twice, could be off by 1%."""
+    gaps, most = values - values.mT, _largest(sizes, -1)
+    scale = np.fmax(_largest(turns, (-2, -1)) / most, 1 / _largest(values, -1))
+    rounding = (sizes + sizes.mT) / most * (np.finfo(values.dtype).eps / 2)
+    return (rounding > 0.01 * (gaps * scale) ** 2) & ~is_rounding(gaps, values)
+
+
+_is_curvature_lost = matrix_row("curvature_lost", _curvature_lost, traceable=True)
+
+
 def _turns(m: Value, g: Value, values: Value) -> Value:
     """How fast each pair of vectors turns, from `m`: their gradient `g`, in their own basis.
 
     In float32 a gap may be real, and yet magnify the rounding of `g` and its own beyond use.
     """
-    gaps = values - values.mT
+    gaps, sizes = values - values.mT, _largest(g, -2)
     turns = _over((m - m.mT) / 2, gaps, values)
+    turns = unique(turns, _is_curvature_lost(turns, sizes, values))
     if values.dtype.itemsize > 4:
         return turns
-    sizes = _largest(g, -2)
     noise = np.finfo(np.float32).eps / 2 * (sizes + sizes.mT + abs(turns * values))
     is_close = is_rounding(gaps / 10, values) & ~is_rounding(gaps, values)
     is_lost = is_close & (noise > 0.01 * abs(gaps) * _largest(turns, (-2, -1)))
@@ -249,6 +261,10 @@ _eigenvalues: Primitive = matrix_row("eigvalsh", np.linalg.eigvalsh, _eigenvalue
 _eigenvectors: Primitive = matrix_row(
     "eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvectors_rule
 )
+# The same vectors, with the signs that LAPACK gives them when it starts from the other triangle.
+_upper_eigenvectors = matrix_row(
+    "upper_eigenvectors", lambda a: np.linalg.eigh(a.mT, "U")[1], _eigenvectors_rule
+)
 
 
 def _by_lower_triangle(a: Any, triangle: str, function: str) -> Value:
@@ -266,5 +282,5 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Value:
 @overloads(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     a = _by_lower_triangle(a, UPLO, "np.linalg.eigh")
-    w = _eigenvalues(a)
-    return _EighResult(w, unique(_eigenvectors(a), _is_repeated(w[..., None, :])))
+    w, v = _eigenvalues(a), (_eigenvectors if UPLO.upper() == "L" else _upper_eigenvectors)(a)
+    return _EighResult(w, unique(v, _is_repeated(w[..., None, :])))

@@ -46,6 +46,7 @@ def average(
         mean = np.mean(a, axis, keepdims=keepdims)
         return (mean, np.full_like(mean, count(a, axes_of(a, axis)))) if returned else mean
     weights = as_array(weights)
+    weights = cast(weights, np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind != "f")))
     if weights.shape != a.shape:
         axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
         if axis is None or weights.shape != tuple([a.shape[i] for i in axes]):
@@ -90,13 +91,16 @@ def _spread(primitive: Primitive, power: float) -> Callable[..., Value]:
         a: Value,
         axis: Axis = None,
         dtype: DTypeLike | None = None,
-        *,
+        out: None = None,
         ddof: float = 0,
         keepdims: bool = False,
+        *,
         correction: float = 0,
         where: Any = True,
         mean: Any = None,
     ) -> Value:
+        if out is not None:
+            raise UnsupportedError("out=")
         if ddof and correction:
             raise ValueError("ddof and correction mean the same. Give only one.")
         axes, ddof = axes_of(a, axis), ddof or correction
@@ -131,7 +135,7 @@ def cov(
     tables = [cast(as_array(x), dtype or np.float64) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in tables):
         raise ValueError("np.cov needs vectors or matrices. Reshape to (variables, observations).")
-    table = np.vstack([x if rowvar else x.T for x in tables])
+    table = np.vstack([x if rowvar or (i and len(x) == 1) else x.T for i, x in enumerate(tables)])
     n, ddof = table.shape[1], int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         deviations = centred(table, (1,))

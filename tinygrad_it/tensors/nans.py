@@ -190,5 +190,13 @@ def _overflows(seeds: Gradients, since: int) -> bool:
             spoilt.add(node)
     if any(underflow.is_steep_by_underflow(node, full[node]) for node in spoilt):
         return True
+    if any(_is_near_the_top(x, full[x]) for x in nodes if not spoilt.isdisjoint(x.parents)):
+        return True
     small = carefully(nodes, {node: g * tiny for node, g in seeds.items()}, ends, reads=reads)
     return any((np.isinf(full[x]) & np.isfinite(small[x] / tiny)).any() for x in ends)
+
+
+def _is_near_the_top(node: Node, g: Value) -> bool:
+    """Whether the slope of a huge value may overflow before a small `g` brings it back in range."""
+    room = np.finfo(g.dtype).max / abs(node.value)
+    return bool(((room > 0) & (room < 1e3) & (abs(g) < 1) & (g != 0)).any())
