@@ -139,6 +139,23 @@ def test_other_names_are_scipys_own_and_lose_no_gradient():
             call(t)
 
 
+def test_a_frozen_distribution_draws_with_its_present_parameters():
+    mean = ti.Tensor([0.0, 0.0])
+    ours, theirs = (s.multivariate_normal(mean, seed=3) for s in (stats, scipy.stats))
+    assert_allclose(ours.rvs(), theirs.rvs())
+    mean += 10
+    assert_allclose(ours.rvs(), theirs.rvs() + 10)
+
+
+def test_another_ufunc_is_not_taken_for_scipys_by_its_name():
+    def gamma(v):  # as numba.vectorize would hand it over
+        return 1 / np.sqrt(1 - v * v)
+
+    x = ti.Tensor([0.6], requires_grad=True)
+    with pytest.raises(TypeError, match="gamma has no derivative rule"):
+        x.__array_ufunc__(gamma, "__call__", x)
+
+
 def test_a_frozen_distribution_pickles_and_keeps_its_generator():
     assert pickle.loads(pickle.dumps(stats.poisson(2))).pmf(k=0) == np.exp(-2)
     ours, theirs = (s.multivariate_normal([1, 2], seed=3) for s in (stats, scipy.stats))

@@ -79,6 +79,16 @@ def test_a_jump_that_moves_with_the_arguments_is_an_error():
         ti.grad(lambda lag: odeint(dosed, 0.0, [0, 2], (1.0, lag))[-1, 0])(1.0)
 
 
+def test_a_jump_that_moves_with_the_start_is_an_error():
+    with pytest.raises(ValueError, match="smooth the jump"):
+        ti.grad(lambda y0: odeint(lambda y, t: [y[1], -np.sign(y[0])], [y0, 0], [0, 3])[-1, 0])(1.0)
+
+
+def test_a_state_that_is_read_as_a_number_is_an_error():
+    with pytest.raises(TypeError, match=r"\.item\(\) or"):
+        ti.grad(lambda k: odeint(lambda y, t, k: -k * y.item(), 1.0, [0, 1], (k,))[-1, 0])(1.0)
+
+
 def test_a_variable_that_has_changed_since_is_an_error_even_if_the_path_does_not_show_it():
     def total(k):
         return sum(odeint(lambda y, t, k: k * u, 0.0, [0, 1], (k,))[-1, 0] for u in (1, 2))  # noqa: B023

@@ -57,9 +57,23 @@ def test_what_would_give_a_wrong_gradient_is_an_error():
     for k in (1.0, 0.0):
         with pytest.raises(ValueError, match="has changed since"):
             ti.grad(lambda k: sum(each(k)))(k)
-    with pytest.raises(np.linalg.LinAlgError, match="Singular"):  # every x is a solution
+    with pytest.raises(ValueError, match="nearby are fixed too"):  # every x is a solution
         ti.grad(lambda k: optimize.fixed_point(lambda x, k: k * x, 1, (k,), method="iteration"))(
             1.0
         )
     with pytest.raises(ValueError, match="x0 of func's shape"):
         ti.grad(lambda k: optimize.fixed_point(lambda x, k: x / 2 + k, 0, (k,)).sum())(Z)
+    with pytest.raises(TypeError, match=r"\.item\(\) or"):
+        ti.grad(lambda k: optimize.fixed_point(lambda x, k: k * np.cos(x.item()), 1, (k,)))(1.0)
+
+
+def test_a_markov_chain_has_a_gradient_once_it_is_normalised():
+    def first_share(step, a, start):
+        chain = np.block([[1 - a, a], [0.3, 0.7]])
+        return optimize.fixed_point(step, start, (chain,), method="iteration")[0]
+
+    slope, start = ti.grad(first_share, 1), np.array([0.5, 0.5])
+    assert_allclose(slope(lambda p, P: p @ P / p.sum(), 0.1, start), -0.3 / 0.4**2, 1e-6)
+    for position in (1, 2):
+        with pytest.raises(ValueError, match="nearby are fixed too"):
+            ti.grad(first_share, position)(lambda p, P: p @ P, 0.1, start)

@@ -65,3 +65,13 @@ def test_defvjp():
         ti.defvjp(wave, None, None)
     with pytest.raises(TypeError, match="what primitive returned"):
         ti.defvjp(np.sin, lambda out, x: lambda g: g)
+
+
+def test_a_rule_that_takes_numbers_out_has_no_second_derivative():
+    scale = ti.Tensor(3.0, requires_grad=True)
+    cube = ti.primitive(lambda x: x**3, lambda g, out, x: g * 3 * x.item() ** 2)
+    assert ti.grad(cube)(2.0) == 12
+    with pytest.raises(TypeError, match="would lose a gradient"):
+        ti.hessian(cube)(2.0)
+    cube = ti.primitive(lambda x: x**3, lambda g, out, x: g * scale.item() * x**2)
+    assert ti.hessian(cube)(2.0) == 12

@@ -1,6 +1,7 @@
 """From a `np.*` call on a Tensor to the code that handles it, or to an error that says why not."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Functions that only look at values, so that no gradient is lost by running them on arrays.
 INSPECTING: set[Callable[..., Any]] = set()
-# Ufuncs of libraries that we do not import, such as SciPy's `expit`.
+# The ufuncs of `scipy.special`, which is not imported for this.
 UFUNCS_BY_NAME: dict[str, Primitive] = {}
 # Keywords that an overload need not know, with the values at which they change nothing here.
 _WITHOUT_EFFECT: dict[str, tuple[Any, ...]] = {
@@ -43,8 +44,10 @@ def overloads(*functions: Callable[..., Any]) -> Callable[[F], F]:
 
 def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) -> Any:
     if method == "__call__":
-        if function.__name__ in UFUNCS_BY_NAME and not kwargs:
-            return caller._apply(UFUNCS_BY_NAME[function.__name__], args)
+        name = function.__name__  # which a user's own ufunc may have too
+        is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is function
+        if is_scipys and name in UFUNCS_BY_NAME and not kwargs:
+            return caller._apply(UFUNCS_BY_NAME[name], args)
         if "out" in kwargs:
             out = kwargs["out"][0]
             if (
@@ -56,7 +59,6 @@ def call_ufunc(caller: Any, function: Any, method: str, args: Any, kwargs: Any) 
                 for place in np.ndindex(out.shape):
                     out[place] = result[place]
                 return out
-            name = function.__name__
             refusal = (
                 f"np.{name}(..., out=array), which is also what `array += tensor` and its like "
                 "call, would write a Tensor into an array and lose its gradient. Write "

@@ -14,6 +14,7 @@ from ..core.table import Primitive, Rule, StandIn, Value, elementwise
 from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import xlog1py, xlogy
 from ..tensors import value_of
+from ..trees import flatten
 from .fallback import scipys_own
 
 _valid: Primitive = elementwise(
@@ -147,15 +148,22 @@ class Frozen:
         self.dist, self.args, self.kwds = dist, args, kwds
 
     @functools.cached_property
-    def _scipys(self) -> Any:
-        """Made once, since it may hold a seeded generator."""
+    def _first(self) -> Any:
         return scipys_own("stats", self.dist.name)(*self.args, **self.kwds)
+
+    def _scipys(self) -> Any:
+        """SciPy's own, with the Tensors' present values, and one generator from call to call."""
+        present = self._first
+        if any(isinstance(x, StandIn) for x in flatten((self.args, self.kwds))[0]):
+            present = scipys_own("stats", self.dist.name)(*self.args, **self.kwds)
+        present.random_state = vars(self).get("random_state", self._first.random_state)
+        return present
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(type(self.dist), name):
-            return getattr(self._scipys, name)
+            return getattr(self._scipys(), name)
         parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
 
         def method(x: Any) -> Any:

@@ -12,6 +12,8 @@ from ..arraylike.arrays import as_array
 from ..arraylike.elements import gathered
 from ..core import rules as p
 from ..core.table import StandIn, Value
+from ..ops.operands import is_traced
+from ..tensors.conversion import call_as_on_arrays
 from ..transforms.custom import primitive
 from ..transforms.derivatives import vjp
 from .densities import real
@@ -31,8 +33,8 @@ _UNSTABLE = (
     "set hmax below its width."
 )
 _JUMPS = (
-    "odeint's gradient is not how its solution changes with args. If func jumps at a time or a "
-    "level that depends on them, smooth the jump, or end one odeint there and start another. "
+    "odeint's gradient is not how its solution changes with y0 and args. If func jumps at a time "
+    "that depends on them, smooth the jump, or end one odeint there and start another. "
     "If it has a narrow pulse, set hmax below its width."
 )
 
@@ -51,7 +53,8 @@ def odeint(
 
     def slope_with(parameters: Value) -> Slope:
         rest = args_with(parameters)
-        return lambda y, t: np.ravel(as_array(func(t, y, *rest) if tfirst else func(y, t, *rest)))
+        call = functools.partial(call_as_on_arrays, func)
+        return lambda y, t: np.ravel(as_array(call(t, y, *rest) if tfirst else call(y, t, *rest)))
 
     others = options.keys() - _FOR_BOTH_WAYS
     options = _TOLERANCES | {name: x for name, x in options.items() if x is not None}
@@ -110,21 +113,27 @@ def _solved(
 ) -> Value:
     """One operation of one vector, so that one pass backwards gives every share.
 
-    It also solves with the parameters nudged each way, to check the gradient by.
+    It also solves with what may vary nudged each way, to check the gradient by.
     """
     if y0.ndim != 1 or t.ndim != 1:
         raise ValueError(f"odeint needs vectors for y0 and t, not shapes {y0.shape} and {t.shape}.")
     n, end = len(y0), len(y0) + len(parameters)
     is_adjoint = adjoint_steps > 0
-    is_checked = end > n and not is_adjoint
+    start_varies = is_traced(y0)
+    is_checked = (end > n or start_varies) and not is_adjoint
     known_times = None if isinstance(t, StandIn) else t.copy()
 
     def times(z: Value) -> Value:
         return z[end:] if known_times is None else known_times
 
+    def nudges(z: Value, path: Value) -> Value:
+        sizes = np.where(path[0] == 0, np.max(abs(path), 0), path[0]) * start_varies
+        return np.concatenate([nudge(sizes) * (sizes != 0), nudge(z[n:end])])
+
     def forward(z: Value) -> Value:
         def solve(shift: Value = 0, **options: Any) -> Any:
-            return _scipys(slope_with(z[n:end] + shift), z[:n], times(z), **options)
+            at = z[:end] + shift
+            return _scipys(slope_with(at[n:]), at[:n], times(z), **options)
 
         path, failure, used = _resolved(solve, _in_steps(options, times(z), adjoint_steps))
         if failure:
@@ -136,7 +145,7 @@ def _solved(
         for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    nudged, report = solve(i * nudge(z[n:end]), full_output=True, **used)
+                    nudged, report = solve(i * nudges(z, path), full_output=True, **used)
                 paths[i] = np.nan if _failure(report) else nudged
             except (ArithmeticError, ValueError, RuntimeError):  # it left func's domain
                 paths[i] = np.nan
@@ -149,7 +158,8 @@ def _solved(
         g, path, at, parameters = g[0], paths[0], times(z), z[n:end]
         of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
-            agrees = _agrees(of_parameters * nudge(parameters), g, paths, options)
+            effects = np.concatenate([of_start + g[0], of_parameters]) * nudges(z, path)
+            agrees = _agrees(effects, g, paths, options)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way

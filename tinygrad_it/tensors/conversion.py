@@ -37,6 +37,17 @@ from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
 _last_asked: ContextVar[Any] = ContextVar("last_asked", default=(None, 0, (), None))
+_taken_for_arrays = ContextVar("taken_for_arrays", default=0)  # since when, by the nodes' clock
+
+
+def call_as_on_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that was written for arrays, whose `.item()` is no decision to leave the graph."""
+    given = [x._node for x in args if isinstance(x, Convertible) and x.requires_grad]
+    token = _taken_for_arrays.set(min([node.order for node in given], default=0))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _taken_for_arrays.reset(token)
 
 
 def _minding_nans(compare: Callable[[Any, Any], Any]) -> Any:
@@ -86,11 +97,23 @@ class Convertible(KeepsGradient):
         """The only element, as a Python number."""
         if self.size != 1:
             raise ValueError(f".item() needs one element, not shape {self.shape}. Use .numpy().")
-        return value_of(self).item()
+        return self._as_numbers().item()
 
     def tolist(self) -> Any:
         """The value as nested lists of Python numbers."""
-        return value_of(self).tolist()
+        return self._as_numbers().tolist()
+
+    def _as_numbers(self) -> Value:
+        if (
+            (since := _taken_for_arrays.get())
+            and self._is_recording()
+            and self._node.order >= since
+        ):
+            raise TypeError(
+                "this function is being differentiated, and .item() or .tolist() would lose a "
+                "gradient. Compute with the array itself, or with its elements, as in y[0]."
+            )
+        return value_of(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         may_split = self._is_recording() and copy is not False and self.size <= MOST_ELEMENTS

@@ -9,6 +9,7 @@ from ..arraylike.arrays import as_array, frozen, read_only
 from ..arraylike.operators import Operand
 from ..core.table import Family, Primitive, Rule, StandIn, Value
 from ..tensors import Tensor
+from ..tensors.conversion import call_as_on_arrays
 from ..trees import tree_map
 
 # What code that is written for real arrays raises when it is given a stand-in.
@@ -117,7 +118,7 @@ class _CheckedRule:
         # Each of these may be shared, so the rule gets handles and views of its own.
         arguments = [+x if isinstance(x, Operand) else read_only(x) for x in (g, out, *inputs)]
         try:
-            share = self.function(*arguments, **settings)
+            share = call_as_on_arrays(self.function, *arguments, **settings)
         except STAND_IN_ERRORS:
             traced = [x for x in arguments if hasattr(x, "as_one_operation")]
             if not traced or any(isinstance(x, Tensor) for x in arguments):
