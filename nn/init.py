@@ -7,11 +7,13 @@ import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.randomness import Seed, generator
+from tinygrad_it.tensors.stores import refuse_argument
 
 T = TypeVar("T", ti.Tensor, np.ndarray[Any, Any])  # an array, such as `weight.data`
 
 
 def constant_(tensor: T, val: Any) -> T:
+    refuse_argument(val, "nn.init")
     with ti.no_grad():
         tensor[...] = val
     return tensor

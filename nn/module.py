@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
 from .checks import all_or_none
@@ -60,8 +61,9 @@ class Parameter(Tensor):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        data = data.detach() if isinstance(data, Tensor) else data
-        super().__init__(data, requires_grad, dtype=dtype, name=name)
+        numbers = data.detach() if isinstance(data, Tensor) else data
+        super().__init__(numbers, requires_grad, dtype=dtype, name=name)
+        note_store(self, data, "Parameter(...)")
         self._be_known()
         if requires_grad and (running := _running()):
             Past.in_forward = InForward(self, value_of(self), list(map(weakref.ref, running)))
@@ -137,6 +139,7 @@ class Module:
             is_weight = value is None or is_parameter(value) or isinstance(value, Module)
             is_input = not getattr(old, "is_weight", False) and self._is_in_forward()
             if not (is_weight or is_input or self._is_borrowed(name)):
+                refuse_argument(value, f"setting {type(self).__name__}.{name}")
                 raise dropped_error(self, name, value)
         elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
             raise orphan_error(self, name)
@@ -178,6 +181,7 @@ class Module:
         if callable(old := getattr(self, name, None)) or is_parameter(old):
             raise ValueError(f"{type(self).__name__}.{name} is taken. Choose another name.")
         vars(self)[name] = None if tensor is None else Tensor(value_of(tensor))
+        note_store(vars(self)[name], tensor, "register_buffer")
         if persistent == (name in self.not_saved):
             self.not_saved = tuple({*self.not_saved} ^ {name})
 

@@ -37,6 +37,11 @@ class Observer:
         """What to read and write in place of a Tensor or of `Variables`."""
         return self.outer.stand_in(state) if self.outer else state
 
+    def copied(self, original: Any, clone: Any) -> None:
+        """Called with a leaf Tensor and its new copy."""
+        if self.outer:
+            self.outer.copied(original, clone)
+
     def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
         if self.outer:
             return self.outer.evaluate(primitive, inputs, settings)

@@ -17,7 +17,7 @@ import numpy as np
 
 from tinygrad_it.modes import Variables
 from tinygrad_it.randomness import new_stream, renew
-from tinygrad_it.tensors import Tensor, live_data
+from tinygrad_it.tensors import Tensor, live_data, viewed
 from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
 from .members import attributes, contents, is_module, is_parameter, is_plain_object, search
@@ -132,7 +132,10 @@ def _swap_inside(x: Any, twins: Twins) -> None:
 
 
 def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:
-    """An array that shows a weight's `.data` goes on showing that of the weight's copy."""
+    """A view of a weight, or of its `.data`, goes on showing the weight's copy."""
+    tensors = {x for x in held if isinstance(x, Tensor)}
+    for whole in tensors.intersection(map(viewed, tensors)):
+        copy.deepcopy(whole, memo)  # before its views, which look for it
     owners = {id(live_data(x)): x for x in held if isinstance(x, Tensor)}
     for x in held:
         if type(x) is np.ndarray and id(whole := x if x.base is None else x.base) in owners:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.tensors.stores import refuse_argument
 
 from .contents import built_of
 from .fixed import digest, in_words
@@ -35,6 +36,8 @@ class Target(Matching):
     ) -> Callable[[], Unmatched]:
         """Check that `state` fits, and return a function that puts it in place."""
         self.strict, notes = strict, notes_of(state)
+        for array in state.values():
+            refuse_argument(array, "load_state_dict")
         arrays = {path: as_data(value_of(array)) for path, array in state.items()}
         saved = self._with_items(arrays, notes)
         if strict:

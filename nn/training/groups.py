@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NoReturn
 
 from tinygrad_it.core.table import StandIn
+from tinygrad_it.tensors.stores import refuse_argument
 
 from ..checks import in_range
 
@@ -78,6 +79,7 @@ def rate_key(group: int) -> str:
 def checked(name: str, value: Any) -> Any:
     """A setting of one of the built-in optimizers."""
     if name == "lr" and isinstance(value, StandIn):
+        refuse_argument(value, "a learning rate")
         return value.as_float() if hasattr(value, "as_float") else value
     if name == "betas":
         if not isinstance(value, tuple | list) or len(value) != 2:

@@ -74,3 +74,14 @@ def test_the_first_sentence_fits_what_was_written(code, opening):
         exec(code, globals() | {"t": ti.Tensor([1.0, 2], requires_grad=True)})
     # NumPy puts an error of its own on top of one from an element's assignment.
     assert re.match(opening, str(caught.value.__cause__ or caught.value))
+
+
+def test_a_result_that_is_no_loss_stays_guarded_after_its_backward():
+    w = leaf([1.0, 2.0])
+    y = w * w
+    y.backward(np.array([1.0, 0.0]))
+    w.grad, total = None, np.zeros(2)
+    with pytest.raises(TypeError, match="gradient"):
+        total += y
+    (np.array([y, w]) * w).sum().backward()
+    assert w.grad.tolist() == [5, 16]

@@ -1,5 +1,6 @@
 """Copies and pickles of tensors, models and optimizers."""
 
+import contextlib
 import copy
 import pickle
 
@@ -25,8 +26,24 @@ def test_copies(clone):
     (twin * w).sum().backward()
     twin.data[0] = 7
     assert (twin.name, twin.grad.tolist(), w.tolist()) == ("w", [3, 6], [1, 2])
+    assert float(clone(loss)) == 5
+
+
+def test_a_pickled_loss_has_no_graph():
+    loss = leaf(2.0) ** 2
+    loss.backward()
     with pytest.raises(RuntimeError, match="needs no gradient"):  # rather than reach nothing
-        clone(loss).backward()
+        pickle.loads(pickle.dumps(loss)).backward()
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_differentiated_loss_stays_in_the_graph(clone):
+    w = leaf(2.0)
+    loss = w * w
+    loss.backward()
+    w.grad = None
+    (clone(loss) + w).backward()
+    assert w.grad == 5
 
 
 def test_a_copy_of_a_recording_result_stays_in_the_graph():
@@ -84,3 +101,42 @@ def test_shared_weights_stay_shared(clone):
     model[1].weight = model[0].weight
     twin = clone(model)
     assert twin[0].weight is twin[1].weight is not model[0].weight
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        self.views = []  # so that a copy meets the view before its weight
+        self.W = nn.Parameter([[0.5], [0.2]])
+        self.views.append(self.W[::-1].T)
+
+    def forward(self, x):
+        return x @ self.W @ self.views[0]
+
+
+def trained(model):
+    optimizer = nn.SGD(model.parameters(), lr=0.02)
+    for _ in range(4):
+        nn.mse_loss(model(np.eye(2)), np.eye(2)).backward()
+        optimizer.step()
+    return model
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, ti.no_grad])
+def test_a_view_in_a_copied_model_shows_the_copys_weight(mode):
+    model = Tied()
+    with mode():
+        twin, target = copy.deepcopy(model), copy.deepcopy(model)
+    trained(twin)
+    assert model.W.grad is None
+    target.load_state_dict(trained(model).state_dict())
+    assert twin(np.eye(2)).tolist() == target(np.eye(2)).tolist() == model(np.eye(2)).tolist()
+    with mode(), pytest.raises(TypeError, match=r"view in forward\(\)"):
+        pickle.dumps(model)
+
+
+def test_a_view_that_is_copied_after_its_whole_shows_the_copy():
+    w = leaf([1.0, 2.0])
+    whole, part = copy.deepcopy([w, w[1:]])
+    whole.data += 1
+    (part * part).sum().backward()
+    assert whole.grad.tolist() == [0, 6] and w.grad is None

@@ -138,3 +138,69 @@ def test_threads_that_write_to_different_elements_lose_nothing(write, slope, n):
         sys.setswitchinterval(interval)
     (out.sum() + 0 * w).backward()
     assert (out.sum().item(), w.grad) == (400, 200 * slope)
+
+
+@pytest.mark.parametrize("start", [3.0, [3.0]])
+def test_reading_data_does_not_make_an_overwritten_array_pass_for_the_old_values(start):
+    w = leaf(start)
+    kept = []
+    for _ in range(3):
+        kept.append(w.data)
+        w.data = kept[-1] + 5
+        assert w.data is w.data
+        w.data -= 1
+        for old in kept:
+            with pytest.raises(RuntimeError, match=r"w\.numpy\(\)"):
+                w.data = old
+    assert kept[0] == w.item() == 15
+
+
+def test_threads_that_add_to_one_tensor_lose_nothing():
+    w, total = leaf(np.ones(4)), ti.Tensor(np.zeros(4))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(total.__iadd__, [w] * 1000))
+    finally:
+        sys.setswitchinterval(interval)
+    total.sum().backward()
+    assert total.tolist() == w.grad.tolist() == [1000] * 4
+
+
+@pytest.mark.parametrize("n", [100, 2000])  # the larger takes drafts
+def test_an_element_that_was_assigned_a_constant_has_a_gradient(n):
+    w = leaf(1.0)
+    A = w * np.ones(n)
+    for i in range(9):
+        A[i] = 2 * w
+    A[20] = 3.0
+    (A[20] ** 2 + A[0]).backward()
+    assert (A.grad[20], A.grad[0], w.grad) == (6, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "part = np.diag(A).ravel()",
+        "part = np.diag(A).reshape(1, 3)",
+        "part = np.diagonal(A.T)[::-1].ravel()",
+        "part = np.diag(A[:1]).ravel()",
+        "A = A.T * 1; data(A)[0, 1] = 7; part = A.T.ravel()",
+    ],
+)
+def test_a_reshape_is_a_view_only_where_numpys_is(code):
+    def run(make, data):
+        names = {"np": np, "A": make(np.arange(9.0).reshape(3, 3)), "data": data}
+        exec(f"{code}; A += 1", names)
+        return names["part"].tolist()
+
+    assert run(ti.Tensor, lambda t: t.data) == run(np.array, lambda a: a)
+
+
+def test_a_slice_that_becomes_a_variable_moves_without_its_data_set():
+    X = ti.Tensor(np.ones(4))
+    batch = X[:2]
+    batch.requires_grad = True
+    batch.data += 1
+    assert (batch.tolist(), X.tolist()) == ([2, 2], [1, 1, 1, 1])

@@ -92,3 +92,30 @@ def test_graphs_and_transforms_leave_no_cycles():
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("update", ["p.data -= 1", "p.data[0] -= 1", "live -= 1"])
+def test_a_write_to_data_outdates_a_graph_though_nothing_reads_the_leaf(update):
+    p = leaf([0.0, 0.0])
+    stale, names = np.exp(p), {"p": p, "live": p.data}
+    for _ in range(2):
+        stale.sum().backward()
+        exec(update, names)
+    with pytest.raises(RuntimeError, match="released"):
+        stale.sum().backward()
+
+
+@pytest.mark.parametrize("n", [2, 1100])  # the larger takes drafts
+def test_a_buffer_that_is_wholly_overwritten_serves_for_every_step(n):
+    w, out = nn.Parameter(1.0), ti.Tensor(np.zeros(n))
+    optimizer = nn.SGD([w], lr=0.1)
+    for _ in range(5):
+        for i in range(n):
+            out[i] = w * w
+        out.mean().backward()
+        optimizer.step()
+    assert_allclose(w.item(), 0.8**5)
+    (w * w).backward()
+    out[0] = w * w  # the others still come from an earlier step
+    with pytest.raises(RuntimeError, match="released"):
+        out.mean().backward()

@@ -25,9 +25,7 @@ T = TypeVar("T", bound="InPlace")
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[T, Any], T]:
     def method(self: T, other: Any) -> T:
-        result = operation(self, other)  # which for `&` and its like may be a plain array
-        is_ours = isinstance(result, InPlace) and result.rank >= self.rank
-        return self._update(result if is_ours else self.from_array(result))
+        return self._update(operation, other)
 
     return method
 
@@ -137,9 +135,11 @@ class InPlace(Methods):
         earlier = self._pending and self._view()
         whole = earlier.whole if earlier else self
         if may_copy and self._value.shape:
-            whole._is_reshaped, array = True, example_of(self)
+            whole._is_reshaped, array, taken = True, example_of(self), example_of(part)
+            if earlier and again and _is_gathered(array, earlier):
+                taken = again(array := earlier.take(example_of(whole)))
             has_gaps = again is np.ravel and not array.flags.c_contiguous  # a reshape allows them
-            if has_gaps or not np.may_share_memory(example_of(part), array):
+            if has_gaps or not np.may_share_memory(taken, array):
                 if example_of(whole).flags.c_contiguous or not part.size:
                     return part
                 again = None  # NumPy might have laid the whole out otherwise, and not copied
@@ -171,7 +171,10 @@ class InPlace(Methods):
             )
         self._copied_at = None
 
-    def _update(self, result: Any) -> Self:
+    def _update(self, operation: Callable[[Any, Any], Any], other: Any) -> Self:
+        result = operation(self, other)  # which for `&` and its like may be a plain array
+        if not (isinstance(result, InPlace) and result.rank >= self.rank):
+            result = self.from_array(result)
         view = self._view()
         if not view and self._is_immutable_scalar():
             return result
@@ -238,6 +241,12 @@ def example_of(x: Value) -> Value:
     while isinstance(x, InPlace):
         x = x._local()._value
     return x
+
+
+def _is_gathered(array: Value, view: View) -> bool:
+    """Whether it holds a copy, as a diagonal does, whose layout is not that of NumPy's view."""
+    is_plain = all(callable(step) or type(step) is tuple for step in view.steps())
+    return is_plain and not np.may_share_memory(array, example_of(view.whole))
 
 
 def _cast(value: Value, dtype: np.dtype[Any]) -> Value:

@@ -31,7 +31,7 @@ class Node:
 
     # Notes for error messages and pictures. Backpropagation reads none of them.
     name: str | None = None
-    cut: tuple[str, Callable[[], "Node | None"]] | None = None  # what stopped recording, and where
+    cut: tuple[Any, ...] | None = None  # what stopped recording, and a weak reference to where
     calls: tuple[tuple[Callable[[], Any], int], ...] = ()  # modules that returned it, and since
     line: str | None = None
 
@@ -68,7 +68,7 @@ def constant_result(primitive: Primitive, parents: Sequence[Node]) -> Node:
     node = Node(False, primitive)
     for parent in parents:
         if parent.cut:
-            node.cut = parent.cut
+            node.cut = max(parent.cut, node.cut or (), key=len)  # the fuller note
     return node
 
 

@@ -5,6 +5,7 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 - writable, drafts: how a Tensor changes, while the arrays that its graphs have seen do not;
 - gradients: `.grad`, and which optimizers have used it;
 - conversion, scipy_names: the ways out of the graph;
+- stores: what a transform does about numbers that leave its graph by a write;
 - torch_names: PyTorch's spellings;
 - tensor: the class itself, and `backward()`;
 - selection, nans, release: what `backward()` does about NaNs, and about old graphs;

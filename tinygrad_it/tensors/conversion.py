@@ -86,7 +86,8 @@ class Convertible(KeepsGradient):
     def _is_recording(self) -> bool:
         """Whether a gradient would be lost by converting this tensor."""
         self = self._linked()
-        return self._node.requires_grad and is_recording() and not self._differentiated
+        is_spent_loss = self._differentiated and self.size == 1
+        return self._node.requires_grad and is_recording() and not is_spent_loss
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the value."""

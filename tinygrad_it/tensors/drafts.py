@@ -42,8 +42,8 @@ class Draft:
         sources = set(source.ravel().tolist()) if is_small(source, self.source) else None
         if not sources or len(sources) > _MOST_SOURCES or len(self.reads) >= _MOST_READS:
             return None
-        if len(sources) == 1 and 0 not in sources:
-            flat = self.written[sources.pop()]
+        flat = self.written[sources.pop()] if len(sources) == 1 else None
+        if flat is not None and flat.requires_grad:  # a constant would drop its share of `.grad`
             part = flat[place if place.shape else int(place)]
         else:
             part = self._overwritten(getitem(self.start, *arrays, index=index), source, place)

@@ -20,6 +20,7 @@ from ..core.graph import Node, clock
 from ..core.table import StandIn, Value
 from ..modes import mode
 from .release import Pass
+from .stores import refuse_argument
 from .writable import Writable
 
 Marks: TypeAlias = tuple[int, ...]  # those of the users that have used a gradient
@@ -70,6 +71,7 @@ class KeepsGradient(Writable):
                 "this sets the .grad of a temporary Tensor, so the write would be lost. Write "
                 "A.grad[i] = v instead of A[i].grad = v."
             )
+        refuse_argument(new, "`.grad = ...`")
         with LOCK:
             self = self._with_draft_reads()
             if new is None:

@@ -7,14 +7,17 @@ still be drawn.
 
 from collections import deque
 from collections.abc import Collection, Iterable
-from typing import NoReturn
 from weakref import ref
+
+import numpy as np
 
 from ..core.graph import Node, clock, topological_order
 from ..core.table import Primitive
 
 
-def _refuse(*_: object) -> NoReturn:
+def _refuse(g: object = None, *_: object) -> list[object]:
+    if isinstance(g, np.ndarray | np.generic) and not g.any():
+        return []  # nothing goes back, as into a buffer that has been overwritten since
     raise RuntimeError(
         "this gradient has to go back through an earlier step's graph, which was released because "
         "its parameters have changed and a newer backward() has run. Cut the link to that step "
@@ -98,5 +101,8 @@ def sources_of(node: Node) -> Iterable[tuple[Node, object]]:
 
 
 def _has_changed(leaf: Node, seen: object) -> bool:
-    tensor = leaf.owner()
-    return leaf.requires_grad and tensor is not None and tensor._value is not seen
+    if not leaf.requires_grad or (tensor := leaf.owner()) is None:
+        return False
+    if tensor._pending:
+        tensor._take_in_data()
+    return tensor._value is not seen

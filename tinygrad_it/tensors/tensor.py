@@ -16,13 +16,14 @@ from ..core import tensor as core
 from ..core.graph import Node, topological_order
 from ..core.rules import identity
 from ..core.table import NO_SETTINGS, Primitive, StandIn, Value
-from ..modes import mode
+from ..modes import Switch, current_observer, is_recording, mode
 from . import nans, underflow
 from .conversion import leave_graph
 from .gradients import LOCK, is_withheld, marks_of
 from .listeners import listeners
 from .release import release_older
 from .selection import unused
+from .stores import refuse_argument, running
 from .torch_names import TorchSpellings
 
 
@@ -90,6 +91,9 @@ class Tensor(TorchSpellings):
                 f"backward() on a tensor that needs no gradient: {cause}. Create the inputs with "
                 "requires_grad=True, and compute the loss outside no_grad, without .detach()."
             )
+        if running.get():
+            refuse_argument(self, "backward()")
+            refuse_argument(gradient, "backward()")
         if listening := listeners.get():
             for listener in listening:
                 listener.before_backward(self)
@@ -167,14 +171,22 @@ class Tensor(TorchSpellings):
     # Copies
 
     def __copy__(self) -> Self:
-        if self._is_recording() and self._node.primitive:
-            return self.copy()  # stays in the graph, like any other function of it
+        if self.requires_grad and is_recording() and self._node.primitive:
+            clone = self.copy()  # stays in the graph, like any other function of it
+            clone._differentiated = self._differentiated
+            return clone
         clone = object.__new__(type(self))
-        clone.__setstate__(self.__getstate__())
+        clone.__setstate__(self._state())
+        if observer := current_observer():
+            observer.copied(self, clone)
         return clone
 
     def __deepcopy__(self, memo: Any) -> Self:
-        clone = memo[id(self)] = self.__copy__()
+        if (view := self._view()) and id(view.whole) in memo:  # as with tied weights
+            with Switch(records=view.recording):
+                clone = memo[id(self)] = view.take(memo[id(view.whole)])
+        else:
+            clone = memo[id(self)] = self.__copy__()
         vars(clone).update(copy.deepcopy(self._users_attributes(), memo))
         return clone
 
@@ -183,16 +195,26 @@ class Tensor(TorchSpellings):
         return {name: x for name, x in vars(self).items() if name[0] != "_" and name != "is_weight"}
 
     def __getstate__(self) -> dict[str, Any]:
-        self = self._current()
-        if self._node.primitive:  # its graph cannot go with it
+        view = self._view()
+        if view and view.recording and view.whole.is_weight and self.requires_grad:
+            raise TypeError(
+                "pickling would part this view from the weight that it shows. Take the view in "
+                "forward(), or for its numbers use .detach()."
+            )
+        if self._current()._node.primitive:  # its graph cannot go with it
             leave_graph(self, "pickling")
+        return self._state()
+
+    def _state(self) -> dict[str, Any]:
+        is_variable = self._node.requires_grad and not self._node.primitive
+        attributes, self = self._users_attributes(), self._current()
         return {
             "value": self._value,
-            "requires_grad": self.requires_grad and not self._node.primitive,
+            "requires_grad": is_variable,
             "name": self.name,
             "grad": None if is_withheld(self) or self.grad is None else np.asarray(self.grad),
             "used": marks_of(self) or (),
-            "attributes": self._users_attributes(),
+            "attributes": attributes,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ of another Tensor, a `Draft` of many small writes, or the `LiveData` that `.data
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 from weakref import WeakValueDictionary, ref
 
@@ -24,6 +24,7 @@ from ..core.rules import reshape
 from ..core.table import Value
 from ..modes import current_observer, is_recording, mode
 from .drafts import Draft, is_small
+from .stores import note_store
 
 DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
 DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
@@ -37,6 +38,18 @@ class LiveData:
 
     def __init__(self, array: Value) -> None:
         self.array = array
+        self.shown: Callable[[], Value] = nobody  # the view that stands for it, if one has to
+
+    def handed_out(self) -> Value:
+        """After a `.data = ...` it is a new object, so that the older can be told apart."""
+        array = self.shown() if id(self.array) in _overwritten else self.array
+        if array is None or id(array) in _overwritten:
+            self.shown = ref(array := self.array[...])
+        return array
+
+    def note_overwritten(self) -> None:
+        if not is_unshared(self, "array"):
+            _overwritten.update({id(x): x for x in (self.array, self.shown()) if x is not None})
 
     def catch_up(self, tensor: "Writable") -> None:
         still_held = sys.getrefcount(self.array) > 2  # by more than us and this call
@@ -44,7 +57,11 @@ class LiveData:
         if not same_contents(array, tensor._value):
             if not array.ndim:
                 tensor._before_scalar_changes()
-            tensor._value = frozen(array) if still_held or not array.ndim else array
+            if type(old := tensor._value) is type(array) is np.ndarray and old.flags.fnc:
+                tensor._value = np.empty_like(old)  # its layout decides which reshapes are views
+                tensor._value[...] = array
+            else:
+                tensor._value = frozen(array) if still_held or not array.ndim else array
         if not still_held:
             tensor._pending = None
 
@@ -96,9 +113,7 @@ class Writable(core.Tensor, InPlace):
         with _WRITING:
             if not self._pending:
                 self._pending = LiveData(own_copy(self._value))
-            elif _overwritten:
-                _overwritten.pop(id(self._pending.array), None)
-            return self._pending.array
+            return self._pending.handed_out()
 
     @data.setter
     def data(self, new: Any) -> None:
@@ -109,16 +124,17 @@ class Writable(core.Tensor, InPlace):
                 "this array is a Tensor's live .data, so a later `.data = ...` has overwritten it. "
                 "To keep or swap values, take copies, as in `old = w.numpy()`."
             )
+        note_store(self, new, "`.data = ...`")
         self = self._linked()
         if self._view():
             self.data[...] = self._matching(new, ".data")
-        elif new is None or new is not live_data(self):  # `t.data -= 1` assigns what it has edited
+        elif not (self._has_lent_data() and new is self._pending.handed_out()):  # as after `-=`
             new = self._matching(new, ".data")
             if self.dtype.kind != "f" and new.dtype != self.dtype:
                 self._pending = None  # its live array could not hold the new numbers
             set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
-            if live_data(self) is not None and not is_unshared(self._pending, "array"):
-                _overwritten[id(self._pending.array)] = self._pending.array
+            if self._has_lent_data():
+                self._pending.note_overwritten()
         elif self._is_stored:
             self._current()
 
@@ -153,10 +169,13 @@ class Writable(core.Tensor, InPlace):
                 return self
         self = self._linked() if self._pending else self._local()
         if self._pending:
-            with _WRITING:
-                if type(self._pending) is LiveData:
-                    self._pending.catch_up(self)
+            self._take_in_data()
         return self
+
+    def _take_in_data(self) -> None:
+        with _WRITING:
+            if type(self._pending) is LiveData:
+                self._pending.catch_up(self)
 
     def _matching(self, new: Any, what: str) -> Value:
         new = as_data(value_of(new))
@@ -170,15 +189,15 @@ class Writable(core.Tensor, InPlace):
         node.owner, node.name = ref(self), self._node.name
         self._node = node
 
-    # A write replaces the whole array, and must not undo another thread's to other elements.
+    # A write replaces the whole array, and must not undo another thread's.
 
     def __setitem__(self, key: Any, new: Any) -> None:
         with _WRITING:
             InPlace.__setitem__(self, key, new)
 
-    def _update(self, result: Any) -> Self:
+    def _update(self, operation: Callable[[Any, Any], Any], other: Any) -> Self:
         with _WRITING:
-            return InPlace._update(self, result)
+            return InPlace._update(self, operation, other)
 
     # What `InPlace` leaves to us
 

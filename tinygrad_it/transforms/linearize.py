@@ -6,7 +6,7 @@ the backward pass is recorded like any other computation.
 """
 
 import contextlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -29,7 +29,9 @@ from ..modes import Observer, Switch, is_recording, mode
 from ..tensors import Tensor, handle, local, nans, underflow, value_of
 from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
+from ..tensors.stores import Call, running
 from ..tensors.tensor import node_and_value, variable
+from ..tensors.writable import be_like_an_array
 from ..trees import Structure, flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
@@ -69,7 +71,10 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                self.outputs = self._outputs(_result(function, given, self._since))
+                result = _result(function, given, dict(self.inputs), self._since)
+                self.outputs = self._outputs(result)
+            if models:
+                models.write_back()
         nodes = self._follow({x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
             self._refuse_bypassed(leaves, nodes)
@@ -224,12 +229,22 @@ class Linearization:
         return chain_rule(with_values(node, out, inputs), g, wanted)
 
 
-def _result(function: Callable[[Any], Any], argument: Any, since: int) -> Any:
+def _result(
+    function: Callable[[Any], Any], argument: Any, nodes: Collection[Node], since: int
+) -> Any:
+    before = running.set(call := Call(nodes, since))
     try:
-        return function(argument)
+        result = function(argument)
+        if call.stores:
+            call.refuse_used_stores([_node_and_value(y)[0] for y in flatten(result)[0]])
+        return result
     except (TypeError, ValueError, AttributeError) as error:
         name_the_remedy(error, since)
         raise
+    finally:
+        running.reset(before)
+        if call.stores:
+            call.end()
 
 
 def _usual_call(function: Callable[[Any], Any], argument: Any) -> UsualCall | None:
@@ -238,7 +253,7 @@ def _usual_call(function: Callable[[Any], Any], argument: Any) -> UsualCall | No
     if not (is_array or type(argument) in (float, np.float64)) or mode.get():
         return None
     x, node = variable(argument.copy("K") if is_array else np.float64(argument))
-    return node, _result(function, x, node.order - 1)
+    return node, _result(function, x, (node,), node.order - 1)
 
 
 def usual_gradient(
@@ -297,15 +312,34 @@ class Substitution(Observer):
         super().__init__()
         self.arguments: list[Any] = []
         self.replaced: dict[int, Tensor] = {}
+        self.before: list[tuple[Tensor, Value]] = []  # each parameter, and its variable's value
         remaining = zip(leaves, inputs, strict=True)
         for part in parts:
             pairs = [next(remaining) for _ in (opened(part) if is_model(part) else [part])]
             self.arguments.append(part if is_model(part) else pairs[0][1])
             for leaf, x in pairs if is_model(part) else ():
-                if self.replaced.setdefault(id(leaf), x) is not x:
+                if id(leaf) in self.replaced:
                     raise ValueError(
                         "two of the models share a parameter. Pass one Module that holds both."
                     )
+                self._replace(leaf, x)
+
+    def _replace(self, parameter: Tensor, x: Tensor) -> None:
+        be_like_an_array(x)
+        self.replaced[id(parameter)] = x
+        self.before.append((parameter, value_of(x)))
+
+    def copied(self, original: Any, clone: Any) -> None:
+        if id(original) in self.replaced and is_recording():
+            self._replace(clone, original.copy())
+        else:
+            super().copied(original, clone)
+
+    def write_back(self) -> None:
+        """What the function wrote to a variable was meant for its parameter."""
+        for parameter, old in self.before:
+            if (new := value_of(self.replaced[id(parameter)])) is not old:
+                parameter.data = new
 
     def stand_in(self, state: Any) -> Any:
         return super().stand_in(self.replaced.get(id(state), state))

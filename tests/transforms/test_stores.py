@@ -1,0 +1,129 @@
+"""Writes inside a function that is being differentiated."""
+
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nn
+import tinygrad_it as ti
+
+X = np.array([[1.0, 2.0], [3.0, -1.0]])
+V = np.ones((1, 2))
+
+
+@pytest.mark.parametrize("transform", [ti.grad, ti.jacobian, ti.hessian])
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "m.weight.data = v",
+        "m.weight.data = v; m.weight.data = 2 * m.weight.numpy()",
+        "m.weight[0].data = 2 * v[0]",
+        "m.weight = nn.Parameter(v)",
+        "m.weight = nn.Parameter(v, requires_grad=False)",
+        "m.load_state_dict({'weight': v, 'bias': np.zeros(1)})",
+        "m.register_buffer('b', v); m.bias.data = m.b[0, :1] * 2",
+        "nn.init.constant_(m.weight, v.sum())",
+        "nn.SGD([nn.Parameter(1.0)], lr=v.sum())",
+        "m.weight.grad = v",
+        "(m(X) * v.sum()).sum().backward()",
+        "nn.Parameter(V).backward(v)",
+    ],
+)
+def test_a_model_that_is_set_from_the_argument_is_refused(write, trains, transform):
+    m = nn.Linear(2, 1, rng=0).requires_grad_(trains)
+
+    def f(v):
+        exec(write, globals(), {"m": m, "v": v})
+        return ((m(X) - nn.Parameter(1.0).detach()) ** 2).sum() + (v * v).sum()
+
+    with pytest.raises(TypeError, match=r"pass the model.*\.detach\(\)"):
+        transform(f)(V)
+    assert m.weight.node.cut is None
+
+
+def test_the_error_for_an_assigned_argument_does_not_recommend_data():
+    m = nn.Linear(2, 1, rng=0)
+    with pytest.raises(TypeError, match="pass the model"):
+        ti.grad(lambda v: setattr(m, "weight", v))(V)
+
+
+def test_a_store_in_an_inner_transform_counts_for_the_outer():
+    c = ti.Tensor(1.0)
+
+    def f(v):
+        return ti.grad(lambda x: (setattr(c, "data", v), x)[1])(1.0) * c * v
+
+    with pytest.raises(TypeError, match="pass the model"):
+        ti.grad(f)(2.0)
+
+
+@pytest.mark.parametrize("compiled", [lambda f: f, ti.jit])
+def test_stores_that_hide_no_gradient_are_allowed(compiled):
+    mean, scale, other = ti.Tensor(1.0), ti.Tensor(0.0), nn.Parameter(3.0)
+
+    def f(v):
+        result = v * mean
+        for _ in range(2):
+            mean.data = mean + v
+        scale.data = v.detach()
+        return result * scale
+
+    assert compiled(ti.grad(f))(np.array(2.0)) == 2 and mean.item() == 5
+    assert ti.grad(lambda v: (setattr(scale, "data", other), v * scale)[1])(2.0) == 3
+
+
+class Normalised(nn.Module):
+    def __init__(self):
+        self.w = nn.Parameter([3.0, 4.0])
+        self.calls = nn.Parameter(0.0, requires_grad=False)
+
+    def forward(self, x, write):
+        write(self)
+        self.calls.data += 1
+        return ((x @ self.w) ** 2).sum()
+
+
+def through_data(m):
+    m.w.data /= np.linalg.norm(m.w.data)
+
+
+def by_assignment(m):
+    m.w.data = m.w / np.linalg.norm(m.w)
+
+
+@ti.no_grad
+def unrecorded(m):
+    m.w /= np.linalg.norm(m.w)
+    m.calls += 0
+
+
+@pytest.mark.parametrize("write", [through_data, by_assignment, unrecorded])
+@pytest.mark.parametrize("compiled", [lambda f: f, ti.jit])
+def test_writes_to_a_model_that_is_the_argument_reach_it(write, compiled):
+    model, expected = Normalised(), Normalised()
+    gradient = compiled(ti.grad(lambda m: m(X, write)))
+    for calls in 1, 2:
+        expected.zero_grad()
+        expected(X, write).backward()
+        with ti.no_grad():
+            assert_allclose(gradient(model)["w"], expected.w.grad)
+        assert_allclose(model.w.numpy(), [0.6, 0.8])
+        assert model.calls.item() == calls
+
+
+def test_a_copy_of_the_argument_is_a_function_of_it():
+    model, copies = nn.Linear(2, 1, rng=0), []
+
+    def f(m):
+        copies.append(copy.deepcopy(m))
+        copies[-1].bias.data += 1
+        return (copies[-1](X) ** 2).sum()
+
+    with ti.no_grad():
+        assert_allclose(ti.grad(f)(model)["weight"], 2 * (model(X).numpy() + 1).T @ X)
+        assert_allclose(ti.hessian(f)(model)["weight"]["weight"][0, :, 0], 2 * X.T @ X)
+    assert_allclose(copies[0].bias.numpy(), model.bias.numpy() + 1)
+    assert copies[0].weight.requires_grad and copies[0].weight.node.primitive is None
