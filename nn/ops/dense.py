@@ -30,6 +30,7 @@ linear = row(
     _weight_rule,
     lambda g, out, x, weight, bias: g,
     traceable=True,
+    shortcut=True,
     notation=lambda x, weight, bias: x @ weight.T + bias,
     role="layer",
 )
@@ -39,6 +40,7 @@ project = row(
     lambda g, out, x, weight: times(g, weight),
     _weight_rule,
     traceable=True,
+    shortcut=True,
     notation=lambda x, weight: x @ weight.T,
     role="layer",
 )
@@ -114,6 +116,7 @@ batch_norm = row(
     lambda g, out, x, weight, bias, eps: g * standardise(x, axis=0, eps=eps),
     lambda g, out, x, weight, bias, eps: g,
     traceable=True,
+    shortcut=True,
     role="normalisation",
     blackboard=blackboards.batch_norm,
 )

@@ -61,6 +61,7 @@ conv2d = row(
     _weight_rule,
     lambda g, out, x, w, bias, window: channels_last(g),
     traceable=True,
+    shortcut=True,
     role="layer",
     blackboard=blackboards.convolution,
 )
@@ -72,6 +73,7 @@ conv_transpose2d = row(
     lambda g, out, x, w, image, window: _convolve(g, w, 0, window),
     lambda g, out, x, w, image, window: _weight_rule(x, None, g, w, None, window),
     traceable=True,
+    shortcut=True,
     blackboard=blackboards.transposed_convolution,
 )
 
@@ -94,6 +96,7 @@ max_pool2d = row(
     _share_among_winners,
     selects=True,
     traceable=True,
+    examples=(slice(0, 1), slice(0, 1)),
     blackboard=blackboards.max_pooling,
 )
 
@@ -115,5 +118,6 @@ avg_pool2d = row(
     _share_evenly,
     selects=True,
     traceable=True,
+    shortcut=True,
     blackboard=blackboards.average_pooling,
 )

@@ -21,6 +21,7 @@ def _mean_of(each: Primitive, notation: str | Callable[..., Value]) -> Primitive
         lambda x, target: np.mean(each(x, target)),
         *map(averaged, each.rules),
         traceable=True,
+        shortcut=True,
         notation=notation,
         role=each.role,
     )
@@ -112,6 +113,7 @@ mean_cross_entropy = row(
     lambda logits, labels: cross_entropy(logits, labels).mean(),
     lambda g, out, logits, labels: shared_out(g, labels.size) * _error(logits, labels),
     traceable=True,
+    shortcut=True,
     notation="cross_entropy",
     role="loss of logits",
 )
@@ -137,6 +139,7 @@ counted_cross_entropy = row(
     _mean_where,
     _counted_rule,
     traceable=True,
+    shortcut=True,
     notation="cross_entropy",
     role="loss of logits",
 )

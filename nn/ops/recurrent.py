@@ -69,6 +69,7 @@ lstm = row(
     _lstm,
     joint_rule=_through_time,
     traceable=True,
+    examples=(slice(2, -1), slice(1, -1), slice(1, -1), None),
     role="layer",
     blackboard=blackboards.lstm,
 )

@@ -13,6 +13,7 @@ from twins import assert_same, by_loop, must_trace, normal
 import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning, TracingError
+from tinygrad_it.core.table import Primitive
 
 pytestmark = must_trace
 SIZE, SHAPE = 2, (3, 4, 3)
@@ -219,3 +220,52 @@ def test_refusals():
         ti.vmap(np.add)(X, X.T)
     with pytest.raises(ValueError, match="differs between examples"):
         ti.vmap(np.sin, 0, None)(X)
+
+
+def test_a_new_row_is_differentiated_by_its_own_rule():
+    rounded = Primitive("rounded", np.rint, lambda g, out, x: g, traceable=True)
+    assert_same(ti.grad(lambda X: ti.vmap(rounded)(X).sum())(X), np.ones(X.shape))
+    total = Primitive(
+        "total",
+        lambda x: ti.scan(lambda c, v: (c + v, None), x[0], x[1:])[0],
+        lambda g, out, x: g * np.ones(3),
+        traceable=True,
+        shortcut=True,
+    )
+    assert_same(ti.grad(lambda X: ti.vmap(total)(X).sum())(X), np.ones(X.shape))
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LSTM(3, 2), lambda: nn.MaxPool2d(2)])
+def test_a_row_with_its_own_axis_of_examples_runs_once(make):
+    layer, batch = make(), normal(2, 3, 2, 2, 3).round()
+
+    def slope(mapper):
+        return ti.grad(lambda X: mapper(mapper(lambda x: layer(x)[0]))(X).sum())
+
+    compiled = ti.jit(lambda X: ti.vmap(layer)(X)[0], backend="numpy")
+    compiled(ti.Tensor(batch[0], requires_grad=True))
+    assert sum(row.name in ("lstm", "max_pool2d") for row in compiled.program.primitives()) == 1
+    with ti.no_grad():
+        assert_same(slope(ti.vmap)(batch), slope(by_loop)(batch))
+    assert not len(ti.vmap(lambda x: layer(x)[0])(ti.Tensor(batch[0, :0], requires_grad=True)))
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
+@pytest.mark.parametrize("outer", [None, (0, 0), (0, None), (None, 0)])
+def test_a_product_of_vectors_that_is_not_selected_sends_nothing_back(axes, outer):
+    args = [_batch((3,), axis == 0, i) for i, axis in enumerate(axes)]
+    if not outer or 0 in (axis for axis, inner in zip(outer, axes, strict=True) if inner == 0):
+        args[axes.index(0)][1, 0] = np.nan  # all pairs of two batches are one matrix product
+    if outer:
+        args = [np.stack([x, -2 * x]) if a == 0 else x for x, a in zip(args, outer, strict=True)]
+
+    def slope(mapper):
+        def first(a, b):
+            return np.sin(mapper(np.matmul, axes)(a, b)[0])
+
+        return ti.grad(lambda *xs: (mapper(first, outer) if outer else first)(*xs).sum(), (0, 1))
+
+    expected = slope(by_loop)(*args)
+    assert all(np.isfinite(x).all() for x in expected)
+    assert_same(slope(ti.vmap)(*args), expected)
+    assert_same(ti.jit(slope(ti.vmap))(*args), expected)

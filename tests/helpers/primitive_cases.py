@@ -173,6 +173,11 @@ def matmul(make):
     return [make(shape) for shape in make.draw(shapes).input_shapes], {}
 
 
+def dots(make):
+    shape = make.shape()
+    return [make(shape), make(shape[-make.draw(st.integers(1, 2)) :])], {"axis": (len(shape) - 1,)}
+
+
 def getitem(make):
     x = make(make.shape())
     index, arrays = split_index(make.key(x.shape))
@@ -376,6 +381,6 @@ RECIPES = {
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
         within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
-        slope_of_power,
+        slope_of_power, dots,
     )
 }  # fmt: skip

@@ -355,7 +355,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered |= {"signed", "slope_of_power", "cosine", "damped"}  # parts of other rows' rules
     covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("upper_eigenvectors")  # it has the rule of `eigenvectors`
-    covered.add("lstm")  # only products, sigmoid and tanh
+    covered |= {"lstm", "dots"}  # only products, sigmoid and tanh
     rows = [name for name, row in TABLE.items() if row.differentiable and not row.routes]
     assert not [name for name in rows if not {name, name.removeprefix("mean_")} & covered]
 

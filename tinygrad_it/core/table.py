@@ -57,6 +57,8 @@ class Primitive:
         routes: bool = False,
         selects: bool = False,
         traceable: bool = False,
+        shortcut: bool = False,
+        examples: Sequence[slice | None] = (),
         notation: str | Callable[..., Value] | None = None,
         role: str = "",
         blackboard: Callable[..., Sequence[Rule | None]] | None = None,
@@ -74,6 +76,8 @@ class Primitive:
         self.routes = routes or selects  # it only moves, picks or adds elements
         self.selects = selects  # it routes, and may leave some elements out
         self.traceable = traceable  # `forward` is written with other rows, so it takes stand-ins
+        self.shortcut = shortcut  # the rules give just what those rows' would, even at a tie
+        self.examples = examples  # the axes of separate examples in the result, then in each input
         self.notation = notation  # a shorter name to show, or a formula of the inputs
         self.role = role  # "layer", "product", "normalisation", "loss" or "loss of logits"
         self.blackboard = blackboard  # a textbook's formulas, where the rules are hard to read

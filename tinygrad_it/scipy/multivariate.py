@@ -126,6 +126,7 @@ _log_dirichlet = row(
     lambda g, out, x, alpha: g * ((alpha - 1.0) / x),
     lambda g, out, x, alpha: g * (np.log(x) - digamma(alpha) + digamma(_total(alpha))),
     traceable=True,
+    shortcut=True,
 )
 
 

@@ -1,5 +1,6 @@
 """Running a program on a batch. The batch axis always comes first, and the rules go by family."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from ...arraylike.arrays import as_array
 from ...arraylike.indexing import ARRAY, Index, getitem, scatter, scattered, setitem
 from ...core import rules as p
-from ...core.table import Family, Primitive, Value
+from ...core.table import Family, Primitive, Value, row
+from ...tensors.selection import is_whole
 from ...transforms.custom import UserPrimitive
 from ..tracing.bundles import needs_gradient
 from ..tracing.errors import EagerOnly, refusal
@@ -67,9 +69,15 @@ def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequen
         return [_broadcasting(op, xs, flags, size)], [False]
     if rule := _BY_PRIMITIVE.get(op.primitive) or _BY_FAMILY.get(op.primitive.family):
         return [rule(op, xs, flags, size)], [True]
+    axes = op.primitive.examples[1:]
+    if size and axes and not any(f and axis is None for f, axis in zip(flags, axes, strict=True)):
+        return [_as_more_examples(op, xs, flags, size)], [True]
     if op.expansion:
-        return replay_batched(op.expansion, xs, flags, size)
-    # Nothing is known about it, so it runs once for each example.
+        # Its rules need not give what the row's do, and a loop in it was traced with no gradient.
+        has_loop = any("body" in inner.settings for inner in op.expansion.ops)
+        if (op.primitive.shortcut and not has_loop) or not any(map(needs_gradient, xs)):
+            return replay_batched(op.expansion, xs, flags, size)
+    # No quicker way is known to be right, so it runs once for each example.
     rows = [
         run_op(op, [x[i] if flag else x for x, flag in zip(xs, flags, strict=True)])
         for i in range(size)
@@ -77,6 +85,23 @@ def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequen
     stacks = [np.stack(column) for column in zip(*rows, strict=True)]
     stacks = stacks or [np.zeros((0, *var.shape), var.dtype) for var in op.outputs]
     return stacks, [True] * len(stacks)
+
+
+def _as_more_examples(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    """One call of a row that takes many examples already, with the batch merged into those."""
+
+    def merged(x: Value, flag: bool, axes: slice | None) -> Value:
+        if axes is None:
+            return x
+        x = with_batch_axis(x, flag, size)
+        shape = list(x.shape[1:])
+        shape[axes] = [size * math.prod(shape[axes])]
+        return p.reshape(_moved(x, 0, axes.start), shape=tuple(shape))
+
+    (first, *rest), shape = op.primitive.examples, op.outputs[0].shape
+    assert first is not None
+    result, at = op.primitive(*map(merged, xs, flags, rest), **op.settings), first.start
+    return _moved(p.reshape(result, shape=(*shape[:at], size, *shape[at:])), at, 0)
 
 
 def _checked(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
@@ -154,7 +179,27 @@ def _matmul(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
         b = p.reshape(b, shape=(*b.shape, 1)) if len(right) == 1 else b
         product = p.matmul(*_aligned([a, b], flags, max(len(left), len(right), 2)))
     shape = (size, *op.outputs[0].shape)
+    if len(shape) == 1 and needs_gradient(product) and not is_whole(np.isfinite(product)):
+        return _dots(*xs if flags[0] else xs[::-1], axis=(1,))
     return product if product.shape == shape else p.reshape(product, shape=shape)
+
+
+# Products of two vectors, of which `a` has all. To selection it is a sum, so one that is not read
+# sends nothing back, as in a loop. A matrix product would mix them.
+_dots = row(
+    "dots",
+    lambda a, b, axis: a @ b if b.ndim == 1 else (a[..., None, :] @ b[..., None])[..., 0, 0],
+    joint_rule=lambda g, out, a, b, axis: (g[..., None] * b, g[..., None] * a),
+    family=Family.REDUCTION,
+    traceable=True,
+)
+
+
+def _more_dots(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> Value:
+    ndim = len(op.inputs[0].shape)
+    if not flags[0] and len(op.inputs[1].shape) == 1:  # all pairs: too many to go back one by one
+        return _moved(p.matmul(xs[0], xs[1].T), ndim - 1, 0)
+    return _dots(with_batch_axis(xs[0], flags[0], size), _aligned(xs, flags, ndim)[1], axis=(ndim,))
 
 
 class _BatchedIndex:
@@ -266,6 +311,7 @@ _BY_PRIMITIVE: dict[Primitive, Rule] = {
     p.broadcast_to: _broadcast_to,
     p.concatenate: _along_axes,
     p.matmul: _matmul,
+    _dots: _more_dots,
     getitem: _getitem,
     setitem: _setitem,
     scatter: _scatter,
