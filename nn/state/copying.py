@@ -138,9 +138,9 @@ def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:
         copy.deepcopy(whole, memo)  # before its views, which look for it
     owners = {id(live_data(x)): x for x in held if isinstance(x, Tensor)}
     for x in held:
-        if type(x) is np.ndarray and id(whole := x if x.base is None else x.base) in owners:
-            start = x.ctypes.data - whole.ctypes.data
-            new = copy.deepcopy(owners[id(whole)], memo).data
+        if type(x) is np.ndarray and id(base := x if x.base is None else x.base) in owners:
+            start = x.ctypes.data - base.ctypes.data
+            new = copy.deepcopy(owners[id(base)], memo).data
             memo[id(x)] = np.ndarray(x.shape, x.dtype, new, start, x.strides)
 
 

@@ -187,7 +187,7 @@ class Tensor(TorchSpellings):
                 clone = memo[id(self)] = view.take(memo[id(view.whole)])
         else:
             clone = memo[id(self)] = self.__copy__()
-        vars(clone).update(copy.deepcopy(self._users_attributes(), memo))
+        clone.__dict__.update(copy.deepcopy(self._users_attributes(), memo))
         return clone
 
     def _users_attributes(self) -> dict[str, Any]:
