@@ -261,3 +261,27 @@ def test_a_slope_that_is_infinite_only_by_underflow_is_an_error(f, x, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_an_exact_zero_keeps_its_infinite_slope(way):
     assert way(lambda x: np.sqrt(x * 1e-30).sum(), np.float32([0, 1]))[0] == np.inf
+
+
+def pull_of_the_sun(r):
+    return 1.3e20 * r * (r @ r) ** -1.5
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+@pytest.mark.parametrize(
+    ("f", "x", "v"),
+    [
+        (pull_of_the_sun, [1.5e11, 7e10, 3e10], [1, 0, 0]),
+        (lambda r: np.stack([a := pull_of_the_sun(r), -a]), [1.5e11, 7e10, 3e10], [1, 0, 0]),
+        (lambda x: np.exp(-x) * 1e35, [85], [1e-8]),
+    ],
+)
+def test_forward_mode_keeps_the_tangent_of_a_tiny_value(f, x, v, wrap):
+    found = wrap(lambda x, v: ti.jvp(f, (x,), (v,))[1])(np.float32(x), np.float32(v))
+    np.testing.assert_allclose(found, ti.jvp(f, (np.float64(x),), (np.float64(v),))[1], rtol=1e-5)
+
+
+def test_explain_keeps_the_gradient_of_a_huge_value():
+    x = ti.Tensor(np.float32(-60), requires_grad=True, name="x")
+    assert str(ti.explain(1 / (1 + np.exp(-x)))).endswith("= 8.757e-27")

@@ -1,7 +1,7 @@
 """One run of the real backward pass, with everything that flowed through it kept for reading."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..arraylike.indexing import Piece
 from ..core.graph import CONSTANT, Node, Shares, backpropagate, topological_order, unbroadcast
 from ..core.rules import identity
 from ..core.table import NO_SETTINGS, TABLE, Family, Primitive, Settings, StandIn, Value
-from ..tensors import Tensor, current, halves, selection, value_of
+from ..tensors import Tensor, current, halves, selection, underflow, value_of
 from ..tensors.release import RELEASED
 from .walks import dense, is_bundle, reachable
 
@@ -204,8 +204,16 @@ class Record:
             return shares.items()
 
         turns = halves.backpropagate_widely if halves.has_halves(nodes) else backpropagate
-        for node, g in turns(nodes, seeds, noted_shares):
+        wanted, passes = set(nodes), []
+
+        def walk(*arguments: Any) -> Iterator[tuple[Node, Value]]:
+            passes.append(arguments)
+            return turns(*arguments)
+
+        for node, g in underflow.gradients(nodes, seeds, wanted, noted_shares, walk).items():
             self.by_node[node].gradient = g
+            if len(passes) > 1:  # an underflow was mended, so the noted shares are scaled ones
+                noted_shares(node, g, wanted)
 
     def _flatten_bundles(self) -> None:
         """A `jit` or `scan` has a tuple of results. Show them end to end, as one vector."""

@@ -102,12 +102,15 @@ def _scaled_shares(
 
 
 def watched(nodes: Iterable[Node], step: Callable[[Node], object]) -> bool:
-    """Take a `step` at each node. False, and no more steps, after an underflow that may matter."""
+    """Take a `step` at each node. False, and no more steps, after an underflow that may matter.
+
+    Forwards, that is also one in the tangent of a tiny value.
+    """
     with np.errstate(all="ignore", under="call", call=note):
         for node in nodes:
             seen = _flag
             step(node)
-            if _flag is not seen and _of_a_huge_input(node):
+            if _flag is not seen and (_of_a_huge_input(node) or _has_a_tiny_value(node)):
                 return False
     return True
 
@@ -125,6 +128,12 @@ def _of_a_huge_input(node: Node) -> np.dtype[np.floating] | None:
         if parent.requires_grad and is_wide and is_huge(x).any():
             return x.dtype
     return None
+
+
+def _has_a_tiny_value(node: Node) -> bool:
+    return bool(
+        node.primitive and not is_harmless(node.primitive) and is_huge(1 / node.value).any()
+    )
 
 
 def is_harmless(row: Primitive) -> bool:

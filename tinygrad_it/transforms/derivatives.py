@@ -194,8 +194,13 @@ def _gradient(call: Linearization, has_aux: bool) -> Any:
 
 
 def _transposed(call: Linearization) -> Linearization:
-    """Forward mode. A pullback is linear, g -> Jᵀg, so its own pullback is v -> Jv."""
-    return Linearization(call.pull, [np.zeros(y.shape, y.dtype) for _, y in call.outputs])
+    """Forward mode. A pullback is linear, g -> Jᵀg, so its own pullback is v -> Jv.
+
+    Any g would do. One whose elements cannot cancel shows where a tangent's underflow matters:
+    there the gradient is huge, and the pass is repeated at a larger scale.
+    """
+    weights = [np.linspace(0.5, 1, y.size, dtype=y.dtype).reshape(y.shape) for _, y in call.outputs]
+    return Linearization(call.pull, [g / n for n, g in enumerate(weights, 1)])
 
 
 def _refuse_nans(
