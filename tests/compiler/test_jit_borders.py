@@ -883,12 +883,15 @@ def test_a_gradient_is_not_taken_with_other_settings_than_its_value():
     state, w = SimpleNamespace(k=1.0), nn.Parameter(X)
     scaled = _primitive(lambda x: x * state.k)
     f = ti.jit(lambda w: np.sum(scaled(w) ** 2), backend="numpy")
-    first = f(w)
+    loop = ti.jit(lambda w: ti.scan(lambda c, x: (c + scaled(x) ** 2, None), 0.0, w)[0])
+    first, looped = f(w), loop(w)
     state.k = 5.0
     f(w).backward()
     assert_same(w.grad, 10 * X)
+    first.backward()
+    assert_same(w.grad, 12 * X)
     with pytest.raises(RuntimeError, match="has changed since"):
-        first.backward()
+        looped.backward()
 
 
 @must_trace

@@ -1,6 +1,7 @@
 """`jit`: trace a function once for each kind of call, and run the compiled program from then on."""
 
 import copy
+import datetime
 import functools
 import sys
 import threading
@@ -32,6 +33,7 @@ R = TypeVar("R")
 MAX_PROGRAMS = 32
 # If what a function reads has changed before this many calls in a row, tracing does not pay.
 _RESTLESS = 4
+_TOLD_BY_REPR = slice, np.str_, np.bytes_, datetime.date, datetime.timedelta
 
 
 @overload
@@ -121,7 +123,8 @@ class Compiled(Generic[P, R]):
         firsts: dict[Tensor, int] = {}
         for x in leaves:
             if not self._is_traced(x):
-                key.append((type(x), repr(x)) if is_plain(x) or type(x) is slice else _identity(x))
+                is_value = is_plain(x) or type(x) in _TOLD_BY_REPR
+                key.append((type(x), repr(x)) if is_value else _identity(x))
                 continue
             if isinstance(x, Tensor):
                 node = current(x).node

@@ -226,6 +226,11 @@ def in_use() -> set[int]:
     return {id(tensor) for user in _living_users() for tensor in user.params}
 
 
+def holdings() -> tuple[tuple[int, ...], ...]:
+    """Each user's mark, and the ids of its tensors."""
+    return tuple([(user._mark, *map(id, user.params)) for user in _living_users()])
+
+
 def due(tensors: Sequence[T], user: User | None = None) -> list[tuple[int, T, Value]]:
     """The gradients that `user`, or any user, has yet to use, with their positions and tensors.
 

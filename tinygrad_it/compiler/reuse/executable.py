@@ -1,19 +1,23 @@
 """A program made ready to run: natively if llvmlite is usable, and otherwise on NumPy."""
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...core.table import Rule, StandIn, Value
 from ...optional import obstacle_to_native_code
+from ...tensors import value_of
 from ...trees import Structure, flatten, unflatten
 from ..tracing.bundles import Bundle, Bundled
 from ..tracing.calls import trace
 from ..tracing.errors import EagerOnly
 from ..tracing.program import Program, Var
 from ..tracing.replay import pull_back, reach_back, replay
+from ..tracing.tape import calls_users_code
 
 BACKENDS = ("native", "numpy")
 
@@ -25,10 +29,15 @@ def default_backend() -> str:
 class Executable:
     """Its outputs share memory with nothing."""
 
-    def __init__(self, program: Program, backend: str) -> None:
+    def __init__(self, program: Program, backend: str, goes_back: bool = False) -> None:
+        # A gradient computes values again, but the user's code might not give the same twice.
+        opaque = [op for op in program.ops if goes_back and calls_users_code(op.primitive)]
+        self.saved = [var for op in opaque for var in op.outputs]  # its last outputs
+        if self.saved:
+            program = Program(program.inputs, program.ops, [*program.outputs, *self.saved])
         self.program, self.backend = program, backend
         self._derivatives: dict[Any, tuple[Executable, Structure]] = {}
-        self.finds_the_same: Callable[[], bool] = lambda: True  # in the user's primitives
+        self.finds_the_same: Callable[[], bool] = lambda: True  # in its loops' primitives
         self._lock = threading.RLock()  # native code has one workspace
         # Gives None for whatever it cannot do, such as strided inputs or an index out of range.
         self.quickly: Callable[..., Sequence[Value] | None] = lambda *inputs: None
@@ -65,19 +74,21 @@ class Executable:
         return [np.array(x, order="C")[()] if isinstance(x, np.ndarray) else x for x in outputs]
 
     def back(
-        self, go: Rule, inputs: Sequence[Value], wanted: Sequence[int], *seeds: Sequence[Value]
+        self, go: Rule, out: Value, inputs: Sequence[Value], wanted: Sequence[int], *seeds: Any
     ) -> list[Value]:
         """`pull_back` or `reach_back`, compiled when first needed. It answers for every input."""
         if not self.finds_the_same():
             raise RuntimeError(
-                "the gradient of a compiled call runs its primitives again, but something that one "
+                "the gradient of a compiled loop runs its primitives again, but something that one "
                 "reads has changed since. Call backward() first, or pass that in by keyword."
             )
-        values, structure = flatten([list(inputs), *map(list, seeds)])
+        saved = value_of(out)[-len(self.saved) :] if self.saved else ()
+        values, structure = flatten([list(inputs), list(saved), *map(list, seeds)])
 
         def derivative(*values: Value) -> list[Value]:
-            inputs, *seeds = unflatten(structure, values)
-            shares = dict(zip(wanted, go(self.program, inputs, wanted, *seeds), strict=True))
+            inputs, saved, *seeds = unflatten(structure, values)
+            program = _knowing(self.program, dict(zip(self.saved, saved, strict=True)))
+            shares = dict(zip(wanted, go(program, inputs + saved, wanted, *seeds), strict=True))
             return [shares.get(i) for i in range(len(inputs))]
 
         # A stand-in is of a higher derivative, or of a trace.
@@ -94,16 +105,32 @@ class Executable:
             return derivative(*values)
 
 
+def _knowing(program: Program, saved: dict[Var, Value]) -> Program:
+    """With the `saved` results as its last inputs, and only the rules of what computed them."""
+    ops = []
+    for op in program.ops:
+        if saved.keys().isdisjoint(op.outputs):
+            ops.append(op)
+        elif any(op.flows):
+            ops.append(replace(op, primitive=copy.copy(op.primitive)))
+            ops[-1].primitive.forward = _giving(saved[op.outputs[0]])
+    return Program([*program.inputs, *saved], ops, program.outputs) if saved else program
+
+
+def _giving(result: Value) -> Callable[..., Value]:
+    return lambda *inputs, **settings: result
+
+
 def _rule(
     g: Bundle, out: Value, *inputs: Value, run: Executable, wanted: Sequence[int], **_: Any
 ) -> list[Value]:
-    return run.back(pull_back, inputs, wanted, g, g.reads)
+    return run.back(pull_back, out, inputs, wanted, g, g.reads)
 
 
 def _reach_rule(
     reach: Bundle, out: Value, *inputs: Value, run: Executable, wanted: Sequence[int], **_: Any
 ) -> list[Value]:
-    return run.back(reach_back, inputs, wanted, reach)
+    return run.back(reach_back, out, inputs, wanted, reach)
 
 
 # A compiled call as one node of the caller's graph.

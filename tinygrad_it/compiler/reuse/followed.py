@@ -1,8 +1,9 @@
 """A trace that is followed, and what is made of the changes that it leaves behind."""
 
+import random
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,11 +22,13 @@ from ..tracing.errors import (
 )
 from ..tracing.tape import watch_forward
 from .following import Follower
-from .guards import CACHE, GENERATORS, Change
-from .hidden import FROZEN
+from .guards import CACHE, GENERATORS, Change, Contents
+from .hidden import FROZEN, SUSPECTS, obstacle_in
 from .surroundings import Surroundings
 
 _BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
+# What a library draws from unless it is given a generator.
+_SHARED_STREAMS = [cast(Any, f).__self__ for f in (np.random.normal, random.random)]
 CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
 
 
@@ -86,11 +89,11 @@ class Followed(Follower):
         self._written |= {id(x): place_of(frame) for x in reached if may_be_passed}
         return reached
 
-    def _watch_forward(self, primitive: Primitive, run: Callable[[], Any]) -> Any:
+    def _watch_forward(self, primitive: Primitive, settings: Any, run: Callable[[], Any]) -> Any:
         """The program will call it again, later, so it must have no effect and find the same."""
         forward = _Forward()
         try:
-            return forward.watch(primitive, run)
+            return forward.watch(primitive, settings, run)
         finally:
             self.forwards.append((primitive.name, forward.surroundings))
             if forward.has_effects:
@@ -152,18 +155,24 @@ class _Forward(Follower):
     """A run of a primitive's forward function, which may use whatever cannot be used up."""
 
     has_effects = False
+    _minds_holders = True
 
-    def watch(self, primitive: Any, run: Callable[[], Any]) -> Any:
+    def watch(self, primitive: Any, settings: Any, run: Callable[[], Any]) -> Any:
+        streams = [Contents(x) for x in _SHARED_STREAMS]
         try:
-            self._check(self.surroundings.add(primitive.forward.function))
+            self._check(self.surroundings.add(primitive.forward.function, *settings.values()))
             with self._stepper():
                 return run()
         finally:
             self.changes = list(filter(_counts, self._own_changes()))
-            self.has_effects |= bool(self.changes)
+            self.changes += [change for stream in streams for change in stream.changes()]
+            # What it stores may be what was there already, but need not be for other inputs.
+            self.has_effects |= bool(self.changes) or self.surroundings.is_assigned_to()
             self.undo()
 
     def _follows(self, frame: FrameType) -> bool:
+        if id(frame.f_code) in SUSPECTS and FROZEN in str(obstacle_in(frame)):
+            self.has_effects = True
         is_known = id(frame.f_code) in self.surroundings.functions
         return is_known and origin_of_code(frame) is not Origin.PACKAGE
 
@@ -173,6 +182,10 @@ class _Forward(Follower):
             self._stop(EagerOnly(reason))  # an iterator, a file, or the lock of a queue
         if self._has_company and any(issubclass(x, GENERATORS) for x in self.surroundings.kinds):
             self._stop(EagerOnly(FROZEN))  # afterwards, another thread's draws would pass for its
+
+    def _before_write(self, target: Any, frame: FrameType) -> list[Any]:
+        self.has_effects |= bool(reached := super()._before_write(target, frame))
+        return reached
 
     def _stop(self, obstacle: EagerOnly) -> None:
         self.has_effects = True

@@ -11,12 +11,14 @@ import itertools
 import logging
 import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...kernels.cores import WORKER
+from ...tensors.gradients import due, holdings
 from ...trees import flatten
 from ..tracing.errors import (
     EagerOnly,
@@ -33,28 +35,32 @@ from ..tracing.lines import Mention, catches_errors, is_printing, mentions, stor
 from ..tracing.nan_checks import error_handling
 from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
-from .guards import GENERATORS, MISSING, WRITABLE, Change
-from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, obstacle_in
+from .guards import GENERATORS, MISSING, WRITABLE, Change, Contents
+from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, asks_who_has_used, obstacle_in
 from .kinds import REFLECTIVE, has_attributes, is_trusted
 from .questions import (
     asks_for_attribute,
     asks_for_identity,
     asks_what_it_is,
     foreseen,
+    hands_over_type,
     tells_ints_from_floats,
 )
-from .surroundings import ANY, Surroundings
-from .writes import Write, is_made, targets, writes
+from .surroundings import ANY, Surroundings, is_nns
+from .writes import Write, is_made, targets, with_parts, writes
 
 _ANY_NAME = {
     "__dict__", "__getattribute__", "__setattr__", "__delattr__", "__reduce_ex__", "__getstate__",
+    "__dir__", "__reduce__",
 }  # fmt: skip
-_AS_A_WHOLE = {"whole", "text", "str", "repr", "format", "index", "count"}
+_AS_A_WHOLE = {"whole", "%", "text", "str", "repr", "format", "index", "count"}
 _UNBIDDEN = {"__del__", "write", "flush"}  # finalizers, and the methods of `sys.stdout`
 
 
 class Follower:
     """Takes into its `surroundings` what the lines that it is shown can reach."""
+
+    _minds_holders = False  # whether it matters, even in a single thread, what is assigned to
 
     def __init__(self) -> None:
         self.surroundings = Surroundings()
@@ -106,18 +112,24 @@ class Follower:
         if id(code) in SUSPECTS or frame.f_globals is PRINT_OPTIONS:
             self._obstacles += filter(None, [obstacle_in(frame)])
             return False
+        if code is due.__code__:
+            if asks_who_has_used(**frame.f_locals):
+                self.surroundings.watches.setdefault(due, Contents(holdings))
+            return False
         if code is logging.getLogger.__code__ and frame.f_back and is_followed(frame.f_back):
             self.surroundings.add(logging.getLogger(frame.f_locals["name"]))
         origin = origin_of_code(frame)
         if origin in (Origin.ENGINE, Origin.NUMPY):
             return None
-        is_reflective = not {"vars", "getattr"}.isdisjoint(code.co_names)
+        is_reflective = not {"vars", "getattr", "setattr"}.isdisjoint(code.co_names)
         if origin is Origin.NN and (id(code) not in self._done or is_reflective):
             self._done.add(id(code))  # its code is harmless: it matters only what it reads
             if code.co_name[0] != "_":
                 self.surroundings.run_in_nn.add(code.co_name)
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
             self.surroundings.mention_in_nn(names, stored_attributes(code))
+            if self._has_company and ("setattr" in names or {"vars", "update"} <= names):
+                self.surroundings.assigned.update(_texts(list(frame.f_locals.values())))
             for item in frame.f_locals.values() if "vars" in names else ():
                 self.surroundings.search(item)
             if "getattr" in names:
@@ -152,13 +164,16 @@ class Follower:
         for write in planned:
             if not write.attribute:
                 found.to_be_written += targets(write, frame, found.found.values())
-            elif self._has_company:
+            elif self._has_company or self._minds_holders:
                 holders = targets(write, frame, found.found.values())
-                for x in holders if write.reads_it else ():
+                for x in holders if write.reads_it and self._has_company else ():
                     value = inspect.getattr_static(x, write.attribute, None)
                     if isinstance(value, int | float | np.number) and id(x) in found.found:
                         self._before_sharing(f"`{write.attribute}`, which", EagerOnly, frame)
                 found.assigned.update((id(x), write.attribute) for x in holders)
+                # nn runs an optimizer's rule on a copy, whose attributes it then takes over.
+                copies = [x for x in holders if id(x) not in found.found and is_nns(type(x))]
+                found.assigned.update((id(type(x)), write.attribute) for x in copies)
         while found.to_be_written:
             if isinstance(target := found.to_be_written.pop(), WRITABLE):
                 self._before_write(target, frame)
@@ -204,6 +219,8 @@ class Follower:
                         self._check(asks_for_attribute(subject, x.attributes[0]))
         for mention in line:
             callee = self._look_up(mention, frame)
+            if origin_of_code(frame) is Origin.USER:
+                self._check(hands_over_type(mention, frame, line))
             if callee or not _ANY_NAME.isdisjoint(mention.attributes):
                 is_done = False  # the next run of this line may find something else
                 self._reflect(callee, mention, frame, line)
@@ -288,6 +305,12 @@ class Follower:
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:
                 found.open(item)
             self._check(found.add(vars if subject is MISSING else None))
+
+
+def _texts(values: list[Any]) -> Iterator[str]:
+    """The strings among them, and the keys of their dicts: what may name an attribute."""
+    for x in with_parts(values):
+        yield from [x] if type(x) is str else x if type(x) is dict else ()
 
 
 def _has(module: ModuleType, name: str) -> bool:

@@ -175,15 +175,11 @@ def _contents(x: Any) -> Any:
         return [pickle.dumps(_state(x))]
     if isinstance(x, CACHE):
         parts = [part for part in gc.get_referents(x) if part is not vars(x)]
-        results = [y for part in parts for y in (part.values() if type(part) is dict else [part])]
-        return sorted(
-            [
-                y
-                for y in results
-                if "_lru_" not in type(y).__name__ and type(y) not in (type, object)
-            ],
-            key=id,
-        )
+        # One of limited size lists each key, result and link's type in the order of their use.
+        links = zip(parts, parts[1:], parts[2:], strict=False)
+        linked = {(id(key), id(kind)): result for key, result, kind in links}
+        pairs = [pair for part in parts if type(part) is dict for pair in part.items()]
+        return [y for key, z in pairs for y in (key, linked.get((id(key), id(type(z))), z))]
     return [x.get(None) if isinstance(x, ContextVar) else x()]
 
 

@@ -1,11 +1,15 @@
-"""Calls deep in a library that lead to state which no line names: entropy, and settings."""
+"""Calls deep in a library that lead to state which no line names: entropy, settings, optimizers."""
 
 import random
 import warnings
+from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
+from ...tensors import local
+from ...tensors.gradients import marks_of
 from ..tracing.errors import EagerOnly, TracingError, line_of
 from ..tracing.lines import is_printing
 from ..tracing.stepping import is_followed
@@ -43,6 +47,11 @@ def obstacle_in(frame: FrameType) -> TracingError | None:
     settings = {x for x in frame.f_locals.values() if type(x) is str}
     acts = frame.f_locals.get("record") or settings & {"raise", "call", "log", "error"}
     return EagerOnly(UNSEEN + line_of(frame)) if acts else None
+
+
+def asks_who_has_used(tensors: Sequence[Any], user: Any, **_: Any) -> bool:
+    """Whether this call of `due` goes by which optimizers exist, and which Tensors they hold."""
+    return user is None and any(any(marks_of(local(x)) or ()) for x in tensors)
 
 
 def _is_importing(frame: FrameType | None) -> bool:

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import gc
+import logging
 import operator
 import os
 import random
@@ -10,6 +11,7 @@ import re
 import sys
 import threading
 import types
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +21,7 @@ from ...core.graph import Node
 from ...core.table import Primitive, StandIn
 from ...modes import Variables
 from ...tensors import Tensor
+from ...transforms.custom import UserPrimitive
 from ..tracing.errors import Origin, is_native, origin_of
 from .guards import CACHE, CONTAINERS, GENERATORS, MISSING, PLAIN
 
@@ -35,6 +38,7 @@ _WAYS_OUT = {
     "savetxt", "savez_compressed", "datetime64", "seterr", "geterr",
     # And these depend on where an array lies, or take a stand-in for no array.
     "shares_memory", "may_share_memory", "asfortranarray", "asmatrix", "bmat",
+    "id", "is_", "is_not",
 }  # fmt: skip
 _UNWATCHED = {"logging", "warnings", "typing", "abc", "re"}  # they print, or keep only caches
 _HARMLESS = (MISSING, np.random.default_rng, random.Random, threading.get_ident, os.fspath)
@@ -49,6 +53,7 @@ _WRAPPERS: tuple[Any, ...] = (
     operator.itemgetter, operator.attrgetter, operator.methodcaller,
 )  # fmt: skip
 _BASES = (*_VALUES, *_WRAPPERS, *CONTAINERS, types.SimpleNamespace, threading.local, BaseException)
+_WITH_A_DICT = types.ModuleType, types.SimpleNamespace, OrderedDict, functools.partial, CACHE
 # Whoever has one of these can read attributes whose names no line mentions.
 REFLECTIVE = (
     getattr,
@@ -82,12 +87,15 @@ def has_attributes(item: Any) -> bool:
     """Whether it has any that the user's code could change."""
     kind = type(item)
     if issubclass(kind, type | types.FunctionType):
-        return not is_trusted(item) and (kind is types.FunctionType or not is_native(item))
-    if issubclass(kind, (StandIn, Variables, Node, Primitive, CACHE, *GENERATORS)):
-        return issubclass(kind, Tensor)
+        if kind is types.FunctionType:  # what `grad` returns is the user's to keep things on
+            return not is_trusted(item) or "<locals>" in item.__code__.co_qualname
+        return not is_trusted(item) and not is_native(item)
+    if issubclass(kind, (StandIn, Variables, Node, Primitive, *GENERATORS)):
+        return issubclass(kind, Tensor | UserPrimitive)
     if is_native(kind):
-        return kind in (types.ModuleType, types.SimpleNamespace, threading.local)
-    return origin_of(kind) is not Origin.PYTHON or not is_trusted(kind)
+        return kind in (*_WITH_A_DICT, threading.local) or issubclass(kind, BaseException)
+    is_unwatched = origin_of(kind) is Origin.PYTHON and is_trusted(kind)
+    return not is_unwatched or issubclass(kind, logging.Filterer)
 
 
 def parts(item: Any) -> Iterable[Any] | None:

@@ -53,6 +53,16 @@ def asks_what_it_is(
     return None
 
 
+def hands_over_type(mention: Mention, frame: FrameType, line: list[Mention]) -> str | None:
+    """For `map(type, xs)` or `key=type`."""
+    is_bare = mention.name == "type" and not mention.is_called
+    if is_bare and foreseen(mention, frame, line) is type:
+        names = {x.name for x in line if x.scope == "global"}
+        if names.isdisjoint({"isinstance", "issubclass"}):
+            return "type() would not see through a traced value. Use isinstance."
+    return None
+
+
 def asks_for_attribute(subject: Any, name: str) -> str | None:
     """For `hasattr` and its like: a stand-in has `.tanh()`, which an array lacks."""
     if subject is MISSING or (isinstance(subject, Traced) and not subject.variable.weak):

@@ -21,7 +21,8 @@ from ...tensors.gradients import (
 from ...trees import flatten
 from ..tracing.errors import CHECKED, EagerOnly, warn_eager
 from ..tracing.nan_checks import error_handling
-from ..tracing.places import TensorGrad, accessors
+from ..tracing.places import TensorGrad, TensorValue, accessors
+from ..tracing.tape import calls_users_code
 from .aliases import Aliases
 from .executable import Executable, compiled_call
 from .followed import Followed
@@ -102,8 +103,11 @@ class Specialization:
         self._used, self._source = used[:1], _source([call.tracer.tensors[i] for i in used[:1]])
         self._arrays = followed.surroundings.arrays()
         self._unnamed = [i for i in self._passed if values[i] not in reached]
-        is_lent = any(live_data(tensor) is not None for tensor in call.tracer.tensors)
-        self._may_alias = call.has_effects and bool(self._passed or call.changed or is_lent)
+        self._may_alias = call.has_effects and bool(self._passed or call.changed)
+        # Whoever holds the `.data` of a Tensor that is written to may pass it in, or read it.
+        written = [call.tracer.tensors[x.number] for x in call.writes if type(x) is TensorValue]
+        written = [] if self._may_alias else written
+        self._is_none_lent = guard(lambda named: (f"not {named(x)}._pending" for x in written))
         self._needs_c_order = call.tracer.needs_c_order
         self._may_alias |= self._needs_c_order
         self._flows = tuple(call.flows) if any(call.flows) else ()
@@ -113,12 +117,14 @@ class Specialization:
         has_extras = any(extras) or call.changed or (call.structure or [0])[0] is WithGradients
         self.is_usual = backend == "native" and is_recording() and not has_extras
         self.leaves_of: Any = None  # of the usual arguments
+        self.fixed: list[Any] = []  # the arguments that it is filed under, so that no id is reused
         self._result = putting_together(call, aliases.finishes)
         self._error_handling = error_handling()
         call.tracer.release()
         del call.tracer
-        self.executable = Executable(call.program, backend)
-        if self._flows and followed.forwards:
+        self.executable = Executable(call.program, backend, goes_back=bool(self._flows))
+        loops = [op.settings["body"] for op in call.program.ops if "body" in op.settings]
+        if self._flows and any(calls_users_code(x) for body in loops for x in body.primitives()):
             read = [surroundings for _, surroundings in followed.forwards]
             holds = self._guards_hold
             same = guard(lambda named: (test for x in read for test in x.conditions(named)))
@@ -131,6 +137,8 @@ class Specialization:
             return MISS
         tensors = self._tensors
         if error_handling() != self._error_handling or not self._guards_hold(tensors):
+            return MISS
+        if not self._is_none_lent():
             return MISS
         outputs = self.executable.quickly(*leaves, *self._read(tensors))
         if outputs is None:
@@ -183,7 +191,8 @@ class Specialization:
             return MISS
         # Whoever holds such a gradient would see the function edit or return that very array.
         is_shared = self._old_gradients and any(is_held(tensors[i]) for i in self._old_gradients)
-        if is_outdated or is_shared or (self._may_alias and self._aliased(values)):
+        may_alias = self._may_alias or not self._is_none_lent()
+        if is_outdated or is_shared or (may_alias and self._aliased(values)):
             return self._eagerly(arguments)
         inputs += self._read(tensors)
 
@@ -194,7 +203,9 @@ class Specialization:
             try:
                 if self._flows:
                     operands, run = [*values, *call.outer_values(tensors)], self.executable
-                    outputs = compiled_call.results(operands, run=run, flows=self._flows)
+                    flows = self._flows + (False,) * len(run.saved)
+                    outputs = compiled_call.results(operands, run=run, flows=flows)
+                    outputs = outputs[: len(self._flows)]
                 else:
                     outputs = self.executable.carefully(inputs)
             except Exception as error:

@@ -11,12 +11,13 @@ import numpy as np
 from ...core.table import Value
 from ...modes import current_tracer
 from ...tensors import Tensor, local
-from ...tensors.gradients import gradient_of
+from ...tensors.gradients import due, gradient_of, marks_of
 from ...trees import flatten, unflatten
 from ..tracing.calls import Kind, has_grad, is_special
 from ..tracing.errors import EagerOnly, NotYet, line_at
 from ..tracing.layouts import axis_order
 from ..tracing.nan_checks import refuse_error_handling
+from ..tracing.numpy_calls import refuse_masked
 from ..tracing.stepping import unwatched
 from .aliases import Aliases, nodes
 from .followed import CHANGES_ARGUMENT, Followed, roots_of
@@ -40,8 +41,7 @@ def specialize(
 ) -> Specialization:
     """Trace and compile a call, with `values` for the arguments' leaves at these `positions`."""
     leaves, structure = flatten(arguments)
-    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in leaves):
-        raise EagerOnly("it is given a masked array. Pass its data and its mask separately.")
+    refuse_masked(*leaves)
     named: dict[int, Tensor] = {}
     firsts: dict[Any, int] = {}  # a Tensor that is passed twice is one object inside, too
     places = [firsts.setdefault(x, i) if isinstance(x, Tensor) else i for i, x in enumerate(values)]
@@ -69,6 +69,10 @@ def specialize(
         followed = Followed(on_traced, values, roots)
         # An argument that the function also reaches by name has to be the same object both ways.
         reached = followed.surroundings.tensors
+        if due in followed.surroundings.watches:  # and so has one that an optimizer may hold
+            passed = [x for x in values if isinstance(x, Tensor)]
+            roots += (held := [x for x in passed if marks_of(local(x))])
+            reached = reached.union(held)
         both = {i: x for i, x in enumerate(values) if isinstance(x, Tensor) and x in reached}
         if both.keys() <= named.keys():
             break
@@ -89,6 +93,7 @@ def specialize(
         if aliases[0].returns_a_constant and not all(is_plain(x.new) for x in followed.changes):
             raise NotYet("it may return an array that it also keeps. Make that outside.")
         new = Specialization(function, followed, values, aliases[0], backend)
+        new.fixed = [leaves[i] for i in fixed]
         if new.is_usual and not arguments[1] and len(positions) == len(leaves):
             new.leaves_of = taking_apart(arguments[0])
         new.is_usual &= new.leaves_of is not None and not any(map(axis_order, values))

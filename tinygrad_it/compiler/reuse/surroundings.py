@@ -29,10 +29,12 @@ from typing import Any
 
 import numpy as np
 
+from ...core.table import Primitive
 from ...modes import Variables
 from ...tensors import Tensor
 from ...trees import flatten
 from ..tracing.errors import Origin, is_native, origin_of
+from ..tracing.lines import fields_of
 from ..tracing.traced import Traced
 from .guards import (
     CONTAINERS,
@@ -46,9 +48,10 @@ from .guards import (
     Namespace,
     Slot,
     holds,
+    is_plain,
 )
 from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
-from .writes import is_writing_method
+from .writes import is_writing_method, with_parts
 
 ANY = "*"  # among the names that are assigned to
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
@@ -82,7 +85,7 @@ class Surroundings:
         self._models: list[Namespace] = []  # those of them in which nn's code may look
         self._names: set[str] = set()
         self._names_in_nn: set[str] = set()
-        self._searched: dict[int, tuple[Any, int]] = {}
+        self._searched: dict[int, tuple[Namespace, int]] = {}
         self._is_any_name, self._size = False, 0
         self._waiting: list[Any] = []
 
@@ -92,6 +95,9 @@ class Surroundings:
         reason = None
         while self._waiting:
             item = self._waiting.pop()
+            if issubclass(type(item), str) and "{" in item:
+                for name in fields_of(item):
+                    reason = self.mention(name) or reason
             if type(item) not in PLAIN and id(item) not in self.found:
                 reason = self._take(item) or reason
             if not self._waiting and "base" in self._names:
@@ -119,7 +125,7 @@ class Surroundings:
     def search(self, item: Any) -> None:
         """nn looks through all of an object's attributes, but only for layers and weights."""
         if (space := self._objects.get(id(item))) and id(item) not in self._searched:
-            self._searched[id(item)] = space.entries, len(space.entries)
+            self._searched[id(item)] = space, len(space.entries)
             self._read_as_nn(space, {k for k, x in space.entries.items() if _may_be_state(x)})
 
     def read_settings(self, item: Any) -> None:
@@ -228,15 +234,14 @@ class Surroundings:
                     self._follow(x.__code__, x)
         elif kind is ModuleType and origin_of(item) is Origin.USER:
             names.add("__getattr__")
-        elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor):
+        elif origin_of(kind) is Origin.ENGINE and not issubclass(kind, Tensor | Primitive):
             names |= {k for k, x in entries if k[:1] != "_" or callable(x) or type(x) is Variables}
         elif origin_of(kind) is Origin.NUMPY or kind is functools.partialmethod:
             names |= {*space.entries, *dir(kind)}  # its own may come to hide one of its class
         elif not issubclass(kind, Tensor | ModuleType | FunctionType):
             names |= {"dtype", "__array_interface__"}.intersection(space.entries)  # NumPy may ask
         self._read(space, names)
-        is_model = any(origin_of(base) is Origin.NN for base in kind.__mro__)
-        if issubclass(kind, type) or (is_model and not issubclass(kind, Tensor)):
+        if issubclass(kind, type) or is_nns(kind):
             self._models.append(space)
             self._read_as_nn(space, self._names_in_nn)
         if self._is_any_name:
@@ -265,8 +270,12 @@ class Surroundings:
 
     def conditions(self, named: Namer) -> Iterator[str]:
         """While all of these hold, the function would find just the same again."""
-        for entries, size in self._searched.values():
-            yield f"len({named(entries)}) == {size}"
+        for space, size in self._searched.values():
+            yield f"len({(entries := named(space.entries))}) == {size}"
+            for name in [name for name in space.entries if name not in space.names]:
+                now, then = f"{entries}[{name!r}]", space.entries[name]  # it may become a weight
+                is_same = f"{now} is {named(then)} or " * is_plain(then)
+                yield f"({is_same}not {named(_has_become_state)}({now}))"
         yield from dict.fromkeys(self._unpatched(named))
         for watch in self.watches.values():
             item = watch.holder
@@ -288,8 +297,7 @@ class Surroundings:
         classes = [*self.kinds, Tensor, *[x for x in self.found.values() if isinstance(x, type)]]
         covered = set()  # a look-up in a class does for its bases too
         for kind in dict.fromkeys(x for x in classes if not is_native(x)):
-            is_nn = Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
-            for name in self._names | self.run_in_nn if is_nn else self._names:
+            for name in self._names | self.run_in_nn if is_nns(kind) else self._names:
                 owner = next((base for base in kind.__mro__ if name in vars(base)), object)
                 if is_native(owner) or not _is_fixed(owner) or (kind, name) in covered:
                     continue
@@ -314,14 +322,23 @@ class Surroundings:
             return False
         if name is None:  # a line that would write to a container is stopped beforehand
             held = [x.entries.get(key) for x in self._models for key in self._names_in_nn]
-            return isinstance(holder, WRITABLE) and not any(x is holder for x in held)
+            return isinstance(holder, WRITABLE) and not any(x is holder for x in with_parts(held))
         return not (
             sets_any
             or name in self.assigned
+            or (id(type(holder)), name) in self.assigned
             or {"__setattr__", "__delattr__"} & self._names
             or origin_of(type(holder)) in (Origin.ENGINE, Origin.NUMPY)
             or (type(holder) is ModuleType and change.old is MISSING)  # by an import
         )
+
+    def is_assigned_to(self) -> bool:
+        """Whether a line that has run assigns to a variable or an attribute that is watched."""
+        for watch in self.watches.values():
+            names = [watch.name] if isinstance(watch, Slot) else getattr(watch, "names", ())
+            if any(x in self.assigned or (id(watch.holder), x) in self.assigned for x in names):
+                return True
+        return False
 
     def arrays(self) -> list[Any]:
         return [item for item in self.found.values() if issubclass(type(item), np.ndarray)]
@@ -360,6 +377,11 @@ def _members(kind: type) -> set[str]:
     return names.union(*[x.get("__protocol_attrs__", ()) for x in bases])
 
 
+def is_nns(kind: type) -> bool:
+    """Whether it is a layer, an optimizer or their like."""
+    return Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
+
+
 def _is_fixed(item: Any) -> bool:
     return issubclass(type(item), type | ModuleType) and is_trusted(item)
 
@@ -374,6 +396,11 @@ def _slots(kind: type) -> frozenset[str]:
     pairs = [pair for base in bases for pair in vars(base).items()]
     names = {name for name, x in pairs if type(x) in (MemberDescriptorType, GetSetDescriptorType)}
     return frozenset(names - {"__dict__", "__weakref__", "__abstractmethods__"})
+
+
+def _has_become_state(value: Any) -> bool:
+    """A history may be long, and grows at its end."""
+    return _may_be_state(value[-1:] if type(value) is list else value)
 
 
 def _may_be_state(value: Any) -> bool:

@@ -133,7 +133,7 @@ def targets(write: Write, frame: FrameType, outside: Collection[Any]) -> list[An
 
 def _reached(path: Path, frame: FrameType, outside: Collection[Any]) -> list[Any]:
     if path[0][0] == "part":
-        values = _with_parts([x for source in path[0][1] for x in _reached(source, frame, outside)])
+        values = with_parts([x for source in path[0][1] for x in _reached(source, frame, outside)])
     else:
         values = [_variable(path[0], frame)]
     for link in path[1:]:
@@ -145,7 +145,7 @@ def _known(values: list[Any], outside: Collection[Any]) -> list[Any]:
     return [*values, *outside] if any(x is _UNKNOWN for x in values) else values
 
 
-def _with_parts(values: list[Any]) -> list[Any]:
+def with_parts(values: list[Any]) -> list[Any]:
     found = {id(x): x for x in values if x is not _UNKNOWN}
     for x in (values := [*found.values()]):
         if isinstance(x, list | tuple | dict | deque | zip | enumerate) or "iterator" in str(
@@ -186,6 +186,6 @@ def _follow(x: Any, link: Link, frame: FrameType) -> Iterator[Any]:
         else:
             yield from [x[key]] if type(key) is int and -len(x) <= key < len(x) else [*x]
     elif origin_of(kind) is Origin.NN:
-        yield from _with_parts([getattr(x, "__dict__", None)])
+        yield from with_parts([getattr(x, "__dict__", None)])
     elif hasattr(kind, "__getitem__" if how == "item" else "__call__"):
         yield _UNKNOWN

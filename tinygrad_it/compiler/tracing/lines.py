@@ -30,7 +30,7 @@ class Mention:
     """A variable and the attributes that follow it: `self.cfg.rate`, or `.rate` after a call."""
 
     # "global", "cell", "local", "constant" or "import". "is" stands for that operator, and "whole"
-    # for one that may read all of an object, such as ==. "text" is for an f-string.
+    # for one that may read all of an object, such as ==. "%" is itself, and "text" an f-string.
     scope: str = ""
     name: Any = None
     attributes: list[str] = field(default_factory=list)
@@ -112,8 +112,10 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             lines[line].append(Mention(attributes=["__match_args__", *steps[i - 1].value]))
         elif words == ["LOAD", "CONST"]:
             begun[i] = Mention("constant", value)
-            fields = re.findall(r"\{\w*((?:\.\w+)+)", value) if type(value) is str else ()
-            lines[line] += [Mention(attributes=x.split(".")[1:]) for x in fields]  # "{0.rate}"
+            if type(value) is str and (fields := fields_of(value)):
+                lines[line].append(Mention(attributes=fields))
+        elif words == ["BINARY", "OP"] and instruction.argrepr[:1] == "%":
+            lines[line].append(Mention("%"))
         elif words[0] == "IS" and type(steps[i - 1].value) is bool:
             lines[line].append(Mention("is", asked=Mention("constant", steps[i - 1].value)))
         # Python 3.14 asks whether `tuple`, `all` or `any` is its COMMON_CONSTANT, to inline a call.
@@ -125,6 +127,12 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
         elif words == ["CALL"]:
             _describe_call(steps, begun, i)
     return dict(lines)
+
+
+def fields_of(template: str) -> list[str]:
+    """The attributes that `format` would read, as for "{0.rate}"."""
+    paths = re.findall(r"\{\w*((?:\.\w+|\[[^]]*\])+)[!:}]", template)
+    return re.findall(r"\.(\w+)", "".join(paths))
 
 
 def _describe_call(steps: list[Step], begun: dict[int, Mention], end: int) -> None:
@@ -160,6 +168,24 @@ def catches_errors(code: CodeType) -> bool:
     pairs = itertools.pairwise(x.opname for x in dis.get_instructions(code))
     has_try = any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
     return has_try or code.co_name == "__exit__"
+
+
+@functools.lru_cache(4096)
+def block_ends(code: CodeType) -> set[int]:
+    """The offsets between a block and its `__exit__` or `finally`, which an error would skip."""
+    steps, ends = steps_of(code), set()
+    names = [
+        "None" if x.words == ["LOAD", "CONST"] and x.value is None else x.words[0] for x in steps
+    ]
+    for i, step in reversed(list(enumerate(steps[:-1]))):
+        is_exit = names[i : i + 4] == ["None"] * 3 + ["CALL"] or names[i] == "WITH"
+        is_idle = names[i] == "NOP" and steps[i + 1].start[0] != step.start[0]
+        leads_there = (
+            names[i] in ("NOP", "SWAP", "PUSH") and steps[i + 1].instruction.offset in ends
+        )
+        if is_exit or is_idle or leads_there:
+            ends.add(step.instruction.offset)
+    return ends
 
 
 def is_printing(frame: FrameType) -> bool:

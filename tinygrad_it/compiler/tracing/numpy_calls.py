@@ -58,6 +58,7 @@ def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
 def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
     """Trace a call as one operation, without looking inside."""
     leaves, structure = flatten((args, kwargs))
+    refuse_masked(*leaves)
     operands = [leaf for leaf in leaves if isinstance(leaf, Unknown)]
     fixed = [
         None if isinstance(leaf, Unknown) else leaf.copy() if type(leaf) is np.ndarray else leaf
@@ -70,6 +71,7 @@ def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         given = map(read_only, values)
         args, kwargs = unflatten(structure, [next(given) if x is None else x for x in fixed])
         results, layout = flatten(function(*args, **kwargs))
+        refuse_masked(*results)
         if not results or not all(isinstance(result, ARRAYS) for result in results):
             raise EagerOnly(f"{name} returns no array, so it cannot be traced.{line}")
         if any(map(np.iscomplexobj, results)):  # np.linalg.eigvals does for some values only
@@ -84,6 +86,11 @@ def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         if np.may_share_memory(x.example, result.example):
             x.lend(result)  # a write to either then stops the trace
     return unflatten(layouts[0], results)
+
+
+def refuse_masked(*values: Any) -> None:
+    if any(isinstance(x, np.ndarray) and hasattr(x, "mask") for x in values):
+        raise refusal("it uses a masked array. Pass its data and its mask separately.", EagerOnly)
 
 
 def numpys_own(function: Any, args: Any, kwargs: Any) -> list[Value] | None:

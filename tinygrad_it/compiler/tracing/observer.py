@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...arraylike.arrays import same_contents
 from ...core.graph import CONSTANT, ChainRule, Node
 from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ...modes import Observer, Switch, Variables
@@ -18,7 +19,7 @@ from ...tensors.conversion import class_for
 from ...tensors.gradients import Marks, is_withheld, marks_of, set_gradient, withhold_gradient
 from ...tensors.twin import Twin
 from .bundles import pick
-from .errors import is_users
+from .errors import EagerOnly, is_users, refusal
 from .nan_checks import leave_check, leave_mark
 from .places import Place, TensorGrad, TensorValue, entries
 from .program import Op, Var
@@ -48,12 +49,32 @@ class StandInTensor(Twin):
 
     number: int  # among the tracer's tensors
     kind: type
+    _used: tuple[Value, bool] = None, False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that the user's `isinstance(t, Parameter)` says what it would eagerly."""
         asker = sys._getframe(1)
         return class_for(asker, self.kind if is_users(asker) else StandInTensor)
+
+    @property
+    def _as_used(self) -> Value:
+        """Eagerly, a write through a `.grad` from before the step counts if it changes a value."""
+        copy, is_held = self._used
+        if is_held and self._grad is not None and not same_contents(self._grad, copy):
+            raise refusal(
+                "it writes to a gradient that it took before the optimizer's step. Read .grad "
+                "again after the step.",
+                EagerOnly,
+            )
+        if is_held:  # perhaps only by the step, which has ended
+            self._as_used = copy
+        return copy
+
+    @_as_used.setter
+    def _as_used(self, copy: Value) -> None:
+        is_held = isinstance(copy, Traced) and sys.getrefcount(self._grad) > 2
+        self._used = copy, is_held
 
     def __copy__(self) -> Any:
         """Here it is a leaf, whose copy would leave the graph."""

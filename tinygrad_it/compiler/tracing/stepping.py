@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
+from .lines import block_ends
+
 _pause: ContextVar[object] = ContextVar("pause", default=None)  # for the steppers begun before it
 _ignored: dict[int, CodeType] = {}  # by id: the code for which `follows` has said None
 _TOGGLING_IS_CHEAP = sys.version_info < (3, 12)
@@ -68,7 +70,7 @@ class Stepper:
         is_outermost = frame.f_trace is hook
         try:
             theirs[0] = theirs[0] and (self._relay(theirs[0], frame, event, arg) or theirs[0])
-            if event == "line" and hook:
+            if event == "line" and hook and frame.f_lasti not in block_ends(frame.f_code):
                 self._on_line(frame)
         except BaseException:
             # Python now stops stepping and then drops `f_trace`, which is the moment to start

@@ -15,11 +15,12 @@ from ...core.table import Family, Primitive, Settings, Value
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, TracingError, refusal
 from .indices import without_masks
+from .numpy_calls import refuse_masked
 from .program import PYTHON_NUMBERS, Op, Program, Var
 from .roots import spelled_out_power
 from .traced import Traced
 
-# Is given a primitive that calls a `function` of the user's, and what runs it on the examples.
+# Is given a primitive that calls a `function` of the user's, its settings, and what runs it.
 watch_forward: ContextVar[Callable[..., Any] | None] = ContextVar("watch_forward", default=None)
 
 # An object array that meets a large array takes an operation for each of that one's elements.
@@ -71,8 +72,8 @@ class Tape:
         tape.check_open()
         if tape.taken_apart and len(tape.ops) > _MOST_OPS_ON_ELEMENTS:
             raise refusal(f"over {_MOST_OPS_ON_ELEMENTS:,} operations, too many to compile.")
-        if hasattr(primitive.forward, "function") and (watch := watch_forward.get()):
-            return watch(primitive, partial(tape.write, primitive, operands, settings))
+        if calls_users_code(primitive) and (watch := watch_forward.get()):
+            return watch(primitive, settings, partial(tape.write, primitive, operands, settings))
         return tape.write(primitive, operands, settings)
 
     def write(self, primitive: Primitive, operands: Sequence[Value], settings: Settings) -> Any:
@@ -101,6 +102,10 @@ class Tape:
         self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))
         traced = [Traced(self, var, value) for var, value in zip(outputs, results, strict=True)]
         return Bundle(traced) if isinstance(primitive, Bundled) else traced[0]
+
+
+def calls_users_code(primitive: Primitive) -> bool:
+    return hasattr(primitive.forward, "function")
 
 
 def _expand(
@@ -146,6 +151,7 @@ def _harmless(x: Value) -> Value:
 def _as_operand(primitive: Primitive, x: Value) -> Value:
     if not isinstance(x, Traced):
         refuse_foreign(x)
+        refuse_masked(x)
         return x if type(x) in PYTHON_NUMBERS else np.asarray(x)
     if x.variable.weak and primitive.family is not Family.ELEMENTWISE:  # it has no array methods
         return x if isinstance(primitive, Bundled) else p.astype(x, dtype=x.dtype)

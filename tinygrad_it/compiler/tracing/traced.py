@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -84,6 +85,7 @@ class Traced(Unknown):
     """
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
+    _filled_from: Any = None  # the `y` of the last `x[...] = y`, and the variable that it left
     flat = imag = strides = property()  # or `x.flat = 0` would only make an attribute
 
     def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
@@ -200,7 +202,14 @@ class Traced(Unknown):
         """What `float(x)` would give: a number that leaves a float32 array float32."""
         return weaken(p.astype(self, dtype=np.dtype(float)))
 
+    def __setitem__(self, key: Any, new: Any) -> None:
+        super().__setitem__(key, new)
+        if key is ... and isinstance(new, Traced):
+            self._filled_from = ref(new), self.variable
+
     def _is_same_as(self, other: Any) -> bool:
+        if (last := self._filled_from) and last[0]() is other and last[1] is self.variable:
+            return True
         return isinstance(other, Traced) and self.current().variable is other.current().variable
 
     def __deepcopy__(self, memo: Any) -> "Traced":
