@@ -74,6 +74,19 @@ def in_dtype(x: Any, dtype: np.dtype[Any]) -> Value:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
+def in_class_order(weight: Any) -> Any:
+    """A Series or a dict has labels, and `value_counts()` puts the commonest first."""
+    if not hasattr(weight, "keys"):
+        return weight
+    labelled = dict(weight.items())
+    if labelled.keys() != set(range(len(weight))):
+        raise ValueError(
+            f"weight has the labels {list(labelled)}, which are not class numbers. Pass an array "
+            "in the order of the outputs. For fit, that is weight.sort_index().to_numpy()."
+        )
+    return [labelled[number] for number in range(len(weight))]
+
+
 def column_numbers(table: Any) -> list[float] | None:
     """The labels of a table's columns, if they are numbers."""
     labels = np.asarray(getattr(table, "columns", ()))

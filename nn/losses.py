@@ -16,7 +16,7 @@ from tinygrad_it.ops.operands import as_floats, cast, picked
 from tinygrad_it.ops.ranges import widened
 from tinygrad_it.tensors import value_of
 
-from .checks import broadcasts_to, in_dtype
+from .checks import broadcasts_to, in_class_order, in_dtype
 from .ops import losses
 
 _CLASSES_LAST = "The classes are the last axis."
@@ -208,7 +208,7 @@ def _weighed(loss: Value, share: Value) -> Value:
 
 
 def _for_each_class(prediction: ti.Tensor, weight: Any) -> Value:
-    weight = in_dtype(weight, prediction.dtype)
+    weight = in_dtype(in_class_order(weight), prediction.dtype)
     if weight.shape != prediction.shape[-1:]:
         raise ValueError(
             f"weight needs a number for each class: shape {prediction.shape[-1:]} for a prediction "

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import tinygrad_it as ti
 from tinygrad_it.tensors import leave_graph
 
 from .. import losses
+from ..checks import in_class_order
 from ..module import Module
 
 _ARRAYS = ("weight", "pos_weight")
@@ -39,6 +41,8 @@ class Loss(Module):
             if name in _ARRAYS and isinstance(value, ti.Tensor):  # a buffer is a constant
                 function = type(self).function.__name__
                 leave_graph(value, f"{type(self).__name__}({name}=t), unlike nn.{function},")
+            if name == "weight" and isinstance(self, _OfClasses):
+                value = in_class_order(value)
             (self.register_buffer if name in _ARRAYS else self.__setattr__)(name, value)
 
     def forward(self, prediction: Any, target: Any) -> ti.Tensor:
@@ -86,5 +90,12 @@ class NLLLoss(_OfClasses, function=losses.nll_loss): ...
 
 
 def function_of(loss: Any) -> Any:
-    """The function behind one of these modules. Any other loss is returned as it is."""
-    return loss.function if type(loss).__module__ == __name__ else loss
+    """The function behind one of these modules or a `partial`. Any other loss is its own."""
+    if isinstance(loss, Loss) and type(loss).forward.__module__ == __name__:
+        return loss.function
+    return loss.func if isinstance(loss, partial) and not loss.args else loss
+
+
+def option_of(loss: Any, name: str, default: Any = None) -> Any:
+    is_partial = isinstance(loss, partial)
+    return loss.keywords.get(name, default) if is_partial else getattr(loss, name, default)

@@ -1,6 +1,7 @@
 """Data sets: their batches, their columns, and their labels."""
 
 from collections.abc import Iterator
+from contextvars import copy_context
 from numbers import Real
 from typing import Any
 
@@ -17,11 +18,12 @@ from ..checks import (
     check_lengths,
     column_numbers,
     finite_examples,
+    in_class_order,
     label_vector,
     number_classes,
     whole_number,
 )
-from ..layers.losses import function_of
+from ..layers.losses import function_of, option_of
 from ..module import Module
 
 Array = NDArray[Any]
@@ -97,19 +99,22 @@ def hits(loss: Any, prediction: Any, target: Array) -> Array | None:
 def share_of(loss: Any, prediction: Any, target: Array) -> float:
     """What the loss of this batch is a mean over: its examples, or its labels' weights."""
     is_of_labels = function_of(loss) in _OF_CLASSES and target.shape != prediction.shape
-    if not is_of_labels or getattr(loss, "reduction", "mean") != "mean":
+    if not is_of_labels or option_of(loss, "reduction", "mean") != "mean":
         return len(target)
-    labels, weight = target[target != ignored_label(loss)], getattr(loss, "weight", None)
+    labels, weight = (
+        target[target != ignored_label(loss)],
+        in_class_order(option_of(loss, "weight")),
+    )
     return len(labels) if weight is None else float(np.asarray(weight)[labels.astype(int)].sum())
 
 
 def ignored_label(loss: Any) -> int:
-    return getattr(loss, "ignore_index", -100)
+    return option_of(loss, "ignore_index", -100)
 
 
 def _outputs(model: Module, X: Array) -> Array:
-    with ti.no_grad(), model._in_mode(training=False):
-        return np.asarray(model(X))
+    with model._in_mode(training=False):
+        return np.asarray(copy_context().run(ti.no_grad(model.__call__), X))
 
 
 class Examples:

@@ -12,12 +12,13 @@ import tinygrad_it as ti
 from tinygrad_it.core.graph import backpropagate, topological_order
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
+from tinygrad_it.tensors.gradients import in_use
 from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
 from ..checks import in_range
-from ..module import Module
-from ..state.members import PARAMETER_NODES
+from ..module import Module, Parameter
+from ..state.members import PARAMETER_NODES, search
 from .clipping import clip_grad_norm
 from .data import Array, is_built_in
 from .gradients import refuse_infinite
@@ -121,6 +122,7 @@ class Steps:
             )
         if check:
             self._check_weights(prediction)
+            self._check_loss(value)
         return value
 
     def _move(self) -> None:
@@ -147,6 +149,19 @@ class Steps:
                 "its attributes, and so would be neither trained nor saved. Assign it to one, or "
                 "set its requires_grad to False."
             )
+
+    def _check_loss(self, value: ti.Tensor) -> None:
+        held = getattr(self.loss, "keywords", None) or getattr(self.loss, "__self__", self.loss)
+        if not (weights := [m for m in search(held) if isinstance(m.value, Parameter)]):
+            return
+        used = set(topological_order([value.node]))
+        taken = in_use() | set(map(id, self.model.parameters()))
+        for path, weight, _, _ in weights:
+            if weight.requires_grad and local(weight).node in used and id(weight) not in taken:
+                raise ValueError(
+                    f"the loss's {path} would not be trained. Give it to the optimizer, as in "
+                    "[*model.parameters(), *loss.parameters()], or set its requires_grad to False."
+                )
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step
@@ -194,7 +209,7 @@ class Steps:
     def _is_built_in(self) -> bool:
         """Other code may count, print or draw random numbers, which a trace would do only once."""
         parts: list[Any] = [self.optimizer, *self.model.modules()]
-        parts += [self.loss] * isinstance(self.loss, Module)
+        parts += [self.loss] * isinstance(self.loss, Module | partial)
         return is_built_in(self.loss) and all(
             type(part).__module__.startswith("nn.")
             and not getattr(part, "_hooks", ())

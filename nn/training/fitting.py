@@ -5,17 +5,18 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.randomness import generator, new_stream, shared_stream
-from tinygrad_it.tensors.gradients import clear_gradients, in_use
+from tinygrad_it.tensors.gradients import clear_gradients
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
-from ..module import Module, Parameter
+from ..module import Module
 from ..state.writes import check_lent
 from .data import Array, Examples, hits, ignored_label, share_of
 from .epochs import Loss, Steps
@@ -79,7 +80,7 @@ def fit(
         whole_number("rng", rng, least=0)
     data = Examples(model, loss, X, y, validation)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
-    history, resting = History(loss=[]), _resting(model, optimizer)
+    history = History(loss=[])
 
     with (
         _watching(model, optimizer, history) if watch else nullcontext(),
@@ -97,11 +98,12 @@ def fit(
                 order = numbers.permutation(len(data.X))
                 if rng is not None:
                     _seed_streams(start.sources, numbers)
-                with model._in_mode(training=True, spared=resting):
-                    results = {"loss": _train(steps, start, data, order, batch_size, bar)}
+                apart = copy_context().run  # Ctrl-C at the edge of a `with` can leave its mode on
+                with model._in_mode(training=True, spared=_resting(model, optimizer)):
+                    results = {"loss": apart(_train, steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
                     with model._in_mode(training=False):
-                        results |= _evaluate(model, loss, *data.validation, batch_size)
+                        results |= apart(_evaluate, model, loss, *data.validation, batch_size)
                 if isinstance(scheduler, ReduceLROnPlateau):
                     scheduler.step(_watched(results, scheduler.mode))
                 elif scheduler is not None:
@@ -259,12 +261,6 @@ def _check_parts(model: Any, loss: Any, optimizer: Any, callback: Any, scheduler
             "the optimizer holds none of this model's parameters, so the model would not learn. "
             "Create it from model.parameters()."
         )
-    for name, weight in vars(loss).items() if isinstance(loss, Module) else ():
-        if isinstance(weight, Parameter) and weight.requires_grad and id(weight) not in in_use():
-            raise ValueError(
-                f"the loss's {name} would not be trained. Give the optimizer "
-                "[*model.parameters(), *loss.parameters()], or set its requires_grad to False."
-            )
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
         raise ValueError(
             "scheduler must be made from this optimizer, as in nn.StepLR(optimizer, 10)."

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
 from random import Random
 from typing import Any
 
@@ -42,8 +41,7 @@ class Snapshot:
         """Call `function`, and if Ctrl-C interrupts it, take back what it has done."""
         before = self.tensors_now()
         try:
-            # Ctrl-C at the edge of a `with` block can leave its mode on: let that be in a copy.
-            return copy_context().run(function, *arguments)
+            return function(*arguments)
         except KeyboardInterrupt:
             self.put_back(before)
             raise

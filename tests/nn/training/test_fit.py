@@ -2,6 +2,7 @@
 
 import copy
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -371,3 +372,70 @@ def test_a_trained_layer_may_move_up_when_another_is_dropped():
     del model.layers[0]
     fit_once(model, optimizer, nn.cross_entropy)
     assert (model[0].bias != before).all()
+
+
+class Weighed:
+    """A loss with a layer of its own, and a teacher that gets no gradient."""
+
+    def __init__(self):
+        self.parts, self.teacher = [nn.Linear(3, 3)], nn.Linear(3, 3)
+
+    def forward(self, scores, labels):
+        with ti.no_grad():
+            hint = self.teacher(scores)
+        return nn.cross_entropy(self.parts[0](scores) + hint, labels)
+
+
+class WeighedModule(Weighed, nn.Module): ...
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("kind", [WeighedModule, Weighed])
+def test_the_layers_of_a_loss_are_trained_or_refused(kind, compile):
+    model, owner = nn.Linear(4, 3), kind()
+    loss = owner if callable(owner) else owner.forward
+    with pytest.raises(ValueError, match=r"the loss's parts\.0\."):
+        fit_once(model, nn.SGD(model.parameters()), loss, compile=compile)
+    optimizer = nn.SGD([*model.parameters(), *owner.parts[0].parameters()])
+    fit_once(model, optimizer, loss, compile=compile)
+    assert owner.parts[0].bias.numpy().all()
+
+
+def test_a_partial_of_a_loss_is_measured_as_its_class_is():
+    options = {"weight": [1.0, 9, 3], "ignore_index": 2}
+    expected = train(loss=nn.CrossEntropyLoss(**options), validation=(X, y))[1]
+    assert train(loss=partial(nn.cross_entropy, **options), validation=(X, y))[1] == expected
+
+
+def test_class_weights_with_labels_go_by_them():
+    pd = pytest.importorskip("pandas")
+    weight = pd.Series([3.0, 1, 9], [2, 0, 1])
+    expected = train(loss=nn.CrossEntropyLoss([1.0, 9, 3]), validation=(X, y))[1]
+    for loss in nn.CrossEntropyLoss(weight), partial(nn.cross_entropy, weight=weight):
+        assert train(loss=loss, validation=(X, y))[1] == expected
+    with pytest.raises(ValueError, match="sort_index"):
+        nn.NLLLoss(weight.set_axis(["cow", "ant", "bee"]))
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_part_that_a_callback_freezes_comes_to_rest(compile):
+    model, means = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3)), []
+
+    def freeze(epoch, history):
+        model[0].requires_grad_(False).eval()
+        means.append(model[0].running_mean.tolist())
+
+    train(model, callback=freeze, compile=compile)
+    assert means[0] == means[2] != [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("label_smoothing", 0.5), ("ignore_index", 1), ("weight", [1.0, 9, 3])]
+)
+def test_compiled_steps_follow_a_callback_that_changes_the_loss(name, value):
+    def losses(compile):
+        loss = nn.CrossEntropyLoss()
+        options = {"callback": lambda *_: setattr(loss, name, value), "batch_size": 25}
+        return train(loss=loss, compile=compile, **options)[1]["loss"]
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-9)

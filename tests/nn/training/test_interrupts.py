@@ -4,12 +4,14 @@ import contextlib
 import inspect
 import linecache
 import sys
+from contextvars import copy_context
 from itertools import chain
 
 import numpy as np
 import pytest
 
 import nn
+import tinygrad_it as ti
 from nn.training.snapshots import Snapshot
 
 X = np.random.default_rng(0).normal(size=(4, 2))
@@ -76,6 +78,26 @@ def test_fit(compile):
         ]
         found.add(steps)
     assert len(found) > 1
+
+
+def test_fit_and_predict_leave_recording_on(monkeypatch):
+    model = nn.Linear(2, 2)
+    settings = {"loss": nn.mse_loss, "epochs": 1, "batch_size": 4, "validation": (X, X)}
+
+    def interrupt(*error):
+        raise KeyboardInterrupt
+
+    def records_after(function):
+        with pytest.raises(KeyboardInterrupt):
+            function()
+        return model(X).requires_grad
+
+    monkeypatch.setattr(type(ti.no_grad()), "__exit__", interrupt)
+    for function in (
+        lambda: nn.fit(model, X, X, optimizer=nn.SGD(model.parameters()), **settings),
+        lambda: nn.predict(model, X),
+    ):
+        assert copy_context().run(records_after, function)
 
 
 @pytest.mark.parametrize("clip", [nn.clip_grad_norm, nn.clip_grad_value])
