@@ -150,3 +150,38 @@ def test_numbers_that_are_not_finite(backend, f, odd):
 )
 def test_small_integers_wrap_only_where_numpys_do(backend, f):
     check_story(lambda jit: [jit(f)(np.int8([-109, 59, 121]))], backend)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: np.cov(TABLE.T * w, aweights=w),
+        lambda w: np.cov(TABLE.T * w, None, True, False, None, w),
+        lambda w: np.average(X, weights=w - w[::-1] / 2, returned=True),
+    ],
+)
+def test_weights_that_add_up_to_zero(backend, f):
+    g = ti.jit(f, backend=backend)
+    assert_same(g(X), f(X))
+    with pytest.raises(ZeroDivisionError):
+        g(0 * X)
+
+
+@pytest.mark.parametrize(("dtype", "big"), [("f8", 1e200), ("f4", 1e25), ("f2", 300)])
+@pytest.mark.parametrize("subscripts", ["ij,jk,k->i", "ij,jk,k->", "ij,kl,m->ijklm"])
+def test_an_einsum_overflows_only_where_numpys_does(backend, subscripts, dtype, big):
+    def story(jit):
+        g = jit(lambda *xs: np.einsum(subscripts, *xs))
+        for scales in (1, 1, 1), (1 / big, big, big), (big, big, 1 / big), (big, 1 / big, 1 / big):
+            shapes = (4, 2), (2, 3), 3
+            xs = [np.full(*pair, dtype) for pair in zip(shapes, scales, strict=True)]
+            yield np.log(g(*xs).astype(float) + 1e-300).round(2)
+
+    check_story(story, backend)
+
+
+@pytest.mark.parametrize("n", [2, 3, 6])
+def test_an_inverse_overflows_only_where_numpys_does(backend, n):
+    a = np.random.default_rng(0).random((n, n)) - 0.5
+    scales = 1, np.geomspace(1e-280, 1e280, n), np.geomspace(1e280, 1e-280, n), 2e-308
+    check_story(lambda jit: map(jit(np.linalg.inv), [a * x for x in scales]), backend)

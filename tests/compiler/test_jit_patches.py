@@ -2,7 +2,9 @@
 
 import abc
 import builtins
+import contextlib
 import logging
+import warnings
 from types import SimpleNamespace
 from typing import Protocol, runtime_checkable
 from unittest import mock
@@ -137,3 +139,25 @@ def test_a_compiled_optimizer_step_notices_a_layer_that_it_lacks(around):
     model.append(nn.Linear(1, 1, rng=0))
     with pytest.raises(ValueError, match="after the optimizer"):
         train()
+
+
+@pytest.mark.parametrize("kind", [ti.Tensor, nn.Parameter])
+def test_a_patch_to_an_operator(kind):
+    w = nn.Parameter(X)
+    f = ti.jit(lambda x: w + x)
+    for patch in None, lambda a, b: a * b, lambda a, b: a - b, None:
+        with mock.patch.object(kind, "__add__", patch) if patch else contextlib.nullcontext():
+            assert repr(f(X)) == repr(w + X)
+
+
+def test_a_warning_may_be_made_an_error_later():
+    def log(x):
+        try:
+            return np.log(x)
+        except RuntimeWarning:
+            return 0 * x
+
+    f = ti.jit(log)
+    f(abs(X))
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        assert not f(X).any()

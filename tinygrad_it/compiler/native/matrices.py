@@ -15,6 +15,7 @@ from .expressions import DOUBLE, Array, applied, cast, tested
 from .schedule import Schedule
 
 _DOUBTFUL = 1e-11  # a pivot this small beside its column may be nothing but rounding
+_HUGE = 1e100  # with larger or smaller columns, the order of the steps decides what overflows
 _LAPACK_FROM = 600  # rows
 _LOG_RANGE = 600  # of a determinant that is safe to multiply by
 Found = tuple[Array, Array]  # a formula or new memory, and where that can be trusted
@@ -54,6 +55,8 @@ def _factors(plan: Schedule, a: Array) -> Factors:
         sizes = plan.reduced("maximum", applied("fabs", a), [len(a.shape) - 2])
         least = applied("multiply", sizes, _DOUBTFUL)
         trusted = tested("greater", applied("fabs", factors.diagonal), least)
+        for is_in_range in tested("less", sizes, _HUGE), tested("greater", sizes, 1 / _HUGE):
+            trusted = applied("bitwise_and", trusted, is_in_range)
         plan.factors[a] = factors._replace(trusted=trusted)
     return plan.factors[a]
 

@@ -31,7 +31,14 @@ from ..tracing.errors import (
     origin_of_code,
     place_of,
 )
-from ..tracing.lines import Mention, catches_errors, is_printing, mentions, stored_attributes
+from ..tracing.lines import (
+    Mention,
+    catches_errors,
+    catches_warnings,
+    is_printing,
+    mentions,
+    stored_attributes,
+)
 from ..tracing.nan_checks import error_handling
 from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
@@ -212,6 +219,7 @@ class Follower:
             self._needs_floats |= tells_ints_from_floats(line)
         if catches_errors(code):
             self.catches_errors = True
+            self._check(UNSEEN if catches_warnings(code) else None)
             if origin_of_code(frame) is Origin.USER:  # that is how it may ask for an attribute
                 found.asked.update(name for mention in line for name in mention.attributes)
                 for x in [x for x in line if x.scope == "local" and x.attributes]:

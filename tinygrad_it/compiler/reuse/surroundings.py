@@ -54,6 +54,7 @@ from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
 from .writes import is_writing_method, with_parts
 
 ANY = "*"  # among the names that are assigned to
+_OPERATORS = {name for name in dir(Tensor) if name[:2] == "__"} - vars(Tensor).keys()
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 # What could not be undone, or not while another thread is at work, and so is stopped beforehand.
 _FOR_GOOD = {
@@ -297,7 +298,11 @@ class Surroundings:
         classes = [*self.kinds, Tensor, *[x for x in self.found.values() if isinstance(x, type)]]
         covered = set()  # a look-up in a class does for its bases too
         for kind in dict.fromkeys(x for x in classes if not is_native(x)):
-            for name in self._names | self.run_in_nn if is_nns(kind) else self._names:
+            names = self._names | self.run_in_nn if is_nns(kind) else self._names
+            if issubclass(kind, Tensor):  # it inherits its operators, so a patch is a new entry
+                yield f"len({named(vars(kind))}) == {len(vars(kind))}"
+                names = names | (vars(kind).keys() & _OPERATORS)
+            for name in names:
                 owner = next((base for base in kind.__mro__ if name in vars(base)), object)
                 if is_native(owner) or not _is_fixed(owner) or (kind, name) in covered:
                     continue

@@ -171,6 +171,15 @@ def catches_errors(code: CodeType) -> bool:
 
 
 @functools.lru_cache(4096)
+def catches_warnings(code: CodeType) -> bool:
+    """Whether it has an `except RuntimeWarning` or its like, for when warnings are made errors."""
+    steps = list(dis.get_instructions(code))
+    lines = {x.positions and x.positions.lineno for x in steps if x.opname == "CHECK_EXC_MATCH"}
+    names = [str(x.argval) for x in steps if x.positions and x.positions.lineno in lines]
+    return any(name.endswith("Warning") for name in names)
+
+
+@functools.lru_cache(4096)
 def block_ends(code: CodeType) -> set[int]:
     """The offsets between a block and its `__exit__` or `finally`, which an error would skip."""
     steps, ends = steps_of(code), set()

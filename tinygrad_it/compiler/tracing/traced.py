@@ -27,7 +27,7 @@ from ...ops.operands import one_axis
 from ...tensors import leave_graph
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
-from .formulas import formula_holds
+from .formulas import check_result, formula_holds
 from .layouts import laid_out_as
 from .numpy_calls import ARRAYS, as_one_operation, numpys_own, without_rule
 from .program import PYTHON_NUMBERS, Var
@@ -129,6 +129,7 @@ class Traced(Unknown):
         if not formula_holds(function, args, kwargs):
             return without_rule(function, args, kwargs)
         result = super().__array_function__(function, types, args, kwargs)
+        check_result(function, args, kwargs, result)
         caller: Any = sys._getframe(1)
         while caller.f_globals is vars(methods):
             caller = caller.f_back
