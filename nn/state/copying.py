@@ -6,12 +6,12 @@ the original: they get twins.
 """
 
 import copy
-import operator
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -20,48 +20,126 @@ from tinygrad_it.randomness import new_stream, renew
 from tinygrad_it.tensors import Tensor, live_data, viewed
 from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
-from .members import attributes, contents, is_module, is_parameter, is_plain_object, search
-from .mentions import captured
+from .members import ATOMS, contents, holds, is_module, is_parameter, is_plain_object, search
+from .mentions import captured, taken_by
 
-Twins = dict[Any, FunctionType]
+_CACHED = type(lru_cache(abs))
+_reconstruct = copy._reconstruct  # type: ignore[attr-defined]
 
 
 def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
-    twins: Twins = {}
-    held: dict[int, Any] = {}
-    if id(model) not in memo.get("searched", ()):  # or else a module around it has seen to this
-        held = memo["searched"] = {id(member.value): member.value for member in search(model)}
-        _link_data(list(held.values()), memo)
-        hooks = [hook.function for x in held.values() if is_module(x) for hook in x._hooks]
-        parts, seen = [*held.values(), *hooks], set(held)
-        for x in parts:  # the list grows as we go
-            inside = [*captured(x), x.default_factory if isinstance(x, defaultdict) else None]
-            inside += [*x.args, *x.keywords.values()] if isinstance(x, partial) else ()
-            parts += [y for y in inside if callable(y) and id(y) not in seen]
-            seen.update(map(id, inside))
-        functions = [x for x in parts if type(x) is FunctionType]
-        for f in reversed(functions):
-            known = {*held, *map(id, twins)}
-            if f not in twins and any(id(x) in known or id(x) in memo for x in _taken_by(f)):
-                twins[f] = _twin(f, {*held, *map(id, functions)})
-    older = {*memo} if twins else ()
-    new = copy._reconstruct(model, memo, *model.__reduce_ex__(4))  # type: ignore[attr-defined]
-    for f, twin in twins.items():
-        for old, cell in zip(f.__closure__ or (), twin.__closure__ or (), strict=True):
-            if cell is not old:
-                cell.cell_contents = _swapped(copy.deepcopy(old.cell_contents, memo), twins)
-        if f.__defaults__:
-            twin.__defaults__ = _swapped(tuple(memo.get(id(x), x) for x in f.__defaults__), twins)
-        if keywords := f.__kwdefaults__:
-            twin.__kwdefaults__ = {
-                k: _swapped(memo.get(id(x), x), twins) for k, x in keywords.items()
-            }
-    for key in memo.keys() - older - {id(memo), "searched", "undo"} if twins else ():
-        _swap_inside(memo[key], twins)
+    if id(model) in (searched := memo.setdefault("searched", {})):  # by a module around it
+        return _reconstruct(model, memo, *model.__reduce_ex__(4))
+    held = {id(m.value): m.value for m in search(model) if id(m.value) not in searched}
+    searched |= held
+    _link_data(list(held.values()), memo)
+    users = _users(model, held, memo)
+    # `deepcopy` would share these, so it has to find their copies in the memo: empty ones at first.
+    todo = [x for key, x in users.items() if key not in memo]
+    functions = [f for f in todo if type(f) is FunctionType]
+    memo |= {id(f): _twin(f, users) for f in functions}
+    bound = [x for x in todo if type(x) in (MethodType, ref)]
+    empty = {id(model): model}
+    for x in map(_target, bound):
+        is_usual = getattr(type(x), "__deepcopy__", deep_copy) is deep_copy
+        if id(x) in held and id(x) not in memo and is_usual and _is_record(x):
+            empty[id(x)] = x
+    recipes = {key: x.__reduce_ex__(4) for key, x in empty.items()}
+    for key, x in empty.items():
+        _reconstruct(x, memo, *recipes[key][:2])
+    for x in bound:
+        new = copy.deepcopy(_target(x), memo)
+        memo[id(x)] = ref(new) if type(x) is ref else MethodType(_of(x.__func__, users, memo), new)
+    for x in reversed([x for x in todo if type(x) is _CACHED]):
+        memo[id(x)] = lru_cache(**x.cache_parameters())(copy.deepcopy(x.__wrapped__, memo))
+    for key, x in empty.items():
+        _reconstruct(x, memo, partial(memo.get, key), (), *recipes[key][2:])
+    for f in functions:
+        _fill(memo[id(f)], f, partial(_of, users=users, memo=memo))
     for key, old in held.items() if not memo.get("exact") else ():  # in order, for the seeds' sake
         if (x := memo.get(key, old)) is not old:  # or else the caller has asked to share it
             _make_new(x, memo.setdefault("undo", []))
-    return new
+    return memo[id(model)]
+
+
+def _users(model: Any, held: dict[int, Any], memo: dict[Any, Any]) -> dict[int, Any]:
+    """The parts of the model, and the functions and whatever else leads to one, however far."""
+    found, holders = dict(held), defaultdict[int, list[Any]](list)
+    todo = [x for x in held.values() if not isinstance(x, Tensor)]
+    for x in todo:  # the list grows as we go
+        is_function = callable(x) and not _is_record(x)
+        for y in _inside(x, held):
+            if type(y) in ATOMS:
+                continue
+            if is_function or not isinstance(y, np.ndarray | Tensor) or is_parameter(y):
+                holders[id(y)].append(x)  # a log may have the model's arrays, and stays shared
+            if id(y) not in found:
+                found[id(y)] = y
+                # A layer may use the model or the trainer that holds it, which is not copied.
+                may_be_around = is_module(y) or (is_plain_object(y) and not callable(y))
+                if id(y) not in memo and not (may_be_around and holds(y, model)):
+                    todo.append(y)
+    copied = [x for key, x in found.items() if key in held or key in memo]
+    users = [x for x in copied if id(x) in memo or _is_record(x) or not callable(x)]
+    seen = set(map(id, users))
+    for x in users:
+        new = {id(y): y for y in holders[id(x)] if id(y) not in seen}
+        seen.update(new)
+        users += new.values()
+    return {key: x for key, x in found.items() if key in seen}
+
+
+def _inside(x: Any, held: Container[int]) -> list[Any]:
+    if type(x) is FunctionType:
+        return [*taken_by(x), *[y for y in captured(x) if id(y) in held or callable(y)]]
+    if isinstance(x, partial):
+        return [x.func, *x.args, *x.keywords.values()]
+    if type(x) is ref:
+        return [x()]
+    parts = [y for _, y in contents(x)]
+    if is_module(x):
+        return [*parts, *[hook.function for hook in x._hooks]]
+    if isinstance(x, defaultdict):
+        return [*parts, x.default_factory]
+    if callable(x) and not (_is_record(x) or isinstance(x, type)):  # a method, or a wrapper
+        return [y for y in captured(x) if y is not None] or [*getattr(x, "__dict__", {}).values()]
+    return parts
+
+
+def _is_record(x: Any) -> bool:
+    return is_module(x) or is_plain_object(x)
+
+
+def _target(x: Any) -> Any:
+    return x() if type(x) is ref else x.__self__
+
+
+def _of(x: Any, users: Container[int], memo: dict[Any, Any]) -> Any:
+    """What takes the place of `x` in the copy."""
+    return copy.deepcopy(x, memo) if id(x) in users else x
+
+
+def _twin(f: FunctionType, users: Container[int]) -> FunctionType:
+    """The same code, with an empty cell for each variable that leads to the model."""
+    cells = []
+    for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
+        if name == "remembered" and str(f.__module__).startswith("tinygrad_it."):  # vmap's traces
+            cell = CellType({})
+        elif cell != CellType() and id(cell.cell_contents) in users:
+            cell = CellType()
+        cells.append(cell)
+    twin = FunctionType(f.__code__, f.__globals__, f.__name__, None, tuple(cells))
+    twin.__module__, twin.__qualname__ = f.__module__, f.__qualname__
+    return twin
+
+
+def _fill(twin: FunctionType, f: FunctionType, of: Callable[[Any], Any]) -> None:
+    for old, cell in zip(f.__closure__ or (), twin.__closure__ or (), strict=True):
+        if cell is not old and cell == CellType():
+            cell.cell_contents = of(old.cell_contents)
+    twin.__defaults__ = f.__defaults__ and tuple(map(of, f.__defaults__))
+    twin.__kwdefaults__ = f.__kwdefaults__ and {k: of(x) for k, x in f.__kwdefaults__.items()}
+    vars(twin).update({name: of(x) for name, x in vars(f).items()})
 
 
 def _make_new(x: Any, undo: list[Callable[[], object]]) -> None:
@@ -95,42 +173,6 @@ def exact_copy(model: Any) -> Any:
     return copy.deepcopy(model, memo)
 
 
-def _swapped(x: Any, twins: Twins) -> Any:
-    """`x` with the twins in place of the functions, if it cannot be changed but only made anew."""
-    if type(x) is FunctionType:
-        return twins.get(x, x)
-    if isinstance(x, MethodType):
-        return MethodType(twins[f], x.__self__) if (f := x.__func__) in twins else x
-    if isinstance(x, tuple):
-        new = [_swapped(part, twins) for part in x]
-        return x if all(map(operator.is_, new, x)) else tuple.__new__(type(x), new)
-    if type(x) is partial:
-        keywords = {name: _swapped(y, twins) for name, y in x.keywords.items()}
-        return partial(_swapped(x.func, twins), *_swapped(x.args, twins), **keywords)
-    if type(x).__module__.startswith("tinygrad_it.") and any(
-        id(f) in map(id, twins) for f in captured(x)
-    ):
-        make, arguments = x.__reduce__()  # a compiled function
-        return make(*_swapped(arguments, twins))
-    return x
-
-
-def _swap_inside(x: Any, twins: Twins) -> None:
-    if isinstance(x, defaultdict):
-        x.default_factory = _swapped(x.default_factory, twins)
-    places: Any
-    put: Any
-    if is_module(x) or is_plain_object(x) or type(x).__module__ == "nn.hooks":
-        places, put = attributes(x).items(), object.__setattr__
-    elif isinstance(x, dict | list | deque):
-        places, put = contents(x), operator.setitem
-    else:
-        return
-    for key, old in list(places):
-        if (new := _swapped(old, twins)) is not old:
-            put(x, key, new)
-
-
 def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:
     """A view of a weight, or of its `.data`, goes on showing the weight's copy."""
     tensors = {x for x in held if isinstance(x, Tensor)}
@@ -142,19 +184,3 @@ def _link_data(held: list[Any], memo: dict[Any, Any]) -> None:
             start = x.ctypes.data - base.ctypes.data
             new = copy.deepcopy(owners[id(base)], memo).data
             memo[id(x)] = np.ndarray(x.shape, x.dtype, new, start, x.strides)
-
-
-def _taken_by(f: FunctionType) -> list[Any]:
-    defaults, keywords, *cells = captured(f)
-    return [*(defaults or ()), *(keywords or {}).values(), *cells]
-
-
-def _twin(f: FunctionType, held: Container[int]) -> FunctionType:
-    """The same code, with an empty cell for each variable that is a part of the model."""
-    cells = [
-        CellType() if cell != CellType() and id(cell.cell_contents) in held else cell
-        for cell in f.__closure__ or ()
-    ]
-    twin = FunctionType(f.__code__, f.__globals__, f.__name__, None, tuple(cells))
-    vars(twin).update(vars(f))
-    return twin

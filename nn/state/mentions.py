@@ -70,7 +70,8 @@ class Mentions:
                     self.assigned |= assigned
                     own = named_by(x)
                     self.globals |= {name: y for name, y in own.items() if y is not None}
-                    todo += filter(callable, [*captured(x), *own.values()])
+                    todo += [y if callable(y) else type(y) for y in own.values()]
+                todo += filter(callable, captured(x))
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
                     names = vars(base).keys() - _IDLE
@@ -142,12 +143,26 @@ def named_by(function: FunctionType) -> dict[str, Any]:
     """Its globals. To a method, the variables of a function around its class are globals too."""
     code = function.__code__
     found = {name: function.__globals__.get(name) for name in _globals_in(code)}
-    if "." in code.co_qualname.rpartition("<locals>.")[2]:
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if name != "__class__" and name in _globals_in(code, "LOAD_DEREF"):
-                with suppress(ValueError):  # not assigned yet
-                    found[name] = cell.cell_contents
+    is_method = "." in code.co_qualname.rpartition("<locals>.")[2]
+    return found | _variables(function) if is_method else found
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    """Those of its closure that it computes with."""
+    code, found = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name != "__class__" and name in _globals_in(code, "LOAD_DEREF"):
+            with suppress(ValueError):  # not assigned yet
+                found[name] = cell.cell_contents
     return found
+
+
+def taken_by(function: FunctionType) -> list[Any]:
+    """Its defaults and variables, but no log. Of a transform, only the function that it wraps."""
+    if function.__globals__.get("__name__", "").startswith("tinygrad_it."):
+        return [*filter(callable, captured(function))]
+    named = (function.__kwdefaults__ or {}) | _variables(function)
+    return [*(function.__defaults__ or ()), *named.values()]
 
 
 @functools.lru_cache(1024)

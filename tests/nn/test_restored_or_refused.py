@@ -6,7 +6,9 @@ import enum
 import functools
 import pickle
 import re
+import weakref
 from collections import defaultdict
+from types import MethodType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -298,9 +300,46 @@ def test_a_cached_method_follows_a_load(move):
     assert move(model, new).total() == model.total()
 
 
+def decorated(f):
+    return functools.wraps(f)(lambda *args: f(*args))
+
+
+class Wrapper:
+    def __init__(self, f):
+        self.f = f
+
+    def __call__(self, x):
+        return self.f(x)
+
+
+def with_a_cache(model, layer):
+    cached = functools.cache(lambda _: layer(X))
+    return lambda x: cached(str(layer.bias.tolist()) + str(len(x)))
+
+
+def as_a_method(model, layer):
+    layer.method = MethodType(lambda self, x: self(x) + model.layer.bias, layer)
+    return functools.partial(layer.method)
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        lambda model, layer: ti.vmap(layer.forward),
+        lambda model, layer: ti.vmap(layer),
+        lambda model, layer: ti.vmap(Wrapper(layer.forward)),
+        lambda model, layer: ti.vmap(nn.Sequential(layer, nn.Tanh())),
+        lambda model, layer: ti.jit(ti.vmap(layer.forward), backend="numpy"),
+        lambda model, layer: ti.vmap(ti.jit(layer.forward, backend="numpy")),
+        lambda model, layer: ti.elementwise_grad(layer.forward),
+        lambda model, layer: ti.vmap(ti.jacobian(functools.partial(layer.forward))),
+        lambda model, layer: decorated(decorated(layer.forward)),
+        lambda model, layer: ti.no_grad()(layer.forward),
+        lambda model, layer: lambda x, f=layer.forward: f(x),
+        lambda model, layer: (lambda parts: lambda x: parts[0]["a"](x))([{"a": layer}]),
+        lambda model, layer: (lambda weak: lambda x: weak().layer(x))(weakref.ref(model)),
+        with_a_cache,
+        as_a_method,
         lambda model, layer: lambda x: model.layer(x),
         lambda model, layer: nn.Sequential(lambda x: x + layer(x)),
         lambda model, layer: lambda x, w=layer.weight: x @ w,
@@ -318,12 +357,21 @@ def test_the_functions_of_a_deep_copy_use_the_copy(make):
     model = nn.Module()
     model.layer = nn.Linear(2, 2)
     model.call = make(model, model.layer)
-    best, before = copy.deepcopy(model), model.call(X).tolist()
+    before, best = model.call(X).tolist(), copy.deepcopy(model)
     for weight in model.parameters():
         weight.data += 1
     assert best.call(X).tolist() == before != model.call(X).tolist()
     best.load_state_dict(model.state_dict())
     assert best.call(X).tolist() == model.call(X).tolist()
+
+
+def test_a_deep_copy_shares_a_log_and_the_trainer():
+    layer, log = nn.Linear(2, 2), []
+    trainer = SimpleNamespace(model=layer, scale=1)
+    layer.register_forward_hook(lambda module, x, y: log.append((layer, y)) or y * trainer.scale)
+    layer(X)
+    twin, trainer.scale = copy.deepcopy(layer), 0
+    assert not twin(X).numpy().any() and [x for x, _ in log] == [layer, twin]
 
 
 def test_a_count_can_be_averaged_in_place_or_left_out():
