@@ -12,14 +12,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from operator import methodcaller
-from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tinygrad_it.tensors import Tensor, value_of
 
-from .layouts import arrays_in, is_numeric
+from .layouts import is_numeric
 from .members import (
     ATOMS,
     BOOKKEEPING,
@@ -39,7 +39,7 @@ from .members import (
     not_saved,
     search,
 )
-from .mentions import Mentions, captured, is_installed, is_users
+from .mentions import Mentions, captured, is_installed, is_users, taken_by
 
 Held = Mapping[int, str] | None
 _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
@@ -180,27 +180,66 @@ def words_differ(ours: str, theirs: str) -> bool:
     return ours != theirs
 
 
-def outside(members: list[Member], forward: Mentions) -> dict[str, Any]:
-    """The arrays, Tensors and layers that `forward` reads from globals, or through a class."""
+def outside(members: list[Member], forward: Mentions) -> dict[str, list[Any]]:
+    """For each global that `forward` reads, or attribute through a class, the data in it."""
     modules = [member.value for member in members if is_module(member.value)]
     found = dict(forward.globals)
     kinds = [x for x in found.values() if isinstance(x, type)]
     if not forward.read.isdisjoint(("type", "__class__", "classmethod")):
         kinds += map(type, modules)
     found |= {name: x for kind in kinds for name, x in inherited(kind) if name in forward.read}
-    held = {id(member.value) for member in members}
-    for x in forward.globals.values():  # as in `config.mean`
-        is_record = is_users(x.__name__) if type(x) is ModuleType else is_plain_object(x)
-        for name, y in attributes(x).items() if is_record and id(x) not in held else ():
-            if name in forward.read and isinstance(y, Tensor | np.ndarray):
-                found[name] = y
+    for name, x in forward.globals.items():  # as in `config.mean`
+        if type(x) is SimpleNamespace or (type(x) is ModuleType and is_users(x.__name__)):
+            del found[name]
+            found |= {key: y for key, y in vars(x).items() if key in forward.read}
     return {
-        name: x
+        name: data
         for name, x in found.items()
-        if isinstance(x, Tensor | np.ndarray | dict | list | tuple) or is_module(x)
-        if id(x) not in held and not any(name in not_saved(module) for module in modules)
-        if any(id(array) not in held for array in arrays_in(x)) and not holds(x, members[0].value)
+        if type(x) not in ATOMS and not any(name in not_saved(module) for module in modules)
+        if not is_container(x) or not holds(x, members[0].value)
+        if (data := [*_data_in(_read_of(name, x, forward), members, forward)])
     }
+
+
+def _read_of(name: str, x: Any, forward: Mentions) -> Any:
+    """Of a dict that is read only by literal keys, those items, apart from counts and switches."""
+    if not isinstance(x, dict) or forward.may_read(f"{name}[]"):
+        return x
+    read = [x[k] for k in sorted(x, key=str) if f"{name}[{k}]" in forward.read and k != "dropout"]
+    return [y for y in read if type(y) is float or type(y) not in ATOMS]
+
+
+def _data_in(x: Any, members: list[Member], forward: Mentions) -> Iterator[Any]:
+    """Its arrays and Tensors, and the numbers and text of its tables. Not what the model holds."""
+    todo, seen = [(x, True)], {id(member.value) for member in members}
+    for x, is_table in todo:  # the list grows as we go, and keeps each `id` in use
+        package = type(x).__module__.partition(".")[0]
+        if type(x) in ATOMS:
+            yield from [x] * is_table
+            continue
+        if id(x) in seen or is_generator(x) or package in ("matplotlib", "logging", "tqdm"):
+            continue
+        seen |= set() if isinstance(x, tuple | np.generic) else {id(x)}
+        if isinstance(x, Tensor | np.ndarray | np.generic):
+            yield from [x] * (x.dtype != object)
+            todo += [(y, True) for _, y in contents(x)]
+        elif package == "pandas" and hasattr(x, "to_numpy"):  # its insides vary with the version
+            todo += [(y.to_numpy(), True) for y in (x, *getattr(x, "axes", ()))]
+        elif isinstance(x, FunctionType):
+            todo += [(y, type(y) not in ATOMS) for y in taken_by(x)]
+        elif is_plain_object(x):  # its own numbers count if it applies them, as a scaler does
+            read = [item for item in sorted(attributes(x).items()) if item[0] in forward.read]
+            todo += [(y, type(y) not in ATOMS or is_applied(x, k, y)) for k, y in read]
+        elif isinstance(x, dict) and all(type(key) in ATOMS for key in x):
+            todo += [(y, is_table) for key in sorted(x, key=repr) for y in (key, x[key])]
+        elif not (is_module(x) and holds(x, members[0].value)):
+            todo += [(y, is_table and is_container(x)) for y in _inside(x)]
+
+
+def is_applied(x: Any, name: Any, value: Any = 0.0) -> bool:
+    """Whether a method of `x` brings this float to bear on an argument, as a scaler its mean."""
+    codes = (f.__code__ for _, f in inherited(type(x)) if isinstance(f, FunctionType))
+    return type(value) is float and any(name in c.co_names and c.co_argcount > 1 for c in codes)
 
 
 def attached(member: Member, code: Mentions) -> Iterator[tuple[str, Any]]:
@@ -217,19 +256,31 @@ def attached(member: Member, code: Mentions) -> Iterator[tuple[str, Any]]:
 def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Tensor]]:
     """Those that are trainable, unless they may belong to a teacher."""
     has_teacher = not forward.read.isdisjoint(("detach", "no_grad"))
-    for name, x in outside(members, forward).items():
-        if isinstance(x, Tensor) or not has_teacher:
-            yield from ((name, w) for w in arrays_in(x) if is_leaf(w) and w.requires_grad)
+    for name, data in outside(members, forward).items():
+        if isinstance(forward.globals.get(name), Tensor) or not has_teacher:
+            yield from ((name, w) for w in data if is_leaf(w) and w.requires_grad)
 
 
-def digest(x: Any) -> list[float]:
-    """A weighted sum of its numbers, and their length. Unlike a checksum, it bears rounding."""
-    arrays = [a for y in arrays_in(x) if is_numeric(a := np.asarray(value_of(y)).ravel())]
-    numbers = np.nan_to_num(np.concatenate([[], *arrays], dtype=float), False, 3, 5, -7)
-    weights = np.arange(1, len(numbers) + 1) * 0.6180339887 % 1 - 0.5
-    with np.errstate(all="ignore"):
-        return [float(numbers @ weights), float(np.linalg.norm(numbers))]
+def digest(data: Iterable[Any]) -> list[float]:
+    """A weighted sum and a length for each array, which bear rounding. The rest has a checksum."""
+    arrays, floats, exact, pairs = [], [], [], []
+    for x in data:
+        if type(x) in ATOMS:
+            (floats if type(x) is float else exact).append(x)
+        elif is_numeric(a := np.asarray(value_of(x)).ravel()):
+            arrays.append(a)
+        elif a.dtype.kind in "US":
+            exact += a.tolist()
+    for a in arrays + [floats] * bool(floats):
+        numbers = np.nan_to_num(np.array(a, float), False, 3, 5, -7)
+        weights = np.arange(1, len(numbers) + 1) * 0.6180339887 % 1 - 0.5
+        with np.errstate(all="ignore"):
+            pairs += [float(numbers @ weights), float(np.linalg.norm(numbers))]
+    return pairs + [int(_checksum(exact), 16), 0.0] * bool(exact)
 
 
 def digests_differ(ours: list[float], theirs: list[float]) -> bool:
-    return any(abs(a - b) > 1e-6 * ours[1] for a, b in zip(ours, theirs, strict=True))
+    apart = (
+        abs(a - b) > 1e-6 * ours[i | 1] for i, (a, b) in enumerate(zip(ours, theirs, strict=True))
+    )
+    return len(ours) != len(theirs) or any(apart)

@@ -15,7 +15,7 @@ from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import refuse_argument
 
 from .contents import built_of
-from .fixed import digest, in_words
+from .fixed import in_words
 from .homes import past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
@@ -187,7 +187,7 @@ class Target(Matching):
         path, old, _, key = member
         is_same = layout == self.notes.layouts.get(path)
         if path in self.inherited:  # a copy would only hide the class's
-            return is_same and digest(new) == digest(old)
+            return is_same and in_words(new) == in_words(old)
         if is_same and in_words(new) == in_words(old) and not any(True for _ in arrays_in(old)):
             return True  # others may hold it too
         is_log = self.notes.source(path) is None and _is_longer_log(old, new)

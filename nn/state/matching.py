@@ -15,14 +15,13 @@ from tinygrad_it.tensors import Tensor, value_of
 
 from .building import Built, sizes
 from .contents import State, built_of, has_slots
-from .fixed import digest, digests_differ, words_differ
+from .fixed import digest, digests_differ, is_applied, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
     BOOKKEEPING,
     Member,
     attribute_of,
     contents,
-    inherited,
     is_container,
     is_leaf,
     is_module,
@@ -125,7 +124,7 @@ class Matching(State):
             minded = (self._minds(part, theirs.get(part.key), saved) for part in parts)
             return (bool(sizes(old)) or self.reads(member)) and any(minded)
         is_number = type(old) is float or getattr(old, "shape", None) == ()
-        if _is_applied(owners[-1], key) if is_number and not is_module(owners[-1]) else sizes(old):
+        if is_applied(owners[-1], key) if is_number and not is_module(owners[-1]) else sizes(old):
             return saved.model != identity(self.model) or self.reads(member)
         is_idle = _NO_EFFECT.fullmatch(str(key)) and (built_of(member) or Built()).source
         return not is_idle and self.reads(member)
@@ -231,12 +230,6 @@ def _is_close(a: Any, b: Any, with_tensors: bool = True) -> bool:
     eps = max(float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else 0 for x in (a, b))
     noise = 4 * eps * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if b.dtype.kind == "f" else 0
     return a.shape == b.shape and np.allclose(a, b, 4 * eps, min(noise, 4 * eps), equal_nan=True)
-
-
-def _is_applied(x: Any, name: Any) -> bool:
-    """Whether a method of `x` brings it to bear on an argument, as a scaler does its mean."""
-    codes = (f.__code__ for _, f in inherited(type(x)) if inspect.isfunction(f))
-    return any(name in code.co_names and code.co_argcount > 1 for code in codes)
 
 
 def _is_free(x: Any) -> bool:

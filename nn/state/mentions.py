@@ -158,8 +158,8 @@ def _variables(function: FunctionType) -> dict[str, Any]:
 
 
 def taken_by(function: FunctionType) -> list[Any]:
-    """Its defaults and variables, but no log. Of a transform, only the function that it wraps."""
-    if function.__globals__.get("__name__", "").startswith("tinygrad_it."):
+    """Its defaults and variables, but no log. Of a library's, only the functions that it wraps."""
+    if not is_users(function.__globals__.get("__name__", "")):
         return [*filter(callable, captured(function))]
     named = (function.__kwdefaults__ or {}) | _variables(function)
     return [*(function.__defaults__ or ()), *named.values()]

@@ -19,7 +19,6 @@ from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, 
 
 from ..state.fixed import outside
 from ..state.homes import PASTS, InForward, Past, models_of, past_of
-from ..state.layouts import arrays_in
 from ..state.members import Member, attribute_of, is_parameter, search
 from ..state.mentions import Mentions, reached
 
@@ -167,8 +166,8 @@ class Lookout:
         objects = [member.value for member in members]
         found = {
             weight: _OUTSIDE.format(name)
-            for name, x in outside(members, reached(objects)).items()
-            for weight in arrays_in(x)
+            for name, data in outside(members, reached(objects)).items()
+            for weight in data
             if getattr(weight, "is_weight", False) and id(weight) not in in_use()
         }
         for m in weights:

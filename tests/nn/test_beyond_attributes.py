@@ -111,6 +111,51 @@ def test_so_has_an_array_in_a_global_record(state_of, monkeypatch):
         load(Centred())
 
 
+class Scaler:
+    def __init__(self, mean):
+        self.mean, self.made = mean, object()
+
+    def transform(self, x):
+        return x - self.mean
+
+
+def fitted(n):
+    return pytest.importorskip("sklearn.preprocessing").StandardScaler().fit(X * n)
+
+
+def series(values, index):
+    return pytest.importorskip("pandas").Series(values, list(index))
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (fitted, lambda x: SHIFT.transform(x)),
+        (lambda n: fitted(n).transform, lambda x: SHIFT(x)),
+        (lambda n: series([1.0, n], "ab"), lambda x: x - SHIFT.to_numpy()),
+        (lambda n: series([1.0, 2], "abc"[n - 1 :][:2]), lambda x: x - SHIFT["b"]),
+        (lambda n: times(np.full(2, n)), lambda x: SHIFT(x)),
+        (lambda n: ti.vmap(times(np.full(2, n))), lambda x: SHIFT(x)),
+        (lambda n: functools.partial(scaled, by=np.full(2, n)), lambda x: SHIFT(x)),
+        (lambda n: Scaler(np.full(2, n)), lambda x: SHIFT.transform(x)),
+        (lambda n: Scaler(n / 2), lambda x: SHIFT.transform(x)),
+        (lambda n: np.mean([n]), lambda x: x - SHIFT),
+        (lambda n: [0.5, n / 2], lambda x: x - SHIFT),
+        (lambda n: {"mean": n / 2, "lr": np.random.rand()}, lambda x: x - SHIFT["mean"]),
+        (lambda n: {"a": n - 1, "b": 2 - n}, lambda x, word="a": x[SHIFT[word]]),
+    ],
+)
+@pytest.mark.parametrize("through", [lambda f: f, ti.jit, ti.grad])
+def test_so_has_the_data_in_any_global(make, use, through, state_of, monkeypatch):
+    monkeypatch.setitem(globals(), "SHIFT", make(1))
+    load = state_of(Holding(lambda: through(use)))
+    monkeypatch.setitem(globals(), "SHIFT", make(1))
+    load(Holding(lambda: through(use)))
+    monkeypatch.setitem(globals(), "SHIFT", make(2))
+    with pytest.raises(ValueError, match="global 'SHIFT'"):
+        load(Holding(lambda: through(use)))
+
+
 def test_a_model_goes_back_to_its_own_state_whatever_its_globals_are(monkeypatch):
     state = (model := Shifting()).state_dict()
     monkeypatch.setitem(globals(), "SHIFT", np.zeros(2))
@@ -140,7 +185,7 @@ def test_a_global_weight_is_trained_and_saved_or_refused(kind, monkeypatch, tmp_
     nn.save(model, tmp_path / "model", optimizer)
 
 
-TEACHER = nn.Linear(2, 2)
+TEACHER = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5))
 
 
 def test_a_global_teacher_is_no_obstacle(state_of):
@@ -150,7 +195,9 @@ def test_a_global_teacher_is_no_obstacle(state_of):
 
     TEACHER(X).sum().backward()
     step(model := Student(2, 2), nn.SGD(model.parameters()))
-    state_of(model)(new := Student(2, 2))
+    load = state_of(model)
+    TEACHER.train()(X), TEACHER.eval()
+    load(new := Student(2, 2))
     assert new(X).tolist() == model(X).tolist()
 
 
