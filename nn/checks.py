@@ -87,12 +87,6 @@ def in_class_order(weight: Any) -> Any:
     return [labelled[number] for number in range(len(weight))]
 
 
-def column_numbers(table: Any) -> list[float] | None:
-    """The labels of a table's columns, if they are numbers."""
-    labels = np.asarray(getattr(table, "columns", ()))
-    return labels.tolist() if labels.size and labels.dtype.kind in "iuf" else None
-
-
 def feature_matrix(X: Any) -> NDArray[Any]:
     """`X` as a finite matrix of shape (examples, features)."""
     if hasattr(X, "toarray"):

@@ -17,6 +17,7 @@ from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
 from .checks import all_or_none
+from .columns import as_fitted
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
@@ -65,8 +66,8 @@ class Parameter(Tensor):
         super().__init__(numbers, requires_grad, dtype=dtype, name=name)
         note_store(self, data, "Parameter(...)")
         self._be_known()
-        if requires_grad and (running := _running()):
-            Past.in_forward = InForward(self, value_of(self), list(map(weakref.ref, running)))
+        if requires_grad and (callers := running()):
+            Past.in_forward = InForward(self, value_of(self), list(map(weakref.ref, callers)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -79,11 +80,24 @@ class Parameter(Tensor):
         Past.changes += 1
 
 
+class _Classes:
+    """The labels that `fit` left with the model's head. Labels that are assigned come first."""
+
+    def __get__(self, module: "Module | None", kind: type) -> Any:
+        if module is None:
+            return self
+        for layer in reversed(module.modules()):
+            if "_fit_classes" in vars(layer):
+                return vars(layer)["_fit_classes"]
+        raise AttributeError("classes_ is set by fit, if the labels are not class numbers.")
+
+
 class Module:
     """Subclass this and define `forward`. Attributes, lists and dicts are searched for weights."""
 
     training = True
     not_saved: Collection[str] = ()  # the attributes that are no state
+    classes_: Any = _Classes()
     _casts_its_inputs = False
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
     _hooks: tuple[Hook, ...] = ()
@@ -107,6 +121,8 @@ class Module:
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if LENT and id(self) in LENT:
             check_lent(self, is_call=True)
+        if "feature_names_in_" in self.__dict__ and args:
+            args = as_fitted(self, args[0]), *args[1:]
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -172,7 +188,7 @@ class Module:
 
     def _is_in_forward(self) -> bool:
         """There, a Tensor that needs a gradient may be an input or a hidden state."""
-        return any(module is self for module in _running())
+        return any(module is self for module in running())
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a constant Tensor that is saved but not trained. `jit` follows `.data = ...`."""
@@ -367,8 +383,8 @@ def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
             module.training = training
 
 
-def _running() -> list[Module]:
-    """The modules that are being called."""
+def running() -> list[Module]:
+    """The modules that are being called, innermost first."""
     frame, call, found = inspect.currentframe(), Module._call.__code__, []
     while frame:
         if frame.f_code is call:

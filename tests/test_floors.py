@@ -24,7 +24,7 @@ ENGINE = [
     "autograd",
 ]
 NN = [
-    "checks hooks state",
+    "checks columns hooks state",
     "printing",
     "init module ops perceptron",
     "kernels losses",

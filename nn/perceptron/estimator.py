@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from ..checks import (
     check_lengths,
-    column_numbers,
     feature_matrix,
     label_vector,
     number_classes,
     whole_number,
 )
+from ..columns import are_same, names_of
 from .rule import Floats, passes
 
 
@@ -79,7 +79,7 @@ class Perceptron:
         self.converged_ = not counts[-1]
         if (names := _column_names(X)) is not None:
             self.feature_names_in_ = np.array(names, object)
-        self._column_numbers = column_numbers(X)  # scikit-learn's names are only ever text
+        self._columns = names_of(X)  # scikit-learn's names are only ever text
         if self.keep_path:
             paths = [_path(y, points, rows) for y, rows in zip(signs, corrected, strict=True)]
             self.path_: Any = paths if len(paths) > 1 else paths[0]
@@ -99,8 +99,8 @@ class Perceptron:
         """w·x for each example: a vector for two classes, and otherwise a column for each class."""
         if not hasattr(self, "coef_"):
             raise _not_fitted("this Perceptron is not fitted yet. Call fit(X, y) first.")
-        given, known = column_numbers(X), getattr(self, "_column_numbers", None)
-        if given and known and given != known and sorted(given) == sorted(known):
+        given, known = names_of(X), getattr(self, "_columns", [])
+        if given != known and are_same(given, known) and not _column_names(X):
             raise ValueError(f"X has its columns in another order than in fit. Pass X[{known}].")
         names, X = _column_names(X), feature_matrix(X)
         if X.shape[1] != self.n_features_in_:

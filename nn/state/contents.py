@@ -33,6 +33,7 @@ from .losing import outside_weight, refuse_lost_weights, unsaved_error
 from .members import (
     ATOMS,
     BOOKKEEPING,
+    LABELS,
     Member,
     attribute_of,
     contents,
@@ -315,6 +316,8 @@ class State:
         is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
         is_empty = type(member.value) in (list, dict, set) and not member.value
         will_change = is_counter or is_empty or self.notes.source(path) is None
+        if will_change and name in LABELS:
+            return True
         return will_change and (code := self._computing).may_read(name) and self.reads(member, code)
 
     def outside(self) -> dict[str, Any]:

@@ -19,11 +19,10 @@ from .fixed import in_words
 from .homes import past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
-from .members import Member, inherited, is_leaf, is_module, is_plain_object
+from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_plain_object
 from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
 from .writes import LENT
 
-_FROM_FIT = ("classes_", "feature_names_in_")
 Write = Callable[[], object]
 Arrays = dict[str, NDArray[Any]]
 
@@ -127,7 +126,7 @@ class Target(Matching):
                     yield partial(vars(owner).pop, name, None)
             elif saved and (saved.is_whole or saved.model) and not holder(path, saved.layouts):
                 is_made = name in self._code.assigned and name not in getattr(owner, "_built", ())
-                if name in _FROM_FIT and saved.is_whole:
+                if name in FROM_FIT and saved.is_whole:
                     yield partial(vars(owner).pop, name, None)
                 elif self.notes.source(path) != "" and self._minds_absence(path):
                     if is_made and is_module(owner):
@@ -181,7 +180,7 @@ class Target(Matching):
         is_buffer = is_sized and is_module(owners[-1]) and not np.isscalar(x)
         while not is_module(member.owners[-1]):  # an object goes back whole, or not at all
             member = self.members[holder(member.path.rpartition(".")[0], self.members)]
-        return not (is_buffer or path in _FROM_FIT or self.reads(member, self._forward))
+        return not (is_buffer or member.key in FROM_FIT or self.reads(member, self._forward))
 
     def _stays(self, member: Member, layout: Any, new: Any) -> bool:
         path, old, _, key = member
@@ -213,7 +212,7 @@ class Target(Matching):
         is_lazy = isinstance(getattr(type(owner), str(name), None), cached_property)
         may_be_weight = not self._code.read.isdisjoint(("Parameter", "Tensor"))
         is_known = is_lazy or name in self._code.assigned or (or_read and name in self._code.read)
-        return name == "classes_" or (is_known and not may_be_weight)
+        return name in FROM_FIT or (is_known and not may_be_weight)
 
 
 def _is_longer_log(old: Any, new: Any) -> bool:

@@ -19,6 +19,7 @@ from .fixed import digest, digests_differ, is_applied, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
     BOOKKEEPING,
+    FROM_FIT,
     Member,
     attribute_of,
     contents,
@@ -156,7 +157,9 @@ class Matching(State):
         is_record = is_module(owner) or is_plain_object(owner)
         is_free = not name.startswith("__") and name not in BOOKKEEPING
         old = inspect.getattr_static(owner, name, None)
-        return (owner, name) if is_record and is_free and _is_free(old) else ()
+        return (
+            (owner, name) if is_record and is_free and (name in FROM_FIT or _is_free(old)) else ()
+        )
 
     def _check_names(
         self,

@@ -37,7 +37,7 @@ from ..layers.shapes import Identity
 from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
-from ..state.members import is_leaf, is_loss, is_plain_object, joined, search
+from ..state.members import LABELS, is_leaf, is_loss, is_plain_object, joined, search
 from ..state.notes import Notes, identity, noted
 from ..state.writes import check_lent
 from .optimizer import Optimizer
@@ -75,10 +75,9 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     if taken := [name for name in arrays if name.startswith(_PREFIX) or name == "__metadata__"]:
         raise ValueError(f"a checkpoint keeps the names {taken} for itself. Rename them.")
     notes = {"layers": _layers(model), "layouts": about.to_json()}
-    if isinstance(classes := getattr(model, "classes_", None), np.ndarray) and (
-        "classes_" not in about.layouts
-    ):
-        raise TypeError(f"the labels {classes} cannot be saved. Use numbers or text.")
+    for name, labels, _, key in state.members.values():
+        if key in LABELS and isinstance(labels, np.ndarray) and name not in about.layouts:
+            raise TypeError(f"the labels {labels} cannot be saved. Use numbers or text.")
     if optimizer is not None:
         names, training = _parameter_names(model, optimizer), optimizer.state_dict()
         for i, parts in training.pop("state").items():

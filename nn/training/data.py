@@ -1,12 +1,11 @@
 """Data sets: their batches, their columns, and their labels."""
 
 from collections.abc import Iterator
-from contextvars import copy_context
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tinygrad_it as ti
 from tinygrad_it.modes import current_tracer
@@ -16,17 +15,18 @@ from .. import losses
 from ..checks import (
     Seed,
     check_lengths,
-    column_numbers,
     finite_examples,
     in_class_order,
     label_vector,
     number_classes,
     whole_number,
 )
+from ..columns import are_same, as_fitted, names_of, with_columns
 from ..layers.losses import function_of, option_of
 from ..module import Module
+from .labels import Array, Head, has_labels, outputs
+from .snapshots import Snapshot
 
-Array = NDArray[Any]
 _OF_CLASSES = (losses.cross_entropy, losses.nll_loss)
 # For each binary loss, the output above which the second class is the likelier.
 _THRESHOLDS = {losses.binary_cross_entropy_with_logits: 0.0, losses.binary_cross_entropy: 0.5}
@@ -62,12 +62,14 @@ def predict(
 
     A single output means the second class above `threshold`, which `fit` knows from its loss.
     """
-    classes, found = getattr(model, "classes_", None), []
-    threshold = getattr(model, "_threshold", None) if threshold is None else threshold
-    X = _with_columns(_known_columns(model, X), X, "X")
-    for (x,) in batches(finite_examples(X, "X"), batch_size=batch_size, shuffle=False):
-        scores = _outputs(model, x)
-        if np.isnan(scores).any():
+    X, classes, found = finite_examples(_in_order(model, X), "X"), None, list[Array]()
+    for (x,) in batches(X, batch_size=batch_size, shuffle=False):
+        if not found and has_labels(model):
+            scores, classes = (head := Head(model, x)).outputs, head.checked_classes()
+            threshold = head.threshold() if threshold is None else threshold
+        else:
+            scores = outputs(model, x)
+        if np.isnan(scores := np.asarray(scores)).any():
             raise ValueError("the model's output holds NaN, so no class is the likeliest.")
         is_single = scores.shape[1:] in ((), (1,))
         if threshold is not None:
@@ -79,7 +81,7 @@ def predict(
             )
         else:
             found.append(scores[..., : None if classes is None else len(classes)].argmax(-1))
-    return np.concatenate(found) if classes is None else np.asarray(classes)[np.concatenate(found)]
+    return np.concatenate(found) if classes is None else classes[np.concatenate(found)]
 
 
 def is_built_in(loss: Any) -> bool:
@@ -112,44 +114,96 @@ def ignored_label(loss: Any) -> int:
     return option_of(loss, "ignore_index", -100)
 
 
-def _outputs(model: Module, X: Array) -> Array:
-    with model._in_mode(training=False):
-        return np.asarray(copy_context().run(ti.no_grad(model.__call__), X))
-
-
 class Examples:
     """The data of one call of `fit`, checked, and with class numbers in place of other labels."""
 
-    def __init__(self, model: Module, loss: Any, X: Any, y: Any, validation: Any) -> None:
-        known = _known_columns(model, X)
-        if not set(known).isdisjoint(_columns(X)):  # else it is a new task
-            X = _with_columns(known, X, "X")
-        is_named = any(isinstance(name, str) for name in getattr(X, "columns", ()))
-        self.columns = _columns(X) if is_named else column_numbers(X)
-        self.X = finite_examples(X, "X")
-        self.classes = _classes(model, loss, self.X, y)
-        # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
-        is_binary = self.classes is not None and function_of(loss) in _BINARY
-        self._is_column = is_binary and _outputs(model, self.X[:2]).ndim == 2
+    def __init__(
+        self, start: Snapshot, loss: Any, X: Any, y: Any, validation: Any, batch_size: int
+    ) -> None:
+        self._start, self._loss, self._batch_size = start, loss, batch_size
+        model, function, given = start.model, function_of(loss), (X, y)
+        known = set(map(str, getattr(model, "feature_names_in_", ())))
+        if not known or known & set(map(str, names_of(X))):  # else it is a new task
+            X = _in_order(model, X)
+        self._columns, self.X = names_of(X), finite_examples(X, "X")
+        self._had_labels = has_labels(model)
+        known_y = getattr(self._head.layer, "_fit_columns", ()) if self._had_labels else ()
+        y = with_columns(known_y, y, "y") if are_same(known_y, names_of(y)) else y
+        self._y_columns = names_of(y) if len(names_of(y)) > 1 else []
+        self.classes = self._classes(y)
         self.y = self._targets(y, "y")
         check_lengths(self.X, self.y)
-        self.validation = None if validation is None else self._held_out(validation, X, y)
+        self.validation = None if validation is None else self._held_out(validation, X, y, given)
+        self._labels: tuple[Head, Array | None, float | None] | None = None
+        threshold = _THRESHOLDS[function] if function in _BINARY else None
+        if self._had_labels or self._y_columns or threshold is not None or self.classes is not None:
+            is_soft = threshold is None and self.y.shape[1:] not in ((), (1,))  # the same classes
+            self._labels = self._head, self._head.classes() if is_soft else self.classes, threshold
 
-    def label(self, model: Module, loss: Any) -> None:
-        """Leave with `model` what `predict` needs to turn its outputs into labels."""
-        notes: dict[str, Any] = {} if self.classes is None else {"classes_": self.classes}
-        if (function := function_of(loss)) in _BINARY or hasattr(model, "_threshold"):
-            notes["_threshold"] = _THRESHOLDS[function] if function in _BINARY else None
-        if self.columns is not None:
-            notes["feature_names_in_"] = self.columns
-        for name, value in notes.items():
-            setattr(model, name, value)
+    @cached_property
+    def _head(self) -> Head:
+        try:
+            return Head(self._start.model, self.X[: self._batch_size])
+        finally:  # `forward` may count its calls, or learn from the first data that it sees
+            self._start.restore()
+
+    def label(self, model: Module) -> None:
+        """Leave with `model` what `predict` needs, in place of what an earlier `fit` left."""
+        if self._labels:
+            head, classes, threshold = self._labels
+            head.label(classes, threshold, self._y_columns)
+        if self._columns:
+            vars(model)["feature_names_in_"] = self._columns
+        elif "feature_names_in_" not in model._built:
+            vars(model).pop("feature_names_in_", None)
+
+    def _classes(self, y: Any) -> Array | None:
+        """The label of each output, or None if `y` is fit to be given to the loss as it is."""
+        try:
+            values = y.numpy() if isinstance(y, ti.Tensor) else np.asarray(y)
+        except ValueError:  # it is ragged, which has an error of its own
+            return None
+        if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)) or not values.size:
+            return None
+        known = self._head.classes() if self._had_labels else None
+        function = function_of(self._loss)
+        is_classifier = function in (*_OF_CLASSES, *_BINARY)
+        if not _are_numbers(values):
+            if is_built_in(self._loss) and not is_classifier:
+                return None
+            classes = number_classes(label_vector(y))[0] if known is None else known
+            if function in _BINARY and len(classes) != 2:
+                raise ValueError(
+                    f"a binary loss needs two classes, but y has {len(classes)}. Use "
+                    "nn.cross_entropy."
+                )
+            return classes
+        if not is_classifier:
+            return None
+        if known is not None and _are_numbers(known):
+            return known
+        # Numbers mean themselves, unless they cannot, and there is exactly one for each output.
+        classes = np.unique(finite_examples(y, "y"))
+        if function in _BINARY:
+            return classes if len(classes) == 2 and not 0 <= classes[0] < classes[1] <= 1 else None
+        counted = classes[classes != ignored_label(self._loss)]
+        if any(np.array_equal(x, range(len(x))) for x in (classes, counted)):
+            return None
+        return counted if np.shape(self._head.outputs)[1:] == counted.shape else None
 
     def _targets(self, y: Any, name: str) -> Array:
         if self.classes is None:
             return finite_examples(y, name)
         labels, numbers = number_classes(label_vector(y))
         places = {label: i for i, label in enumerate(self.classes)}
+        if function_of(self._loss) in _OF_CLASSES:
+            ignored = ignored_label(self._loss)
+            if 0 <= ignored < len(self.classes) and places.get(ignored) != ignored:
+                raise ValueError(
+                    f"ignore_index={ignored} would leave out the label {self.classes[ignored]}, "
+                    "which gets that class number. Drop those examples, or pass class numbers as y."
+                )
+            places[ignored] = ignored
         if unknown := [label for label in labels if label not in places]:
             raise ValueError(
                 f"{name} has the label {np.array(unknown, object)[0]}, which is not among the "
@@ -157,13 +211,25 @@ class Examples:
                 "model.classes_ to all the labels before training."
             )
         targets = np.array([places[label] for label in labels], np.intp)[numbers]
-        return targets[:, None] if self._is_column else targets
+        # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
+        is_column = function_of(self._loss) in _BINARY and np.ndim(self._head.outputs) == 2
+        return targets[:, None] if is_column else targets
 
-    def _held_out(self, validation: Any, X: Any, y: Any) -> tuple[Array, Array]:
+    def _held_out(self, validation: Any, X: Any, y: Any, given: Any) -> tuple[Array, Array]:
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise TypeError("validation must be a pair: (X_validation, y_validation).")
         names = "validation X", "validation y"
-        X, y = map(_with_columns, map(_columns, (X, y)), validation, names)
+        # An array beside a table may have that table's order, or the model's.
+        tables = [(X, given[0], validation[0]), (y, given[1], validation[1])]
+        if not names_of(X) and hasattr(self._start.model, "feature_names_in_"):
+            tables.append((_in_order(self._start.model, validation[0]), validation[0], X))
+        for ordered, table, other in tables:
+            if ordered is not table and not names_of(other):
+                raise ValueError(
+                    f"the model knows the columns {names_of(table)} in another order, so that of "
+                    "the array beside them is in doubt. Pass tables for training and validation."
+                )
+        X, y = map(with_columns, map(names_of, (X, y)), validation, names)
         checked = finite_examples(X, names[0]), self._targets(y, names[1])
         check_lengths(*checked, names)
         for name, held_out, trained in zip("Xy", checked, (self.X, self.y), strict=True):
@@ -175,62 +241,12 @@ class Examples:
         return checked
 
 
-def _columns(table: Any) -> list[str]:
-    return list(map(str, getattr(table, "columns", ())))
-
-
-def _known_columns(model: Module, table: Any) -> list[str]:
-    """Those of the training data. Numbers that differ from the table's are only positions."""
-    known = list(getattr(model, "feature_names_in_", ()))
-    names, is_named = list(map(str, known)), any(isinstance(name, str) for name in known)
-    return names if is_named or sorted(names) == sorted(_columns(table)) else []
-
-
-def _with_columns(wanted: list[str], table: Any, name: str) -> Any:
-    """`table`, with its columns in the order of `wanted`."""
-    given = _columns(table)
-    if wanted == given or not (wanted and given):
-        return table
-    if set(wanted) != set(given) or not len(wanted) == len(given) == len(set(given)):
-        raise ValueError(
-            f"{name} has the columns {given}, but the training data has {wanted}. Give both the "
-            "same columns, each with a name of its own."
-        )
-    return table[[table.columns[given.index(column)] for column in wanted]]
-
-
-def _classes(model: Module, loss: Any, X: Array, y: Any) -> Array | None:
-    """The label of each output, or None if `y` is fit to be given to the loss as it is."""
-    try:
-        values = y.numpy() if isinstance(y, ti.Tensor) else np.asarray(y)
-    except ValueError:  # it is ragged, which has an error of its own
-        return None
-    if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)) or not values.size:
-        return None
-    known = getattr(model, "classes_", None)
-    known = None if known is None else np.asarray(known)
-    function = function_of(loss)
-    is_classifier = function in (*_OF_CLASSES, *_BINARY)
-    if not _are_numbers(values):
-        if is_built_in(loss) and not is_classifier:
-            return None
-        classes = number_classes(label_vector(y))[0] if known is None else known
-        if function in _BINARY and len(classes) != 2:
-            raise ValueError(
-                f"a binary loss needs two classes, but y has {len(classes)}. Use nn.cross_entropy."
-            )
-        return classes
-    if not is_classifier or (known is not None and not _are_numbers(known)):
-        return None
-    if known is not None:
-        return known
-    # Numbers mean themselves, unless they cannot, and there is exactly one for each output.
-    classes = np.unique(finite_examples(y, "y"))
-    if function in _BINARY:
-        return classes if len(classes) == 2 and not 0 <= classes[0] < classes[1] <= 1 else None
-    if ignored_label(loss) in classes or np.array_equal(classes, range(len(classes))):
-        return None
-    return classes if _outputs(model, X[:2]).shape[1:] == classes.shape else None
+def _in_order(model: Module, X: Any) -> Any:
+    """A model that has no names of its own goes by those of a fitted one inside it."""
+    if not (given := names_of(X)):
+        return X
+    inner = (x for x in model.modules() if are_same(getattr(x, "feature_names_in_", ()), given))
+    return as_fitted(model if hasattr(model, "feature_names_in_") else next(inner, model), X)
 
 
 def _are_numbers(values: Array) -> bool:

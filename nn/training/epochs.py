@@ -20,8 +20,9 @@ from ..checks import in_range
 from ..module import Module, Parameter
 from ..state.members import PARAMETER_NODES, search
 from .clipping import clip_grad_norm
-from .data import Array, is_built_in
+from .data import is_built_in
 from .gradients import refuse_infinite
+from .labels import Array
 from .optimizer import Optimizer
 from .snapshots import Snapshot
 from .strays import REMADE

@@ -18,8 +18,9 @@ from tinygrad_it.tensors.nans import GradientError
 from ..checks import Seed, whole_number
 from ..module import Module
 from ..state.writes import check_lent
-from .data import Array, Examples, hits, ignored_label, share_of
+from .data import Examples, hits, ignored_label, share_of
 from .epochs import Loss, Steps
+from .labels import Array
 from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
 from .snapshots import Snapshot
@@ -78,7 +79,7 @@ def fit(
     check_lent(model)
     if isinstance(rng, int | np.integer):
         whole_number("rng", rng, least=0)
-    data = Examples(model, loss, X, y, validation)
+    data = Examples(Snapshot(model, optimizer), loss, X, y, validation, batch_size)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
     history = History(loss=[])
 
@@ -93,7 +94,7 @@ def fit(
                     "the model's weights are not finite. Create it anew, or load a checkpoint."
                 )
             with _undone_on_failure(start, epoch, history):
-                data.label(model, loss)
+                data.label(model)
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
                 if rng is not None:

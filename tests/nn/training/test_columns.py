@@ -1,16 +1,17 @@
-"""Columns that are labelled by numbers."""
+"""The columns of tables go by their names."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import nn
+import tinygrad_it as ti
 
 X = pd.DataFrame([[1.0, 0], [0, 1], [2, 0], [0, 2]])
 LABELS = [0, 1, 0, 1]
 
 
-def test_predict_and_fit_put_them_in_order_also_after_loading(tmp_path):
+def test_numbered_ones_are_put_in_order_also_after_loading(tmp_path):
     model, loaded = nn.Linear(2, 2, rng=0), nn.Linear(2, 2, rng=1)
     optimizer = nn.SGD(model.parameters(), lr=1)
     for table in X, X[[1, 0]]:
@@ -28,3 +29,45 @@ def test_the_perceptron_refuses_another_order():
     with pytest.raises(ValueError, match=r"X\[\[0, 1\]\]"):
         model.predict(X[[1, 0]])
     assert np.array_equal(model.predict(X.set_axis([1, 2], axis=1)), LABELS)
+
+
+TABLE = X.set_axis(["a", "b"], axis=1)
+SWAPPED = TABLE[["b", "a"]]
+
+
+def fitted(*data_sets, **options):
+    model = nn.Linear(2, 2, rng=0)
+    options |= {"loss": nn.mse_loss, "optimizer": nn.SGD(model.parameters(), 0.1), "rng": 0}
+    for inputs, targets in data_sets:
+        nn.fit(model, inputs, targets, epochs=5, batch_size=4, progress=False, **options)
+    return model
+
+
+def test_a_call_goes_by_them_also_after_a_plain_copy_of_the_state():
+    model, new = fitted((TABLE, TABLE)), nn.Linear(2, 2)
+    new.load_state_dict({name: np.array(x) for name, x in model.state_dict().items()})
+    expected = model(X.to_numpy()).numpy()
+    for same in model, new, nn.Sequential(model):
+        assert np.array_equal(same(SWAPPED).numpy(), expected)
+        assert np.allclose(same(SWAPPED.iloc[0]).numpy(), expected[0])
+        assert nn.predict(same, SWAPPED).tolist() == expected.argmax(1).tolist()
+    assert np.allclose(ti.jit(model)(X.to_numpy()), expected)
+    with pytest.raises(ValueError, match="has the columns"):
+        model(TABLE.add_prefix("x"))
+
+
+def test_those_of_y_too():
+    one, other = (fitted((TABLE, TABLE), (TABLE, y)) for y in (TABLE, SWAPPED))
+    assert one.weight.tolist() == other.weight.tolist()
+
+
+def test_a_fit_on_an_array_forgets_them():
+    assert not hasattr(fitted((TABLE, X), (SWAPPED.to_numpy(), X)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("pair", [(SWAPPED, SWAPPED.to_numpy()), (SWAPPED.to_numpy(), SWAPPED)])
+def test_an_array_beside_a_table_in_another_order_is_refused(pair):
+    model = fitted((TABLE, X))
+    options = {"loss": nn.mse_loss, "optimizer": nn.SGD(model.parameters()), "batch_size": 4}
+    with pytest.raises(ValueError, match="Pass tables"):
+        nn.fit(model, pair[0], X, validation=(pair[1], X), epochs=1, **options)

@@ -1,0 +1,103 @@
+"""What a model's outputs stand for. `fit` leaves that with the head, and `predict` reads it there.
+
+The head is the last layer to run that has a matrix of weights. So labels go into a model that is
+built around the head, and leave with a head that is replaced.
+"""
+
+from contextvars import copy_context
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tinygrad_it as ti
+from tinygrad_it.core.table import Evaluated, Primitive
+from tinygrad_it.modes import Observer, Switch
+
+from ..module import Module, running
+from ..state.members import is_module, is_parameter, search
+
+Array = NDArray[Any]
+_NOTES = ("_fit_classes", "_fit_threshold", "_fit_columns")
+_RESHAPING = ("reshape", "astype", "transpose")
+
+
+def outputs(model: Module, X: Array) -> Any:
+    with model._in_mode(training=False):  # Ctrl-C could leave `no_grad` on: let that be in a copy
+        return copy_context().run(ti.no_grad(model.__call__), X)
+
+
+class Head(Observer):
+    """Runs `model` on `X`, and sees which layer is its head and which operations come after."""
+
+    def __init__(self, model: Module, X: Array) -> None:
+        super().__init__()
+        self.model, self.layer, self._after = model, model, list[str]()
+        matrices = (m for m in search(model) if is_parameter(m.value) and m.value.ndim > 1)
+        self._chains = [list(filter(is_module, m.owners)) for m in matrices]
+        parents = {id(x) for chain in self._chains for x in chain[:-1]}
+        self._layers = {id(chain[-1]) for chain in self._chains} - parents
+        self.outputs = copy_context().run(self._run, X)
+
+    def _run(self, X: Array) -> Any:
+        with Switch(observer=self):
+            return outputs(self.model, X)
+
+    def evaluate(self, primitive: Primitive, inputs: Any, settings: Any) -> Evaluated:
+        if layer := [x for x in running() if id(x) in self._layers]:
+            self.layer, self._after = layer[0], []
+        elif primitive.name not in _RESHAPING:
+            self._after.append(primitive.name)
+        return super().evaluate(primitive, inputs, settings)
+
+    def classes(self) -> Array | None:
+        """Those that the user gave to a module around the head, or else those of `fit`."""
+        around = next((x for x in self._chains if x[-1] is self.layer), [self.model])
+        given = [x.classes_ for x in around if _is_given_classes(x)]
+        classes = given[0] if given else getattr(self.layer, "_fit_classes", None)
+        return None if classes is None else np.asarray(classes)
+
+    def checked_classes(self) -> Array | None:
+        classes, width = self.classes(), (1, *np.shape(self.outputs)[1:])[-1]
+        if classes is None:
+            is_lost = getattr(self.model, "classes_", None) is not None
+            is_lost &= not hasattr(self.layer, "_fit_classes")
+        else:
+            is_lost = len(classes) > max(width, 2)
+        if is_lost:
+            raise ValueError(
+                "the model's classes_ are for other outputs than it has now. Set model.classes_ "
+                "to the label of each output, or to None for class numbers."
+            )
+        return classes
+
+    def threshold(self) -> float | None:
+        threshold, *after = getattr(self.layer, "_fit_threshold", None) or [None]
+        if threshold is None or after == self._after:
+            return threshold
+        if threshold == 0 and [*after, "sigmoid"] == self._after:
+            return 0.5
+        raise ValueError(
+            "what follows the model's last layer has changed since fit. Pass threshold=0 if the "
+            "output is a logit, or threshold=0.5 if it is a probability."
+        )
+
+    def label(self, classes: Array | None, threshold: float | None, columns: list[Any]) -> None:
+        notes = vars(self.layer)
+        for name in _NOTES:
+            notes.pop(name, None)
+        if classes is not None or hasattr(self.model, "classes_"):  # None hides an inner head's
+            notes["_fit_classes"] = classes
+        if threshold is not None:
+            notes["_fit_threshold"] = [threshold, *self._after]
+        if columns:
+            notes["_fit_columns"] = columns
+
+
+def has_labels(model: Module) -> bool:
+    return any(_is_given_classes(x) or vars(x).keys() & _NOTES for x in model.modules())
+
+
+def _is_given_classes(module: Module) -> bool:
+    is_own = "classes_" in vars(module) or type(module).classes_ is not Module.classes_
+    return is_own and hasattr(module, "classes_")

@@ -1,0 +1,121 @@
+"""Labels stay with the layer whose outputs they name."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(60, 4))
+NUMBERS = X[:, :3].argmax(1)
+ANIMALS = np.array(["ant", "bee", "cow"])[NUMBERS]
+
+
+def fitted(y=ANIMALS, model=None, loss=nn.cross_entropy, **options):
+    model = nn.MLP([4, 8, 3], rng=0) if model is None else model
+    options |= {"optimizer": nn.Adam(model.parameters(), 0.05), "rng": 0, "progress": False}
+    nn.fit(model, X, y, loss=loss, epochs=10, batch_size=20, **options)
+    return model
+
+
+def best(model):
+    return model(X).numpy().argmax(1).tolist()
+
+
+class Stacked(nn.Module):
+    def __init__(self, body, head):
+        self.head, self.body, self.temperature = head, body, nn.Parameter(2.0)
+
+    def forward(self, x):
+        return self.head(self.body(x)) / self.temperature
+
+
+def loaded(model):
+    new = nn.MLP([4, 8, 3])
+    new.load_state_dict({name: np.array(x) for name, x in model.state_dict().items()})
+    return new
+
+
+@pytest.mark.parametrize("y", [ANIMALS, NUMBERS - 1])
+@pytest.mark.parametrize("move", [lambda model: model, copy.deepcopy, loaded])
+def test_they_go_with_the_head(move, y):
+    model = move(fitted(y))
+    assert model.classes_.tolist() == sorted(set(y))
+    expected = model.classes_[best(model)].tolist()
+    for same in model, nn.Sequential(model, nn.Softmax(-1)), Stacked(model[:-1], model[-1]):
+        assert nn.predict(same, X).tolist() == expected
+    model[-1] = nn.Linear(8, 3, rng=1)
+    assert not hasattr(model, "classes_") and nn.predict(model, X).tolist() == best(model)
+    assert fitted(np.array(["x", "y", "z"])[NUMBERS], model).classes_.tolist() == ["x", "y", "z"]
+
+
+def test_a_head_on_top_has_its_own():
+    model = Stacked(fitted(), nn.Linear(3, 3, rng=0))
+    with pytest.raises(ValueError, match="other outputs"):
+        nn.predict(model, X)
+    assert nn.predict(fitted(NUMBERS, model), X).tolist() == best(model)
+
+
+def test_a_wrapped_model_is_fitted_with_the_numbers_that_it_had():
+    model = fitted(np.where(NUMBERS, ANIMALS, "cow"), nn.Sequential(fitted()))
+    assert model.classes_.tolist() == ["ant", "bee", "cow"]
+
+
+def test_class_numbers_replace_them_unless_they_were_assigned():
+    model = fitted(NUMBERS, fitted())
+    assert nn.predict(model, X).tolist() == best(model)
+    model.classes_ = ["x", "y", "z"]
+    assert set(nn.predict(fitted(NUMBERS, model), X)) == {"x", "y", "z"}
+
+
+def test_they_outlast_soft_targets_and_going_back_to_the_first_weights():
+    model = nn.MLP([4, 8, 3], rng=0)
+    first = model.state_dict()
+    fitted(np.eye(3)[NUMBERS], fitted(model=model)).load_state_dict(first)
+    assert nn.predict(model, X).dtype.kind == "U"
+
+
+def test_the_threshold_follows_a_sigmoid():
+    model = fitted(np.where(X[:, 0] > 0, "yes", "no"), nn.MLP([4, 1]), nn.BCEWithLogitsLoss())
+    expected = np.where(model(X).numpy().ravel() > 0, "yes", "no").tolist()
+    assert nn.predict(nn.Sequential(model, ti.sigmoid), X).tolist() == expected
+    assert nn.predict(model.append(nn.Sigmoid()), X).tolist() == expected
+    with pytest.raises(ValueError, match="has changed since fit"):
+        nn.predict(model.append(nn.Tanh()), X)
+
+
+def test_ignore_index_is_a_label_of_y():
+    with pytest.raises(ValueError, match="leave out the label 1"):
+        fitted(NUMBERS + 1, loss=partial(nn.cross_entropy, ignore_index=0))
+    one, other = (fitted(np.where(X[:, 3] > 0, -100, NUMBERS + first)) for first in (0, 1))
+    assert (nn.predict(one, X) + 1).tolist() == nn.predict(other, X).tolist()
+
+
+def test_looking_for_the_head_leaves_no_trace():
+    class Centred(nn.Module):
+        def __init__(self):
+            self.inner, self.mean, self.calls = nn.Linear(4, 3, rng=0), None, 0
+
+        def forward(self, x):
+            self.mean, self.calls = x.mean(0) if self.mean is None else self.mean, self.calls + 1
+            return self.inner(x - self.mean)
+
+    one, other = fitted(NUMBERS, Centred()), fitted(NUMBERS + 1, Centred())
+    assert one.calls == other.calls and one(X).tolist() == other(X).tolist()
+
+
+def test_a_model_with_several_results_takes_labels_too():
+    model = nn.Sequential(nn.Linear(4, 3), lambda z: (z, z.sum()))
+    fitted(model=model, loss=lambda results, y: nn.cross_entropy(results[0], y))
+    assert len(model.classes_) == 3
+
+
+def test_a_class_may_name_them():
+    class Named(nn.MLP):
+        classes_ = ("cow", "bee", "ant")
+
+    model = fitted(model=Named([4, 3], rng=0))
+    assert np.mean(best(model) == 2 - NUMBERS) == np.mean(nn.predict(model, X) == ANIMALS) > 0.7
