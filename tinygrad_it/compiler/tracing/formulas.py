@@ -36,7 +36,7 @@ def formula_holds(function: Any, args: Any, kwargs: Any) -> bool:
         factors = [x for x in operands if type(args[0]) is str or type(x) is not int]
         if (dtype := np.result_type(*factors)).kind == "f" and dtype != np.float16:
             for x in factors:  # below this, no order of the products overflows
-                _give_up_where(abs(x) > np.finfo(dtype).max ** (1 / (len(factors) + 1)))
+                _give_up_where(np.abs(x) > np.finfo(dtype).max ** (1 / (len(factors) + 1)))
         return bool(dtype != np.float16)
     if is_count or np.result_type(operands[0]).kind != "f":  # integers would wrap elsewhere
         return False
