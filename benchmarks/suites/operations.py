@@ -1,7 +1,7 @@
 """Each family of operations, forward and backward: eager beside PyTorch, `jit` beside JAX."""
 
+import warnings
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,11 @@ from torch.nn import functional
 import nn
 import tinygrad_it as ti
 from benchmarks import jax_settings  # noqa: F401
+from tinygrad_it.compiler import EagerWarning
 
 from ..scaling import COMPILED, EAGER, Table, assert_same, normal
+
+warnings.simplefilter("error", EagerWarning)
 
 SHAPES = (7, 13), (301, 333), (953, 1051)
 
@@ -44,9 +47,11 @@ def operands(shape, names: str) -> list:
 CONSTANTS = "ctrkem"
 
 
-def library(module, **others):
+class Library:
     """One spelling for all three: a module's functions, with `others` in their place."""
-    return SimpleNamespace(**vars(module) | others)
+
+    def __init__(self, module, **others):
+        vars(self).update(vars(module) | others)
 
 
 def assigned(x, key, new):
@@ -56,7 +61,7 @@ def assigned(x, key, new):
 
 
 ACTIVATIONS = "relu", "sigmoid", "gelu", "silu", "softplus", "softmax", "log_softmax"
-OURS = library(
+OURS = Library(
     np,
     **{name: getattr(ti, name) for name in (*ACTIVATIONS, "logsumexp", "erf")},
     assigned=assigned,
@@ -64,7 +69,7 @@ OURS = library(
     cross_entropy=nn.cross_entropy,
     binary=nn.binary_cross_entropy_with_logits,
 )
-TORCH = library(
+TORCH = Library(
     torch,
     **{name: getattr(functional, name) for name in ACTIVATIONS},
     assigned=assigned,
@@ -79,7 +84,7 @@ TORCH = library(
     repeat=torch.repeat_interleave,
     flip=lambda x, axis: torch.flip(x, [axis]),
 )
-JAX = library(
+JAX = Library(
     jnp,
     **{name: getattr(jax.nn, name) for name in (*ACTIVATIONS, "logsumexp") if name != "gelu"},
     gelu=partial(jax.nn.gelu, approximate=False),
