@@ -102,6 +102,7 @@ class Module:
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
     _hooks: tuple[Hook, ...] = ()
     _built: Mapping[str, Built] = {}
+    _lacks: Mapping[str, Any] = {}  # the options of PyTorch's layer that are always as here
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -151,6 +152,13 @@ class Module:
             raise AttributeError(
                 f"{name!r} is a path. Assign to it in its own list, dict or layer."
             )
+        if name in self._lacks and not Mentions([self]).may_read(name):
+            usual = self._lacks[name]
+            if value is not usual and not (usual is not None and np.all(value == np.array(usual))):
+                raise TypeError(
+                    f"{type(self).__name__} has no option {name}, and works as PyTorch's does with "
+                    f"{name}={usual!r}. For anything else, write a forward() of your own."
+                )
         if is_parameter(old):
             is_weight = value is None or is_parameter(value) or isinstance(value, Module)
             is_input = not getattr(old, "is_weight", False) and self._is_in_forward()

@@ -59,9 +59,12 @@ class GELU(Activation):
     approximate = "none"
 
     def __init__(self, approximate: str = "none") -> None:
-        if approximate not in ("none", "tanh"):
-            raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}.')
         self.approximate = approximate
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "approximate" and value not in ("none", "tanh"):
+            raise ValueError(f'approximate must be "none" or "tanh", not {value!r}.')
+        super().__setattr__(name, value)
 
     def forward(self, x: Any) -> Any:
         if self.approximate == "none":
@@ -84,6 +87,7 @@ class SiLU(Activation):
 class Softplus(Activation):
     gain = ReLU.gain
     beta = 1.0
+    _lacks = {"threshold": 20}  # noqa: RUF012
 
     def __init__(self, beta: float = 1.0) -> None:
         self.beta = float(beta)

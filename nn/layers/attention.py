@@ -85,6 +85,7 @@ class MultiheadAttention(Module):
     """
 
     dropout = rate_of("drop")
+    _lacks = {"add_zero_attn": False, "bias_k": None, "bias_v": None}  # noqa: RUF012
 
     def __init__(
         self,

@@ -23,6 +23,7 @@ class _Convolution(Windowed):
     bias: Parameter | None
     in_channels: Any
     out_channels: Any
+    _lacks = {"padding_mode": "zeros"}  # noqa: RUF012
 
     def _images(self, x: Any) -> Value:
         x, n = in_dtype(x, self.weight.dtype), self.in_channels
@@ -167,6 +168,8 @@ class ConvTranspose2d(_Convolution):
 
     `padding` is cut from each side of the result, and `output_padding` is given back on one.
     """
+
+    _lacks = {"padding_mode": "zeros", "dilation": 1, "groups": 1}  # noqa: RUF012
 
     def __init__(
         self,

@@ -26,6 +26,7 @@ class Embedding(Module):
     """
 
     padding_idx: int | None = None  # pickles of release 0.1.0 have none
+    _lacks = {"max_norm": None, "scale_grad_by_freq": False}  # noqa: RUF012
 
     @formerly(n_items="num_embeddings", size="embedding_dim")
     def __init__(
@@ -59,7 +60,8 @@ class Embedding(Module):
         vectors = self.weight[items]
         if self.padding_idx is None:
             return vectors
-        return where((items == self.padding_idx)[..., None], vectors.detach(), vectors)
+        is_padding = items == range(len(self.weight))[self.padding_idx]
+        return where(is_padding[..., None], vectors.detach(), vectors)
 
     def extra_repr(self) -> str:
         padding = f", padding_idx={self.padding_idx}" * (self.padding_idx is not None)

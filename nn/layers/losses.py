@@ -38,12 +38,18 @@ class Loss(Module):
         options = self._options.bind(*args, **kwargs)
         options.apply_defaults()
         for name, value in options.arguments.items():
-            if name in _ARRAYS and isinstance(value, ti.Tensor):  # a buffer is a constant
-                function = type(self).function.__name__
-                leave_graph(value, f"{type(self).__name__}({name}=t), unlike nn.{function},")
-            if name == "weight" and isinstance(self, _OfClasses):
-                value = in_class_order(value)
-            (self.register_buffer if name in _ARRAYS else self.__setattr__)(name, value)
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_buffer = name in _ARRAYS and name in self._options.parameters
+        if not is_buffer or (name in vars(self) and isinstance(value, ti.Tensor)):
+            return super().__setattr__(name, value)
+        if isinstance(value, ti.Tensor):  # a buffer is a constant
+            function = type(self).function.__name__
+            leave_graph(value, f"{type(self).__name__}({name}=t), unlike nn.{function},")
+        if name == "weight" and isinstance(self, _OfClasses):
+            value = in_class_order(value)
+        self.register_buffer(name, value, name not in self.not_saved)
 
     def forward(self, prediction: Any, target: Any) -> ti.Tensor:
         options = {name: getattr(self, name) for name in self._options.parameters}

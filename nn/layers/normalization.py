@@ -18,6 +18,8 @@ from ..module import Module, Parameter
 from ..ops.dense import batch_norm, inverse_root, moments, scale_and_shift, standardised
 from .keywords import formerly
 
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+
 
 class _Normalisation(Module):
     """Standardises, and then applies a learnt scale and shift if it has them."""
@@ -109,6 +111,16 @@ class _BatchNorm(_Normalisation):
             self.register_buffer("running_var", np.ones(n, wide))
             self.register_buffer("num_batches_tracked", np.zeros((), np.int64))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STATISTICS and value is not None:
+            is_count = name == "num_batches_tracked"
+            if not isinstance(value, ti.Tensor):
+                dtype = getattr(vars(self).get(name), "dtype", int if is_count else float)
+                value = ti.Tensor(value, dtype=dtype)
+            elif not is_count and value.dtype.kind != "f":
+                value = as_floats(value)
+        super().__setattr__(name, value)
+
     def forward(self, x: Any) -> ti.Tensor:
         x, n = self._floats(x), self.num_features
         if x.ndim not in self.layouts or x.shape[1] != n:
@@ -136,7 +148,7 @@ class _BatchNorm(_Normalisation):
         return permuted(reshaped(rows, last.shape), (0, x.ndim - 1, *range(1, x.ndim - 1)))
 
     def _by_batch(self, rows: Value) -> Value:
-        if self.track_running_stats:
+        if self.track_running_stats and getattr(self, "running_mean", None) is not None:
             self._track(value_of(rows))
         if self.bias is None or rows.dtype == np.float16:
             return self._scaled(standardised(rows, 0, self.eps))

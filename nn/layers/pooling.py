@@ -26,6 +26,8 @@ class _Pool(Windowed):
 class MaxPool2d(_Pool):
     """The largest element of each window. By default the windows lie side by side."""
 
+    _lacks = {"ceil_mode": False, "dilation": 1, "return_indices": False}  # noqa: RUF012
+
     def forward(self, x: Any) -> Any:
         x = as_floats(x)
         return on_batch(images.max_pool2d, x, window=self._window_over(x))
@@ -33,6 +35,8 @@ class MaxPool2d(_Pool):
 
 class AvgPool2d(_Pool):
     """The mean of each window, in which padding counts as zeros."""
+
+    _lacks = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}  # noqa: RUF012
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)

@@ -31,6 +31,7 @@ class Recurrent(Module):
     gates = 1  # how many blocks of `hidden_size` rows each weight has
     states = 1
     dropout = rate_of("between")
+    _lacks = {"proj_size": 0}  # noqa: RUF012
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class Recurrent(Module):
             outputs = []
             for suffix in self._directions(layer):
                 weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
+                weights[2:] = weights[2:] if self.bias else [None, None]
                 state, backward = tuple(part[len(last)] for part in first), "reverse" in suffix
                 state, output = self._sweep(x[::-1] if backward else x, state, weights)
                 last.append(state)
@@ -144,10 +146,13 @@ class RNN(Recurrent):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}.')
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
         self.nonlinearity = nonlinearity
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "nonlinearity" and value not in ("tanh", "relu"):
+            raise ValueError(f'nonlinearity must be "tanh" or "relu", not {value!r}.')
+        super().__setattr__(name, value)
 
     def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
         total = from_input + from_hidden

@@ -43,6 +43,7 @@ class TransformerEncoderLayer(Module):
         self.linear2 = Linear(dim_feedforward, d_model, **options)
         self.norm1, self.norm2 = LayerNorm(d_model, dtype=dtype), LayerNorm(d_model, dtype=dtype)
         self.dropout, self.activation = Dropout(dropout, rng=numbers), as_activation(activation)
+        self.dropout1, self.dropout2 = Dropout(dropout, rng=numbers), Dropout(dropout, rng=numbers)
         self.norm_first = norm_first
 
     def forward(
@@ -61,11 +62,8 @@ class TransformerEncoderLayer(Module):
             return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
         x = in_dtype(src, self.linear1.weight.dtype)
-        for block, norm in (attend, self.norm1), (feed, self.norm2):
-            if self.norm_first:
-                x = x + self.dropout(block(norm(x)))
-            else:
-                x = norm(x + self.dropout(block(x)))
+        for f, norm, drop in (attend, self.norm1, self.dropout1), (feed, self.norm2, self.dropout2):
+            x = x + drop(f(norm(x))) if self.norm_first else norm(x + drop(f(x)))
         return x
 
 

@@ -212,6 +212,9 @@ class State:
             part = Member(joined(path, key), x, owners, key)
             if is_module(value) and self._is_no_state(part):
                 self._left_out.add(part.path)
+                if is_loss(x) and str(key) not in not_saved(value):  # only its buffers are state
+                    own = (item for item in contents(x) if item[0] not in not_saved(x))
+                    self.values |= {joined(part.path, k): y for k, y in own if is_leaf(y)}
             elif not (
                 id(x) in map(id, owners)
                 or (is_plain_object(x) and part.path not in self._paths)  # it is elsewhere too

@@ -21,7 +21,7 @@ from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_plain_object
 from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
-from .writes import LENT
+from .writes import settle
 
 Write = Callable[[], object]
 Arrays = dict[str, NDArray[Any]]
@@ -61,9 +61,9 @@ class Target(Matching):
         writes = [*self._writes(arrays, layouts, saved), *self._leftovers(state, notes)]
 
         def load() -> Unmatched:
-            LENT.clear()  # whatever was written into a state dict has found its use
             for write in writes:
                 write()
+            settle()
             return unmatched
 
         return load

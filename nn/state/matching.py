@@ -173,13 +173,18 @@ class Matching(State):
             path
             for path, x in self.values.items()
             if is_leaf(x) and id(x) not in given  # a shared one needs only one of its names
-            if path not in optional and not holder(path, changing)
+            if path not in optional and not (holder(path, changing) or self._is_declined(path))
         ]
         unknown = [path for path in arrays if path not in self.values and path not in described]
         unexpected = [path for path in unknown if not self._is_declined(path)]
         if self.strict and (missing or unexpected):
             raise ValueError(
                 f"the state is for a different model: missing {missing}, unexpected {unexpected}."
+            )
+        if missing and len(unknown) == len(arrays):
+            raise ValueError(
+                f"nothing would be loaded: the state has {reprlib.repr(unknown)}, and the model "
+                f"{reprlib.repr(missing)}. Rename its keys, or load it into the part that it is of."
             )
         return Unmatched(missing, unexpected)
 

@@ -4,9 +4,11 @@ import sys
 import warnings
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from time import perf_counter
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -22,53 +24,89 @@ _LOST = (
     "state_dict() gives copies, so this write would be lost. Write state = model.state_dict(), "
     "change that, and then call model.load_state_dict(state)."
 )
-LENT: dict[int, SimpleNamespace] = {}  # by the id of a module, its latest state dicts
+LENT: dict[int, tuple["Loan", str, Any]] = {}  # by the id of a module: its path there, and a ref
+_MOST = 4  # state dicts of one model that are watched
+
+
+class Item(NamedTuple):
+    path: str
+    copy: Any
+    source: Any  # the model's Tensor or array
+    old: Any  # its numbers then
+
+    def is_current(self) -> bool:
+        if isinstance(self.source, Tensor):
+            return value_of(self.source) is self.old
+        return same_contents(self.source, self.old)
+
+    def is_edited(self) -> bool:
+        """By more than the rounding in an average of equal numbers."""
+        new, old = self.copy, self.old
+        is_close = same_contents(new, old) or np.allclose(new, old, 1e-6, 0, equal_nan=True)
+        return not is_close and self.is_current()
+
+
+@dataclass
+class Loan:
+    """The latest state dicts of one model."""
+
+    items: list[Item]
+    may_load: bool
+    loads: int = 0
+    checks: dict[str, tuple[int, float]] = field(default_factory=dict)  # how many; the next is due
+
+    def is_over(self) -> bool:
+        """After training, a state dict is the user's own: a running average, say."""
+        weights = (x for x in self.items if getattr(x.source, "is_weight", False))
+        return not (self.items and all(x.is_current() for x in weights))
 
 
 def lend(model: Any, state: dict[str, Any], values: dict[str, Any], caller: FrameType) -> None:
     """Watch the copies for as long as the weights stay as they are."""
     if current_tracer():
         return
-    items = [(k, state[k], x, value_of(x)) for k, x in values.items() if isinstance(x, Tensor)]
-    may_load = "load_state_dict" in caller.f_code.co_names
-    watched = LENT.pop(id(model)).items if id(model) in LENT else []
-    earlier = [(k, ref(a), x, old, _differ(a, old)) for k, a, x, old in _current(watched)]
-    for k, held, x, old, is_edited in earlier[: 3 * len(items)]:
-        if (a := held()) is not None:
-            items.append((k, a, x, old))
-        elif is_edited:
-            _report(k, may_load)
+    items = [
+        Item(k, state[k], x, value_of(x) if isinstance(x, Tensor) else x.copy())
+        for k, x in values.items()
+        if isinstance(x, Tensor | np.ndarray)
+    ]
+    loan = Loan(items, "load_state_dict" in caller.f_code.co_names)
+    if (lent := LENT.pop(id(model), None)) and not lent[0].is_over():
+        for item in lent[0].items[: (_MOST - 1) * len(items)]:
+            if sys.getrefcount(item.copy) > 2:  # the user still has it
+                items.append(item)
+            elif item.is_edited():
+                lent[0].items = []
+                _report(item.path, loan.may_load)
     for path, part in [*contents(model), ("", model)]:  # a method may call only a part
         if is_module(part) and type(part).__weakrefoffset__:
-            loan = SimpleNamespace(items=items, path=str(path), calls=0, may_load=may_load)
-            LENT[id(part)], loan.alive = loan, ref(part, partial(LENT.pop, id(part)))
-
-
-def _current(items: list[Any]) -> list[Any]:
-    """None after training, when a state dict is the user's own: a running average, say."""
-    current = [item for item in items if value_of(item[2]) is item[3]]
-    is_trained = sum(item[2].is_weight for item in current) < sum(x[2].is_weight for x in items)
-    return [] if is_trained else current
-
-
-def _differ(copy: Any, old: Any) -> bool:
-    """By more than the rounding in an average of equal numbers."""
-    return not (same_contents(copy, old) or np.allclose(copy, old, 1e-6, 0, equal_nan=True))
+            LENT[id(part)] = loan, str(path), ref(part, partial(LENT.pop, id(part)))
 
 
 def check_lent(model: Any, is_call: bool = False) -> None:
     """Refuse to use a model as it was, if its state dict was edited, and nothing loaded."""
-    if current_tracer() or not (loan := LENT.get(id(model))):
+    if current_tracer() or not (lent := LENT.get(id(model))):
         return
-    loan.calls += 1
-    if is_call and loan.calls > 8 and loan.calls.bit_count() > 1:  # less and less often
+    loan, path, _ = lent
+    (count, due), start = loan.checks.get(path, (0, 0.0)), perf_counter()
+    if is_call and count >= 8 and start < due:  # later checks get a thirtieth of the time
         return
-    if not (items := _current(loan.items)):
-        LENT.pop(id(model), None)
-    for path, copy, _, old in items:
-        if path.startswith(loan.path) and _differ(copy, old):
-            LENT.clear()
-            return _report(path, loan.may_load)
+    if loan.is_over():
+        loan.items = []
+        del LENT[id(model)]
+    for item in loan.items:
+        if item.path.startswith(path) and item.is_edited():
+            loan.items = []
+            return _report(item.path, loan.may_load)
+    loan.checks[path] = count + 1, start + 30 * (perf_counter() - start)
+
+
+def settle() -> None:
+    """At a load, whatever was written into a state dict has found its use. The rest stay lent."""
+    for loan in {id(lent[0]): lent[0] for lent in [*LENT.values()]}.values():
+        loan.loads += 1
+        if loan.loads > _MOST or loan.is_over() or any(map(Item.is_edited, loan.items)):
+            loan.items = []
 
 
 def _report(path: str, may_load: bool) -> None:

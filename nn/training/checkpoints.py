@@ -37,6 +37,7 @@ from ..layers.shapes import Identity
 from ..module import Module
 from ..state.contents import State, generators
 from ..state.loading import Target
+from ..state.matching import Unmatched
 from ..state.members import LABELS, is_leaf, is_loss, is_plain_object, joined, search
 from ..state.notes import Notes, identity, noted
 from ..state.writes import check_lent
@@ -102,10 +103,11 @@ def load(
     optimizer: Optimizer | None = None,
     *,
     strict: bool = True,
-) -> None:
+) -> Unmatched:
     """Read what `save` wrote, or weights from PyTorch. If anything is wrong, nothing changes.
 
-    With `strict=False` it takes the names that the model has, whatever its settings are.
+    With `strict=False` it takes the names that the model has, whatever its settings are, and
+    returns those that only one side has.
     """
     _check_arguments("load", model, optimizer)
     arrays, metadata = _read(Path(path))
@@ -115,14 +117,14 @@ def load(
             "you edited it, save it without its metadata."
         )
     try:
-        loaders = [_model_loader(model, arrays, metadata, strict)]
+        loaders: list[Callable[[], Any]] = [_model_loader(model, arrays, metadata, strict)]
         if optimizer is not None:
             loaders += _training_loaders(model, optimizer, arrays, metadata)
     except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} has damaged contents ({error!r}). Copy it again.") from None
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    all_or_none(lambda: [put_in_place() for put_in_place in loaders])
+    return all_or_none(lambda: [put_in_place() for put_in_place in loaders])[0]
 
 
 def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
@@ -191,8 +193,8 @@ def _model_loader(
             if name in weights:  # its checksum left out the types
                 if getattr(x, "is_weight", False) and weights[name].dtype.kind != x.dtype.kind:
                     raise TypeError(f"{name} holds {weights[name].dtype}")
-            elif is_leaf(x) and any(map(is_plain_object, state.members[name].owners)):
-                never_held.append(name)
+            elif is_leaf(x) and (member := state.members.get(name)):
+                never_held += [name] * any(map(is_plain_object, member.owners))
     elif metadata:
         notes = json.loads(metadata["layouts"]) | {"model": _SAVERS.get(metadata["checksum"], "")}
         weights = noted(weights, Notes.from_json(notes))

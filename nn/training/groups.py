@@ -1,6 +1,6 @@
 """Groups of parameters, each with settings of its own."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
 from tinygrad_it.core.table import StandIn
@@ -13,13 +13,17 @@ class Fixed(list[Any]):
     """A list that is made anew each time, so that a change to it would be lost."""
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise TypeError("this list is fixed. Use optimizer.add_param_group, or a new optimizer.")
+        raise TypeError(
+            "this list is fixed. Use optimizer.add_param_group, or a new optimizer or scheduler."
+        )
 
     append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
 
 
 class Group(MutableMapping[str, Any]):
     """One of `optimizer.param_groups`. It holds nothing: it reads and writes the optimizer."""
+
+    __slots__ = ("_number", "_optimizer", "_own")
 
     def __init__(self, optimizer: Any, number: int) -> None:
         self._optimizer, self._number = optimizer, number
@@ -58,6 +62,16 @@ class Group(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
+    def _refuse_edits(self, given: Mapping[str, Any], before: dict[str, Any]) -> None:
+        """PyTorch's group is the very dict that it was given."""
+        for key, value in plain_settings(given).items():
+            if value not in (before.get(key), self.get(key)):
+                raise ValueError(
+                    f"{key!r} was changed in the dict that a group was made from, which the "
+                    f"optimizer copied. Write optimizer.param_groups[{self._number}][{key!r}] = ..."
+                )
+            before[key] = value
+
     def _run(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Call a method of the optimizer, on a stand-in whose attributes are this group's."""
         if not self._own:
@@ -69,6 +83,10 @@ class Group(MutableMapping[str, Any]):
             if key not in before or value is not before[key]:
                 (self._own if key in self._own else vars(self._optimizer))[key] = value
         return result
+
+
+def plain_settings(group: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: x for k, x in group.items() if k != "params" and isinstance(x, (int, float, tuple))}
 
 
 def rate_key(group: int) -> str:

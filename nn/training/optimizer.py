@@ -20,7 +20,7 @@ from ..kernels.updates import natively
 from ..state.copying import keep_exact
 from ..state.homes import models_of, past_of
 from .gradients import refuse_bypassed_views, refuse_infinite, view_error
-from .groups import Fixed, Group, checked, rate_key
+from .groups import Fixed, Group, checked, plain_settings, rate_key
 from .strays import Lookout, Suspects
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -42,6 +42,7 @@ class Optimizer(User):
     _schedulers: tuple[str, ...] = ()  # their labels. Their state is in `_variables`
     _waiting: Sequence[Any] = ()  # loaded schedules, for schedulers that come before the next step
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
+    _given: tuple[Any, ...] = ()  # each group's number, the dict that it came as, and a copy
     _default_lr = 0.0  # for a group that comes later
     _is_built_in = _joins_small_parameters = _divides_by_gradients = False
 
@@ -57,7 +58,7 @@ class Optimizer(User):
         self.epochs_done = 0  # an attribute that came later would make `jit` compile again
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
-            self._add(group, lr)
+            self._add(group, lr, is_grouped)
         _unwatched(lambda: self._lookout.adopt(self.params))
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
@@ -65,7 +66,7 @@ class Optimizer(User):
                 "hold weights as nn.Parameter or as Tensors with requires_grad=True."
             )
 
-    def _add(self, group: Any, lr: float) -> None:
+    def _add(self, group: Any, lr: float, is_users: bool = True) -> None:
         if not isinstance(group, Mapping) or "params" not in group:
             raise TypeError('each group must be a dict like {"params": [...], "lr": 0.1}.')
         given = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
@@ -86,6 +87,8 @@ class Optimizer(User):
         self._variables[rate_key(number)] = checked("lr", group.get("lr", lr))
         self._overrides.append(own)
         self._note_groups()
+        if is_users:
+            self._given += ((number, group, plain_settings(group)),)
         for i, parameter in enumerate(new, len(self.params)):
             self._variables[i] = self.initial_state(parameter)
         self.params += new
@@ -168,6 +171,9 @@ class Optimizer(User):
     def step(self) -> None:
         """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""
         variables = self._variables.local()
+        for number, given, before in self._given:
+            if plain_settings(given) != before:
+                Group(self, number)._refuse_edits(given, before)
         with LOCK:
             todo = due(self.params, self)
             _unwatched(self._look_out, todo)
@@ -331,7 +337,7 @@ class Optimizer(User):
         return copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {k: x for k, x in vars(self).items() if k != "_compiled_steps"}
+        own = {k: x for k, x in vars(self).items() if k not in ("_compiled_steps", "_given")}
         return own | {"_lookout": self._lookout.places(self.params)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -343,7 +349,15 @@ class Optimizer(User):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
+_NO_SETTINGS = {
+    "params",
+    "epochs_done",
+    "_variables",
+    "_mark",
+    "_compiled_steps",
+    "_lookout",
+    "_given",
+}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 
 
@@ -361,7 +375,10 @@ def _copied(state: Any) -> Any:
 
 
 def _like(own: Any, saved: Any) -> Any:
-    return np.array(saved, own.dtype) if hasattr(own, "dtype") else np.asarray(saved).item()
+    """Floats take the precision of the model. What began as integers may have become floats."""
+    if not hasattr(own, "dtype"):
+        return np.asarray(saved).item()
+    return np.array(saved, own.dtype if own.dtype.kind == "f" else None)
 
 
 def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:

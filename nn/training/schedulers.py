@@ -4,6 +4,7 @@ Their state is among the optimizer's variables, so `jit` follows it and a checkp
 the same reason they choose with arithmetic, and not with `if`.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,8 +15,11 @@ from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import value_of
 
 from ..checks import in_range, whole_number
-from .groups import checked, rate_key
+from ..state.layouts import is_data
+from .groups import Fixed, checked, rate_key
 from .optimizer import Optimizer
+
+_MEANING = ("T_max", "mode")
 
 
 class LRScheduler:
@@ -28,15 +32,24 @@ class LRScheduler:
         # A later scheduler starts from the same rates as the first.
         first = optimizer._variables.get("schedule0")
         rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
+        rates = [x.get("initial_lr", lr) for x, lr in zip(optimizer._overrides, rates, strict=True)]
         new = (0.0, *rates, *more_state)
         loaded = dict(optimizer._waiting).get(self._label, ())
         optimizer._variables[self._key] = loaded if len(loaded) == len(new) else new
         optimizer._schedulers += (self._label,)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_new_label = name in _MEANING and name in vars(self) and "_key" in vars(self)
+        super().__setattr__(name, value)
+        if is_new_label:
+            labels = [*self.optimizer._schedulers]
+            labels[int(self._key.removeprefix("schedule"))] = self._label
+            self.optimizer._schedulers = tuple(labels)
+
     @property
     def _label(self) -> str:
         """Its class, and the settings without which its state would mean something else."""
-        settings = (f"({name}={x})" for name, x in vars(self).items() if name in ("T_max", "mode"))
+        settings = (f"({name}={x})" for name, x in vars(self).items() if name in _MEANING)
         return type(self).__name__ + "".join(settings)
 
     @property
@@ -54,7 +67,7 @@ class LRScheduler:
 
     @property
     def base_lrs(self) -> list[float]:
-        return list(self._state[1 : 1 + self._groups])
+        return Fixed(self._state[1 : 1 + self._groups])
 
     def get_last_lr(self) -> list[float]:
         """The present rate of each group."""
@@ -73,8 +86,10 @@ class LRScheduler:
         self.optimizer._variables.local().update(new | {self._key: state})
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the schedule stands. The optimizer's `state_dict` has this too, and the rates."""
-        return {"scheduler": self._label, "state": list(map(float, self._state))}
+        """Where the schedule stands, the rates, and its attributes that are plain data."""
+        own = {name: x for name, x in vars(self).items() if name != "_key" and is_data(x)}
+        state, rates = ([*map(float, x)] for x in (self._state, self.get_last_lr()))
+        return {"scheduler": self._label, "state": state, "rates": rates, "own": copy.deepcopy(own)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved = state.get("scheduler")
@@ -83,7 +98,10 @@ class LRScheduler:
                 f"this is the state of {saved}, not of a {self._label} with {self._groups} groups. "
                 "Build the same again, or to begin a new schedule, create it after loading."
             )
-        self.optimizer._variables.local()[self._key] = tuple(state["state"])
+        own = copy.deepcopy(state["own"])
+        if tuple(state["state"]) != self._state:  # or else the optimizer was loaded, with its rates
+            self._set(state["rates"], tuple(state["state"]))
+        vars(self).update(own)
 
 
 class StepLR(LRScheduler):
@@ -138,8 +156,21 @@ class CosineAnnealingLR(LRScheduler):
         ]
 
 
+def _in_state(place: int) -> Any:
+    """An attribute that is a part of a scheduler's state."""
+
+    def set_part(scheduler: LRScheduler, value: float) -> None:
+        state = [*scheduler._state]
+        state[place] = float(value)
+        scheduler._set((), tuple(state))
+
+    return property(lambda scheduler: scheduler._state[place], set_part)
+
+
 class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once `step(metric)` has seen no gain for `patience` steps."""
+
+    best, num_bad_epochs, cooldown_counter = _in_state(-3), _in_state(-2), _in_state(-1)
 
     def __init__(
         self,

@@ -75,7 +75,8 @@ def test_the_state_is_a_copy_in_both_directions():
     other.load_state_dict(state)
     for array in state.values():
         array[...] = 0
-    assert model([1, 2]).item() == expected != 0
+    with pytest.warns(UserWarning, match="which is a copy"):
+        assert model([1, 2]).item() == expected != 0
     assert other([1, 2]).item() == pytest.approx(expected, rel=1e-6)
     assert {p.dtype for p in other.parameters()} == {np.dtype(np.float32)}
 

@@ -86,7 +86,28 @@ LOSSES += [Focal(1), Focal(2), None, lambda a, b: a - b, lambda a, b, w=X: w * a
 @pytest.mark.parametrize("i", range(len(LOSSES)))
 def test_the_loss_is_the_programs_own(i, move):
     assert move(Learning(LOSSES[i - 1]), Learning(LOSSES[i])).objective is LOSSES[i]
-    assert LOSSES[3].weight.tolist() == [2, 1] and LOSSES[6].gamma == 2
+    assert LOSSES[6].gamma == 2
+
+
+def test_but_its_weight_is_a_buffer(move):
+    model, new = Learning(nn.NLLLoss([1, 2])), Learning(nn.NLLLoss(reduction="sum"))
+    new.objective.weight = np.array([2, 1])
+    assert move(model, new).objective.weight.tolist() == [1, 2] and new.objective.reduction == "sum"
+    assert model.state_dict()["objective.weight"].tolist() == [1, 2]
+    new.not_saved = ["objective"]
+    assert "objective.weight" not in new.state_dict()
+
+
+@pytest.mark.parametrize("keys", [lambda name: f"module.{name}", lambda name: ""])
+def test_a_load_that_would_set_nothing_is_refused(keys):
+    state = {keys(name): x for name, x in nn.Linear(2, 2).state_dict().items() if keys(name)}
+    with pytest.raises(ValueError, match="nothing would be loaded"):
+        nn.Linear(2, 2).load_state_dict(state, strict=False)
+
+
+def test_a_file_tells_what_it_did_not_match(tmp_path):
+    nn.save(nn.Linear(2, 2, bias=False), tmp_path / "model")
+    assert nn.load(nn.Linear(2, 2), tmp_path / "model", strict=False) == (["bias"], [])
 
 
 @pytest.mark.parametrize("pair", [(nn.MSELoss(), nn.L1Loss()), (Focal(1), Focal(2))])

@@ -115,3 +115,22 @@ def test_a_compiled_fit_refuses_an_edit_too():
     settings = {"loss": nn.mse_loss, "epochs": 1, "batch_size": 2, "compile": True}
     with pytest.raises(TypeError, match="weight was changed"):
         nn.fit(model, x, x, optimizer=nn.SGD(model.parameters()), **settings)
+
+
+@pytest.mark.parametrize("name", ["layer.bias", "mean"])
+def test_a_late_edit_is_refused_whatever_came_between(name, monkeypatch):
+    class Centred(nn.Module):
+        def __init__(self):
+            self.layer, self.mean = nn.Linear(2, 2), np.zeros(2)
+
+        def forward(self, x):
+            return self.layer(x - self.mean)
+
+    state = (model := Centred()).state_dict()
+    monkeypatch.setattr("nn.state.writes.perf_counter", lambda: 0.0)
+    for _ in range(100):
+        model(np.ones(2))
+    run("a.load_state_dict(other)", Centred)
+    state[name] += 1
+    with pytest.raises(TypeError, match=f"{name} was changed"):
+        model(np.ones(2))

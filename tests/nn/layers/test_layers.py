@@ -226,3 +226,53 @@ def test_layer_norm_in_half_precision():
     out = nn.LayerNorm(500, dtype=np.float16)(x).numpy()
     assert out.dtype == np.float16
     assert_allclose(out, nn.LayerNorm(500)(x).numpy(), atol=4e-3)
+
+
+@pytest.mark.parametrize(
+    ("layer", "name", "usual", "other"),
+    [
+        (nn.MaxPool2d(2), "ceil_mode", False, True),
+        (nn.MaxPool2d(2), "dilation", (1, 1), (1, 2)),
+        (nn.AvgPool2d(2), "count_include_pad", True, False),
+        (nn.AvgPool2d(2), "divisor_override", None, 1),
+        (nn.Conv1d(1, 1, 1), "padding_mode", "zeros", "reflect"),
+        (nn.ConvTranspose2d(1, 1, 1), "dilation", 1, 2),
+        (nn.Embedding(2, 2), "max_norm", None, 1.0),
+        (nn.MultiheadAttention(2, 1), "bias_k", None, nn.Parameter([1.0])),
+        (nn.Softplus(), "threshold", 20.0, 1),
+        (nn.GELU(), "approximate", "tanh", None),
+        (nn.RNN(1, 1), "nonlinearity", "relu", "sigmoid"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(layer, name, usual, other):
+    setattr(layer, name, usual)
+    with pytest.raises((TypeError, ValueError), match=name):
+        setattr(layer, name, other)
+
+
+def test_a_subclass_may_see_to_such_an_option_itself():
+    class Scaled(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x) * self.max_norm
+
+    (layer := Scaled(2, 2)).max_norm = 0.0
+    assert not layer([1]).numpy().any()
+
+
+def test_options_that_are_set_later_count():
+    (table := nn.Embedding(2, 1)).padding_idx = -1
+    table([0, 1]).sum().backward()
+    assert table.weight.grad.tolist() == [[1], [0]]
+    layer, x = nn.TransformerEncoderLayer(2, 1, 2, norm_first=True), np.ones((3, 2))
+    layer.dropout1.p = layer.dropout2.p = 1
+    assert (layer(x) == x).all()
+
+
+@pytest.mark.parametrize("kind", [list, np.array, ti.Tensor])
+def test_running_statistics_can_be_assigned(kind):
+    layer = nn.BatchNorm1d(2, momentum=0.25)
+    layer.running_mean, layer.num_batches_tracked = kind([1, 2]), 5
+    layer(np.array([[-1.0, -1], [1, 1]]))
+    assert layer.running_mean.tolist() == [0.75, 1.5] and layer.num_batches_tracked == 6
+    layer.running_mean = layer.running_var = None
+    assert (layer(np.eye(2)) == layer.eval()(np.eye(2))).all()

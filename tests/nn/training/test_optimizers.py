@@ -299,3 +299,34 @@ def test_a_group_that_is_added_gets_the_default_rate_and_is_scheduled():
                 optimizer.add_param_group({"params": [b], "rate": 1})
             optimizer.add_param_group({"params": [b]})
     assert (a.item(), b.item()) == (-1 - 1.5 / 2 - 1.75 / 4, -1 - 1.5 / 4)
+
+
+def test_a_state_that_began_as_integers_is_loaded_whole():
+    class Summing(nn.Optimizer):
+        def initial_state(self, parameter):
+            return np.zeros(parameter.shape, int)
+
+        def update(self, w, g, total, lr):
+            return w, total + g
+
+    first, second = Summing([w := nn.Parameter([1.0])], 1), Summing([w], 1)
+    (w / 4).sum().backward()
+    first.step()
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict()["state"][0][0].tolist() == [0.25]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("compile", [lambda f: f, ti.jit])
+def test_an_edit_to_the_dict_that_a_group_came_as_is_refused(compile):
+    optimizer = nn.SGD([group := {"params": [w := nn.Parameter(0.0)], "lr": 1.0}])
+    step = compile(lambda: (w.backward(), optimizer.step()))
+    step(), step()
+    optimizer.lr = 2.0
+    step()
+    group["lr"] = 0.5
+    with pytest.raises(ValueError, match=r"param_groups\[0\]\['lr'\]"):
+        step()
+    assert w.item() == -4
+    with pytest.raises(AttributeError):
+        optimizer.param_groups[0].lr = 0.5

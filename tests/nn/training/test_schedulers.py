@@ -159,3 +159,31 @@ def test_a_schedule_goes_on_only_in_its_like():
 def test_bad_settings(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(nn.SGD([nn.Parameter(1.0)], 1))
+
+
+def plain_sgd(**group):
+    return nn.SGD([{"params": [nn.Parameter(1.0)], **group}], 1)
+
+
+def test_a_schedulers_own_state_has_its_settings_and_the_rate():
+    (saved := nn.StepLR(plain_sgd(), 1, 0.5)).step()
+    (new := nn.StepLR(plain_sgd(), 7)).load_state_dict(saved.state_dict())
+    new.step()
+    assert new.get_last_lr() == [0.25]
+    new.optimizer.load_state_dict(saved.optimizer.state_dict())
+    new.optimizer.lr = 3
+    new.load_state_dict(saved.state_dict())
+    assert new.get_last_lr() == [3]
+
+
+def test_what_is_assigned_to_a_schedule_counts():
+    assert nn.LambdaLR(plain_sgd(initial_lr=4), lambda n: 0.5).get_last_lr() == [2]
+    (plateau := nn.ReduceLROnPlateau(plain_sgd(), patience=0)).best = 1
+    plateau.step(2)
+    assert plateau.get_last_lr() == [0.1]
+    (longer := nn.CosineAnnealingLR(plain_sgd(), 2)).T_max = 5
+    longer.step()
+    (optimizer := plain_sgd()).load_state_dict(longer.optimizer.state_dict())
+    assert nn.CosineAnnealingLR(optimizer, 5).last_epoch == 1
+    with pytest.raises(TypeError, match="fixed"):
+        longer.base_lrs[0] = 2
