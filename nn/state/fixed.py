@@ -263,7 +263,10 @@ def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[
 
 def digest(data: Iterable[Any]) -> list[float]:
     """A weighted sum and a length for each array, which bear rounding. The rest has a checksum."""
-    arrays, floats, exact, pairs = [], [], [], []
+    arrays: list[Any] = []
+    floats: list[Any] = []
+    exact: list[Any] = []
+    pairs: list[float] = []
     for x in data:
         if type(x) in ATOMS:
             (floats if type(x) is float else exact).append(x)

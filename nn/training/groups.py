@@ -65,7 +65,8 @@ class Group(MutableMapping[str, Any]):
     def _refuse_edits(self, given: Mapping[str, Any], before: dict[str, Any]) -> None:
         """PyTorch's group is the very dict that it was given."""
         for key, value in plain_settings(given).items():
-            if value not in (before.get(key), self.get(key)):
+            now = self.get(key)
+            if value != before.get(key) and (isinstance(now, StandIn) or value != now):
                 raise ValueError(
                     f"{key!r} was changed in the dict that a group was made from, which the "
                     f"optimizer copied. Write optimizer.param_groups[{self._number}][{key!r}] = ..."

@@ -98,10 +98,13 @@ class LRScheduler:
                 f"this is the state of {saved}, not of a {self._label} with {self._groups} groups. "
                 "Build the same again, or to begin a new schedule, create it after loading."
             )
-        own = copy.deepcopy(state["own"])
-        if tuple(state["state"]) != self._state:  # or else the optimizer was loaded, with its rates
-            self._set(state["rates"], tuple(state["state"]))
-        vars(self).update(own)
+        # If the optimizer was loaded, the schedule is there already, and its rates stay.
+        there = math.prod(1.0 * (a == b) for a, b in zip(self._state, state["state"], strict=True))
+        pairs = zip(self.get_last_lr(), state["rates"], strict=True)
+        self._set([there * a + (1 - there) * b for a, b in pairs], tuple(state["state"]))
+        for name, value in state["own"].items():
+            if getattr(self, name, None) is not value:
+                setattr(self, name, copy.deepcopy(value))
 
 
 class StepLR(LRScheduler):

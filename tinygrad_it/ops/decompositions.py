@@ -54,9 +54,10 @@ def _over(x: Value, gaps: Value, values: Value) -> Value:
 
 
 @np.errstate(all="ignore")
-def _curvature_lost(turns: Value, sizes: Value, values: Value) -> Value:
+def _curvature_lost(skew: Value, sizes: Value, values: Value) -> Value:
     """Where a second derivative, which divides rounding by a gap twice, could be off by 1%."""
     gaps, most = values - values.mT, _largest(sizes, -1)
+    turns = _over(skew, gaps, values)
     scale = np.fmax(_largest(turns, (-2, -1)) / most, 1 / _largest(values, -1))
     rounding = (sizes + sizes.mT) / most * (np.finfo(values.dtype).eps / 2)
     return (rounding > 0.01 * (gaps * scale) ** 2) & ~is_rounding(gaps, values)
@@ -70,9 +71,9 @@ def _turns(m: Value, g: Value, values: Value) -> Value:
 
     In float32 a gap may be real, and yet magnify the rounding of `g` and its own beyond use.
     """
-    gaps, sizes = values - values.mT, _largest(g, -2)
-    turns = _over((m - m.mT) / 2, gaps, values)
-    turns = unique(turns, _is_curvature_lost(turns, sizes, values))
+    skew, gaps, sizes = (m - m.mT) / 2, values - values.mT, _largest(g, -2)
+    # Only a second derivative passes through the gaps: forward mode follows `g` alone.
+    turns = _over(skew, unique(gaps, _is_curvature_lost(skew, sizes, values)), values)
     if values.dtype.itemsize > 4:
         return turns
     noise = np.finfo(np.float32).eps / 2 * (sizes + sizes.mT + abs(turns * values))
