@@ -117,7 +117,7 @@ def named_in_call(frame: FrameType) -> list[object]:
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 known = getattr(found[-1], "__dict__", {}) if found else {}
                 found.append(known.get(step.argval, SimpleNamespace(__name__=step.argval)))
-            elif step.opname != "LOAD_CONST":
+            elif step.opname not in ("LOAD_CONST", "LOAD_SMALL_INT"):
                 found += map(scope.get, names)
     return found
 

@@ -26,6 +26,11 @@ from .mentions import captured, taken_by
 _CACHED = type(lru_cache(abs))
 _reconstruct = copy._reconstruct  # type: ignore[attr-defined]
 
+# Python 3.14 shares these without a look in the memo, where their twins are. Have it look first.
+for _kind in {FunctionType, ref}.intersection(vars(copy).get("_atomic_types", ())):
+    vars(copy)["_deepcopy_dispatch"][_kind] = lambda x, memo: x
+    vars(copy)["_atomic_types"].remove(_kind)
+
 
 def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
     if id(model) in (searched := memo.setdefault("searched", {})):  # by a module around it

@@ -106,8 +106,15 @@ def test_sums_of_products_are_matrix_products(f):
 def test_an_infinity_does_not_hang_the_svd():
     a = np.stack([np.ones((6, 5)), np.diag([5.0, 4, 3, 2, 1, 0])[:, :5]])
     a[0, 0, 0] = np.inf
-    found = ti.grad(lambda a: np.linalg.svdvals(a)[:, 0].sum())(a)
-    assert np.isnan(found[0]).all() and found[1].tolist() == (a[1] == 5).tolist()
-    assert np.isnan(np.linalg.svd(ti.Tensor(a[0])).U.numpy()).all()
     with pytest.raises(np.linalg.LinAlgError, match="infinity"):
         np.linalg.pinv(ti.Tensor(a[0]))
+    gradient = ti.grad(lambda a: np.linalg.svdvals(a)[:, 0].sum())
+    try:
+        np.linalg.svdvals(a)
+    except np.linalg.LinAlgError:  # newer NumPy refuses it too
+        with pytest.raises(np.linalg.LinAlgError):
+            gradient(a)
+    else:
+        found = gradient(a)
+        assert np.isnan(found[0]).all() and found[1].tolist() == (a[1] == 5).tolist()
+        assert np.isnan(np.linalg.svd(ti.Tensor(a[0])).U.numpy()).all()

@@ -161,7 +161,7 @@ def _sqrtm(a: Value) -> Value:
 def _real_root(a: Value) -> Value:
     if not np.isfinite(a).all():
         return np.nan
-    root = scipy.linalg.sqrtm(a)
+    root = scipy.linalg.sqrtm(widened(a))
     if (abs(root.imag) > 100 * _rounding(root.real)).any():
         raise np.linalg.LinAlgError(_NOT_REAL)
     return root.real
@@ -194,6 +194,7 @@ def _any_sylvester(a: Value, b: Value) -> Value:
     is_finite = np.isfinite(a).all() and np.isfinite(b).all()
     if not is_finite or _is_rounding(*np.linalg.eig(widened(a)), a).any():
         return np.nan
+    a, b = widened(a), widened(b)
     size, size_of_b = _largest(a), _largest(b) + (not b.any())  # LAPACK alters what is tiny
     return scipy.linalg.solve_sylvester(a / size, a / size, b / size_of_b) * (size_of_b / size)
 
