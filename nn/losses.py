@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.core.rules import keep
 from tinygrad_it.core.table import Primitive, Settings, StandIn, Value
 from tinygrad_it.kernels.tools import are_integers_in
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.ops.checks import OutOfRangeError, within
 from tinygrad_it.ops.operands import as_floats, cast, picked
 from tinygrad_it.ops.ranges import widened
@@ -20,6 +22,8 @@ from .checks import broadcasts_to, in_class_order, in_dtype
 from .ops import losses
 
 _CLASSES_LAST = "The classes are the last axis."
+# What each mean over labels has divided by, for `fit` to join the means of batches.
+divisors: ContextVar[list[float] | None] = ContextVar("divisors", default=None)
 
 
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
@@ -110,6 +114,7 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing!r}.")
     if shape and target.shape == shape[:-1]:
         labels, counted = _labels(target, shape[-1], ignore_index, "cross_entropy")
+        _note_divisor(labels, counted, weight, reduction)
         if weight is None and not label_smoothing and reduction == "mean" and labels.size:
             if counted is None:
                 return losses.mean_cross_entropy(logits, labels)
@@ -154,6 +159,7 @@ def nll_loss(
         )
     labels, counted = _labels(target, log_p.shape[-1], ignore_index, "nll_loss")
     weight = weight if weight is None else _for_each_class(log_p, weight)
+    _note_divisor(labels, counted, weight, reduction)
     return _of_labels(log_p, labels, counted, weight, 0.0, reduction)
 
 
@@ -181,6 +187,12 @@ def _labels(target: Value, n_classes: int, ignore_index: int, loss: str) -> tupl
             pass  # perhaps only those to ignore
     counted = labels != ignore_index
     return _integers(within(keep(labels, counted), **limits)), counted
+
+
+def _note_divisor(labels: Value, counted: Value, weight: Value, reduction: str) -> None:
+    if (found := divisors.get()) is not None and reduction == "mean" and not current_tracer():
+        shares = np.ones(labels.shape) if weight is None else value_of(weight)[labels]
+        found.append(float(np.sum(shares if counted is None else shares * counted, dtype=float)))
 
 
 def _integers(labels: Value) -> Value:

@@ -16,7 +16,6 @@ from ..checks import (
     Seed,
     check_lengths,
     finite_examples,
-    in_class_order,
     label_vector,
     number_classes,
     whole_number,
@@ -96,18 +95,6 @@ def hits(loss: Any, prediction: Any, target: Array) -> Array | None:
         return None
     labels = target.argmax(-1) if target.shape == prediction.shape else target
     return (prediction.argmax(-1) == labels)[labels != ignored_label(loss)]
-
-
-def share_of(loss: Any, prediction: Any, target: Array) -> float:
-    """What the loss of this batch is a mean over: its examples, or its labels' weights."""
-    is_of_labels = function_of(loss) in _OF_CLASSES and target.shape != prediction.shape
-    if not is_of_labels or option_of(loss, "reduction", "mean") != "mean":
-        return len(target)
-    labels, weight = (
-        target[target != ignored_label(loss)],
-        in_class_order(option_of(loss, "weight")),
-    )
-    return len(labels) if weight is None else float(np.asarray(weight)[labels.astype(int)].sum())
 
 
 def ignored_label(loss: Any) -> int:

@@ -23,9 +23,9 @@ from .clipping import clip_grad_norm
 from .data import is_built_in
 from .gradients import refuse_infinite
 from .labels import Array
-from .optimizer import Optimizer
+from .optimizer import Optimizer, unwatched
 from .snapshots import Snapshot
-from .strays import REMADE
+from .strays import REMADE, untrained_weights
 
 Loss = Callable[[Any, Any], Any]
 # Many batches are taken at once: a small share of the data, within these bounds.
@@ -153,15 +153,15 @@ class Steps:
 
     def _check_loss(self, value: ti.Tensor) -> None:
         held = getattr(self.loss, "keywords", None) or getattr(self.loss, "__self__", self.loss)
-        if not (weights := [m for m in search(held) if isinstance(m.value, Parameter)]):
-            return
+        weights = {m.value: m.path for m in search(held) if isinstance(m.value, Parameter)}
         used = set(topological_order([value.node]))
         taken = in_use() | set(map(id, self.model.parameters()))
-        for path, weight, _, _ in weights:
+        # A closure or a global may hold one too. There, one that has been trained is a critic's.
+        for weight, path in (unwatched(untrained_weights, taken) | weights).items():
             if weight.requires_grad and local(weight).node in used and id(weight) not in taken:
                 raise ValueError(
-                    f"the loss's {path} would not be trained. Give it to the optimizer, as in "
-                    "[*model.parameters(), *loss.parameters()], or set its requires_grad to False."
+                    f"the loss's {path} would not be trained. Give it to the optimizer, beside "
+                    "model.parameters(), or set its requires_grad to False."
                 )
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:

@@ -16,9 +16,10 @@ from tinygrad_it.tensors.gradients import clear_gradients
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
+from ..losses import divisors
 from ..module import Module
 from ..state.writes import check_lent
-from .data import Examples, hits, ignored_label, share_of
+from .data import Examples, hits, ignored_label
 from .epochs import Loss, Steps
 from .labels import Array
 from .optimizer import Optimizer
@@ -97,6 +98,8 @@ def fit(
                 data.label(model)
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
+                if len(order) <= batch_size:  # the loss or the model may have a row for each
+                    order.sort()
                 if rng is not None:
                     _seed_streams(start.sources, numbers)
                 apart = copy_context().run  # Ctrl-C at the edge of a `with` can leave its mode on
@@ -166,13 +169,23 @@ def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) ->
     with ti.no_grad():
         for start in range(0, len(X), batch_size):
             prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
-            if share := share_of(loss, prediction, target):
-                total, shares = total + loss(prediction, target).item() * share, shares + share
+            value, share = _with_share(loss, prediction, target)
+            if share:
+                total, shares = total + value * share, shares + share
             if (found := hits(loss, prediction, target)) is not None:
                 right, counted = right + int(found.sum()), counted + found.size
     if not shares:
         raise ValueError("the loss ignores every label of the validation data.")
     return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
+
+
+def _with_share(loss: Loss, prediction: Any, target: Array) -> tuple[float, float]:
+    """The loss of a batch, and what it is a mean over: its labels' weights, or its examples."""
+    divisors.set(found := list[float]())
+    with np.errstate(invalid="ignore"):  # it may ignore every label
+        value = loss(prediction, target).item()
+    divisors.set(None)
+    return value, found[0] if len(set(found)) == 1 else len(target)
 
 
 def _seed_streams(sources: list[Any], numbers: "np.random.Generator") -> None:

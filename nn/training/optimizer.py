@@ -59,7 +59,7 @@ class Optimizer(User):
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr, is_grouped)
-        _unwatched(lambda: self._lookout.adopt(self.params))
+        unwatched(lambda: self._lookout.adopt(self.params))
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
@@ -176,7 +176,7 @@ class Optimizer(User):
                 Group(self, number)._refuse_edits(given, before)
         with LOCK:
             todo = due(self.params, self)
-            _unwatched(self._look_out, todo)
+            unwatched(self._look_out, todo)
             if len(todo) < len(self.params):
                 refuse_bypassed_views(self.params)
             if not self._has_groups:
@@ -196,7 +196,7 @@ class Optimizer(User):
         self._lookout.check(self.params, todo if is_new else [])
 
     def _suspects(self) -> Suspects:
-        return _unwatched(lambda: self._lookout.suspects(self.params))
+        return unwatched(lambda: self._lookout.suspects(self.params))
 
     def _moves(self, todo: list[Due], variables: Variables, lr: float) -> list[Move]:
         moves: list[Move] = []
@@ -361,13 +361,13 @@ _NO_SETTINGS = {
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 
 
-def _unwatched(function: Callable[..., T], *arguments: Any) -> T:
+def unwatched(function: Callable[..., T], *arguments: Any) -> T:
     """`jit` must not watch the lookout, which eager steps change."""
     if not current_tracer():
         return function(*arguments)
-    from tinygrad_it.compiler.tracing.stepping import unwatched
+    from tinygrad_it.compiler.tracing import stepping
 
-    return unwatched(function, *arguments)
+    return stepping.unwatched(function, *arguments)
 
 
 def _copied(state: Any) -> Any:

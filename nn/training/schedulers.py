@@ -29,8 +29,9 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__} takes an optimizer first, not {optimizer!r}.")
         self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
-        # A later scheduler starts from the same rates as the first.
-        first = optimizer._variables.get("schedule0")
+        # A later one starts from the same rates as the first, unless that only waits for plateaus.
+        numbers = (n for n, x in enumerate(optimizer._schedulers) if "(mode=" not in x)
+        first = optimizer._variables.get(f"schedule{next(numbers, None)}")
         rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
         rates = [x.get("initial_lr", lr) for x, lr in zip(optimizer._overrides, rates, strict=True)]
         new = (0.0, *rates, *more_state)

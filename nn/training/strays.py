@@ -209,6 +209,13 @@ class Lookout:
         return {x: suspects[x] for x in rest if past_of(x).trained_at < self._born}
 
 
+def untrained_weights(taken: set[int]) -> dict[Tensor, str]:
+    """With their names: all that were never trained or loaded, but for those of these ids."""
+    pasts = ((x, past_of(x)) for x in _all_weights() if x.is_weight and id(x) not in taken)
+    new = (x for x, past in pasts if not (past.trained_at or past.is_loaded))
+    return {x: _name(x).removeprefix("a ") for x in new}
+
+
 def _all_weights() -> list[Tensor]:
     weights = [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
     if tracer := current_tracer():  # to ask for any other would make it part of the program

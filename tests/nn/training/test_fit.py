@@ -337,9 +337,11 @@ def fit_once(model, optimizer, loss, **options):
     return nn.fit(model, X[:6], np.arange(6) % 3, loss=loss, optimizer=optimizer, **settings)
 
 
+@pytest.mark.parametrize("is_own", [False, True])
 @pytest.mark.parametrize("weight", [None, [1.0, 9, 3]])
-def test_the_validation_loss_is_that_of_all_the_labels_that_count(weight):
-    model, loss = nn.Linear(4, 3), nn.CrossEntropyLoss(weight=weight)
+def test_the_validation_loss_is_that_of_all_the_labels_that_count(weight, is_own):
+    model, inner = nn.Linear(4, 3), nn.CrossEntropyLoss(weight=weight)
+    loss = (lambda *pair: 2 * inner(*pair) + (model.weight**2).sum()) if is_own else inner
     labels = np.array([0, -100, -100, -100, 1, 2])
     history = fit_once(model, nn.SGD(model.parameters()), loss, validation=(X[:6], labels))
     assert history["val_loss"] == pytest.approx([loss(model(X[:6]), labels).item()])
@@ -364,6 +366,33 @@ def test_a_parameter_of_the_loss_is_trained_or_refused():
         fit_once(model, nn.SGD(model.parameters()), loss)
     fit_once(model, nn.SGD([*model.parameters(), *loss.parameters()]), loss)
     assert loss.scale != 1
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_so_is_one_in_a_closure_unless_it_is_a_trained_critic(compile):
+    model, scale, critic = nn.Linear(4, 3), nn.Parameter(1.0), nn.Linear(3, 3)
+    critic.load_state_dict(critic.state_dict())
+
+    def loss(scores, labels):
+        return nn.cross_entropy(critic(scores) * scale, labels)
+
+    with pytest.raises(ValueError, match=r"the loss's Parameter of shape \(\)"):
+        fit_once(model, nn.SGD(model.parameters()), loss, compile=compile)
+    fit_once(model, nn.SGD([*model.parameters(), scale]), loss, compile=compile)
+    assert scale != 1
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_single_batch_keeps_its_order_for_a_loss_with_a_weight_for_each_example(compile):
+    model, weights = nn.Linear(4, 3), np.arange(6.0)
+
+    def loss(scores, labels):
+        return (weights * nn.cross_entropy(scores, labels, "none")).mean()
+
+    expected = loss(model(X[:6]), np.arange(6) % 3).item()
+    options = {"batch_size": 6, "rng": 0, "compile": compile}
+    history = fit_once(model, nn.SGD(model.parameters()), loss, **options)
+    assert history["loss"] == pytest.approx([expected])
 
 
 def test_a_trained_layer_may_move_up_when_another_is_dropped():

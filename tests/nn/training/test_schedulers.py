@@ -187,3 +187,12 @@ def test_what_is_assigned_to_a_schedule_counts():
     assert nn.CosineAnnealingLR(optimizer, 5).last_epoch == 1
     with pytest.raises(TypeError, match="fixed"):
         longer.base_lrs[0] = 2
+
+
+def test_a_schedule_after_plateaus_starts_from_the_rate_that_they_left():
+    optimizer = nn.SGD([nn.Parameter(1.0)], lr=1)
+    plateau = nn.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+    for metric in 1, 1:
+        plateau.step(metric)
+    nn.LambdaLR(optimizer, lambda epoch: 0.5)
+    assert optimizer.lr == 0.25
