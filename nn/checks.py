@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.arraylike.elements import gathered
 from tinygrad_it.core.table import Value
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import Tensor, leave_graph
 
 T = TypeVar("T")
@@ -137,3 +138,12 @@ def all_or_none(write: Callable[..., T], *arguments: Any) -> T:
     except BaseException:
         write(*arguments)
         raise
+
+
+def unwatched(function: Callable[..., T], *arguments: Any) -> T:
+    """`jit` must not watch our records of the weights, which eager steps change."""
+    if not current_tracer():
+        return function(*arguments)
+    from tinygrad_it.compiler.tracing import stepping
+
+    return stepping.unwatched(function, *arguments)

@@ -28,12 +28,41 @@ def with_columns(names: Sequence[Any], table: Any, what: str) -> Any:
     return table[[table.columns[given.index(column)] for column in wanted]]
 
 
+def is_table(x: Any) -> bool:
+    """Or one of its rows, or a list of rows."""
+    kind = type(x[0] if type(x) is list and x else x)
+    return hasattr(kind, "columns") or hasattr(kind, "loc")
+
+
+def _labels_of(table: Any) -> list[Any]:
+    row = table[0] if type(table) is list else table
+    return names_of(row) if hasattr(type(row), "columns") else list(row.index)
+
+
 def as_fitted(model: Any, table: Any) -> Any:
     """`table`, with the columns that `model` was fitted on. Other numbers are only positions."""
-    if not (hasattr(type(table), "columns") or hasattr(type(table), "loc")):
+    if not (is_table(table) and (known := list(getattr(model, "feature_names_in_", ())))):
         return table
-    known = list(getattr(model, "feature_names_in_", ()))
-    if not hasattr(type(table), "columns"):  # one row of a table
-        return table.loc[known] if known and set(known) == set(table.index) else table
-    is_known = any(isinstance(name, str) for name in known) or are_same(known, names_of(table))
+    if type(table) is list:
+        return [as_fitted(model, row) for row in table]
+    given = _labels_of(table)
+    if not hasattr(type(table), "columns"):  # one row
+        places = {str(label): i for i, label in enumerate(given)}
+        is_known = are_same(known, given) and len(places) == len(given)
+        return table.iloc[[places[str(name)] for name in known]] if is_known else table
+    is_known = any(isinstance(name, str) for name in known) or are_same(known, given)
     return with_columns(known, table, "X") if is_known else table
+
+
+def fitted_among(models: Sequence[Any], table: Any) -> Any:
+    """`table`, in the order in which any of `models` knows these very columns."""
+    known = {
+        (*map(str, x.feature_names_in_),): x for x in models if hasattr(x, "feature_names_in_")
+    }
+    known = {order: x for order, x in known.items() if are_same(order, _labels_of(table))}
+    if len(known) > 1:
+        raise ValueError(
+            f"parts of the model were fitted on the same columns in several orders, {[*known]}. "
+            "Fit all of them on one order, or pass X.to_numpy()."
+        )
+    return as_fitted(next(iter(known.values()), None), table)

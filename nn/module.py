@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
@@ -16,13 +17,13 @@ from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
-from .checks import all_or_none
-from .columns import as_fitted
+from .checks import all_or_none, unwatched
+from .columns import as_fitted, fitted_among, is_table
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
 from .state.copying import deep_copy
-from .state.homes import InForward, Past, note_home, past_of
+from .state.homes import InForward, Past, models_of, note_home, past_of
 from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
 from .state.members import (
     PARAMETER_NODES,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+_UNNAMED = frozenset({Tensor, np.ndarray})
 
 
 class _HasForward(Protocol[P, R]):
@@ -122,8 +124,11 @@ class Module:
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if LENT and id(self) in LENT:
             check_lent(self, is_call=True)
-        if "feature_names_in_" in self.__dict__ and args:
-            args = as_fitted(self, args[0]), *args[1:]
+        if args:
+            if type(args[0]) not in _UNNAMED:
+                args = self._by_name(args[0]), *args[1:]
+        elif kwargs:
+            kwargs = {key: self._by_name(x, is_sure=len(kwargs) == 1) for key, x in kwargs.items()}
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -146,6 +151,21 @@ class Module:
     else:
         __call__ = _call
 
+    def _by_name(self, x: Any, is_sure: bool = True) -> Any:
+        """A part goes by the columns of a model that holds it, as in `model.encoder(table)`."""
+        if not is_table(x):
+            return x
+        if "feature_names_in_" in vars(self):
+            return as_fitted(self, x) if is_sure else fitted_among([self], x)
+        holders = unwatched(self._fitted_holders)
+        if not holders or any("feature_names_in_" in vars(module) for module in running()):
+            return x  # a caller that has names has put them in order
+        return fitted_among(holders, x)
+
+    def _fitted_holders(self) -> list["Module"]:
+        homes = models_of(islice((m.value for m in search(self) if is_parameter(m.value)), 1))
+        return [x for x in homes if "feature_names_in_" in vars(x) and holds(x, self)]
+
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
         if "." in name and name in dict(self._members()):
@@ -165,6 +185,9 @@ class Module:
             if not (is_weight or is_input or self._is_borrowed(name)):
                 refuse_argument(value, f"setting {type(self).__name__}.{name}")
                 raise dropped_error(self, name, value)
+            is_head = vars(self).get("_fit_classes") is not None and vars(self)[name].ndim > 1
+            if is_head and value is not old and not self._is_in_forward():
+                vars(self)["_fit_classes"] = np.empty(0)  # its rows may stand for anything
         elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
             raise orphan_error(self, name)
         is_new_flag = name == "requires_grad" and old is None and "_built" in vars(self)

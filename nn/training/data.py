@@ -20,10 +20,11 @@ from ..checks import (
     number_classes,
     whole_number,
 )
-from ..columns import are_same, as_fitted, names_of, with_columns
+from ..columns import are_same, as_fitted, fitted_among, is_table, names_of, with_columns
 from ..layers.losses import function_of, option_of
 from ..module import Module
-from .labels import Array, Head, has_labels, outputs
+from ..state.homes import models_of
+from .labels import Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
 _OF_CLASSES = (losses.cross_entropy, losses.nll_loss)
@@ -68,11 +69,11 @@ def predict(
             threshold = head.threshold() if threshold is None else threshold
         else:
             scores = outputs(model, x)
-        if np.isnan(scores := np.asarray(scores)).any():
-            raise ValueError("the model's output holds NaN, so no class is the likeliest.")
+        scores = scores_in(scores)
         is_single = scores.shape[1:] in ((), (1,))
         if threshold is not None:
             found.append(((scores.ravel() if is_single else scores) > threshold).astype(np.intp))
+            classes = classes if is_single else None  # or each output is a question of its own
         elif is_single:
             raise ValueError(
                 "the model has a single output. Pass threshold=0 if that is a logit, or "
@@ -107,16 +108,21 @@ class Examples:
     def __init__(
         self, start: Snapshot, loss: Any, X: Any, y: Any, validation: Any, batch_size: int
     ) -> None:
-        self._start, self._loss, self._batch_size = start, loss, batch_size
+        self._start, self._loss = start, loss
         model, function, given = start.model, function_of(loss), (X, y)
-        known = set(map(str, getattr(model, "feature_names_in_", ())))
-        if not known or known & set(map(str, names_of(X))):  # else it is a new task
+        features = set(map(str, getattr(model, "feature_names_in_", ())))
+        if not features or features & set(map(str, names_of(X))):  # else it is a new task
             X = _in_order(model, X)
         self._columns, self.X = names_of(X), finite_examples(X, "X")
-        self._had_labels = has_labels(model)
-        known_y = getattr(self._head.layer, "_fit_columns", ()) if self._had_labels else ()
-        y = with_columns(known_y, y, "y") if are_same(known_y, names_of(y)) else y
+        self._first, self._had_labels = self.X[:batch_size], has_labels(model)
+        self._known = known = self._head.classes() if self._had_labels else None
+        self._old_columns = getattr(self._had_labels and self._head.layer, "_fit_columns", [])
+        for names in self._old_columns, [] if known is None else known.tolist():
+            y = with_columns(names, y, "y") if are_same(names, names_of(y)) else y
         self._y_columns = names_of(y) if len(names_of(y)) > 1 else []
+        is_named = any(isinstance(name, str) for name in self._y_columns)
+        if is_named and known is not None and not are_same(known.tolist(), self._y_columns):
+            known = None  # it is a new task
         self.classes = self._classes(y)
         self.y = self._targets(y, "y")
         check_lengths(self.X, self.y)
@@ -125,12 +131,12 @@ class Examples:
         threshold = _THRESHOLDS[function] if function in _BINARY else None
         if self._had_labels or self._y_columns or threshold is not None or self.classes is not None:
             is_soft = threshold is None and self.y.shape[1:] not in ((), (1,))  # the same classes
-            self._labels = self._head, self._head.classes() if is_soft else self.classes, threshold
+            self._labels = self._head, known if is_soft else self.classes, threshold
 
     @cached_property
     def _head(self) -> Head:
         try:
-            return Head(self._start.model, self.X[: self._batch_size])
+            return Head(self._start.model, self._first)
         finally:  # `forward` may count its calls, or learn from the first data that it sees
             self._start.restore()
 
@@ -138,7 +144,7 @@ class Examples:
         """Leave with `model` what `predict` needs, in place of what an earlier `fit` left."""
         if self._labels:
             head, classes, threshold = self._labels
-            head.label(classes, threshold, self._y_columns)
+            head.label(classes, threshold, self._y_columns, self.y[0])
         if self._columns:
             vars(model)["feature_names_in_"] = self._columns
         elif "feature_names_in_" not in model._built:
@@ -152,17 +158,24 @@ class Examples:
             return None
         if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)) or not values.size:
             return None
-        known = self._head.classes() if self._had_labels else None
-        function = function_of(self._loss)
+        known, function = self._known, function_of(self._loss)
         is_classifier = function in (*_OF_CLASSES, *_BINARY)
         if not _are_numbers(values):
             if is_built_in(self._loss) and not is_classifier:
                 return None
             classes = number_classes(label_vector(y))[0] if known is None else known
+            if known is None and {*classes} <= {*self._old_columns}:  # y was one-hot before
+                classes = np.array(self._old_columns)
             if function in _BINARY and len(classes) != 2:
                 raise ValueError(
                     f"a binary loss needs two classes, but y has {len(classes)}. Use "
                     "nn.cross_entropy."
+                )
+            if len(classes) > 2 and getattr(self._head.outputs, "size", 0) == len(self._first):
+                raise ValueError(
+                    f"y holds {len(classes)} labels that are not plain numbers, such as "
+                    f"{classes[0]}, but the model has one output. Convert amounts to float, or "
+                    "give the model an output for each class."
                 )
             return classes
         if not is_classifier:
@@ -229,11 +242,10 @@ class Examples:
 
 
 def _in_order(model: Module, X: Any) -> Any:
-    """A model that has no names of its own goes by those of a fitted one inside it."""
-    if not (given := names_of(X)):
-        return X
-    inner = (x for x in model.modules() if are_same(getattr(x, "feature_names_in_", ()), given))
-    return as_fitted(model if hasattr(model, "feature_names_in_") else next(inner, model), X)
+    """A model that has no names of its own goes by those of one that it shares weights with."""
+    if hasattr(model, "feature_names_in_") or not is_table(X):
+        return as_fitted(model, X)
+    return fitted_among([*model.modules(), *models_of(model.parameters())], X)
 
 
 def _are_numbers(values: Array) -> bool:

@@ -16,14 +16,14 @@ from tinygrad_it.tensors.gradients import in_use
 from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
-from ..checks import in_range
+from ..checks import in_range, unwatched
 from ..module import Module, Parameter
 from ..state.members import PARAMETER_NODES, search
 from .clipping import clip_grad_norm
 from .data import is_built_in
 from .gradients import refuse_infinite
 from .labels import Array
-from .optimizer import Optimizer, unwatched
+from .optimizer import Optimizer
 from .snapshots import Snapshot
 from .strays import REMADE, untrained_weights
 

@@ -18,13 +18,24 @@ from ..module import Module, running
 from ..state.members import is_module, is_parameter, search
 
 Array = NDArray[Any]
-_NOTES = ("_fit_classes", "_fit_threshold", "_fit_columns")
+_NOTES = ("_fit_classes", "_fit_threshold", "_fit_thresholds", "_fit_columns")
 _RESHAPING = ("reshape", "astype", "transpose")
 
 
 def outputs(model: Module, X: Array) -> Any:
     with model._in_mode(training=False):  # Ctrl-C could leave `no_grad` on: let that be in a copy
         return copy_context().run(ti.no_grad(model.__call__), X)
+
+
+def scores_in(results: Any) -> Array:
+    if isinstance(results, tuple | dict):
+        raise TypeError(
+            "the model has several results. Pass a model that returns only the scores, such as "
+            "nn.Sequential(model, lambda results: results[0])."
+        )
+    if np.isnan(scores := np.asarray(results)).any():
+        raise ValueError("the model's output holds NaN, so no class is the likeliest.")
+    return scores
 
 
 class Head(Observer):
@@ -55,24 +66,25 @@ class Head(Observer):
         around = next((x for x in self._chains if x[-1] is self.layer), [self.model])
         given = [x.classes_ for x in around if _is_given_classes(x)]
         classes = given[0] if given else getattr(self.layer, "_fit_classes", None)
-        return None if classes is None else np.asarray(classes)
+        return None if classes is None or not len(classes) else np.asarray(classes)
 
     def checked_classes(self) -> Array | None:
-        classes, width = self.classes(), (1, *np.shape(self.outputs)[1:])[-1]
+        classes, width = self.classes(), (1, *scores_in(self.outputs).shape[1:])[-1]
         if classes is None:
             is_lost = getattr(self.model, "classes_", None) is not None
-            is_lost &= not hasattr(self.layer, "_fit_classes")
+            is_lost &= not np.size(getattr(self.layer, "_fit_classes", ()))
         else:
             is_lost = len(classes) > max(width, 2)
         if is_lost:
             raise ValueError(
-                "the model's classes_ are for other outputs than it has now. Set model.classes_ "
-                "to the label of each output, or to None for class numbers."
+                "the model's classes_ were for other outputs or weights than it has now. Set "
+                "model.classes_ to the label of each output, or to None for class numbers."
             )
         return classes
 
     def threshold(self) -> float | None:
-        threshold, *after = getattr(self.layer, "_fit_threshold", None) or [None]
+        notes = vars(self.layer)
+        threshold, *after = notes.get("_fit_thresholds") or notes.get("_fit_threshold") or [None]
         if threshold is None or after == self._after:
             return threshold
         if threshold == 0 and [*after, "sigmoid"] == self._after:
@@ -82,14 +94,19 @@ class Head(Observer):
             "output is a logit, or threshold=0.5 if it is a probability."
         )
 
-    def label(self, classes: Array | None, threshold: float | None, columns: list[Any]) -> None:
+    def label(
+        self, classes: Array | None, threshold: float | None, columns: list[Any], y: Array
+    ) -> None:
+        """`y` is the target of one example."""
         notes = vars(self.layer)
         for name in _NOTES:
             notes.pop(name, None)
         if classes is not None or hasattr(self.model, "classes_"):  # None hides an inner head's
             notes["_fit_classes"] = classes
         if threshold is not None:
-            notes["_fit_threshold"] = [threshold, *self._after]
+            # PyTorch expects no such item in a state dict, but several labels at once need it.
+            is_item = y.size > 1 and np.isin(y, (0, 1)).all()
+            notes["_fit_thresholds" if is_item else "_fit_threshold"] = [threshold, *self._after]
         if columns:
             notes["_fit_columns"] = columns
 

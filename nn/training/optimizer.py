@@ -2,19 +2,19 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.modes import Variables, current_tracer, mode
+from tinygrad_it.modes import Variables, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, marks_of
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
-from ..checks import all_or_none
+from ..checks import all_or_none, unwatched
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from ..state.copying import keep_exact
@@ -26,7 +26,6 @@ from .strays import Lookout, Suspects
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
 Move: TypeAlias = tuple[int, Tensor, Value, Any]  # with its new value and state instead
-T = TypeVar("T")
 _BUILT_IN = "nn.training.optimizers"
 
 
@@ -359,15 +358,6 @@ _NO_SETTINGS = {
     "_given",
 }
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
-
-
-def unwatched(function: Callable[..., T], *arguments: Any) -> T:
-    """`jit` must not watch the lookout, which eager steps change."""
-    if not current_tracer():
-        return function(*arguments)
-    from tinygrad_it.compiler.tracing import stepping
-
-    return stepping.unwatched(function, *arguments)
 
 
 def _copied(state: Any) -> Any:

@@ -71,3 +71,38 @@ def test_an_array_beside_a_table_in_another_order_is_refused(pair):
     options = {"loss": nn.mse_loss, "optimizer": nn.SGD(model.parameters()), "batch_size": 4}
     with pytest.raises(ValueError, match="Pass tables"):
         nn.fit(model, pair[0], X, validation=(pair[1], X), epochs=1, **options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, table: model(x=table),
+        lambda model, table: model.forward(table),
+        lambda model, table: model[:1](table),
+        lambda model, table: ti.jit(lambda: model[0](table))(),
+        lambda model, table: model([row for _, row in table.iterrows()]),
+        lambda model, table: nn.predict(model, [table.iloc[0]]),
+        lambda model, table: nn.predict(nn.Sequential(*model, nn.Tanh()), table),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:jit could not trace")
+@pytest.mark.parametrize("names", [["a", "b"], pd.date_range("2020", periods=2)])
+def test_every_way_into_the_model_goes_by_them(call, names):
+    model, table = nn.MLP([2, 4, 2], rng=0), X.set_axis(names, axis=1)
+    options = {"optimizer": nn.SGD(model.parameters(), 1), "epochs": 9, "progress": False}
+    nn.fit(model, table, LABELS, loss=nn.cross_entropy, batch_size=4, **options)
+    assert call(model, table.iloc[:, ::-1]).tolist() == call(model, table).tolist()
+
+
+def test_parts_that_know_other_orders_cannot_share_an_array():
+    class Both(nn.Module):
+        def __init__(self):
+            self.parts = [fitted((table, X)) for table in (TABLE, SWAPPED)]
+
+        def forward(self, x):
+            return sum(part(x) for part in self.parts)
+
+    both = Both()
+    assert both(TABLE).tolist() == both(SWAPPED).tolist()
+    with pytest.raises(ValueError, match="several orders"):
+        nn.predict(both, TABLE)

@@ -111,6 +111,8 @@ def test_a_model_with_several_results_takes_labels_too():
     model = nn.Sequential(nn.Linear(4, 3), lambda z: (z, z.sum()))
     fitted(model=model, loss=lambda results, y: nn.cross_entropy(results[0], y))
     assert len(model.classes_) == 3
+    with pytest.raises(TypeError, match="several results"):
+        nn.predict(model, X)
 
 
 def test_a_class_may_name_them():
@@ -119,3 +121,39 @@ def test_a_class_may_name_them():
 
     model = fitted(model=Named([4, 3], rng=0))
     assert np.mean(best(model) == 2 - NUMBERS) == np.mean(nn.predict(model, X) == ANIMALS) > 0.7
+
+
+def test_a_new_weight_in_the_head_puts_them_in_doubt():
+    model = fitted()
+    model[-1].weight = nn.Parameter(model[-1].weight[::-1])
+    for same in model, loaded(model):
+        with pytest.raises(ValueError, match=r"Set model\.classes_"):
+            nn.predict(same, X)
+    assert fitted(model=copy.deepcopy(model)).classes_.tolist() == ["ant", "bee", "cow"]
+    model.classes_ = None
+    assert nn.predict(model, X).tolist() == best(model)
+    model.classes_ = ["cow", "bee", "ant"]
+    assert np.mean(nn.predict(model, X) == ANIMALS) > 0.8
+
+
+def test_several_labels_at_once_outlast_a_plain_copy_and_have_no_names():
+    model = fitted(X[:, :3] > 0, loss=nn.BCEWithLogitsLoss())
+    expected = (model(X).numpy() > 0).tolist()
+    assert nn.predict(loaded(model), X).tolist() == expected
+    model.classes_ = ["a", "b", "c"]
+    assert nn.predict(model, X).tolist() == expected
+
+
+def test_a_one_hot_table_goes_by_the_labels_and_they_by_it():
+    pd = pytest.importorskip("pandas")
+    table = pd.get_dummies(ANIMALS)[["cow", "ant", "bee"]]
+    assert np.mean(nn.predict(fitted(table, fitted()), X) == ANIMALS) > 0.9
+    assert fitted(ANIMALS, fitted(table)).classes_.tolist() == ["cow", "ant", "bee"]
+    other = fitted(table.add_prefix("no "), fitted())
+    assert nn.predict(other, X).tolist() == best(other)
+
+
+@pytest.mark.parametrize("kind", [str, "timedelta64[D]"])
+def test_amounts_are_not_replaced_by_their_ranks(kind):
+    with pytest.raises(ValueError, match="Convert amounts"):
+        fitted((NUMBERS * 5).astype(kind), nn.Linear(4, 1), lambda p, y: abs(p[:, 0] - y).mean())
