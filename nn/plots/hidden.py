@@ -25,7 +25,7 @@ def plot_hidden_space(
     right angles to the output's boundary, so each point is on its true side of the line.
     `threshold` is as in `plot_decision_regions`.
     """
-    points = Points(X, y)
+    points = Points(X, y, model)
     output, layers = evaluated(model, points.X)
     if len(layers) < 2:
         raise ValueError("the model has no hidden layer: it must call two nn.Linear or more.")

@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..checks import check_lengths, feature_matrix, label_vector, number_classes
+from ..columns import as_fitted
+from ..module import Module
 from .probe import Array, plain
 from .style import colour, literal
 
@@ -14,7 +16,8 @@ _MARKERS = "os^DvP*"
 
 
 class Points:
-    def __init__(self, X: Any, y: Any) -> None:
+    def __init__(self, X: Any, y: Any, model: Any = None) -> None:
+        X = as_fitted(model, X) if isinstance(model, Module) else X
         self.frame = X if hasattr(X, "iloc") else None
         self.names = [literal(name) for name in getattr(X, "columns", ("x₁", "x₂"))]
         self.X = feature_matrix(plain(X)).astype(float)

@@ -36,7 +36,7 @@ def plot_decision_regions(
     largest wins. One output is compared with `threshold`: by default 0 for a score or a logit,
     and halfway between the labels for an estimate of them. The legend says which it was.
     """
-    points = Points(X, y)
+    points = Points(X, y, model)
     grid = points.grid(_RESOLUTION)
     scores, layers, threshold = _scores(model, points, grid.reshape(-1, 2), threshold)
     ax = axes(ax)
@@ -86,7 +86,7 @@ def animate_decision_regions(
     """
     if isinstance(path, Mapping) or not len(path) or frames < 1:
         raise ValueError("path must be a list of model.state_dict()s, and frames at least 1.")
-    model, points = working_copy(model), Points(X, y)
+    model, points = working_copy(model), Points(X, y, model)
     model.load_state_dict(path[-1])  # one threshold for all frames: that of the trained model
     threshold = _scores(model, points, points.X, threshold)[2]
     canvas = axes(ax)

@@ -111,7 +111,8 @@ class Examples:
         self._start, self._loss = start, loss
         model, function, given = start.model, function_of(loss), (X, y)
         features = set(map(str, getattr(model, "feature_names_in_", ())))
-        if not features or features & set(map(str, names_of(X))):  # else it is a new task
+        columns = set(map(str, names_of(X)))
+        if columns and (not features or features & columns):  # else it is a new task
             X = _in_order(model, X)
         self._columns, self.X = names_of(X), finite_examples(X, "X")
         self._first, self._had_labels = self.X[:batch_size], has_labels(model)

@@ -165,27 +165,23 @@ def _watched(results: dict[str, float], mode: str) -> float:
 
 
 def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    total, shares, right, counted = 0.0, 0.0, 0, 0
+    results, right, counted = [], 0, 0
     with ti.no_grad():
         for start in range(0, len(X), batch_size):
             prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
-            value, share = _with_share(loss, prediction, target)
-            if share:
-                total, shares = total + value * share, shares + share
+            divisors.set(means := list[float]())
+            with np.errstate(invalid="ignore"):  # it may ignore every label
+                results.append((loss(prediction, target).item(), len(target), means))
+            divisors.set(None)
             if (found := hits(loss, prediction, target)) is not None:
                 right, counted = right + int(found.sum()), counted + found.size
-    if not shares:
+    # A batch counts by what its loss is a mean over: its labels' weights, or else its examples.
+    is_of_labels = all(len(means) == 1 for _, _, means in results)
+    pairs = [(value, means[0] if is_of_labels else size) for value, size, means in results]
+    if not (shares := sum(share for _, share in pairs)):
         raise ValueError("the loss ignores every label of the validation data.")
+    total = sum(value * share for value, share in pairs if share)
     return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
-
-
-def _with_share(loss: Loss, prediction: Any, target: Array) -> tuple[float, float]:
-    """The loss of a batch, and what it is a mean over: its labels' weights, or its examples."""
-    divisors.set(found := list[float]())
-    with np.errstate(invalid="ignore"):  # it may ignore every label
-        value = loss(prediction, target).item()
-    divisors.set(None)
-    return value, found[0] if len(set(found)) == 1 else len(target)
 
 
 def _seed_streams(sources: list[Any], numbers: "np.random.Generator") -> None:

@@ -250,3 +250,10 @@ def test_the_legend_stays_inside_and_lists_only_what_is_drawn():
     assert ax.get_legend().get_window_extent().width < ax.bbox.width / 2
     ax = nn.plot_decision_regions(lambda X: np.ones(len(X)), X, X[:, 0] > 0, threshold=0)
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["False", "True"]
+
+
+def test_the_axes_are_the_columns_in_the_order_that_the_model_knows():
+    table = pytest.importorskip("pandas").DataFrame(np.eye(2), columns=["b", "a"])
+    model = nn.Linear(2, 2)
+    model.feature_names_in_ = ["a", "b"]
+    assert nn.plot_decision_regions(model, table, [0, 1]).get_xlabel() == "a"

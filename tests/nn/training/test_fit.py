@@ -347,6 +347,15 @@ def test_the_validation_loss_is_that_of_all_the_labels_that_count(weight, is_own
     assert history["val_loss"] == pytest.approx([loss(model(X[:6]), labels).item()])
 
 
+def test_a_loss_that_takes_the_examples_in_turn_counts_them_alike():
+    def loss(scores, labels):
+        return sum(map(nn.cross_entropy, scores, labels)) / len(labels)
+
+    model, held_out = nn.Linear(4, 3), (X[:5], np.arange(5) % 3)
+    history = fit_once(model, nn.SGD(model.parameters()), loss, validation=held_out)
+    assert history["val_loss"] == pytest.approx([loss(model(X[:5]), held_out[1]).item()])
+
+
 def test_no_gradient_piles_up_in_the_weights_that_are_left_out():
     model = nn.MLP([4, 3, 3])
     fit_once(model, nn.SGD(model[-1].parameters()), nn.cross_entropy)
