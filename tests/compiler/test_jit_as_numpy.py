@@ -49,6 +49,10 @@ def _powers(x, half, halves):
     return [a**b for a in bases for b in exponents], np.power(x[0], 0.5)
 
 
+@pytest.mark.xfail(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0",
+    reason="There np.power(-inf, 0.5) is inf, and under jit it is the NaN of later NumPy.",
+)
 @np.errstate(invalid="ignore")
 def test_a_power_of_one_half_is_a_root_where_it_is_in_numpy(backend):
     check_story(exactly(_powers, EDGES, 0.5, np.full(3, 0.5)), backend)

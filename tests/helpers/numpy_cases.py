@@ -203,13 +203,11 @@ LINEAR_ALGEBRA += cases_in("""
     linalg.pinv(P, hermitian=True); vander(u); vander(w, 2, True); polyfit(k, w, 2)
     polyfit(k, N, 1, w=w + 1, cov=True)
 """)
-SHAPES += cases_in("""
-    reshape(M, -1, copy=True); stack([u, v], casting='no')
-    zeros_like(u, order='C', subok=False) + u
-""")
+SHAPES += ["stack([u, v], casting='no')", "zeros_like(u, order='C', subok=False) + u"]
 if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
     SHAPES += ["sort(M, descending=True)", "partition(M, 1, descending=True)"]
-if hasattr(np, "cumulative_sum"):
+if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+    SHAPES += ["reshape(M, -1, copy=True)"]
     REDUCTIONS += ["cumulative_sum(M, axis=1, include_initial=True)", "cumulative_prod(u)"]
 
 DIFFERENTIABLE = ELEMENTWISE + REDUCTIONS + PRODUCTS + LINEAR_ALGEBRA + SHAPES

@@ -228,6 +228,10 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     return result
 
 
+# Between two numbers, all but the oldest NumPy leave the sign of a zero alone.
+_CLIP_KEEPS_ZEROS = bool(np.signbit(np.clip([-0.0], 0, 1))[0])
+
+
 @overloads(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
@@ -236,9 +240,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     result = a = as_array(a)
     limits = (a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)
     given = [(bound, limit) for bound, limit in limits if bound is not None]
-    # Of 0.0 and -0.0, these give the second. Between two numbers, NumPy's clip keeps that of `a`.
-    keeps = len(given) == 2 and not any(np.ndim(bound) for bound, _ in given)
-    for bound, limit in given:
+    keeps = _CLIP_KEEPS_ZEROS and len(given) == 2 and not any(np.ndim(end) for end, _ in given)
+    for bound, limit in given:  # of 0.0 and -0.0, a limit gives the second
         result = limit(bound, result) if keeps else limit(result, bound)
     return a.copy() if result is a else result
 

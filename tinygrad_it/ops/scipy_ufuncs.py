@@ -45,7 +45,7 @@ def _in_float64(formula: Callable[..., Value]) -> Callable[..., Value]:
     def forward(*inputs: Value) -> Value:
         sizes = [x.itemsize for x in inputs if hasattr(x, "dtype") and x.dtype.kind == "f"]
         dtype = np.float32 if max(sizes, default=8) <= 4 else np.float64
-        return dtype(formula(*map(np.float64, inputs)))
+        return np.asarray(formula(*[np.asarray(x, float)[()] for x in inputs]), dtype)[()]
 
     return forward
 

@@ -1,6 +1,7 @@
 """Ctrl-C, at any line, leaves a state that some whole number of steps gives."""
 
 import contextlib
+import dis
 import inspect
 import linecache
 import sys
@@ -25,7 +26,10 @@ def interrupted(function, at):
         nonlocal count
         # Unlike a line event, a signal cannot come between a `with` block and its exit.
         line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
-        if event == "line" and not line.lstrip().startswith("with "):
+        is_unsafe = line.lstrip().startswith("with ")
+        if sys.version_info[:2] == (3, 12):  # there, raising at a loop's turn skips the exit too
+            is_unsafe |= dis.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER"
+        if event == "line" and not is_unsafe:
             count += 1
             if count == at:
                 raise KeyboardInterrupt
