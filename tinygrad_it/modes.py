@@ -125,7 +125,7 @@ class Mode:
         else:
             node = constant_result(primitive, parents)
             if sources:
-                node.cut = ("no_grad", ref(sources[-1]))
+                node.cut, last_cut[0] = ("no_grad", ref(sources[-1])), node.order
         return value, node
 
 
@@ -145,6 +145,7 @@ mode = cast(ContextVar[Mode | None], tensor.mode)
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
 _UNCHANGED: Any = object()
+last_cut = [0]  # when a result last went unrecorded, by the clock of the nodes
 
 
 def is_recording() -> bool:

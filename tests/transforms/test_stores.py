@@ -127,3 +127,65 @@ def test_a_copy_of_the_argument_is_a_function_of_it():
         assert_allclose(ti.hessian(f)(model)["weight"]["weight"][0, :, 0], 2 * X.T @ X)
     assert_allclose(copies[0].bias.numpy(), model.bias.numpy() + 1)
     assert copies[0].weight.requires_grad and copies[0].weight.node.primitive is None
+
+
+TRANSFORMS = [ti.grad, ti.jacobian, ti.hessian, lambda f: lambda x: ti.jvp(f, (x,), (x,))]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("way", ["item()", "numpy()", "tolist()", "data", "detach().numpy()"])
+def test_a_result_that_has_left_the_graph_is_refused(transform, way):
+    with pytest.raises(TypeError, match="Return the Tensor itself"):
+        transform(eval(f"lambda x: (x * x).sum().{way}"))(V)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_function_under_no_grad_is_refused(transform):
+    m = nn.Linear(2, 1, rng=0)
+    with pytest.raises(RuntimeError, match="Take no_grad out"):
+        transform(ti.no_grad(lambda x: m(2 * x).sum()))(V)
+
+
+@pytest.mark.parametrize("transform", [*TRANSFORMS, lambda f: ti.jit(ti.grad(f), backend="numpy")])
+@pytest.mark.parametrize("write", ["m.weight.data = v", "m.weight[...] = v"])
+def test_weights_that_are_set_from_the_argument_under_no_grad_are_refused(transform, write):
+    m = nn.Linear(2, 1, rng=0, dtype=np.float32)
+
+    def loss(v):
+        with ti.no_grad():
+            exec(write, {"m": m, "v": v})
+        return (m(X) ** 2).sum()
+
+    with pytest.raises(ValueError, match="pass the model"):
+        transform(loss)(np.array([[0.1, 0.7]]))
+
+
+@pytest.mark.parametrize(
+    "copied", [nn.Module.state_dict, lambda m: ti.flatten([p.data for p in m.parameters()])[0]]
+)
+def test_a_copy_of_the_weights_that_the_function_ignores_is_refused(copied):
+    m = nn.Linear(2, 1, rng=0)
+    with pytest.raises(ValueError, match="pass the model"):
+        ti.grad(lambda _: m(X).sum())(copied(m))
+
+
+def test_a_result_that_was_computed_before_the_transform_is_refused():
+    m, x = nn.Linear(2, 1, rng=0), ti.Tensor(X, requires_grad=True)
+    h = np.tanh(x)
+    y = np.tanh(m(h))
+    for argument in (x, h, m):
+        with pytest.raises(ValueError, match="inside it"):
+            ti.grad(lambda _: y.sum())(argument)
+
+
+def test_a_flat_piece_or_a_constant_still_has_a_derivative_of_0():
+    m = nn.Linear(2, 1, rng=0)
+    with ti.no_grad():
+        target = m(X)
+    assert ti.grad(lambda x: 0.0 if x.item() > 1 else x)(2.0) == 0
+    assert ti.grad(lambda x: np.where(x > 0, target, 0).sum())(2.0) == 0
+    assert ti.grad(lambda x: x.detach())(2.0) == 0
+    assert ti.grad(lambda t: m(X).sum())(0.0) == 0
+    assert ti.grad(lambda x: x * ti.grad(lambda y: x * x)(x))(2.0) == 0
+    assert not ti.hessian(lambda x: m(x).sum())(m.weight.numpy()).any()
+    assert ti.grad(lambda x: (x * x, (3 * x).item()), has_aux=True)(2.0) == (4, 6)

@@ -33,6 +33,7 @@ from ..modes import is_recording
 from ..trees import tree_map
 from .gradients import KeepsGradient, in_use
 from .scipy_names import scipy_advice
+from .stores import note_taken
 from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
@@ -92,17 +93,17 @@ class Convertible(KeepsGradient):
     def numpy(self) -> NDArray[Any]:
         """A copy of the value."""
         _refuse_lost_write(sys._getframe(1), "numpy")
-        return own_copy(value_of(self))
+        return note_taken(self, own_copy(value_of(self)))
 
     def item(self) -> Any:
         """The only element, as a Python number."""
         if self.size != 1:
             raise ValueError(f".item() needs one element, not shape {self.shape}. Use .numpy().")
-        return self._as_numbers().item()
+        return note_taken(self, self._as_numbers().item())
 
     def tolist(self) -> Any:
         """The value as nested lists of Python numbers."""
-        return self._as_numbers().tolist()
+        return note_taken(self, self._as_numbers().tolist())
 
     def _as_numbers(self) -> Value:
         if (

@@ -6,13 +6,15 @@
 
 from collections.abc import Collection
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
 from ..core.graph import Node, clock, topological_order
 from ..core.tensor import Tensor
 from ..modes import is_recording
 
+T = TypeVar("T")
+_NOTHING = object()
 BY_HAND = (
     "To differentiate in a model's weights, pass the model: grad(lambda model: loss(model(X)))"
     "(model). For an inner step, compute w - lr * grad(inner)(w) and go on with that. If the "
@@ -32,11 +34,15 @@ class Store(NamedTuple):
 class Call:
     """A running call of a transform's function, with the nodes of its arguments."""
 
-    __slots__ = ("arguments", "outer", "since", "stores")
+    __slots__ = ("arguments", "has_inner", "outer", "since", "stores", "taken")
 
     def __init__(self, arguments: Collection[Node], since: int) -> None:
         self.arguments, self.since, self.outer = arguments, since, running.get()
         self.stores: list[Store] = []
+        self.taken: Any = _NOTHING  # the last plain numbers that were taken from a new result
+        self.has_inner = False
+        if self.outer:
+            self.outer.has_inner = True
 
     def leads_to(self, node: Node) -> bool:
         return not set(topological_order([node], self.since)).isdisjoint(self.arguments)
@@ -81,6 +87,13 @@ def note_store(target: Any, source: Any, how: str) -> None:
             cut = node.cut if _is_ours(node.cut) else ("a write", ref(origin), how)
             call.stores.append(Store(how, origin, node, next(clock), cut, node.cut))
             node.cut = cut
+
+
+def note_taken(source: Any, numbers: T) -> T:
+    """Tell a running transform that these are the plain `numbers` of the Tensor `source`."""
+    if (call := running.get()) and (node := source._node).order > call.since:
+        call.taken = numbers if node.requires_grad or node.cut else call.taken
+    return numbers
 
 
 def refuse_argument(source: Any, how: str) -> None:

@@ -24,7 +24,7 @@ from ..core.rules import reshape
 from ..core.table import Value
 from ..modes import current_observer, is_recording, mode
 from .drafts import Draft, is_small
-from .stores import note_store
+from .stores import note_store, note_taken
 
 DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
 DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
@@ -113,7 +113,7 @@ class Writable(core.Tensor, InPlace):
         with _WRITING:
             if not self._pending:
                 self._pending = LiveData(own_copy(self._value))
-            return self._pending.handed_out()
+            return note_taken(self, self._pending.handed_out())
 
     @data.setter
     def data(self, new: Any) -> None:

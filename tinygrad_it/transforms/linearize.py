@@ -6,7 +6,7 @@ the backward pass is recorded like any other computation.
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
 from ..arraylike.elements import gathered, made_since, name_the_remedy
+from ..arraylike.in_place import example_of
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -25,11 +26,11 @@ from ..core.graph import (
 )
 from ..core.rules import keep
 from ..core.table import StandIn, Value
-from ..modes import Observer, Switch, is_recording, mode
+from ..modes import Observer, Switch, is_recording, last_cut, mode
 from ..tensors import Tensor, handle, local, nans, underflow, value_of
 from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
-from ..tensors.stores import Call, running
+from ..tensors.stores import BY_HAND, Call, running
 from ..tensors.tensor import node_and_value, variable
 from ..tensors.writable import be_like_an_array
 from ..trees import Structure, flatten, tree_map, unflatten
@@ -38,7 +39,7 @@ _AS_IT_IS = contextlib.nullcontext()
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 _NUMBERS = {kind: kind(1) for kind in (np.float64, np.float32)}  # each with its seed
 _ORDER = attrgetter("order")
-UsualCall = tuple[Node, Any]  # the variable, and what the function returned
+UsualCall = tuple[Node, Any, Call]  # the variable, and what the function returned
 
 
 class Linearization:
@@ -51,14 +52,16 @@ class Linearization:
         self.out_structure: Structure = None
         self._outside: Container[Node] = ()
         if done := done or _usual_call(function, argument):
-            node, result = done
+            node, result, call = done
             self.inputs, self._since = [(node, node.value)], node.order - 1
             self.outputs = self._outputs(result)
             self._follow(node.parents)
         else:
-            self._call(function, argument)
+            call = self._call(function, argument)
+        if not self.nodes:
+            self._refuse_false_zeros(call)
 
-    def _call(self, function: Callable[[Any], Any], argument: Any) -> None:
+    def _call(self, function: Callable[[Any], Any], argument: Any) -> Call:
         parts, structure = flatten(argument)
         leaves, self.in_structure = parts, structure
         if has_model := any(map(is_model, parts)):  # it stands for the dict of its parameters
@@ -71,13 +74,14 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                result = _result(function, given, dict(self.inputs), self._since)
-                self.outputs = self._outputs(result)
+                call = Call(dict(self.inputs), self._since)
+                self.outputs = self._outputs(_result(function, given, call))
             if models:
                 models.write_back()
         nodes = self._follow({x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
-            self._refuse_bypassed(leaves, nodes)
+            self._refuse_bypassed(leaves, nodes if self.nodes else self._history())
+        return call
 
     def _outputs(self, result: Any) -> list[tuple[Node, Value]]:
         if type(result) is Tensor:
@@ -115,6 +119,29 @@ class Linearization:
                 self._outside = ()
         return nodes
 
+    def _history(self) -> list[Node]:
+        """The whole graph of the results, with what was computed before the call."""
+        return topological_order([node for node, _ in self.outputs if node.requires_grad])
+
+    def _refuse_false_zeros(self, call: Call) -> None:
+        """No result comes from the argument. That is right for a constant, or a flat piece."""
+        cuts = [node.cut[0] for node, _ in self.outputs if node.cut]
+        if "no_grad" in cuts and last_cut[0] > self._since:
+            raise RuntimeError(
+                "the function computes its result under no_grad, so every derivative would be 0. "
+                "Take no_grad out of it: the transform itself may be called under no_grad."
+            )
+        given = [np.ravel(example_of(x)) for _, x in self.inputs]
+        for node in self._history() if given and not call.has_inner else ():
+            if getattr(weight := node.owner(), "is_weight", False):
+                w = example_of(value_of(weight))
+                is_telling = w.size and w.min() < w.max()  # zeros or ones could match by chance
+                if is_telling and np.isin(w, np.concatenate(given).astype(w.dtype)).all():
+                    raise ValueError(
+                        "the function computes with weights that only have the same numbers as its "
+                        f"argument, so every derivative would be 0. {BY_HAND}"
+                    )
+
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
         """The function gets copies. The originals, if it uses them, would count as constants."""
         ours, reached = dict(self.inputs), {node for node, _ in self.outputs if node.requires_grad}
@@ -126,7 +153,8 @@ class Linearization:
             if not isinstance(leaf, Tensor):
                 continue
             node = local(leaf).node
-            if node in reached and not node.primitive and node is not CONSTANT:
+            is_variable = not node.primitive or not (is_any_used or running.get())
+            if node in reached and is_variable and node is not CONSTANT:
                 # With one plain Tensor, as in grad(lambda v: v * w)(w), it is a partial derivative.
                 is_bypassed = leaf.is_weight or len(leaves) > 1 or not is_any_used
             else:
@@ -135,9 +163,9 @@ class Linearization:
                 raise ValueError(
                     "the function computes with the Tensors that were passed to the transform, and "
                     "not with its own argument, so their gradient would be missed. Compute from "
-                    "the argument, and in this thread. For a model's weights, pass the model: "
-                    "grad(lambda model: loss(model(X)))(model). If the originals are meant as "
-                    "constants, pass [p.copy() for p in params]."
+                    "the argument, inside it and in this thread. For a model's weights, pass the "
+                    "model: grad(lambda model: loss(model(X)))(model). If the originals are meant "
+                    "as constants, pass [p.copy() for p in params]."
                 )
 
     def is_on_numbers(self) -> bool:
@@ -229,17 +257,19 @@ class Linearization:
         return chain_rule(with_values(node, out, inputs), g, wanted)
 
 
-def _result(
-    function: Callable[[Any], Any], argument: Any, nodes: Collection[Node], since: int
-) -> Any:
-    before = running.set(call := Call(nodes, since))
+def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
+    before = running.set(call)
     try:
-        result = function(argument)
+        if (result := function(argument)) is call.taken:
+            raise TypeError(
+                "the function returns a Tensor's .item(), .numpy(), .tolist() or .data, so every "
+                "derivative would be 0. Return the Tensor itself."
+            )
         if call.stores:
             call.refuse_used_stores([_node_and_value(y)[0] for y in flatten(result)[0]])
         return result
     except (TypeError, ValueError, AttributeError) as error:
-        name_the_remedy(error, since)
+        name_the_remedy(error, call.since)
         raise
     finally:
         running.reset(before)
@@ -253,7 +283,8 @@ def _usual_call(function: Callable[[Any], Any], argument: Any) -> UsualCall | No
     if not (is_array or type(argument) in (float, np.float64)) or mode.get():
         return None
     x, node = variable(argument.copy("K") if is_array else np.float64(argument))
-    return node, _result(function, x, (node,), node.order - 1)
+    call = Call((node,), node.order - 1)
+    return node, _result(function, x, call), call
 
 
 def usual_gradient(
