@@ -180,8 +180,6 @@ REDUCTIONS += [
     f"nanstd({_GAPS}, ddof=1)",
     *cases_in("""
     quantile(w, 0.4); quantile(T, [0, 0.3], (0, 2), keepdims=True); quantile(M, s * s, 1)
-    quantile(M, [0, 0.6], 1, method='inverted_cdf', weights=[0, 3, 1, 2])
-    percentile(T, 40, (2, 0), method='inverted_cdf', weights=arange(8).reshape(4, 2))
     nanquantile(where([1, 0, 1, 1], w, nan), 0.5, method='inverted_cdf', weights=[1, 9, 1, 3])
     percentile(M, 30, 0, method='hazen'); percentile(w, [80], method='lower'); partition(T, 1)
     partition(M, (2, 7), None); corrcoef(M); corrcoef(u, v); bincount([2, 0, 2], u, 5)
@@ -206,6 +204,11 @@ LINEAR_ALGEBRA += cases_in("""
 SHAPES += ["stack([u, v], casting='no')", "zeros_like(u, order='C', subok=False) + u"]
 if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
     SHAPES += ["sort(M, descending=True)", "partition(M, 1, descending=True)"]
+if np.lib.NumpyVersion(np.__version__) >= "2.4.0":  # NumPy 2.0 gets these wrong itself
+    REDUCTIONS += [
+        "quantile(M, [0, 0.6], 1, method='inverted_cdf', weights=[0, 3, 1, 2])",
+        "percentile(T, 40, (2, 0), method='inverted_cdf', weights=arange(8).reshape(4, 2))",
+    ]
 if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
     SHAPES += ["reshape(M, -1, copy=True)"]
     REDUCTIONS += ["cumulative_sum(M, axis=1, include_initial=True)", "cumulative_prod(u)"]
