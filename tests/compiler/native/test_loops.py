@@ -105,3 +105,18 @@ def test_an_inner_loop_that_is_left_with_only_its_index_checks():
         return ti.scan(lambda c, _: ti.scan(assign, c, np.arange(2)), x * 2, length=2)[0].sum()
 
     assert_same(ti.value_and_grad(loss), RNG.random((4, 3)), ulps=16)
+
+
+def test_a_small_array_that_is_filled_out_of_order():
+    def loss(a, b):
+        def step(carry, _):
+            a, b = carry
+            c = a * b
+            b = np.where(b > c, b, 0.7)
+            b[1:], b[0] = c[:-1], c[-1]
+            return (a, np.sin(b + c)), a
+
+        (a, b), ys = ti.scan(step, (a, b), length=6)
+        return np.tanh(a + b).sum() + np.tanh(ys).sum()
+
+    assert_same(ti.grad(loss, (0, 1)), *RNG.normal(size=(2, 2, 3)) / 2, ulps=16, scale=10)

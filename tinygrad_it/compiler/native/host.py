@@ -68,13 +68,18 @@ def _resolve(name: str) -> None:
     llvm.add_symbol(name, address)
 
 
-def _inline(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def _inlined(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> llvm.ModuleRef | None:
     """The kernels are vectorised and scheduled already, so they need no other pass."""
     module.data_layout = str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    try:
+        module.verify()
+    except RuntimeError:  # LLVM 22 may join a vector's parts before they exist, and then abort
+        return None
+    return module
 
 
 class MachineCode:
@@ -88,7 +93,7 @@ class MachineCode:
             module = llvm.parse_assembly(source, _context)
             module.verify()  # a mistake of ours must be an exception, not a crash
             if ") #2 {" in source and not IS_OLD_LLVM:
-                _inline(module, machine)
+                module = _inlined(module, machine) or llvm.parse_assembly(source, _context)
             self._engine = llvm.create_mcjit_compiler(module, machine)
             # Only now that there is an engine does LLVM look in this process's libraries.
             for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE) + _IMPLIED:
