@@ -238,3 +238,37 @@ def test_the_gradient_of_a_loops_jacobian_is_compiled():
 
     f = ti.grad(lambda p: (ti.jacobian(path)(p) ** 2).sum())
     assert_same(ti.jit(f, backend="numpy")(X), f(X))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+@pytest.mark.parametrize("way", ["copy", "original", "backward"])
+def test_a_carried_parameter_is_not_trained_in_place(wrap, way):
+    w = nn.Parameter(X)
+
+    def step(carried, x):
+        if way == "backward":
+            (w @ x).backward()  # the copy gets no .grad
+        else:
+            (carried if way == "copy" else w).data -= 0.1 * x
+        return carried, carried.data @ x
+
+    with pytest.raises(ValueError, match="out of the carry"):
+        wrap(lambda xs: ti.scan(step, w, xs))(XS)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+def test_a_parameter_may_be_passed_along_or_start_the_carry(wrap):
+    w, trained = nn.Parameter(X), nn.Parameter(X)
+
+    def step(carry, x):
+        same, total = carry
+        total += same * x
+        return (same, total), None
+
+    def average(mean, x):
+        trained.data += x
+        return (mean.detach() + trained.data) / 2, None
+
+    wrap(lambda xs: ti.scan(step, (w, w), xs)[0][1].sum())(XS).backward()
+    assert_same(w.grad, 1 + XS.sum(0))
+    assert_same(wrap(lambda xs: ti.scan(average, trained, xs)[0].data)(XS[:1]), X + XS[0] / 2)

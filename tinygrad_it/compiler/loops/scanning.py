@@ -12,8 +12,8 @@ from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...arraylike.elements import gathered
 from ...core.graph import clock
 from ...core.table import StandIn, Value
-from ...tensors import Tensor, is_differentiated, is_view
-from ...tensors.gradients import marks_of, withhold_gradient
+from ...tensors import Tensor, is_differentiated, is_view, local, value_of
+from ...tensors.gradients import last_pass, marks_of, withhold_gradient
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.guards import Change
@@ -28,6 +28,10 @@ from .sorts import Sort, as_sort, is_curious, matters, sort_of
 
 Body = Callable[[Any, Any], tuple[Any, Any]]
 _MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
+_CARRIED_WEIGHT = (
+    "scan carries a copy of each Parameter in init, so training in place would part the two. "
+    "Leave the weights out of the carry and use them directly, or use grad and return new values."
+)
 
 
 def scan(
@@ -59,6 +63,7 @@ class _Loop:
 
     def run(self, init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
         (carry, self.carry_structure), (columns, self.x_structure) = flatten(init), flatten(xs)
+        self.weights = {i: x for i, x in enumerate(carry) if isinstance(x, Tensor) and x.is_weight}
         carry, columns = list(map(_own, carry)), list(map(as_array, columns))
         length = _common_length(columns, length)
         # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
@@ -88,12 +93,22 @@ class _Loop:
     def step(self, carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         x = [item.copy() if type(item) is np.ndarray else item for item in x]
         since = next(clock)
+        before = [
+            (i, carry[i].node, w, own_copy(value_of(w)), last_pass(w))
+            for i, original in self.weights.items()
+            for w in (carry[i], local(original))
+        ]
         pair = self.f(unflatten(self.carry_structure, carry), unflatten(self.x_structure, x))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError("the function given to scan must return (carry, y). y can be None.")
         self.y_structure = self.y_structure or [flatten(pair[1])[1]]
         ys = leaves_like(self.y_structure[0], pair[1], "this step's y")
         new = leaves_like(self.carry_structure, pair[0], "the carry that scan's function returns")
+        for i, node, w, value, last in before:
+            if new[i] is not carry[i] or carry[i].node is not node:
+                self.weights.pop(i, None)  # it was only a starting value
+            elif last_pass(w) is not last or not same_contents(value_of(w), value):
+                raise ValueError(_CARRIED_WEIGHT)
         carry = _unshared(list(map(gathered, new)), carry, since)
         return carry, list(map(_own, ys))  # the next step may write to them
 
