@@ -414,3 +414,33 @@ def test_nested_arguments_that_differ_only_in_their_build_get_their_own_results(
         for rate in (0.5, 3.0, np.float64(2), np.array(2.0), 0.25):
             assert repr(compiled(tree, rate)) == repr(f(tree, rate))
             assert repr(compiled([x, y], 0.5)) == repr(f([x, y], 0.5))
+
+
+def test_an_assignment_that_would_miss_the_model_raises(backend):
+    model = ti.jit(nn.Dropout(0.5, rng=0), backend=backend)
+    with pytest.raises(AttributeError, match=r"__wrapped__\.training"):
+        model.training = False
+    model.__wrapped__.training, model.note = False, "its own"
+    assert (model(X) == X).all()
+
+
+def test_in_a_class_it_is_a_method_only_if_the_original_is(backend):
+    jit = ti.jit(backend=backend)
+
+    class Scale:
+        def __call__(self, x, k=1):
+            return 2 * k
+
+    class Holder:
+        scale, bound = jit(Scale()), jit(Scale().__call__)
+        static = jit(staticmethod(lambda x, k=1: 2 * k))
+        method = jit(jit(lambda self, k: 2 * k))
+
+    held = Holder()
+    assert (held.scale(3), held.bound(3), held.static(3), held.method(3)) == (2, 2, 2, 6)
+
+
+def test_a_power_of_bools_has_numpys_dtype(backend):
+    power = ti.jit(lambda mask, n: mask**n, backend=backend)
+    for n in 2, 3:
+        assert_same(power(X > 0, n), (X > 0) ** n)

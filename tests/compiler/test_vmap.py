@@ -269,3 +269,23 @@ def test_a_product_of_vectors_that_is_not_selected_sends_nothing_back(axes, oute
     assert all(np.isfinite(x).all() for x in expected)
     assert_same(slope(ti.vmap)(*args), expected)
     assert_same(ti.jit(slope(ti.vmap))(*args), expected)
+
+
+def test_an_optimizer_for_each_rate():
+    def train(lr):
+        w = nn.Parameter(lr * X[0])
+        optimizer = nn.SGD([w], lr)
+        (w**2).sum().backward()
+        optimizer.step()
+        return w.data
+
+    with pytest.warns(EagerWarning, match="Python number"):
+        assert_same(ti.vmap(train)(np.array([0.1, 0.2])), np.outer([0.08, 0.12], X[0]))
+
+
+def test_a_square_of_single_bools_has_their_dtype():
+    def square(x):
+        return (x[0] > 0) ** 2
+
+    with pytest.warns(EagerWarning, match="power of bools"):
+        assert_same(ti.vmap(square)(X), by_loop(square)(X))

@@ -34,6 +34,7 @@ MAX_PROGRAMS = 32
 # If what a function reads has changed before this many calls in a row, tracing does not pay.
 _RESTLESS = 4
 _TOLD_BY_REPR = slice, np.str_, np.bytes_, datetime.date, datetime.timedelta
+_NEVER_BOUND = staticmethod, MethodType
 
 
 @overload
@@ -70,6 +71,7 @@ class Compiled(Generic[P, R]):
     def __init__(self, f: Callable[P, R], backend: str | None) -> None:
         functools.update_wrapper(self, f, updated=())
         self._backend = backend
+        self._binds = hasattr(type(f), "__get__") and not isinstance(f, _NEVER_BOUND)
         self._lock = threading.RLock()  # a step reads its state, runs, and writes it back
         self._known: dict[Any, list[Specialization]] = {}
         self._last: Specialization | None = None
@@ -94,7 +96,8 @@ class Compiled(Generic[P, R]):
         if last and last.is_usual and not active and not kwargs:
             with self._lock:
                 if (result := last.run_as_usual(args)) is not MISS:
-                    self._misses = 0
+                    if self._misses:
+                        self._misses = 0
                     return result
         if active and active.observer:  # it becomes part of the program that is being traced
             return self.__wrapped__(*args, **kwargs)
@@ -104,7 +107,8 @@ class Compiled(Generic[P, R]):
             for known in self._known.get(tuple(key), ()):
                 result = known.run(values, (args, kwargs))
                 if result is not MISS:
-                    self._last, self._misses = known, 0
+                    if known is not self._last or self._misses:
+                        self._last, self._misses = known, 0
                     return result
             return self._call_anew(tuple(key), args, kwargs)
 
@@ -209,7 +213,16 @@ class Compiled(Generic[P, R]):
                 del self._known[oldest]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return MethodType(self, instance) if self._binds and instance is not None else self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """After `model = jit(model)`, an assignment to `model.scale` would not reach the model."""
+        if name[0] != "_" and hasattr(self.__wrapped__, name):
+            raise AttributeError(
+                f"this would set .{name} of what jit returned, not of what it compiled. Keep the "
+                f"original and assign to that, or to .__wrapped__.{name}."
+            )
+        super().__setattr__(name, value)
 
     def __reduce__(self) -> Any:
         """Programs are left behind: the copy traces for itself."""

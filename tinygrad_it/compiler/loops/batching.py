@@ -17,6 +17,7 @@ from ..tracing.indices import block_position, spelled_out
 from ..tracing.nan_checks import check, mark
 from ..tracing.program import Op, Program
 from ..tracing.replay import only_flowing, replay, run_op
+from ..tracing.traced import weaken
 from ..tracing.underflows import watch
 from .rules import split
 from .scanning import pure_scan
@@ -65,6 +66,12 @@ def _batch(op: Op, xs: Sequence[Value], flags: Flags, size: int) -> tuple[Sequen
         return _loop(op, xs, flags, size)
     if op.primitive in (mark, check):
         return [_checked(op, xs, flags, size)], [False]
+    if op.primitive is weaken:
+        raise refusal(
+            "it turns each example's value into a Python number, as an optimizer does its rate. "
+            "Update the weights by hand.",
+            EagerOnly,
+        )
     if op.primitive is watch:
         return [_broadcasting(op, xs, flags, size)], [False]
     if rule := _BY_PRIMITIVE.get(op.primitive) or _BY_FAMILY.get(op.primitive.family):

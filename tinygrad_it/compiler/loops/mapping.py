@@ -25,10 +25,11 @@ from .scanning import scan
 
 _CHANGES = (
     "the function given to vmap changes an argument, a Tensor or a gradient, and the examples "
-    "would overwrite each other. Work on a copy and return values: use grad, not backward()."
+    "would overwrite each other. Work on a copy and return values: use grad, not backward(), and "
+    "put BatchNorm in eval()."
 )
 _IN_TURN = (
-    "each example needs the random stream or the statistics that the one before leaves. Draw "
+    "each example needs the random stream or the state that the one before leaves. Draw "
     "for the whole batch and pass that in, put the model in eval(), or wrap the call in jit."
 )
 

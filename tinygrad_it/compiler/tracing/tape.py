@@ -99,9 +99,17 @@ class Tape:
         is_of_ints = is_power and all(var.dtype.kind != "f" for var in inputs)
         if is_of_ints and type(result) is float and inputs[1].constant is None:
             raise refusal("a power of ints is a float only at times. Write 2.0**n.", EagerOnly)
+        if is_of_ints and _may_be_a_square_of_bools(*inputs):
+            raise refusal("a power of bools has no fixed dtype. Convert them first.", EagerOnly)
         self.ops.append(Op(primitive, inputs, settings, outputs, expansion=expansion))
         traced = [Traced(self, var, value) for var, value in zip(outputs, results, strict=True)]
         return Bundle(traced) if isinstance(primitive, Bundled) else traced[0]
+
+
+def _may_be_a_square_of_bools(base: Var, exponent: Var) -> bool:
+    """NumPy gives that as int8 for an array, but other powers, and a number's, as int64."""
+    is_open = exponent.weak and (exponent.constant is None or not base.shape)
+    return base.dtype.kind == "b" and not base.weak and is_open
 
 
 def calls_users_code(primitive: Primitive) -> bool:
