@@ -157,3 +157,12 @@ def test_an_element_that_is_zero_at_the_times_or_only_rounding_is_no_obstacle():
 
     by_speed = ti.grad(lambda speed: odeint(turned, [0, 1, 0], [0, np.pi], (speed,))[1, 0])
     assert_allclose(by_speed(1.0), -np.pi, 1e-5)
+
+
+def test_a_second_derivative_across_a_kink_is_an_error():
+    def left(rate):
+        return odeint(lambda y, t, k: -k * np.minimum(y, 1), 2.0, [0, 5], (rate,))[1, 0]
+
+    assert_allclose(ti.grad(left)(0.45), -5 * np.exp(1 - 5 * 0.45), 1e-5)
+    with pytest.raises((RuntimeError, ValueError), match="kink"):
+        ti.hessian(left)(0.45)

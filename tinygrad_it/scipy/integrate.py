@@ -37,6 +37,10 @@ _JUMPS = (
     "that depends on them, smooth the jump, or end one odeint there and start another. "
     "If it has a narrow pulse, set hmax below its width."
 )
+_KINKS = (
+    "odeint's second derivative is not how its gradient changes. If func has a kink, as at max, "
+    "abs or clip, smooth it, or end one odeint there and start another."
+)
 
 
 def odeint(
@@ -110,17 +114,19 @@ def _solved(
     parameters: Value,
     options: Any,
     adjoint_steps: int = 0,
+    is_curved: bool = False,
 ) -> Value:
     """One operation of one vector, so that one pass backwards gives every share.
 
-    It also solves with what may vary nudged each way, to check the gradient by.
+    It also solves with what may vary nudged each way, to check the gradient by. An adjoint
+    needs that only if it `is_curved`, for a second derivative: it jumps where func has a kink.
     """
     if y0.ndim != 1 or t.ndim != 1:
         raise ValueError(f"odeint needs vectors for y0 and t, not shapes {y0.shape} and {t.shape}.")
     n, end = len(y0), len(y0) + len(parameters)
     is_adjoint = adjoint_steps > 0
     start_varies = is_traced(y0)
-    is_checked = (end > n or start_varies) and not is_adjoint
+    is_checked = (end > n or start_varies) and (is_curved or not is_adjoint)
     known_times = None if isinstance(t, StandIn) else t.copy()
 
     def times(z: Value) -> Value:
@@ -141,7 +147,7 @@ def _solved(
         if not is_checked:
             return path[None]
         paths = np.stack([path] * 3)
-        used = _in_steps(used, times(z), _CHECKING_STEPS)
+        used = used if is_adjoint else _in_steps(used, times(z), _CHECKING_STEPS)
         for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
@@ -159,7 +165,7 @@ def _solved(
         of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
             effects = np.concatenate([of_start + g[0], of_parameters]) * nudges(z, path)
-            agrees = _agrees(effects, g, paths, options)
+            agrees = holds(_is_off(effects, g, paths, options), _KINKS if is_adjoint else _JUMPS)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way
@@ -181,15 +187,14 @@ def _in_steps(options: Any, t: Value, steps: int) -> Any:
     return options | {"hmax": hmax, "mxstep": (options.get("mxstep") or 500) + steps}
 
 
-def _agrees(effects: Value, g: Value, paths: Value, options: Any) -> Value:
-    """True, or an error if the nudged paths are nearly linear and belie the expected `effects`."""
+def _is_off(effects: Value, g: Value, paths: Value, options: Any) -> Value:
+    """Whether the nudged paths are nearly linear and belie the expected `effects`."""
     path, ahead, behind = paths[0], paths[1], paths[2]
     noise = 100 * (np.max(options["rtol"]) * np.max(abs(path), 0) + np.max(options["atol"]))
     change, bend = (ahead - behind) / 2, ahead + behind - 2 * path
     bent = np.max(np.max(abs(bend), 0) / (np.max(abs(change), 0) + 10 * noise))
     allowed = np.sum(abs(g) * ((0.02 + bent) * abs(change) + noise))
-    is_off = (bent < 0.2) & (abs(np.sum(effects) - np.sum(g * change)) > allowed)
-    return holds(is_off, _JUMPS)
+    return (bent < 0.2) & (abs(np.sum(effects) - np.sum(g * change)) > allowed)
 
 
 def _adjoint(
@@ -212,14 +217,16 @@ def _adjoint(
         change, pull = vjp(lambda y, x: slope_with(x)(y, time), state[:n], parameters)
         return np.concatenate([change, *pull(-state[n : 2 * n])])
 
+    def with_x(x: Value) -> Slope:
+        return functools.partial(backwards, x)
+
+    is_curved = getattr(path, "requires_grad", False)
     shares, steps = np.zeros(n + len(parameters)), math.ceil(_GRADIENT_STEPS / max(len(t) - 1, 1))
     for i in range(len(t) - 1, 0, -1):
         state = np.concatenate([path[i], shares[:n] + g[i], shares[n:]])
         # A time in between shows the size of an element that is 0 at both ends.
         at = np.stack([t[i], t[i] + 0.618 * (t[i - 1] - t[i]), t[i - 1]])
-        _, between, state = _solved(
-            lambda x: functools.partial(backwards, x), state, at, parameters, options, steps
-        )
+        _, between, state = _solved(with_x, state, at, parameters, options, steps, is_curved)
         size = np.maximum(largest, abs(between[:n]))
         rounding = 1e-12 * np.max(size) + np.finfo(float).tiny
         allowed = math.sqrt(rtol) * size + np.minimum(1000 * atol, 1e-3 * size) + rounding
