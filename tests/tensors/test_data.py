@@ -204,3 +204,18 @@ def test_a_slice_that_becomes_a_variable_moves_without_its_data_set():
     batch.requires_grad = True
     batch.data += 1
     assert (batch.tolist(), X.tolist()) == ([2, 2], [1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("write", ["A += np.ones((2, 2))", "A[np.eye(2) > 0] = 7"])
+def test_a_write_does_not_make_a_later_reshape_a_view(write):
+    names = {"np": np, "A": leaf([[1.0, 2.0], [3.0, 4.0]]).T * 1}
+    exec(write, names)
+    A, flat = names["A"], names["A"].ravel()
+    A *= 0
+    with pytest.raises(RuntimeError, match=r"Take a \.copy\(\)"):
+        flat.sum()
+
+
+def test_a_write_into_a_nameless_flatten_is_refused():
+    with pytest.raises(TypeError, match="would be lost"):
+        ti.Tensor(np.ones((2, 2))).flatten()[0] = 5

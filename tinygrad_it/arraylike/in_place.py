@@ -95,13 +95,19 @@ class InPlace(Methods):
             if self.dtype == np.float16:  # a backward pass learns of that dtype from the cast
                 new = _cast(new, self.dtype)
         if index == (ARRAY,) and arrays[0].dtype == bool and np.ndim(new) == 0:
-            self._become(self._filled_where(arrays[0], new))
+            self._become(self._in_own_layout(self._filled_where(arrays[0], new)))
         else:
             self._assign(new, index, arrays)
         self._writes += 1
 
     def _assign(self, new: Value, index: Index, arrays: Sequence[Value]) -> None:
         self._become(setitem(self, new, *arrays, index=index))
+
+    def _in_own_layout(self, new: Value) -> Value:
+        """A write must not turn a later reshape from a copy into a view."""
+        if self.ndim < 2 or example_of(self).flags.c_contiguous:
+            return new
+        return setitem(self, new, index=(...,)) if example_of(new).flags.c_contiguous else new
 
     def _filled_where(self, mask: Value, new: Value) -> Value:
         # As a `where`, no shape depends on the mask's values, so it can be compiled.
@@ -195,7 +201,7 @@ class InPlace(Methods):
                 "of its elements. Take the view again, or write under no_grad too."
             )
         if not view:
-            self._become(result)
+            self._become(self._in_own_layout(result))
             self._writes, self._is_array = self._writes + 1, True
         elif isinstance(view.step, tuple) and not view.earlier:
             view.whole[view.step] = result

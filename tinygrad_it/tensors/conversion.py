@@ -92,7 +92,7 @@ class Convertible(KeepsGradient):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the value."""
-        _refuse_lost_write(sys._getframe(1), "numpy")
+        refuse_lost_write(sys._getframe(1), "numpy")
         return note_taken(self, own_copy(value_of(self)))
 
     def item(self) -> Any:
@@ -137,7 +137,7 @@ class Convertible(KeepsGradient):
             _last_asked.set((_place(asker), next(clock), [], is_kept))
             return elements
         value = leave_graph(self)
-        _refuse_lost_write(asker, "asarray")
+        refuse_lost_write(asker, "asarray")
         if not self.shape and dtype is None and is_recording():
             constants, is_kept = _in_this_list(asker)
             if is_kept:
@@ -227,7 +227,7 @@ def class_for(asker: FrameType | None, own: type) -> type:
     return np.ndarray if is_misled else own
 
 
-def _refuse_lost_write(caller: FrameType, name: str) -> None:
+def refuse_lost_write(caller: FrameType, name: str) -> None:
     if what_it_does(caller) == name and fate_of_result(caller) == "written":
         raise TypeError(f"{name} gives a copy, so this write would be lost. Write t.data[i] = v.")
 

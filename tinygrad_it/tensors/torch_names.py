@@ -14,7 +14,7 @@ from ..callers import is_about_to_call, unpacks
 from ..core.table import TABLE
 from ..ops.checks import within
 from ..randomness import shared_stream, uniform
-from .conversion import Convertible
+from .conversion import Convertible, refuse_lost_write
 
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 _EXTREME = (
@@ -154,6 +154,7 @@ class TorchSpellings(Convertible):
 
     def flatten(self, order: str | int = "C", *, start_dim: int | None = None) -> Self:
         if start_dim is None and isinstance(order, str):
+            refuse_lost_write(sys._getframe(1), "flatten")
             return super().flatten(order)
         start = normalize_axis_index(int(order) if start_dim is None else start_dim, self.ndim)
         return self.reshape(*self.shape[:start], int(np.prod(self.shape[start:])))
