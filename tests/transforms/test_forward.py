@@ -91,3 +91,22 @@ def test_a_recording_tangent_stays_in_the_graph():
     v = ti.Tensor(X, requires_grad=True)
     ti.jvp(np.sin, (X,), (v,))[1].sum().backward()
     assert_allclose(v.grad, np.cos(X))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda g, out, x: np.clip(g, -1, 1),
+        lambda g, out, x: np.maximum(g, 0),
+        lambda g, out, x: np.ones(x.shape),
+        ti.no_grad(lambda g, out, x: 1 * g),
+    ],
+)
+def test_a_rule_that_is_not_linear_in_g_is_refused(rule):
+    def f(x):
+        return ti.primitive(lambda x: x, rule)(x) * np.full(3, 5.0)
+
+    assert ti.grad(lambda x: f(x).sum())(1.0) > 0
+    for forwards in (ti.jacobian(f), lambda x: ti.jvp(f, (x,), (x,))):
+        with pytest.raises(TypeError, match="linear function of g"):
+            forwards(1.0)

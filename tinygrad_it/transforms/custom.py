@@ -1,6 +1,7 @@
 """`primitive`: an operation of the user's own, with checks around its forward and its rules."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from ..arraylike.arrays import as_array, frozen, read_only
 from ..arraylike.operators import Operand
 from ..core.table import Family, Primitive, Rule, StandIn, Value
-from ..tensors import Tensor
+from ..tensors import Tensor, value_of
 from ..tensors.conversion import call_as_on_arrays
 from ..trees import tree_map
 
 # What code that is written for real arrays raises when it is given a stand-in.
 STAND_IN_ERRORS = (TypeError, ValueError, AttributeError)
+in_forward_mode = ContextVar("in_forward_mode", default=False)
 
 
 def primitive(
@@ -133,7 +135,21 @@ class _CheckedRule:
         wanted = np.shape(inputs[self.position])
         if share.shape != wanted and not share.shape == out.shape == _broadcast_shape(inputs):
             raise ValueError(f"{culprit} returned shape {share.shape}, but the input has {wanted}.")
+        is_transposed = in_forward_mode.get() and getattr(g, "requires_grad", False)
+        if is_transposed and not self._is_linear(share, (g, out, *inputs), settings):
+            raise TypeError(
+                f"{culprit} is not a recorded linear function of g, as jvp needs, and a jacobian "
+                "with more results than arguments. It may clip g, ignore it, or use no_grad or "
+                ".numpy(). Change that, or use grad or vjp."
+            )
         return share if isinstance(share, StandIn) else frozen(share)
+
+    def _is_linear(self, share: Value, arguments: Sequence[Value], settings: Any) -> bool:
+        g, *rest = values = list(map(value_of, arguments))
+        if any(isinstance(x, StandIn) for x in (value_of(share), *values)):
+            return True  # only numbers can tell
+        again = -2 * self(-g / 2, *rest, **settings) if getattr(share, "requires_grad", 0) else 0
+        return not np.linalg.norm(again - value_of(share)) > 1e-2 * np.linalg.norm(value_of(share))
 
 
 def _broadcast_shape(inputs: tuple[Value, ...]) -> tuple[int, ...] | None:

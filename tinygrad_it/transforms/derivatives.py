@@ -17,6 +17,7 @@ from ..modes import current_tracer
 from ..tensors import Tensor, nans, underflow, value_of
 from ..trees import Structure, leaves_like, unflatten
 from . import forward
+from .custom import in_forward_mode
 from .linearize import Linearization, settle, usual_gradient
 
 Function = Callable[..., Any]
@@ -200,7 +201,11 @@ def _transposed(call: Linearization) -> Linearization:
     there the gradient is huge, and the pass is repeated at a larger scale.
     """
     weights = [np.linspace(0.5, 1, y.size, dtype=y.dtype).reshape(y.shape) for _, y in call.outputs]
-    return Linearization(call.pull, [g / n for n, g in enumerate(weights, 1)])
+    before = in_forward_mode.set(True)
+    try:
+        return Linearization(call.pull, [g / n for n, g in enumerate(weights, 1)])
+    finally:
+        in_forward_mode.reset(before)
 
 
 def _refuse_nans(
