@@ -285,3 +285,10 @@ def test_forward_mode_keeps_the_tangent_of_a_tiny_value(f, x, v, wrap):
 def test_explain_keeps_the_gradient_of_a_huge_value():
     x = ti.Tensor(np.float32(-60), requires_grad=True, name="x")
     assert str(ti.explain(1 / (1 + np.exp(-x)))).endswith("= 8.757e-27")
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("size", [1e14, 1e20, 1e30])
+def test_a_pass_with_both_a_huge_gradient_and_an_underflow(size, way):
+    found = way(lambda r: (size * (1 / r**3)).sum(), np.float32([4e12]))
+    np.testing.assert_allclose(found, -3 * size / 4e12**4, rtol=1e-5)

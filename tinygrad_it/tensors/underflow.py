@@ -58,9 +58,9 @@ def _repeat(
 ) -> None:
     """Mend each element of `found` from the largest seeds with which it does not overflow."""
     is_recorded = any(isinstance(g, StandIn) for g in found.values())
-    top, left = np.finfo(dtype).maxexp, {node: np.isfinite(g) for node, g in found.items()}
+    left = {node: np.isfinite(g) for node, g in found.items()}
     first = cache(lambda: {node: g for node, g in walk(seeds, shares_of) if not _scales(node)})
-    for power in (top - 2, top * 7 // 8, top * 3 // 4, top // 2, top // 4):
+    for power in _powers(np.finfo(dtype).maxexp, walk(seeds, shares_of)):
         larger = {node: np.ldexp(g, power) for node, g in seeds.items()}
         with suppress(ValueError, RuntimeError):  # SciPy's solvers refuse an infinity
             turns = walk(larger, partial(_scaled_shares, shares_of, power, first))
@@ -75,6 +75,14 @@ def _repeat(
             left = spoilt
         if not any(map(np.any, left.values())):
             break
+
+
+def _powers(top: int, turns: Iterable[tuple[Node, Value]]) -> Iterator[int]:
+    """Of 2, falling. One just leaves room for the largest gradient of a pass as it was."""
+    yield top - 2
+    values = [x for _, g in turns if isinstance(x := value_of(g), np.ndarray | np.floating)]
+    room = top - 4 - max([int(np.max(np.frexp(x)[1], initial=0)) for x in values], default=0)
+    yield from sorted({max(room, 1), top * 7 // 8, top * 3 // 4, top // 2, top // 4}, reverse=True)
 
 
 def _scaled_shares(
