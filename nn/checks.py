@@ -88,6 +88,17 @@ def in_class_order(weight: Any) -> Any:
     return [labelled[number] for number in range(len(weight))]
 
 
+def unlabelled(weight: Any, name: str) -> Any:
+    """A loss knows no names for its outputs or its examples, to match with those of a Series."""
+    labels = list(weight.keys()) if hasattr(weight, "keys") else []
+    if len(labels) > 1 and labels != list(range(len(labels))):
+        raise ValueError(
+            f"{name} has labels, such as {labels[0]!r}, but would go by position. Pass an array "
+            f"in the order of the target, such as {name}[y.columns].to_numpy()."
+        )
+    return weight
+
+
 def feature_matrix(X: Any) -> NDArray[Any]:
     """`X` as a finite matrix of shape (examples, features)."""
     if hasattr(X, "toarray"):

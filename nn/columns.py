@@ -1,4 +1,4 @@
-"""Tables, whose columns go by their names."""
+"""Tables, whose columns go by their names, and whose rows go by position."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,15 +28,33 @@ def with_columns(names: Sequence[Any], table: Any, what: str) -> Any:
     return table[[table.columns[given.index(column)] for column in wanted]]
 
 
+def refuse_other_order(*tables: Any) -> None:
+    """pandas would pair their rows by label."""
+    indexes = [x.index for x in tables if hasattr(type(x), "iloc")]
+    for index in indexes[1:]:
+        if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
+            raise ValueError(
+                "the tables have the same index in different orders. To pair their rows by label, "
+                "pass y.loc[X.index]; to pair them by position, y.reset_index(drop=True) and the "
+                "same of X."
+            )
+
+
 def is_table(x: Any) -> bool:
     """Or one of its rows, or a list of rows."""
     kind = type(x[0] if type(x) is list and x else x)
-    return hasattr(kind, "columns") or hasattr(kind, "loc")
+    return hasattr(kind, "columns") or hasattr(kind, "loc") or _is_from_itertuples(kind)
 
 
-def _labels_of(table: Any) -> list[Any]:
+def _is_from_itertuples(kind: type) -> bool:
+    return kind.__name__ == "Pandas" and hasattr(kind, "_fields")
+
+
+def labels_of(table: Any) -> list[Any]:
     row = table[0] if type(table) is list else table
-    return names_of(row) if hasattr(type(row), "columns") else list(row.index)
+    if hasattr(type(row), "columns"):
+        return names_of(row)
+    return list(row._fields if isinstance(row, tuple) else row.index)  # type: ignore[attr-defined]
 
 
 def as_fitted(model: Any, table: Any) -> Any:
@@ -45,11 +63,15 @@ def as_fitted(model: Any, table: Any) -> Any:
         return table
     if type(table) is list:
         return [as_fitted(model, row) for row in table]
-    given = _labels_of(table)
+    given = labels_of(table)
     if not hasattr(type(table), "columns"):  # one row
         places = {str(label): i for i, label in enumerate(given)}
-        is_known = are_same(known, given) and len(places) == len(given)
-        return table.iloc[[places[str(name)] for name in known]] if is_known else table
+        if not are_same(known, given) or len(places) < len(given):
+            return table
+        order = [places[str(name)] for name in known]
+        if isinstance(table, tuple):
+            return table if order == sorted(order) else tuple(table[i] for i in order)
+        return table.iloc[order]
     is_known = any(isinstance(name, str) for name in known) or are_same(known, given)
     return with_columns(known, table, "X") if is_known else table
 
@@ -59,7 +81,7 @@ def fitted_among(models: Sequence[Any], table: Any) -> Any:
     known = {
         (*map(str, x.feature_names_in_),): x for x in models if hasattr(x, "feature_names_in_")
     }
-    known = {order: x for order, x in known.items() if are_same(order, _labels_of(table))}
+    known = {order: x for order, x in known.items() if are_same(order, labels_of(table))}
     if len(known) > 1:
         raise ValueError(
             f"parts of the model were fitted on the same columns in several orders, {[*known]}. "

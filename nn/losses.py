@@ -18,7 +18,7 @@ from tinygrad_it.ops.operands import as_floats, cast, picked
 from tinygrad_it.ops.ranges import widened
 from tinygrad_it.tensors import value_of
 
-from .checks import broadcasts_to, in_class_order, in_dtype
+from .checks import broadcasts_to, in_class_order, in_dtype, unlabelled
 from .ops import losses
 
 _CLASSES_LAST = "The classes are the last axis."
@@ -230,7 +230,7 @@ def _for_each_class(prediction: ti.Tensor, weight: Any) -> Value:
 
 
 def _broadcast(prediction: ti.Tensor, weight: Any, name: str) -> Value:
-    weight = in_dtype(weight, prediction.dtype)
+    weight = in_dtype(unlabelled(weight, name), prediction.dtype)
     if not broadcasts_to(weight.shape, prediction.shape):
         raise ValueError(
             f"{name} has shape {weight.shape}, which does not broadcast to the prediction's "

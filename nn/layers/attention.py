@@ -68,6 +68,8 @@ def _weights(
 
 def _as_bias(mask: Any, dtype: np.dtype[Any], hides: bool) -> Value:
     """What a mask adds to the scores. `hides` is the truth value that forbids a place."""
+    if getattr(getattr(mask, "values", mask), "dtype", None) == np.dtype(object):
+        mask = np.asarray(mask).tolist()  # or its booleans would become floats
     mask = as_data(mask)
     if mask.dtype.kind in "iu":
         raise TypeError(

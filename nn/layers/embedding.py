@@ -80,6 +80,11 @@ def one_hot(tensor: Any, num_classes: int = -1) -> ti.Tensor:
 def _below(n: int, items: Any, taker: str, fix: str) -> Value:
     """`items` as integers, checked to lie from 0 to `n - 1`."""
     items = items.numpy() if isinstance(items, ti.Tensor) else as_data(items)
+    if items.dtype.kind == "f" and n - 1 > 2 ** (np.finfo(items.dtype).nmant + 1):
+        raise TypeError(
+            f"{taker} got items as {items.dtype}, which rounds numbers that large. Pass them to "
+            "the model as integers, apart from its other inputs."
+        )
     message = (
         f"{taker} takes whole numbers from 0 to {n - 1}, but input{{position}} is {{value}}. "
         f"Renumber the items, or {fix}."

@@ -11,7 +11,7 @@ import tinygrad_it as ti
 from tinygrad_it.tensors import leave_graph
 
 from .. import losses
-from ..checks import in_class_order
+from ..checks import in_class_order, unlabelled
 from ..module import Module
 
 _ARRAYS = ("weight", "pos_weight")
@@ -47,8 +47,7 @@ class Loss(Module):
         if isinstance(value, ti.Tensor):  # a buffer is a constant
             function = type(self).function.__name__
             leave_graph(value, f"{type(self).__name__}({name}=t), unlike nn.{function},")
-        if name == "weight" and isinstance(self, _OfClasses):
-            value = in_class_order(value)
+        value = in_class_order(value) if isinstance(self, _OfClasses) else unlabelled(value, name)
         self.register_buffer(name, value, name not in self.not_saved)
 
     def forward(self, prediction: Any, target: Any) -> ti.Tensor:

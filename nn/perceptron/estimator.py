@@ -14,7 +14,7 @@ from ..checks import (
     number_classes,
     whole_number,
 )
-from ..columns import are_same, names_of
+from ..columns import are_same, is_table, labels_of, names_of, refuse_other_order
 from .rule import Floats, passes
 
 
@@ -24,6 +24,7 @@ class ConvergenceWarning(UserWarning):
 
 def labelled_points(X: Any, y: Any) -> tuple[Floats, NDArray[Any], NDArray[np.intp]]:
     """The examples with their constant 1, the classes, and each example's class number."""
+    refuse_other_order(X, y)
     X, labels = feature_matrix(X), label_vector(y)
     check_lengths(X, labels)
     classes, numbers = number_classes(labels)
@@ -99,7 +100,7 @@ class Perceptron:
         """w·x for each example: a vector for two classes, and otherwise a column for each class."""
         if not hasattr(self, "coef_"):
             raise _not_fitted("this Perceptron is not fitted yet. Call fit(X, y) first.")
-        given, known = names_of(X), getattr(self, "_columns", [])
+        given, known = labels_of(X) if is_table(X) else [], getattr(self, "_columns", [])
         if given != known and are_same(given, known) and not _column_names(X):
             raise ValueError(f"X has its columns in another order than in fit. Pass X[{known}].")
         names, X = _column_names(X), feature_matrix(X)
@@ -123,6 +124,7 @@ class Perceptron:
 
     def score(self, X: Any, y: Any) -> float:
         """The share of examples that are labelled correctly."""
+        refuse_other_order(X, y)
         predicted, labels = self.predict(X), label_vector(y)
         check_lengths(predicted, labels)
         return float(np.mean(predicted == labels))

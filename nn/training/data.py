@@ -20,11 +20,19 @@ from ..checks import (
     number_classes,
     whole_number,
 )
-from ..columns import are_same, as_fitted, fitted_among, is_table, names_of, with_columns
+from ..columns import (
+    are_same,
+    as_fitted,
+    fitted_among,
+    is_table,
+    names_of,
+    refuse_other_order,
+    with_columns,
+)
 from ..layers.losses import function_of, option_of
 from ..module import Module
 from ..state.homes import models_of
-from .labels import Array, Head, has_labels, outputs, scores_in
+from .labels import NO_CLASSES, Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
 _OF_CLASSES = (losses.cross_entropy, losses.nll_loss)
@@ -50,6 +58,7 @@ def batches(
             "batches needs arrays with one row for each example, and so of one length, not of "
             f"shapes {[x.shape for x in data]}."
         )
+    refuse_other_order(*arrays)
     n = len(data[0])
     order = generator(rng).permutation(n) if shuffle else np.arange(n)
     return (tuple(x[order[start : start + size]] for x in data) for start in range(0, n, size))
@@ -127,19 +136,31 @@ class Examples:
         self.classes = self._classes(y)
         self.y = self._targets(y, "y")
         check_lengths(self.X, self.y)
+        refuse_other_order(X, y)
         self.validation = None if validation is None else self._held_out(validation, X, y, given)
-        self._labels: tuple[Head, Array | None, float | None] | None = None
+        self._labels: tuple[Head, Array | None, float | str | None] | None = None
         threshold = _THRESHOLDS[function] if function in _BINARY else None
-        if self._had_labels or self._y_columns or threshold is not None or self.classes is not None:
+        if function not in (*_OF_CLASSES, *_BINARY) and self._are_amounts():
+            self._labels = self._head, None, NO_CLASSES
+        elif (
+            self._had_labels or self._y_columns or threshold is not None or self.classes is not None
+        ):
             is_soft = threshold is None and self.y.shape[1:] not in ((), (1,))  # the same classes
             self._labels = self._head, known if is_soft else self.classes, threshold
 
     @cached_property
     def _head(self) -> Head:
-        try:
+        with self._start.trial():
             return Head(self._start.model, self._first)
-        finally:  # `forward` may count its calls, or learn from the first data that it sees
-            self._start.restore()
+
+    def _are_amounts(self) -> bool:
+        """Whether `y` has a number for each output, and those do not single out a class."""
+        y = self.y[: 1 + (1 << 16) // self.y[0].size]
+        if y.shape[1:][-1:] in ((), (1,)) or (y.min() >= 0 and np.allclose(y.sum(-1), 1, 0.01)):
+            return False
+        if ((y == y.max()).sum(-1) == 1).all() and len(np.unique(y)) == 2:  # as with -1 and 1
+            return False
+        return getattr(self._head.outputs, "shape", ())[-1:] == y.shape[-1:]
 
     def label(self, model: Module) -> None:
         """Leave with `model` what `predict` needs, in place of what an earlier `fit` left."""
@@ -179,10 +200,18 @@ class Examples:
                     "give the model an output for each class."
                 )
             return classes
+        if known is not None and _are_numbers(known):
+            if is_classifier:
+                return known
+            is_in_doubt = np.isin(values, known).all() and known.tolist() != [*range(len(known))]
+            if is_in_doubt and not is_built_in(self._loss):
+                raise ValueError(
+                    f"y holds the model's classes_, {known.tolist()}, but a loss of your own may "
+                    "want either those or class numbers. Pass class numbers as y, or set "
+                    "model.classes_ = None to give it y as it is."
+                )
         if not is_classifier:
             return None
-        if known is not None and _are_numbers(known):
-            return known
         # Numbers mean themselves, unless they cannot, and there is exactly one for each output.
         classes = np.unique(finite_examples(y, "y"))
         if function in _BINARY:
@@ -233,6 +262,7 @@ class Examples:
         X, y = map(with_columns, map(names_of, (X, y)), validation, names)
         checked = finite_examples(X, names[0]), self._targets(y, names[1])
         check_lengths(*checked, names)
+        refuse_other_order(X, y)
         for name, held_out, trained in zip("Xy", checked, (self.X, self.y), strict=True):
             if held_out.shape[1:] != trained.shape[1:]:
                 raise ValueError(

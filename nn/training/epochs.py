@@ -10,14 +10,16 @@ import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.core.graph import backpropagate, topological_order
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
 from tinygrad_it.tensors.gradients import in_use
 from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
-from ..checks import in_range, unwatched
-from ..module import Module, Parameter
+from ..checks import in_range
+from ..module import Module
+from ..state.homes import PASTS
 from ..state.members import PARAMETER_NODES, search
 from .clipping import clip_grad_norm
 from .data import is_built_in
@@ -25,7 +27,7 @@ from .gradients import refuse_infinite
 from .labels import Array
 from .optimizer import Optimizer
 from .snapshots import Snapshot
-from .strays import REMADE, untrained_weights
+from .strays import REMADE, name_of
 
 Loss = Callable[[Any, Any], Any]
 # Many batches are taken at once: a small share of the data, within these bounds.
@@ -133,12 +135,7 @@ class Steps:
 
     def _check_weights(self, prediction: Any) -> None:
         """The graph shows what no search of attributes can: the weights that are really used."""
-        outputs = [x.node for x in flatten(prediction)[0] if isinstance(x, ti.Tensor)]
-        nodes = [node for node in topological_order(outputs) if not node.primitive]
-        if any(node in PARAMETER_NODES and node.owner() is None for node in nodes):
-            raise ValueError(REMADE)
-        leaves = [node.owner() for node in nodes]
-        used = {x for x in leaves if x is not None and x.is_weight and x.requires_grad}
+        used = {x for x in _leaves(prediction, "model", "forward") if x.is_weight}
         for weight, message in self.optimizer._suspects().items():
             if local(weight) in used:
                 raise ValueError(message)
@@ -153,14 +150,17 @@ class Steps:
 
     def _check_loss(self, value: ti.Tensor) -> None:
         held = getattr(self.loss, "keywords", None) or getattr(self.loss, "__self__", self.loss)
-        weights = {m.value: m.path for m in search(held) if isinstance(m.value, Parameter)}
-        used = set(topological_order([value.node]))
+        paths = {id(m.value): m.path for m in search(held)}
         taken = in_use() | set(map(id, self.model.parameters()))
-        # A closure or a global may hold one too. There, one that has been trained is a critic's.
-        for weight, path in (unwatched(untrained_weights, taken) | weights).items():
-            if weight.requires_grad and local(weight).node in used and id(weight) not in taken:
+        for weight in _leaves(value, "loss", "each call"):
+            if not (key := _outer_id(weight)) or key in taken:
+                continue
+            # In a closure or a global, one that has been trained is a critic's.
+            past = PASTS.get(key)
+            if key in paths or not (past and (past.trained_at or past.is_loaded)):
+                name = paths.get(key) or name_of(weight, past).removeprefix("a ")
                 raise ValueError(
-                    f"the loss's {path} would not be trained. Give it to the optimizer, beside "
+                    f"the loss's {name} would not be trained. Give it to the optimizer, beside "
                     "model.parameters(), or set its requires_grad to False."
                 )
 
@@ -217,6 +217,24 @@ class Steps:
             and all(isinstance(x, Module) or not callable(x) for x in _attributes(part))
             for part in parts
         )
+
+
+def _leaves(results: Any, maker: str, place: str) -> list[ti.Tensor]:
+    """The Tensors that would get a gradient from `results`."""
+    outputs = [x.node for x in flatten(results)[0] if isinstance(x, ti.Tensor)]
+    nodes = [x for x in topological_order(outputs) if x.requires_grad and not x.primitive]
+    if any(node in PARAMETER_NODES and node.owner() is None for node in nodes):
+        raise ValueError(REMADE.format(maker, place))
+    return [x for node in nodes if (x := node.owner()) is not None and x.requires_grad]
+
+
+def _outer_id(tensor: ti.Tensor) -> int:
+    """The id of the Tensor that it stands for in a trace, or 0 if it was made there."""
+    key, tracer = id(tensor), current_tracer()
+    while tracer:
+        key = {id(x): i for i, x in tracer.met.items()}.get(key, 0)  # type: ignore[attr-defined]
+        tracer = tracer.outer and tracer.outer.tracer
+    return key
 
 
 def _at_hand(X: Array, y: Array, batches: Array) -> tuple[Array, Array, Array]:

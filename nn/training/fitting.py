@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import tinygrad_it as ti
 from tinygrad_it.randomness import generator, new_stream, shared_stream
 from tinygrad_it.tensors.gradients import clear_gradients
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
-from ..losses import divisors
 from ..module import Module
 from ..state.writes import check_lent
-from .data import Examples, hits, ignored_label
+from .data import Examples, ignored_label
 from .epochs import Loss, Steps
 from .labels import Array
 from .optimizer import Optimizer
 from .schedulers import LRScheduler, ReduceLROnPlateau
 from .snapshots import Snapshot
+from .validation import evaluate
 
 if TYPE_CHECKING:
     from ..watching import Run
@@ -107,7 +106,7 @@ def fit(
                     results = {"loss": apart(_train, steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
                     with model._in_mode(training=False):
-                        results |= apart(_evaluate, model, loss, *data.validation, batch_size)
+                        results |= apart(evaluate, model, loss, *data.validation, batch_size)
                 if isinstance(scheduler, ReduceLROnPlateau):
                     scheduler.step(_watched(results, scheduler.mode))
                 elif scheduler is not None:
@@ -162,26 +161,6 @@ def _watched(results: dict[str, float], mode: str) -> float:
     if "val_accuracy" not in results:
         raise ValueError('mode="max" watches val_accuracy. Pass validation=, or use mode="min".')
     return results["val_accuracy"]
-
-
-def _evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    results, right, counted = [], 0, 0
-    with ti.no_grad():
-        for start in range(0, len(X), batch_size):
-            prediction, target = model(X[start : start + batch_size]), y[start : start + batch_size]
-            divisors.set(means := list[float]())
-            with np.errstate(invalid="ignore"):  # it may ignore every label
-                results.append((loss(prediction, target).item(), len(target), means))
-            divisors.set(None)
-            if (found := hits(loss, prediction, target)) is not None:
-                right, counted = right + int(found.sum()), counted + found.size
-    # A batch counts by what its loss is a mean over: its labels' weights, or else its examples.
-    is_of_labels = all(len(means) == 1 for _, _, means in results)
-    pairs = [(value, means[0] if is_of_labels else size) for value, size, means in results]
-    if not (shares := sum(share for _, share in pairs)):
-        raise ValueError("the loss ignores every label of the validation data.")
-    total = sum(value * share for value, share in pairs if share)
-    return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
 
 
 def _seed_streams(sources: list[Any], numbers: "np.random.Generator") -> None:

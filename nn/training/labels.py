@@ -19,6 +19,7 @@ from ..state.members import is_module, is_parameter, search
 
 Array = NDArray[Any]
 _NOTES = ("_fit_classes", "_fit_threshold", "_fit_thresholds", "_fit_columns")
+NO_CLASSES = "none"  # in place of a threshold, after a regression or a loss that is unknown
 _RESHAPING = ("reshape", "astype", "transpose")
 
 
@@ -85,6 +86,12 @@ class Head(Observer):
     def threshold(self) -> float | None:
         notes = vars(self.layer)
         threshold, *after = notes.get("_fit_thresholds") or notes.get("_fit_threshold") or [None]
+        if threshold == NO_CLASSES:
+            raise ValueError(
+                "the model was fitted to a number for each output, not to one class. For those "
+                "numbers, call model.eval() and model(X). For 0 or 1 from each, pass threshold=0 "
+                "if they are logits, or threshold=0.5 if they are probabilities."
+            )
         if threshold is None or after == self._after:
             return threshold
         if threshold == 0 and [*after, "sigmoid"] == self._after:
@@ -95,7 +102,7 @@ class Head(Observer):
         )
 
     def label(
-        self, classes: Array | None, threshold: float | None, columns: list[Any], y: Array
+        self, classes: Array | None, threshold: float | str | None, columns: list[Any], y: Array
     ) -> None:
         """`y` is the target of one example."""
         notes = vars(self.layer)
@@ -105,7 +112,7 @@ class Head(Observer):
             notes["_fit_classes"] = classes
         if threshold is not None:
             # PyTorch expects no such item in a state dict, but several labels at once need it.
-            is_item = y.size > 1 and np.isin(y, (0, 1)).all()
+            is_item = threshold != NO_CLASSES and y.size > 1 and np.isin(y, (0, 1)).all()
             notes["_fit_thresholds" if is_item else "_fit_threshold"] = [threshold, *self._after]
         if columns:
             notes["_fit_columns"] = columns

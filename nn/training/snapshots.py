@@ -1,8 +1,10 @@
 """Everything that training changes, noted so that it can be put back."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from random import Random
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ..checks import all_or_none
 from ..module import Module, set_modes
 from ..state.contents import generators
 from ..state.members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
+from ..state.mentions import captured
 from .optimizer import Optimizer
 
 
@@ -61,6 +64,21 @@ class Snapshot:
         for x, held in self._contents:
             _refill(x, held)
         self.put_back(self._start)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """`forward` may count its calls or learn from its first data, and a hook may keep a log."""
+        hooks = [hook.function for module in self.model.modules() for hook in module._hooks]
+        held = [[f, *captured(f)] for f in hooks]
+        for f in (f for f in hooks if isinstance(f, FunctionType)):
+            held.append([f.__globals__.get(name) for name in f.__code__.co_names])
+        logs = [(x, _contents(x)) for _, x, _, _ in search(held) if isinstance(x, list | deque)]
+        try:
+            yield
+        finally:
+            for log, before in logs:
+                _refill(log, before)
+            self.restore()
 
     def restore_modes(self) -> None:
         set_modes(self._modes)

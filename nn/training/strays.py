@@ -32,7 +32,7 @@ _ADDED = (
     f"layers in __init__, not in forward. {_FREEZE}"
 )
 REMADE = (
-    "the model makes a layer or a Parameter in forward and throws it away, so it would never be "
+    "the {} makes a layer or a Parameter in {} and throws it away, so it would never be "
     "trained. Make it once, in __init__, and assign it to an attribute."
 )
 _OUTSIDE = (
@@ -151,7 +151,7 @@ class Lookout:
         for members in sorted((list(search(x)) for x in models), key=len):  # the outermost names it
             found |= self._left_out(members, trained, held[id(members[0].value)])
         if made and any(x() is model for x in made.makers for model in models):
-            found |= {made.weight: REMADE} if _is_untouched(made) else {}
+            found |= {made.weight: REMADE.format("model", "forward")} if _is_untouched(made) else {}
         return found
 
     def _left_out(self, members: list[Member], trained: set[Tensor], pasts: list[Past]) -> Suspects:
@@ -201,19 +201,12 @@ class Lookout:
             trained = (x for x in weights if past_of(x).trained_at and x not in others)
             shared = {None, *(last_pass(local(x)) for x in trained)}
             found += [x for x in others if x.is_weight and last_pass(local(x)) not in shared]
-        return {x: _ELSEWHERE.format(_name(x)) for x in found}
+        return {x: _ELSEWHERE.format(name_of(x, past_of(x))) for x in found}
 
     def _untended(self, suspects: Suspects) -> Suspects:
         """Without the spared, and those that anyone has trained since this optimizer was made."""
         rest = (x for x in suspects if x.node not in self._spared)
         return {x: suspects[x] for x in rest if past_of(x).trained_at < self._born}
-
-
-def untrained_weights(taken: set[int]) -> dict[Tensor, str]:
-    """With their names: all that were never trained or loaded, but for those of these ids."""
-    pasts = ((x, past_of(x)) for x in _all_weights() if x.is_weight and id(x) not in taken)
-    new = (x for x, past in pasts if not (past.trained_at or past.is_loaded))
-    return {x: _name(x).removeprefix("a ") for x in new}
 
 
 def _all_weights() -> list[Tensor]:
@@ -247,6 +240,7 @@ def _source(weight: Tensor) -> Any:
     return last_pass(weight) or gradient_of(weight)
 
 
-def _name(weight: Tensor) -> str:
-    homes = [(x.since, x.path) for x in past_of(weight).homes.values()]
-    return max(homes)[1] if homes else f"a Parameter of shape {weight.shape}"
+def name_of(weight: Tensor, past: Past | None) -> str:
+    homes = [(x.since, x.path) for x in past.homes.values()] if past else []
+    kind = "Parameter" if weight.is_weight else "Tensor"
+    return max(homes)[1] if homes else f"a {kind} of shape {weight.shape}"

@@ -322,7 +322,7 @@ def test_an_overridden_train_is_called_by_a_parent_and_by_fit(wrap):
     options = {"epochs": 1, "batch_size": 4, "progress": False}
     nn.fit(model, data, data, loss=nn.mse_loss, optimizer=nn.SGD(model.parameters()), **options)
     assert not part.norm.running_mean.numpy().any() and part.norm.training
-    nn.predict(model, data)
+    nn.predict(model, data, threshold=0)
     assert not part.is_merged
     model.eval().train()
     assert part.layer.training and not part.norm.training

@@ -145,7 +145,7 @@ def test_any_labels(pair):
 
 def test_data_frames():
     pd = pytest.importorskip("pandas")
-    X = pd.DataFrame({"a": CORNERS[:, 0] > 0, "b": CORNERS[:, 1] * 1.0}, index=[3, 1, 2, 0])
+    X = pd.DataFrame({"a": CORNERS[:, 0] > 0, "b": CORNERS[:, 1] * 1.0}, index=[3, 1, 2, 7])
     y = pd.Series(["off", "off", "off", "on"], dtype="category")
     model = nn.Perceptron().fit(X, y)
     assert model.score(X, y) == model.score(CORNERS, y.to_frame()) == 1

@@ -50,7 +50,7 @@ def test_a_call_goes_by_them_also_after_a_plain_copy_of_the_state():
     for same in model, new, nn.Sequential(model):
         assert np.array_equal(same(SWAPPED).numpy(), expected)
         assert np.allclose(same(SWAPPED.iloc[0]).numpy(), expected[0])
-        assert nn.predict(same, SWAPPED).tolist() == expected.argmax(1).tolist()
+        assert nn.predict(same, SWAPPED, threshold=0).tolist() == (expected > 0).tolist()
     assert np.allclose(ti.jit(model)(X.to_numpy()), expected)
     with pytest.raises(ValueError, match="has the columns"):
         model(TABLE.add_prefix("x"))
@@ -106,3 +106,53 @@ def test_parts_that_know_other_orders_cannot_share_an_array():
     assert both(TABLE).tolist() == both(SWAPPED).tolist()
     with pytest.raises(ValueError, match="several orders"):
         nn.predict(both, TABLE)
+
+
+def test_rows_as_tuples_go_by_them_and_the_perceptron_refuses_rows_in_another_order():
+    model, rows = fitted((TABLE, X)), list(SWAPPED.itertuples(index=False))
+    assert model(rows).tolist() == model(TABLE).tolist()
+    assert model(rows[0]).tolist() == model(TABLE.iloc[0]).tolist()
+    for given in rows, [SWAPPED.iloc[0]]:
+        with pytest.raises(ValueError, match="another order"):
+            nn.Perceptron().fit(TABLE, LABELS).predict(given)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y: fitted((TABLE, y)),
+        lambda y: fitted((TABLE, X), validation=(TABLE, y)),
+        lambda y: nn.batches(TABLE, y, batch_size=2),
+        lambda y: nn.Perceptron().fit(TABLE, y[0] > 0),
+        lambda y: nn.Perceptron().fit(TABLE, LABELS).score(TABLE, y[0] > 0),
+    ],
+)
+def test_the_same_index_in_another_order_is_refused(use):
+    with pytest.raises(ValueError, match=r"y\.loc\[X\.index\]"):
+        use(X[::-1])
+    use(X[::-1].loc[TABLE.index])
+    use(X.set_axis([7, 2, 1, 0]))
+
+
+@pytest.mark.parametrize("name", ["weight", "pos_weight"])
+def test_a_binary_loss_refuses_weights_that_have_names(name):
+    def both(weight):
+        yield lambda: nn.BCEWithLogitsLoss(**{name: weight})(X, X > 0)
+        yield lambda: nn.binary_cross_entropy_with_logits(X, X > 0, **{name: weight})
+
+    for loss in both(pd.Series({"b": 1.0, "a": 3.0})):
+        with pytest.raises(ValueError, match="would go by position"):
+            loss()
+    assert len({loss().item() for x in (pd.Series([1.0, 3]), [1.0, 3]) for loss in both(x)}) == 1
+
+
+def test_a_mask_of_objects_is_still_boolean():
+    x, mask = X.to_numpy(), pd.DataFrame(np.tri(4, dtype=bool)).astype(object)
+    attend = nn.scaled_dot_product_attention
+    assert attend(x, x, x, mask).tolist() == attend(x, x, x, is_causal=True).tolist()
+
+
+def test_items_that_float16_has_rounded_are_refused():
+    model = nn.Sequential(lambda x: x[:, 0], nn.Embedding(5000, 1, dtype=np.float16))
+    with pytest.raises(TypeError, match="as integers"):
+        model(np.array([[4097, 0.5]], np.float16))

@@ -477,3 +477,59 @@ def test_compiled_steps_follow_a_callback_that_changes_the_loss(name, value):
         return train(loss=loss, compile=compile, **options)[1]["loss"]
 
     assert losses(True) == pytest.approx(losses(False), rel=1e-9)
+
+
+def rmse(prediction, target):
+    return nn.mse_loss(prediction, target) ** 0.5
+
+
+def validated(model, loss, y=X[:, :1]):
+    optimizer = nn.SGD(model.parameters(), 0)
+    return train(model, y=y, loss=loss, optimizer=optimizer, epochs=1, validation=(X, y))[1]
+
+
+@pytest.mark.parametrize("is_pair", [False, True])
+def test_a_validation_loss_that_is_no_mean_is_that_of_all_the_examples(is_pair):
+    model = nn.Sequential(nn.Linear(4, 1), lambda z: (z, 2 * z) if is_pair else z)
+    loss = (lambda results, target: rmse(results[1], target)) if is_pair else rmse
+    assert validated(model, loss)["val_loss"] == pytest.approx([loss(model(X), X[:, :1]).item()])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t, hidden: ((p - t) ** 2).sum(),
+        lambda p, t, hidden: rmse(p, t) + abs(hidden).mean(),
+        lambda p, t, hidden: rmse(p + hidden, t),
+        lambda p, t, hidden: abs(p - p.T).mean(),
+    ],
+)
+def test_one_that_is_bound_to_its_batch_is_the_mean_over_batches(loss):
+    model, seen = nn.Linear(4, 1), []
+    model.register_forward_hook(lambda module, args, output: seen.append(output))
+    history = validated(model, lambda p, t: loss(p, t, seen[-1]))
+    parts = [X[i : i + 16] for i in range(0, 50, 16)]
+    total = sum(len(x) * loss(model(x), x[:, :1], model(x)).item() for x in parts)
+    assert history["val_loss"] == pytest.approx([total / 50])
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_plain_tensor_of_the_loss_is_trained_or_refused(compile):
+    model, scale = nn.Linear(4, 3), ti.Tensor(1.0, requires_grad=True)
+
+    def loss(scores, labels):
+        return nn.cross_entropy(scores * scale + ti.Tensor(0.0, requires_grad=True), labels)
+
+    with pytest.raises(ValueError, match=r"the loss's Tensor of shape \(\)"):
+        fit_once(model, nn.SGD(model.parameters()), loss, compile=compile)
+    fit_once(model, nn.SGD([*model.parameters(), scale]), loss, compile=compile)
+    assert scale != 1
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_layer_that_the_loss_makes_is_refused(compile):
+    def loss(scores, labels):
+        return nn.cross_entropy(nn.Linear(3, 3, rng=0)(scores), labels)
+
+    with pytest.raises(ValueError, match="the loss makes a layer"):
+        fit_once(model := nn.Linear(4, 3), nn.SGD(model.parameters()), loss, compile=compile)

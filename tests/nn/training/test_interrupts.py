@@ -73,7 +73,7 @@ def test_fit(compile):
         return lines, np.concatenate([np.ravel(part) for part in parts])
 
     whole = [state(0, epochs, False, rows=2)[1] for epochs in (0, 1, 2)]
-    nn.fit(model, X, X, epochs=1, compile=compile, **settings)
+    state(0)  # compiles
     lines, found = state(0)[0], set()
     for at in np.linspace(lines // 2, lines, 40).astype(int):
         now = state(at)[1]

@@ -157,3 +157,43 @@ def test_a_one_hot_table_goes_by_the_labels_and_they_by_it():
 def test_amounts_are_not_replaced_by_their_ranks(kind):
     with pytest.raises(ValueError, match="Convert amounts"):
         fitted((NUMBERS * 5).astype(kind), nn.Linear(4, 1), lambda p, y: abs(p[:, 0] - y).mean())
+
+
+@pytest.mark.parametrize(
+    ("y", "loss"),
+    [(X[:, :3], nn.mse_loss), (X[:, :3] > 0, lambda *pair: nn.BCEWithLogitsLoss()(*pair))],
+)
+def test_a_number_for_each_output_is_no_class(y, loss, tmp_path):
+    nn.save(model := fitted(y, loss=loss), tmp_path / "model.safetensors")
+    nn.load(again := nn.MLP([4, 8, 3]), tmp_path / "model.safetensors")
+    assert model.state_dict().keys() == dict(model.named_parameters()).keys()
+    for same in model, again, nn.Sequential(model, nn.Sigmoid()):
+        with pytest.raises(ValueError, match="not to one class"):
+            nn.predict(same, X)
+    assert nn.predict(model, X, threshold=0).tolist() == (model(X).numpy() > 0).tolist()
+    assert nn.predict(fitted(NUMBERS, model), X).tolist() == best(model)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1), (0.01, 0.99)])
+def test_one_high_target_in_each_row_is(low, high):
+    model = fitted(np.where(np.eye(3)[NUMBERS], high, low), loss=nn.mse_loss)
+    assert nn.predict(model, X).tolist() == best(model)
+
+
+def test_an_unknown_loss_may_want_numeric_labels_or_their_numbers():
+    def loss(scores, labels):
+        return nn.cross_entropy(scores, labels)
+
+    model = nn.Linear(4, 3, rng=0)
+    model.classes_ = [1, 2, 3]
+    with pytest.raises(ValueError, match="Pass class numbers"):
+        fitted(NUMBERS % 2 + 1, model, loss)
+    assert np.mean(nn.predict(fitted(NUMBERS, model, loss), X) == NUMBERS + 1) > 0.8
+
+
+@pytest.mark.parametrize(("y", "loss"), [(ANIMALS, nn.cross_entropy), (X[:, :3], nn.mse_loss)])
+def test_looking_for_the_head_adds_nothing_to_the_log_of_a_hook(y, loss):
+    model, log = nn.MLP([4, 8, 3], rng=0), []
+    model[0].register_forward_hook(lambda module, args, output: log.append(output))
+    fitted(y, model, lambda *pair: loss(*pair) + abs(log.pop(0)).mean())
+    assert not log

@@ -1,0 +1,73 @@
+"""The loss and the accuracy on held-out data. The model sees it in batches."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+import tinygrad_it as ti
+from tinygrad_it.core.table import Evaluated, Primitive
+from tinygrad_it.modes import Observer, Switch
+from tinygrad_it.trees import flatten, unflatten
+
+from ..losses import divisors
+from ..module import Module
+from .data import batches, hits, is_built_in
+from .epochs import Loss
+from .labels import Array
+
+_MOST_JOINED = 1 << 23  # numbers in the predictions
+
+
+def evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
+    results, kept, right, counted = [], [], 0, 0
+    room = 0 if is_built_in(loss) else _MOST_JOINED
+    with ti.no_grad():
+        for x, target in batches(X, y, batch_size=batch_size, shuffle=False):
+            prediction = model(x)
+            divisors.set(means := list[float]())
+            with np.errstate(invalid="ignore"):  # it may ignore every label
+                results.append((loss(prediction, target).item(), len(target), means))
+            divisors.set(None)
+            if (found := hits(loss, prediction, target)) is not None:
+                right, counted = right + int(found.sum()), counted + found.size
+            if (room := room - sum(getattr(z, "size", 1) for z in flatten(prediction)[0])) > 0:
+                kept.append((prediction, target))
+        if len(kept) == len(results) > 1:
+            with suppress(Exception), np.errstate(all="ignore"):  # it may take only single batches
+                # Not the last batch, whose state the model still has.
+                i = np.nanargmax([0, *(abs(value) for value, _, _ in results[:-1])]) - 1
+                if i >= 0 and _takes_any_number(loss, kept[i], results[i][0]):
+                    return {"val_loss": loss(*_joined(kept)).item()}
+    # A batch counts by what its loss is a mean over: its labels' weights, or else its examples.
+    is_of_labels = all(len(means) == 1 for _, _, means in results)
+    pairs = [(value, means[0] if is_of_labels else size) for value, size, means in results]
+    if not (shares := sum(share for _, share in pairs)):
+        raise ValueError("the loss ignores every label of the validation data.")
+    total = sum(value * share for value, share in pairs if share)
+    return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
+
+
+def _takes_any_number(loss: Loss, batch: tuple[Any, Array], value: float) -> bool:
+    """Whether three copies of a batch have its loss, unlike with a sum or with state from forward.
+
+    One that compares all pairs of examples would need too much memory.
+    """
+    with Switch(observer=(seen := _Shapes())):
+        is_same = np.isclose(loss(*_joined([batch] * 3)).item(), value, rtol=1e-5, atol=0)
+    return bool(is_same) and all(shape.count(3 * len(batch[1])) < 2 for shape in seen.shapes)
+
+
+def _joined(parts: list[Any]) -> Any:
+    leaves = zip(*(flatten(part)[0] for part in parts), strict=True)
+    return unflatten(flatten(parts[0])[1], map(np.concatenate, leaves))
+
+
+class _Shapes(Observer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shapes: list[tuple[int, ...]] = []
+
+    def evaluate(self, primitive: Primitive, inputs: Any, settings: Any) -> Evaluated:
+        self.shapes += map(np.shape, inputs)
+        return super().evaluate(primitive, inputs, settings)
