@@ -130,6 +130,12 @@ def is_about_to_call(frame: FrameType) -> bool:
     return code[at] == dis.opmap["LOAD_ATTR"] and bool(code[at + 1] & 1)
 
 
+def is_augmenting(frame: FrameType) -> bool:
+    """Whether the attribute that the frame is loading is to be assigned again, as in `t.a += 1`."""
+    code, at = frame.f_code.co_code, frame.f_lasti - 2
+    return code[at - 2 * (code[at] == dis.EXTENDED_ARG)] == dis.opmap["COPY"]
+
+
 def unpacks(frame: FrameType) -> bool:
     """Whether the frame's present call has a `*` or a `**` among its arguments."""
     return frame.f_code.co_code[frame.f_lasti] == dis.opmap["CALL_FUNCTION_EX"]

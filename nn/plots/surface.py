@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 import tinygrad_it as ti
+from tinygrad_it.tensors import overwrite
 
 from ..checks import whole_number
 from ..module import Module
@@ -125,7 +126,7 @@ def _widest_plane(moves: Array) -> tuple[Array, list[str]]:
 def _loss_at(flat: Array, model: Module, parameters: dict[str, ti.Tensor], loss: Any) -> float:
     start = 0
     for parameter in parameters.values():
-        parameter.data = flat[start : start + parameter.size].reshape(parameter.shape)
+        overwrite(parameter, flat[start : start + parameter.size].reshape(parameter.shape))
         start += parameter.size
     value = plain(loss(model))
     if value.size != 1:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_it.arraylike.arrays import as_data
-from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.tensors import Tensor, overwrite, value_of
 from tinygrad_it.tensors.stores import refuse_argument
 
 from .contents import built_of
@@ -237,7 +237,7 @@ def _in_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _fill(target: Any, array: NDArray[Any]) -> None:
     if isinstance(target, Tensor):
-        target.data = array
+        overwrite(target, array)
         if target.is_weight:
             past_of(target).is_loaded = True
     else:

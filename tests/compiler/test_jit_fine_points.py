@@ -213,14 +213,14 @@ def test_a_rule_that_is_not_linear_runs_for_each_example():
         assert_same(slope(ti.vmap), slope(by_loop))
 
 
-def test_swapping_live_data_is_refused_as_in_an_eager_run():
+def test_data_is_swapped_as_in_an_eager_run():
     a, b = ti.Tensor(X), ti.Tensor(-X)
 
     def swap():
         a.data, b.data = b.data, a.data
 
-    with pytest.raises(RuntimeError, match="overwritten"):
-        ti.jit(swap, backend="numpy")()
+    ti.jit(swap, backend="numpy")()
+    assert (a.tolist(), b.tolist()) == ((-X).tolist(), X.tolist())
 
 
 def test_a_seed_that_changed_nothing_at_first_is_not_forgotten():

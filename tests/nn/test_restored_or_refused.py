@@ -406,7 +406,7 @@ def test_in_a_deep_copy_an_array_still_shows_the_weight(part, order):
     model.weight = nn.Parameter(np.array(X, order=order))
     model.shown = part(model.weight.data)
     twin = copy.deepcopy(model)
-    twin.weight.data = 2 * X
+    twin.weight.data[...] = 2 * X
     assert twin.shown.tolist() == part(2 * X).tolist()
     assert model.shown.tolist() == part(X).tolist()
 

@@ -80,17 +80,32 @@ def test_writing_to_a_results_data_spoils_no_rule():
 
 
 @pytest.mark.parametrize("start", [3.0, [3.0]])
-def test_an_overwritten_live_array_is_not_taken_for_the_old_values(start):
+def test_an_assignment_leaves_the_old_data_its_numbers(start):
     a, b = leaf(start), leaf(start)
     old = a.data
-    a.data = a.data + 1
-    with pytest.raises(RuntimeError, match=r"w\.numpy\(\)"):
-        a.data = old
-    a.data -= 2
-    b.data = a.data
-    assert old == a.item() == b.item() == 2
-    with pytest.raises(RuntimeError, match="swap"):
-        a.data, b.data = b.data, a.data
+    a.data = old + 1
+    a.data = old - 1
+    assert (old, a.item()) == (3, 2)
+    a.data, b.data = b.data, a.data
+    assert (a.item(), b.item()) == (3, 2)
+    b.data = old
+    assert b.item() == 3
+    with pytest.raises(ValueError, match="read-only"):
+        old += 1
+
+
+def test_a_single_number_is_stepped_as_in_micrograd():
+    w = leaf(3.0)
+    old = w.data
+    w.data += 1
+    assert (old, w.item()) == (3, 4)
+
+
+def test_loading_writes_into_live_data():
+    model = nn.Linear(1, 1)
+    live = model.bias.data
+    model.load_state_dict({"weight": np.ones((1, 1)), "bias": np.ones(1)})
+    assert live == 1
 
 
 def test_a_view_from_no_grad_does_not_cut_the_gradient_of_its_whole():
@@ -141,18 +156,19 @@ def test_threads_that_write_to_different_elements_lose_nothing(write, slope, n):
 
 
 @pytest.mark.parametrize("start", [3.0, [3.0]])
-def test_reading_data_does_not_make_an_overwritten_array_pass_for_the_old_values(start):
-    w = leaf(start)
-    kept = []
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_history_of_data_keeps_each_value(start, compiled):
+    w, kept = leaf(start), []
+
+    def step():
+        w.data = w.data + 5
+
+    step = ti.jit(step, backend="numpy") if compiled else step
+    step()
     for _ in range(3):
         kept.append(w.data)
-        w.data = kept[-1] + 5
-        assert w.data is w.data
-        w.data -= 1
-        for old in kept:
-            with pytest.raises(RuntimeError, match=r"w\.numpy\(\)"):
-                w.data = old
-    assert kept[0] == w.item() == 15
+        step()
+    assert np.ravel(kept).tolist() == [8, 13, 18]
 
 
 def test_threads_that_add_to_one_tensor_lose_nothing():

@@ -19,17 +19,29 @@ Only this package and the core touch a Tensor's fields. The floors above use wha
 from . import freeing  # noqa: F401 (attaches itself where it is needed)
 from .conversion import is_differentiated, leave_graph
 from .tensor import Tensor, handle
-from .writable import current, is_view, live_data, local, set_value, value_of, viewed
+from .writable import (
+    current,
+    is_rebound,
+    is_view,
+    live_data,
+    local,
+    overwrite,
+    set_value,
+    value_of,
+    viewed,
+)
 
 __all__ = [
     "Tensor",
     "current",
     "handle",
     "is_differentiated",
+    "is_rebound",
     "is_view",
     "leave_graph",
     "live_data",
     "local",
+    "overwrite",
     "set_value",
     "value_of",
     "viewed",

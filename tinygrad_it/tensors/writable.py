@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
-from weakref import WeakValueDictionary, ref
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_cont
 from ..arraylike.in_place import InPlace
 from ..arraylike.indexing import Index, join_index
 from ..arraylike.views import View
-from ..callers import fate_of_result
+from ..callers import fate_of_result, is_augmenting
 from ..core import tensor as core
 from ..core.graph import Node, nobody
 from ..core.rules import reshape
@@ -29,8 +29,6 @@ from .stores import note_store, note_taken
 DRAFT_FROM_SIZE = 1024  # a smaller array is quicker to copy
 DRAFT_FROM_WRITE = 8  # and so is one that is written to only a few times
 _WRITING = threading.RLock()  # its holder must not wait for the lock of the gradients
-# Live arrays that someone held during a `.data = ...`, and may take for the values from before it.
-_overwritten: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
 class LiveData:
@@ -38,18 +36,6 @@ class LiveData:
 
     def __init__(self, array: Value) -> None:
         self.array = array
-        self.shown: Callable[[], Value] = nobody  # the view that stands for it, if one has to
-
-    def handed_out(self) -> Value:
-        """After a `.data = ...` it is a new object, so that the older can be told apart."""
-        array = self.shown() if id(self.array) in _overwritten else self.array
-        if array is None or id(array) in _overwritten:
-            self.shown = ref(array := self.array[...])
-        return array
-
-    def note_overwritten(self) -> None:
-        if not is_unshared(self, "array"):
-            _overwritten.update({id(x): x for x in (self.array, self.shown()) if x is not None})
 
     def catch_up(self, tensor: "Writable") -> None:
         still_held = sys.getrefcount(self.array) > 2  # by more than us and this call
@@ -77,6 +63,7 @@ class Writable(core.Tensor, InPlace):
     _stands_for_computed = False  # whether its node is a leaf only because it is a trace's input
     # An object array holds a scalar Tensor itself, so no scalar may be both stored and changed.
     _is_stored = _has_changed = False
+    _is_rebound = False  # whether its `.data` has ever been replaced, and not just written to
 
     @property
     def made_at(self) -> int:
@@ -111,32 +98,41 @@ class Writable(core.Tensor, InPlace):
         if view := self._view():
             return view.take(view.whole.data)
         with _WRITING:
+            if not self._value.shape and is_augmenting(sys._getframe(1)):
+                self._part_with_data()  # `w.data -= 1` rebinds, as it would for a float
             if not self._pending:
                 self._pending = LiveData(own_copy(self._value))
-            return note_taken(self, self._pending.handed_out())
+            return note_taken(self, self._pending.array)
 
     @data.setter
     def data(self, new: Any) -> None:
         if self._copied_at:
             self._refuse_lost_write()
-        if id(new) in _overwritten:
-            raise RuntimeError(
-                "this array is a Tensor's live .data, so a later `.data = ...` has overwritten it. "
-                "To keep or swap values, take copies, as in `old = w.numpy()`."
-            )
+        self._set_data(new, rebinds=True)
+
+    def _set_data(self, new: Any, rebinds: bool = False) -> None:
         note_store(self, new, "`.data = ...`")
         self = self._linked()
         if self._view():
             self.data[...] = self._matching(new, ".data")
-        elif not (self._has_lent_data() and new is self._pending.handed_out()):  # as after `-=`
+        elif not (self._has_lent_data() and new is self._pending.array):  # as after `-=`
             new = self._matching(new, ".data")
-            if self.dtype.kind != "f" and new.dtype != self.dtype:
-                self._pending = None  # its live array could not hold the new numbers
-            set_value(self, frozen(new, self.dtype if self.dtype.kind == "f" else None))
-            if self._has_lent_data():
-                self._pending.note_overwritten()
+            new = frozen(new, self.dtype if self.dtype.kind == "f" else None)
+            if rebinds or new.dtype != self.dtype:
+                self._part_with_data()
+            set_value(self, new)
         elif self._is_stored:
             self._current()
+
+    def _part_with_data(self) -> None:
+        """The array that `.data` handed out keeps its numbers, and refuses what would be lost."""
+        with _WRITING:
+            self._is_rebound = True
+            self._take_in_data()
+            if self._has_lent_data():
+                array, self._pending = self._pending.array, None
+                if isinstance(array, np.ndarray):
+                    array.flags.writeable = False
 
     def _before_scalar_changes(self) -> None:
         if self._is_stored:
@@ -272,7 +268,7 @@ class Writable(core.Tensor, InPlace):
         return super()._assign(new, index, arrays)
 
 
-local, current = Writable._local, Writable._current
+local, current, overwrite = Writable._local, Writable._current, Writable._set_data
 
 
 def value_of(x: Value) -> Value:
@@ -294,6 +290,10 @@ def set_value(tensor: Writable, value: Value) -> None:
 def live_data(tensor: Writable) -> Value:
     """The array that `.data` handed out, or None."""
     return tensor._pending.array if type(tensor._pending) is LiveData else None
+
+
+def is_rebound(tensor: Writable) -> bool:
+    return tensor._is_rebound
 
 
 def is_view(tensor: Writable) -> bool:

@@ -32,7 +32,7 @@ from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
 from ..tensors.stores import BY_HAND, Call, running
 from ..tensors.tensor import node_and_value, variable
-from ..tensors.writable import be_like_an_array
+from ..tensors.writable import be_like_an_array, is_rebound, overwrite
 from ..trees import Structure, flatten, tree_map, unflatten
 
 _AS_IT_IS = contextlib.nullcontext()
@@ -369,8 +369,8 @@ class Substitution(Observer):
     def write_back(self) -> None:
         """What the function wrote to a variable was meant for its parameter."""
         for parameter, old in self.before:
-            if (new := value_of(self.replaced[id(parameter)])) is not old:
-                parameter.data = new
+            if (new := value_of(x := self.replaced[id(parameter)])) is not old:
+                overwrite(parameter, new, is_rebound(x))
 
     def stand_in(self, state: Any) -> Any:
         return super().stand_in(self.replaced.get(id(state), state))

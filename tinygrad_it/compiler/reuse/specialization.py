@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.table import Value
 from ...modes import is_recording
-from ...tensors import Tensor, inline, is_view, live_data, value_of
+from ...tensors import Tensor, current, inline, is_rebound, is_view, live_data, value_of
 from ...tensors.gradients import (
     LOCK,
     is_held,
@@ -108,6 +108,7 @@ class Specialization:
         written = [call.tracer.tensors[x.number] for x in call.writes if type(x) is TensorValue]
         written = [] if self._may_alias else written
         self._is_none_lent = guard(lambda named: (f"not {named(x)}._pending" for x in written))
+        self._rebound = [twin.number for twin, _ in call.tracer.stand_ins if is_rebound(twin)]
         self._needs_c_order = call.tracer.needs_c_order
         self._may_alias |= self._needs_c_order
         self._flows = tuple(call.flows) if any(call.flows) else ()
@@ -191,6 +192,8 @@ class Specialization:
             return MISS
         # Whoever holds such a gradient would see the function edit or return that very array.
         is_shared = self._old_gradients and any(is_held(tensors[i]) for i in self._old_gradients)
+        for i in self._rebound:  # a program would write into a `.data` that has to keep its numbers
+            is_shared = is_shared or live_data(current(tensors[i])) is not None
         may_alias = self._may_alias or not self._is_none_lent()
         if is_outdated or is_shared or (may_alias and self._aliased(values)):
             return self._eagerly(arguments)
