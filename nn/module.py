@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
@@ -24,7 +25,13 @@ from .printing import summary
 from .state.building import Built, noting
 from .state.copying import deep_copy
 from .state.homes import InForward, Past, models_of, note_home, past_of
-from .state.losing import dropped_error, is_orphan, orphan_error, refuse_lost_weights
+from .state.losing import (
+    dropped_error,
+    is_orphan,
+    orphan_error,
+    refuse_lost_weights,
+    unnamed_layers,
+)
 from .state.members import (
     PARAMETER_NODES,
     attributes,
@@ -343,8 +350,21 @@ class Module:
             raise ValueError(f'write .to("cpu"), the only device, or dtype= on layers: {device!r}.')
         return self
 
+    def _followers(self) -> list["Module"]:
+        """The modules that take its mode, even through `jit` or a closure."""
+        unnamed = unwatched(unnamed_layers, members := list(search(self)))
+        if unnamed and current_tracer():  # a trace sees into a closure only by calling it
+            from tinygrad_it.compiler.tracing.errors import EagerOnly
+
+            raise EagerOnly(
+                "it sets the mode of a layer that is no attribute of the model. Make it one, or "
+                "call train() and eval() outside."
+            )
+        found = [*(m.value for m in members), *unnamed]
+        return list({id(x): x for x in found if isinstance(x, Module)}.values())
+
     def train(self, mode: bool = True) -> Self:
-        modules = self.modules()
+        modules = self._followers()
         set_modes((module, mode) for module in modules)
         for module in filter(_has_own_train, reversed(modules)):  # the outer has the last word
             if module is not self and not (_has_own_train(self) and holds(module, self)):
@@ -356,7 +376,7 @@ class Module:
 
     @contextmanager
     def _in_mode(self, training: bool, spared: Collection[int] = ()) -> Iterator[None]:
-        before = [(x, x.training) for x in self.modules()]
+        before = [(x, x.training) for x in self._followers()]
         try:
             (type(self) if _has_own_train(self) else Module).train(self, training)
             set_modes(pair for pair in before if id(pair[0]) in spared)

@@ -1,6 +1,7 @@
 """The places where weights would not be trained, and where state would not be saved."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +15,7 @@ from .members import (
     Member,
     attribute_of,
     contents,
+    has_weights,
     holds,
     is_module,
     is_parameter,
@@ -94,7 +96,7 @@ def refuse_lost_weights(members: list[Member]) -> None:
                     "and would not follow it through training or loading. Compute it in forward, "
                     "or keep a constant with .detach()."
                 )
-    for member, x in _unnamed(members):
+    for member, x in _unnamed(members, _stops_gradients):
         if is_parameter(x) and x.requires_grad:
             place = "its class" if is_module(member.value) else f"a {type(member.value).__name__}"
             place += "'s keys" * isinstance(member.value, dict)
@@ -109,7 +111,7 @@ def refuse_lost_weights(members: list[Member]) -> None:
 def _stops_gradients(x: Any) -> bool:
     """Whether it is a function that says so, as one that asks a teacher does."""
     names = names_in(x.__code__)[0] if isinstance(x, FunctionType) else frozenset()
-    return not names.isdisjoint(("detach", "no_grad", "numpy"))
+    return not names.isdisjoint(("detach", "no_grad", "_NoGrad", "numpy"))
 
 
 def unsaved_error(member: Member) -> TypeError:
@@ -123,15 +125,25 @@ def unsaved_error(member: Member) -> TypeError:
     )
 
 
-def _unnamed(members: list[Member]) -> Iterator[tuple[Member, Any]]:
+def unnamed_layers(members: list[Member]) -> list[Any]:
+    """Those in functions that follow the model's mode. One with weights may be a teacher."""
+    own = {id(inspect.unwrap(m.value, stop=_stops_gradients)) for m in members if callable(m.value)}
+
+    def is_apart(x: Any) -> bool:
+        return is_module(x) and id(x) not in own and has_weights(x)
+
+    return [y for _, x in _unnamed(members, is_apart) if is_module(x) for y in x.modules()]
+
+
+def _unnamed(members: list[Member], skips: Callable[[Any], bool]) -> Iterator[tuple[Member, Any]]:
     """What each member has in sets, closures and classes, unless it is held by name too."""
     model, seen = members[0].value, {id(member.value): member.value for member in members}
     for member in members:
-        if isinstance(member.value, Tensor) or _stops_gradients(member.value):
+        if isinstance(member.value, Tensor) or skips(member.value):
             continue
         hidden = list(_hidden(member.value))
         for x in hidden:  # the list grows as we go
-            if type(x) in ATOMS or id(x) in seen or _stops_gradients(x):
+            if type(x) in ATOMS or id(x) in seen or skips(x):
                 continue
             seen[id(x)] = x
             # A layer may use the model or the trainer that holds it, which then answers for both.
@@ -150,3 +162,5 @@ def _hidden(x: Any) -> Iterator[Any]:
                 yield from (v for v in vars(kind).values() if not isinstance(v, FunctionType))
     elif not isinstance(x, FunctionType) or is_users(str(x.__module__)):
         yield from captured(x)
+    else:  # a library's wrapper, such as vmap's
+        yield from filter(callable, captured(x))

@@ -127,8 +127,8 @@ def fit(
 def _resting(model: Module, optimizer: Optimizer) -> set[int]:
     """The ids of the modules in a teacher or a frozen part: in eval mode, and not to be trained."""
     trained = {x for x in optimizer.params if x.requires_grad}
-    parts = [(x, x.parameters()) for x in model.modules() if not x.training]
-    return {id(y) for x, own in parts if own and trained.isdisjoint(own) for y in x.modules()}
+    parts = [(x, x.parameters()) for x in model._followers() if not x.training]
+    return {id(y) for x, own in parts if own and trained.isdisjoint(own) for y in x._followers()}
 
 
 def _train(

@@ -32,7 +32,7 @@ class Snapshot:
         self.tensors = list({*filter(is_leaf, parts), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
         self._contents = [(x, held) for x in parts if (held := _contents(x)) is not None]
-        self._modes = [(x, x.training) for x in parts if is_module(x)]
+        self._modes = [(x, x.training) for x in model._followers()]
         self._start = self.tensors_now()
 
     def tensors_now(self) -> Any:

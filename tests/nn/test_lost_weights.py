@@ -1,5 +1,7 @@
 """A weight is trained, or there is an error. Ordinary programs get none."""
 
+import copy
+import functools
 from collections import ChainMap, UserDict
 
 import numpy as np
@@ -223,3 +225,62 @@ def test_an_input_that_the_model_keeps_is_no_stray_weight():
     model = Keeping()
     step(model, nn.SGD(model.parameters(), 1.0))
     assert model.layer.bias.tolist() == [-8]
+
+
+WRAPPERS = {
+    "jit": ti.jit,
+    "vmap": ti.vmap,
+    "both": lambda f: ti.jit(ti.vmap(f)),
+    "grad": lambda f: ti.grad(lambda x: (f(x) * x).sum()),
+    "forward": lambda f: ti.vmap(f.forward),
+    "closure": lambda f: lambda x: f(x),
+    "partial": functools.partial,
+    "wraps": lambda f: functools.wraps(f)(lambda x: f(x)),
+    "decorator": lambda f: np.errstate(all="ignore")(f),
+}
+WRAPPED = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+
+
+@WRAPPED
+def test_a_layer_that_only_a_wrapper_holds_is_refused(wrap):
+    with pytest.raises(TypeError, match="no name to be trained"):
+        nn.Sequential(wrap(nn.Linear(2, 2))).parameters()
+    model = Built(lambda m: setattr(m, "f", wrap(m.layer)))
+    assert len(model.parameters()) == len(model.state_dict()) == 2
+    twin = copy.deepcopy(model)
+    twin.layer.weight.data = 2 * model.layer.weight.data
+    assert (twin.f(X) == wrap(twin.layer)(X)).all()
+
+
+@WRAPPED
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+def test_the_mode_reaches_a_layer_that_only_a_wrapper_holds(wrap):
+    model = nn.Sequential(wrap(dropout := nn.Dropout(0.5)), nn.Linear(2, 1))
+    model(X)
+    assert (model.eval()(X) == model(X)).all()
+    assert not dropout.training
+    model.train()
+    assert (nn.predict(model, X, threshold=0) == nn.predict(model, X, threshold=0)).all()
+    assert dropout.training
+    fit(model.eval())
+    assert not dropout.training
+
+
+@WRAPPED
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+def test_so_it_does_under_jit(wrap):
+    model = nn.Sequential(wrap(dropout := nn.Dropout(0.5)))
+    f = ti.jit(lambda x: (model.eval(), 2 * x)[1], backend="numpy")
+    for _ in range(3):
+        model.train()
+        f(X)
+        assert not dropout.training
+
+
+def test_a_teacher_keeps_its_mode_but_a_compiled_frozen_part_does_not():
+    teacher = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5)).eval()
+    for ask in ti.no_grad(teacher), lambda x: teacher(x).detach():
+        assert not nn.Sequential(ask).train().parameters()
+        assert not teacher[1].training
+    model = nn.Sequential(ti.jit(teacher.requires_grad_(False).train())).eval()
+    assert (model(X) == model(X)).all()
