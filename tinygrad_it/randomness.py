@@ -54,8 +54,9 @@ class Random:
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Value:
         """Normal. `loc` and `scale` may be Tensors, and then get gradients."""
         loc, scale = as_operand(loc), as_operand(scale)
-        if type(scale) in (int, float) and scale < 0:
-            raise ValueError(f"scale is a standard deviation, so it cannot be {scale}.")
+        if type(scale) not in (int, float) or scale < 0:
+            message = "scale is a standard deviation, so it cannot be {value}."
+            within(np.fmin(scale, 0), low=0, high=0, whole=False, message=message)
         return loc + scale * self.standard_normal(_shape(size, loc, scale))
 
     def integers(

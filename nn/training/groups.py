@@ -1,9 +1,14 @@
 """Groups of parameters, each with settings of its own."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tinygrad_it.core.table import StandIn
+from tinygrad_it.ops.checks import within
+from tinygrad_it.tensors import value_of
 from tinygrad_it.tensors.stores import refuse_argument
 
 from ..checks import in_range
@@ -99,6 +104,9 @@ def checked(name: str, value: Any) -> Any:
     """A setting of one of the built-in optimizers."""
     if name == "lr" and isinstance(value, StandIn):
         refuse_argument(value, "a learning rate")
+        message = "lr must be a number, at least 0 and finite, not {value}."
+        rate = np.multiply(value_of(value), np.float64(1))
+        within(rate, low=0, high=sys.float_info.max, whole=False, message=message)
         return value.as_float() if hasattr(value, "as_float") else value
     if name == "betas":
         if not isinstance(value, tuple | list) or len(value) != 2:

@@ -6,7 +6,7 @@ changed it nor picked out its gradient in between.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -98,9 +98,18 @@ class Lookout:
             return
         if not self._idle:
             self._idle_doubts.clear()
+        if tracer:
+            self._wait_for_outer(params, tracer.met)  # type: ignore[attr-defined]
         if tracer or (self._idle + 1).bit_count() == 1:  # less and less often
             self._judge(self._elsewhere(params, []), self._idle_doubts, [])
         self._idle += not tracer
+
+    def _wait_for_outer(self, params: list[Tensor], met: Container[int]) -> None:
+        """A pass that ran before the traced function has fed weights that it never meets."""
+        with Switch(observer=None):
+            for weight, why in self._elsewhere(params, []).items():
+                if id(weight) not in met and self._is_fed(weight, self._idle_doubts):
+                    _put_off(why)
 
     def _is_fed(self, weight: Tensor, doubts: Doubts | None = None) -> bool:
         """Whether it has an unused gradient, other than the one that it was last seen with."""
@@ -120,9 +129,7 @@ class Lookout:
             if is_picked or not same_contents(value, now[1]):
                 past_of(weight).trained_at = next(clock)
             elif current_tracer():
-                from tinygrad_it.compiler.tracing.errors import NotYet
-
-                raise NotYet(f"it is not yet clear whether this is a mistake: {suspects[weight]}")
+                _put_off(suspects[weight])
             elif weight.node in doubts or (doubts is self._doubts and self._is_remade(weight)):
                 refusals.append(suspects[weight])
             else:
@@ -198,8 +205,10 @@ class Lookout:
         if not (is_gone or Counter(x.shape for x in idle) <= Counter(x.shape for x in found)):
             found = []
         if not fed:  # or whatever learns in a pass that feeds no optimizer at all
-            trained = (x for x in weights if past_of(x).trained_at and x not in others)
-            shared = {None, *(last_pass(local(x)) for x in trained)}
+            trained = [x for x in weights if past_of(x).trained_at and x not in others]
+            shared = {last_pass(local(x)) for x in trained} - {None}
+            if any(past_of(x).trained_at > self._born for x in trained):
+                shared.add(None)  # compiled code has no passes, so it may have fed both
             found += [x for x in others if x.is_weight and last_pass(local(x)) not in shared]
         return {x: _ELSEWHERE.format(name_of(x, past_of(x))) for x in found}
 
@@ -207,6 +216,12 @@ class Lookout:
         """Without the spared, and those that anyone has trained since this optimizer was made."""
         rest = (x for x in suspects if x.node not in self._spared)
         return {x: suspects[x] for x in rest if past_of(x).trained_at < self._born}
+
+
+def _put_off(suspicion: str) -> None:
+    from tinygrad_it.compiler.tracing.errors import NotYet
+
+    raise NotYet(f"it is not yet clear whether this is a mistake: {suspicion}")
 
 
 def _all_weights() -> list[Tensor]:

@@ -424,6 +424,42 @@ def test_an_assignment_that_would_miss_the_model_raises(backend):
     assert (model(X) == X).all()
 
 
+def test_so_does_one_to_what_vmap_returns(backend):
+    model = ti.vmap(nn.Dropout(0.5))
+    for wrapper in model, ti.vmap(model), ti.jit(model, backend=backend):
+        with pytest.raises(AttributeError, match=r"__wrapped__\.training"):
+            wrapper.training = False
+
+
+@pytest.mark.parametrize("bad", [-0.1, np.float32(-0.1), np.inf, np.nan])
+def test_a_rate_that_is_passed_in_is_checked(backend, bad):
+    optimizer = nn.SGD([w := nn.Parameter([1.0])], 0.1)
+
+    @ti.jit(backend=backend)
+    def step(lr):
+        optimizer.lr = lr
+        w.sum().backward()
+        optimizer.step()
+
+    for _ in range(2):
+        step(type(bad)(0.25))
+    assert step.backend
+    with pytest.raises(ValueError, match="at least 0 and finite"):
+        step(bad)
+    assert (w.item(), optimizer.lr) == (0.5, 0.25)
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.atleast_1d, ti.Tensor])
+def test_so_is_a_standard_deviation(backend, kind):
+    random = ti.Random(0)
+    f = ti.jit(lambda scale: random.normal(0, scale), backend=backend)
+    f(kind(1.0))
+    assert f.backend
+    for draw in f, f.__wrapped__:
+        with pytest.raises(ValueError, match=r"cannot be -1\.0"):
+            draw(kind(-1.0))
+
+
 def test_in_a_class_it_is_a_method_only_if_the_original_is(backend):
     jit = ti.jit(backend=backend)
 

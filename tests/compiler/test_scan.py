@@ -242,8 +242,9 @@ def test_the_gradient_of_a_loops_jacobian_is_compiled():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
 @pytest.mark.parametrize("way", ["copy", "original", "backward"])
-def test_a_carried_parameter_is_not_trained_in_place(wrap, way):
-    w = nn.Parameter(X)
+@pytest.mark.parametrize("kind", [nn.Parameter, ti.Tensor])
+def test_a_carried_parameter_is_not_trained_in_place(wrap, way, kind):
+    w = kind(X, requires_grad=True)
 
     def step(carried, x):
         if way == "backward":

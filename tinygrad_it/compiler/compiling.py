@@ -23,7 +23,7 @@ from .reuse.guards import is_plain
 from .reuse.specialization import MISS, Specialization
 from .reuse.specializing import specialize
 from .tracing.calls import is_special
-from .tracing.errors import NotYet, obstacle, warn_eager
+from .tracing.errors import NotYet, obstacle, refuse_lost_assignment, warn_eager
 from .tracing.layouts import axis_order
 from .tracing.nan_checks import error_handling
 from .tracing.program import Program
@@ -216,12 +216,7 @@ class Compiled(Generic[P, R]):
         return MethodType(self, instance) if self._binds and instance is not None else self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """After `model = jit(model)`, an assignment to `model.scale` would not reach the model."""
-        if name[0] != "_" and hasattr(self.__wrapped__, name):
-            raise AttributeError(
-                f"this would set .{name} of what jit returned, not of what it compiled. Keep the "
-                f"original and assign to that, or to .__wrapped__.{name}."
-            )
+        refuse_lost_assignment(self, name)
         super().__setattr__(name, value)
 
     def __reduce__(self) -> Any:

@@ -156,3 +156,10 @@ def test_items_that_float16_has_rounded_are_refused():
     model = nn.Sequential(lambda x: x[:, 0], nn.Embedding(5000, 1, dtype=np.float16))
     with pytest.raises(TypeError, match="as integers"):
         model(np.array([[4097, 0.5]], np.float16))
+
+
+def test_vmap_and_scan_do_not_drop_their_names():
+    with pytest.raises(TypeError, match="to_numpy"):
+        ti.vmap(nn.Linear(2, 2))(X)
+    with pytest.raises(TypeError, match="to_numpy"):
+        ti.scan(lambda _, row: (None, row[0]), None, X[[1, 0]])

@@ -712,3 +712,26 @@ def test_forward_may_optimize_a_parameter_of_its_own():
     before = model.head.bias.numpy()
     run(lambda: [take], lambda f: f)
     assert (model.head.bias != before).all()
+
+
+@pytest.mark.parametrize("part", ["backward", "step"])
+@pytest.mark.parametrize("first", [0, 3])
+@pytest.mark.parametrize("new", ["model", "optimizer"])
+def test_the_optimizer_of_another_model_is_refused_when_a_part_is_compiled(part, first, new):
+    now = {"model": (model := nn.MLP([2, 2])), "optimizer": sgd(model)}
+    parts = {
+        "backward": lambda x: now["model"](x).sum().backward(),
+        "step": lambda: now["optimizer"].step(),
+    }
+    parts[part] = ti.jit(parts[part], backend="numpy")
+
+    def train(steps):
+        for _ in range(steps):
+            now["optimizer"].zero_grad()
+            parts["backward"](X)
+            parts["step"]()
+
+    train(first)
+    now[new] = nn.MLP([2, 2]) if new == "model" else sgd(nn.MLP([2, 2]))
+    with pytest.raises(ValueError, match="of another model"):
+        train(4)

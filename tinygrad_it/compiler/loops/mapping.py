@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ...arraylike.arrays import as_array, own_copy, same_contents
+from ...arraylike.arrays import own_copy, same_contents
 from ...core.table import Value
 from ...tensors import Tensor, value_of
 from ...transforms.linearize import settle
@@ -17,11 +17,19 @@ from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.recall import Memory, Recall
 from ..tracing.calls import Kind, Trace, dressed, is_tracing
-from ..tracing.errors import CHECKED, EagerOnly, line_of, obstacle, refusal, warn_eager
+from ..tracing.errors import (
+    CHECKED,
+    EagerOnly,
+    line_of,
+    obstacle,
+    refusal,
+    refuse_lost_assignment,
+    warn_eager,
+)
 from ..tracing.places import Entry
 from ..tracing.replay import only_flowing
 from .batching import replay_batched, with_batch_axis
-from .scanning import scan
+from .scanning import as_rows, scan
 
 _CHANGES = (
     "the function given to vmap changes an argument, a Tensor or a gradient, and the examples "
@@ -48,7 +56,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     remembered: Memory = {}
 
-    @functools.wraps(f, assigned=("__name__",), updated=())
+    named = functools.wraps(f, assigned=("__name__",), updated=())
+
+    @named
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         axes = _for_each_leaf((in_axes, 0), structure, "in_axes")
@@ -101,7 +111,15 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             warn_eager("vmap", reason)
         return result
 
-    return mapped
+    return mapped if inspect.isroutine(inspect.unwrap(f)) else named(_OfObject(mapped))
+
+
+class _OfObject(functools.partial[Any]):
+    """What `vmap` returns for a model. A function would accept any attribute."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_lost_assignment(self, name)
+        super().__setattr__(name, value)
 
 
 def _all_at_once(call: Trace, outer: list[Value], batches: list[Value], out_axes: Any) -> Any:
@@ -146,7 +164,7 @@ def _for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | Non
 
 
 def _batch_first(x: Any, axis: int) -> Value:
-    x = as_array(x)
+    x = as_rows(x)
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(
             f"vmap cannot map axis {axis} of an argument of shape {x.shape}. Give it None in "

@@ -29,7 +29,7 @@ from .sorts import Sort, as_sort, is_curious, matters, sort_of
 Body = Callable[[Any, Any], tuple[Any, Any]]
 _MOST_UNROLLED = 64  # steps that change Python's own variables, and so are traced one by one
 _CARRIED_WEIGHT = (
-    "scan carries a copy of each Parameter in init, so training in place would part the two. "
+    "scan carries a copy of each weight in init, so training in place would part the two. "
     "Leave the weights out of the carry and use them directly, or use grad and return new values."
 )
 
@@ -63,8 +63,8 @@ class _Loop:
 
     def run(self, init: Any, xs: Any, length: int | None, reverse: bool) -> tuple[Any, Any]:
         (carry, self.carry_structure), (columns, self.x_structure) = flatten(init), flatten(xs)
-        self.weights = {i: x for i, x in enumerate(carry) if isinstance(x, Tensor) and x.is_weight}
-        carry, columns = list(map(_own, carry)), list(map(as_array, columns))
+        self.weights = {i: x for i, x in enumerate(carry) if _is_trainable(x)}
+        carry, columns = list(map(_own, carry)), list(map(as_rows, columns))
         length = _common_length(columns, length)
         # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
         columns = [column.copy() if isinstance(column, Tensor) else column for column in columns]
@@ -272,6 +272,20 @@ _as_one_operation.sketch = rules.sketch
 _as_one_operation.sources = rules.sources
 _as_one_operation.scales = lambda body, **_: not body.has_users_rules
 _as_one_operation.reach_rule = functools.partial(rules.reach, pure_scan)
+
+
+def as_rows(x: Any) -> Value:
+    """A model or a formula may go by the names of a table's columns, which an array lacks."""
+    if hasattr(type(x), "columns"):
+        raise TypeError(
+            f"vmap and scan would drop the names of this {type(x).__name__}'s columns. Pass "
+            "table[columns].to_numpy(), in the order that the function or the model expects."
+        )
+    return as_array(x)
+
+
+def _is_trainable(x: Value) -> bool:
+    return isinstance(x, Tensor) and (x.is_weight or (x.requires_grad and x.node.primitive is None))
 
 
 def _own(x: Value) -> Value:

@@ -148,3 +148,15 @@ def shape_depends_on_values(what: str) -> str:
         f"the shape of {what} depends on values, but a traced program has fixed shapes. Keep the "
         "shape with np.where(mask, x, 0), or compute it outside the traced function."
     )
+
+
+def refuse_lost_assignment(wrapper: Any, name: str) -> None:
+    """After `model = jit(model)`, an assignment to `model.scale` would not reach the model."""
+    path = ""
+    while name[0] != "_" and (wrapper := getattr(wrapper, "__wrapped__", None)) is not None:
+        path += ".__wrapped__"
+        if hasattr(wrapper, name):
+            raise AttributeError(
+                f"this would set .{name} of what jit or vmap returned, not of what it was given. "
+                f"Keep the original and assign to that, or to {path}.{name}."
+            )
