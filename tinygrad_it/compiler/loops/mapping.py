@@ -111,10 +111,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             warn_eager("vmap", reason)
         return result
 
-    return mapped if inspect.isroutine(inspect.unwrap(f)) else named(_OfObject(mapped))
+    return mapped if inspect.isroutine(inspect.unwrap(f)) else named(Mapped(mapped))
 
 
-class _OfObject(functools.partial[Any]):
+class Mapped(functools.partial[Any]):
     """What `vmap` returns for a model. A function would accept any attribute."""
 
     def __setattr__(self, name: str, value: Any) -> None:
