@@ -27,6 +27,7 @@ from .fixed import (
     outside,
     outside_weights,
     taken_apart,
+    wrapped_by,
 )
 from .layouts import arrays_in, is_all_named, is_data, is_numeric, layout_of
 from .losing import outside_weight, refuse_lost_weights, unsaved_error
@@ -231,7 +232,7 @@ class State:
         is_layer = is_module(member.owners[-1]) and member.key not in vars(member.owners[-1])
         if is_layer and isinstance(member.value, np.ufunc | FunctionType):
             module = str(getattr(member.value, "__module__", "nn"))
-            return is_users(module) or bool(other_library(member.value))
+            return is_users(module) or bool(other_library(member.value) or wrapped_by(member.value))
         is_scaler = hasattr(type(member.value), "inverse_transform")  # for use outside the model
         return is_scaler or self.reads(member)
 

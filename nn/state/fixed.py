@@ -2,6 +2,7 @@
 
 import copyreg
 import dis
+import inspect
 import itertools
 import re
 import sys
@@ -84,6 +85,12 @@ def other_library(function: Any) -> str:
     return package if package != "numpy" and is_installed(package) else ""
 
 
+def wrapped_by(function: Any) -> list[Any]:
+    """The layer or closure that a transform or a decorator was given."""
+    x = inspect.unwrap(function)
+    return [x] if is_module(x) or _is_local(x) or isinstance(x, partial | MethodType) else []
+
+
 def _is_apart(x: Any, held: Held) -> bool:
     """A layer may use the model or the trainer that holds it, which then answers for both."""
     if not held:  # the weights of a layer are its own business
@@ -122,7 +129,7 @@ def _inside(x: Any) -> Iterable[Any]:
         kept = [y for y in captured(x) if not (type(y) is list and "append" in names)]  # no logs
         return [*kept, vars(x), names if x.__name__ == "<lambda>" else ()]
     if isinstance(x, FunctionType):  # SciPy's softmax is not ours
-        return filter(None, [other_library(x)])
+        return [*filter(None, [other_library(x)]), *wrapped_by(x)]
     if type(x).__module__.startswith("numpy.random"):  # a seed
         return [repr(getattr(x, "state", ""))]
     if is_container(x) or is_plain_object(x) or is_module(x):

@@ -284,3 +284,15 @@ def test_a_teacher_keeps_its_mode_but_a_compiled_frozen_part_does_not():
         assert not teacher[1].training
     model = nn.Sequential(ti.jit(teacher.requires_grad_(False).train())).eval()
     assert (model(X) == model(X)).all()
+
+
+@WRAPPED
+def test_a_frozen_layer_that_only_a_wrapper_holds_is_not_left_out_of_a_file(wrap, tmp_path):
+    path = tmp_path / "model.safetensors"
+    with pytest.raises(TypeError, match="has data inside"):
+        nn.save(nn.Sequential(wrap(nn.Linear(2, 2).requires_grad_(False))), path)
+    layers = nn.Linear(2, 2), nn.Linear(2, 2)
+    first, second = (nn.Sequential(x, wrap(x), wrap(nn.Dropout(0))) for x in layers)
+    nn.save(first, path)
+    nn.load(second, path)
+    assert (first(X) == second(X)).all()
