@@ -289,7 +289,7 @@ def test_reloading_and_coming_back_keep_the_step(visit, saved):
     page.reload()
     page.wait_for_selector("#counter:text('3 / 12')")
     page.goto(saved(squares).as_uri())
-    page.evaluate("history.back()")
+    page.go_back(wait_until="commit")
     page.wait_for_selector("#counter:text('3 / 12')")
 
 
