@@ -107,6 +107,6 @@ def test_a_rule_that_is_not_linear_in_g_is_refused(rule):
         return ti.primitive(lambda x: x, rule)(x) * np.full(3, 5.0)
 
     assert ti.grad(lambda x: f(x).sum())(1.0) > 0
-    for forwards in (ti.jacobian(f), lambda x: ti.jvp(f, (x,), (x,))):
+    for forwards in (ti.jacobian(f), lambda x: ti.jvp(f, (x,), (x,)), ti.jit(ti.jacobian(f))):
         with pytest.raises(TypeError, match="linear function of g"):
             forwards(1.0)

@@ -189,3 +189,21 @@ def test_a_flat_piece_or_a_constant_still_has_a_derivative_of_0():
     assert ti.grad(lambda x: x * ti.grad(lambda y: x * x)(x))(2.0) == 0
     assert not ti.hessian(lambda x: m(x).sum())(m.weight.numpy()).any()
     assert ti.grad(lambda x: (x * x, (3 * x).item()), has_aux=True)(2.0) == (4, 6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: -np.sum(x * x).item(),
+        lambda x: np.sum(x.data**2),
+        lambda x: (x.detach().numpy() * ti.Tensor(2.0, requires_grad=True)).sum(),
+    ],
+)
+def test_a_result_that_is_computed_from_plain_numbers_is_refused(f):
+    with pytest.raises(TypeError, match="every derivative would be 0"):
+        ti.grad(f)(np.ones(2))
+
+
+@pytest.mark.parametrize("flat", [lambda: 1e10, lambda: 1, lambda: np.inf, lambda: np.zeros(())])
+def test_a_flat_piece_may_be_chosen_by_plain_numbers(flat):
+    assert ti.grad(lambda x: flat() if x.item() < 0 else x)(-1.0) == 0

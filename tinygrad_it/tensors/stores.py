@@ -34,18 +34,19 @@ class Store(NamedTuple):
 class Call:
     """A running call of a transform's function, with the nodes of its arguments."""
 
-    __slots__ = ("arguments", "has_inner", "outer", "since", "stores", "taken")
+    __slots__ = ("arguments", "has_inner", "numbers", "outer", "since", "stores", "taken")
 
     def __init__(self, arguments: Collection[Node], since: int) -> None:
         self.arguments, self.since, self.outer = arguments, since, running.get()
         self.stores: list[Store] = []
-        self.taken: Any = _NOTHING  # the last plain numbers that were taken from a new result
+        self.taken: set[Node] = set()  # the new results whose plain numbers were taken
+        self.numbers: Any = _NOTHING  # the last of those numbers
         self.has_inner = False
         if self.outer:
             self.outer.has_inner = True
 
-    def leads_to(self, node: Node) -> bool:
-        return not set(topological_order([node], self.since)).isdisjoint(self.arguments)
+    def leads_to(self, *nodes: Node) -> bool:
+        return not set(topological_order(nodes, self.since)).isdisjoint(self.arguments)
 
     def refuse_used_stores(self, results: Collection[Node]) -> None:
         read: dict[int, int] = {}  # when each cut was last used
@@ -91,8 +92,10 @@ def note_store(target: Any, source: Any, how: str) -> None:
 
 def note_taken(source: Any, numbers: T) -> T:
     """Tell a running transform that these are the plain `numbers` of the Tensor `source`."""
-    if (call := running.get()) and (node := source._node).order > call.since:
-        call.taken = numbers if node.requires_grad or node.cut else call.taken
+    call, node = running.get(), source._node
+    if call and node.order > call.since and (node.requires_grad or node.cut):
+        call.taken.update([node] if node.requires_grad else call.arguments)  # it may be any
+        call.numbers = numbers
     return numbers
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, frozen, read_only
+from ..arraylike.in_place import example_of
 from ..arraylike.operators import Operand
 from ..core.table import Family, Primitive, Rule, StandIn, Value
 from ..tensors import Tensor, value_of
@@ -146,10 +147,11 @@ class _CheckedRule:
 
     def _is_linear(self, share: Value, arguments: Sequence[Value], settings: Any) -> bool:
         g, *rest = values = list(map(value_of, arguments))
-        if any(isinstance(x, StandIn) for x in (value_of(share), *values)):
-            return True  # only numbers can tell
-        again = -2 * self(-g / 2, *rest, **settings) if getattr(share, "requires_grad", 0) else 0
-        return not np.linalg.norm(again - value_of(share)) > 1e-2 * np.linalg.norm(value_of(share))
+        # A trace sees one example, so it tries a factor at which any clipping shows.
+        k = -(2.0**30) if any(isinstance(x, StandIn) for x in values) else -0.5
+        again = self(k * g, *rest, **settings) / k if getattr(share, "requires_grad", 0) else 0
+        again, share = example_of(again), example_of(share)
+        return not np.inf > np.linalg.norm(again - share) > 1e-2 * np.linalg.norm(share)
 
 
 def _broadcast_shape(inputs: tuple[Value, ...]) -> tuple[int, ...] | None:

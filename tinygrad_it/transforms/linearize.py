@@ -6,6 +6,7 @@ the backward pass is recorded like any other computation.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -39,6 +40,10 @@ _AS_IT_IS = contextlib.nullcontext()
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 _NUMBERS = {kind: kind(1) for kind in (np.float64, np.float32)}  # each with its seed
 _ORDER = attrgetter("order")
+_TAKEN = (
+    "the function's result comes only from a Tensor's .item(), .numpy(), .tolist() or .data, so "
+    "every derivative would be 0. Return the Tensor itself, or compute the result from it."
+)
 UsualCall = tuple[Node, Any, Call]  # the variable, and what the function returned
 
 
@@ -131,6 +136,10 @@ class Linearization:
                 "the function computes its result under no_grad, so every derivative would be 0. "
                 "Take no_grad out of it: the transform itself may be called under no_grad."
             )
+        if not call.has_inner and call.leads_to(*call.taken):
+            results = [example_of(y) for _, y in self.outputs]
+            if any(np.any(np.isfinite(y) & (y != 0)) for y in results):
+                raise TypeError(_TAKEN)
         given = [np.ravel(example_of(x)) for _, x in self.inputs]
         for node in self._history() if given and not call.has_inner else ():
             if getattr(weight := node.owner(), "is_weight", False):
@@ -260,11 +269,12 @@ class Linearization:
 def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
     before = running.set(call)
     try:
-        if (result := function(argument)) is call.taken:
-            raise TypeError(
-                "the function returns a Tensor's .item(), .numpy(), .tolist() or .data, so every "
-                "derivative would be 0. Return the Tensor itself."
-            )
+        result, new = function(argument), float("1")
+        if result is call.numbers:
+            raise TypeError(_TAKEN)
+        # A number that something else holds, as code holds its literals, was not computed here.
+        if type(result) in (int, float) and sys.getrefcount(result) > sys.getrefcount(new):
+            call.taken.clear()
         if call.stores:
             call.refuse_used_stores([_node_and_value(y)[0] for y in flatten(result)[0]])
         return result
