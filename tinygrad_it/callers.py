@@ -131,9 +131,9 @@ def is_about_to_call(frame: FrameType) -> bool:
 
 
 def is_augmenting(frame: FrameType) -> bool:
-    """Whether the attribute that the frame is loading is to be assigned again, as in `t.a += 1`."""
+    """Whether the frame is loading or storing the attribute in something like `t.a += 1`."""
     code, at = frame.f_code.co_code, frame.f_lasti - 2
-    return code[at - 2 * (code[at] == dis.EXTENDED_ARG)] == dis.opmap["COPY"]
+    return dis.opname[code[at - 2 * (code[at] == dis.EXTENDED_ARG)]] in ("COPY", "SWAP")
 
 
 def unpacks(frame: FrameType) -> bool:

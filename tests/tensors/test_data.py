@@ -1,6 +1,7 @@
 """The graph keeps the values it saw, whatever is changed afterwards."""
 
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -235,3 +236,54 @@ def test_a_write_does_not_make_a_later_reshape_a_view(write):
 def test_a_write_into_a_nameless_flatten_is_refused():
     with pytest.raises(TypeError, match="would be lost"):
         ti.Tensor(np.ones((2, 2))).flatten()[0] = 5
+
+
+def test_assigning_the_data_of_a_view_does_not_overwrite_its_data_set():
+    X = ti.Tensor(np.ones((2, 2)))
+    row = X[0]
+    with pytest.raises(TypeError, match="would overwrite too"):
+        row.data = row.data + 1
+    row.data += 2
+    X[1].data = np.zeros(2)
+    assert X.tolist() == [[3, 3], [0, 0]]
+
+
+def test_what_is_frozen_after_the_forward_pass_gets_no_gradient():
+    maker, critic = leaf(2.0), leaf(3.0)
+    score = maker * critic
+    for idle, loss in [(critic, -score), (maker, score**2)]:
+        idle.requires_grad = False
+        loss.backward()
+        idle.requires_grad = True
+    assert (maker.grad, critic.grad) == (-3, 24)
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_write_into_a_gradient_that_backward_has_added_to_is_refused(is_used):
+    w = leaf([1.0])
+    w.sum().backward()
+    if is_used:
+        nn.SGD([w], lr=0.1).step()
+    held = w.grad
+    held *= 0
+    w.sum().backward()
+    with pytest.raises(ValueError, match=r"read-only|Read \.grad again"):
+        held *= 0
+    w.grad *= 3
+    assert w.grad == 3
+
+
+def test_a_bool_is_not_taken_for_a_gradient():
+    with pytest.raises(TypeError, match="retain_graph=False"):
+        (leaf(1.0) * 2).backward(False)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 1], [0.0, 1.0, 1.0]])
+def test_labels_are_not_told_apart_by_identity(labels):
+    y = ti.Tensor(labels)
+    for look_up in (set, lambda y: {1: "cat"}.get(y[1]), Counter):
+        with pytest.raises(TypeError, match=r"t\.item\(\)"):
+            look_up(y)
+    assert len({y, ti.Tensor(1.0), *leaf(labels)}) == 5
+    double = ti.jit(lambda label, x: label * x, backend="numpy")
+    assert [double(label, 2.0).item() for label in y] == [0, 2, 2]

@@ -172,6 +172,15 @@ class Convertible(KeepsGradient):
         leave_graph(self)
         return int(self.item())
 
+    def __hash__(self) -> int:
+        is_label = self._indexed_at and not (self._value.shape or self._node.requires_grad)
+        if is_label and not _means_identity(sys._getframe(1)):
+            raise TypeError(
+                "a set or a dict tells Tensors apart by identity, so it would never find this "
+                "number. Use t.item(), or for all the elements t.tolist()."
+            )
+        return object.__hash__(self)
+
     def __index__(self) -> int:
         return operator.index(value_of(self))
 
@@ -219,6 +228,11 @@ class Convertible(KeepsGradient):
 
         args, kwargs = tree_map(unwrap, (args, kwargs))
         return function(*args, **kwargs)
+
+
+def _means_identity(frame: FrameType) -> bool:
+    is_generated = frame.f_code.co_filename == "<jit>"
+    return is_generated or package_of(frame) in ("tinygrad_it", "nn", "weakref")
 
 
 def class_for(asker: FrameType | None, own: type) -> type:

@@ -97,6 +97,8 @@ class KeepsGradient(Writable):
         set_gradient(self, None)
 
     def _edited(self, array: Value) -> None:
+        if type(array) is np.ndarray and not array.flags.writeable:
+            raise ValueError("this is a .grad from before the last backward(). Read .grad again.")
         if array is self._grad and self._marks:
             self._marks, self._as_used = (EDITED,), None
 
@@ -112,18 +114,26 @@ class KeepsGradient(Writable):
         return self
 
     def _deliver(self, found: Mapping[Node, Value]) -> None:
-        before = {}
+        before, frozen = {}, set()
         for node in found:
-            if (tensor := node.owner()) is not None and tensor._grad is not None:
-                before[tensor] = tensor._grad, marks_of(tensor) or ()
+            if (tensor := node.owner()) is None:
+                continue
+            if not tensor._node.requires_grad:  # since the forward pass
+                frozen.add(node)
+            elif tensor._grad is not None:
+                before[id(tensor)] = tensor, tensor._grad, marks_of(tensor) or ()
+        if frozen:
+            found = {node: g for node, g in found.items() if node not in frozen}
         try:
-            for tensor, (g, marks) in before.items():
+            for tensor, g, marks in before.values():
+                if tensor._is_lent and not any(marks) and type(g) is np.ndarray:
+                    g.flags.writeable = False  # the sum is a new array, which a write would miss
                 set_gradient(tensor, None if any(marks) else g)
             super()._deliver(found)
         except BaseException:  # Ctrl-C must not leave some delivered
             for node in found:
                 if (tensor := node.owner()) is not None:
-                    set_gradient(tensor, *before.get(tensor, (None, ())))
+                    set_gradient(*before.get(id(tensor), (tensor, None, ())))
             raise
 
 

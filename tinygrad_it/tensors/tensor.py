@@ -108,6 +108,8 @@ class Tensor(TorchSpellings):
 
     def _seed(self, gradient: Any) -> Value:
         if gradient is not None:
+            if type(gradient) is bool:
+                raise TypeError(f"write retain_graph={gradient}: the first argument is a gradient.")
             return frozen(self._matching(gradient, "the gradient passed to backward()"), self.dtype)
         if not self._value.shape:
             return self._value.dtype.type(1)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_contents
-from ..arraylike.in_place import InPlace
+from ..arraylike.in_place import InPlace, is_nameless
 from ..arraylike.indexing import Index, join_index
 from ..arraylike.views import View
 from ..callers import fate_of_result, is_augmenting
@@ -108,6 +108,11 @@ class Writable(core.Tensor, InPlace):
     def data(self, new: Any) -> None:
         if self._copied_at:
             self._refuse_lost_write()
+        if is_view(self) and not (is_augmenting(sys._getframe(1)) or is_nameless(self._indexed_at)):
+            raise TypeError(
+                "this Tensor is a view of another, which `.data = ...` would overwrite too. If you "
+                "mean that, write t.data[...] = new. If not, take a .copy() first."
+            )
         self._set_data(new, rebinds=True)
 
     def _set_data(self, new: Any, rebinds: bool = False) -> None:
