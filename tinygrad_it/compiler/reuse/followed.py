@@ -24,7 +24,7 @@ from ..tracing.tape import watch_forward
 from .following import Follower
 from .guards import CACHE, GENERATORS, Change, Contents
 from .hidden import FROZEN, SUSPECTS, obstacle_in
-from .surroundings import Surroundings
+from .surroundings import KEEPS, Surroundings
 
 _BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
 # What a library draws from unless it is given a generator.
@@ -131,11 +131,7 @@ class Followed(Follower):
         try:
             for change in self.changes:
                 if self.surroundings.holds_part_of_a_trace([change.new]):
-                    raise EagerOnly(
-                        f"it keeps a traced value or a new weight in {change}. Return it, or write "
-                        "it to a Tensor from outside with `t.data = ...`. Make the optimizer "
-                        f"outside, and the layers too.{self._line_of(change)}"
-                    )
+                    raise EagerOnly(KEEPS.format(change) + self._line_of(change))
             if self.changes:
                 (second := Followed(*self._again)).undo()
                 for change in second.changes:

@@ -134,6 +134,8 @@ class Follower:
             if code.co_name[0] != "_":
                 self.surroundings.run_in_nn.add(code.co_name)
             names = {*code.co_names, *[x for x in code.co_consts if type(x) is str]}
+            if is_reflective and type(name := frame.f_locals.get("name")) is str:
+                names.add(name)  # as `register_buffer` is given
             self.surroundings.mention_in_nn(names, stored_attributes(code))
             if self._has_company and ("setattr" in names or {"vars", "update"} <= names):
                 self.surroundings.assigned.update(_texts(list(frame.f_locals.values())))
@@ -247,12 +249,11 @@ class Follower:
             found.stored.update(mention.attributes[-1:])
             found.assigned.update(() if mention.attributes else [name])
         if mention.scope == "global":
-            found.namespace(frame.f_globals).keep([name])
-            if name not in frame.f_globals:
-                found.namespace(frame.f_builtins).keep([name])
-            values = [frame.f_globals.get(name, frame.f_builtins.get(name))]
-            if mention.is_called and any(values[0] is f for f in (type, id, *REFLECTIVE[:6])):
-                return values[0]
+            values = found.namespace(frame.f_globals).keep([name])
+            values = values or found.namespace(frame.f_builtins).keep([name])
+            now = frame.f_globals.get(name, frame.f_builtins.get(name))
+            if mention.is_called and any(now is f for f in (type, id, *REFLECTIVE[:6])):
+                return now
         elif mention.scope == "cell":
             for f in found.functions[id(frame.f_code)]:
                 cells = dict(zip(f.__code__.co_freevars, f.__closure__ or (), strict=True))

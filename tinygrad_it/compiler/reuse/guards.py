@@ -48,13 +48,12 @@ class Namespace:
         self.kept: dict[str, Any] = {}
 
     def keep(self, names: Collection[str]) -> list[Any]:
-        """Watch these too. Returns the values of those that are there."""
-        there = [name for name in names if name in self.entries]
-        for name in there:
-            if name not in self.names:
+        """Watch these too. Returns what they held at first, not what the function has put there."""
+        for name in names:
+            if name in self.entries and name not in self.names:
                 self.kept[name] = self.entries[name]
         self.names.update(names)
-        return [self.entries[name] for name in there]
+        return [self.kept[name] for name in names if name in self.kept]
 
     def conditions(self, named: Namer, may_appear: set[str]) -> Iterator[str]:
         entries, absent = named(self.entries), (self.names & may_appear) - self.kept.keys()

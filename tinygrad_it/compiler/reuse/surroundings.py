@@ -29,6 +29,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.graph import clock
 from ...core.table import Primitive
 from ...modes import Variables
 from ...tensors import Tensor
@@ -63,11 +64,16 @@ _FOR_GOOD = {
     "dump": np.ndarray, "now": datetime.date, "utcnow": datetime.date, "today": datetime.date,
     "setflags": np.ndarray, "writeable": np.ndarray,
 }  # fmt: skip
+KEEPS = (
+    "it keeps a traced value or a new weight in {}. Return it, or write it to a Tensor from "
+    "outside with `t.data = ...`. Make the optimizer outside, and the layers too."
+)
 _ASKED_BY_NUMPY = {"shape", "ndim", "size", "real", "imag"}  # np.shape(x) tries x.shape
 
 
 class Surroundings:
     def __init__(self) -> None:
+        self.began_at = next(clock)
         # `copy` looks in this table, which would lead to every library that has added to it.
         self.found: dict[int, Any] = {id(copyreg.dispatch_table): copyreg.dispatch_table}
         self.kinds: dict[type, frozenset[str]] = {}  # of what was found, each with its slots
@@ -152,10 +158,8 @@ class Surroundings:
         return space
 
     def slot(self, holder: Any, attribute: str, name: str) -> Any:
-        """Watch an attribute that is in no dict, and return its value."""
-        slot = Slot(holder, attribute, name)
-        self.watches.setdefault((attribute, id(holder)), slot)
-        return slot.kept
+        """Watch an attribute that is in no dict, and return the value that it had at first."""
+        return self.watches.setdefault((attribute, id(holder)), Slot(holder, attribute, name)).kept
 
     def _plain_slots(self, item: Any) -> list[str]:
         """Without Python's own, which would lead from a function to all its globals."""
@@ -166,6 +170,8 @@ class Surroundings:
         if held is None or issubclass(kind, random.SystemRandom):
             self.unknown.append(item)
             return _unknown(getattr(item, "__name__", 0) or f"a {kind.__name__}")
+        if _made_at(item) > self.began_at:  # it was stored by a name that no line had mentioned
+            return KEEPS.format("an object from outside")
         if any(issubclass(kind, _FOR_GOOD[name]) for name in self._names & _FOR_GOOD.keys()):
             return _unknown(f"a {kind.__name__}")
         self._size += len(item) if kind in (tuple, frozenset) else 0  # as a container's items are
@@ -369,6 +375,13 @@ def _unknown(what: object) -> str:
         f"it uses {what}, whose state and effects a program cannot follow. Do that outside and "
         "pass the result in, or do it in a ti.primitive."
     )
+
+
+def _made_at(item: Any) -> int:
+    """By the graph's clock, if it may hold a part of a trace."""
+    if issubclass(kind := type(item), Traced):
+        return item.tape.order
+    return item.made_at if issubclass(kind, Tensor) else item.order if kind is Variables else 0
 
 
 def _levels(logger: logging.Logger) -> tuple[int, ...]:
