@@ -190,6 +190,66 @@ def a_float16_gradient_that_is_large_in_the_carry(jit):
     yield jit(ti.grad(loss))(np.ones(3, np.float16))
 
 
+@eager
+def a_float_that_is_told_by_identity(jit):
+    f = jit(lambda x, p: abs(x).max() if p is np.inf else (abs(x) ** p).sum())
+    for p in 2.0, np.inf, float("inf"):
+        yield f(X, p)
+
+
+@compiled
+def an_int_that_is_told_by_identity(jit):
+    one = 1
+    f = jit(lambda x, n: x + 1 if n is one else n * x)
+    yield f(X, 1), f(X, 2)
+
+
+@compiled
+def a_tuple_that_is_returned_twice(jit):
+    first, second = jit(lambda x: ((x + 1, x + 2),) * 2)(X)
+    first[0][0] = 9
+    yield second
+
+
+@eager
+def a_matrix_of_traced_numbers(jit):
+    yield jit(lambda a: np.matrix([[a[0], a[1]], [a[1], a[2]]]))(X) ** 2
+
+
+@eager
+def cleaning_traced_numbers_under_another_name(jit):
+    clean = np.nan_to_num
+    yield jit(lambda a: clean(np.array([a[0], a[1]])))(X * np.nan)
+
+
+@compiled
+def one_write_to_an_array_that_is_a_tensors_data(jit):
+    w = ti.Tensor(X)
+    waiting = [w.data]
+
+    @jit
+    def f():
+        y = 2 * w
+        while waiting:
+            waiting[0] += 1
+            waiting.clear()
+        return y
+
+    yield f(), f()
+
+
+def test_a_write_to_a_replaced_data_is_not_dropped():
+    w = ti.Tensor(X)
+
+    def step():
+        old = w.data
+        w.data = old / 2
+        old -= 1
+
+    with pytest.raises(ValueError, match="read-only"):
+        ti.jit(step, backend="numpy")()
+
+
 @must_trace
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("story", COMPILED)
@@ -197,6 +257,7 @@ def test_it_compiles(story, backend):
     check_story(story, backend)
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 @pytest.mark.parametrize("story", EAGER)
 def test_it_runs_eagerly(story):
     with pytest.warns(EagerWarning):

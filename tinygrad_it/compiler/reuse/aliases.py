@@ -100,7 +100,7 @@ class Aliases:
 
     def _place(self, x: Any) -> int:
         if id(x) in self._places:
-            self.is_needed |= _can_change(x)
+            self.is_needed |= any(map(_can_change, nodes(x)))
         else:
             step = self._shared(x) if _can_change(x) else None
             self.is_needed |= step is not None

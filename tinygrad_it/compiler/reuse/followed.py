@@ -27,6 +27,8 @@ from .hidden import FROZEN, SUSPECTS, obstacle_in
 from .surroundings import KEEPS, Surroundings
 
 _BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
+# These treat an array of objects otherwise than one of floats, be the objects Tensors or not.
+_NOT_FOR_OBJECTS = np.nan_to_num, np.asarray_chkfinite, np.matrix
 # What a library draws from unless it is given a generator.
 _SHARED_STREAMS = [cast(Any, f).__self__ for f in (np.random.normal, random.random)]
 CHANGES_ARGUMENT = "it changes a list or dict that it was given. Return a new one instead."
@@ -62,10 +64,10 @@ class Followed(Follower):
             finally:
                 watch_forward.reset(token)
                 self._finish()
-            # nan_to_num does nothing to objects, be they Tensors or not.
-            is_uncleaned = "nan_to_num" in self.names and made_since(self.call.tracer.tape.order)
+            is_misled = any(id(f) in self.surroundings.found for f in _NOT_FOR_OBJECTS)
+            is_misled = is_misled and made_since(self.call.tracer.tape.order)
             self._needs_floats |= not _BY_DTYPE.isdisjoint(self.names)
-            if is_uncleaned or (self._needs_floats and self.call.tracer.made_objects):
+            if is_misled or (self._needs_floats and self.call.tracer.made_objects):
                 raise EagerOnly(f"{ELEMENTS} Here the code may depend on their dtype.")
         except BaseException:
             self.undo()

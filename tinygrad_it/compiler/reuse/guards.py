@@ -179,7 +179,7 @@ def _contents(x: Any) -> Any:
         linked = {(id(key), id(kind)): result for key, result, kind in links}
         pairs = [pair for part in parts if type(part) is dict for pair in part.items()]
         return [y for key, z in pairs for y in (key, linked.get((id(key), id(type(z))), z))]
-    return [x.get(None) if isinstance(x, ContextVar) else x()]
+    return [x.get(MISSING) if isinstance(x, ContextVar) else x()]
 
 
 def _base(x: Any) -> Any:

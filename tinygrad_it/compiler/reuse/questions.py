@@ -26,6 +26,10 @@ def asks_for_identity(
     a, b, *values = (foreseen(x, frame, line) for x in (test.subject, test.asked, *line))
     if type(b) is bool and any(isinstance(x, Traced) and x.variable.weak for x in values):
         return "a traced comparison is neither True nor False. Leave out `is`."
+    is_traced = any(isinstance(x, Traced) and _is_a_number(x) for x in (a, b))
+    may_be_numbers = all(x is MISSING or type(x) is int or _is_a_number(x) for x in (a, b))
+    if may_be_numbers and (is_traced or _is_a_number(b)):
+        return "a program cannot tell whether two numbers are one object. Write == or np.isnan."
     kinds = Traced, np.ndarray, list, tuple, dict
     may_be_one = all(x is MISSING or isinstance(x, kinds) for x in (a, b))
     if (
@@ -74,6 +78,13 @@ def asks_for_attribute(subject: Any, name: str) -> str | None:
                 f"a traced value and an array differ in whether they have .{name}. Use isinstance."
             )
     return None
+
+
+def _is_a_number(x: Any) -> bool:
+    """Other than a plain int, of which there is one object for each small value."""
+    if isinstance(x, Traced):
+        return type(x) is not Traced
+    return isinstance(x, float | np.number | np.bool_)
 
 
 def _may_be_a_copy(x: Any, outside: Container[int]) -> bool:

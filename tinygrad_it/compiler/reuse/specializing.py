@@ -1,6 +1,5 @@
 """Tracing one call of a `jit` function, and the checks of whether a program can stand for it."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -89,7 +88,9 @@ def specialize(
         is_cut_off &= (followed.call.structure or [0])[0] is not WithGradients  # or it has its own
         if is_cut_off or (any(flows) and not all(flows[i] for i in followed.call.inner)):
             raise EagerOnly(_NEW_LEAF)
-        _check_for_shared_memory(followed, values)
+        if any(isinstance(change.holder, np.ndarray) for change in followed.changes):
+            # Tracing has made the write, too early for a program that reads the same memory.
+            raise NotYet("it writes to an array from outside. Do that outside, or pass it in.")
         if aliases[0].returns_a_constant and not all(is_plain(x.new) for x in followed.changes):
             raise NotYet("it may return an array that it also keeps. Make that outside.")
         new = Specialization(function, followed, values, aliases[0], backend)
@@ -113,13 +114,6 @@ def _check_that_watching_pays(followed: Followed) -> None:
                 "it uses little of a large array, all of which would be checked before each call. "
                 f"Pick out what it needs, and pass that in.{line_at(found.lines[id(array)])}"
             )
-
-
-def _check_for_shared_memory(followed: Followed, values: Sequence[Value]) -> None:
-    for change, x in itertools.product(followed.changes, values):
-        is_array = isinstance(change.holder, np.ndarray) and isinstance(x, np.ndarray)
-        if is_array and np.may_share_memory(change.holder, x):
-            raise EagerOnly("it writes to an argument under another name. Use the argument's.")
 
 
 def _check_for_attributes(followed: Followed, values: Sequence[Value]) -> None:

@@ -14,7 +14,7 @@ from ...arraylike.arrays import same_contents
 from ...core.graph import CONSTANT, ChainRule, Node
 from ...core.table import Evaluated, Primitive, Settings, Value, elementwise
 from ...modes import Observer, Switch, Variables
-from ...tensors import Tensor
+from ...tensors import Tensor, live_data
 from ...tensors.conversion import class_for
 from ...tensors.gradients import Marks, is_withheld, marks_of, set_gradient, withhold_gradient
 from ...tensors.twin import Twin
@@ -75,6 +75,12 @@ class StandInTensor(Twin):
     def _as_used(self, copy: Value) -> None:
         is_held = isinstance(copy, Traced) and sys.getrefcount(self._grad) > 2
         self._used = copy, is_held
+
+    def _part_with_data(self) -> None:
+        array = live_data(self)
+        super()._part_with_data()
+        if isinstance(array, Traced):
+            array._is_read_only = True
 
     def __copy__(self) -> Any:
         """Here it is a leaf, whose copy would leave the graph."""

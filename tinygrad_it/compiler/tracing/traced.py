@@ -86,6 +86,7 @@ class Traced(Unknown):
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
     _filled_from: Any = None  # the `y` of the last `x[...] = y`, and the variable that it left
+    _is_read_only = False  # as a Tensor's `.data` is, once another has been assigned
     flat = imag = strides = property()  # or `x.flat = 0` would only make an attribute
 
     def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
@@ -232,6 +233,8 @@ class Traced(Unknown):
     def _become(self, result: Any) -> None:
         if not isinstance(result, Traced):  # a Tensor, which an array would not take either
             result = leave_graph(result, "writing into an array")
+        if self._is_read_only:
+            raise refusal("this writes to a replaced `.data`. Read .data again.", EagerOnly)
         if self.made_under is not current_tracer():
             raise refusal(
                 "this writes to an array from outside the function given to scan or vmap, which "
