@@ -67,6 +67,12 @@ def as_fitted(model: Any, table: Any) -> Any:
     if not hasattr(type(table), "columns"):  # one row
         places = {str(label): i for i, label in enumerate(given)}
         if not are_same(known, given) or len(places) < len(given):
+            is_moved = any(type(x) is str and places.get(x, i) != i for i, x in enumerate(known))
+            if is_moved and len(given) == len(known):
+                raise ValueError(
+                    f"this row has the labels {given}, but the training data has the columns "
+                    f"{known}. Give both the same."
+                )
             return table
         order = [places[str(name)] for name in known]
         if isinstance(table, tuple):

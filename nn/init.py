@@ -1,6 +1,7 @@
 """Ways to set starting weights. Each writes into the Tensor that it is given, and returns it."""
 
 import math
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +15,26 @@ T = TypeVar("T", ti.Tensor, np.ndarray[Any, Any])  # an array, such as `weight.d
 
 def constant_(tensor: T, val: Any) -> T:
     refuse_argument(val, "nn.init")
+    if _is_temporary(tensor):
+        raise TypeError(
+            "nn.init got a temporary copy, as .detach(), an element or a list of indices gives, so "
+            "the write would be lost. Pass the weight or a slice, or write weight.data[i] = v."
+        )
     with ti.no_grad():
         tensor[...] = val
     return tensor
+
+
+def _is_temporary(tensor: Any) -> bool:
+    """Whether it is a copy that looks like a view, made within the user's call."""
+    code, offset = getattr(tensor, "_copied_at", None) or (None, 0)
+    frame = sys._getframe()
+    while frame.f_globals is globals() and frame.f_back:
+        frame = frame.f_back
+    if code is not frame.f_code or offset >= frame.f_lasti:
+        return False
+    starts = [(line or 0, column or 0) for line, _, column, _ in frame.f_code.co_positions()]
+    return starts[offset // 2] > starts[frame.f_lasti // 2]
 
 
 def zeros_(tensor: T) -> T:

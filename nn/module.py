@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -120,6 +121,9 @@ class Module:
         cls._is_direct = cls._casts_its_inputs
         for name in {"__init__", "__post_init__"} & vars(cls).keys():
             setattr(cls, name, noting(vars(cls)[name]))
+        for name in ("__call__", "predict", "predict_proba"):
+            if inspect.isfunction(vars(cls).get(name)):
+                setattr(cls, name, _taking_tables(vars(cls)[name]))
 
     @noting
     def __post_init__(self, *args: Any) -> None:
@@ -131,11 +135,8 @@ class Module:
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if LENT and id(self) in LENT:
             check_lent(self, is_call=True)
-        if args:
-            if type(args[0]) not in _UNNAMED:
-                args = self._by_name(args[0]), *args[1:]
-        elif kwargs:
-            kwargs = {key: self._by_name(x, is_sure=len(kwargs) == 1) for key, x in kwargs.items()}
+        if kwargs or not _UNNAMED.issuperset(map(type, args)):
+            args, kwargs = self._all_by_name(args, kwargs, is_sure=True)
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -158,9 +159,15 @@ class Module:
     else:
         __call__ = _call
 
-    def _by_name(self, x: Any, is_sure: bool = True) -> Any:
+    def _all_by_name(self, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, Any]:
+        """Only the first argument, or a lone keyword, can be sure to hold the features."""
+        is_lone = is_sure and not args and len(kwargs) == 1
+        args = tuple([self._by_name(x, is_sure and not i) for i, x in enumerate(args)])
+        return args, {key: self._by_name(x, is_lone) for key, x in kwargs.items()}
+
+    def _by_name(self, x: Any, is_sure: bool) -> Any:
         """A part goes by the columns of a model that holds it, as in `model.encoder(table)`."""
-        if not is_table(x):
+        if type(x) in _UNNAMED or not is_table(x):
             return x
         if "feature_names_in_" in vars(self):
             return as_fitted(self, x) if is_sure else fitted_among([self], x)
@@ -294,6 +301,8 @@ class Module:
                 paths.setdefault(member.value, member.path)
         for parameter in paths:
             past_of(parameter).listed_by = id(self), len(paths)
+            if not parameter.is_weight:
+                unwatched(vars(parameter).setdefault, "_was_listed", True)
         note_home(self, members)
         return [(path, parameter) for parameter, path in paths.items()]
 
@@ -327,7 +336,7 @@ class Module:
         seen = {id(self)}
 
         def visit(module: Module) -> None:
-            for child in module.children():
+            for _, child in Module.named_children(module):
                 if id(child) not in seen:
                     seen.add(id(child))
                     visit(child)
@@ -420,6 +429,17 @@ class Module:
         from .state.loading import Target
 
         return all_or_none(Target(self).loader(state, strict))
+
+
+def _taking_tables(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method`, with a table's columns in the order in which they were fitted."""
+
+    @wraps(method)
+    def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self._all_by_name(args, kwargs, is_sure=False)
+        return method(self, *args, **kwargs)
+
+    return call
 
 
 def _has_own_train(module: Module) -> bool:

@@ -101,6 +101,15 @@ class Sequential(_Listed):
             vars(self)["_has_spares"] = True
         super().__setattr__(name, value)
 
+    def named_children(self) -> list[tuple[str, Module]]:
+        """A plain function comes as a module too, or a chain made of these would lack it."""
+        found, names = dict(super().named_children()), [*map(str, self._children())]
+        for name, layer in zip(names, self.layers, strict=False):
+            if not any(isinstance(member.value, Module) for member in search(layer)):
+                found[name] = Sequential(layer)
+        paths = (path for name in names for path in found if f"{path}.".startswith(f"{name}."))
+        return list({path: found[path] for path in paths}.items())
+
     def _refuse_spares(self) -> None:
         """A layer in an attribute, which PyTorch would add to the chain, and nothing here calls."""
         chain = [member.value for member in search(self.layers)]

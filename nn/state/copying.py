@@ -20,6 +20,7 @@ from tinygrad_it.randomness import new_stream, renew
 from tinygrad_it.tensors import Tensor, live_data, viewed
 from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
+from .losing import unnamed_layers
 from .members import ATOMS, contents, holds, is_module, is_parameter, is_plain_object, search
 from .mentions import captured, taken_by
 
@@ -35,7 +36,10 @@ for _kind in {FunctionType, ref}.intersection(vars(copy).get("_atomic_types", ()
 def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
     if id(model) in (searched := memo.setdefault("searched", {})):  # by a module around it
         return _reconstruct(model, memo, *model.__reduce_ex__(4))
-    held = {id(m.value): m.value for m in search(model) if id(m.value) not in searched}
+    members = list(search(model))
+    for layer in unnamed_layers(members):  # shared, it would take the mode of both models
+        members += search(layer)
+    held = {id(m.value): m.value for m in members if id(m.value) not in searched}
     searched |= held
     _link_data(list(held.values()), memo)
     users = _users(model, held, memo)

@@ -45,7 +45,8 @@ def is_leaf(x: Any) -> bool:
 
 
 def is_parameter(x: Any) -> bool:
-    return is_leaf(x) and (x.is_weight or x.requires_grad)
+    """A plain Tensor that `parameters()` has listed stays one while it is frozen."""
+    return is_leaf(x) and (x.is_weight or x.requires_grad or hasattr(x, "_was_listed"))
 
 
 def is_result(x: Any) -> bool:

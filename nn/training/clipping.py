@@ -12,6 +12,7 @@ from tinygrad_it.ops.norms import sum_of_squares
 from tinygrad_it.tensors.gradients import LOCK, due, overwrite_gradient
 
 from ..checks import all_or_none, in_range
+from ..state.members import is_result
 from .gradients import refuse_bypassed_views, refuse_infinite
 from .optimizer import distinct_tensors
 
@@ -62,6 +63,8 @@ def _gradients(caller: str, params: Iterable[Tensor]) -> list[tuple[Tensor, Valu
         raise ValueError(f"{caller} got an iterator that is used up. Make a list of it first.")
     if len(found := due(tensors)) < len(tensors):
         refuse_bypassed_views(tensors)
+        if not found and tensors and all(map(is_result, tensors)):
+            raise TypeError(f"{caller} takes the parameters, not gradients or other results.")
     return [(tensor, g) for _, tensor, g in found]
 
 

@@ -61,7 +61,22 @@ def batches(
     refuse_other_order(*arrays)
     n = len(data[0])
     order = generator(rng).permutation(n) if shuffle else np.arange(n)
-    return (tuple(x[order[start : start + size]] for x in data) for start in range(0, n, size))
+    return _Once(tuple(x[order[i : i + size]] for x in data) for i in range(0, n, size))
+
+
+class _Once:
+    """An iterator that refuses a second loop, which would be empty. A DataLoader starts again."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not getattr(self._items, "gi_frame", None):
+            raise ValueError("these batches are used up. Call nn.batches again for each epoch.")
+        return self._items
 
 
 def predict(
@@ -83,7 +98,7 @@ def predict(
         if threshold is not None:
             found.append(((scores.ravel() if is_single else scores) > threshold).astype(np.intp))
             classes = classes if is_single else None  # or each output is a question of its own
-        elif is_single:
+        elif is_single or scores.shape[-1] == 1:
             raise ValueError(
                 "the model has a single output. Pass threshold=0 if that is a logit, or "
                 "threshold=0.5 if it is a probability."
@@ -150,8 +165,8 @@ class Examples:
 
     @cached_property
     def _head(self) -> Head:
-        with self._start.trial():
-            return Head(self._start.model, self._first)
+        with self._start.trial():  # on a copy, since `forward` may write to its input
+            return Head(self._start.model, np.array(self._first))
 
     def _are_amounts(self) -> bool:
         """Whether `y` has a number for each output, and those do not single out a class."""
@@ -242,7 +257,8 @@ class Examples:
             )
         targets = np.array([places[label] for label in labels], np.intp)[numbers]
         # Class numbers go in a vector, but a binary loss wants them in the shape of its output.
-        is_column = function_of(self._loss) in _BINARY and np.ndim(self._head.outputs) == 2
+        is_binary = function_of(self._loss) in _BINARY or np.ndim(y) == 2
+        is_column = is_binary and getattr(self._head.outputs, "shape", ())[1:] == (1,)
         return targets[:, None] if is_column else targets
 
     def _held_out(self, validation: Any, X: Any, y: Any, given: Any) -> tuple[Array, Array]:

@@ -105,7 +105,8 @@ def fit(
                 with model._in_mode(training=True, spared=_resting(model, optimizer)):
                     results = {"loss": apart(_train, steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
-                    with model._in_mode(training=False):
+                    resting = loss._in_mode(False) if isinstance(loss, Module) else nullcontext()
+                    with model._in_mode(training=False), resting:
                         results |= apart(evaluate, model, loss, *data.validation, batch_size)
                 if isinstance(scheduler, ReduceLROnPlateau):
                     scheduler.step(_watched(results, scheduler.mode))

@@ -92,10 +92,10 @@ class Head(Observer):
                 "numbers, call model.eval() and model(X). For 0 or 1 from each, pass threshold=0 "
                 "if they are logits, or threshold=0.5 if they are probabilities."
             )
-        if threshold is None or after == self._after:
-            return threshold
         if threshold == 0 and [*after, "sigmoid"] == self._after:
             return 0.5
+        if threshold is None or after == self._after:  # a sigmoid may be there in eval mode only
+            return 0.5 if threshold == 0 and after[-1:] == ["sigmoid"] else threshold
         raise ValueError(
             "what follows the model's last layer has changed since fit. Pass threshold=0 if the "
             "output is a logit, or threshold=0.5 if it is a probability."

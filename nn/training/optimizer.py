@@ -39,6 +39,7 @@ class Optimizer(User):
     _overrides: list[dict[str, Any]]  # for each group, the settings that are not the optimizer's
     _has_groups = False  # or settings of a group's own. `jit` checks this faster than the list
     _schedulers: tuple[str, ...] = ()  # their labels. Their state is in `_variables`
+    _ended = 0  # how many of them came before a load of a state that had none
     _waiting: Sequence[Any] = ()  # loaded schedules, for schedulers that come before the next step
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _given: tuple[Any, ...] = ()  # each group's number, the dict that it came as, and a copy
@@ -283,6 +284,10 @@ class Optimizer(User):
         own = self.state_dict()
         # Earlier ones have ended. If only one side has any, there is nothing to disagree with.
         schedulers = state["schedulers"][-len(self._schedulers) :] if self._schedulers else []
+        if (
+            len(schedulers) == 1 and len(set(self._schedulers)) == 1
+        ):  # it was made anew for each run
+            schedulers = schedulers * len(self._schedulers)
         labels = [label for label, _ in schedulers] or list(self._schedulers)
         for what, saved, ours in (
             ("optimizer", state["optimizer"], own["optimizer"]),
@@ -312,7 +317,9 @@ class Optimizer(User):
             del group["params"]
         settings = self._tupled(state["settings"])
         settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
-        if state["schedulers"] and not self._schedulers:
+        if not state["schedulers"]:
+            settings["_ended"] = len(self._schedulers)
+        elif not self._schedulers:
             settings["_waiting"] = [(label, tuple(x)) for label, x in state["schedulers"]]
 
         def load() -> None:
@@ -356,6 +363,7 @@ _NO_SETTINGS = {
     "_compiled_steps",
     "_lookout",
     "_given",
+    "_ended",
 }
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 

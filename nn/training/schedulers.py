@@ -28,9 +28,12 @@ class LRScheduler:
     def __init__(self, optimizer: Optimizer, *more_state: float) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__} takes an optimizer first, not {optimizer!r}.")
+        if hasattr(self, "get_lr") and type(self).step is LRScheduler.step:
+            raise TypeError("a scheduler's get_lr() is never called. Give your rule to LambdaLR.")
         self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
         # A later one starts from the same rates as the first, unless that only waits for plateaus.
-        numbers = (n for n, x in enumerate(optimizer._schedulers) if "(mode=" not in x)
+        labels = [*enumerate(optimizer._schedulers)][optimizer._ended :]
+        numbers = (n for n, label in labels if "(mode=" not in label)
         first = optimizer._variables.get(f"schedule{next(numbers, None)}")
         rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
         rates = [x.get("initial_lr", lr) for x, lr in zip(optimizer._overrides, rates, strict=True)]
@@ -148,6 +151,8 @@ class CosineAnnealingLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         self.T_max, self.eta_min = whole_number("T_max", T_max), in_range("eta_min", eta_min)
         super().__init__(optimizer)
+        if self.last_epoch == T_max and not np.allclose(self.get_last_lr(), eta_min, 1e-6, 1e-15):
+            self._set((), (0.0, *self._state[1:]))  # a loaded one was over, and the rate is new
 
     def _rates(self, epoch: Value) -> list[Value]:
         # Each rate follows from the last, so that whatever else has changed it still counts.

@@ -28,11 +28,13 @@ class Snapshot:
         members = list(search(model))
         parts = {id(member.value): member.value for member in members}.values()
         self.model, self.optimizer = model, optimizer
-        self.sources = [*generators(members).values(), shared_stream]
+        self._modes = [(x, x.training) for x in model._followers()]
+        named = set(map(id, parts))
+        unnamed = search([x for x, _ in self._modes if id(x) not in named], ".")
+        self.sources = [*generators([*members, *unnamed]).values(), shared_stream]
         self.tensors = list({*filter(is_leaf, parts), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
         self._contents = [(x, held) for x in parts if (held := _contents(x)) is not None]
-        self._modes = [(x, x.training) for x in model._followers()]
         self._start = self.tensors_now()
 
     def tensors_now(self) -> Any:

@@ -55,7 +55,8 @@ class Lookout:
         self._spared: WeakSet[Node] = WeakSet()  # left out on purpose. Unfreezing gives a new node
         self._places = places or frozenset()  # the same for a copy, which knows it only by name
         self._suspects: Suspects = {}
-        self._remade: InForward | None = None
+        # By the words of their errors: the places that get new weights, and the last of each.
+        self._earlier: dict[str, InForward | None] = {REMADE.format("model", "forward"): None}
         self._doubts, self._idle_doubts = Doubts(), Doubts()
         self._steps = self._idle = 0  # in all, and since the last with a new gradient
         self._busy_at, self._era, self._usual = next(clock), (0, 0), set[tuple[int, int]]()
@@ -75,7 +76,8 @@ class Lookout:
     def places(self, params: list[Tensor]) -> Places:
         """Where the spared weights are. Unlike a reference, this can be pickled."""
         self.suspects(params)  # it may spare more
-        weights = (m for model in models_of(params) for m in _weights(model))
+        trained = set(params)
+        weights = (m for x in models_of(params) for m in _weights(x) if m.value not in trained)
         return self._places | {_place(m) for m in weights if m.value.node in self._spared}
 
     def check(self, params: list[Tensor], due: list[tuple[int, Tensor, Any]]) -> None:
@@ -130,21 +132,20 @@ class Lookout:
                 past_of(weight).trained_at = next(clock)
             elif current_tracer():
                 _put_off(suspects[weight])
-            elif weight.node in doubts or (doubts is self._doubts and self._is_remade(weight)):
+            elif weight.node in doubts or self._is_remade(weight, suspects[weight]):
                 refusals.append(suspects[weight])
             else:
                 doubts[weight.node] = now
         if refusals:
             raise ValueError(refusals[0])
 
-    def _is_remade(self, weight: Tensor) -> bool:
-        """Whether it was made in `forward`, as was another before it that nothing has touched."""
-        if not (made := Past.in_forward) or made.weight is not weight:
-            return False
-        last = self._remade
-        if last and last is not made and _is_untouched(last):
+    def _is_remade(self, weight: Tensor, why: str) -> bool:
+        """Whether it has taken the place of another suspect that nothing has touched."""
+        last = self._earlier.get(why)
+        if last and last.weight is not weight and _is_untouched(last):
             return True
-        self._remade = made
+        if why in self._earlier and not past_of(weight).is_loaded:  # a copy may be a target network
+            self._earlier[why] = InForward(weight, value_of(weight), [])
         return False
 
     def suspects(self, params: list[Tensor]) -> Suspects:
@@ -157,7 +158,8 @@ class Lookout:
                 held[key].append(past)
         for members in sorted((list(search(x)) for x in models), key=len):  # the outermost names it
             found |= self._left_out(members, trained, held[id(members[0].value)])
-        if made and any(x() is model for x in made.makers for model in models):
+        is_made = made and any(x() is model for x in made.makers for model in models)
+        if made and is_made and made.weight not in trained:
             found |= {made.weight: REMADE.format("model", "forward")} if _is_untouched(made) else {}
         return found
 
@@ -183,6 +185,8 @@ class Lookout:
             # A plain Tensor that the code assigns is an input or a state.
             if m.value.is_weight or attribute_of(m)[1] not in Mentions(objects).assigned:
                 found[m.value] = _ADDED.format(m.path)
+                if any(past.homes[id(model)].path == m.path for past in pasts):
+                    self._earlier.setdefault(found[m.value])
         is_intact = {past_of(m.value) for m in weights}.issuperset(pasts)
         used = in_use() if found and is_intact else ()  # their optimizer may just be starting later
         waiting = {x for x in found if id(x) in used and not past_of(x).trained_at}

@@ -1,6 +1,8 @@
 """The loss and the accuracy on held-out data. The model sees it in batches."""
 
+import math
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,13 +51,21 @@ def evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> 
 
 
 def _takes_any_number(loss: Loss, batch: tuple[Any, Array], value: float) -> bool:
-    """Whether three copies of a batch have its loss, unlike with a sum or with state from forward.
+    """Whether copies of a batch have its loss, unlike with a sum or with state from forward.
 
     One that compares all pairs of examples would need too much memory.
     """
+
+    def of(copies: int) -> float:
+        return loss(*_joined([batch] * copies)).item()
+
     with Switch(observer=(seen := _Shapes())):
-        is_same = np.isclose(loss(*_joined([batch] * 3)).item(), value, rtol=1e-5, atol=0)
-    return bool(is_same) and all(shape.count(3 * len(batch[1])) < 2 for shape in seen.shapes)
+        thrice = of(3)
+    if any(shape.count(3 * len(batch[1])) > 1 for shape in seen.shapes):
+        return False
+    is_same = partial(math.isclose, value, rel_tol=1e-5)
+    # A smoothing term, as in the Dice loss, counts for less and less.
+    return is_same(thrice) or (is_same(of(1)) and abs(of(9) - thrice) < 0.9 * abs(thrice - value))
 
 
 def _joined(parts: list[Any]) -> Any:

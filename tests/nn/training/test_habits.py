@@ -1,0 +1,223 @@
+"""Habits, many of them from PyTorch, that must give the right result or an error."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import nn
+import tinygrad_it as ti
+
+X = np.random.default_rng(0).normal(size=(40, 3))
+Y = X[:, :1] - X[:, 1:2]
+WORDS = np.where(Y > 0, "yes", "no")
+
+
+def fit(model, X=X, y=Y, loss=nn.mse_loss, **options):
+    optimizer = nn.Adam(model.parameters(), 0.1)
+    options = {"optimizer": optimizer, "epochs": 1, "batch_size": 8, "rng": 0} | options
+    return nn.fit(model, X, y, loss=loss, progress=False, **options)
+
+
+def step(model, optimizer):
+    nn.mse_loss(model(X), Y).backward()
+    optimizer.step()
+
+
+@pytest.fixture
+def table():
+    return pytest.importorskip("pandas").DataFrame(X, columns=["a", "b", "c"])
+
+
+def test_a_forward_that_writes_to_its_input_leaves_the_data_alone():
+    def scale(x):
+        x /= 255
+        return x
+
+    fit(nn.Sequential(scale, nn.Linear(3, 2)), data := X.copy(), WORDS, nn.cross_entropy)
+    assert (data == X).all()
+
+
+def test_batches_refuse_a_second_epoch():
+    loader = nn.batches(X, Y, batch_size=16)
+    assert (len(next(loader)[0]), len(list(loader))) == (16, 2)
+    with pytest.raises(ValueError, match="used up"):
+        list(loader)
+
+
+def test_a_layer_that_a_dry_run_made_is_trained():
+    class Lazy(nn.Module):
+        layer = None
+
+        def forward(self, x):
+            self.layer = self.layer or nn.Linear(x.shape[1], 1)
+            return self.layer(x)
+
+    (model := Lazy())(X)
+    assert fit(model, epochs=10)["loss"][-1] < 0.05
+
+
+def test_a_weight_that_is_replaced_after_each_step():
+    optimizer = nn.SGD((model := nn.Linear(3, 1)).parameters(), 0.1)
+    for _ in range(2):
+        step(model, optimizer)
+        model.weight = nn.Parameter(np.clip(model.weight.data, 0, 1))
+    with pytest.raises(ValueError, match="replaced"):
+        step(model, optimizer)
+
+
+def test_a_weight_that_is_updated_by_replacing_it():
+    optimizer = nn.SGD((model := nn.Linear(3, 1)).parameters(), 0.1)
+    for _ in range(5):
+        step(model, optimizer)
+        model.weight = nn.Parameter(model.weight.data - 0.1 * model.weight.grad)
+
+
+def test_a_plain_tensor_can_be_frozen_and_unfrozen():
+    model = nn.Linear(3, 1)
+    model.weight = weight = ti.Tensor(np.zeros((1, 3)), requires_grad=True)
+    fit(model.requires_grad_(False).requires_grad_(True))
+    assert weight.data.all()
+
+
+def test_init_refuses_a_temporary_copy():
+    layer = nn.Linear(3, 2)
+    with pytest.raises(TypeError, match="temporary copy"):
+        nn.init.xavier_uniform_(layer.weight.detach())
+    with pytest.raises(TypeError, match="temporary copy"):
+        nn.init.constant_(layer.bias[0], 5)
+    named = layer.weight.detach()
+    assert (nn.init.ones_(named) == 1).all()
+
+
+def test_every_table_of_a_call_goes_by_name(table):
+    class Twins(nn.Linear):
+        def forward(self, x, other=None):
+            return super().forward(x) - (0 if other is None else super().forward(other))
+
+    fit(model := Twins(3, 1), table)
+    mixed = table[["c", "a", "b"]]
+    assert not model(mixed, mixed).data.any()
+    assert not model(table, other=mixed).data.any()
+
+
+def test_own_call_and_predict_go_by_name(table):
+    class Own(nn.Module):
+        def __init__(self):
+            self.w = nn.Parameter(np.ones((3, 1)))
+
+        def __call__(self, x):
+            return np.asarray(x) @ self.w
+
+        def predict(self, x):
+            return self(np.asarray(x)).numpy()
+
+    fit(model := Own(), table)
+    for method in (model, model.predict):
+        assert (method(table[["c", "a", "b"]]) == model(X)).all()
+
+
+def test_a_row_with_other_labels_is_refused(table):
+    fit(model := nn.Linear(3, 1), table)
+    with pytest.raises(ValueError, match="row has the labels"):
+        model(table.iloc[0].set_axis(["b", "c", "d"]))
+
+
+def test_a_column_of_labels_stays_one_for_a_single_output():
+    def loss(scores, y):
+        assert y.shape == scores.shape
+        return ((ti.sigmoid(scores) - y) ** 2).mean()
+
+    fit(nn.Linear(3, 1), X, WORDS, loss)
+
+
+def test_predict_takes_no_argmax_of_one_score_for_each_step():
+    with pytest.raises(ValueError, match="single output"):
+        nn.predict(nn.Linear(3, 1), X.reshape(8, 5, 3))
+
+
+def test_predict_with_a_sigmoid_in_eval_mode_only():
+    class Net(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x) if self.training else ti.sigmoid(super().forward(x))
+
+    fit(model := Net(nn.Linear(3, 1, rng=0)), X, WORDS, nn.BCEWithLogitsLoss(), epochs=10)
+    assert (nn.predict(model, X) == WORDS[:, 0]).mean() > 0.9
+
+
+def test_the_children_of_a_chain_include_its_functions():
+    model = nn.Sequential(nn.Linear(3, 4), np.sin, nn.Linear(4, 4), np.tanh, nn.Linear(4, 1))
+    assert (nn.Sequential(*model.children()[:-1])(X) == model[:-1](X)).all()
+
+
+@pytest.mark.filterwarnings("ignore:vmap could not trace")
+@pytest.mark.parametrize("wrap", [lambda f: lambda x: f(x), ti.vmap])
+def test_a_dropout_in_a_function_is_copied_and_seeded(wrap):
+    model = nn.Sequential(wrap(nn.Dropout()), nn.Linear(3, 1))
+    twin = copy.deepcopy(model).eval()
+    assert (twin(X) == twin(X)).all() and (model(X) != model(X)).any()
+    assert fit(model) == fit(twin)
+
+
+def test_a_loss_module_is_validated_in_eval_mode():
+    class Loss(nn.Module):
+        def __init__(self):
+            self.norm = nn.BatchNorm1d(1, affine=False)
+
+        def forward(self, prediction, y):
+            return nn.mse_loss(self.norm(prediction), y)
+
+    history = fit(model := nn.Linear(3, 1), loss=(loss := Loss()), validation=(X + 5, Y))
+    assert loss.training and loss.norm.num_batches_tracked == 5
+    assert history["val_loss"] == pytest.approx([loss.eval()(model(X + 5), Y).item()])
+
+
+def test_a_smoothed_dice_loss_is_of_all_the_validation_data():
+    def dice(scores, y):
+        p = ti.sigmoid(scores)
+        return 1 - (2 * (p * y).sum() + 1) / (p.sum() + y.sum() + 1)
+
+    history = fit(model := nn.Linear(3, 1, rng=0), X, Y > 1, dice, validation=(X, Y > 1))
+    assert history["val_loss"] == pytest.approx([dice(model(X), Y > 1).item()])
+
+
+def test_a_schedule_after_a_search_for_the_rate_starts_from_the_chosen_one():
+    start = (optimizer := nn.SGD([nn.Parameter(1.0)], 1e-5)).state_dict()
+    nn.LambdaLR(optimizer, lambda i: 2.0**i).step()
+    optimizer.load_state_dict(start)
+    optimizer.lr = 0.05
+    assert nn.LambdaLR(optimizer, lambda i: 0.9**i).get_last_lr() == [0.05]
+
+
+def test_each_fold_loads_the_first_state_and_makes_a_scheduler():
+    nn.CosineAnnealingLR(optimizer := nn.SGD([nn.Parameter(1.0)], 0.1), 2)
+    start = optimizer.state_dict()
+    for _ in range(3):
+        optimizer.load_state_dict(start)
+        nn.CosineAnnealingLR(optimizer, 2).step()
+        assert optimizer.lr == pytest.approx(0.05)
+
+
+def test_a_finished_cosine_with_a_new_rate_begins_again():
+    old, new = (nn.SGD([nn.Parameter(1.0)], 0.1) for _ in range(2))
+    scheduler = nn.CosineAnnealingLR(old, 2)
+    scheduler.step(), scheduler.step()
+    new.load_state_dict(old.state_dict())
+    new.lr = 0.01
+    nn.CosineAnnealingLR(new, 2).step()
+    assert new.lr == pytest.approx(0.005)
+
+
+def test_get_lr_is_refused():
+    class Own(nn.StepLR):
+        def get_lr(self):
+            return [0.3]
+
+    with pytest.raises(TypeError, match="LambdaLR"):
+        Own(nn.SGD([nn.Parameter(1.0)], 0.1), 2)
+
+
+def test_clipping_refuses_the_results_of_grad():
+    gradients = ti.grad(lambda model: nn.mse_loss(model(X), Y))(nn.Linear(3, 1))
+    with pytest.raises(TypeError, match="takes the parameters"):
+        nn.clip_grad_norm(gradients, 0.1)
