@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_it.core.rules import as_rows, in_runs
-from tinygrad_it.core.table import Evaluated, Value
+from tinygrad_it.core.table import Evaluated, StandIn, Value
 from tinygrad_it.kernels import limits
 from tinygrad_it.kernels.fusing import by_lines
 from tinygrad_it.kernels.tools import filled, forward_kernel, is_floats, kernel, run_blockwise
@@ -158,7 +158,8 @@ def _mean_cross_entropy(x: Value, labels: Value) -> Evaluated | None:
 
 def operands(like: Value, a: float, b: float) -> tuple[Value, Value]:
     """NumPy takes as long to convert a Python number as to multiply a small array by it."""
-    return _as_arrays(a, b, like.dtype) if type(like) is np.ndarray else (a, b)
+    is_known = type(like) is np.ndarray and not isinstance(b, StandIn)
+    return _as_arrays(a, b, like.dtype) if is_known else (a, b)
 
 
 @functools.lru_cache(16)

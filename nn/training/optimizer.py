@@ -174,6 +174,8 @@ class Optimizer(User):
         for number, given, before in self._given:
             if plain_settings(given) != before:
                 Group(self, number)._refuse_edits(given, before)
+        if hasattr(self, "state") and type(self).__module__ == _BUILT_IN:
+            raise TypeError("assigning optimizer.state resets nothing. Create a new optimizer.")
         with LOCK:
             todo = due(self.params, self)
             unwatched(self._look_out, todo)
@@ -190,8 +192,6 @@ class Optimizer(User):
 
     def _look_out(self, todo: list[Due]) -> None:
         vars(self).pop("_waiting", None)
-        if "state" in vars(self) and type(self).__module__ == _BUILT_IN:
-            raise TypeError("assigning optimizer.state resets nothing. Create a new optimizer.")
         is_new = todo and self._mark not in (marks_of(todo[0][1]) or ())
         self._lookout.check(self.params, todo if is_new else [])
 

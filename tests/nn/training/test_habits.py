@@ -221,3 +221,27 @@ def test_clipping_refuses_the_results_of_grad():
     gradients = ti.grad(lambda model: nn.mse_loss(model(X), Y))(nn.Linear(3, 1))
     with pytest.raises(TypeError, match="takes the parameters"):
         nn.clip_grad_norm(gradients, 0.1)
+
+
+def test_a_compiled_step_notices_an_attempt_to_reset_the_optimizer():
+    w = nn.Parameter(np.ones(2))
+    optimizer = nn.SGD([w], 0.1, 0.9)
+    step = ti.jit(lambda: ((w * w).sum().backward(), optimizer.step()), backend="numpy")
+    for _ in range(3):
+        step()
+    optimizer.state = {}
+    with pytest.raises(TypeError, match="resets nothing"):
+        step()
+
+
+def test_a_compiled_step_may_start_from_constant_weights():
+    w = nn.Parameter(np.zeros(2))
+    optimizer = nn.SGD([w], 0.1, 0.5)
+
+    def step():
+        w.data = np.ones(2)
+        (w * w).sum().backward()
+        optimizer.step()
+
+    ti.jit(step, backend="numpy")()
+    assert w.tolist() == pytest.approx([0.8, 0.8])

@@ -245,7 +245,7 @@ class Specialization:
         ordered = [x for x in values if isinstance(x, np.ndarray)] if self._needs_c_order else []
         return (
             any(is_view(tensor) for tensor in tensors)
-            or len(set(tensors)) < len(tensors)
+            or len(set(map(id, tensors))) < len(tensors)
             or not all(x.flags.c_contiguous for x in changed + ordered)  # or a reshape may copy
             or not all(x.flags.writeable for x in changed)
             or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)
