@@ -161,13 +161,15 @@ class Module:
 
     def _all_by_name(self, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, Any]:
         """Only the first argument, or a lone keyword, can be sure to hold the features."""
+        if not any(map(is_table, (*args, *kwargs.values()))):
+            return args, kwargs  # and jit need not watch all that the search for names reads
         is_lone = is_sure and not args and len(kwargs) == 1
         args = tuple([self._by_name(x, is_sure and not i) for i, x in enumerate(args)])
         return args, {key: self._by_name(x, is_lone) for key, x in kwargs.items()}
 
     def _by_name(self, x: Any, is_sure: bool) -> Any:
         """A part goes by the columns of a model that holds it, as in `model.encoder(table)`."""
-        if type(x) in _UNNAMED or not is_table(x):
+        if not is_table(x):
             return x
         if "feature_names_in_" in vars(self):
             return as_fitted(self, x) if is_sure else fitted_among([self], x)
