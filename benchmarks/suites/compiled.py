@@ -183,7 +183,7 @@ def share_of_peak(seconds: dict[Problem, float]) -> None:
 
 
 def main() -> None:
-    heading("Compiled, beside JAX", f"JAX {jax.__version__}")
+    heading("Training steps and loops, under `jit`", f"JAX {jax.__version__}")
     ours, theirs = width_study("ours"), width_study("jax")
     np.testing.assert_allclose(ours(), theirs(), atol=1e-4)
     compare("Width study", ours, theirs, 2.5)
