@@ -51,7 +51,7 @@ def main(names) -> None:
         engine.jit(engine.grad(engine.np.tanh))(1.0)
     for title, module in (("Profiled programs", tuned), ("Unseen programs", unseen)):
         if chosen := [p for p in module.PROGRAMS if not names or p.__name__ in names]:
-            heading(title, f"JAX {jax.__version__}")
+            heading(f"{title}, under `jit`", f"JAX {jax.__version__}")
             later, first = map(statistics.geometric_mean, zip(*map(ratios, chosen), strict=True))
             print(f"\nGeometric mean: {later:.2f}× (target 4×). First calls: {first:.2f}× (2×).")
 
