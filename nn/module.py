@@ -5,8 +5,6 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import wraps
-from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
@@ -19,13 +17,13 @@ from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
+from .arguments import by_name, inside, taking_tables
 from .checks import all_or_none, unwatched
-from .columns import as_fitted, fitted_among, is_table
 from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
 from .state.copying import deep_copy
-from .state.homes import InForward, Past, models_of, note_home, past_of
+from .state.homes import InForward, Past, note_home, past_of
 from .state.losing import (
     dropped_error,
     is_orphan,
@@ -121,9 +119,10 @@ class Module:
         cls._is_direct = cls._casts_its_inputs
         for name in {"__init__", "__post_init__"} & vars(cls).keys():
             setattr(cls, name, noting(vars(cls)[name]))
-        for name in ("__call__", "predict", "predict_proba"):
-            if inspect.isfunction(vars(cls).get(name)):
-                setattr(cls, name, _taking_tables(vars(cls)[name]))
+        for name, method in list(vars(cls).items()):
+            is_way_in = name == "__call__" or not (name[0] == "_" or hasattr(Module, name))
+            if is_way_in and inspect.isfunction(method):
+                setattr(cls, name, taking_tables(method))
 
     @noting
     def __post_init__(self, *args: Any) -> None:
@@ -136,7 +135,7 @@ class Module:
         if LENT and id(self) in LENT:
             check_lent(self, is_call=True)
         if kwargs or not _UNNAMED.issuperset(map(type, args)):
-            args, kwargs = self._all_by_name(args, kwargs, is_sure=True)
+            args, kwargs = by_name(self, args, kwargs, is_sure=True)
         since = next(clock)
         if self._is_direct:
             result = self.forward(*args, **kwargs)
@@ -158,29 +157,6 @@ class Module:
         def __call__(self: _HasForward[P, R], *args: P.args, **kwargs: P.kwargs) -> R: ...
     else:
         __call__ = _call
-
-    def _all_by_name(self, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, Any]:
-        """Only the first argument, or a lone keyword, can be sure to hold the features."""
-        if not any(map(is_table, (*args, *kwargs.values()))):
-            return args, kwargs  # and jit need not watch all that the search for names reads
-        is_lone = is_sure and not args and len(kwargs) == 1
-        args = tuple([self._by_name(x, is_sure and not i) for i, x in enumerate(args)])
-        return args, {key: self._by_name(x, is_lone) for key, x in kwargs.items()}
-
-    def _by_name(self, x: Any, is_sure: bool) -> Any:
-        """A part goes by the columns of a model that holds it, as in `model.encoder(table)`."""
-        if not is_table(x):
-            return x
-        if "feature_names_in_" in vars(self):
-            return as_fitted(self, x) if is_sure else fitted_among([self], x)
-        holders = unwatched(self._fitted_holders)
-        if not holders or any("feature_names_in_" in vars(module) for module in running()):
-            return x  # a caller that has names has put them in order
-        return fitted_among(holders, x)
-
-    def _fitted_holders(self) -> list["Module"]:
-        homes = models_of(islice((m.value for m in search(self) if is_parameter(m.value)), 1))
-        return [x for x in homes if "feature_names_in_" in vars(x) and holds(x, self)]
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
@@ -433,17 +409,6 @@ class Module:
         return all_or_none(Target(self).loader(state, strict))
 
 
-def _taking_tables(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method`, with a table's columns in the order in which they were fitted."""
-
-    @wraps(method)
-    def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self._all_by_name(args, kwargs, is_sure=False)
-        return method(self, *args, **kwargs)
-
-    return call
-
-
 def _has_own_train(module: Module) -> bool:
     """Whether it overrides `train(mode)`. With other arguments, that is a loop of the user's."""
     train = type(module).train
@@ -458,12 +423,7 @@ def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
 
 def running() -> list[Module]:
     """The modules that are being called, innermost first."""
-    frame, call, found = inspect.currentframe(), Module._call.__code__, []
-    while frame:
-        if frame.f_code is call:
-            found.append(frame.f_locals["self"])
-        frame = frame.f_back
-    return found
+    return inside(Module._call)
 
 
 def _is_array(x: Any) -> bool:

@@ -25,7 +25,7 @@ ENGINE = [
 ]
 NN = [
     "checks columns hooks state",
-    "printing",
+    "arguments printing",
     "init module ops perceptron",
     "kernels losses",
     "layers",

@@ -4,6 +4,7 @@ import functools
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Container, Iterable, Iterator
 from enum import Enum
+from inspect import isfunction
 from random import Random
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -152,7 +153,9 @@ def search(x: Any, path: str = "", owners: tuple[Any, ...] = ()) -> Iterator[Mem
 def inherited(kind: type) -> Iterable[tuple[str, Any]]:
     """The attributes that a class of the user's and its bases define."""
     bases = [base for base in reversed(kind.__mro__) if is_users(base.__module__)]
-    return {k: x for base in bases for k, x in vars(base).items() if k[:2] != "__"}.items()
+    found = {k: x for base in bases for k, x in vars(base).items() if k[:2] != "__"}
+    functions = {k: vars(x).get("_as_written", x) for k, x in found.items() if isfunction(x)}
+    return (found | functions).items()
 
 
 def not_saved(module: Any) -> Container[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.graph import Node
 from ..core.table import Value
 from ..tensors import Tensor, current
-from ..transforms.linearize import is_model
+from ..transforms.models import is_model
 from ..trees import flatten
 from .record import Record
 

@@ -13,7 +13,7 @@ from ..core.table import TABLE, Value
 from ..explanations.numbers import position_in
 from ..modes import Switch
 from ..tensors import Tensor, set_value
-from ..transforms.linearize import Substitution, is_model, opened
+from ..transforms.models import Substitution, is_model, opened
 from ..trees import flatten, tree_map, unflatten
 from .comparison import Call, Mismatch
 from .differences import Array

@@ -163,3 +163,22 @@ def test_vmap_and_scan_do_not_drop_their_names():
         ti.vmap(nn.Linear(2, 2))(X)
     with pytest.raises(TypeError, match="to_numpy"):
         ti.scan(lambda _, row: (None, row[0]), None, X[[1, 0]])
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_method_that_computes_before_its_first_layer_goes_by_them(compile):
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.layer, self.scale = nn.Linear(2, 2, rng=0), np.array([1.0, 5])
+
+        def encode(self, x):
+            return self.layer(np.divide(x, self.scale))
+
+        def forward(self, x):
+            return self.encode(x)
+
+    model = Scaled()
+    optimizer = nn.SGD(model.parameters(), lr=0.1)
+    settings = {"loss": nn.cross_entropy, "optimizer": optimizer, "epochs": 2, "batch_size": 4}
+    nn.fit(model, X, LABELS, compile=compile, **settings)
+    np.testing.assert_allclose(model.encode(X[[1, 0]]).numpy(), model(X.to_numpy()).numpy(), 1e-6)

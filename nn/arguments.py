@@ -1,0 +1,58 @@
+"""Tables among a model's arguments, with their columns in the order in which they were fitted."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from itertools import islice
+from typing import Any
+
+from .checks import unwatched
+from .columns import as_fitted, fitted_among, is_table
+from .state.homes import models_of
+from .state.members import holds, is_parameter, search
+
+
+def by_name(module: Any, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, Any]:
+    """Only the first argument, or a lone keyword, can be sure to hold the features."""
+    if not any(map(is_table, (*args, *kwargs.values()))):
+        return args, kwargs  # and jit need not watch all that the search for names reads
+    is_lone = is_sure and not args and len(kwargs) == 1
+    args = tuple([_ordered(module, x, is_sure and not i) for i, x in enumerate(args)])
+    return args, {key: _ordered(module, x, is_lone) for key, x in kwargs.items()}
+
+
+def taking_tables(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = by_name(self, args, kwargs, is_sure=False)
+        return method(self, *args, **kwargs)
+
+    vars(call)["_as_written"] = method  # for those who read a model's code
+    return call
+
+
+def inside(method: Callable[..., Any]) -> list[Any]:
+    """The objects on which `method` is running, innermost first."""
+    frame, found = inspect.currentframe(), []
+    while frame:
+        if frame.f_code is method.__code__:
+            found.append(frame.f_locals["self"])
+        frame = frame.f_back
+    return found
+
+
+def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
+    """A part goes by the columns of a model that holds it, as in `model.encoder(table)`."""
+    if not is_table(x):
+        return x
+    if "feature_names_in_" in vars(module):
+        return as_fitted(module, x) if is_sure else fitted_among([module], x)
+    holders = unwatched(_fitted_holders, module)
+    if not holders or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):
+        return x  # a caller that has names has put them in order
+    return fitted_among(holders, x)
+
+
+def _fitted_holders(module: Any) -> list[Any]:
+    homes = models_of(islice((m.value for m in search(module) if is_parameter(m.value)), 1))
+    return [x for x in homes if "feature_names_in_" in vars(x) and holds(x, module)]
