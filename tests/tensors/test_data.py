@@ -287,3 +287,25 @@ def test_labels_are_not_told_apart_by_identity(labels):
     assert len({y, ti.Tensor(1.0), *leaf(labels)}) == 5
     double = ti.jit(lambda label, x: label * x, backend="numpy")
     assert [double(label, 2.0).item() for label in y] == [0, 2, 2]
+
+
+@pytest.mark.parametrize("write", ["q -= 1", "q[0] = 0", "q[:1] *= 2", "q.data -= 1", "q.fill_(0)"])
+def test_a_write_that_pytorch_would_pass_on_to_the_variable_is_refused(write):
+    w = ti.Tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(TypeError, match="would not reach w"):
+        exec(write, {"q": w.detach()})
+    for q in (w.detach().copy(), (w + 0).detach(), ti.Tensor([1.0, 2.0], True).detach()):
+        exec(write, {"q": q})
+        assert q.tolist() != w.tolist() == [1, 2]
+
+
+def test_a_detached_copy_may_become_a_variable_of_its_own():
+    w = ti.Tensor([1.0, 2.0], requires_grad=True)
+    q = w.detach().requires_grad_()
+    q.data -= 1
+    assert (w.tolist(), q.tolist()) == ([1, 2], [0, 1])
+
+
+def test_a_computed_label_is_refused_as_a_key():
+    with pytest.raises(TypeError, match="by identity"):
+        assert ti.Tensor([0, 2]).max() in {1, 2}

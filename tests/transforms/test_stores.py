@@ -204,6 +204,32 @@ def test_a_result_that_is_computed_from_plain_numbers_is_refused(f):
         ti.grad(f)(np.ones(2))
 
 
-@pytest.mark.parametrize("flat", [lambda: 1e10, lambda: 1, lambda: np.inf, lambda: np.zeros(())])
+def test_a_plain_result_is_refused_though_a_history_or_a_cache_holds_it():
+    history, cache = [], {}
+
+    def logged(x):
+        history.append(-(x * x).item())
+        return history[-1]
+
+    def memoised(x):
+        return cache.setdefault(x.item(), x.item() ** 2)
+
+    for f in (logged, memoised, memoised):
+        with pytest.raises(TypeError, match="every derivative would be 0"):
+            ti.grad(f)(3.0)
+
+
+def test_a_copy_of_a_variable_that_the_function_ignores_is_refused():
+    w = ti.Tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(ValueError, match="only have the same numbers"):
+        ti.grad(lambda _: (w * w).sum())(w.data)
+
+
+@pytest.mark.parametrize("flat", ["1e10", "1", "PENALTY", "np.inf", "np.zeros(())"])
 def test_a_flat_piece_may_be_chosen_by_plain_numbers(flat):
-    assert ti.grad(lambda x: flat() if x.item() < 0 else x)(-1.0) == 0
+    f = eval(f"lambda x: {flat} if x.item() < 0 else x", {"np": np, "PENALTY": 2.5e9})
+    assert ti.grad(f)(-1.0) == 0
+
+
+def test_any_number_may_be_a_flat_piece_that_the_tensor_itself_chooses():
+    assert ti.grad(lambda x: float(X.sum()) if x < 0 else x)(-1.0) == 0

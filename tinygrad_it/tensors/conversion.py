@@ -173,7 +173,8 @@ class Convertible(KeepsGradient):
         return int(self.item())
 
     def __hash__(self) -> int:
-        is_label = self._indexed_at and not (self._value.shape or self._node.requires_grad)
+        is_number = not (self._value.shape or self._node.requires_grad)
+        is_label = is_number and (self._indexed_at or self._value.dtype.kind != "f")
         if is_label and not _means_identity(sys._getframe(1)):
             raise TypeError(
                 "a set or a dict tells Tensors apart by identity, so it would never find this "

@@ -4,8 +4,10 @@
 `v` comes from the transform's argument and the result from `w`, a part of the gradient is missed.
 """
 
+import sys
 from collections.abc import Collection
 from contextvars import ContextVar
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
@@ -34,13 +36,14 @@ class Store(NamedTuple):
 class Call:
     """A running call of a transform's function, with the nodes of its arguments."""
 
-    __slots__ = ("arguments", "has_inner", "numbers", "outer", "since", "stores", "taken")
+    __slots__ = ("arguments", "has_inner", "known", "numbers", "outer", "since", "stores", "taken")
 
     def __init__(self, arguments: Collection[Node], since: int) -> None:
         self.arguments, self.since, self.outer = arguments, since, running.get()
         self.stores: list[Store] = []
         self.taken: set[Node] = set()  # the new results whose plain numbers were taken
         self.numbers: Any = _NOTHING  # the last of those numbers
+        self.known: dict[CodeType, list[Any]] = {}  # the constants of the code that took them
         self.has_inner = False
         if self.outer:
             self.outer.has_inner = True
@@ -95,7 +98,9 @@ def note_taken(source: Any, numbers: T) -> T:
     call, node = running.get(), source._node
     if call and node.order > call.since and (node.requires_grad or node.cut):
         call.taken.update([node] if node.requires_grad else call.arguments)  # it may be any
-        call.numbers = numbers
+        call.numbers, taker = numbers, sys._getframe(2)
+        if (code := taker.f_code) not in call.known:
+            call.known[code] = [*code.co_consts, *map(taker.f_globals.get, code.co_names)]
     return numbers
 
 

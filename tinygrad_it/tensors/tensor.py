@@ -148,6 +148,8 @@ class Tensor(TorchSpellings):
         result = handle(self._value, node)
         caller = sys._getframe(1)
         result._copied_at = caller.f_code, caller.f_lasti
+        if self._node.requires_grad and not self._node.primitive:
+            result._detached_from = ref(self)
         return result
 
     @property

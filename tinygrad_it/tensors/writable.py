@@ -63,6 +63,7 @@ class Writable(core.Tensor, InPlace):
     _stands_for_computed = False  # whether its node is a leaf only because it is a trace's input
     # An object array holds a scalar Tensor itself, so no scalar may be both stored and changed.
     _is_stored = _has_changed = False
+    _detached_from: Any = None  # a weak reference to the variable, if `detach()` made this of one
     _is_rebound = False  # whether its `.data` has ever been replaced, and not just written to
 
     @property
@@ -197,8 +198,20 @@ class Writable(core.Tensor, InPlace):
             InPlace.__setitem__(self, key, new)
 
     def _update(self, operation: Callable[[Any, Any], Any], other: Any) -> Self:
+        if self._detached_from:
+            self._refuse_lost_write()
         with _WRITING:
             return InPlace._update(self, operation, other)
+
+    def _refuse_lost_write(self) -> None:
+        """In PyTorch this write would reach the variable, and some programs mean it to."""
+        is_alive = self._detached_from and self._detached_from() is not None
+        if is_alive and not (self.requires_grad or is_nameless(self._copied_at)):
+            raise TypeError(
+                "w.detach() is a copy, so this write would not reach w. To change w, write through "
+                "w.data. To change only the copy, take w.detach().copy()."
+            )
+        InPlace._refuse_lost_write(self)
 
     # What `InPlace` leaves to us
 

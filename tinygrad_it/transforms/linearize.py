@@ -6,8 +6,8 @@ the backward pass is recorded like any other computation.
 """
 
 import contextlib
-import sys
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -42,7 +42,8 @@ _NUMBERS = {kind: kind(1) for kind in (np.float64, np.float32)}  # each with its
 _ORDER = attrgetter("order")
 _TAKEN = (
     "the function's result comes only from a Tensor's .item(), .numpy(), .tolist() or .data, so "
-    "every derivative would be 0. Return the Tensor itself, or compute the result from it."
+    "every derivative would be 0. Return the Tensor itself, or compute the result from it. "
+    "Where the function is flat, compare the Tensor itself, as in `if x < 0: return 1`."
 )
 UsualCall = tuple[Node, Any, Call]  # the variable, and what the function returned
 
@@ -142,13 +143,13 @@ class Linearization:
                 raise TypeError(_TAKEN)
         given = [np.ravel(example_of(x)) for _, x in self.inputs]
         for node in self._history() if given and not call.has_inner else ():
-            if getattr(weight := node.owner(), "is_weight", False):
+            if (weight := node.owner()) is not None and not node.primitive:
                 w = example_of(value_of(weight))
                 is_telling = w.size and w.min() < w.max()  # zeros or ones could match by chance
                 if is_telling and np.isin(w, np.concatenate(given).astype(w.dtype)).all():
                     raise ValueError(
-                        "the function computes with weights that only have the same numbers as its "
-                        f"argument, so every derivative would be 0. {BY_HAND}"
+                        "the function ignores its arguments and computes with Tensors that only "
+                        f"have the same numbers, so every derivative would be 0. {BY_HAND}"
                     )
 
     def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
@@ -269,12 +270,11 @@ class Linearization:
 def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
     before = running.set(call)
     try:
-        result, new = function(argument), float("1")
+        result = function(argument)
         if result is call.numbers:
             raise TypeError(_TAKEN)
-        # A number that something else holds, as code holds its literals, was not computed here.
-        if type(result) in (int, float) and sys.getrefcount(result) > sys.getrefcount(new):
-            call.taken.clear()
+        if type(result) in (int, float) and id(result) in map(id, chain(*call.known.values())):
+            call.taken.clear()  # a flat piece, as in `if x.item() < 0: return 1e9`
         if call.stores:
             call.refuse_used_stores([_node_and_value(y)[0] for y in flatten(result)[0]])
         return result

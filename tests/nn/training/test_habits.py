@@ -87,7 +87,9 @@ def test_init_refuses_a_temporary_copy():
     with pytest.raises(TypeError, match="temporary copy"):
         nn.init.constant_(layer.bias[0], 5)
     named = layer.weight.detach()
-    assert (nn.init.ones_(named) == 1).all()
+    with pytest.raises(TypeError, match="would not reach w"):
+        nn.init.ones_(named)
+    assert (nn.init.ones_(named.copy()) == 1).all()
 
 
 def test_every_table_of_a_call_goes_by_name(table):
