@@ -6,10 +6,16 @@ from functools import wraps
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
+from tinygrad_it.tensors import Tensor
+
 from .checks import unwatched
 from .columns import as_fitted, fitted_among, is_table
 from .state.homes import models_of
 from .state.members import holds, is_parameter, search
+
+UNNAMED = frozenset({Tensor, np.ndarray})
 
 
 def by_name(module: Any, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, Any]:
@@ -21,10 +27,17 @@ def by_name(module: Any, args: Any, kwargs: Any, is_sure: bool) -> tuple[Any, An
     return args, {key: _ordered(module, x, is_lone) for key, x in kwargs.items()}
 
 
-def taking_tables(method: Callable[..., Any]) -> Callable[..., Any]:
+def taking_tables(method: Any) -> Any:
+    """A function or what `jit` made of one. Anything else that a class holds stays as it is."""
+    if not inspect.isfunction(method):
+        if type(method).__name__ == "Compiled" and inspect.isfunction(method.__wrapped__):
+            method.__wrapped__ = taking_tables(method.__wrapped__)
+        return method
+
     @wraps(method)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = by_name(self, args, kwargs, is_sure=False)
+        if kwargs or not UNNAMED.issuperset(map(type, args)):
+            args, kwargs = by_name(self, args, kwargs, is_sure=False)
         return method(self, *args, **kwargs)
 
     vars(call)["_as_written"] = method  # for those who read a model's code
@@ -46,6 +59,7 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
     if not is_table(x):
         return x
     if "feature_names_in_" in vars(module):
+        is_sure &= type(x) is not tuple  # which may hold several inputs
         return as_fitted(module, x) if is_sure else fitted_among([module], x)
     holders = unwatched(_fitted_holders, module)
     if not holders or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):

@@ -1,13 +1,44 @@
 """Tables, whose columns go by their names, and whose rows go by position."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
-def names_of(table: Any) -> list[Any]:
-    """The labels of its columns: all numbers, or else all text. An array has none."""
-    labels = [x.item() if hasattr(x, "item") else x for x in getattr(table, "columns", ())]
+def _first(x: Any) -> Any:
+    return _first(x[0]) if type(x) in (list, tuple) and x else x
+
+
+def _each(order: Callable[[Any], Any], x: Any) -> Any:
+    """`x` with each table or row in `order`. It is the same object if all of them were."""
+    if not is_table(x):
+        return x
+    if type(x) not in (list, tuple):
+        return order(x)
+    new = type(x)(_each(order, item) for item in x)
+    return x if all(a is b for a, b in zip(new, x, strict=True)) else new
+
+
+def is_table(x: Any) -> bool:
+    """Or one of its rows, or a list of either."""
+    kind = type(_first(x))
+    is_from_itertuples = kind.__name__ == "Pandas" and hasattr(kind, "_fields")
+    return hasattr(kind, "columns") or hasattr(kind, "loc") or is_from_itertuples
+
+
+def labels_of(table: Any) -> list[Any]:
+    """Those of the columns of a table or a row, or of the first: all numbers, or else all text."""
+    kind = type(table := _first(table))
+    axis = getattr(table, next(x for x in ("columns", "_fields", "index") if hasattr(kind, x)))
+    labels = [x.item() if hasattr(x, "item") else x for x in axis]
     return labels if all(type(x) in (int, float) for x in labels) else list(map(str, labels))
+
+
+def names_of(data: Any) -> list[Any]:
+    """The labels that all of its examples have. An array has none, and nor has one column."""
+    if type(data) not in (list, tuple):
+        return labels_of(data) if hasattr(type(data), "columns") else []
+    names = labels_of(data) if is_table(data) else []
+    return names if all(is_table(x) and are_same(names, labels_of(x)) for x in data) else []
 
 
 def are_same(names: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -15,82 +46,63 @@ def are_same(names: Sequence[Any], others: Sequence[Any]) -> bool:
     return sorted(map(str, names)) == sorted(map(str, others))
 
 
-def with_columns(names: Sequence[Any], table: Any, what: str) -> Any:
-    """`table`, with its columns in the order of `names`."""
-    wanted, given = list(map(str, names)), list(map(str, names_of(table)))
-    if wanted == given or not (wanted and given):
+def with_columns(names: Sequence[Any], data: Any, what: str) -> Any:
+    """`data`, with its columns in the order of `names`."""
+    return _each(lambda x: _ordered(names, x, what), data) if names and names_of(data) else data
+
+
+def _ordered(names: Sequence[Any], table: Any, what: str) -> Any:
+    wanted, given = list(map(str, names)), list(map(str, labels_of(table)))
+    if wanted == given:
         return table
     if not are_same(wanted, given) or len(set(given)) < len(given):
         raise ValueError(
             f"{what} has the columns {given}, but the training data has {wanted}. Give both the "
             "same columns, each with a name of its own."
         )
-    return table[[table.columns[given.index(column)] for column in wanted]]
+    order = list(map(given.index, wanted))
+    if hasattr(type(table), "columns"):
+        return table[[table.columns[i] for i in order]]
+    return tuple(table[i] for i in order) if isinstance(table, tuple) else table.iloc[order]
 
 
-def refuse_other_order(*tables: Any) -> None:
-    """pandas would pair their rows by label."""
-    indexes = [x.index for x in tables if hasattr(type(x), "iloc")]
+def refuse_other_order(*tables: Any, axis: str = "index") -> None:
+    """pandas would pair their rows, or their columns, by label."""
+    indexes = [getattr(x, axis) for x in tables if hasattr(x, "iloc") and hasattr(type(x), axis)]
     for index in indexes[1:]:
         if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
+            by_label = "y.loc[X.index]" if axis == "index" else "y[X.columns]"
             raise ValueError(
-                "the tables have the same index in different orders. To pair their rows by label, "
-                "pass y.loc[X.index]; to pair them by position, y.reset_index(drop=True) and the "
-                "same of X."
+                f"the tables have the same {axis} in different orders. To pair X and y by label, "
+                f"pass {by_label}; to pair them by position, y.to_numpy()."
             )
 
 
-def is_table(x: Any) -> bool:
-    """Or one of its rows, or a list of rows."""
-    kind = type(x[0] if type(x) is list and x else x)
-    return hasattr(kind, "columns") or hasattr(kind, "loc") or _is_from_itertuples(kind)
+def as_fitted(model: Any, data: Any) -> Any:
+    """`data`, with the columns that `model` was fitted on. Other numbers are only positions."""
+
+    def order(table: Any) -> Any:
+        given, names = labels_of(table), [x for x in known if isinstance(x, str)]
+        if not hasattr(type(table), "columns"):  # a Series is a row if a name has changed places
+            moved = (x for x, other in zip(known, given, strict=False) if x != other and x in given)
+            names = [x for x in moved if x in names and len(given) == len(known)]
+        return _ordered(known, table, "X") if names or are_same(known, given) else table
+
+    known = list(getattr(model, "feature_names_in_", ()))
+    return _each(order, data) if known else data
 
 
-def _is_from_itertuples(kind: type) -> bool:
-    return kind.__name__ == "Pandas" and hasattr(kind, "_fields")
+def fitted_among(models: Sequence[Any], data: Any) -> Any:
+    """Each table, in the order in which any of `models` knows its very columns."""
+    orders = {(*map(str, getattr(x, "feature_names_in_", ())),) for x in models}
 
+    def order(table: Any) -> Any:
+        known = sorted(names for names in orders if are_same(names, labels_of(table)))
+        if len(known) > 1:
+            raise ValueError(
+                f"parts of the model were fitted on the same columns in several orders, {known}. "
+                "Fit all of them on one order, or pass X.to_numpy()."
+            )
+        return _ordered(known[0], table, "X") if known else table
 
-def labels_of(table: Any) -> list[Any]:
-    row = table[0] if type(table) is list else table
-    if hasattr(type(row), "columns"):
-        return names_of(row)
-    return list(row._fields if isinstance(row, tuple) else row.index)  # type: ignore[attr-defined]
-
-
-def as_fitted(model: Any, table: Any) -> Any:
-    """`table`, with the columns that `model` was fitted on. Other numbers are only positions."""
-    if not (is_table(table) and (known := list(getattr(model, "feature_names_in_", ())))):
-        return table
-    if type(table) is list:
-        return [as_fitted(model, row) for row in table]
-    given = labels_of(table)
-    if not hasattr(type(table), "columns"):  # one row
-        places = {str(label): i for i, label in enumerate(given)}
-        if not are_same(known, given) or len(places) < len(given):
-            is_moved = any(type(x) is str and places.get(x, i) != i for i, x in enumerate(known))
-            if is_moved and len(given) == len(known):
-                raise ValueError(
-                    f"this row has the labels {given}, but the training data has the columns "
-                    f"{known}. Give both the same."
-                )
-            return table
-        order = [places[str(name)] for name in known]
-        if isinstance(table, tuple):
-            return table if order == sorted(order) else tuple(table[i] for i in order)
-        return table.iloc[order]
-    is_known = any(isinstance(name, str) for name in known) or are_same(known, given)
-    return with_columns(known, table, "X") if is_known else table
-
-
-def fitted_among(models: Sequence[Any], table: Any) -> Any:
-    """`table`, in the order in which any of `models` knows these very columns."""
-    known = {
-        (*map(str, x.feature_names_in_),): x for x in models if hasattr(x, "feature_names_in_")
-    }
-    known = {order: x for order, x in known.items() if are_same(order, labels_of(table))}
-    if len(known) > 1:
-        raise ValueError(
-            f"parts of the model were fitted on the same columns in several orders, {[*known]}. "
-            "Fit all of them on one order, or pass X.to_numpy()."
-        )
-    return as_fitted(next(iter(known.values()), None), table)
+    return _each(order, data)

@@ -19,6 +19,7 @@ from tinygrad_it.ops.ranges import widened
 from tinygrad_it.tensors import value_of
 
 from .checks import broadcasts_to, in_class_order, in_dtype, unlabelled
+from .columns import refuse_other_order
 from .ops import losses
 
 _CLASSES_LAST = "The classes are the last axis."
@@ -28,14 +29,14 @@ divisors: ContextVar[list[float] | None] = ContextVar("divisors", default=None)
 
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
     """The squared difference."""
-    prediction = _as_tensor(prediction)
+    prediction = _as_tensor(prediction, target)
     target = _like(prediction, target, "mse_loss")
     return _loss(losses.squared_error, losses.mean_squared_error, prediction, target, reduction)
 
 
 def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> ti.Tensor:
     """The absolute difference."""
-    prediction = _as_tensor(prediction)
+    prediction = _as_tensor(prediction, target)
     return _reduce(abs(prediction - _like(prediction, target, "l1_loss")), reduction)
 
 
@@ -45,7 +46,7 @@ def huber_loss(
     """Half the squared difference up to `delta`, and a straight line beyond."""
     if not delta > 0:
         raise ValueError(f"delta must be more than 0, not {delta!r}.")
-    prediction, delta = _as_tensor(prediction), float(delta)
+    prediction, delta = _as_tensor(prediction, target), float(delta)
     error = prediction - _like(prediction, target, "huber_loss")
     slope = np.clip(error, -delta, delta)
     return _reduce(slope * (error - slope / 2), reduction)
@@ -55,7 +56,7 @@ def binary_cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, weight: Any = None
 ) -> ti.Tensor:
     """The cross-entropy of probabilities against targets between 0 and 1. It is at most 100."""
-    p = _as_tensor(prediction)
+    p = _as_tensor(prediction, target)
     target = _probabilities(_like(p, target, "binary_cross_entropy"))
     message = (
         "binary_cross_entropy takes probabilities, but prediction{position} is {value}. For "
@@ -78,7 +79,7 @@ def binary_cross_entropy_with_logits(
 
     `weight` scales each element's loss, and `pos_weight` the part of it that a target of 1 causes.
     """
-    logits = _as_tensor(prediction)
+    logits = _as_tensor(prediction, target)
     target = _probabilities(_like(logits, target, "binary_cross_entropy_with_logits"))
     loss, mean = losses.binary_cross_entropy, losses.mean_binary_cross_entropy
     if weight is None and pos_weight is None:
@@ -107,7 +108,7 @@ def cross_entropy(
     has a factor for each class, and examples labelled `ignore_index` do not count.
     `label_smoothing` is the share of each target that is spread evenly over the classes.
     """
-    logits, target = _as_tensor(prediction), as_data(target)
+    logits, target = _as_tensor(prediction, target), as_data(target)
     shape, weight = logits.shape, weight if weight is None else _for_each_class(logits, weight)
     _refuse_classes_second(shape, target.shape, "cross_entropy")
     if not 0 <= label_smoothing <= 1:
@@ -150,7 +151,7 @@ def nll_loss(
     ignore_index: int = -100,
 ) -> ti.Tensor:
     """`cross_entropy` for labels, of a prediction that has been through `log_softmax` already."""
-    log_p, target = _as_tensor(prediction), as_data(target)
+    log_p, target = _as_tensor(prediction, target), as_data(target)
     _refuse_classes_second(log_p.shape, target.shape, "nll_loss")
     if not log_p.ndim or target.shape != log_p.shape[:-1]:
         raise ValueError(
@@ -239,9 +240,11 @@ def _broadcast(prediction: ti.Tensor, weight: Any, name: str) -> Value:
     return weight
 
 
-def _as_tensor(prediction: Any) -> ti.Tensor:
+def _as_tensor(prediction: Any, target: Any) -> ti.Tensor:
     if isinstance(prediction, ti.Tensor) and prediction.dtype.kind == "f":
         return prediction
+    for axis in "index", "columns":
+        refuse_other_order(prediction, target, axis=axis)
     prediction = as_floats(prediction)
     return prediction if isinstance(prediction, ti.Tensor) else ti.Tensor(prediction)
 

@@ -17,7 +17,7 @@ from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
-from .arguments import by_name, inside, taking_tables
+from .arguments import UNNAMED, by_name, inside, taking_tables
 from .checks import all_or_none, unwatched
 from .hooks import Handle, Hook
 from .printing import summary
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
-_UNNAMED = frozenset({Tensor, np.ndarray})
 
 
 class _HasForward(Protocol[P, R]):
@@ -120,8 +119,9 @@ class Module:
         for name in {"__init__", "__post_init__"} & vars(cls).keys():
             setattr(cls, name, noting(vars(cls)[name]))
         for name, method in list(vars(cls).items()):
-            is_way_in = name == "__call__" or not (name[0] == "_" or hasattr(Module, name))
-            if is_way_in and inspect.isfunction(method):
+            is_own = not (name[:2] == "__" == name[-2:] or hasattr(Module, name))
+            is_way_in = is_own or name in ("__call__", "forward")
+            if is_way_in and callable(method) and not cls.__module__.startswith("nn."):
                 setattr(cls, name, taking_tables(method))
 
     @noting
@@ -134,7 +134,7 @@ class Module:
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if LENT and id(self) in LENT:
             check_lent(self, is_call=True)
-        if kwargs or not _UNNAMED.issuperset(map(type, args)):
+        if kwargs or not UNNAMED.issuperset(map(type, args)):
             args, kwargs = by_name(self, args, kwargs, is_sure=True)
         since = next(clock)
         if self._is_direct:

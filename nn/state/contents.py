@@ -137,12 +137,13 @@ class State:
         return all(map(code.may_read, (name, key) if is_plain_object(owner) else (name,)))
 
     def _readers(self, member: Member) -> Mentions:
-        """A number or a function that you chose matters to predicting; data, to any method."""
+        """A count, a rate or a function of yours matters to predicting; data, to any method."""
         x, built = member.value, built_of(member) or Built()
         if callable(x) and not is_plain_object(x):
             is_choice = not any(is_beyond_saving(y) for y, _ in taken_apart(x, self._held))
         else:
-            is_choice = type(x) in ATOMS and (built.is_given or not built.has_data)
+            is_count = type(x) in ATOMS - {float, str} or member.key in ("lr", "learning_rate")
+            is_choice = is_count and (built.is_given or not built.has_data)
         return self._forward if is_choice else self._computing
 
     def _visit(self, member: Member) -> Iterator[Member]:

@@ -64,7 +64,7 @@ class Mentions:
                 continue
             seen[id(x)] = x
             if isinstance(x, FunctionType):
-                if is_users(str(x.__module__)):
+                if is_users(x.__globals__.get("__name__", "")):  # not a wrapper that has its name
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned

@@ -25,6 +25,7 @@ from ..columns import (
     as_fitted,
     fitted_among,
     is_table,
+    labels_of,
     names_of,
     refuse_other_order,
     with_columns,
@@ -135,9 +136,10 @@ class Examples:
         self._start, self._loss = start, loss
         model, function, given = start.model, function_of(loss), (X, y)
         features = set(map(str, getattr(model, "feature_names_in_", ())))
-        columns = set(map(str, names_of(X)))
+        columns = set(map(str, labels_of(X) if is_table(X) else ()))
         if columns and (not features or features & columns):  # else it is a new task
             X = _in_order(model, X)
+        X, y = (with_columns(names_of(x), x, name) for x, name in ((X, "X"), (y, "y")))  # in lists
         self._columns, self.X = names_of(X), finite_examples(X, "X")
         self._first, self._had_labels = self.X[:batch_size], has_labels(model)
         self._known = known = self._head.classes() if self._had_labels else None

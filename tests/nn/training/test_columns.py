@@ -165,8 +165,10 @@ def test_vmap_and_scan_do_not_drop_their_names():
         ti.scan(lambda _, row: (None, row[0]), None, X[[1, 0]])
 
 
+@pytest.mark.filterwarnings("ignore:jit could not trace")
+@pytest.mark.parametrize("name", ["encode", "_encode", "forward", "compiled"])
 @pytest.mark.parametrize("compile", [False, True])
-def test_a_method_that_computes_before_its_first_layer_goes_by_them(compile):
+def test_a_method_that_computes_before_its_first_layer_goes_by_them(compile, name):
     class Scaled(nn.Module):
         def __init__(self):
             self.layer, self.scale = nn.Linear(2, 2, rng=0), np.array([1.0, 5])
@@ -174,11 +176,35 @@ def test_a_method_that_computes_before_its_first_layer_goes_by_them(compile):
         def encode(self, x):
             return self.layer(np.divide(x, self.scale))
 
-        def forward(self, x):
-            return self.encode(x)
+        forward = _encode = encode
+        compiled = ti.jit(encode)
 
     model = Scaled()
     optimizer = nn.SGD(model.parameters(), lr=0.1)
     settings = {"loss": nn.cross_entropy, "optimizer": optimizer, "epochs": 2, "batch_size": 4}
     nn.fit(model, X, LABELS, compile=compile, **settings)
-    np.testing.assert_allclose(model.encode(X[[1, 0]]).numpy(), model(X.to_numpy()).numpy(), 1e-6)
+    result = getattr(model, name)(X[[1, 0]])
+    np.testing.assert_allclose(result.numpy(), model(X.to_numpy()).numpy(), 1e-6)
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+@pytest.mark.parametrize("part", [lambda x, i: x[i : i + 2], lambda x, i: x.iloc[i]])
+def test_a_list_of_windows_or_rows_goes_by_them(kind, part):
+    same, mixed = (kind([part(TABLE, 0), part(x, 1), part(x, 2)]) for x in (TABLE, SWAPPED))
+    model, plain = fitted((mixed, mixed), validation=(mixed[1:], mixed[1:])), fitted((same, same))
+    assert model.weight.tolist() == plain.weight.tolist()
+    assert model(mixed[1:]).tolist() == model(np.array(same[1:])).tolist()
+    assert model([mixed]).tolist() == model(np.array([same])).tolist()
+
+
+def test_windows_of_one_column_have_no_names():
+    windows = [TABLE["a"][i : i + 2] for i in range(3)]
+    assert not hasattr(fitted((windows, windows)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("loss", [nn.mse_loss, nn.L1Loss(), nn.cross_entropy, nn.BCELoss()])
+def test_a_loss_refuses_two_tables_in_different_orders(loss):
+    for other in SWAPPED, TABLE[::-1]:
+        with pytest.raises(ValueError, match="in different orders"):
+            loss(TABLE / 2, other / 2)
+    assert loss(TABLE / 2, X.set_axis([7, 2, 1, 0]) / 2) == loss(X.values / 2, X.values / 2)

@@ -121,7 +121,7 @@ def test_own_call_and_predict_go_by_name(table):
 
 def test_a_row_with_other_labels_is_refused(table):
     fit(model := nn.Linear(3, 1), table)
-    with pytest.raises(ValueError, match="row has the labels"):
+    with pytest.raises(ValueError, match="has the columns"):
         model(table.iloc[0].set_axis(["b", "c", "d"]))
 
 
@@ -247,3 +247,20 @@ def test_a_compiled_step_may_start_from_constant_weights():
 
     ti.jit(step, backend="numpy")()
     assert w.tolist() == pytest.approx([0.8, 0.8])
+
+
+@pytest.mark.parametrize("other", [{"mean": 0.0}, {"letters": "ba"}])
+def test_a_float_or_text_that_another_method_reads_is_compared(other):
+    class Priced(nn.Module):
+        def __init__(self, mean=9.5, letters="ab", lr=0.1):
+            self.layer, self.mean, self.letters, self.lr = nn.Linear(3, 1), mean, letters, lr
+
+        def price(self, x, letter):
+            return self.layer(x) + self.mean + self.letters.index(letter)
+
+        def descend(self):
+            self.layer.weight.data -= self.lr * self.layer.weight.grad
+
+    Priced(lr=0.5).load_state_dict(state := Priced().state_dict())
+    with pytest.raises(ValueError, match=f"{next(iter(other))} is"):
+        Priced(**other).load_state_dict(state)
