@@ -93,7 +93,7 @@ class _Classes:
     def __get__(self, module: "Module | None", kind: type) -> Any:
         if module is None:
             return self
-        for layer in reversed(module.modules()):
+        for layer in module, *reversed(module.modules()):
             if "_fit_classes" in vars(layer):
                 return vars(layer)["_fit_classes"]
         raise AttributeError("classes_ is set by fit, if the labels are not class numbers.")
@@ -107,6 +107,7 @@ class Module:
     classes_: Any = _Classes()
     _casts_its_inputs = False
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
+    _met: frozenset[Any] = frozenset()  # the labels that `fit` has taken for class numbers
     _hooks: tuple[Hook, ...] = ()
     _built: Mapping[str, Built] = {}
     _lacks: Mapping[str, Any] = {}  # the options of PyTorch's layer that are always as here
@@ -386,14 +387,11 @@ class Module:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
-        from .state.contents import (
-            State,
-            copies,
-            plain_values,
-        )  # on first use, to keep `import nn` quick
+        from .state.contents import State, copies, plain_values  # on first use: it is slow to load
+        from .state.notes import Notes, identity, noted
 
         if values := plain_values(self):
-            arrays = copies(values)
+            arrays = dict(noted(copies(values), Notes(model=identity(self))))
         else:
             arrays, values = (state := State(self)).copy(), state.values
         lend(self, arrays, values, sys._getframe(1))

@@ -13,7 +13,7 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed
 from ..module import Module
 from ..state.homes import Past, note_home
-from ..state.members import holds, is_criterion, is_loss, search
+from ..state.members import has_weights, holds, is_criterion, is_loss, search
 from ..state.mentions import Mentions
 from .activations import as_activation
 from .linear import Linear
@@ -34,12 +34,16 @@ class _Listed(Module):
     """Layers in a row, named by their numbers."""
 
     layers: list[Layer]
-    names: Sequence[str] = ()  # in place of the first numbers
+    names: Sequence[Any] = ()  # in place of the first numbers
+
+    def _keys(self) -> list[Any]:
+        start = max([len(self.names), *[x + 1 for x in self.names if type(x) is int]])
+        return [*self.names, *range(start, start + len(self.layers))][: len(self.layers)]
 
     def _children(self) -> Mapping[Any, Any]:
+        keys = self._keys() if self.names else range(len(self.layers))
         others = {name: value for name, value in vars(self).items() if name != "layers"}
-        names = [*self.names, *range(len(self.names), len(self.layers))]
-        return {**dict(zip(names, self.layers, strict=False)), **others}  # "0.weight"
+        return dict(zip(keys, self.layers, strict=True)) | others  # "0.weight"
 
     def append(self, module: Layer) -> Self:
         return self.extend([module])
@@ -58,9 +62,9 @@ class _Listed(Module):
             return object.__getattribute__(self, name) if index is None else self.layers[index]
 
     def _index(self, name: str) -> int | None:
-        if name.isdigit() and int(name) < len(self.layers):
-            return int(name)
-        return self.names.index(name) if name in self.names and name != "layers" else None
+        is_key = name.isdigit() or (name in self.names and name != "layers")
+        keys = [*map(str, self._keys())] if is_key else []
+        return keys.index(name) if name in keys else None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (index := self._index(name)) is None:
@@ -102,11 +106,13 @@ class Sequential(_Listed):
         super().__setattr__(name, value)
 
     def named_children(self) -> list[tuple[str, Module]]:
-        """A plain function comes as a module too, or a chain made of these would lack it."""
+        """Functions and activations come at each of their places, to make a new chain of."""
         found, names = dict(super().named_children()), [*map(str, self._children())]
         for name, layer in zip(names, self.layers, strict=False):
             if not any(isinstance(member.value, Module) for member in search(layer)):
                 found[name] = Sequential(layer)
+            elif isinstance(layer, Module) and not has_weights(layer):
+                found[name] = layer
         paths = (path for name in names for path in found if f"{path}.".startswith(f"{name}."))
         return list({path: found[path] for path in paths}.items())
 
@@ -130,9 +136,10 @@ class Sequential(_Listed):
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self.layers[index]
-        if len(self.names) == len(self.layers):
-            return Sequential(dict(zip(self.names[index], self.layers[index], strict=True)))
-        return Sequential(*self.layers[index])
+        keys, layers = self._keys()[index], self.layers[index]
+        if keys == [*range(len(keys))]:
+            return Sequential(*layers)
+        return Sequential(dict(zip(keys, layers, strict=True)))
 
 
 class ModuleList(_Listed):

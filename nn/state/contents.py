@@ -297,7 +297,7 @@ class State:
         notes = self.notes
         arrays = copies(self.values)
         if not (notes.layouts or notes.fixed or notes.is_whole or self._has_users_code):
-            return arrays
+            return dict(noted(arrays, Notes(model=identity(self.model))))
         notes.outside = {name: digest(x) for name, x in self.outside().items()}
         items = {path: ["fixed", x] for path, x in notes.fixed.items()} | notes.layouts
         notes.items, notes.model = list(filter(self._needs_item, items)), identity(self.model)

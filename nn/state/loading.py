@@ -126,7 +126,8 @@ class Target(Matching):
                     yield partial(vars(owner).pop, name, None)
             elif saved and (saved.is_whole or saved.model) and not holder(path, saved.layouts):
                 is_made = name in self._code.assigned and name not in getattr(owner, "_built", ())
-                if name in FROM_FIT and saved.is_whole:
+                is_anothers = self.strict and saved.model != identity(self.model)
+                if name in FROM_FIT and (saved.is_whole or (is_anothers and name != "classes_")):
                     yield partial(vars(owner).pop, name, None)
                 elif self.notes.source(path) != "" and self._minds_absence(path):
                     if is_made and is_module(owner):

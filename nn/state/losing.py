@@ -139,7 +139,8 @@ def _unnamed(members: list[Member], skips: Callable[[Any], bool]) -> Iterator[tu
     """What each member has in sets, closures and classes, unless it is held by name too."""
     model, seen = members[0].value, {id(member.value): member.value for member in members}
     for member in members:
-        if isinstance(member.value, Tensor) or skips(member.value):
+        is_ours = type(member.value).__module__.startswith(("nn.layers.", "nn.module"))
+        if is_ours or isinstance(member.value, Tensor) or skips(member.value):
             continue
         hidden = list(_hidden(member.value))
         for x in hidden:  # the list grows as we go

@@ -76,14 +76,19 @@ def noted(arrays: Mapping[str, Any], notes: Notes) -> Noted:
     state = Noted(arrays)
     state.notes = notes
     for path in [*arrays][:1]:
-        state[path] = carrier = arrays[path].view(Carrier)
+        state[path] = carrier = arrays[path].view(Carrier).copy()  # so that its views hold it
         carrier.carried = {*arrays}, notes
     return state
 
 
 def notes_of(state: Mapping[str, Any]) -> Notes | None:
     carried = (x.carried for x in state.values() if isinstance(x, Carrier) and x.carried)
-    copied = next((notes for names, notes in carried if names <= state.keys()), None)
+    # Beside other items, empty notes would only say that those are not there.
+    keys = state.keys()
+    fit = (
+        x for names, x in carried if names == keys or (names < keys and x != Notes(model=x.model))
+    )
+    copied = next(fit, None)
     return getattr(state, "notes", copied) if isinstance(state, Noted) else copied
 
 

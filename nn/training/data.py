@@ -150,8 +150,12 @@ class Examples:
         is_named = any(isinstance(name, str) for name in self._y_columns)
         if is_named and known is not None and not are_same(known.tolist(), self._y_columns):
             known = None  # it is a new task
+        self._met = frozenset[Any]()
         self.classes = self._classes(y)
         self.y = self._targets(y, "y")
+        if self._known is None and (self.classes is not None or (self._had_labels and self._met)):
+            labels = np.array(sorted(self._met)) if self.classes is None else self.classes
+            self._head.refuse_renumbering(labels, self.classes is not None)
         check_lengths(self.X, self.y)
         refuse_other_order(X, y)
         self.validation = None if validation is None else self._held_out(validation, X, y, given)
@@ -184,6 +188,8 @@ class Examples:
         if self._labels:
             head, classes, threshold = self._labels
             head.label(classes, threshold, self._y_columns, self.y[0])
+        if self.classes is None and not self._met <= model._met:
+            vars(model)["_met"] = model._met | self._met
         if self._columns:
             vars(model)["feature_names_in_"] = self._columns
         elif "feature_names_in_" not in model._built:
@@ -231,9 +237,11 @@ class Examples:
             return None
         # Numbers mean themselves, unless they cannot, and there is exactly one for each output.
         classes = np.unique(finite_examples(y, "y"))
+        counted = classes[classes != ignored_label(self._loss)]
+        if function in _OF_CLASSES or len(classes) == 1:  # not probabilities
+            self._met = frozenset(counted.tolist())
         if function in _BINARY:
             return classes if len(classes) == 2 and not 0 <= classes[0] < classes[1] <= 1 else None
-        counted = classes[classes != ignored_label(self._loss)]
         if any(np.array_equal(x, range(len(x))) for x in (classes, counted)):
             return None
         return counted if np.shape(self._head.outputs)[1:] == counted.shape else None

@@ -13,13 +13,13 @@ from tinygrad_it.core.graph import backpropagate, topological_order
 from tinygrad_it.modes import current_tracer
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
-from tinygrad_it.tensors.gradients import in_use
+from tinygrad_it.tensors.gradients import gradient_of, in_use
 from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
-from ..checks import in_range
+from ..checks import in_range, unwatched
 from ..module import Module
-from ..state.homes import PASTS
+from ..state.homes import PASTS, Past
 from ..state.members import PARAMETER_NODES, search
 from .clipping import clip_grad_norm
 from .data import is_built_in
@@ -55,6 +55,7 @@ class Steps:
         self.max_grad_norm = max_grad_norm
         self._native: Any = None
         self._is_first = True
+        self._guests: list[Past] = []  # the weights that only the loss uses, such as a critic's
 
     def epoch(
         self, X: Array, y: Array, order: Array, batch_size: int, start: Snapshot
@@ -151,18 +152,29 @@ class Steps:
     def _check_loss(self, value: ti.Tensor) -> None:
         held = getattr(self.loss, "keywords", None) or getattr(self.loss, "__self__", self.loss)
         paths = {id(m.value): m.path for m in search(held)}
-        taken = in_use() | set(map(id, self.model.parameters()))
+        own, taken = {*map(id, self.model.parameters()), *map(id, self.optimizer.params)}, in_use()
         for weight in _leaves(value, "loss", "each call"):
-            if not (key := _outer_id(weight)) or key in taken:
+            if not (key := _outer_id(weight)) or key in own:
                 continue
-            # In a closure or a global, one that has been trained is a critic's.
             past = PASTS.get(key)
-            if key in paths or not (past and (past.trained_at or past.is_loaded)):
+            unwatched(self._note_guest, past)
+            # In a closure or a global, one that has been trained is a critic's.
+            is_critics = key not in paths and past and (past.trained_at or past.is_loaded)
+            if not (is_critics or key in taken):
                 name = paths.get(key) or name_of(weight, past).removeprefix("a ")
                 raise ValueError(
                     f"the loss's {name} would not be trained. Give it to the optimizer, beside "
                     "model.parameters(), or set its requires_grad to False."
                 )
+
+    def _note_guest(self, past: Past | None) -> None:
+        self._guests.extend(filter(None, [past]))
+
+    def use_up_gradients(self) -> None:
+        """Those of the loss's weights, or they would join the next step of their own optimizer."""
+        for past in self._guests:
+            if (weight := past.weight()) is not None and gradient_of(weight) is not None:
+                self.optimizer._use_up(weight)
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step
@@ -203,6 +215,7 @@ class Steps:
         last = self.optimizer._compiled_steps
         is_same = last and last.model is self.model and last.loss is self.loss
         if is_same and last.max_grad_norm == self.max_grad_norm:
+            self._guests = last._guests
             return last._native
         self.optimizer._compiled_steps = self
         return ti.jit(self._loop)

@@ -93,7 +93,7 @@ def fit(
                 raise ValueError(
                     "the model's weights are not finite. Create it anew, or load a checkpoint."
                 )
-            with _undone_on_failure(start, epoch, history):
+            with _undone_on_failure(start, steps, epoch, history):
                 data.label(model)
                 numbers = _generator(rng, optimizer.epochs_done)
                 order = numbers.permutation(len(data.X))
@@ -182,7 +182,9 @@ def _generator(rng: Seed, epochs_done: int) -> "np.random.Generator":
 
 
 @contextmanager
-def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterator[None]:
+def _undone_on_failure(
+    start: Snapshot, steps: Steps, epoch: int, history: History
+) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -209,6 +211,7 @@ def _undone_on_failure(start: Snapshot, epoch: int, history: History) -> Iterato
         raise stopped from None
     finally:  # what has piled up in the weights that were left out would join a later step
         clear_gradients(list(set(start.tensors).difference(start.optimizer.params)))
+        steps.use_up_gradients()
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a model's outputs stand for. `fit` leaves that with the head, and `predict` reads it there.
 
-The head is the last layer to run that has a matrix of weights. So labels go into a model that is
+The head is the module whose matrix of weights is applied last. So labels go into a model that is
 built around the head, and leave with a head that is replaced.
 """
 
@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 import tinygrad_it as ti
 from tinygrad_it.core.table import Evaluated, Primitive
 from tinygrad_it.modes import Observer, Switch
+from tinygrad_it.tensors import value_of
 
 from ..module import Module, running
-from ..state.members import is_module, is_parameter, search
+from ..state.members import attribute_of, is_module, is_parameter, search
 
 Array = NDArray[Any]
 _NOTES = ("_fit_classes", "_fit_threshold", "_fit_thresholds", "_fit_columns")
 NO_CLASSES = "none"  # in place of a threshold, after a regression or a loss that is unknown
+_ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 _RESHAPING = ("reshape", "astype", "transpose")
 
 
@@ -45,10 +47,13 @@ class Head(Observer):
     def __init__(self, model: Module, X: Array) -> None:
         super().__init__()
         self.model, self.layer, self._after = model, model, list[str]()
-        matrices = (m for m in search(model) if is_parameter(m.value) and m.value.ndim > 1)
+        matrices = [m for m in search(model) if is_parameter(m.value) and m.value.ndim > 1]
         self._chains = [list(filter(is_module, m.owners)) for m in matrices]
         parents = {id(x) for chain in self._chains for x in chain[:-1]}
         self._layers = {id(chain[-1]) for chain in self._chains} - parents
+        # A matrix may also be applied without a call of its layer, as in `x @ self.W`.
+        self._arrays = [value_of(m.value) for m in matrices]  # which keeps each id in use
+        self._uncalled = {id(value_of(m.value)): attribute_of(m)[0] for m in matrices}
         self.outputs = copy_context().run(self._run, X)
 
     def _run(self, X: Array) -> Any:
@@ -58,6 +63,11 @@ class Head(Observer):
     def evaluate(self, primitive: Primitive, inputs: Any, settings: Any) -> Evaluated:
         if layer := [x for x in running() if id(x) in self._layers]:
             self.layer, self._after = layer[0], []
+            self._uncalled = {key: x for key, x in self._uncalled.items() if x is not self.layer}
+        elif primitive.name not in _ELEMENTWISE and (
+            keys := self._uncalled.keys() & map(id, inputs)
+        ):
+            self.layer, self._after = self._uncalled[keys.pop()], []
         elif primitive.name not in _RESHAPING:
             self._after.append(primitive.name)
         return super().evaluate(primitive, inputs, settings)
@@ -69,14 +79,24 @@ class Head(Observer):
         classes = given[0] if given else getattr(self.layer, "_fit_classes", None)
         return None if classes is None or not len(classes) else np.asarray(classes)
 
+    def _has_lost_classes(self) -> bool:
+        is_labelled = getattr(self.model, "classes_", None) is not None
+        return is_labelled and not np.size(getattr(self.layer, "_fit_classes", ()))
+
+    def refuse_renumbering(self, labels: Array, is_mapped: bool) -> None:
+        """Before a head that has no labels gets these: too few, or more than an earlier chunk's."""
+        width, new = (1, *getattr(self.outputs, "shape", ())[1:])[-1], labels.tolist()
+        met = frozenset().union(*[x._met for x in self.model.modules()])
+        is_moved = is_mapped and met < {*new} and any(new.index(x) != x for x in met)
+        if is_moved or (self._has_lost_classes() and len(new) < width):
+            raise ValueError(
+                f"y has the labels {new}, but the model was fitted with others, whose outputs they "
+                "would take. Set model.classes_ to the label of each output."
+            )
+
     def checked_classes(self) -> Array | None:
         classes, width = self.classes(), (1, *scores_in(self.outputs).shape[1:])[-1]
-        if classes is None:
-            is_lost = getattr(self.model, "classes_", None) is not None
-            is_lost &= not np.size(getattr(self.layer, "_fit_classes", ()))
-        else:
-            is_lost = len(classes) > max(width, 2)
-        if is_lost:
+        if self._has_lost_classes() if classes is None else len(classes) > max(width, 2):
             raise ValueError(
                 "the model's classes_ were for other outputs or weights than it has now. Set "
                 "model.classes_ to the label of each output, or to None for class numbers."

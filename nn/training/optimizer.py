@@ -105,6 +105,8 @@ class Optimizer(User):
         for key in (f"schedule{n}" for n in range(len(self._schedulers))):
             old, rate = self._variables[key], self._variables[rate_key(count)]
             self._variables[key] = (*old[: count + 1], rate, *old[count + 1 :])
+        if "scheduled" in self._variables:
+            self._variables["scheduled"] += (self._variables[rate_key(count)],)
 
     def _note_groups(self) -> None:
         if self._overrides != [{}]:
@@ -251,6 +253,8 @@ class Optimizer(User):
             {"lr": group["lr"], "params": [i for i in numbers if self._group_of[i] == n]} | own
             for n, (group, own) in enumerate(zip(self.param_groups, self._overrides, strict=True))
         ]
+        for group, rate in zip(groups, self._variables.get("scheduled", ()), strict=False):
+            group |= {"scheduled_lr": rate} if rate != group["lr"] else {}
         schedulers = [
             [kind, self._variables[f"schedule{n}"]] for n, kind in enumerate(self._schedulers)
         ] or [[label, x] for label, x in self._waiting]
@@ -312,7 +316,10 @@ class Optimizer(User):
                 )
             variables[i] = unflatten(structure, map(_like, parts, saved))
         groups = [self._tupled(group) for group in state["param_groups"]]
+        if self._schedulers or state["schedulers"]:
+            variables["scheduled"] = tuple(x.get("scheduled_lr", x["lr"]) for x in groups)
         for n, group in enumerate(groups):
+            group.pop("scheduled_lr", None)
             variables[rate_key(n)] = checked("lr", group.pop("lr"))
             del group["params"]
         settings = self._tupled(state["settings"])

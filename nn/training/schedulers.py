@@ -6,6 +6,7 @@ the same reason they choose with arithmetic, and not with `if`.
 
 import copy
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from tinygrad_it.core.table import Value
 from tinygrad_it.tensors import value_of
 
-from ..checks import in_range, whole_number
+from ..checks import in_range, unwatched, whole_number
 from ..state.layouts import is_data
 from .groups import Fixed, checked, rate_key
 from .optimizer import Optimizer
@@ -35,12 +36,14 @@ class LRScheduler:
         labels = [*enumerate(optimizer._schedulers)][optimizer._ended :]
         numbers = (n for n, label in labels if "(mode=" not in label)
         first = optimizer._variables.get(f"schedule{next(numbers, None)}")
-        rates = first[1 : 1 + self._groups] if first else self.get_last_lr()
+        rates = first[1 : 1 + self._groups] if first else self._present
         rates = [x.get("initial_lr", lr) for x, lr in zip(optimizer._overrides, rates, strict=True)]
         new = (0.0, *rates, *more_state)
         loaded = dict(optimizer._waiting).get(self._label, ())
         optimizer._variables[self._key] = loaded if len(loaded) == len(new) else new
         optimizer._schedulers += (self._label,)
+        if len(loaded) != len(new):
+            optimizer._variables["scheduled"] = tuple(self._present)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_new_label = name in _MEANING and name in vars(self) and "_key" in vars(self)
@@ -73,9 +76,13 @@ class LRScheduler:
     def base_lrs(self) -> list[float]:
         return Fixed(self._state[1 : 1 + self._groups])
 
-    def get_last_lr(self) -> list[float]:
-        """The present rate of each group."""
+    @property
+    def _present(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
+
+    def get_last_lr(self) -> list[float]:
+        """The rate that the schedule last gave each group, whatever was assigned since."""
+        return [*self.optimizer._variables.local()["scheduled"]]
 
     def _rates(self, epoch: Value) -> list[Value]:
         """The rates after step number `epoch`."""
@@ -86,13 +93,26 @@ class LRScheduler:
         self._set(self._rates(epoch + 1), (epoch + 1, *rest))
 
     def _set(self, rates: Sequence[Value], state: tuple[Value, ...]) -> None:
+        unwatched(self._refuse_if_replaced)
         new = {rate_key(n): checked("lr", rate) for n, rate in enumerate(rates)}
+        new |= {"scheduled": tuple(new.values())} if new else {}
         self.optimizer._variables.local().update(new | {self._key: state})
+
+    def _refuse_if_replaced(self) -> None:
+        """Nothing else holds its optimizer, and another has taken over the weights."""
+        holders = 1 + len(self.optimizer._schedulers) + bool(self.optimizer._compiled_steps)
+        if sys.getrefcount(self.optimizer) <= holders and self.optimizer._lookout.is_superseded(
+            self.optimizer.params
+        ):
+            raise ValueError(
+                "this scheduler sets the rate of an optimizer that has been replaced. Create the "
+                "scheduler again, from the new optimizer."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """Where the schedule stands, the rates, and its attributes that are plain data."""
         own = {name: x for name, x in vars(self).items() if name != "_key" and is_data(x)}
-        state, rates = ([*map(float, x)] for x in (self._state, self.get_last_lr()))
+        state, rates = ([*map(float, x)] for x in (self._state, self._present))
         return {"scheduler": self._label, "state": state, "rates": rates, "own": copy.deepcopy(own)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -104,7 +124,7 @@ class LRScheduler:
             )
         # If the optimizer was loaded, the schedule is there already, and its rates stay.
         there = math.prod(1.0 * (a == b) for a, b in zip(self._state, state["state"], strict=True))
-        pairs = zip(self.get_last_lr(), state["rates"], strict=True)
+        pairs = zip(self._present, state["rates"], strict=True)
         self._set([there * a + (1 - there) * b for a, b in pairs], tuple(state["state"]))
         for name, value in state["own"].items():
             if getattr(self, name, None) is not value:
@@ -120,7 +140,7 @@ class StepLR(LRScheduler):
 
     def _rates(self, epoch: Value) -> list[Value]:
         factor = _chosen(epoch % self.step_size == 0, self.gamma, 1.0)
-        return [rate * factor for rate in self.get_last_lr()]
+        return [rate * factor for rate in self._present]
 
 
 class LambdaLR(LRScheduler):
@@ -151,7 +171,7 @@ class CosineAnnealingLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         self.T_max, self.eta_min = whole_number("T_max", T_max), in_range("eta_min", eta_min)
         super().__init__(optimizer)
-        if self.last_epoch == T_max and not np.allclose(self.get_last_lr(), eta_min, 1e-6, 1e-15):
+        if self.last_epoch == T_max and not np.allclose(self._present, eta_min, 1e-6, 1e-15):
             self._set((), (0.0, *self._state[1:]))  # a loaded one was over, and the rate is new
 
     def _rates(self, epoch: Value) -> list[Value]:
@@ -161,7 +181,7 @@ class CosineAnnealingLR(LRScheduler):
         ratio = now / (before + was_lowest)
         return [
             _chosen(was_lowest, rate + (base - low) * now, low + (rate - low) * ratio)
-            for rate, base in zip(self.get_last_lr(), self.base_lrs, strict=True)
+            for rate, base in zip(self._present, self.base_lrs, strict=True)
         ]
 
 
@@ -221,7 +241,7 @@ class ReduceLROnPlateau(LRScheduler):
         bad = _chosen(is_better | (resting > 0), 0.0, bad + 1)
         is_stuck, rates = bad > self.patience, []
         floors = _for_each(self.min_lrs, self._groups, "min_lrs")
-        for rate, floor in zip(self.get_last_lr(), floors, strict=True):
+        for rate, floor in zip(self._present, floors, strict=True):
             lower = np.maximum(rate * self.factor, floor)
             rates.append(_chosen(is_stuck & (rate - lower > self.eps), lower, rate))
         resting = _chosen(is_stuck, self.cooldown * 1.0, np.maximum(resting - 1, 0.0))

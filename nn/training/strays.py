@@ -106,6 +106,12 @@ class Lookout:
             self._judge(self._elsewhere(params, []), self._idle_doubts, [])
         self._idle += not tracer
 
+    def is_superseded(self, params: list[Tensor]) -> bool:
+        """Whether another has trained its weights since it last did, or their model has gone."""
+        pasts = [past for past in map(past_of, params) if past.trained_at]
+        is_gone = all(past.homes for past in pasts) and pasts and not models_of(params)
+        return bool(is_gone) or any(past.trained_at > self._busy_at for past in pasts)
+
     def _wait_for_outer(self, params: list[Tensor], met: Container[int]) -> None:
         """A pass that ran before the traced function has fed weights that it never meets."""
         with Switch(observer=None):

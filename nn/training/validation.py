@@ -19,11 +19,12 @@ from .epochs import Loss
 from .labels import Array
 
 _MOST_JOINED = 1 << 23  # numbers in the predictions
+Result = tuple[float, int, list[float]]  # of a batch: its loss, its size, and its divisors
 
 
 def evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> dict[str, float]:
-    results, kept, right, counted = [], [], 0, 0
-    room = 0 if is_built_in(loss) else _MOST_JOINED
+    results, kept, right, counted = list[Result](), list[Any](), 0, 0
+    room, may_join = float(_MOST_JOINED), not is_built_in(loss)
     with ti.no_grad():
         for x, target in batches(X, y, batch_size=batch_size, shuffle=False):
             prediction = model(x)
@@ -33,21 +34,37 @@ def evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> 
             divisors.set(None)
             if (found := hits(loss, prediction, target)) is not None:
                 right, counted = right + int(found.sum()), counted + found.size
-            if (room := room - sum(getattr(z, "size", 1) for z in flatten(prediction)[0])) > 0:
+            if may_join:
                 kept.append((prediction, target))
-        if len(kept) == len(results) > 1:
-            with suppress(Exception), np.errstate(all="ignore"):  # it may take only single batches
-                # Not the last batch, whose state the model still has.
-                i = np.nanargmax([0, *(abs(value) for value, _, _ in results[:-1])]) - 1
-                if i >= 0 and _takes_any_number(loss, kept[i], results[i][0]):
-                    return {"val_loss": loss(*_joined(kept)).item()}
-    # A batch counts by what its loss is a mean over: its labels' weights, or else its examples.
-    is_of_labels = all(len(means) == 1 for _, _, means in results)
-    pairs = [(value, means[0] if is_of_labels else size) for value, size, means in results]
-    if not (shares := sum(share for _, share in pairs)):
+                room -= sum(getattr(z, "size", 1) for z in flatten(prediction)[0])
+                if room < 0 and len(kept) > 1:  # more are kept only if that changes the result
+                    room, whole = math.inf, _whole(loss, kept, results)
+                    may_join = whole is not None and not np.isclose(whole, _mean(results), 1e-6, 0)
+        if may_join and (whole := _whole(loss, kept, results)) is not None:
+            return {"val_loss": whole}
+    if not any(_shares(results)):
         raise ValueError("the loss ignores every label of the validation data.")
-    total = sum(value * share for value, share in pairs if share)
-    return {"val_loss": total / shares} | ({"val_accuracy": right / counted} if counted else {})
+    return {"val_loss": _mean(results)} | ({"val_accuracy": right / counted} if counted else {})
+
+
+def _shares(results: list[Result]) -> list[float]:
+    """A batch counts by what its loss is a mean over: its labels' weights, or else its examples."""
+    is_of_labels = all(len(means) == 1 for _, _, means in results)
+    return [means[0] if is_of_labels else size for _, size, means in results]
+
+
+def _mean(results: list[Result]) -> float:
+    pairs = zip(results, shares := _shares(results), strict=True)
+    return sum(result[0] * share for result, share in pairs if share) / sum(shares)
+
+
+def _whole(loss: Loss, kept: list[Any], results: list[Result]) -> float | None:
+    with suppress(Exception), np.errstate(all="ignore"):  # it may take only single batches
+        # Not the last batch, whose state the model still has.
+        i = np.nanargmax([0, *(abs(value) for value, _, _ in results[:-1])]) - 1
+        if i >= 0 and _takes_any_number(loss, kept[i], results[i][0]):
+            return loss(*_joined(kept)).item()
+    return None
 
 
 def _takes_any_number(loss: Loss, batch: tuple[Any, Array], value: float) -> bool:

@@ -533,3 +533,30 @@ def test_a_layer_that_the_loss_makes_is_refused(compile):
 
     with pytest.raises(ValueError, match="the loss makes a layer"):
         fit_once(model := nn.Linear(4, 3), nn.SGD(model.parameters()), loss, compile=compile)
+
+
+def test_a_validation_loss_that_is_no_mean_keeps_all_the_predictions(monkeypatch):
+    def mse(prediction, target):
+        sizes.append(len(target))
+        return nn.mse_loss(prediction, target)
+
+    monkeypatch.setattr("nn.training.validation._MOST_JOINED", 20)
+    model, sizes = nn.Linear(4, 1), []
+    for loss in rmse, mse:
+        history = validated(model, loss)
+        assert len(X) not in sizes
+        assert history["val_loss"] == pytest.approx([loss(model(X), X[:, :1]).item()])
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_the_gradients_of_a_critic_do_not_join_its_next_step(compile):
+    def loss(scores, _):
+        return critic(scores).mean()
+
+    model, critic = nn.Linear(4, 3), nn.Linear(3, 1)
+    optimizer, its_own = nn.SGD(model.parameters()), nn.SGD(critic.parameters(), 1)
+    for turn in 1, 2, 3:
+        fit_once(model, optimizer, loss, compile=compile)
+        critic(np.ones(3)).sum().backward()
+        its_own.step()
+        assert critic.bias.tolist() == [-turn]

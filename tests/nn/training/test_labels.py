@@ -197,3 +197,58 @@ def test_looking_for_the_head_adds_nothing_to_the_log_of_a_hook(y, loss):
     model[0].register_forward_hook(lambda module, args, output: log.append(output))
     fitted(y, model, lambda *pair: loss(*pair) + abs(log.pop(0)).mean())
     assert not log
+
+
+@pytest.mark.parametrize("y", [NUMBERS + 1, NUMBERS - 1])
+def test_a_later_chunk_does_not_renumber_the_outputs(y):
+    model = fitted(np.clip(y, 0, 2))
+    with pytest.raises(ValueError, match=r"Set model\.classes_"):
+        fitted(y, model)
+    model.classes_ = np.unique(y)
+    assert np.mean(nn.predict(fitted(y, model), X) == y) > 0.8
+
+
+@pytest.mark.parametrize("y", [ANIMALS, NUMBERS + 1])
+def test_nor_do_some_of_the_labels_after_the_head_is_adapted(y):
+    class Adapted(nn.Module):
+        def __init__(self, base):
+            self.base, self.change = base, nn.MLP([8, 1, 3], nn.Identity())
+
+        def forward(self, x):
+            return self.base(x) + self.change(x)
+
+    model = fitted(y)
+    model[-1] = Adapted(model[-1])
+    with pytest.raises(ValueError, match=r"Set model\.classes_"):
+        fitted(np.where(NUMBERS, y, y[NUMBERS == 1][0]), model)
+    assert np.mean(nn.predict(fitted(y, model), X) == y) > 0.8
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_heads_that_are_not_called_keep_theirs_off_a_shared_trunk(is_bare):
+    class Task(nn.Module):
+        def __init__(self):
+            self.trunk, layer = trunk, nn.Linear(3, 3, rng=0)
+            self.head = layer.weight if is_bare else layer
+
+        def forward(self, x):
+            return self.trunk(x) @ getattr(self.head, "weight", self.head).T
+
+    trunk = nn.Linear(4, 3, rng=0)
+    one, other = fitted(ANIMALS, Task()), fitted(NUMBERS, Task())
+    assert nn.predict(one, X).tolist() == one.classes_[best(one)].tolist()
+    assert nn.predict(other, X).tolist() == best(other)
+
+
+def test_the_state_of_a_model_without_them_takes_them_away():
+    model, other = fitted(), fitted(2 - NUMBERS)
+    model.load_state_dict({name: x.data for name, x in model.named_parameters()})
+    assert len(model.classes_) == 3
+    model.load_state_dict(other.state_dict())
+    assert nn.predict(model, X).tolist() == nn.predict(other, X).tolist()
+
+
+def test_a_state_may_be_laid_over_one_that_has_them():
+    state = {**fitted(NUMBERS + 1).state_dict(), **nn.MLP([4, 8]).state_dict()}
+    (model := nn.MLP([4, 8, 3])).load_state_dict(state)
+    assert model.classes_.tolist() == [1, 2, 3]

@@ -196,3 +196,39 @@ def test_a_schedule_after_plateaus_starts_from_the_rate_that_they_left():
         plateau.step(metric)
     nn.LambdaLR(optimizer, lambda epoch: 0.5)
     assert optimizer.lr == 0.25
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+def test_a_warm_up_from_the_last_rate_does_not_compound(wrap):
+    scheduler, rates = nn.StepLR(optimizer := plain_sgd(), 1, 0.5), []
+    wrap(scheduler.step)()
+    for share in 0.25, 0.5:
+        optimizer.lr = scheduler.get_last_lr()[0] * share
+        rates.append(optimizer.lr)
+    assert rates == [0.125, 0.25]
+    (resumed := plain_sgd()).load_state_dict(optimizer.state_dict())
+    assert (nn.StepLR(resumed, 1, 0.5).get_last_lr(), resumed.lr) == ([0.5], 0.25)
+    optimizer.add_param_group({"params": [nn.Parameter(1.0)]})
+    assert scheduler.get_last_lr() == [0.5, 1]
+    wrap(scheduler.step)()
+    assert scheduler.get_last_lr() == [0.125, 0.5]
+
+
+@pytest.mark.parametrize("is_model_new", [False, True])
+def test_a_scheduler_refuses_an_optimizer_that_was_replaced(is_model_new):
+    def train(model, optimizer):
+        model(np.ones(1)).sum().backward()
+        optimizer.step()
+
+    model = nn.Linear(1, 1)
+    scheduler = nn.StepLR(nn.SGD(model.parameters()), 1)
+    for _ in range(2):
+        scheduler.step()
+        train(model, scheduler.optimizer)
+    old = scheduler.optimizer
+    model = nn.Linear(1, 1) if is_model_new else model
+    train(model, nn.SGD(model.parameters()))
+    scheduler.step()  # it may get its turn again
+    del old
+    with pytest.raises(ValueError, match="has been replaced"):
+        scheduler.step()
