@@ -34,16 +34,12 @@ class _Listed(Module):
     """Layers in a row, named by their numbers."""
 
     layers: list[Layer]
-    names: Sequence[Any] = ()  # in place of the first numbers
-
-    def _keys(self) -> list[Any]:
-        start = max([len(self.names), *[x + 1 for x in self.names if type(x) is int]])
-        return [*self.names, *range(start, start + len(self.layers))][: len(self.layers)]
+    names: Sequence[str] = ()  # in place of the first numbers
 
     def _children(self) -> Mapping[Any, Any]:
-        keys = self._keys() if self.names else range(len(self.layers))
         others = {name: value for name, value in vars(self).items() if name != "layers"}
-        return dict(zip(keys, self.layers, strict=True)) | others  # "0.weight"
+        names = [*self.names, *range(len(self.names), len(self.layers))]
+        return {**dict(zip(names, self.layers, strict=False)), **others}  # "0.weight"
 
     def append(self, module: Layer) -> Self:
         return self.extend([module])
@@ -62,9 +58,9 @@ class _Listed(Module):
             return object.__getattribute__(self, name) if index is None else self.layers[index]
 
     def _index(self, name: str) -> int | None:
-        is_key = name.isdigit() or (name in self.names and name != "layers")
-        keys = [*map(str, self._keys())] if is_key else []
-        return keys.index(name) if name in keys else None
+        if name.isdigit() and int(name) < len(self.layers):
+            return int(name)
+        return self.names.index(name) if name in self.names and name != "layers" else None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (index := self._index(name)) is None:
@@ -136,10 +132,9 @@ class Sequential(_Listed):
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self.layers[index]
-        keys, layers = self._keys()[index], self.layers[index]
-        if keys == [*range(len(keys))]:
-            return Sequential(*layers)
-        return Sequential(dict(zip(keys, layers, strict=True)))
+        if len(self.names) == len(self.layers):
+            return Sequential(dict(zip(self.names[index], self.layers[index], strict=True)))
+        return Sequential(*self.layers[index])
 
 
 class ModuleList(_Listed):

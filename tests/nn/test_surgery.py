@@ -68,13 +68,8 @@ def test_an_optimizers_state_is_not_reset_by_assignment():
         optimizer.step()
 
 
-def test_a_slice_keeps_its_numbers_and_can_grow():
-    model = nn.MLP([2, 2, 2, 2])
-    part = model[2:]
-    assert part.state_dict().keys() == model.state_dict().keys() - {"0.weight", "0.bias"}
-    assert part[0] is getattr(part, "2") is model[2]
-    part.append(nn.Linear(2, 1))
-    assert [name for name, _ in part[1:].named_children()] == ["3", "4", "5"]
+def test_a_slice_has_the_keys_that_files_of_format_1_hold():
+    assert [*nn.MLP([2, 2, 2, 2])[2:].state_dict()] == ["0.weight", "0.bias", "2.weight", "2.bias"]
 
 
 def test_a_shared_activation_is_a_child_at_each_place():
