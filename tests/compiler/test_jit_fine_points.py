@@ -251,6 +251,64 @@ def test_a_write_to_a_replaced_data_is_not_dropped():
 
 
 @must_trace
+@compiled
+def a_number_in_a_models_list_that_becomes_a_weight(jit):
+    model = nn.Linear(1, 1, rng=0)
+    model.scales = [1.0, 2.0, 3.0]
+    f = jit(lambda: sum(p.sum() for p in model.parameters()))
+    yield f()
+    model.scales[0] = nn.Parameter(5.0)
+    yield f()
+
+
+@compiled
+def an_attribute_of_a_generator(jit):
+    rng = random.Random(0)
+    f = jit(lambda x: x * rng.scale)
+    for rng.scale in 1, 2:
+        yield f(X)
+
+
+@compiled
+def a_deep_copy_of_one_array_twice(jit):
+    @jit
+    def f(pair):
+        first, second = copy.deepcopy(pair)
+        first[0] = 9
+        return second
+
+    yield f([X, -X]), f([X, X])
+
+
+@compiled
+def asking_a_number_for_a_special_method(jit):
+    yield jit(lambda a: hasattr(a, "__array__"))(2.0), jit(lambda a: hasattr(a, "__getitem__"))(2)
+
+
+@eager
+def asking_an_array_for_its_dict(jit):
+    yield jit(lambda x: hasattr(x, "__dict__"))(X)
+
+
+@eager
+def an_array_of_long_strings(jit):
+    names = np.array(["a" * 30], np.dtypes.StringDType())
+    f = jit(lambda x: x * names[0].startswith("a"))
+    yield f(X)
+    names[0] = "b" * 30
+    yield f(X)
+
+
+@eager
+def the_bytes_of_gathered_elements(jit):
+    yield jit(lambda x: np.array([x[0], x[1]]).byteswap())(X)
+
+
+@eager
+def a_function_of_scipy_that_widens_float16(jit):
+    yield jit(pytest.importorskip("scipy.special").expit)(X.astype(np.float16))
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("story", COMPILED)
 def test_it_compiles(story, backend):
@@ -262,6 +320,35 @@ def test_it_compiles(story, backend):
 def test_it_runs_eagerly(story):
     with pytest.warns(EagerWarning):
         check_story(story, "numpy")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda x: np.broadcast_to(x * 2, (2, 3)),
+        lambda x: np.broadcast_to(x * 2, (2, 3))[0],
+        lambda x: np.outer(x, x).diagonal(),
+        lambda x: np.diag(np.outer(x, x)),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x * 2, 2),
+        np.sum,
+    ],
+)
+def test_a_write_that_numpy_refuses_is_refused(part):
+    def f(x):
+        target = part(x)
+        target[...] = 1
+        return target.sum()
+
+    with pytest.raises((TypeError, ValueError), match=r"read-only|item assignment"):
+        ti.jit(f, backend="numpy")(X)
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+def test_a_period_of_zero_is_refused():
+    f = ti.jit(lambda x, period: np.interp(x, [0, 1], [1, 2], period=period), backend="numpy")
+    assert_same(f(X, 2.0), f.__wrapped__(X, 2.0))
+    with pytest.raises(ValueError, match="period"):
+        f(X, 0.0)
 
 
 def test_a_rule_that_is_not_linear_runs_for_each_example():

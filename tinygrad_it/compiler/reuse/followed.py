@@ -26,7 +26,7 @@ from .guards import CACHE, GENERATORS, Change, Contents
 from .hidden import FROZEN, SUSPECTS, obstacle_in
 from .surroundings import KEEPS, Surroundings
 
-_BY_DTYPE = {"dtype", "result_type", "tobytes", "logical_and", "logical_or"}
+_BY_DTYPE = {"dtype", "result_type", "tobytes", "byteswap", "logical_and", "logical_or"}
 # These treat an array of objects otherwise than one of floats, be the objects Tensors or not.
 _NOT_FOR_OBJECTS = np.nan_to_num, np.asarray_chkfinite, np.matrix
 # What a library draws from unless it is given a generator.

@@ -297,17 +297,18 @@ class Follower:
                 first = next((b for a, b in itertools.pairwise(line) if a is call), Mention())
                 self._look_up(first, frame)
                 subject = x if has_attributes(x := foreseen(first, frame, line)) else MISSING
+        is_pythons = origin_of_code(frame) is Origin.PYTHON
+        if type(asked) is str and not is_pythons and callee not in (id, type):
+            self._check(asks_for_attribute(subject, asked))
         asked = asked if type(asked) is str and asked not in _ANY_NAME else None
         if callee is setattr or callee is delattr:
             found.assigned.add(asked or ANY)
         if callee and call.subject:
             self._look_up(call.subject, frame)
         if callee is id or callee is type or asked in ("__len__", "__iter__"):
-            if origin_of_code(frame) is not Origin.PYTHON:
+            if not is_pythons:
                 self._check(asks_what_it_is(callee, call.name, subject, asked, found.found))
         elif asked:
-            if origin_of_code(frame) is not Origin.PYTHON:
-                self._check(asks_for_attribute(subject, asked))
             (found.stored if callee is setattr else found.asked).add(asked)
             self._check(found.mention(asked), asked)
         elif not isinstance(subject, ModuleType) or not is_trusted(subject):

@@ -91,7 +91,7 @@ def has_attributes(item: Any) -> bool:
             return not is_trusted(item) or "<locals>" in item.__code__.co_qualname
         return not is_trusted(item) and not is_native(item)
     if issubclass(kind, (StandIn, Variables, Node, Primitive, *GENERATORS)):
-        return issubclass(kind, Tensor | UserPrimitive)
+        return issubclass(kind, Tensor | UserPrimitive | random.Random)
     if is_native(kind):
         return kind in (*_WITH_A_DICT, threading.local) or issubclass(kind, BaseException)
     is_unwatched = origin_of(kind) is Origin.PYTHON and is_trusted(kind)
@@ -129,6 +129,8 @@ def parts(item: Any) -> Iterable[Any] | None:
         return ()
     if is_native(kind) and hasattr(kind, "__objclass__"):  # a method, taken from its class
         return () if is_native(item.__objclass__) and is_pure(item.__objclass__) else None
+    if issubclass(kind, np.ndarray) and item.dtype.kind == "T":  # its text lies elsewhere
+        return None
     if kind is CACHE:
         return [item.__wrapped__]
     if issubclass(kind, Primitive):

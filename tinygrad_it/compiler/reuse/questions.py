@@ -12,6 +12,7 @@ import numpy as np
 
 from ..tracing.lines import Mention
 from ..tracing.observer import StandInTensor
+from ..tracing.program import PYTHON_NUMBERS
 from ..tracing.traced import Traced
 from .guards import MISSING
 
@@ -69,11 +70,12 @@ def hands_over_type(mention: Mention, frame: FrameType, line: list[Mention]) -> 
 
 def asks_for_attribute(subject: Any, name: str) -> str | None:
     """For `hasattr` and its like: a stand-in has `.tanh()`, which an array lacks."""
-    if subject is MISSING or (isinstance(subject, Traced) and not subject.variable.weak):
+    if subject is MISSING or isinstance(subject, Traced):
         real = np.ndarray if subject is MISSING else subject.example
         is_ours, is_real = hasattr(Traced, name), hasattr(real, name)
         # One that only an array has stops the trace by itself, unless it is special.
-        if is_ours != is_real and (name[:2] == "__" or (is_ours and name[0] != "_")):
+        is_shown = is_ours and name[0] != "_" and type(real) not in PYTHON_NUMBERS
+        if is_ours != is_real and (name[:2] == "__" or is_shown):
             return (
                 f"a traced value and an array differ in whether they have .{name}. Use isinstance."
             )

@@ -1,5 +1,6 @@
 """One compiled program of a `jit` function, with what it needs around it to stand for a call."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -110,7 +111,8 @@ class Specialization:
         self._is_none_lent = guard(lambda named: (f"not {named(x)}._pending" for x in written))
         self._rebound = [twin.number for twin, _ in call.tracer.stand_ins if is_rebound(twin)]
         self._needs_c_order = call.tracer.needs_c_order
-        self._may_alias |= self._needs_c_order
+        self._copies = id(copy.deepcopy) in followed.surroundings.found  # which keeps sharing
+        self._may_alias |= self._needs_c_order or self._copies
         self._flows = tuple(call.flows) if any(call.flows) else ()
         sizes = len(call.tracer.tensors), len(call.program.outputs) - len(call.writes)
         self._read, self._write = accessors(call.reads, call.writes, call.cleared, *sizes)
@@ -243,9 +245,10 @@ class Specialization:
         read = [x for i, x in enumerate(values) if i not in self._call.changed] + self._arrays
         pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
         ordered = [x for x in values if isinstance(x, np.ndarray)] if self._needs_c_order else []
+        apart = tensors + [x for x in read if self._copies and isinstance(x, np.ndarray)]
         return (
             any(is_view(tensor) for tensor in tensors)
-            or len(set(map(id, tensors))) < len(tensors)
+            or len(set(map(id, apart))) < len(apart)
             or not all(x.flags.c_contiguous for x in changed + ordered)  # or a reshape may copy
             or not all(x.flags.writeable for x in changed)
             or any(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)

@@ -68,6 +68,7 @@ KEEPS = (
     "it keeps a traced value or a new weight in {}. Return it, or write it to a Tensor from "
     "outside with `t.data = ...`. Make the optimizer outside, and the layers too."
 )
+_FLAT = {*PLAIN, np.float64, np.float32}
 _ASKED_BY_NUMPY = {"shape", "ndim", "size", "real", "imag"}  # np.shape(x) tries x.shape
 
 
@@ -417,8 +418,12 @@ def _slots(kind: type) -> frozenset[str]:
 
 
 def _has_become_state(value: Any) -> bool:
-    """A history may be long, and grows at its end."""
-    return _may_be_state(value[-1:] if type(value) is list else value)
+    """Of a list only the end counts: a history may be long, and grows there."""
+    if type(value) is list and value:
+        if _FLAT.issuperset(map(type, value[-32:])):
+            return False
+        value = value[-32:] if type(value[-1]) in _FLAT else value[-1:]
+    return _may_be_state(value)
 
 
 def _may_be_state(value: Any) -> bool:

@@ -40,6 +40,8 @@ def formula_holds(function: Any, args: Any, kwargs: Any) -> bool:
         return bool(dtype != np.float16)
     if is_count or np.result_type(operands[0]).kind != "f":  # integers would wrap elsewhere
         return False
+    if isinstance(period := args[5] if len(args) > 5 else kwargs.get("period"), Unknown):
+        _give_up_where(period == 0)
     for x in [x for x in operands if isinstance(x, Unknown) or not np.isfinite(x).all()]:
         _give_up_where(~np.isfinite(x) if function in _PRODUCTS else np.isinf(x))
     return True

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...arraylike import methods
 from ...arraylike.elements import gathered
@@ -36,6 +37,7 @@ from .unknown import Unknown, Writer, asks_for_user
 
 _OURS = Origin.ENGINE
 _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
+_READ_ONLY = {np.broadcast_to, np.diag, np.diagonal, np.linalg.diagonal, sliding_window_view}
 
 # A Python number again, for one that has been through NumPy.
 weaken = elementwise("weaken", lambda x: x.item())
@@ -86,7 +88,7 @@ class Traced(Unknown):
 
     rank = 10  # below Tensors, which hold traced values as they would arrays
     _filled_from: Any = None  # the `y` of the last `x[...] = y`, and the variable that it left
-    _is_read_only = False  # as a Tensor's `.data` is, once another has been assigned
+    _is_read_only = False  # as some views are, and a Tensor's `.data` once it has been replaced
     flat = imag = strides = property()  # or `x.flat = 0` would only make an attribute
 
     def __new__(cls, tape: Writer, var: Var, example: Value) -> "Traced":
@@ -120,7 +122,8 @@ class Traced(Unknown):
                 return (np.reshape(args[0], 1).astype(np.result_type(*args)) ** args[1])[0]
         result = super().__array_ufunc__(function, method, *args, **kwargs)
         is_usual = method == "__call__" and function not in (np.positive, np.conjugate, np.modf)
-        if is_usual and not _is_open(result):
+        is_half = type(result) is Traced and result.dtype == np.float16  # SciPy widens those
+        if is_usual and not is_half and not _is_open(result):
             return result
         return unwatched(_as_numpy_gives, result, getattr(function, method), args, kwargs)
 
@@ -134,6 +137,8 @@ class Traced(Unknown):
         caller: Any = sys._getframe(1)
         while caller.f_globals is vars(methods):
             caller = caller.f_back
+        if function in _READ_ONLY and type(result) is Traced and result._pending:
+            result._is_read_only = origin_of_code(caller) is not _OURS
         if function in OVERLOADS and (_is_open(result) or origin_of_code(caller) is not _OURS):
             return unwatched(_as_numpy_gives, result, function, args, kwargs)
         return result
@@ -209,6 +214,11 @@ class Traced(Unknown):
         if key is ... and isinstance(new, Traced):
             self._filled_from = ref(new), self.variable
 
+    def _view(self) -> Any:
+        if self._pending and getattr(self._pending.whole, "_is_read_only", False):
+            self._is_read_only = True  # even if the whole is let go of
+        return super()._view()
+
     def _is_same_as(self, other: Any) -> bool:
         if (last := self._filled_from) and last[0]() is other and last[1] is self.variable:
             return True
@@ -234,7 +244,7 @@ class Traced(Unknown):
         if not isinstance(result, Traced):  # a Tensor, which an array would not take either
             result = leave_graph(result, "writing into an array")
         if self._is_read_only:
-            raise refusal("this writes to a replaced `.data`. Read .data again.", EagerOnly)
+            raise refusal("this writes to a read-only view or a replaced `.data`.", EagerOnly)
         if self.made_under is not current_tracer():
             raise refusal(
                 "this writes to an array from outside the function given to scan or vmap, which "
@@ -312,7 +322,7 @@ def _unless_a_sequence(name: str) -> Any:
 class _Scalar(Traced):
     """Stands for one of NumPy's numbers, which is no container."""
 
-    __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
+    __iter__ = __len__ = __contains__ = __setitem__ = None  # type: ignore[assignment]
 
     @property
     def _is_an_int(self) -> bool:
