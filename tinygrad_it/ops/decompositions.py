@@ -22,9 +22,16 @@ _EighResult: Any = type(np.linalg.eigh([[1.0]]))
 # drops the NaN of a vector that is not read. A gradient that merely is 0 would not be safe: in
 # (v * log(w)) @ v.T at w = 1, it stands for 0 / 0.
 
+
+def _stretched(x: Value, mask: Value) -> Value:
+    """As any elementwise row broadcasts. Under `vmap`, the mask alone may have the batch axis."""
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    return x if shape == x.shape else p.broadcast_to(x, shape=shape)
+
+
 unique = elementwise(
     "unique_vectors",
-    lambda x, mask: x,
+    _stretched,
     lambda g, out, x, mask: g * p.where(mask, np.nan, 1).astype(g.dtype),
     traceable=True,
     notation=lambda x, mask: x,

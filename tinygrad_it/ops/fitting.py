@@ -29,7 +29,7 @@ def _factors(stacked: Value, a: Value) -> tuple[Value, Value]:
 
 
 _independent = elementwise(
-    "independent", unique.forward, *unique.rules, traceable=True, notation=unique.forward
+    "independent", unique.forward, *unique.rules, traceable=True, notation=unique.notation
 )
 
 
