@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from twins import assert_same, by_loop, check_story, on_both_backends
 
+import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning
 
@@ -189,3 +190,29 @@ def test_an_inverse_overflows_only_where_numpys_does(backend, n):
     a = np.random.default_rng(0).random((n, n)) - 0.5
     scales = 1, np.geomspace(1e-280, 1e280, n), np.geomspace(1e280, 1e-280, n), 2e-308
     check_story(lambda jit: map(jit(np.linalg.inv), [a * x for x in scales]), backend)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, 1e30])
+def test_a_number_that_no_int_can_hold_is_refused_in_a_batch(backend, odd):
+    def store(counts, x):
+        counts = counts.copy()
+        counts[0] = x
+        return counts
+
+    f, counts = ti.jit(ti.vmap(store), backend=backend), np.zeros((2, 1), int)
+    assert f(counts, np.array([1.5, -2.5])).tolist() == [[1], [-2]]
+    with pytest.raises((ValueError, OverflowError)):
+        f(counts, np.array([1.5, odd]))
+
+
+def test_an_update_may_not_write_to_the_gradient(backend):
+    class Halving(nn.Optimizer):
+        def update(self, w, g, state, lr):
+            g *= 0.5
+            return w - lr * g, state
+
+    w = nn.Parameter(X)
+    optimizer = Halving([w], lr=0.1)
+    step = ti.jit(lambda: ((w * w).sum().backward(), optimizer.step()), backend=backend)
+    with pytest.raises(ValueError, match="read-only"):
+        step()

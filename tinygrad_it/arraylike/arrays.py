@@ -142,6 +142,9 @@ def read_only(value: Value) -> Value:
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
+    elif hasattr(type(value), "_is_read_only") and value.shape:  # an array under a trace
+        value = value.__copy__()
+        value._is_read_only = True
     return value
 
 

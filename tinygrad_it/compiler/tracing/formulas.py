@@ -36,14 +36,14 @@ def formula_holds(function: Any, args: Any, kwargs: Any) -> bool:
         factors = [x for x in operands if type(args[0]) is str or type(x) is not int]
         if (dtype := np.result_type(*factors)).kind == "f" and dtype != np.float16:
             for x in factors:  # below this, no order of the products overflows
-                _give_up_where(np.abs(x) > np.finfo(dtype).max ** (1 / (len(factors) + 1)))
+                give_up_where(np.abs(x) > np.finfo(dtype).max ** (1 / (len(factors) + 1)))
         return bool(dtype != np.float16)
     if is_count or np.result_type(operands[0]).kind != "f":  # integers would wrap elsewhere
         return False
     if isinstance(period := args[5] if len(args) > 5 else kwargs.get("period"), Unknown):
-        _give_up_where(period == 0)
+        give_up_where(period == 0)
     for x in [x for x in operands if isinstance(x, Unknown) or not np.isfinite(x).all()]:
-        _give_up_where(~np.isfinite(x) if function in _PRODUCTS else np.isinf(x))
+        give_up_where(~np.isfinite(x) if function in _PRODUCTS else np.isinf(x))
     return True
 
 
@@ -51,7 +51,7 @@ def check_result(function: Any, args: Any, kwargs: Any, result: Any) -> None:
     """Where weights add up to zero, our formulas divide by that, but NumPy raises."""
     if function in (np.average, np.cov) and (len(args) > 2 or "weights" in str([*kwargs])):
         first = result[0] if type(result) is tuple else result
-        _give_up_where(isinstance(first, Unknown) and ~np.isfinite(first))
+        give_up_where(isinstance(first, Unknown) and ~np.isfinite(first))
 
 
 def _is_regrouped(subscripts: Any, *operands: Any) -> bool:
@@ -61,7 +61,7 @@ def _is_regrouped(subscripts: Any, *operands: Any) -> bool:
     return "->" in subscripts and any(subscripts.count(x) == 1 for x in subscripts if x.isalpha())
 
 
-def _give_up_where(is_odd: Any) -> None:
+def give_up_where(is_odd: Any) -> None:
     if (tracer := current_tracer()) and (isinstance(is_odd, Unknown) or np.any(is_odd)):
         tape = vars(tracer)["tape"]
         tape.ops += alarm("isinf", [tape.var_of(np.where(is_odd, np.inf, 0.0))])

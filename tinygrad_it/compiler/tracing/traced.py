@@ -28,7 +28,7 @@ from ...ops.operands import one_axis
 from ...tensors import leave_graph
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
-from .formulas import check_result, formula_holds
+from .formulas import check_result, formula_holds, give_up_where
 from .layouts import laid_out_as
 from .numpy_calls import ARRAYS, as_one_operation, numpys_own, without_rule
 from .program import PYTHON_NUMBERS, Var
@@ -210,6 +210,11 @@ class Traced(Unknown):
         return weaken(p.astype(self, dtype=np.dtype(float)))
 
     def __setitem__(self, key: Any, new: Any) -> None:
+        if self.dtype.kind in "iu" and isinstance(new, _Scalar) and new.dtype.kind == "f":
+            limits = np.iinfo(
+                self.dtype
+            )  # NumPy casts any array, but refuses a number beyond these
+            give_up_where(~np.logical_and(new >= limits.min * 1.0, new < limits.max + 1.0))
         super().__setitem__(key, new)
         if key is ... and isinstance(new, Traced):
             self._filled_from = ref(new), self.variable
