@@ -166,3 +166,20 @@ def test_a_second_derivative_across_a_kink_is_an_error():
     assert_allclose(ti.grad(left)(0.45), -5 * np.exp(1 - 5 * 0.45), 1e-5)
     with pytest.raises((RuntimeError, ValueError), match="kink"):
         ti.hessian(left)(0.45)
+
+
+@pytest.mark.parametrize("is_on", [lambda y, t, at: t > at, lambda y, t, at: y[0] < 2 * at])
+def test_a_switch_that_is_not_in_args_is_refused(is_on):
+    def f(at):
+        return odeint(lambda y, t: is_on(y, t, at) - y, [1.0], [0, 2]).sum() + at
+
+    with pytest.raises(TypeError, match="Pass that in args"):
+        ti.grad(f)(0.3)
+
+
+def test_a_jump_is_noticed_beside_larger_effects():
+    def slope(y, t, rate, start):
+        return (t > start) - rate * y
+
+    with pytest.raises(ValueError, match="If func jumps"):
+        ti.grad(lambda p: odeint(slope, [100.0], [0, 4, 8], tuple(p)).sum())([0.2, 0.5])

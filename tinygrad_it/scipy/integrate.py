@@ -10,15 +10,20 @@ import numpy as np
 
 from ..arraylike.arrays import as_array
 from ..arraylike.elements import gathered
+from ..arraylike.operators import greater, greater_equal, less, less_equal
 from ..core import rules as p
-from ..core.table import StandIn, Value
+from ..core.graph import clock, topological_order
+from ..core.table import Evaluated, Primitive, StandIn, Value
+from ..modes import Observer, Switch, is_recording
 from ..ops.operands import is_traced
+from ..tensors import Tensor
 from ..tensors.conversion import call_as_on_arrays
+from ..tensors.tensor import node_and_value
 from ..transforms.custom import primitive
 from ..transforms.derivatives import vjp
 from .densities import real
 from .fallback import scipys_own
-from .solvers import holds, nudge, on_numbers, packed, unless_changed
+from .solvers import NOT_IN_ARGS, holds, nudge, on_numbers, packed, unless_changed
 
 __getattr__ = functools.partial(scipys_own, "integrate")
 
@@ -71,7 +76,31 @@ def odeint(
 
 
 def _scipys(func: Callable[..., Any], *rest: Any, **options: Any) -> Any:
-    return scipys_own("integrate", "odeint")(on_numbers(func, "odeint"), *rest, **options)
+    with Switch(observer=_Comparisons()):
+        return scipys_own("integrate", "odeint")(on_numbers(func, "odeint"), *rest, **options)
+
+
+class _Comparisons(Observer):
+    """A Tensor from outside that `func` only compares, as in `t < start`, is not in its result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.since = next(clock)
+        self.read: list[Tensor] = []  # since the last operation
+
+    def stand_in(self, state: Any) -> Any:
+        if isinstance(state := super().stand_in(state), Tensor):
+            self.read.append(state)
+        return state
+
+    def evaluate(self, primitive: Primitive, inputs: Sequence[Value], settings: Any) -> Evaluated:
+        read, self.read = self.read, []
+        if primitive in (less, less_equal, greater, greater_equal) and is_recording():
+            compared = [node for node, x in map(node_and_value, read) if id(x) in map(id, inputs)]
+            for node in topological_order(compared, self.since):
+                if any(x.requires_grad and x.order < self.since for x in (node, *node.parents)):
+                    raise TypeError(NOT_IN_ARGS.format("odeint"))
+        return super().evaluate(primitive, inputs, settings)
 
 
 def _resolved(solve: Callable[..., Any], options: Any) -> tuple[Value, str | None, Any]:
@@ -136,7 +165,7 @@ def _solved(
         sizes = np.where(path[0] == 0, np.max(abs(path), 0), path[0]) * start_varies
         return np.concatenate([nudge(sizes) * (sizes != 0), nudge(z[n:end])])
 
-    def forward(z: Value) -> Value:
+    def forward(z: Value, which: Value = 1) -> Value:
         def solve(shift: Value = 0, **options: Any) -> Any:
             at = z[:end] + shift
             return _scipys(slope_with(at[n:]), at[:n], times(z), **options)
@@ -151,11 +180,15 @@ def _solved(
         for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    nudged, report = solve(i * nudges(z, path), full_output=True, **used)
+                    nudged, report = solve(i * which * nudges(z, path), full_output=True, **used)
                 paths[i] = np.nan if _failure(report) else nudged
             except (ArithmeticError, ValueError, RuntimeError):  # it left func's domain
                 paths[i] = np.nan
         return paths
+
+    def apart(z: Value, which: Value, paths: Value) -> Value:
+        which = which * np.where(z[:end] == 0, 1, 10)  # further, to stand out from the noise
+        return forward(z, which) if np.any(which * nudges(z, paths[0])) else 0 * paths
 
     def rule(g: Value, paths: Value, z: Value) -> Value:
         if not is_adjoint:
@@ -165,7 +198,11 @@ def _solved(
         of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
             effects = np.concatenate([of_start + g[0], of_parameters]) * nudges(z, path)
-            agrees = holds(_is_off(effects, g, paths, options), _KINKS if is_adjoint else _JUMPS)
+            is_off = _is_off(effects, g, paths, options)
+            if not is_adjoint:  # the time of a jump gets a share of 0, which the others could hide
+                alone = primitive(apart, None, None, None, name="odeint")(z, effects == 0, paths)
+                is_off = is_off | _is_off(0, g, alone, options)
+            agrees = holds(is_off, _KINKS if is_adjoint else _JUMPS)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way

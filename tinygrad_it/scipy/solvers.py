@@ -13,6 +13,8 @@ from ..ops.checks import within
 from ..ops.operands import is_traced
 from ..trees import flatten, unflatten
 
+NOT_IN_ARGS = "{} would lose the gradient of what func reads. Pass that in args."
+
 
 def packed(args: Any) -> tuple[Value, Callable[[Value], Any]]:
     """The numbers in `args` that may vary, as a vector, and a function from such to `args`."""
@@ -39,9 +41,7 @@ def on_numbers(func: Callable[..., Any], solver: str) -> Callable[..., Any]:
 
     def checked(*args: Any) -> Value:
         if is_traced(result := gathered(func(*args))):
-            raise TypeError(
-                f"{solver} would lose the gradient of what func reads. Pass that in args."
-            )
+            raise TypeError(NOT_IN_ARGS.format(solver))
         return result
 
     return checked
