@@ -34,3 +34,9 @@ def test_an_unsupported_keyword_is_never_ignored(code):
 def test_tensors_hash_by_identity_and_compare_by_element():
     a, b = leaf([1, 2]), leaf([1, 2])
     assert len({a, b, a}) == 2 and (a == b).tolist() == [True, True]
+
+
+def test_an_integer_repeats_a_list():
+    n = ti.Tensor([2, 1])[0]
+    assert [1] * n + (3 - n) * [0] == [1, 1, 0]
+    assert ([1, 2] * ti.Tensor([2.0])[0]).tolist() == [2, 4]

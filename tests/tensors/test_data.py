@@ -309,3 +309,11 @@ def test_a_detached_copy_may_become_a_variable_of_its_own():
 def test_a_computed_label_is_refused_as_a_key():
     with pytest.raises(TypeError, match="by identity"):
         assert ti.Tensor([0, 2]).max() in {1, 2}
+
+
+def test_the_integers_of_a_tensor_that_became_a_variable_refuse_a_write():
+    w = ti.Tensor([1, 2])
+    old = w.data
+    w.requires_grad = True
+    with pytest.raises(ValueError, match="read-only"):
+        old[0] = 5

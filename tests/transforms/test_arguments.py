@@ -142,3 +142,55 @@ def test_a_model_that_runs_in_another_thread_is_refused(model):
 def test_the_fields_of_a_tangent_are_matched_by_name():
     point, tangent = namedtuple("Point", "a b")(1.0, 1.0), namedtuple("Move", "b a")(b=0.0, a=1.0)
     assert ti.jvp(lambda p: 2 * p.a + p.b, (point,), (tangent,))[1] == 2
+
+
+def test_a_type_test_sees_what_the_caller_passed():
+    def noisy(noise):
+        return np.sum(1 + (noise * np.eye(2) if np.isscalar(noise) else noise * np.ones((2, 2))))
+
+    def decay(p):
+        return sum(np.sum(v * v) for v in p if isinstance(v, np.ndarray)) + p[1]
+
+    def cubed(x):
+        return x**3 if isinstance(2 * x, float) else x
+
+    assert ti.grad(noisy)(0.1) == 2
+    assert ti.flatten(ti.grad(decay)([np.ones(2), 3.0]))[0].tolist() == [2, 2, 1]
+    assert ti.grad(ti.grad(cubed))(2.0) == 12
+    assert ti.grad(cubed)(ti.Tensor(2.0)) == 1
+
+
+def test_code_that_knows_of_tensors_is_told_of_them():
+    def f(x):
+        return (ti.Tensor(x) if isinstance(x, np.ndarray) else x).relu().sum()
+
+    assert ti.grad(f)(np.ones(2)).tolist() == [1, 1]
+
+
+def _stored(x):
+    array = np.zeros(1)
+    array[0] = x[0]
+    return array[0]
+
+
+@pytest.mark.parametrize("part", [lambda x: float(x[0]), lambda x: np.fft.fft(x)[0].real, _stored])
+@pytest.mark.parametrize("prior", [np.sum, lambda x: 0])
+def test_a_guard_against_bad_parameters_does_not_hide_a_refusal(part, prior):
+    def guarded(x):
+        try:
+            return part(x)
+        except Exception:
+            return 1e10
+
+    with pytest.raises(TypeError, match="caught an error that arrays would not have met"):
+        ti.grad(lambda x: guarded(x) + prior(x))(np.ones(2))
+
+
+def test_a_refusal_may_be_caught_to_take_another_way():
+    def f(x):
+        try:
+            return float(x) ** 2
+        except TypeError:
+            return x**2
+
+    assert ti.grad(f)(3.0) == 6

@@ -28,15 +28,17 @@ from ..arraylike.elements import (
 )
 from ..callers import fate_of_result, what_it_does
 from ..core.graph import clock
+from ..core.rules import multiply
 from ..core.table import StandIn, Value
 from ..modes import is_recording
 from ..trees import tree_map
 from .gradients import KeepsGradient, in_use
 from .scipy_names import scipy_advice
-from .stores import note_taken
+from .stores import note_taken, noted, running, stands_for_plain
 from .writable import value_of
 
 MOST_ELEMENTS = 1000  # that a Tensor is taken apart into: each then costs a node in each operation
+_SEQUENCES = frozenset({list, tuple, str})
 _last_asked: ContextVar[Any] = ContextVar("last_asked", default=(None, 0, (), None))
 _taken_for_arrays = ContextVar("taken_for_arrays", default=0)  # since when, by the nodes' clock
 
@@ -79,7 +81,10 @@ class Convertible(KeepsGradient):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return class_for(sys._getframe().f_back, type(self))
+        asker = sys._getframe().f_back
+        if asker and running.get() and _expects_arrays(asker) and stands_for_plain(self._node):
+            return self.dtype.type if self._is_immutable_scalar() else np.ndarray
+        return class_for(asker, type(self))
 
     def _gives_numbers(self) -> bool:
         return not ((self.requires_grad and is_recording()) or isinstance(value_of(self), StandIn))
@@ -164,6 +169,16 @@ class Convertible(KeepsGradient):
             )
         own._is_stored = True
 
+    def __mul__(self, other: Any) -> Any:
+        if type(other) in _SEQUENCES and self._is_an_int:  # as with NumPy's and PyTorch's integers
+            return other * operator.index(self)
+        return self._apply(multiply, (self, other))
+
+    def __rmul__(self, other: Any) -> Any:
+        if type(other) in _SEQUENCES and self._is_an_int:
+            return self * other
+        return self._apply(multiply, (other, self))
+
     def __float__(self) -> float:
         leave_graph(self)
         return float(self.item())
@@ -224,7 +239,7 @@ class Convertible(KeepsGradient):
                 return argument
             shows_layout = function in (np.ravel, np.reshape) and argument.ndim > 1  # order="K"
             if refusal and (argument._is_recording() or shows_layout):
-                raise TypeError(refusal)
+                raise noted(TypeError(refusal))
             return read_only(value_of(argument))
 
         args, kwargs = tree_map(unwrap, (args, kwargs))
@@ -234,6 +249,37 @@ class Convertible(KeepsGradient):
 def _means_identity(frame: FrameType) -> bool:
     is_generated = frame.f_code.co_filename == "<jit>"
     return is_generated or package_of(frame) in ("tinygrad_it", "nn", "weakref")
+
+
+def _is_users(frame: FrameType) -> bool:
+    package = package_of(frame)
+    if package in ("tinygrad_it", "nn") or package in sys.stdlib_module_names:
+        return False
+    return "-packages" not in frame.f_code.co_filename and package not in ("numpy", *LIBRARIES)
+
+
+def _expects_arrays(frame: FrameType) -> bool:
+    """Whether the user's code asks for a type, and does not know of Tensors."""
+    while frame.f_back and frame.f_code.co_name in ("__instancecheck__", "isscalar"):
+        frame = frame.f_back
+    is_unaware = _is_users(frame) and "Tensor" not in frame.f_code.co_names
+    return is_unaware and what_it_does(frame) in ("isinstance", "isscalar")
+
+
+def refuse_caught(refusals: tuple[TypeError, ...], is_constant: bool) -> None:
+    """An `except` that is meant for bad parameters must not hide that a Tensor was refused.
+
+    One that names TypeError may have another way to go on, unless the result `is_constant`.
+    """
+    for refusal in refusals:
+        frame = refusal.__traceback__ and refusal.__traceback__.tb_frame
+        if frame and frame.f_code.co_name in ("__float__", "__array__"):  # NumPy has reworded it
+            frame = frame.f_back
+        if frame and _is_users(frame) and (is_constant or "TypeError" not in frame.f_code.co_names):
+            raise TypeError(
+                f"{frame.f_code.co_name} caught an error that arrays would not have met, and went "
+                f"on to another result: {refusal}"
+            ) from refusal
 
 
 def class_for(asker: FrameType | None, own: type) -> type:
@@ -265,7 +311,8 @@ def _in_this_list(asker: FrameType) -> tuple[list[Convertible], bool | None]:
 def leave_graph(tensor: Convertible, how: str | None = None) -> Value:
     """The value, unless taking it would lose a gradient. `how` says what is taking it."""
     if tensor._is_recording():
-        raise TypeError(_LOSES.format(how, _ON_PURPOSE) if how else _advice(sys._getframe(1)))
+        message = _LOSES.format(how, _ON_PURPOSE) if how else _advice(sys._getframe(1))
+        raise noted(TypeError(message))
     return value_of(tensor)
 
 

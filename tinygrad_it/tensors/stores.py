@@ -36,10 +36,11 @@ class Store(NamedTuple):
 class Call:
     """A running call of a transform's function, with the nodes of its arguments."""
 
-    __slots__ = ("arguments", "has_inner", "known", "numbers", "outer", "since", "stores", "taken")
+    refusals: tuple[TypeError, ...] = ()  # ours, which the function may have caught
 
-    def __init__(self, arguments: Collection[Node], since: int) -> None:
+    def __init__(self, arguments: Collection[Node], since: int, is_plain: bool = True) -> None:
         self.arguments, self.since, self.outer = arguments, since, running.get()
+        self.is_plain = is_plain  # whether the caller passed arrays and numbers, and no Tensors
         self.stores: list[Store] = []
         self.taken: set[Node] = set()  # the new results whose plain numbers were taken
         self.numbers: Any = _NOTHING  # the last of those numbers
@@ -114,6 +115,21 @@ def refuse_argument(source: Any, how: str) -> None:
                 f"lose its gradient. {BY_HAND}"
             )
         call = call.outer
+
+
+def noted(refusal: TypeError) -> TypeError:
+    """Tell a running transform of an error that arrays would not have met."""
+    if call := running.get():
+        call.refusals += (refusal,)
+    return refusal
+
+
+def stands_for_plain(node: Node) -> bool:
+    """Whether it was made in a function that a transform was asked to call on arrays."""
+    call = running.get()
+    while call and not (call.is_plain and node.order > call.since):
+        call = call.outer
+    return bool(call) and node.requires_grad
 
 
 def _is_ours(cut: Any) -> bool:

@@ -85,6 +85,7 @@ class Writable(core.Tensor, InPlace):
         if not wanted and self._node.primitive:
             raise RuntimeError("a computed tensor cannot stop requiring a gradient. Use .detach().")
         if self.dtype.kind != "f":
+            self._part_with_data()
             self._value, self._pending = frozen(self._value, float), None
         elif type(self._pending) is not LiveData:
             self._pending = None

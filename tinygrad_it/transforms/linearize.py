@@ -29,6 +29,7 @@ from ..core.rules import keep
 from ..core.table import StandIn, Value
 from ..modes import Switch, is_recording, last_cut, mode
 from ..tensors import Tensor, handle, local, nans, underflow, value_of
+from ..tensors.conversion import refuse_caught
 from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
 from ..tensors.stores import BY_HAND, Call, running
@@ -80,7 +81,7 @@ class Linearization:
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
                 given = unflatten(structure, models.arguments if models else inputs)
-                call = Call(dict(self.inputs), self._since)
+                call = Call(dict(self.inputs), self._since, not any(map(_is_tensor, leaves)))
                 self.outputs = self._outputs(_result(function, given, call))
             if models:
                 models.write_back()
@@ -271,6 +272,9 @@ def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
     before = running.set(call)
     try:
         result = function(argument)
+        if call.refusals:
+            is_constant = not call.leads_to(*[_node_and_value(y)[0] for y in flatten(result)[0]])
+            refuse_caught(call.refusals, is_constant)
         if result is call.numbers:
             raise TypeError(_TAKEN)
         if type(result) in (int, float) and id(result) in map(id, chain(*call.known.values())):
@@ -283,6 +287,7 @@ def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
         raise
     finally:
         running.reset(before)
+        call.refusals = ()  # their frames hold the call
         if call.stores:
             call.end()
 
