@@ -14,6 +14,7 @@ import nn
 import tinygrad_it as ti
 from tinygrad_it.compiler import EagerWarning, TracingError
 from tinygrad_it.core.table import Primitive
+from tinygrad_it.ops.decompositions import unique
 
 pytestmark = must_trace
 SIZE, SHAPE = 2, (3, 4, 3)
@@ -289,3 +290,10 @@ def test_a_square_of_single_bools_has_their_dtype():
 
     with pytest.warns(EagerWarning, match="power of bools"):
         assert_same(ti.vmap(square)(X), by_loop(square)(X))
+
+
+def test_a_row_that_drops_the_batch_axis_is_declined(monkeypatch):
+    monkeypatch.setattr(unique, "forward", lambda x, mask: x)
+    with pytest.warns(EagerWarning, match="loses the axis of the batch"):
+        rows = ti.vmap(unique, in_axes=(None, 0))(X[0], np.eye(3, dtype=bool))
+    assert_same(rows, np.tile(X[0], (3, 1)))

@@ -32,7 +32,7 @@ def assert_sweeps_agree(f, arrays, monkeypatch):
     return True
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE[::3])
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
 def test_numpys_functions(case, monkeypatch):
     assert_sweeps_agree(*function_of(case), monkeypatch)
 

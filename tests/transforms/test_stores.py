@@ -233,3 +233,15 @@ def test_a_flat_piece_may_be_chosen_by_plain_numbers(flat):
 
 def test_any_number_may_be_a_flat_piece_that_the_tensor_itself_chooses():
     assert ti.grad(lambda x: float(X.sum()) if x < 0 else x)(-1.0) == 0
+
+
+def test_a_guard_does_not_hide_numpys_error_over_an_array_of_objects():
+    def guarded(x, join=np.array):
+        try:
+            return np.linalg.solve(join([[x[0], 1], [1, x[1]]]), np.ones(2)).sum()
+        except Exception:
+            return 1e10
+
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        ti.grad(guarded)(np.array([2.0, 3.0]))
+    np.testing.assert_allclose(ti.grad(guarded)(np.array([2.0, 3.0]), np.block), [-0.16, -0.04])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
-from ..arraylike.elements import gathered, made_since, name_the_remedy
+from ..arraylike.elements import STACK, gathered, made_since, name_the_remedy
 from ..arraylike.in_place import example_of
 from ..core.graph import (
     CONSTANT,
@@ -142,6 +142,11 @@ class Linearization:
             results = [example_of(y) for _, y in self.outputs]
             if any(np.any(np.isfinite(y) & (y != 0)) for y in results):
                 raise TypeError(_TAKEN)
+        if not call.has_inner and made_since(self._since):  # NumPy's errors over those pass unseen
+            raise TypeError(
+                "the function puts Tensors into an array of objects, and then returns a constant, "
+                f"perhaps after catching NumPy's error over that array. Write {STACK}."
+            )
         given = [np.ravel(example_of(x)) for _, x in self.inputs]
         for node in self._history() if given and not call.has_inner else ():
             if (weight := node.owner()) is not None and not node.primitive:

@@ -37,7 +37,11 @@ def replay_batched(
             _refuse_shared_rule(op, operands)
             return run_op(op, operands)
         results, varies = _batch(op, operands, flags, size)
-        batched.update(var for var, flag in zip(op.outputs, varies, strict=True) if flag)
+        for var, result, flag in zip(op.outputs, results, varies, strict=True):
+            if flag:
+                batched.add(var)
+                if np.shape(result) != (size, *var.shape):  # broadcasting could hide that later
+                    raise refusal(f"{op.primitive.name} loses the axis of the batch.", EagerOnly)
         return results
 
     return replay(program, inputs, step), [var in batched for var in program.outputs]
