@@ -41,6 +41,7 @@ class Optimizer(User):
     _schedulers: tuple[str, ...] = ()  # their labels. Their state is in `_variables`
     _ended = 0  # how many of them came before a load of a state that had none
     _waiting: Sequence[Any] = ()  # loaded schedules, for schedulers that come before the next step
+    _resumes = False  # whether those go on from there, or take only the first rates
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _given: tuple[Any, ...] = ()  # each group's number, the dict that it came as, and a copy
     _default_lr = 0.0  # for a group that comes later
@@ -278,19 +279,21 @@ class Optimizer(User):
         return settings
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from what `state_dict` gave. If anything does not fit, nothing is changed."""
+        """Go on from what `state_dict` gave. If anything does not fit, nothing is changed.
+
+        As in PyTorch, each scheduler stays where it is until its own state is loaded.
+        """
         if missing := [key for key in self.state_dict() if key not in state]:
             raise ValueError(f"this is not an optimizer's state_dict(): it lacks {missing}.")
-        all_or_none(self._loader(state))
+        all_or_none(self._loader(state, resumes=False))
 
-    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+    def _loader(self, state: Mapping[str, Any], resumes: bool = True) -> Callable[[], None]:
         """Check that `state` fits, and return a function that puts it in place."""
         own = self.state_dict()
         # Earlier ones have ended. If only one side has any, there is nothing to disagree with.
-        schedulers = state["schedulers"][-len(self._schedulers) :] if self._schedulers else []
-        if (
-            len(schedulers) == 1 and len(set(self._schedulers)) == 1
-        ):  # it was made anew for each run
+        count = len(self._schedulers) * resumes
+        schedulers = state["schedulers"][-count:] if count else []
+        if len(schedulers) == 1 == len(set(self._schedulers)):  # it was made anew for each run
             schedulers = schedulers * len(self._schedulers)
         labels = [label for label, _ in schedulers] or list(self._schedulers)
         for what, saved, ours in (
@@ -326,8 +329,9 @@ class Optimizer(User):
         settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
         if not state["schedulers"]:
             settings["_ended"] = len(self._schedulers)
-        elif not self._schedulers:
-            settings["_waiting"] = [(label, tuple(x)) for label, x in state["schedulers"]]
+        waiting = [(label, tuple(x)) for label, x in state["schedulers"]]
+        if not self._schedulers and (waiting != [*self._waiting] or (resumes and waiting)):
+            settings |= {"_waiting": waiting, "_resumes": resumes and any(x[0] for _, x in waiting)}
 
         def load() -> None:
             self._variables.update(variables)
@@ -371,6 +375,7 @@ _NO_SETTINGS = {
     "_lookout",
     "_given",
     "_ended",
+    "_resumes",
 }
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 

@@ -33,17 +33,27 @@ class LRScheduler:
             raise TypeError("a scheduler's get_lr() is never called. Give your rule to LambdaLR.")
         self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
         # A later one starts from the same rates as the first, unless that only waits for plateaus.
-        labels = [*enumerate(optimizer._schedulers)][optimizer._ended :]
-        numbers = (n for n, label in labels if "(mode=" not in label)
-        first = optimizer._variables.get(f"schedule{next(numbers, None)}")
-        rates = first[1 : 1 + self._groups] if first else self._present
+        variables, count = optimizer._variables, len(optimizer._schedulers)
+        earlier = [(x, variables[f"schedule{n}"]) for n, x in enumerate(optimizer._schedulers)]
+        earlier = earlier[optimizer._ended :]
+        earlier += [] if optimizer._resumes else optimizer._waiting[::-1]
+        firsts = (x[1 : 1 + self._groups] for label, x in earlier if "(mode=" not in label)
+        rates = next((x for x in firsts if len(x) == self._groups), self._present)
         rates = [x.get("initial_lr", lr) for x, lr in zip(optimizer._overrides, rates, strict=True)]
-        new = (0.0, *rates, *more_state)
-        loaded = dict(optimizer._waiting).get(self._label, ())
-        optimizer._variables[self._key] = loaded if len(loaded) == len(new) else new
+        variables[self._key] = new = (0.0, *rates, *more_state)
         optimizer._schedulers += (self._label,)
-        if len(loaded) != len(new):
-            optimizer._variables["scheduled"] = tuple(self._present)
+        # Those of one kind go on from the last that were saved, in their order.
+        loaded = [x for label, x in optimizer._waiting if label == self._label]
+        if optimizer._resumes and loaded and len(loaded[-1]) == len(new):
+            alike = [n for n in range(count + 1) if optimizer._schedulers[n] == self._label]
+            for n, state in zip(alike[::-1], loaded[::-1], strict=False):
+                variables[f"schedule{n}"] = state
+        else:
+            variables["scheduled"] = tuple(self._present)
+            self._begin()
+
+    def _begin(self) -> None:
+        """Set the rates for the time before the first step."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_new_label = name in _MEANING and name in vars(self) and "_key" in vars(self)
@@ -122,8 +132,9 @@ class LRScheduler:
                 f"this is the state of {saved}, not of a {self._label} with {self._groups} groups. "
                 "Build the same again, or to begin a new schedule, create it after loading."
             )
-        # If the optimizer was loaded, the schedule is there already, and its rates stay.
-        there = math.prod(1.0 * (a == b) for a, b in zip(self._state, state["state"], strict=True))
+        # The rates of an optimizer that was loaded stay, unless a schedule has set others since.
+        last = zip(self.get_last_lr(), state["rates"], strict=True)
+        there = math.prod(1.0 * (a == b) for a, b in last)
         pairs = zip(self._present, state["rates"], strict=True)
         self._set([there * a + (1 - there) * b for a, b in pairs], tuple(state["state"]))
         for name, value in state["own"].items():
@@ -156,8 +167,9 @@ class LambdaLR(LRScheduler):
         if len(self.lr_lambdas) != groups or not all(map(callable, self.lr_lambdas)):
             raise TypeError(f"lr_lambda must be a function, or a list of {groups}: {lr_lambda!r}.")
         super().__init__(optimizer)
-        if not self.last_epoch:  # or else the rates were loaded with it
-            self._set(self._rates(0.0), self._state)
+
+    def _begin(self) -> None:
+        self._set(self._rates(0.0), self._state)
 
     def _rates(self, epoch: Value) -> list[Value]:
         epoch = int(epoch) if type(epoch) is float else epoch

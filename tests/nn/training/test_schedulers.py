@@ -1,5 +1,7 @@
 """Schedules and groups: against PyTorch, compiled, and resumed."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,22 @@ SCHEDULES = [
 ]
 NAMES = [name for name, _ in SCHEDULES]
 X = np.random.default_rng(0).normal(size=(20, 2))
+
+
+@pytest.fixture
+def resume(tmp_path):
+    """Takes one optimizer's state to another, through a checkpoint."""
+
+    def holder(optimizer):
+        (model := nn.Module()).weights = optimizer.params
+        return model
+
+    def resume(optimizer, saved):
+        nn.save(holder(saved), tmp_path / "saved", saved)
+        nn.load(holder(optimizer), tmp_path / "saved", optimizer)
+        return optimizer
+
+    return resume
 
 
 def in_groups(kind, first, second):
@@ -106,7 +124,7 @@ def test_fit_follows_the_schedule_and_resumes_it(name, settings, tmp_path):
 @pytest.mark.parametrize("loads_scheduler", [True, False])
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("name", "settings"), SCHEDULES[:4], ids=NAMES[:4])
-def test_a_scheduler_may_be_made_after_the_load(name, settings, loads_scheduler, wrap):
+def test_a_scheduler_may_be_made_after_the_load(name, settings, loads_scheduler, wrap, resume):
     def rates(scheduler):
         def step(metric):
             sum(x.sum() for x in scheduler.optimizer.params).backward()
@@ -118,31 +136,97 @@ def test_a_scheduler_may_be_made_after_the_load(name, settings, loads_scheduler,
 
     first, second = (in_groups(nn.SGD, [nn.Parameter(1.0)], [nn.Parameter(1.0)]) for _ in "ab")
     rates(scheduler := getattr(nn, name)(first, **settings))
-    second.load_state_dict(first.state_dict())
-    second.load_state_dict(second.state_dict())
+    if loads_scheduler:
+        second.load_state_dict(first.state_dict())
+    else:
+        resume(second, first)
+        resume(second, second)
+        second.load_state_dict(second.state_dict())
     resumed = getattr(nn, name)(second, **settings)
     if loads_scheduler:
         resumed.load_state_dict(scheduler.state_dict())
     assert rates(resumed) == rates(scheduler)
 
 
-def test_a_schedule_goes_on_only_in_its_like():
-    def sgd(state=None):
+def test_a_schedule_goes_on_only_in_its_like(resume):
+    def sgd(saved=None):
         optimizer = nn.SGD([nn.Parameter(1.0)], 1)
-        optimizer.load_state_dict(state or optimizer.state_dict())
-        return optimizer
+        return resume(optimizer, saved or optimizer)
 
     (saved := nn.CosineAnnealingLR(sgd(), 2)).step()
-    state, other = saved.optimizer.state_dict(), nn.CosineAnnealingLR(sgd(), 3)
-    for part, its_state in ((other, saved.state_dict()), (other.optimizer, state)):
-        with pytest.raises(ValueError, match=r"T_max=2.*T_max=3"):
-            part.load_state_dict(its_state)
+    state, other = saved.optimizer, nn.CosineAnnealingLR(sgd(), 3)
+    with pytest.raises(ValueError, match=r"T_max=2.*T_max=3"):
+        other.load_state_dict(saved.state_dict())
+    with pytest.raises(ValueError, match=r"T_max=2.*T_max=3"):
+        resume(other.optimizer, state)
     (stepped := sgd(state)).step()
     for new in (nn.CosineAnnealingLR(sgd(state), 3), nn.CosineAnnealingLR(stepped, 2)):
         assert (new.last_epoch, new.base_lrs) == (0, [0.5])
     other.optimizer.load_state_dict(sgd().state_dict())  # saved with no schedule
     other.step()
     assert other.get_last_lr() == [0.75]
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        "load",  # back to the best epoch
+        "load load_scheduler",
+        "optimizer load scheduler",  # to tune a trained model
+        "optimizer load rate scheduler",
+        "optimizer load scheduler load_scheduler",
+        "optimizer scheduler load catch_up",
+        "optimizer scheduler catch_up load",
+        "optimizer scheduler load rate load_scheduler",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.parametrize(("name", "settings"), SCHEDULES[:4], ids=NAMES[:4])
+def test_an_optimizers_state_dict_leaves_the_schedule_as_in_pytorch(name, settings, story):
+    torch = pytest.importorskip("torch")
+
+    def rates(library, schedulers, weight):
+        found = []
+
+        def advance(steps, trains=True):
+            for _ in range(steps):
+                if trains:
+                    optimizer.step()
+                scheduler.step(*[abs(len(found) - 1.5)] * (name == "ReduceLROnPlateau"))
+                found.append([group["lr"] for group in optimizer.param_groups])
+
+        optimizer = in_groups(library.SGD, [weight()], [weight()])
+        scheduler = getattr(schedulers, name)(optimizer, **settings)
+        advance(2)
+        saved = copy.deepcopy((optimizer.state_dict(), scheduler.state_dict()))
+        advance(1)
+        for event in story.split():
+            if event == "optimizer":
+                optimizer = in_groups(library.SGD, [weight()], [weight()])
+            elif event == "scheduler":
+                scheduler = getattr(schedulers, name)(optimizer, **settings)
+            elif event == "load":
+                optimizer.load_state_dict(saved[0])
+            elif event == "load_scheduler":
+                scheduler.load_state_dict(saved[1])
+            elif event == "rate":
+                optimizer.param_groups[0]["lr"] = 0.07
+            else:
+                advance(2, trains=False)
+        advance(5)
+        return found
+
+    expected = rates(torch.optim, torch.optim.lr_scheduler, lambda: torch.ones(1).requires_grad_())
+    np.testing.assert_allclose(rates(nn, nn, lambda: nn.Parameter([1.0])), expected, 1e-10)
+
+
+def test_two_schedulers_of_one_kind_resume_each_its_own(resume):
+    def both(optimizer):
+        return [nn.LambdaLR(optimizer, f) for f in (lambda n: (n + 1) / 4, lambda n: 0.9**n)]
+
+    both(saved := plain_sgd())[0].step()
+    warm_up, decay = both(optimizer := resume(plain_sgd(), saved))
+    assert (warm_up.last_epoch, decay.last_epoch, optimizer.lr) == (1, 0, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -176,15 +260,14 @@ def test_a_schedulers_own_state_has_its_settings_and_the_rate():
     assert new.get_last_lr() == [3]
 
 
-def test_what_is_assigned_to_a_schedule_counts():
+def test_what_is_assigned_to_a_schedule_counts(resume):
     assert nn.LambdaLR(plain_sgd(initial_lr=4), lambda n: 0.5).get_last_lr() == [2]
     (plateau := nn.ReduceLROnPlateau(plain_sgd(), patience=0)).best = 1
     plateau.step(2)
     assert plateau.get_last_lr() == [0.1]
     (longer := nn.CosineAnnealingLR(plain_sgd(), 2)).T_max = 5
     longer.step()
-    (optimizer := plain_sgd()).load_state_dict(longer.optimizer.state_dict())
-    assert nn.CosineAnnealingLR(optimizer, 5).last_epoch == 1
+    assert nn.CosineAnnealingLR(resume(plain_sgd(), longer.optimizer), 5).last_epoch == 1
     with pytest.raises(TypeError, match="fixed"):
         longer.base_lrs[0] = 2
 
@@ -199,14 +282,14 @@ def test_a_schedule_after_plateaus_starts_from_the_rate_that_they_left():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
-def test_a_warm_up_from_the_last_rate_does_not_compound(wrap):
+def test_a_warm_up_from_the_last_rate_does_not_compound(wrap, resume):
     scheduler, rates = nn.StepLR(optimizer := plain_sgd(), 1, 0.5), []
     wrap(scheduler.step)()
     for share in 0.25, 0.5:
         optimizer.lr = scheduler.get_last_lr()[0] * share
         rates.append(optimizer.lr)
     assert rates == [0.125, 0.25]
-    (resumed := plain_sgd()).load_state_dict(optimizer.state_dict())
+    resumed = resume(plain_sgd(), optimizer)
     assert (nn.StepLR(resumed, 1, 0.5).get_last_lr(), resumed.lr) == ([0.5], 0.25)
     optimizer.add_param_group({"params": [nn.Parameter(1.0)]})
     assert scheduler.get_last_lr() == [0.5, 1]
