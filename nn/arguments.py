@@ -61,12 +61,18 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
     if "feature_names_in_" in vars(module):
         is_sure &= type(x) is not tuple  # which may hold several inputs
         return as_fitted(module, x) if is_sure else fitted_among([module], x)
-    holders = unwatched(_fitted_holders, module)
-    if not holders or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):
+    fitted = unwatched(_fitted_holders, module) or unwatched(_fitted_parts, module)
+    if not fitted or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):
         return x  # a caller that has names has put them in order
-    return fitted_among(holders, x)
+    return fitted_among(fitted, x)
 
 
 def _fitted_holders(module: Any) -> list[Any]:
     homes = models_of(islice((m.value for m in search(module) if is_parameter(m.value)), 1))
     return [x for x in homes if "feature_names_in_" in vars(x) and holds(x, module)]
+
+
+def _fitted_parts(module: Any) -> list[Any]:
+    """It may make an array for them. If they disagree, each has to be given the table."""
+    parts = [x for x in module.modules() if "feature_names_in_" in vars(x)]
+    return parts if len({(*x.feature_names_in_,) for x in parts}) == 1 else []

@@ -125,6 +125,8 @@ class State:
         built = module._built.get(name)
         if (built and not built.source) or name not in vars(module):  # as in a Sequential
             return True
+        if name in LABELS:  # `nn.predict` does
+            return True
         if callable(member.value) and (
             not is_users(type(module).__module__) or any(map(code.may_read, _WALKS))
         ):

@@ -17,6 +17,7 @@ from .members import (
     contents,
     has_weights,
     holds,
+    is_container,
     is_module,
     is_parameter,
     is_plain_object,
@@ -155,6 +156,8 @@ def _unnamed(members: list[Member], skips: Callable[[Any], bool]) -> Iterator[tu
 
 
 def _hidden(x: Any) -> Iterator[Any]:
+    if is_container(x):  # a subclass has attributes beside its items
+        yield from getattr(x, "__dict__", {}).values()
     if isinstance(x, set | frozenset | dict):
         yield from x
     elif is_module(x):

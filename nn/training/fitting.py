@@ -81,7 +81,7 @@ def fit(
         whole_number("rng", rng, least=0)
     data = Examples(Snapshot(model, optimizer), loss, X, y, validation, batch_size)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
-    history = History(loss=[])
+    history, resting = History(loss=[]), _resting(model, optimizer)
 
     with (
         _watching(model, optimizer, history) if watch else nullcontext(),
@@ -102,11 +102,11 @@ def fit(
                 if rng is not None:
                     _seed_streams(start.sources, numbers)
                 apart = copy_context().run  # Ctrl-C at the edge of a `with` can leave its mode on
-                with model._in_mode(training=True, spared=_resting(model, optimizer)):
+                with model._in_mode(training=True, spared=resting):
                     results = {"loss": apart(_train, steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
-                    resting = loss._in_mode(False) if isinstance(loss, Module) else nullcontext()
-                    with model._in_mode(training=False), resting:
+                    its_mode = loss._in_mode(False) if isinstance(loss, Module) else nullcontext()
+                    with model._in_mode(training=False), its_mode:
                         results |= apart(evaluate, model, loss, *data.validation, batch_size)
                 if isinstance(scheduler, ReduceLROnPlateau):
                     scheduler.step(_watched(results, scheduler.mode))
@@ -119,16 +119,20 @@ def fit(
             if bar is not None:
                 bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
                 bar.set_postfix(results, refresh=False)
-            stop = callback and callback(epoch, history)
-            if stop is True or stop is np.True_:
-                break
+            if callback is not None:
+                frozen = _resting(model, optimizer, in_any_mode=True)
+                if (stop := callback(epoch, history)) is True or stop is np.True_:
+                    break
+                # A `model.eval()` for its own measurements must not put a frozen part to rest.
+                awake = set() if model.training else frozen - resting
+                resting = _resting(model, optimizer) - awake
     return history
 
 
-def _resting(model: Module, optimizer: Optimizer) -> set[int]:
+def _resting(model: Module, optimizer: Optimizer, in_any_mode: bool = False) -> set[int]:
     """The ids of the modules in a teacher or a frozen part: in eval mode, and not to be trained."""
     trained = {x for x in optimizer.params if x.requires_grad}
-    parts = [(x, x.parameters()) for x in model._followers() if not x.training]
+    parts = [(x, x.parameters()) for x in model._followers() if in_any_mode or not x.training]
     return {id(y) for x, own in parts if own and trained.isdisjoint(own) for y in x._followers()}
 
 

@@ -64,6 +64,9 @@ class Group(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(list(iter(self)))
 
+    def __copy__(self) -> dict[str, Any]:
+        return dict(self)
+
     def __repr__(self) -> str:
         return repr(dict(self))
 

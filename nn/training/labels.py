@@ -130,6 +130,11 @@ class Head(Observer):
             notes.pop(name, None)
         if classes is not None or hasattr(self.model, "classes_"):  # None hides an inner head's
             notes["_fit_classes"] = classes
+        is_placeholder = (
+            "classes_" in self.model._built and vars(self.model).get("classes_") is None
+        )
+        if classes is not None and is_placeholder:  # or that None would hide them
+            vars(self.model)["classes_"] = classes
         if threshold is not None:
             # PyTorch expects no such item in a state dict, but several labels at once need it.
             is_item = threshold != NO_CLASSES and y.size > 1 and np.isin(y, (0, 1)).all()

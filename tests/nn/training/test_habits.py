@@ -264,3 +264,59 @@ def test_a_float_or_text_that_another_method_reads_is_compared(other):
     Priced(lr=0.5).load_state_dict(state := Priced().state_dict())
     with pytest.raises(ValueError, match=f"{next(iter(other))} is"):
         Priced(**other).load_state_dict(state)
+
+
+def test_a_callback_that_measures_in_eval_mode_changes_no_result():
+    def losses(callback):
+        body = nn.Sequential(nn.Linear(3, 4, rng=0), nn.BatchNorm1d(4), nn.Dropout())
+        model = nn.Sequential(body.requires_grad_(False), nn.Linear(4, 1, rng=0))
+        return fit(model, epochs=3, callback=lambda *_: callback(model))["loss"]
+
+    usual = losses(lambda model: None)
+    assert losses(lambda model: model.eval()) == usual != losses(lambda model: model[0].eval())
+
+
+class Labelled(nn.Module):
+    def __init__(self, name, labels):
+        self.layer = nn.Linear(3, 2)
+        setattr(self, name, labels)
+
+    def forward(self, x):
+        return self.layer(np.asarray(x))
+
+
+@pytest.mark.parametrize("name", ["classes_", "feature_names_in_"])
+def test_labels_that_a_model_was_built_with_are_compared(name, tmp_path):
+    nn.save(Labelled(name, ["a", "b"]), tmp_path / "model")
+    nn.load(Labelled(name, ["a", "b"]), tmp_path / "model")
+    with pytest.raises(ValueError, match=name):
+        nn.load(Labelled(name, ["b", "a"]), tmp_path / "model")
+
+
+def test_fit_fills_a_placeholder_for_the_labels(tmp_path):
+    fit(model := Labelled("classes_", None), X, np.where(Y > 0, 1, 2), nn.cross_entropy)
+    nn.save(model, tmp_path / "model")
+    nn.load(loaded := Labelled("classes_", None), tmp_path / "model")
+    assert {*nn.predict(model, X)} == {*nn.predict(loaded, X)} == {1, 2}
+
+
+def test_a_model_around_a_fitted_one_goes_by_its_columns(table):
+    fit(inner := nn.Linear(3, 1), table)
+    outer = nn.Sequential(np.asarray, inner)
+    np.testing.assert_allclose(outer(table[["c", "a", "b"]]).numpy(), inner(X).numpy())
+
+
+def test_a_copy_of_a_group_keeps_the_rate_that_it_had():
+    before = copy.copy((optimizer := nn.SGD([nn.Parameter(1.0)], 1)).param_groups[0])
+    optimizer.lr = 2
+    assert before["lr"] == 1
+
+
+def test_a_weight_beside_the_items_of_a_list_is_refused():
+    class Stack(list):
+        pass
+
+    (model := nn.Linear(3, 1)).stack = Stack()
+    model.stack.scale = nn.Parameter(1.0)
+    with pytest.raises(TypeError, match="in a Stack"):
+        model.parameters()
