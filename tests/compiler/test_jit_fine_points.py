@@ -28,6 +28,42 @@ def grad_of_a_call_whose_used_result_needs_no_parameter(jit):
 
 
 @compiled
+def a_step_that_is_tried_again_after_bad_noise(jit):
+    noise, w = ti.Random(0), nn.Parameter(1.0)
+    optimizer = nn.SGD([w], lr=0.1)
+
+    @jit
+    def step():
+        optimizer.zero_grad()
+        np.sqrt((w * np.maximum(noise.normal(), 0)) ** 2).backward()
+        optimizer.step()
+
+    root = jit(lambda: np.linalg.cholesky(noise.normal(size=(1, 1))))
+    for f in step, root:
+        failures = 0
+        for _ in range(8):
+            try:
+                f()
+            except (FloatingPointError, np.linalg.LinAlgError):
+                failures += 1
+        assert 0 < failures < 8
+        yield failures, w.item(), noise.random()
+
+
+@compiled
+def an_array_indexed_by_a_tensor(jit):
+    yield jit(lambda x, i: x[i])(X, ti.Tensor([2, 0]))
+
+    @jit
+    def bump(x, i):
+        row = x[i]
+        row += 1
+
+    bump(x := np.zeros((2, 3)), ti.Tensor(1))
+    yield x
+
+
+@compiled
 def the_base_of_a_view(jit):
     whole = np.arange(6.0)
     view = whole[:3]
@@ -387,3 +423,9 @@ def test_a_rule_may_read_a_tensor_that_changes(backend):
     for value in 2.0, 3.0:
         scale.data = value
         assert ti.grad(f)(1.0) == value
+
+
+def test_scipy_widens_float32_beside_a_python_number():
+    xlogy, x = pytest.importorskip("scipy.special").xlogy, np.float32([0.5, 3])
+    with pytest.warns(EagerWarning, match="xlogy would differ"):
+        assert_same(ti.jit(lambda a, x: xlogy(a, x))(0.1, x), xlogy(0.1, x))

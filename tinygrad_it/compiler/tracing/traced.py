@@ -25,7 +25,7 @@ from ...core.table import (
 )
 from ...modes import current_tracer
 from ...ops.operands import one_axis
-from ...tensors import leave_graph
+from ...tensors import Tensor, leave_graph, value_of
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
 from .formulas import check_result, formula_holds, give_up_where
@@ -122,10 +122,12 @@ class Traced(Unknown):
                 return (np.reshape(args[0], 1).astype(np.result_type(*args)) ** args[1])[0]
         result = super().__array_ufunc__(function, method, *args, **kwargs)
         is_usual = method == "__call__" and function not in (np.positive, np.conjugate, np.modf)
-        is_half = type(result) is Traced and result.dtype == np.float16  # SciPy widens those
-        if is_usual and not is_half and not _is_open(result):
+        narrow = "e" if hasattr(np, function.__name__) else "ef"  # SciPy may widen those
+        is_narrow = type(result) is Traced and result.dtype.char in narrow
+        if is_usual and not is_narrow and not _is_open(result):
             return result
-        return unwatched(_as_numpy_gives, result, getattr(function, method), args, kwargs)
+        called = function if method == "__call__" else getattr(function, method)
+        return unwatched(_as_numpy_gives, result, called, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.argsort:
@@ -209,6 +211,12 @@ class Traced(Unknown):
         """What `float(x)` would give: a number that leaves a float32 array float32."""
         return weaken(p.astype(self, dtype=np.dtype(float)))
 
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(x, Tensor) for x in parts):
+            key = tuple(map(_as_index, parts))
+        return super().__getitem__(key)
+
     def __setitem__(self, key: Any, new: Any) -> None:
         if self.dtype.kind in "iu" and isinstance(new, _Scalar) and new.dtype.kind == "f":
             limits = np.iinfo(
@@ -268,6 +276,13 @@ class Traced(Unknown):
         result = result.current()
         example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
         self.tape, self.variable, self._value = result.tape, result.variable, example
+
+
+def _as_index(x: Any) -> Any:
+    """An array takes a Tensor's numbers, and one without axes as an int, which gives a view."""
+    if not isinstance(x, Tensor):
+        return x
+    return value_of(x) if x.shape else value_of(x)[()]
 
 
 def _are_plain(operands: Sequence[Any]) -> bool:
