@@ -216,3 +216,17 @@ def test_an_update_may_not_write_to_the_gradient(backend):
     step = ti.jit(lambda: ((w * w).sum().backward(), optimizer.step()), backend=backend)
     with pytest.raises(ValueError, match="read-only"):
         step()
+
+
+@pytest.mark.parametrize(
+    "call", ["np.take(x, i)", "x.take(i)", "x.dot(a)", "x.clip(a)", "np.full_like(x, a)"]
+)
+def test_a_tensor_as_an_option_of_an_arrays_function(backend, call):
+    check_story(
+        exactly(eval(f"lambda x, a, i: {call}"), X, ti.Tensor(2.0), ti.Tensor([1])), backend
+    )
+
+
+@pytest.mark.parametrize("f", [np.full_like, np.quantile, np.dot, np.inner])
+def test_a_python_number_beside_a_float32_tensor(backend, f):
+    check_story(exactly(f, ti.Tensor(X, dtype=np.float32), 0.5), backend)

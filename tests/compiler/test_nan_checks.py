@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from twins import on_both_backends
+from twins import check_story, on_both_backends
 
 import nn
 import tinygrad_it as ti
@@ -10,6 +10,7 @@ from tinygrad_it.compiler import EagerWarning
 from tinygrad_it.tensors.nans import GradientError
 
 pytestmark = on_both_backends
+under_vmap = pytest.mark.filterwarnings("ignore:(divide by zero|invalid value)")
 
 
 def distance(w, x):
@@ -61,10 +62,11 @@ def after_vmap(w):
     return step
 
 
+@under_vmap
 @pytest.mark.parametrize(
     "make", [with_optimizer, backward_alone, by_hand, inside_scan, after_scan, after_vmap]
 )
-def test_a_step_raises_and_changes_nothing(make, backend):
+def test_a_step_raises_and_leaves_what_an_eager_one_does(make, backend):
     w = nn.Parameter(np.ones((37, 2)))
     step = ti.jit(make(w), backend=backend)
     for _ in range(3):
@@ -72,11 +74,11 @@ def test_a_step_raises_and_changes_nothing(make, backend):
     before, gradient = w.numpy(), None if w.grad is None else np.array(w.grad)
     x = np.zeros((37, 2))
     x[-1] = before[-1]
-    with pytest.raises(GradientError, match="is NaN" if make is after_vmap else "sqrt"):
+    with pytest.raises(GradientError, match="sqrt"):
         step(x)
     assert step.backend == backend
     np.testing.assert_array_equal(w.numpy(), before)
-    np.testing.assert_array_equal(w.grad, gradient)
+    np.testing.assert_array_equal(w.grad, gradient if make is backward_alone else None)
     with np.errstate(invalid="ignore"):
         step(x)
     assert np.isnan(w.grad if make is backward_alone else w.numpy())[-1].all()
@@ -167,6 +169,7 @@ def test_a_run_that_diverges_in_a_sweep_does_not_make_it_eager(backend, capsys):
     assert capsys.readouterr().out == "run\n"
 
 
+@under_vmap
 @pytest.mark.parametrize("around", [lambda f: f, lambda f: ti.vmap(f, (None, 0))])
 def test_a_nan_result_excuses_only_its_own_example(around, backend):
     kept, slopes = ti.Tensor(np.zeros(2)), around(ti.vmap(ti.grad(distance), (None, 0)))
@@ -181,3 +184,33 @@ def test_a_nan_result_excuses_only_its_own_example(around, backend):
     x[1, 1] = 1
     with pytest.raises(GradientError):
         step(x)
+
+
+def test_what_a_failed_step_did_before_its_error_stays_done(backend):
+    def story(jit):
+        w, count, norm = nn.Parameter([1.0]), ti.Tensor(0), nn.BatchNorm1d(1)
+        inner = with_optimizer(w)
+
+        @jit
+        def step(x):
+            count.data += 1
+            norm(np.stack([x, 2 * x]))
+            inner(x)
+
+        with pytest.raises(GradientError):
+            step(np.ones(1))
+        step(np.zeros(1))
+        yield w, count, norm.running_mean
+
+    check_story(story, backend)
+
+
+@under_vmap
+def test_vmap_alone_raises_for_a_nan_gradient_as_a_loop_does(backend):
+    slopes, x = ti.vmap(ti.grad(distance), (None, 0)), np.array([[0.0, 1], [1, 1]])
+    for _ in range(3):  # it keeps its trace
+        with pytest.raises(GradientError, match="sqrt"):
+            slopes(np.ones(2), x)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(slopes(np.ones(2), x), [[1, 0], [np.nan] * 2])
+    assert np.isnan(ti.jit(slopes, backend=backend)(np.ones(2), x)[1]).all()

@@ -273,3 +273,14 @@ def test_a_parameter_may_be_passed_along_or_start_the_carry(wrap):
     wrap(lambda xs: ti.scan(step, (w, w), xs)[0][1].sum())(XS).backward()
     assert_same(w.grad, 1 + XS.sum(0))
     assert_same(wrap(lambda xs: ti.scan(average, trained, xs)[0].data)(XS[:1]), X + XS[0] / 2)
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, ti.jit])
+def test_a_step_may_write_to_its_row_of_a_tensor(jit):
+    def step(_, x):
+        x[0] = 0
+        return None, x.sum()
+
+    xs = ti.Tensor(np.ones((2, 3)))
+    assert jit(lambda xs: ti.scan(step, None, xs)[1])(xs).tolist() == [2, 2]
+    assert xs.numpy().all()

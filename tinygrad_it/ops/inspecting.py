@@ -95,13 +95,13 @@ INSPECTING.update(
 def _of_layout(function: Callable[..., Any]) -> Callable[..., Any]:
     def query(*args: Any, **options: Any) -> Any:
         n = len(args) if function is np.result_type else 1  # the value of a `k` or an axis counts
-        arrays = {name: _blank(x) for name, x in options.items() if name not in ("k", "axis")}
-        return function(*map(_blank, args[:n]), *args[n:], **options | arrays)
+        arrays = {name: blank(x) for name, x in options.items() if name not in ("k", "axis")}
+        return function(*map(blank, args[:n]), *args[n:], **options | arrays)
 
     return query
 
 
-def _blank(x: Any) -> Any:
+def blank(x: Any) -> Any:
     if not isinstance(x, Operand):
         return x
     if type(number := example_of(x)) in (bool, int, float):  # which promotes no array
@@ -125,6 +125,10 @@ def full_like(
     shape = a.shape if shape is None else as_shape(shape)
     dtype = a.dtype if dtype is None else dtype
     if isinstance(fill_value, StandIn):
+        is_lesser = getattr(fill_value, "rank", 0) < getattr(
+            a, "rank", 0
+        )  # a Tensor gives a Tensor
+        fill_value = a.from_array(fill_value) if is_lesser else fill_value
         return p.broadcast_to(cast(fill_value, dtype), shape=shape)
     # The layout decides whether a reshape of it is a view.
     return a.from_array(np.full_like(example_of(a), fill_value, dtype, order, False, shape))

@@ -11,7 +11,7 @@ from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import overloads
 from ..core import rules as p
 from ..core.table import OVERLOADS, Value, row
-from .operands import count, permuted, picked, require_square, reshaped
+from .operands import cast, count, permuted, picked, require_square, reshaped
 
 # For native kernels: sums over the first `axes` of both, which need no copy to become one axis.
 leading_dot = row("leading_dot", lambda a, b, axes: np.tensordot(a, b, (range(axes), range(axes))))
@@ -56,14 +56,20 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 def dot(a: Any, b: Any) -> Value:
     a, b = as_array(a), as_array(b)
     if not a.shape or not b.shape:
-        return p.multiply(a, b)
+        return _scaled(a, b)
     return p.matmul(a, b) if len(b.shape) <= 2 else tensordot(a, b, (-1, -2))
 
 
 @overloads(np.inner)
 def inner(a: Any, b: Any, /) -> Value:
     a, b = as_array(a), as_array(b)
-    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else p.multiply(a, b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else _scaled(a, b)
+
+
+def _scaled(a: Value, b: Value) -> Value:
+    """Unlike `*`, these products take a Python number as a float64, also when it is traced."""
+    dtype = np.result_type(a.dtype, b.dtype)
+    return p.multiply(cast(a, dtype), cast(b, dtype))
 
 
 def _flat(x: Any) -> Value:

@@ -14,6 +14,7 @@ from ..core import rules as p
 from ..core.table import OVERLOADS, Family, StandIn, Value, row
 from .checks import within
 from .elementwise import ratio
+from .inspecting import blank
 from .operands import (
     as_floats,
     as_setting,
@@ -75,7 +76,7 @@ def _quantile(function: Any, whole: int, skips_nans: bool) -> Callable[..., Valu
         if not (n := lines.shape[-1]):
             raise UnsupportedError("an axis without elements")
         known = np.sum(~np.isnan(lines), -1, keepdims=True) if skips_nans else n
-        like = q if is_known else np.zeros(levels.shape, levels.dtype)
+        like = q if is_known else blank(q if isinstance(q, StandIn) else levels)
         dtype = function(np.zeros(1, a.dtype), like, method=method).dtype
         levels = reshaped(levels, (1,) * (lines.ndim - 1) + (levels.size,))
         if weights is not None and is_known:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...arraylike.arrays import own_copy, same_contents
 from ...core.table import Value
 from ...tensors import Tensor, value_of
+from ...tensors.nans import GradientError
 from ...transforms.linearize import settle
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
@@ -85,7 +86,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             if not (found := recall.find()):
                 first = [x[0] if size else np.zeros(x.shape[1:], x.dtype) for x in inputs]
                 first = [x.copy() if isinstance(x, Tensor) else x for x in first]  # no views
-                followed = Followed(on_one, first, [f, *shared, *roots_of(structure)])
+                followed = Followed(
+                    on_one, first, [f, *shared, *roots_of(structure)], is_eager=True
+                )
                 followed.check_that_it_settles()
                 followed.undo()
                 found = recall.keep(followed)
@@ -103,7 +106,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                     return _all_at_once(call, found.outer_values(), inputs, out_axes)
                 except Exception as error:
                     reason = str(error) if isinstance(error, EagerOnly) else None
-                    may_pass = reason or found.catches_errors or not isinstance(error, CHECKED)
+                    is_final = isinstance(error, CHECKED) and not isinstance(error, GradientError)
+                    may_pass = reason or found.catches_errors or not is_final
                     if is_tracing() or not may_pass:
                         raise
         result = _one_by_one(on_one, inputs, out_axes)

@@ -66,7 +66,7 @@ class _Loop:
         self.weights = {i: x for i, x in enumerate(carry) if _is_trainable(x)}
         carry, columns = list(map(_own, carry)), list(map(as_rows, columns))
         length = _common_length(columns, length)
-        # A step's `x` is a view, and a write to it must not reach the caller's Tensor.
+        # The function may write to the caller's Tensor while that is scanned.
         columns = [column.copy() if isinstance(column, Tensor) else column for column in columns]
         if reverse:
             columns = [column[::-1] for column in columns]
@@ -91,7 +91,7 @@ class _Loop:
         return unflatten(self.carry_structure, carry), unflatten(self.y_structure[0], ys)
 
     def step(self, carry: Sequence[Value], x: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        x = [item.copy() if type(item) is np.ndarray else item for item in x]
+        x = [item.copy() if type(item) in (np.ndarray, Tensor) else item for item in x]
         since = next(clock)
         before = [
             (i, carry[i].node, w, own_copy(value_of(w)), last_pass(w))

@@ -40,7 +40,11 @@ class Followed(Follower):
     call: Trace
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Value], roots: Sequence[Any]
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Value],
+        roots: Sequence[Any],
+        is_eager: bool = False,
     ) -> None:
         self._again = function, arguments, roots
         super().__init__()
@@ -60,7 +64,7 @@ class Followed(Follower):
 
         try:
             try:
-                self.call = trace(watched, arguments)
+                self.call = trace(watched, arguments, is_eager)
             finally:
                 watch_forward.reset(token)
                 self._finish()

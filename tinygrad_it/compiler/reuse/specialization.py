@@ -22,7 +22,7 @@ from ...tensors.gradients import (
 from ...trees import flatten
 from ..tracing.errors import CHECKED, EagerOnly, warn_eager
 from ..tracing.nan_checks import error_handling
-from ..tracing.places import Entry, TensorGrad, TensorValue, accessors
+from ..tracing.places import TensorGrad, TensorValue, accessors
 from ..tracing.tape import calls_users_code
 from .aliases import Aliases
 from .executable import Executable, compiled_call
@@ -94,9 +94,9 @@ class Specialization:
         ):
             self._guards_hold, self._assignments = lambda _: False, []  # right for this one call
         self._aliases = aliases if aliases.is_needed else None
-        # A failed call has to use up its random numbers, or every retry would fail on the same.
-        draws = any(type(x) is Entry and x.key == "key" for x in call.writes)
-        self._final_errors = () if followed.catches_errors else IndexError if draws else CHECKED
+        # Only an eager run knows which effects come before an error. A bad index is to have none.
+        final = IndexError if call.has_effects or followed.changes else CHECKED
+        self._final_errors = () if followed.catches_errors else final
         self._gradients = list(call.tracer.grad_states.items())  # those that it reads
         self._old_gradients = [i for i, marks in self._gradients if marks is not None]
         marks = {x.number: x.marks for x in call.writes if type(x) is TensorGrad}

@@ -138,8 +138,13 @@ def dressed(kind: Kind, value: Value) -> Value:
     return handle(value, node)
 
 
-def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
-    """Trace `function(*arguments)`. Tensors among them are the first of `tracer.tensors`."""
+def trace(
+    function: Callable[..., Any], arguments: Sequence[Value], is_eager: bool = False
+) -> Trace:
+    """Trace `function(*arguments)`. Tensors among them are the first of `tracer.tensors`.
+
+    A program that `is_eager` to its user refuses a NaN gradient even if it only returns that.
+    """
     tracer = Tracer()
     tape = tracer.tape
     tensors = [current(x) if isinstance(x, Tensor) else None for x in arguments]
@@ -175,7 +180,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Value]) -> Trace:
         tape.refusals.clear()
     program = Program(inputs, tape.ops, outputs).pruned()
     if not is_tracing():
-        program = with_checks(program, outputs[len(outputs) - len(changed) - len(written) :])
+        stored = outputs[len(outputs) - len(changed) - len(written) :]
+        program = with_checks(program, outputs if is_eager else stored)
     used = {var for op in program.ops for var in op.inputs}.union(outputs)
     # A Tensor's value stays an input even if it is unused, so that its shape is checked.
     reads = {

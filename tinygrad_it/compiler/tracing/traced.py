@@ -130,13 +130,16 @@ class Traced(Unknown):
         return unwatched(_as_numpy_gives, result, called, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        caller: Any = sys._getframe(1)
+        is_method = caller.f_globals is vars(methods) and function is not np.clip  # a ufunc's
+        if is_method or not (function is np.trapezoid or any(issubclass(x, Tensor) for x in types)):
+            args, kwargs = tuple(map(_as_option, args)), {k: _as_option(kwargs[k]) for k in kwargs}
         if function is np.argsort:
             return _argsort(*args, **kwargs)
         if not formula_holds(function, args, kwargs):
             return without_rule(function, args, kwargs)
         result = super().__array_function__(function, types, args, kwargs)
         check_result(function, args, kwargs, result)
-        caller: Any = sys._getframe(1)
         while caller.f_globals is vars(methods):
             caller = caller.f_back
         if function in _READ_ONLY and type(result) is Traced and result._pending:
@@ -219,9 +222,7 @@ class Traced(Unknown):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         if self.dtype.kind in "iu" and isinstance(new, _Scalar) and new.dtype.kind == "f":
-            limits = np.iinfo(
-                self.dtype
-            )  # NumPy casts any array, but refuses a number beyond these
+            limits = np.iinfo(self.dtype)  # NumPy casts any array, but not any number
             give_up_where(~np.logical_and(new >= limits.min * 1.0, new < limits.max + 1.0))
         super().__setitem__(key, new)
         if key is ... and isinstance(new, Traced):
@@ -276,6 +277,11 @@ class Traced(Unknown):
         result = result.current()
         example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
         self.tape, self.variable, self._value = result.tape, result.variable, example
+
+
+def _as_option(x: Any) -> Any:
+    """An array takes the numbers of a Tensor that NumPy does not ask to handle the call."""
+    return leave_graph(x, "an array's function") if isinstance(x, Tensor) else x
 
 
 def _as_index(x: Any) -> Any:
