@@ -181,7 +181,7 @@ def trace(
     program = Program(inputs, tape.ops, outputs).pruned()
     if not is_tracing():
         stored = outputs[len(outputs) - len(changed) - len(written) :]
-        program = with_checks(program, outputs if is_eager else stored)
+        program = with_checks(program, stored, "either" if is_eager else "isinf")
     used = {var for op in program.ops for var in op.inputs}.union(outputs)
     # A Tensor's value stays an input even if it is unused, so that its shape is checked.
     reads = {

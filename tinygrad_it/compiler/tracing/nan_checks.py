@@ -111,14 +111,14 @@ def alarm(test: str, variables: Iterable[Var], message: str | None = None) -> li
     return [Op(check, inputs, settings, (Var(np.True_),))] if inputs else []
 
 
-def with_checks(program: Program, stored: Iterable[Var]) -> Program:
-    """A whole program with no marks. Some of its outputs are `stored`."""
+def with_checks(program: Program, stored: Iterable[Var], returned: str) -> Program:
+    """The program without marks. Some outputs are `stored`; the rest are tested for `returned`."""
     if mark not in program.primitives():
         return program
     program = _with_checks(program, set(stored), "")
     # The result may not be needed at all. Only for a loop is an eager run dearer than that excuse.
     ops = [_without_given(op) if op.primitive is mark else op for op in program.ops]
-    return _with_checks(replace(program, ops=ops), set(program.outputs), "isinf")
+    return _with_checks(replace(program, ops=ops), set(program.outputs), returned)
 
 
 def _without_given(op: Op) -> Op:
@@ -129,7 +129,7 @@ def _without_given(op: Op) -> Op:
 def _with_checks(program: Program, sources: set[Var], only: str) -> Program:
     """With checks of the marks' gradients that lead to `sources`, which gains all they come from.
 
-    The marks keep their other gradients, unless this is the last round: that for `only` infinities.
+    The marks keep their other gradients, unless this is the last round: that with an `only`.
     """
     ops = []
     for op in reversed(program.ops):
