@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from tinygrad_it.core.graph import clock
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import current_tracer
-from tinygrad_it.tensors import Tensor, value_of
+from tinygrad_it.tensors import Tensor, value_of, viewed
 from tinygrad_it.tensors.stores import note_store, refuse_argument
 from tinygrad_it.trees import tree_map
 
@@ -40,6 +40,7 @@ from .state.members import (
     is_module,
     is_parameter,
     is_result,
+    is_view_of_weight,
     search,
 )
 from .state.mentions import Mentions
@@ -73,6 +74,8 @@ class Parameter(Tensor):
         super().__init__(numbers, requires_grad, dtype=dtype, name=name)
         note_store(self, data, "Parameter(...)")
         self._be_known()
+        if isinstance(data, Tensor) and (data.is_weight or is_view_of_weight(data)):
+            past_of(self).source = past_of(data if data.is_weight else viewed(data)).made_at
         if requires_grad and (callers := running()):
             Past.in_forward = InForward(self, value_of(self), list(map(weakref.ref, callers)))
 

@@ -125,7 +125,7 @@ class State:
         built = module._built.get(name)
         if (built and not built.source) or name not in vars(module):  # as in a Sequential
             return True
-        if name in LABELS:  # `nn.predict` does
+        if name in LABELS or name in _PREDICTING:  # `nn.predict` or the caller does
             return True
         if callable(member.value) and (
             not is_users(type(module).__module__) or any(map(code.may_read, _WALKS))
@@ -172,7 +172,10 @@ class State:
                 self.values[path] = value
                 if built:
                     return
-            self.notes.layouts[path] = layout_of(value, path, partial(self._note, built))
+            if member.key in LABELS and type(value) is np.ndarray and not self.notes.source(path):
+                self.notes.layouts[path] = layout_of(value)  # out of reach of a mean of states
+            else:
+                self.notes.layouts[path] = layout_of(value, path, partial(self._note, built))
         elif isinstance(value, Enum) and has_slots(owners[-1]) and value in [*type(value)]:
             self.notes.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or is_numeric(value):

@@ -31,6 +31,7 @@ class Past:
     in_forward: InForward | None = None  # the latest
     listed_by = (0, 0)  # the id of the module whose `parameters()` gave it last, and among how many
     is_loaded = False
+    source = -1  # `made_at` of the weight whose memory it would share in PyTorch
     trained_at = 0  # when an optimizer, or the user, was last seen to use its gradient
 
     def __init__(self, weight: Tensor) -> None:

@@ -50,6 +50,9 @@ class Target(Matching):
         changing = {*(layouts | self.notes.layouts if notes else saved.layouts)}
         changing |= self.inherited | self.borrowed
         unmatched = self._check_names(arrays, described, changing, optional)
+        matrices = (path for path in unmatched.missing_keys if self.values[path].ndim > 1)
+        for head, dot, _ in (path.rpartition(".") for path in matrices):
+            layouts.pop(f"{head}{dot}_fit_classes", None)  # they name the rows that were left out
         for path, x in self.values.items():
             is_sized = holder(path, saved.sizes) and holder(path, self.notes.sizes)
             if path in arrays and (is_sized or not (holder(path, changing) or self._varies(path))):

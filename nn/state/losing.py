@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_it.tensors import Tensor, viewed
 
+from .homes import past_of
 from .members import (
     ATOMS,
     PARAMETER_NODES,
@@ -80,6 +81,16 @@ def refuse_lost_weights(members: list[Member]) -> None:
         for built in x._built.values()
         for inner in built.parameters
     }
+    weights = (m for m in members if is_parameter(m.value) and m.value.is_weight)
+    trained = {past_of(m.value): m.path for m in weights if m.value.requires_grad}
+    paths = {past.made_at: path for past, path in trained.items()}
+    for past, path in trained.items():
+        if past.source in paths:
+            raise TypeError(
+                f"{type(model).__name__}.{path} is a copy of {paths[past.source]}, not tied to "
+                "it as in PyTorch. To tie them, use that weight itself, or its .T in forward. For "
+                "a copy, write nn.Parameter(weight.clone())."
+            )
     for path, value, owners, key in members:
         if path in were_weights and isinstance(value, Tensor | np.ndarray):
             if not is_parameter(value):

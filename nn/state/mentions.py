@@ -7,8 +7,8 @@ import site
 import sys
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
-from types import CodeType, FunctionType, MethodType
+from itertools import dropwhile, islice, pairwise
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
@@ -68,7 +68,7 @@ class Mentions:
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned
-                    own = named_by(x)
+                    own = _with_imports(named_by(x), read)
                     self.globals |= {name: y for name, y in own.items() if y is not None}
                     todo += [y if callable(y) else type(y) for y in own.values()]
                 todo += filter(callable, captured(x))
@@ -91,6 +91,17 @@ class Mentions:
     def may_read_item(self, name: Any, key: Any) -> bool:
         """Of the dict in the attribute `name`: by that key, or in any way but by a literal one."""
         return f"{name}[{key}]" in self.read or self.may_read(f"{name}[]")
+
+
+def _with_imports(named: dict[str, Any], read: frozenset[str]) -> dict[str, Any]:
+    """Also what is taken from the user's other files, as in `utils.scaled(x)`."""
+    files = [x for x in named.values() if type(x) is ModuleType]
+    for file in files:  # the list grows as we go
+        if is_users(file.__name__):
+            own = {name: vars(file)[name] for name in sorted(read & vars(file).keys())}
+            files += [x for x in own.values() if type(x) is ModuleType and x not in files]
+            named = own | named
+    return named
 
 
 def _may_have_code(x: Any) -> bool:
@@ -125,7 +136,8 @@ def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
             assigned.add(step.argval)
             fresh.add(place)
         elif step.opname == "LOAD_GLOBAL" and step.argval == "getattr":
-            read |= _looked_up(*steps[i + 2 : i + 5])
+            rest = dropwhile(lambda x: x.opname == "LOAD_ATTR", steps[i + 3 :])  # as in `self.fc`
+            read |= _looked_up(steps[i + 2], *islice(rest, 2))
         elif (
             step.opcode in dis.hasname and place not in fresh and not _appends(steps[i + 2 : i + 5])
         ):

@@ -66,17 +66,21 @@ def batches(
 
 
 class _Once:
-    """An iterator that refuses a second loop, which would be empty. A DataLoader starts again."""
+    """An iterator that refuses a second loop, which would lack batches. A DataLoader restarts."""
 
-    def __init__(self, items: Iterator[Any]) -> None:
-        self._items = items
+    def __init__(self, items: Any) -> None:
+        self._items, self._was_looped = items, False
 
     def __next__(self) -> Any:
         return next(self._items)
 
     def __iter__(self) -> Iterator[Any]:
-        if not getattr(self._items, "gi_frame", None):
-            raise ValueError("these batches are used up. Call nn.batches again for each epoch.")
+        if not self._items.gi_frame or (self._was_looped and self._items.gi_suspended):
+            raise ValueError(
+                "these batches are used up, in whole or in part. Call nn.batches again for each "
+                "loop. To go on where a loop stopped, keep iter(nn.batches(...))."
+            )
+        self._was_looped = True
         return self._items
 
 

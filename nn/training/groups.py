@@ -50,6 +50,8 @@ class Group(MutableMapping[str, Any]):
         elif key == "params":
             raise TypeError("a group's parameters are fixed. Create a new optimizer.")
         elif len(optimizer._overrides) == 1 and key in optimizer._settings().keys() - self._own:
+            if key not in optimizer._defaults:
+                optimizer._defaults = optimizer._defaults | {key: self[key]}
             setattr(optimizer, key, optimizer._checked_setting(key, value))
         else:
             self._own[key] = optimizer._checked_setting(key, value)

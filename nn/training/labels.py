@@ -5,7 +5,9 @@ built around the head, and leave with a head that is replaced.
 """
 
 from contextvars import copy_context
+from threading import RLock
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ import tinygrad_it as ti
 from tinygrad_it.core.table import Evaluated, Primitive
 from tinygrad_it.modes import Observer, Switch
 from tinygrad_it.tensors import value_of
+from tinygrad_it.tensors.gradients import LOCK
 
 from ..module import Module, running
 from ..state.members import attribute_of, is_module, is_parameter, search
@@ -23,10 +26,14 @@ _NOTES = ("_fit_classes", "_fit_threshold", "_fit_thresholds", "_fit_columns")
 NO_CLASSES = "none"  # in place of a threshold, after a regression or a loss that is unknown
 _ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 _RESHAPING = ("reshape", "astype", "transpose")
+_TURNS = WeakValueDictionary[int, Any]()  # a lock for each model that is predicting, by its id
 
 
 def outputs(model: Module, X: Array) -> Any:
-    with model._in_mode(training=False):  # Ctrl-C could leave `no_grad` on: let that be in a copy
+    with LOCK:
+        turn = _TURNS.setdefault(id(model), RLock())
+    with turn, model._in_mode(training=False):  # another thread would put the mode back too soon
+        # Ctrl-C could leave `no_grad` on: let that be in a copy.
         return copy_context().run(ti.no_grad(model.__call__), X)
 
 

@@ -45,6 +45,7 @@ class Optimizer(User):
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _given: tuple[Any, ...] = ()  # each group's number, the dict that it came as, and a copy
     _default_lr = 0.0  # for a group that comes later
+    _defaults: Mapping[str, Any] = {}  # likewise, the settings that the only group has changed
     _is_built_in = _joins_small_parameters = _divides_by_gradients = False
 
     def __init__(self, params: Params, lr: float) -> None:
@@ -86,7 +87,7 @@ class Optimizer(User):
             k: self._checked_setting(k, x) for k, x in group.items() if k not in ("params", "lr")
         }
         self._variables[rate_key(number)] = checked("lr", group.get("lr", lr))
-        self._overrides.append(own)
+        self._overrides.append({**self._defaults, **own})
         self._note_groups()
         if is_users:
             self._given += ((number, group, plain_settings(group)),)
@@ -376,6 +377,7 @@ _NO_SETTINGS = {
     "_given",
     "_ended",
     "_resumes",
+    "_defaults",
 }
 _NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
 

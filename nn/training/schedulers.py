@@ -56,6 +56,8 @@ class LRScheduler:
         """Set the rates for the time before the first step."""
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "optimizer" and vars(self).get(name, value) is not value:
+            raise AttributeError("a scheduler keeps its optimizer. Create a new one for another.")
         is_new_label = name in _MEANING and name in vars(self) and "_key" in vars(self)
         super().__setattr__(name, value)
         if is_new_label:

@@ -8,7 +8,7 @@ import pickle
 import re
 import weakref
 from collections import defaultdict
-from types import MethodType, SimpleNamespace
+from types import MethodType, ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -420,3 +420,57 @@ def test_another_librarys_function_of_the_same_name_is_told_apart_in_a_file(tmp_
         nn.save(saved, tmp_path / "model")
         with pytest.raises(ValueError, match="softmax"):
             nn.load(loading, tmp_path / "model")
+
+
+def test_a_function_in_another_file_is_followed(move):
+    utils = ModuleType("utils")
+    exec("def scaled(model, x): return (x - MEAN) * model.k", vars(utils))
+    utils.MEAN = np.zeros(2)
+
+    class Scaled(nn.Module):
+        def __init__(self, k):
+            self.layer, self.k = nn.Linear(2, 1), k
+
+        def forward(self):
+            return self.layer(utils.scaled(self, X))
+
+    model = Scaled(2)
+    assert (move(model, Scaled(2))() == model()).all()
+    with pytest.raises(ValueError, match="k is 3"):
+        move(model, Scaled(3))
+    state, utils.MEAN = model.state_dict(), np.ones(2)
+    with pytest.raises(ValueError, match="MEAN"):
+        Scaled(2).load_state_dict(state)
+
+
+@pytest.mark.parametrize("wrap", [lambda method: method, ti.jit])
+def test_a_forward_that_was_chosen_is_compared(move, wrap):
+    class Chosen(nn.Module):
+        def __init__(self, is_residual):
+            self.layer = nn.Linear(2, 2)
+            self.forward = wrap(self.residual if is_residual else self.plain)
+
+        def residual(self, x):
+            return x + self.layer(x)
+
+        def plain(self, x):
+            return self.layer(x)
+
+    model = Chosen(True)
+    assert (move(model, Chosen(True))(X) == model(X)).all()
+    with pytest.raises(ValueError, match="forward is"):
+        move(model, Chosen(False))
+
+
+def test_an_optional_attribute_of_a_layer_is_compared(move):
+    class Pruned(nn.Module):
+        def __init__(self):
+            self.layer = nn.Linear(2, 2)
+
+        def forward(self):
+            return self.layer(X) * getattr(self.layer, "mask", 1.0)
+
+    (pruned := Pruned()).layer.mask = np.array([0.0, 1.0])
+    assert (move(pruned, Pruned())() == pruned()).all()
+    with pytest.raises(ValueError, match="mask is set"):
+        move(Pruned(), pruned)

@@ -320,3 +320,38 @@ def test_a_weight_beside_the_items_of_a_list_is_refused():
     model.stack.scale = nn.Parameter(1.0)
     with pytest.raises(TypeError, match="in a Stack"):
         model.parameters()
+
+
+def test_batches_refuse_a_loop_after_a_peek():
+    next(iter(loader := nn.batches(X, Y, batch_size=16)))
+    with pytest.raises(ValueError, match="in part"):
+        list(loader)
+    next(iter(kept := iter(nn.batches(X, Y, batch_size=16))))
+    assert len(list(kept)) == 2
+
+
+def test_a_later_group_has_the_constructors_settings():
+    model = nn.MLP([3, 4, 1])
+    optimizer = nn.SGD(model[2].parameters(), momentum=0.5)
+    for momentum in 0.8, 0.9:
+        optimizer.param_groups[0]["momentum"] = momentum
+    optimizer.add_param_group({"params": model[0].parameters()})
+    assert [group["momentum"] for group in optimizer.param_groups] == [0.9, 0.5]
+
+
+def test_a_scheduler_keeps_its_optimizer():
+    model = nn.Linear(3, 1)
+    scheduler = nn.StepLR(nn.SGD(model.parameters()), 1)
+    with pytest.raises(AttributeError, match="keeps its optimizer"):
+        scheduler.optimizer = nn.SGD(model.parameters())
+
+
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w.T])
+def test_a_parameter_of_a_weight_is_not_tied(view):
+    model = nn.MLP([3, 3, 3])
+    model[2].weight = nn.Parameter(view(model[0].weight))
+    with pytest.raises(TypeError, match="not tied"):
+        model.parameters()
+    model[2].weight = nn.Parameter(view(model[0].weight).clone())
+    model[0].weight = nn.Parameter(view(model[0].weight))
+    assert len(model.parameters()) == 4

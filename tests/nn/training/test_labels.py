@@ -1,6 +1,8 @@
 """Labels stay with the layer whose outputs they name."""
 
 import copy
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -252,3 +254,32 @@ def test_a_state_may_be_laid_over_one_that_has_them():
     state = {**fitted(NUMBERS + 1).state_dict(), **nn.MLP([4, 8]).state_dict()}
     (model := nn.MLP([4, 8, 3])).load_state_dict(state)
     assert model.classes_.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("y", [NUMBERS + 1, NUMBERS * 2.0 + 3])
+def test_arithmetic_on_states_leaves_numbers_alone(y):
+    state, new = (model := fitted(y)).state_dict(), nn.MLP([4, 8, 3])
+    new.load_state_dict({k: 0.3 * x + 0.6 * x + 0.1 * x for k, x in state.items()})
+    assert nn.predict(new, X).tolist() == nn.predict(model, X).tolist()
+    with pytest.warns(UserWarning, match="stays as it is"):
+        new.load_state_dict({k: x + 1e-3 for k, x in state.items()})
+    assert new.classes_.tolist() == sorted(set(y))
+
+
+def test_they_are_not_loaded_without_their_head():
+    state, new = fitted().state_dict(), nn.MLP([4, 8, 5], rng=1)
+    del state["2.weight"], state["2.bias"]
+    new.load_state_dict(state, strict=False)
+    assert nn.predict(new, X).tolist() == best(new)
+
+
+def test_threads_predict_with_one_model():
+    def slow(x):
+        time.sleep(0.002)
+        return x
+
+    model = nn.Sequential(nn.Linear(4, 9), slow, nn.Dropout(), nn.BatchNorm1d(9), nn.Linear(9, 3))
+    expected = nn.predict(model, X)
+    with ThreadPoolExecutor(4) as pool:
+        assert all((x == expected).all() for x in pool.map(partial(nn.predict, model), [X] * 16))
+    assert model.training and model[3].num_batches_tracked == 0
