@@ -75,3 +75,33 @@ def test_the_factors_of_a_singular_matrix_multiply_to_it():
     a = np.array([[1.0, 2, 0], [3, 1, 0], [0.5, 2, 0]])
     assert_allclose(ti.grad(product)(a), W[:3])
     assert_allclose(ti.grad(determinant)(a), ti.grad(det)(a), atol=1e-14)
+
+
+@pytest.mark.parametrize(("n", "height", "noise"), [(100, 100, 0.01), (200, 1000, 0.5)])
+def test_the_determinant_of_a_large_kernel_matrix(n, height, noise):
+    x = np.linspace(0, 5, n)
+    kernel = height * np.exp(-((x[:, None] - x) ** 2) / 2) + noise * np.eye(n)
+    inverse = np.linalg.inv(kernel)
+    assert_allclose(ti.grad(lambda a: np.log(det(a)))(kernel), inverse, 0, 1e-8 / noise)
+
+
+@pytest.mark.parametrize(("bumps", "width"), [(10, 0.5), (20, 0.2), (40, 1.0)])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda a, y: lstsq(a, y)[0],
+        lambda a, y: pinv(a, 4e-13) @ y,
+        lambda a, y: y @ pinv(a.T, 4e-13),
+    ],
+)
+def test_a_fit_of_many_points_by_bumps_that_overlap(fit, bumps, width):
+    x = np.linspace(0, 1, 2000)
+    y = np.sin(9 * x) + 0.1 * np.random.default_rng(0).normal(size=2000)
+
+    def error(width):
+        a = np.exp(-0.5 * ((x[:, None] - np.linspace(0, 1, bumps)) / width) ** 2)
+        return ((a @ fit(a, y) - y) ** 2).sum()
+
+    slope = (error(1.01 * width) - error(0.99 * width)) / (0.02 * width)
+    assert_allclose(ti.grad(error)(width), slope, 0.01, 1e-3)
+    assert_allclose(ti.jvp(error, (width,), (1.0,))[1], slope, 0.01, 1e-3)

@@ -205,11 +205,33 @@ def _unspanned(x: Value, a: Value, inverse: Value) -> Value:
     return p.keep(x, ~(rank > a.shape[-2] - 0.5))
 
 
-def _pseudoinverse_rule(g: Value, out: Value, a: Value, rcond: float) -> Value:
-    """Golub and Pereyra's, for changes that keep the rank."""
+def _at_one_rank(g: Value, out: Value, a: Value) -> Value:
+    """Golub and Pereyra's rule, for changes that keep the rank."""
+    if a.shape[-2] < a.shape[-1]:
+        return _at_one_rank(g.mT, out.mT, a.mT).mT
+    # It holds in any fixed basis. In this one, rounding at the size of 1 / s² stays with that s.
+    v = _graded_basis(a, out)
+    g, out, a = v.mT @ g, v.mT @ out, a @ v
     # These come first, or `out`³ may underflow.
     left, right = _unspanned(g.mT, a, out), _unspanned(g, a.mT, out.mT)
     share = _chain(left, out, out.mT) + _chain(right, out.mT, out).mT - _chain(out.mT, g, out.mT)
+    return share @ v.mT
+
+
+@np.errstate(all="ignore")
+def _basis_forward(a: Value, inverse: Value) -> Value:
+    """The right singular vectors of a tall matrix, unless it is so tame that any basis will do."""
+    size, inverse_size = (_largest(abs(x).sum(-1), None) for x in (a, inverse))
+    if (size * inverse_size) ** 2 * np.finfo(a.dtype).eps < 1e-4:
+        return np.tile(np.eye(a.shape[-1], dtype=a.dtype), (*a.shape[:-2], 1, 1))
+    return _factors(a)[1].mT
+
+
+_graded_basis = matrix_row("graded_basis", _basis_forward)
+
+
+def _pseudoinverse_rule(g: Value, out: Value, a: Value, rcond: float) -> Value:
+    share = _at_one_rank(g, out, a)
     cuts_only_zeros = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
     return share if cuts_only_zeros else share + _across_the_cutoff(g, a, rcond)
 

@@ -12,7 +12,6 @@ from ..arraylike.indexing import getitem
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Primitive, Value, row
 from .operands import as_floats, require_square, reshaped
-from .reductions import product_of_others
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
@@ -72,15 +71,22 @@ def _cofactors_forward(a: Value) -> Value:
 
 
 def _cofactors_without_inverse(a: Value) -> Value:
-    """The cofactors of a product are the product of the cofactors, and a diagonal's are easy."""
+    """The cofactors of a product are the product of the cofactors, and a diagonal's are easy.
+
+    Their sizes are multiplied as logarithms: in a large matrix, each alone may leave the range.
+    """
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    a, scales = np.where(finite, a, 0), np.where(finite, 1, np.nan)
+    a, logs = np.where(finite, a, 0), np.where(finite, 0, np.nan)
     for axis, across in ((a.ndim - 1, a.ndim - 2), (a.ndim - 2, a.ndim - 1)):
         sizes = abs(a).max(axis, keepdims=True)  # or the SVD would round small rows away
-        a, scales = a / np.where(sizes, sizes, 1), scales * product_of_others(sizes, (across,))
+        is_other_zero = (sizes == 0).sum(across, keepdims=True) > (sizes == 0)
+        a, own = a / (sizes := np.where(sizes, sizes, 1)), np.log(sizes)
+        logs = logs + np.where(is_other_zero, -np.inf, own.sum(across, keepdims=True) - own)
     u, s, vt = np.linalg.svd(a)
-    signs = np.sign(np.linalg.det(u @ vt))[..., None, None]
-    return signs * scales * ((u * product_of_others(s, (s.ndim - 1,))[..., None, :]) @ vt)
+    signs, s = np.sign(np.linalg.det(u @ vt))[..., None, None], s[..., None, :]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = logs + np.log(s[..., :-1]).sum(-1, keepdims=True)
+        return signs * np.exp(logs) * ((u * np.where(s, s[..., -1:] / s, 1)) @ vt)
 
 
 def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
