@@ -9,7 +9,7 @@ import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_it as ti
-from tinygrad_it.scipy import special, stats
+from tinygrad_it.scipy import signal, special, stats
 
 pytestmark = pytest.mark.filterwarnings("error")
 INF, NAN = np.inf, np.nan
@@ -160,3 +160,12 @@ def test_a_slope_has_all_its_digits_beside_small_integers():
     y = np.uint8([3, 200, 255])
     for function, log in (scipy.special.xlogy, np.log), (scipy.special.xlog1py, np.log1p):
         assert_allclose(ti.elementwise_grad(function)(np.ones(3), y), log(y.astype(float)), 1e-14)
+
+
+def test_a_convolution_keeps_its_tails_where_scipys_does():
+    bell = np.exp(-(np.linspace(-12, 12, 2001) ** 2))
+
+    def slope(convolve):
+        return ti.grad(lambda power: np.log(convolve(bell**power, bell)[400:1000]).sum())(1.0)
+
+    assert np.isclose(slope(signal.convolve), slope(np.convolve))

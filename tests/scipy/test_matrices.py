@@ -75,3 +75,10 @@ def test_sqrtm_has_no_gradient_where_only_rounding_hides_a_singular_matrix(dtype
             with pytest.raises((FloatingPointError, np.linalg.LinAlgError)):
                 gradient(a.astype(dtype))
     assert np.isclose(gradient(np.diag([1, 1e-10]).astype(dtype))[1, 1], 5e4)
+
+
+def test_expm_of_a_large_chain_in_float32():
+    rates = np.random.default_rng(0).uniform(size=(200, 200))
+    rates -= np.diag(rates.sum(1))
+    slopes = ti.grad(lambda a: linalg.expm(a)[0, 1])
+    np.testing.assert_allclose(slopes(rates.astype(np.float32)), slopes(rates), 0, 1e-8)

@@ -112,6 +112,8 @@ log_normal_rows = matrix_row(
 
 
 def _expm(a: Value) -> Value:
+    if a.itemsize <= 4:  # from 400 rows, SciPy's float32 result may have no right digit
+        return _expm(a.astype(float)).astype(np.float32)
     gaps = abs(np.diff(a.diagonal(0, -2, -1)))
     if not ((gaps > 0) & (gaps < 1e-2)).any():
         return scipy.linalg.expm(a)

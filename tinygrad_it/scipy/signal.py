@@ -61,6 +61,12 @@ def convolve(
         return a * b
     if mode == "valid" and np.less(a.shape, b.shape).any():
         a, b = b, a  # SciPy raises if neither holds the other
+    is_padded = mode != "valid" and b.size > 64 and not np.less(a.shape, b.shape).any()
+    if method == "auto" and is_padded:
+        # The padding would tip SciPy's choice to the FFT, whose noise drowns small results.
+        blanks = [np.broadcast_to(0.0, x.shape) for x in (a, b)]
+        if scipys_own("signal", "choose_conv_method")(*blanks, mode) == "direct":
+            method = "direct"
     return _valid(_padded(a, b.shape, mode), b, method=method)
 
 
