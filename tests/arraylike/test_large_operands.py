@@ -25,3 +25,18 @@ def test_second_derivatives_of_a_large_function():
     x, v = np.random.default_rng(0).standard_normal((2, N))
     product = ti.hvp(lambda x: np.sum(100 * (1 - x**2) ** 2), x, v)
     np.testing.assert_allclose(product, (1200 * x**2 - 400) * v, atol=1e-9)
+
+
+def test_the_gradient_goes_to_the_write_that_stays_in_any_layout():
+    places = np.random.default_rng(0).integers(0, 400, (120, 100)).T
+    values = np.arange(1.0, 12_001).reshape(120, 100).T
+    new, image = ti.Tensor(values, True), ti.Tensor(np.zeros(400))
+    image[places] = new
+    image.sum().backward()
+    assert np.array_equal(new.grad, np.isin(values, image.numpy()))
+
+
+def test_a_favourite_row_of_a_large_float32_table():
+    rows = np.maximum(np.arange(-700_000, 300_000), 0)
+    slopes = ti.grad(lambda table: table[rows].mean())(np.zeros(500_000, np.float32))
+    assert np.isclose(slopes[0], 0.700001, 1e-6, 0)

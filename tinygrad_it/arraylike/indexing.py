@@ -85,6 +85,13 @@ def _may_repeat(arrays: Sequence[Value]) -> bool:
     return any(array.dtype.kind != "b" and array.size > 1 for array in arrays)
 
 
+def _may_have_a_favourite(rows: Value) -> bool:
+    """However large a table is, most may look up one row. A sample tells, unless it is traced."""
+    if type(rows) is not np.ndarray or not _may_repeat([rows]):
+        return _may_repeat([rows])
+    return bool(np.unique(rows.flat[::4099], return_counts=True)[1].max() > 3)
+
+
 class Piece(Sparse):
     """A gradient that is zero outside one part of the array `whole`.
 
@@ -116,6 +123,9 @@ class Piece(Sparse):
             return self.dtype.itemsize < 4
         lookups = sum([piece.operands[-1].size for piece in pieces if ARRAY in piece.index])
         terms = sum([piece.operands[0].size for piece in pieces])
+        keys = (piece.operands[1] for piece in pieces if len(piece.operands) == 2)
+        if lookups > 2**19 and any(map(_may_have_a_favourite, keys)):
+            return True
         return lookups > 2**15 and terms > 4 * math.prod(self.shape)
 
 
@@ -173,6 +183,10 @@ def _gather(g: Value, out: Value, *operands: Value, indices: Any, shape: Any) ->
 
 def _setitem(x: Value, new: Value, *arrays: Value, index: Index) -> Value:
     result = np.array(x)
+    if any(array.ndim > 1 for array in arrays) and _may_repeat(arrays):
+        # NumPy may write in the order of memory, and the rule must know which write is the last.
+        arrays = tuple([np.asarray(array, order="C") for array in arrays])
+        new = np.asarray(new, order="C") if np.ndim(new) else new
     result[join_index(index, arrays)] = new
     return result
 
