@@ -34,11 +34,11 @@ class _Listed(Module):
     """Layers in a row, named by their numbers."""
 
     layers: list[Layer]
-    names: Sequence[str] = ()  # in place of the first numbers
+    _layer_names: Sequence[str] = ()  # in place of the first numbers
 
     def _children(self) -> Mapping[Any, Any]:
         others = {name: value for name, value in vars(self).items() if name != "layers"}
-        names = [*self.names, *range(len(self.names), len(self.layers))]
+        names = [*self._layer_names, *range(len(self._layer_names), len(self.layers))]
         return {**dict(zip(names, self.layers, strict=False)), **others}  # "0.weight"
 
     def append(self, module: Layer) -> Self:
@@ -60,7 +60,11 @@ class _Listed(Module):
     def _index(self, name: str) -> int | None:
         if name.isdigit() and int(name) < len(self.layers):
             return int(name)
-        return self.names.index(name) if name in self.names and name != "layers" else None
+        return (
+            self._layer_names.index(name)
+            if name in self._layer_names and name != "layers"
+            else None
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (index := self._index(name)) is None:
@@ -85,7 +89,7 @@ class Sequential(_Listed):
 
     def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
         if len(layers) == 1 and isinstance(named := layers[0], Mapping):
-            self.names, layers = tuple(named), tuple(named.values())
+            self._layer_names, layers = tuple(named), tuple(named.values())
         self.layers = [_checked(layer, self) for layer in layers]
 
     def forward(self, x: Any) -> Any:
@@ -132,8 +136,8 @@ class Sequential(_Listed):
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self.layers[index]
-        if len(self.names) == len(self.layers):
-            return Sequential(dict(zip(self.names[index], self.layers[index], strict=True)))
+        if len(self._layer_names) == len(self.layers):
+            return Sequential(dict(zip(self._layer_names[index], self.layers[index], strict=True)))
         return Sequential(*self.layers[index])
 
 

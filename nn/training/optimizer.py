@@ -9,9 +9,9 @@ import numpy as np
 from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.modes import Variables, mode
+from tinygrad_it.modes import Variables, current_tracer, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
-from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, marks_of
+from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, is_held, marks_of
 from tinygrad_it.trees import flatten, tree_map, unflatten
 
 from ..checks import all_or_none, unwatched
@@ -170,7 +170,10 @@ class Optimizer(User):
         if set_to_none:
             return clear_gradients(self.params)
         for parameter in self.params:
-            parameter.grad = None if parameter.grad is None else 0
+            if is_held(parameter) and not current_tracer():  # its holder still has the gradient
+                parameter.grad[...] = 0
+            elif parameter.grad is not None:
+                parameter.grad = 0
 
     def step(self) -> None:
         """Move every parameter that has a gradient. Whatever interrupts it, all or none move."""

@@ -75,3 +75,23 @@ def test_a_slice_has_the_keys_that_files_of_format_1_hold():
 def test_a_shared_activation_is_a_child_at_each_place():
     model = nn.MLP([2, 2, 2, 2], nn.Tanh())
     assert model.children() == [*model]
+
+
+def test_an_attribute_called_names_renames_no_layer():
+    model = nn.MLP([2, 2, 2])
+    keys = [*model.state_dict()]
+    model.names = ["cat", "cat"]
+    assert [*model.state_dict()] == keys
+
+
+def test_a_write_to_a_gradient_held_across_zeroing_is_not_lost():
+    w = nn.Parameter([1.0])
+    optimizer = nn.SGD([w], lr=0.1)
+    w.sum().backward()
+    optimizer.step()
+    held = w.grad
+    optimizer.zero_grad(set_to_none=False)
+    assert held == 0
+    w.sum().backward()
+    with pytest.raises(ValueError, match=r"Read \.grad again"):
+        held *= 0.5
