@@ -36,7 +36,8 @@ def test_the_gradient_goes_to_the_write_that_stays_in_any_layout():
     assert np.array_equal(new.grad, np.isin(values, image.numpy()))
 
 
-def test_a_favourite_row_of_a_large_float32_table():
-    rows = np.maximum(np.arange(-700_000, 300_000), 0)
+@pytest.mark.parametrize("n", [10_000, 100_000])
+def test_a_favourite_row_of_a_large_float32_table(n):
+    rows = np.maximum(np.arange(-7 * n, 3 * n), 0)
     slopes = ti.grad(lambda table: table[rows].mean())(np.zeros(500_000, np.float32))
-    assert np.isclose(slopes[0], 0.700001, 1e-6, 0)
+    assert np.isclose(slopes[0], 0.7 + 0.1 / n, 1e-6, 0)

@@ -105,3 +105,16 @@ def test_a_fit_of_many_points_by_bumps_that_overlap(fit, bumps, width):
     slope = (error(1.01 * width) - error(0.99 * width)) / (0.02 * width)
     assert_allclose(ti.grad(error)(width), slope, 0.01, 1e-3)
     assert_allclose(ti.jvp(error, (width,), (1.0,))[1], slope, 0.01, 1e-3)
+
+
+def test_a_fit_at_the_edge_of_numpys_rank():
+    rng = np.random.default_rng(100)
+    x = np.sort(rng.uniform(0, 1, 100))
+    y = np.sin(9 * x) + 0.1 * rng.normal(size=100)
+
+    def error(width):
+        a = np.exp(-0.5 * (x[:, None] - np.linspace(0, 1, 30)) ** 2 / width**2)
+        return ((a @ lstsq(a, y)[0] - y) ** 2).sum()
+
+    # At a condition number of 3e13, the error itself has few digits.
+    assert_allclose(ti.grad(error)(0.3), (error(0.303) - error(0.297)) / 0.006, 0.2)

@@ -89,7 +89,10 @@ def _may_have_a_favourite(rows: Value) -> bool:
     """However large a table is, most may look up one row. A sample tells, unless it is traced."""
     if type(rows) is not np.ndarray or not _may_repeat([rows]):
         return _may_repeat([rows])
-    return bool(np.unique(rows.flat[::4099], return_counts=True)[1].max() > 3)
+    return bool(
+        np.unique(rows.flat[:: rows.size // 256 | 1], return_counts=True)[1].max()
+        > 2**21 / rows.size + 3
+    )
 
 
 class Piece(Sparse):
@@ -124,9 +127,8 @@ class Piece(Sparse):
         lookups = sum([piece.operands[-1].size for piece in pieces if ARRAY in piece.index])
         terms = sum([piece.operands[0].size for piece in pieces])
         keys = (piece.operands[1] for piece in pieces if len(piece.operands) == 2)
-        if lookups > 2**19 and any(map(_may_have_a_favourite, keys)):
-            return True
-        return lookups > 2**15 and terms > 4 * math.prod(self.shape)
+        is_crowded = terms > 4 * math.prod(self.shape)
+        return lookups > 2**15 and (is_crowded or any(map(_may_have_a_favourite, keys)))
 
 
 class _Pile(Piece):

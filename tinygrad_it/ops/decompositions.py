@@ -199,7 +199,7 @@ def _chain(x: Value, y: Value, z: Value) -> Value:
 
 def _unspanned(x: Value, a: Value, inverse: Value) -> Value:
     """The part of `x` outside the span of a's columns. The rule multiplies its error by 1 / s²."""
-    for _ in range(2):  # the second turn takes away what rounding has left of the span
+    for _ in range(4):  # each turn takes away most of what rounding has left of the span
         x = x - _chain(a, inverse, x)
     rank = p.add_up(a * inverse.mT, axis=(a.ndim - 2, a.ndim - 1), keepdims=True)
     return p.keep(x, ~(rank > a.shape[-2] - 0.5))
