@@ -110,6 +110,7 @@ class Compiled(Generic[P, R]):
                     if known is not self._last or self._misses:
                         self._last, self._misses = known, 0
                     return result
+            last = known = None  # type: ignore[assignment]  # or they would outlive this
             return self._call_anew(tuple(key), args, kwargs)
 
     def _describe(self, args: Any, kwargs: Any, key: list[Any]) -> Sequence[Any]:
@@ -151,7 +152,7 @@ class Compiled(Generic[P, R]):
 
     def _call_anew(self, key: Any, args: Any, kwargs: Any) -> Any:
         self._last = None
-        if key in self._untraceable or self._is_restless(key):
+        if key in self._untraceable or self._is_restless(key) or self._forget_abandoned():
             return self.__wrapped__(*args, **kwargs)
         try:
             new, values = self._with_fewest_numbers_built_in(key, args, kwargs)
@@ -172,9 +173,16 @@ class Compiled(Generic[P, R]):
             self._reasons.append(reason)
         return result
 
+    def _forget_abandoned(self) -> bool:
+        """Let go of replaced models. True if a scheduler is left, which an eager call refuses."""
+        abandoned = {x: x.abandoned() for programs in self._known.values() for x in programs}
+        kept = {key: [x for x in xs if not abandoned[x]] for key, xs in self._known.items()}
+        self._known = {key: programs for key, programs in kept.items() if programs}
+        return any(x() is not None for optimizers in abandoned.values() for x in optimizers)
+
     def _is_restless(self, key: Any) -> bool:
         """Whether to run eagerly, because each program has been outdated by the next call."""
-        if key not in self._known and float in self._traced_numbers:
+        if not self._known or (key not in self._known and float in self._traced_numbers):
             return False
         last = self._known.get(key) or next(reversed(self._known.values()))
         if any("body" in op.settings for op in last[0].executable.program.ops):

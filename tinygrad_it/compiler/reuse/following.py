@@ -139,7 +139,7 @@ class Follower:
             self.surroundings.mention_in_nn(names, stored_attributes(code))
             if self._has_company and ("setattr" in names or {"vars", "update"} <= names):
                 self.surroundings.assigned.update(_texts(list(frame.f_locals.values())))
-            for item in frame.f_locals.values() if "vars" in names else ():
+            for item in frame.f_locals.values() if names & {"vars", "__dict__"} else ():
                 self.surroundings.search(item)
             if "getattr" in names:
                 self.surroundings.read_settings(frame.f_locals.get("self"))

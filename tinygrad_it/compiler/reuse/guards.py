@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arraylike.arrays import same_contents
+from ...tensors.gradients import User
 from ..tracing.places import compiled
 
 PLAIN = (bool, int, float, complex, str, bytes, NoneType, np.number, np.bool_, np.dtype, range)
@@ -245,8 +246,11 @@ def guard(conditions: Callable[[Namer], Iterable[str]]) -> Callable[..., bool]:
     names: dict[int, str] = {}
 
     def named(value: Any) -> str:
-        scope[name := names.setdefault(id(value), f"v{len(names)}")] = value
-        return name
+        name = names.setdefault(id(value), f"v{len(names)}")
+        # Clipping and schedulers go by which optimizers exist, so a replaced one has to go.
+        is_weak = issubclass(type(value), User)
+        scope[name] = weakref.ref(value) if is_weak else value
+        return name + "()" * is_weak
 
     source = (
         "def hold(tensors=()):\n"

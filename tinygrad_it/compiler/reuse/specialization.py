@@ -2,9 +2,11 @@
 
 import copy
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from ...modes import is_recording
 from ...tensors import Tensor, current, inline, is_rebound, is_view, live_data, value_of
 from ...tensors.gradients import (
     LOCK,
+    User,
     is_held,
     is_withheld,
     last_pass,
@@ -105,6 +108,8 @@ class Specialization:
         # An optimizer looks for weights that it lacks whenever a pass has reached others.
         self._used, self._source = used[:1], _source([call.tracer.tensors[i] for i in used[:1]])
         self._arrays = followed.surroundings.arrays()
+        found = followed.surroundings.found.values()
+        self._optimizers = [ref(x) for x in found if issubclass(type(x), User)]
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         self._may_alias = call.has_effects and bool(self._passed or call.changed)
         # Whoever holds the `.data` of a Tensor that is written to may pass it in, or read it.
@@ -135,6 +140,14 @@ class Specialization:
             same = guard(lambda named: (test for x in read for test in x.conditions(named)))
             self._guards_hold = lambda tensors: holds(tensors) and same()
             self.executable.finds_the_same = same
+
+    def abandoned(self) -> list[ref[User]]:
+        """Those of its optimizers that have gone, or that only their schedulers still hold."""
+        return [
+            x
+            for x in self._optimizers
+            if x() is None or sys.getrefcount(x()) <= 1 + len(getattr(x(), "_schedulers", ()))
+        ]
 
     def run_as_usual(self, arguments: Sequence[Any]) -> Any:
         """`run` for arrays and floats, whose shapes and dtypes native code checks by itself."""

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.table import Value
 from ...modes import current_tracer
 from ...tensors import Tensor, local
-from ...tensors.gradients import due, gradient_of, marks_of
+from ...tensors.gradients import User, due, gradient_of, marks_of
 from ...trees import flatten, unflatten
 from ..tracing.calls import Kind, has_grad, is_special
 from ..tracing.errors import EagerOnly, NotYet, line_at
@@ -94,7 +94,7 @@ def specialize(
         if aliases[0].returns_a_constant and not all(is_plain(x.new) for x in followed.changes):
             raise NotYet("it may return an array that it also keeps. Make that outside.")
         new = Specialization(function, followed, values, aliases[0], backend)
-        new.fixed = [leaves[i] for i in fixed]
+        new.fixed = [leaves[i] for i in fixed if not isinstance(leaves[i], User)]
         if new.is_usual and not arguments[1] and len(positions) == len(leaves):
             new.leaves_of = taking_apart(arguments[0])
         new.is_usual &= new.leaves_of is not None and not any(map(axis_order, values))

@@ -134,7 +134,9 @@ class Surroundings:
         """nn looks through all of an object's attributes, but only for layers and weights."""
         if (space := self._objects.get(id(item))) and id(item) not in self._searched:
             self._searched[id(item)] = space, len(space.entries)
-            self._read_as_nn(space, {k for k, x in space.entries.items() if _may_be_state(x)})
+            names = {k for k, x in space.entries.items() if _may_be_state(x)}
+            slots = self._plain_slots(item) if origin_of(type(item)) is Origin.USER else ()
+            self._read_as_nn(space, names.union(slots))
 
     def read_settings(self, item: Any) -> None:
         """nn asks an object for public attributes by names that its code does not spell out."""
@@ -282,7 +284,8 @@ class Surroundings:
             yield f"len({(entries := named(space.entries))}) == {size}"
             for name in [name for name in space.entries if name not in space.names]:
                 now, then = f"{entries}[{name!r}]", space.entries[name]  # it may become a weight
-                is_same = f"{now} is {named(then)} or " * is_plain(then)
+                is_fixed = is_plain(then) or name == "_built"  # nn replaces that, but never edits
+                is_same = f"{now} is {named(then)} or " * is_fixed
                 yield f"({is_same}not {named(_has_become_state)}({now}))"
         yield from dict.fromkeys(self._unpatched(named))
         for watch in self.watches.values():
