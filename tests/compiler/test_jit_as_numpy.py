@@ -230,3 +230,17 @@ def test_a_tensor_as_an_option_of_an_arrays_function(backend, call):
 @pytest.mark.parametrize("f", [np.full_like, np.quantile, np.dot, np.inner])
 def test_a_python_number_beside_a_float32_tensor(backend, f):
     check_story(exactly(f, ti.Tensor(X, dtype=np.float32), 0.5), backend)
+
+
+def test_a_row_that_is_copied_across_a_column_is_left_to_numpy(backend):
+    def crossed(a, i, take):
+        a = a.copy()
+        a[:, i] = take(a[1])
+        return a
+
+    a, compiled = np.arange(9.0).reshape(3, 3), ti.jit(crossed, backend=backend)
+    with pytest.warns(EagerWarning, match="across another"):
+        result = compiled(a, 2, lambda row: row)
+    np.testing.assert_array_equal(result, crossed(a, 2, lambda row: row))
+    np.testing.assert_array_equal(compiled(a, 2, np.copy)[:, 2], a[1])
+    assert compiled.backend

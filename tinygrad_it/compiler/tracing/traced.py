@@ -224,9 +224,21 @@ class Traced(Unknown):
         if self.dtype.kind in "iu" and isinstance(new, _Scalar) and new.dtype.kind == "f":
             limits = np.iinfo(self.dtype)  # NumPy casts any array, but not any number
             give_up_where(~np.logical_and(new >= limits.min * 1.0, new < limits.max + 1.0))
+        if isinstance(new, Traced) and new.ndim == 1:
+            self._refuse_crossing(key, new)
         super().__setitem__(key, new)
         if key is ... and isinstance(new, Traced):
             self._filled_from = ref(new), self.variable
+
+    def _refuse_crossing(self, key: Any, new: "Traced") -> None:
+        """In `M[:, i] = M[j]` NumPy makes no copy, and may read an element that it has written."""
+        source, parts = new._view(), key if type(key) is tuple else (key,)
+        if not source or source.whole is not self or any(map(np.ndim, parts)):
+            return
+        steps = [_at_zero(x) if isinstance(x, tuple) else x for x in source.steps()]
+        target, taken = self.example[_at_zero(parts)], source.take(self.example, steps)
+        if target.ndim == 1 and 0 < target.strides[0] / (taken.strides[0] or -1) != 1:
+            raise refusal("it copies one line of an array across another. Add .copy().", EagerOnly)
 
     def _view(self) -> Any:
         if self._pending and getattr(self._pending.whole, "_is_read_only", False):
@@ -277,6 +289,11 @@ class Traced(Unknown):
         result = result.current()
         example = result._value if self._is_immutable_scalar() else np.asanyarray(result._value)
         self.tape, self.variable, self._value = result.tape, result.variable, example
+
+
+def _at_zero(key: Sequence[Any]) -> tuple[Any, ...]:
+    """An index that gives the same strides, whatever the positions turn out to be."""
+    return tuple([x if x is None or x is ... or type(x) is slice else 0 for x in key])
 
 
 def _as_option(x: Any) -> Any:
