@@ -427,5 +427,7 @@ def test_a_rule_may_read_a_tensor_that_changes(backend):
 
 def test_scipy_widens_float32_beside_a_python_number():
     xlogy, x = pytest.importorskip("scipy.special").xlogy, np.float32([0.5, 3])
+    if xlogy(0.1, x).dtype == np.float32:
+        pytest.skip("from 1.18, SciPy does not")
     with pytest.warns(EagerWarning, match="xlogy would differ"):
         assert_same(ti.jit(lambda a, x: xlogy(a, x))(0.1, x), xlogy(0.1, x))

@@ -213,6 +213,9 @@ class Training(RuleBasedStateMachine):
             w.data[k] += x
         elif how == 1:
             w.data = w.numpy() + change
+            if (old := self.live.pop(i, None)) is not None:  # it keeps its numbers, read-only
+                assert_allclose(old, self.values[i], 1e-9, 1e-9)
+                assert not old.flags.writeable
         elif how == 2:
             self.live.setdefault(i, w.data)[k] += x
         elif how == 3:

@@ -282,7 +282,8 @@ def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
             refuse_caught(call.refusals, is_constant)
         if result is call.numbers:
             raise TypeError(_TAKEN)
-        if type(result) in (int, float) and id(result) in map(id, chain(*call.known.values())):
+        is_known = type(result) is float and id(result) in map(id, chain(*call.known.values()))
+        if is_known or type(result) is int:
             call.taken.clear()  # a flat piece, as in `if x.item() < 0: return 1e9`
         if call.stores:
             call.refuse_used_stores([_node_and_value(y)[0] for y in flatten(result)[0]])
