@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.arrays import as_array, constant, own_copy, refuse_foreign
-from ..arraylike.elements import STACK, gathered, made_since, name_the_remedy
-from ..arraylike.in_place import example_of
+from ..arraylike.elements import gathered, made_since, name_the_remedy
 from ..core.graph import (
     CONSTANT,
     ChainRule,
@@ -27,25 +26,21 @@ from ..core.graph import (
 )
 from ..core.rules import keep
 from ..core.table import StandIn, Value
-from ..modes import Switch, is_recording, last_cut, mode
-from ..tensors import Tensor, handle, local, nans, underflow, value_of
+from ..modes import Switch, is_recording, mode
+from ..tensors import Tensor, handle, nans, underflow, value_of
 from ..tensors.conversion import refuse_caught
 from ..tensors.release import RELEASED, sources_of
 from ..tensors.selection import Reading, ones_where
-from ..tensors.stores import BY_HAND, Call, running
+from ..tensors.stores import Call, running
 from ..tensors.tensor import node_and_value, variable
 from ..trees import Structure, flatten, tree_map, unflatten
+from .false_zeros import TAKEN, history, refuse_bypassed, refuse_false_zeros
 from .models import Substitution, is_model, opened
 
 _AS_IT_IS = contextlib.nullcontext()
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 _NUMBERS = {kind: kind(1) for kind in (np.float64, np.float32)}  # each with its seed
 _ORDER = attrgetter("order")
-_TAKEN = (
-    "the function's result comes only from a Tensor's .item(), .numpy(), .tolist() or .data, so "
-    "every derivative would be 0. Return the Tensor itself, or compute the result from it. "
-    "Where the function is flat, compare the Tensor itself, as in `if x < 0: return 1`."
-)
 UsualCall = tuple[Node, Any, Call]  # the variable, and what the function returned
 
 
@@ -66,7 +61,7 @@ class Linearization:
         else:
             call = self._call(function, argument)
         if not self.nodes:
-            self._refuse_false_zeros(call)
+            refuse_false_zeros(call, self.inputs, self.outputs, self._since)
 
     def _call(self, function: Callable[[Any], Any], argument: Any) -> Call:
         parts, structure = flatten(argument)
@@ -87,7 +82,8 @@ class Linearization:
                 models.write_back()
         nodes = self._follow({x.node for x, is_made in sources if is_made})
         if any(map(_is_tensor, leaves)):
-            self._refuse_bypassed(leaves, nodes if self.nodes else self._history())
+            nodes = nodes if self.nodes else history(self.outputs)
+            refuse_bypassed(leaves, self.inputs, self.outputs, nodes)
         return call
 
     def _outputs(self, result: Any) -> list[tuple[Node, Value]]:
@@ -125,64 +121,6 @@ class Linearization:
             if not any(root in self._outside for root in roots):
                 self._outside = ()
         return nodes
-
-    def _history(self) -> list[Node]:
-        """The whole graph of the results, with what was computed before the call."""
-        return topological_order([node for node, _ in self.outputs if node.requires_grad])
-
-    def _refuse_false_zeros(self, call: Call) -> None:
-        """No result comes from the argument. That is right for a constant, or a flat piece."""
-        cuts = [node.cut[0] for node, _ in self.outputs if node.cut]
-        if "no_grad" in cuts and last_cut[0] > self._since:
-            raise RuntimeError(
-                "the function computes its result under no_grad, so every derivative would be 0. "
-                "Take no_grad out of it: the transform itself may be called under no_grad."
-            )
-        if not call.has_inner and call.leads_to(*call.taken):
-            results = [example_of(y) for _, y in self.outputs]
-            if any(np.any(np.isfinite(y) & (y != 0)) for y in results):
-                raise TypeError(_TAKEN)
-        if not call.has_inner and made_since(self._since):  # NumPy's errors over those pass unseen
-            raise TypeError(
-                "the function puts Tensors into an array of objects, and then returns a constant, "
-                f"perhaps after catching NumPy's error over that array. Write {STACK}."
-            )
-        given = [np.ravel(example_of(x)) for _, x in self.inputs]
-        for node in self._history() if given and not call.has_inner else ():
-            if (weight := node.owner()) is not None and not node.primitive:
-                w = example_of(value_of(weight))
-                is_telling = w.size and w.min() < w.max()  # zeros or ones could match by chance
-                if is_telling and np.isin(w, np.concatenate(given).astype(w.dtype)).all():
-                    raise ValueError(
-                        "the function ignores its arguments and computes with Tensors that only "
-                        f"have the same numbers, so every derivative would be 0. {BY_HAND}"
-                    )
-
-    def _refuse_bypassed(self, leaves: Sequence[Any], nodes: Sequence[Node]) -> None:
-        """The function gets copies. The originals, if it uses them, would count as constants."""
-        ours, reached = dict(self.inputs), {node for node, _ in self.outputs if node.requires_grad}
-        for node in nodes:
-            if node in reached and node not in ours:
-                reached.update(parent for parent, _ in sources_of(node))
-        is_any_used = not reached.isdisjoint(ours)
-        for leaf in leaves:
-            if not isinstance(leaf, Tensor):
-                continue
-            node = local(leaf).node
-            is_variable = not node.primitive or not (is_any_used or running.get())
-            if node in reached and is_variable and node is not CONSTANT:
-                # With one plain Tensor, as in grad(lambda v: v * w)(w), it is a partial derivative.
-                is_bypassed = leaf.is_weight or len(leaves) > 1 or not is_any_used
-            else:
-                is_bypassed = leaf.is_weight and not leaf.requires_grad and not is_any_used
-            if is_bypassed:
-                raise ValueError(
-                    "the function computes with the Tensors that were passed to the transform, and "
-                    "not with its own argument, so their gradient would be missed. Compute from "
-                    "the argument, inside it and in this thread. For a model's weights, pass the "
-                    "model: grad(lambda model: loss(model(X)))(model). If the originals are meant "
-                    "as constants, pass [p.copy() for p in params]."
-                )
 
     def is_on_numbers(self) -> bool:
         """Whether its derivatives are plain arrays: nothing traces them, and nothing records."""
@@ -281,7 +219,7 @@ def _result(function: Callable[[Any], Any], argument: Any, call: Call) -> Any:
             is_constant = not call.leads_to(*[_node_and_value(y)[0] for y in flatten(result)[0]])
             refuse_caught(call.refusals, is_constant)
         if result is call.numbers:
-            raise TypeError(_TAKEN)
+            raise TypeError(TAKEN)
         is_known = type(result) is float and id(result) in map(id, chain(*call.known.values()))
         if is_known or type(result) is int:
             call.taken.clear()  # a flat piece, as in `if x.item() < 0: return 1e9`
