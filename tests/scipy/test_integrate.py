@@ -183,3 +183,38 @@ def test_a_jump_is_noticed_beside_larger_effects():
 
     with pytest.raises(ValueError, match="If func jumps"):
         ti.grad(lambda p: odeint(slope, [100.0], [0, 4, 8], tuple(p)).sum())([0.2, 0.5])
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        lambda y, t, k: 0.01 * (t > 3 * k) - k * y,
+        lambda y, t, k: 0.1 * (y < 50) - k * y,
+        lambda y, t, k: 0.01 * np.floor(y / 30) - k * y,
+        lambda y, t, k: -0.01 * np.sign(y) - k * (y + 100),
+    ],
+)
+def test_a_small_jump_is_noticed_whose_parameter_also_acts_smoothly(slope):
+    with pytest.raises(ValueError, match="If func jumps"):
+        ti.grad(lambda k: odeint(slope, [100.0], [0, 4, 8], (k,)).sum())(0.2)
+
+
+@pytest.mark.parametrize(
+    "push",
+    [
+        lambda y, k: np.maximum(y[0] - k, 0),
+        lambda y, k: np.tanh(1000 * (k - y[0] / 2)),
+        lambda y, k: 1.0 * (y[1] > 1),  # a clock, which nothing moves
+    ],
+)
+def test_what_only_looks_like_a_moving_jump_is_differentiated(push):
+    def f(k, solve=odeint, **options):
+        def slope(y, t, k):
+            return [0.1 * push(y, k) - k * y[0], 1.0]
+
+        return solve(slope, [1.0, 0.0], [0, 2], (k,), **options)[-1, 0]
+
+    ahead, behind = (
+        f(0.4 + h, scipy.integrate.odeint, rtol=1e-12, atol=1e-12) for h in (1e-4, -1e-4)
+    )
+    assert_allclose(ti.grad(f)(0.4), (ahead - behind) / 2e-4, 1e-4)

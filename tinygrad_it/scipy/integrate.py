@@ -23,6 +23,7 @@ from ..transforms.custom import primitive
 from ..transforms.derivatives import vjp
 from .densities import real
 from .fallback import scipys_own
+from .jumps import OUTSIDE_ITS_DOMAIN, Search, is_off, noise_in
 from .solvers import NOT_IN_ARGS, holds, nudge, on_numbers, packed, unless_changed
 
 __getattr__ = functools.partial(scipys_own, "integrate")
@@ -165,7 +166,7 @@ def _solved(
         sizes = np.where(path[0] == 0, np.max(abs(path), 0), path[0]) * start_varies
         return np.concatenate([nudge(sizes) * (sizes != 0), nudge(z[n:end])])
 
-    def forward(z: Value, which: Value = 1) -> Value:
+    def forward(z: Value) -> Value:
         def solve(shift: Value = 0, **options: Any) -> Any:
             at = z[:end] + shift
             return _scipys(slope_with(at[n:]), at[:n], times(z), **options)
@@ -180,15 +181,16 @@ def _solved(
         for i in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    nudged, report = solve(i * which * nudges(z, path), full_output=True, **used)
+                    nudged, report = solve(i * nudges(z, path), full_output=True, **used)
                 paths[i] = np.nan if _failure(report) else nudged
-            except (ArithmeticError, ValueError, RuntimeError):  # it left func's domain
+            except OUTSIDE_ITS_DOMAIN:
                 paths[i] = np.nan
         return paths
 
-    def apart(z: Value, which: Value, paths: Value) -> Value:
-        which = which * np.where(z[:end] == 0, 1, 10)  # further, to stand out from the noise
-        return forward(z, which) if np.any(which * nudges(z, paths[0])) else 0 * paths
+    def meets_a_jump(z: Value, paths: Value) -> bool:
+        search = Search(slope_with, z[n:end], times(z), paths, noise_in(paths[0], options))
+        _resolved(functools.partial(_scipys, search.slope, z[:n], times(z)), options)
+        return search.has_found
 
     def rule(g: Value, paths: Value, z: Value) -> Value:
         if not is_adjoint:
@@ -198,11 +200,10 @@ def _solved(
         of_start, of_parameters = _adjoint(slope_with, g, path, at, parameters, options)
         if is_checked:
             effects = np.concatenate([of_start + g[0], of_parameters]) * nudges(z, path)
-            is_off = _is_off(effects, g, paths, options)
-            if not is_adjoint:  # the time of a jump gets a share of 0, which the others could hide
-                alone = primitive(apart, None, None, None, name="odeint")(z, effects == 0, paths)
-                is_off = is_off | _is_off(0, g, alone, options)
-            agrees = holds(is_off, _KINKS if is_adjoint else _JUMPS)
+            is_wrong = is_off(effects, g, paths, noise_in(path, options))
+            if not is_adjoint:
+                is_wrong = is_wrong | (primitive(meets_a_jump, None, None)(z, paths) != 0)
+            agrees = holds(is_wrong, _KINKS if is_adjoint else _JUMPS)
             of_start, of_parameters = p.keep(of_start, agrees), p.keep(of_parameters, agrees)
         shares = [of_start + g[0], of_parameters]
         if known_times is None:  # moving the start shifts all that follows the other way
@@ -222,16 +223,6 @@ def _in_steps(options: Any, t: Value, steps: int) -> Any:
         return options
     hmax = options.get("hmax") or np.ptp(t) / steps
     return options | {"hmax": hmax, "mxstep": (options.get("mxstep") or 500) + steps}
-
-
-def _is_off(effects: Value, g: Value, paths: Value, options: Any) -> Value:
-    """Whether the nudged paths are nearly linear and belie the expected `effects`."""
-    path, ahead, behind = paths[0], paths[1], paths[2]
-    noise = 100 * (np.max(options["rtol"]) * np.max(abs(path), 0) + np.max(options["atol"]))
-    change, bend = (ahead - behind) / 2, ahead + behind - 2 * path
-    bent = np.max(np.max(abs(bend), 0) / (np.max(abs(change), 0) + 10 * noise))
-    allowed = np.sum(abs(g) * ((0.02 + bent) * abs(change) + noise))
-    return (bent < 0.2) & (abs(np.sum(effects) - np.sum(g * change)) > allowed)
 
 
 def _adjoint(
