@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import nn
 import tinygrad_it as ti
+from tinygrad_it.tensors.gradients import gradient_of
 
 WHICH, PLACES = st.integers(0, 1), st.integers(0, 2)
 NUMBERS = st.sampled_from([-1.5, -0.25, 0.5, 2.0])
@@ -102,19 +103,23 @@ class Training(RuleBasedStateMachine):
 
     @rule(a=results, retain=st.booleans())
     def backward(self, a, retain):
+        may_be_released = any(  # only a graph that is both used and out of date
+            old.differentiated and any(self.versions[i] != seen for i, seen in old.uses)
+            for old in a.history
+        )
+        before = list(map(gradient_of, self.params))
         try:
             a.tensor.backward(self.array, retain_graph=retain)
-        except RuntimeError as error:  # allowed only for a graph both used and out of date
-            assert "retain_graph" in str(error)
-            assert any(
-                old.differentiated and any(self.versions[i] != seen for i, seen in old.uses)
-                for old in a.history
-            )
+        except RuntimeError as error:
+            assert "retain_graph" in str(error) and may_be_released
             return
         for old in a.history:
             old.differentiated |= not retain
         for i in {i for i, _ in a.uses}:
-            self.add(i, self.array @ a.jacobian[:, i])
+            gradient = self.array @ a.jacobian[:, i]
+            is_untouched = gradient_of(self.params[i]) is before[i]
+            if not (may_be_released and is_untouched and not gradient.any()):  # zeros stop there
+                self.add(i, gradient)
 
     def add(self, i, gradient):
         earlier = 0 if self.grads[i] is None or self.used_by[i] else self.grads[i]
