@@ -194,3 +194,11 @@ def test_a_refusal_may_be_caught_to_take_another_way():
             return x**2
 
     assert ti.grad(f)(3.0) == 6
+
+
+def test_a_flag_among_the_numbers_stays_a_flag():
+    def f(p):
+        return p["w"] ** 3 if p["cubes"] is True else p["w"]
+
+    assert ti.grad(f)({"w": 2.0, "cubes": True}) == {"w": 12, "cubes": 0}
+    assert ti.grad(lambda mask: mask[0] * 2 + mask[1] * 3)([True, False]) == [2, 3]

@@ -75,7 +75,9 @@ class Linearization:
             self.inputs = [(x.node, value_of(x)) for x in inputs]
             models = Substitution(parts, leaves, inputs) if has_model else None
             with Switch(observer=models) if models else _AS_IT_IS:
-                given = unflatten(structure, models.arguments if models else inputs)
+                given = unflatten(
+                    structure, _with_flags(parts, models.arguments if models else inputs)
+                )
                 call = Call(dict(self.inputs), self._since, not any(map(_is_tensor, leaves)))
                 self.outputs = self._outputs(_result(function, given, call))
             if models:
@@ -281,6 +283,13 @@ def _gradient_alone(x: Node, root: Node, y: Value) -> Value:
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, Tensor)
+
+
+def _with_flags(parts: Sequence[Any], variables: Sequence[Any]) -> Sequence[Any]:
+    """A True or False among numbers is a setting, which may be tested with `is`."""
+    if bool not in (kinds := set(map(type, parts))) or len(kinds) == 1:
+        return variables
+    return [part if type(part) is bool else x for part, x in zip(parts, variables, strict=True)]
 
 
 def _source(leaf: Any) -> tuple[Tensor, bool]:
