@@ -265,4 +265,4 @@ class Training(RuleBasedStateMachine):
 
 
 TestTraining = Training.TestCase
-TestTraining.settings = settings(stateful_step_count=50)
+TestTraining.settings = settings(max_examples=5 * settings().max_examples, stateful_step_count=50)
