@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from tinygrad_it.tensors import Tensor
 
 from .checks import unwatched
 from .columns import as_fitted, fitted_among, is_table
-from .state.homes import models_of
-from .state.members import holds, is_parameter, search
+from .state.homes import orders_around, orders_of
 
 UNNAMED = frozenset({Tensor, np.ndarray})
 
@@ -60,19 +58,13 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
         return x
     if "feature_names_in_" in vars(module):
         is_sure &= type(x) is not tuple  # which may hold several inputs
-        return as_fitted(module, x) if is_sure else fitted_among([module], x)
-    fitted = unwatched(_fitted_holders, module) or unwatched(_fitted_parts, module)
+        return as_fitted(module, x) if is_sure else fitted_among(orders_of([module]), x)
+    fitted = unwatched(orders_around, module) or unwatched(_order_inside, module)
     if not fitted or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):
         return x  # a caller that has names has put them in order
     return fitted_among(fitted, x)
 
 
-def _fitted_holders(module: Any) -> list[Any]:
-    homes = models_of(islice((m.value for m in search(module) if is_parameter(m.value)), 1))
-    return [x for x in homes if "feature_names_in_" in vars(x) and holds(x, module)]
-
-
-def _fitted_parts(module: Any) -> list[Any]:
-    """It may make an array for them. If they disagree, each has to be given the table."""
-    parts = [x for x in module.modules() if "feature_names_in_" in vars(x)]
-    return parts if len({(*x.feature_names_in_,) for x in parts}) == 1 else []
+def _order_inside(module: Any) -> list[list[str]]:
+    """It may make an array for its parts. If they disagree, each has to be given the table."""
+    return orders if len(orders := orders_of(module.modules())) == 1 else []

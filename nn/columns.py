@@ -5,7 +5,11 @@ from typing import Any
 
 
 def _first(x: Any) -> Any:
-    return _first(x[0]) if type(x) in (list, tuple) and x else x
+    """Of a list, its first table, which may come after arrays."""
+    if type(x) not in (list, tuple) or not x:
+        return x
+    kinds = set(filter(_has_labels, set(map(type, x))))
+    return next(y for y in x if type(y) in kinds) if kinds else _first(x[0])
 
 
 def _each(order: Callable[[Any], Any], x: Any) -> Any:
@@ -19,8 +23,11 @@ def _each(order: Callable[[Any], Any], x: Any) -> Any:
 
 
 def is_table(x: Any) -> bool:
-    """Or one of its rows, or a list of either."""
-    kind = type(_first(x))
+    """Or one of its rows, or a list that has either."""
+    return _has_labels(type(_first(x)))
+
+
+def _has_labels(kind: type) -> bool:
     is_from_itertuples = kind.__name__ == "Pandas" and hasattr(kind, "_fields")
     return hasattr(kind, "columns") or hasattr(kind, "loc") or is_from_itertuples
 
@@ -34,11 +41,11 @@ def labels_of(table: Any) -> list[Any]:
 
 
 def names_of(data: Any) -> list[Any]:
-    """The labels that all of its examples have. An array has none, and nor has one column."""
+    """The labels that all of its tables or rows have. An array has none, and nor has one column."""
     if type(data) not in (list, tuple):
         return labels_of(data) if hasattr(type(data), "columns") else []
-    names = labels_of(data) if is_table(data) else []
-    return names if all(is_table(x) and are_same(names, labels_of(x)) for x in data) else []
+    tables = [*map(labels_of, filter(is_table, data))] if is_table(data) else [[]]
+    return tables[0] if all(are_same(tables[0], names) for names in tables) else []
 
 
 def are_same(names: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -92,9 +99,8 @@ def as_fitted(model: Any, data: Any) -> Any:
     return _each(order, data) if known else data
 
 
-def fitted_among(models: Sequence[Any], data: Any) -> Any:
-    """Each table, in the order in which any of `models` knows its very columns."""
-    orders = {(*map(str, getattr(x, "feature_names_in_", ())),) for x in models}
+def fitted_among(orders: list[list[str]], data: Any) -> Any:
+    """Each table, in whichever of `orders` has its very columns."""
 
     def order(table: Any) -> Any:
         known = sorted(names for names in orders if are_same(names, labels_of(table)))

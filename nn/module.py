@@ -3,7 +3,7 @@
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -23,7 +23,7 @@ from .hooks import Handle, Hook
 from .printing import summary
 from .state.building import Built, noting
 from .state.copying import deep_copy
-from .state.homes import InForward, Past, note_home, past_of
+from .state.homes import InForward, Past, note_home, orders_around, past_of
 from .state.losing import (
     dropped_error,
     is_orphan,
@@ -111,6 +111,7 @@ class Module:
     _casts_its_inputs = False
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
     _met: frozenset[Any] = frozenset()  # the labels that `fit` has taken for class numbers
+    _orders: Sequence[list[str]] = ()  # the columns of the models that it was copied or saved from
     _hooks: tuple[Hook, ...] = ()
     _built: Mapping[str, Built] = {}
     _lacks: Mapping[str, Any] = {}  # the options of PyTorch's layer that are always as here
@@ -197,6 +198,13 @@ class Module:
             Past.changes += 1
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        if not (orders := orders_around(self)):
+            return state
+        own = vars(self) | {"_orders": orders}
+        return (own, state[1]) if isinstance(state, tuple) else own
+
     def __setstate__(self, state: Any) -> None:
         own, slots = state if isinstance(state, tuple) else (state, {})
         vars(self).update(own or {})
@@ -204,6 +212,8 @@ class Module:
             object.__setattr__(self, name, value)
         with suppress(AttributeError):  # in a cycle, a module inside may still be empty
             note_home(self, search(self))
+            for part in self.modules() if "feature_names_in_" in vars(self) else ():
+                vars(part).pop("_orders", None)  # it came with its model
 
     __deepcopy__ = deep_copy
 
@@ -391,10 +401,10 @@ class Module:
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
         from .state.contents import State, copies, plain_values  # on first use: it is slow to load
-        from .state.notes import Notes, identity, noted
+        from .state.notes import bare_notes, noted
 
         if values := plain_values(self):
-            arrays = dict(noted(copies(values), Notes(model=identity(self))))
+            arrays = dict(noted(copies(values), bare_notes(self)))
         else:
             arrays, values = (state := State(self)).copy(), state.values
         lend(self, arrays, values, sys._getframe(1))

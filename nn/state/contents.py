@@ -29,8 +29,9 @@ from .fixed import (
     taken_apart,
     wrapped_by,
 )
+from .homes import orders_around
 from .layouts import arrays_in, is_all_named, is_data, is_numeric, layout_of
-from .losing import outside_weight, refuse_lost_weights, unsaved_error
+from .losing import outside_weight, refuse_lost_weights, unsaved_data
 from .members import (
     ATOMS,
     BOOKKEEPING,
@@ -57,7 +58,7 @@ from .members import (
     search,
 )
 from .mentions import Mentions, captured, is_users, reached
-from .notes import Notes, as_item, identity, noted
+from .notes import Notes, as_item, bare_notes, identity, noted
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "momentum", "track_running_stats")  # of the built-in layers' settings
@@ -302,10 +303,12 @@ class State:
         notes = self.notes
         arrays = copies(self.values)
         if not (notes.layouts or notes.fixed or notes.is_whole or self._has_users_code):
-            return dict(noted(arrays, Notes(model=identity(self.model))))
+            return dict(noted(arrays, bare_notes(self.model)))
         notes.outside = {name: digest(x) for name, x in self.outside().items()}
         items = {path: ["fixed", x] for path, x in notes.fixed.items()} | notes.layouts
         notes.items, notes.model = list(filter(self._needs_item, items)), identity(self.model)
+        changed = [x for x in notes.fixed if notes.source(x) is None and x not in notes.items]
+        notes.orders, notes.lost = orders_around(self.model), self._lost(changed)
         return noted(arrays | {path: self._item(path, items[path]) for path in notes.items}, notes)
 
     def _item(self, path: str, layout: Any) -> NDArray[Any]:
@@ -333,12 +336,17 @@ class State:
     def outside(self) -> dict[str, Any]:
         return outside(self._all, self._forward)
 
-    def refuse_what_is_lost(self) -> None:
-        """Raise if a file would lack something that the model needs, and no program can repeat."""
-        for member in filter(None, map(self.members.get, self.notes.fixed)):
+    def _lost(self, paths: Iterable[str]) -> str:
+        for member in filter(None, map(self.members.get, paths)):
             parts = [] if _is_searched(member.value) else taken_apart(member.value, self._held)
             if any(is_beyond_saving(x) for x, _ in parts):
-                raise unsaved_error(member)
+                return unsaved_data(member)
+        return ""
+
+    def refuse_what_is_lost(self) -> None:
+        """Raise if a file would lack something that the model needs, and no program can repeat."""
+        if lost := self._lost(self.notes.fixed):
+            raise TypeError(lost)
         for name, _ in outside_weights(self._all, self._forward):
             raise TypeError(outside_weight(self.model, name))
 

@@ -40,7 +40,7 @@ from .members import (
     not_saved,
     search,
 )
-from .mentions import Mentions, captured, is_installed, is_users, taken_by
+from .mentions import Mentions, captured, is_installed, is_users, taken_by, variables_of
 
 Held = Mapping[int, str] | None
 _CODE = re.compile(r" \[[\w-]+:[0-9a-f]{8}\]")
@@ -262,10 +262,21 @@ def attached(member: Member, code: Mentions) -> Iterator[tuple[str, Any]]:
 
 def outside_weights(members: list[Member], forward: Mentions) -> Iterator[tuple[str, Tensor]]:
     """Those that are trainable, unless they may belong to a teacher."""
-    has_teacher = not forward.read.isdisjoint(("detach", "no_grad"))
-    for name, data in outside(members, forward).items():
-        if isinstance(forward.globals.get(name), Tensor) or not has_teacher:
-            yield from ((name, w) for w in data if is_leaf(w) and w.requires_grad)
+    for code, found in [(forward, outside(members, forward)), *in_hooks(members)]:
+        has_teacher = not code.read.isdisjoint(("detach", "no_grad"))
+        for name, data in found.items():
+            if isinstance(code.globals.get(name), Tensor) or not has_teacher:
+                yield from ((name, w) for w in data if is_leaf(w) and w.requires_grad)
+
+
+def in_hooks(members: list[Member]) -> Iterator[tuple[Mentions, dict[str, list[Any]]]]:
+    """The code of each hook, and the data that it reads from outside the model."""
+    for f in (hook.function for m in members if is_module(m.value) for hook in m.value._hooks):
+        code = Mentions([f])
+        if isinstance(f, FunctionType):
+            code.globals |= variables_of(f)
+        code.globals["hook"] = f.__defaults__ if isinstance(f, FunctionType) else f
+        yield code, outside(members, code)
 
 
 def digest(data: Iterable[Any]) -> list[float]:

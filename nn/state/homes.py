@@ -1,13 +1,14 @@
 """Where each weight has been, since an optimizer is given only the weights."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NamedTuple
 from weakref import ref
 
 from tinygrad_it.core.graph import clock
 from tinygrad_it.tensors import Tensor
 
-from .members import Member, is_parameter
+from .members import Member, holds, is_parameter, search
 
 
 class Home(NamedTuple):
@@ -63,3 +64,17 @@ def models_of(weights: Iterable[Tensor]) -> list[Any]:
     """The modules that hold any of them, or once did. Each comes before those inside it."""
     homes = sorted((h for x in weights for h in past_of(x).homes.values()), key=lambda h: -h.since)
     return list({id(x): x for home in homes if (x := home.module()) is not None}.values())
+
+
+def orders_of(models: Iterable[Any]) -> list[list[str]]:
+    """The columns that they were fitted on, or that the models were which they are taken from."""
+    own = ([x.feature_names_in_] if hasattr(x, "feature_names_in_") else x._orders for x in models)
+    return sorted(map(list, {(*map(str, names),) for orders in own for names in orders}))
+
+
+def orders_around(module: Any) -> list[list[str]]:
+    """Those that a part goes by, as in `model.encoder(table)`."""
+    if "feature_names_in_" in vars(module):
+        return []
+    homes = models_of(islice((m.value for m in search(module) if is_parameter(m.value)), 1))
+    return orders_of(x for x in homes if orders_of([x]) and holds(x, module))

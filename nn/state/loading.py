@@ -16,7 +16,7 @@ from tinygrad_it.tensors.stores import refuse_argument
 
 from .contents import built_of
 from .fixed import in_words
-from .homes import past_of
+from .homes import orders_around, past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_plain_object
@@ -49,7 +49,7 @@ class Target(Matching):
         # What has a layout may be absent from the state, and if that has layouts, may have changed.
         changing = {*(layouts | self.notes.layouts if notes else saved.layouts)}
         changing |= self.inherited | self.borrowed
-        unmatched = self._check_names(arrays, described, changing, optional)
+        unmatched = self._check_names(arrays, described, changing, optional, bool(notes))
         matrices = (path for path in unmatched.missing_keys if self.values[path].ndim > 1)
         for head, dot, _ in (path.rpartition(".") for path in matrices):
             layouts.pop(f"{head}{dot}_fit_classes", None)  # they name the rows that were left out
@@ -62,6 +62,8 @@ class Target(Matching):
             if whole := holder(path, self.notes.layouts):
                 layouts.setdefault(whole, self.notes.layouts[whole])
         writes = [*self._writes(arrays, layouts, saved), *self._leftovers(state, notes)]
+        if notes and (strict or notes.orders) and notes.orders != orders_around(self.model):
+            writes.append(partial(_put, self.model, "_orders", notes.orders))
 
         def load() -> Unmatched:
             for write in writes:

@@ -126,10 +126,10 @@ def _stops_gradients(x: Any) -> bool:
     return not names.isdisjoint(("detach", "no_grad", "_NoGrad", "numpy"))
 
 
-def unsaved_error(member: Member) -> TypeError:
+def unsaved_data(member: Member) -> str:
     module, name = attribute_of(member)
     kind = type(member.value).__name__
-    return TypeError(
+    return (
         f"{type(member.owners[0]).__name__}.{member.path} has data inside a {kind}, which the "
         "model may read, but its state cannot hold. Keep the numbers in attributes of a Module, as "
         "arrays or layers. If it is no state, or you build it the same each time, say so on the "

@@ -3,6 +3,7 @@
 import inspect
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Container, Mapping
 from enum import Enum
 from functools import cached_property
@@ -167,12 +168,15 @@ class Matching(State):
         described: set[str],
         changing: Container[str],
         optional: Container[str],
+        is_ours: bool,
     ) -> Unmatched:
-        given = {id(self.values[path]) for path in arrays if path in self.values}
+        # Another program may write a shared weight under only one of its names.
+        counts = Counter(id(self.values[path]) for path in arrays if path in self.values)
+        given = {key for key, count in counts.items() if count == 1 and not is_ours}
         missing = [
             path
             for path, x in self.values.items()
-            if is_leaf(x) and id(x) not in given  # a shared one needs only one of its names
+            if is_leaf(x) and path not in arrays and id(x) not in given
             if path not in optional and not (holder(path, changing) or self._is_declined(path))
         ]
         unknown = [path for path in arrays if path not in self.values and path not in described]

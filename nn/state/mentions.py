@@ -8,13 +8,16 @@ import sys
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, islice, pairwise
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setdefault", "clear")
 _READS_ANY: tuple[str, ...] = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter")
 _READS_ANY += ("asdict", "astuple", "_asdict")
 _IDLE = {"__init__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__", "extra_repr"}
+_METHODS: tuple[type, ...] = (property, staticmethod, classmethod, functools.cached_property)
+_METHODS += (functools.partialmethod, functools.singledispatchmethod)
+_LARGEST_TABLE = 64
 RANDOM = re.compile("seed|rng|random|(?<![a-z])rand", re.IGNORECASE)
 
 
@@ -68,9 +71,11 @@ class Mentions:
                     read, assigned = names_in(x.__code__)
                     self.read |= read
                     self.assigned |= assigned
-                    own = _with_imports(named_by(x), read)
+                    files = {k: sys.modules.get(k) for k in _globals_in(x.__code__, "IMPORT_NAME")}
+                    own = _with_imports(files | named_by(x), read)
                     self.globals |= {name: y for name, y in own.items() if y is not None}
-                    todo += [y if callable(y) else type(y) for y in own.values()]
+                    todo += own.values()
+                    todo += taken_by(x)
                 todo += filter(callable, captured(x))
             elif isinstance(x, type):
                 for base in (base for base in x.__mro__ if is_users(base.__module__)):
@@ -78,11 +83,13 @@ class Mentions:
                     wanted = [k for k in names if methods is None or k in methods or k[:2] == "__"]
                     self.skipped |= names.difference(wanted)
                     todo += [vars(base)[k] for k in wanted]
-            elif isinstance(x, property | functools.cached_property | staticmethod | classmethod):
-                self.read.add(type(x).__name__)
+            elif isinstance(x, _METHODS):
+                # Which function a dispatcher picks cannot be told, so it may be any method.
+                is_open = isinstance(x, functools.singledispatchmethod)
+                self.read.add("getattr" if is_open else type(x).__name__)
                 todo += [getattr(x, name, None) for name in ("fget", "func", "__func__")]
             else:
-                todo += [type(x), *captured(x)]
+                todo += [type(x), *captured(x), *_functions_in(x)]
 
     def may_read(self, name: Any) -> bool:
         starts = (f"{str(name)[:i]}*" for i in range(1, len(str(name)) + 1))
@@ -91,6 +98,14 @@ class Mentions:
     def may_read_item(self, name: Any, key: Any) -> bool:
         """Of the dict in the attribute `name`: by that key, or in any way but by a literal one."""
         return f"{name}[{key}]" in self.read or self.may_read(f"{name}[]")
+
+
+def _functions_in(x: Any) -> Iterable[Any]:
+    """Those of a table or a record, and the tables inside it, unless it is a data set."""
+    if not callable(x) and (type(x) is SimpleNamespace or is_users(type(x).__module__)):
+        x = x if isinstance(x, dict | list | tuple) else getattr(x, "__dict__", ())
+    parts = x.values() if isinstance(x, dict) else x if isinstance(x, list | tuple) else ()
+    return parts if len(parts) <= _LARGEST_TABLE else filter(callable, parts)
 
 
 def _with_imports(named: dict[str, Any], read: frozenset[str]) -> dict[str, Any]:
@@ -112,8 +127,8 @@ def _may_have_code(x: Any) -> bool:
 def reached(objects: list[Any], start: Iterable[str] = ("forward",)) -> Mentions:
     """What the methods of these names may mention, and those that they lead to."""
     methods, objects = set(start), [*filter(_may_have_code, objects)]
-    while not (code := Mentions(objects, methods)).read.isdisjoint(code.skipped):
-        methods |= code.read
+    while more := {*filter((code := Mentions(objects, methods)).may_read, code.skipped)}:
+        methods |= more
     return code
 
 
@@ -156,10 +171,10 @@ def named_by(function: FunctionType) -> dict[str, Any]:
     code = function.__code__
     found = {name: function.__globals__.get(name) for name in _globals_in(code)}
     is_method = "." in code.co_qualname.rpartition("<locals>.")[2]
-    return found | _variables(function) if is_method else found
+    return found | variables_of(function) if is_method else found
 
 
-def _variables(function: FunctionType) -> dict[str, Any]:
+def variables_of(function: FunctionType) -> dict[str, Any]:
     """Those of its closure that it computes with."""
     code, found = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -173,7 +188,7 @@ def taken_by(function: FunctionType) -> list[Any]:
     """Its defaults and variables, but no log. Of a library's, only the functions that it wraps."""
     if not is_users(function.__globals__.get("__name__", "")):
         return [*filter(callable, captured(function))]
-    named = (function.__kwdefaults__ or {}) | _variables(function)
+    named = (function.__kwdefaults__ or {}) | variables_of(function)
     return [*(function.__defaults__ or ()), *named.values()]
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from .homes import orders_around
 from .layouts import is_numeric
 
 _MARK = b"layout:"
@@ -28,7 +29,9 @@ class Notes:
     sizes: dict[str, str] = field(default_factory=dict)  # of the arrays that are as large as built
     shared: list[str] = field(default_factory=list)  # the arrays that are views of one another
     is_whole: bool = False  # whether it has the settings of built-in layers too, as a file does
-    # A file needs neither of these.
+    orders: list[list[str]] = field(default_factory=list, compare=False)  # of a part's columns
+    # A file needs none of these.
+    lost: str = ""  # why its items alone would not do
     items: list[str] = field(default_factory=list)  # the layouts that are also items of the dict
     model: str = ""  # its identity
 
@@ -37,7 +40,7 @@ class Notes:
         return cls(**{x.name: written[x.name] for x in fields(cls) if x.name in written})
 
     def to_json(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("items", "model")}
+        return {name: x for name, x in vars(self).items() if name not in ("lost", "items", "model")}
 
     def source(self, path: str) -> str | None:
         """None unless `path` is in a setting: what `__init__` set, and is still the same."""
@@ -72,11 +75,23 @@ class Carrier(np.ndarray):
         return repr(np.asarray(self))
 
 
+class _Incomplete(Carrier):
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if func in (np.savez, np.savez_compressed) and self.carried:
+            raise TypeError(self.carried[1].lost)
+        return super().__array_function__(func, types, args, kwargs)
+
+
+def bare_notes(model: Any) -> Notes:
+    return Notes(orders=orders_around(model), model=identity(model))
+
+
 def noted(arrays: Mapping[str, Any], notes: Notes) -> Noted:
     state = Noted(arrays)
     state.notes = notes
     for path in [*arrays][:1]:
-        state[path] = carrier = arrays[path].view(Carrier).copy()  # so that its views hold it
+        kind = _Incomplete if notes.lost else Carrier
+        state[path] = carrier = arrays[path].view(kind).copy()  # so that its views hold it
         carrier.carried = {*arrays}, notes
     return state
 

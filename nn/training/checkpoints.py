@@ -42,6 +42,7 @@ from ..state.members import LABELS, is_leaf, is_loss, is_plain_object, joined, s
 from ..state.notes import Notes, identity, noted
 from ..state.writes import check_lent
 from .optimizer import Optimizer
+from .schedulers import note_load
 from .snapshots import random_state, set_random_state
 
 FORMAT_VERSION = 2
@@ -254,6 +255,7 @@ def _training_loaders(
         partial(set_random_state, shared_stream, shared),
         *[partial(set_random_state, x, training["random"][name]) for name, x in sources.items()],
         optimizer.zero_grad,  # those gradients belong to the weights that were replaced
+        partial(note_load, optimizer, training["schedulers"]),
     ]
 
 

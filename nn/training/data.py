@@ -1,5 +1,6 @@
 """Data sets: their batches, their columns, and their labels."""
 
+import gc
 from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
@@ -18,6 +19,7 @@ from ..checks import (
     finite_examples,
     label_vector,
     number_classes,
+    unwatched,
     whole_number,
 )
 from ..columns import (
@@ -32,7 +34,7 @@ from ..columns import (
 )
 from ..layers.losses import function_of, option_of
 from ..module import Module
-from ..state.homes import models_of
+from ..state.homes import PASTS, models_of, orders_of
 from .labels import NO_CLASSES, Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
@@ -53,16 +55,36 @@ def batches(
     size = whole_number("batch_size", batch_size)
     if shuffle and not isinstance(rng, int | np.integer) and current_tracer():
         raise TypeError("nn.batches shuffles anew at each call. Loop over it outside.")
-    data = [x if isinstance(x, ti.Tensor) else np.asanyarray(x) for x in arrays]
+    data = [with_columns(names_of(x), x, "a table") for x in arrays]  # those in a list
+    data = [x if isinstance(x, ti.Tensor) else np.asanyarray(x) for x in data]
     if len({x.shape[:1] for x in data}) != 1 or not data[0].ndim:
         raise ValueError(
             "batches needs arrays with one row for each example, and so of one length, not of "
             f"shapes {[x.shape for x in data]}."
         )
     refuse_other_order(*arrays)
+    for names in filter(None, map(names_of, arrays)):
+        unwatched(_refuse_moved_columns, list(map(str, names)))
     n = len(data[0])
     order = generator(rng).permutation(n) if shuffle else np.arange(n)
     return _Once(tuple(x[order[i : i + size]] for x in data) for i in range(0, n, size))
+
+
+def _refuse_moved_columns(names: list[str]) -> None:
+    """A batch is an array, so the model that gets it can no longer put the columns in order."""
+
+    def others() -> list[list[str]]:
+        weights = [x for past in [*PASTS.values()] if (x := past.weight()) is not None]
+        known = [x for x in orders_of(models_of(weights)) if are_same(x, names)]
+        return [] if names in known else known
+
+    if others():
+        gc.collect()  # a model that has been dropped does not count
+        for known in others():
+            raise ValueError(
+                f"batches are arrays, and would have the columns {names}, but a model was fitted "
+                f"on {known}. Pass X[model.feature_names_in_], or for this order X.to_numpy()."
+            )
 
 
 class _Once:
@@ -138,6 +160,7 @@ class Examples:
         self, start: Snapshot, loss: Any, X: Any, y: Any, validation: Any, batch_size: int
     ) -> None:
         self._start, self._loss = start, loss
+        self._copied_parts = [x for x in start.model.modules() if x._orders]
         model, function, given = start.model, function_of(loss), (X, y)
         features = set(map(str, getattr(model, "feature_names_in_", ())))
         columns = set(map(str, labels_of(X) if is_table(X) else ()))
@@ -194,6 +217,8 @@ class Examples:
             head.label(classes, threshold, self._y_columns, self.y[0])
         if self.classes is None and not self._met <= model._met:
             vars(model)["_met"] = model._met | self._met
+        for part in self._copied_parts:
+            vars(part).pop("_orders", None)
         if self._columns:
             vars(model)["feature_names_in_"] = self._columns
         elif "feature_names_in_" not in model._built:
@@ -306,7 +331,7 @@ def _in_order(model: Module, X: Any) -> Any:
     """A model that has no names of its own goes by those of one that it shares weights with."""
     if hasattr(model, "feature_names_in_") or not is_table(X):
         return as_fitted(model, X)
-    return fitted_among([*model.modules(), *models_of(model.parameters())], X)
+    return fitted_among(orders_of([*model.modules(), *models_of(model.parameters())]), X)
 
 
 def _are_numbers(values: Array) -> bool:

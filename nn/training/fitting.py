@@ -108,11 +108,7 @@ def fit(
                     its_mode = loss._in_mode(False) if isinstance(loss, Module) else nullcontext()
                     with model._in_mode(training=False), its_mode:
                         results |= apart(evaluate, model, loss, *data.validation, batch_size)
-                if isinstance(scheduler, ReduceLROnPlateau):
-                    scheduler.step(_watched(results, scheduler.mode))
-                elif scheduler is not None:
-                    scheduler.step()
-            optimizer.epochs_done += 1
+                start.whole(_count_epoch, optimizer, scheduler, results)
             history.compiled = steps.compiled
             for name, value in results.items():
                 history.setdefault(name, []).append(value)
@@ -158,6 +154,14 @@ def _train(
             if bar is not None:
                 bar.update(len(losses))
     return total
+
+
+def _count_epoch(optimizer: Optimizer, scheduler: Any, results: dict[str, float]) -> None:
+    if isinstance(scheduler, ReduceLROnPlateau):
+        scheduler.step(_watched(results, scheduler.mode))
+    elif scheduler is not None:
+        scheduler.step()
+    optimizer.epochs_done += 1
 
 
 def _watched(results: dict[str, float], mode: str) -> float:

@@ -1,7 +1,8 @@
 """What a model's outputs stand for. `fit` leaves that with the head, and `predict` reads it there.
 
-The head is the module whose matrix of weights is applied last. So labels go into a model that is
-built around the head, and leave with a head that is replaced.
+The head is the module whose matrix of weights is applied last, or a later one whose weights give
+the outputs their number, as prototypes do. So labels go into a model that is built around the head,
+and leave with a head that is replaced.
 """
 
 from contextvars import copy_context
@@ -20,6 +21,7 @@ from tinygrad_it.tensors.gradients import LOCK
 
 from ..module import Module, running
 from ..state.members import attribute_of, is_module, is_parameter, search
+from ..state.mentions import is_users
 
 Array = NDArray[Any]
 _NOTES = ("_fit_classes", "_fit_threshold", "_fit_thresholds", "_fit_columns")
@@ -54,30 +56,38 @@ class Head(Observer):
     def __init__(self, model: Module, X: Array) -> None:
         super().__init__()
         self.model, self.layer, self._after = model, model, list[str]()
-        matrices = [m for m in search(model) if is_parameter(m.value) and m.value.ndim > 1]
-        self._chains = [list(filter(is_module, m.owners)) for m in matrices]
-        parents = {id(x) for chain in self._chains for x in chain[:-1]}
-        self._layers = {id(chain[-1]) for chain in self._chains} - parents
+        weights = [m for m in search(model) if is_parameter(m.value) and m.value.ndim]
+        self._chains = [list(filter(is_module, m.owners)) for m in weights]
+        chains = [x for x, m in zip(self._chains, weights, strict=True) if m.value.ndim > 1]
+        self._layers = {id(x[-1]) for x in chains} - {id(y) for x in chains for y in x[:-1]}
         # A matrix may also be applied without a call of its layer, as in `x @ self.W`.
-        self._arrays = [value_of(m.value) for m in matrices]  # which keeps each id in use
-        self._uncalled = {id(value_of(m.value)): attribute_of(m)[0] for m in matrices}
+        self._arrays = [value_of(m.value) for m in weights]  # which keeps each id in use
+        self._uncalled = {id(value_of(m.value)): attribute_of(m)[0] for m in weights}
+        self._size, self._later = 0, None  # of the head's result; whose weights came after it
         self.outputs = copy_context().run(self._run, X)
+        if self._later is not None and 0 < self._size != getattr(self.outputs, "size", self._size):
+            self.layer = self._later
 
     def _run(self, X: Array) -> Any:
         with Switch(observer=self):
             return outputs(self.model, X)
 
     def evaluate(self, primitive: Primitive, inputs: Any, settings: Any) -> Evaluated:
+        evaluated = super().evaluate(primitive, inputs, settings)
+        size, used = np.size(evaluated[0]), [x for x in inputs if id(x) in self._uncalled]
+        is_applied = primitive.name not in _ELEMENTWISE or size > max(map(np.size, inputs))
         if layer := [x for x in running() if id(x) in self._layers]:
-            self.layer, self._after = layer[0], []
+            self.layer = layer[0]
             self._uncalled = {key: x for key, x in self._uncalled.items() if x is not self.layer}
-        elif primitive.name not in _ELEMENTWISE and (
-            keys := self._uncalled.keys() & map(id, inputs)
-        ):
-            self.layer, self._after = self._uncalled[keys.pop()], []
-        elif primitive.name not in _RESHAPING:
-            self._after.append(primitive.name)
-        return super().evaluate(primitive, inputs, settings)
+        elif is_applied and (matrices := [x for x in used if x.ndim > 1]):
+            self.layer = self._uncalled[id(matrices[0])]
+        else:
+            self._after += [primitive.name] * (primitive.name not in _RESHAPING)
+            owners = (self._uncalled[id(x)] for x in used)
+            self._later = next((x for x in owners if is_users(type(x).__module__)), self._later)
+            return evaluated
+        self._after, self._size, self._later = [], size, None
+        return evaluated
 
     def classes(self) -> Array | None:
         """Those that the user gave to a module around the head, or else those of `fit`."""

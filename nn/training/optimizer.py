@@ -142,6 +142,15 @@ class Optimizer(User):
         for group in groups:
             group["lr"] = lr
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        groups = getattr(self, "_overrides", ()) if type(self).__module__ == _BUILT_IN else ()
+        if groups and all(name in x for x in groups) and any(x[name] != value for x in groups):
+            raise ValueError(
+                f"each group has its own {name}, so the optimizer's is not used. Write "
+                f'`for group in optimizer.param_groups: group["{name}"] = ...`.'
+            )
+        super().__setattr__(name, value)
+
     def __init_subclass__(cls) -> None:
         # The built-in updates write to nothing, so they can be given the real arrays.
         cls._is_built_in = cls.update.__module__ == _BUILT_IN

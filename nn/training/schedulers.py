@@ -8,11 +8,13 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
 
 from tinygrad_it.core.table import Value
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import value_of
 
 from ..checks import in_range, unwatched, whole_number
@@ -101,6 +103,7 @@ class LRScheduler:
         raise NotImplementedError
 
     def step(self) -> None:
+        unwatched(self._refuse_catching_up)
         epoch, *rest = self._state
         self._set(self._rates(epoch + 1), (epoch + 1, *rest))
 
@@ -109,6 +112,19 @@ class LRScheduler:
         new = {rate_key(n): checked("lr", rate) for n, rate in enumerate(rates)}
         new |= {"scheduled": tuple(new.values())} if new else {}
         self.optimizer._variables.local().update(new | {self._key: state})
+
+    def _refuse_catching_up(self) -> None:
+        """One step is no sign of that: a loop may save before it, or begin each epoch with it."""
+        if current_tracer() or not self.optimizer._lookout.loaded:
+            return
+        weights, places = self.optimizer._lookout.loaded
+        if not all(map(is_, weights, map(value_of, self.optimizer.params))):  # by compiled steps
+            self.optimizer._lookout.loaded = ()
+        elif (self._label, self.last_epoch - 1) in places:
+            raise ValueError(
+                f"nn.load has resumed this scheduler after step {self.last_epoch - 1}, so stepping "
+                "it to catch up would count those steps twice. Load again, and leave out that loop."
+            )
 
     def _refuse_if_replaced(self) -> None:
         """Nothing else holds its optimizer, and another has taken over the weights."""
@@ -245,6 +261,7 @@ class ReduceLROnPlateau(LRScheduler):
         super().__init__(optimizer, math.inf if mode == "min" else -math.inf, 0.0, 0.0)
 
     def step(self, metrics: Any) -> None:  # type: ignore[override]
+        unwatched(self._refuse_catching_up)
         epoch, *base, best, bad, resting = self._state
         metric, sign = value_of(metrics), 1 if self.mode == "max" else -1
         if np.size(metric) != 1 or metric is None:
@@ -261,6 +278,11 @@ class ReduceLROnPlateau(LRScheduler):
         resting = _chosen(is_stuck, self.cooldown * 1.0, np.maximum(resting - 1, 0.0))
         best, bad = _chosen(is_better, metric, best), _chosen(is_stuck, 0.0, bad)
         self._set(rates, (epoch + 1, *base, best, bad, resting))
+
+
+def note_load(optimizer: Optimizer, saved: list[Any]) -> None:
+    places = {(label, state[0]) for label, state in saved if state[0]}
+    optimizer._lookout.loaded = places and ([*map(value_of, optimizer.params)], places)
 
 
 def _for_each(values: list[Any], groups: int, name: str) -> list[Any]:

@@ -40,7 +40,8 @@ class Snapshot:
     def tensors_now(self) -> Any:
         """The part that is quick to note: all but the model's plain attributes."""
         random = list(map(random_state, self.sources))
-        return list(map(value_of, self.tensors)), dict(self.optimizer._variables), random
+        values, optimizer = list(map(value_of, self.tensors)), self.optimizer
+        return values, dict(optimizer._variables), optimizer.epochs_done, random
 
     def whole(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function`, and if Ctrl-C interrupts it, take back what it has done."""
@@ -54,11 +55,12 @@ class Snapshot:
     def put_back(self, noted: Any) -> None:
         all_or_none(self._put_back, *noted)
 
-    def _put_back(self, values: list[Any], variables: dict[Any, Any], random: list[Any]) -> None:
+    def _put_back(self, values: list[Any], variables: Any, epochs: int, random: list[Any]) -> None:
         for tensor, value in zip(self.tensors, values, strict=True):
             set_value(tensor, value)
             tensor.grad = None
         self.optimizer._variables.update(variables)
+        self.optimizer.epochs_done = epochs
         for source, state in zip(self.sources, random, strict=True):
             set_random_state(source, state)
 

@@ -17,7 +17,7 @@ from tinygrad_it.modes import Switch, current_tracer
 from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, last_read, marks_of
 
-from ..state.fixed import outside
+from ..state.fixed import in_hooks, outside
 from ..state.homes import PASTS, InForward, Past, models_of, past_of
 from ..state.members import Member, attribute_of, is_parameter, search
 from ..state.mentions import Mentions, reached
@@ -48,6 +48,8 @@ _ELSEWHERE = (
 
 class Lookout:
     """One optimizer's. It searches the models only when a step is unlike any before."""
+
+    loaded: Any = ()  # until the next step, the weights and the schedules as `nn.load` left them
 
     def __init__(self, places: Places | None = None) -> None:
         self._born = next(clock)
@@ -82,6 +84,7 @@ class Lookout:
 
     def check(self, params: list[Tensor], due: list[tuple[int, Tensor, Any]]) -> None:
         """Before a step with these new gradients."""
+        self.loaded = ()
         self._steps += 1  # as they grow 16-fold it searches again, for what nothing has told it
         if self._era != (era := (Past.changes, self._steps.bit_length() // 4)):
             self._era, self._usual = era, set()
@@ -181,7 +184,8 @@ class Lookout:
         objects = [member.value for member in members]
         found = {
             weight: _OUTSIDE.format(name)
-            for name, data in outside(members, reached(objects)).items()
+            for read in [outside(members, reached(objects)), *[x for _, x in in_hooks(members)]]
+            for name, data in read.items()
             for weight in data
             if getattr(weight, "is_weight", False) and id(weight) not in in_use()
         }

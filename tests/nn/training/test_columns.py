@@ -1,5 +1,8 @@
 """The columns of tables go by their names."""
 
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,3 +211,46 @@ def test_a_loss_refuses_two_tables_in_different_orders(loss):
         with pytest.raises(ValueError, match="in different orders"):
             loss(TABLE / 2, other / 2)
     assert loss(TABLE / 2, X.set_axis([7, 2, 1, 0]) / 2) == loss(X.values / 2, X.values / 2)
+
+
+def test_batches_refuse_an_order_that_no_model_knows():
+    table = X.set_axis(["left", "right"], axis=1)
+    model, swapped = fitted((table, table)), table[["right", "left"]]
+    with pytest.raises(ValueError, match="a model was fitted on"):
+        nn.batches(swapped, batch_size=4)
+    for same in (
+        swapped[model.feature_names_in_],
+        [table.iloc[0], *[swapped.iloc[i] for i in (1, 2, 3)]],
+    ):
+        assert (next(nn.batches(same, batch_size=4, shuffle=False))[0] == X.to_numpy()).all()
+    del model
+    nn.batches(swapped, batch_size=4)
+
+
+@pytest.mark.parametrize("way", ["deepcopy", "pickle", "file", "dict"])
+def test_a_part_takes_them_along(way, tmp_path):
+    model, part = nn.MLP([2, 3, 2]), nn.Linear(2, 3)
+    settings = {"loss": nn.cross_entropy, "epochs": 1, "batch_size": 4, "progress": False}
+    nn.fit(model, TABLE, LABELS, optimizer=nn.SGD(model.parameters()), **settings)
+    if way == "file":
+        nn.save(model[0], tmp_path / "part")
+        nn.load(part, tmp_path / "part")
+    elif way == "dict":
+        part.load_state_dict(model[0].state_dict())
+    else:
+        part = (
+            copy.deepcopy(model[0]) if way == "deepcopy" else pickle.loads(pickle.dumps(model[0]))
+        )
+    assert list(part.state_dict()) == ["weight", "bias"]
+    for same in part, nn.Sequential(part):
+        assert (same(SWAPPED) == model[0](X.to_numpy())).all()
+    nn.fit(part, X.to_numpy(), LABELS, optimizer=nn.SGD(part.parameters()), **settings)
+    assert (part(SWAPPED) == part(SWAPPED.to_numpy())).all()
+
+
+def test_tables_in_a_list_that_begins_with_an_array():
+    model, array = fitted((TABLE, TABLE)), X.to_numpy()
+    assert (model([array, SWAPPED]) == model([array, array])).all()
+    mixed = fitted(([array, TABLE, SWAPPED], [array] * 3))
+    assert mixed.feature_names_in_ == ["a", "b"]
+    assert (mixed.weight == fitted(([array] * 3, [array] * 3)).weight).all()

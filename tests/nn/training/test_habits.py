@@ -355,3 +355,68 @@ def test_a_parameter_of_a_weight_is_not_tied(view):
     model[2].weight = nn.Parameter(view(model[0].weight).clone())
     model[0].weight = nn.Parameter(view(model[0].weight))
     assert len(model.parameters()) == 4
+
+
+@pytest.mark.parametrize("is_made_first", [True, False])
+def test_stepping_a_loaded_scheduler_to_catch_up(is_made_first, tmp_path):
+    optimizer = nn.SGD((model := nn.Linear(3, 1)).parameters(), 0.1)
+    fit(model, optimizer=optimizer, scheduler=nn.StepLR(optimizer, 1, 0.5), epochs=3)
+    nn.save(model, tmp_path / "model", optimizer)
+    optimizer = nn.SGD(model.parameters(), 0.1)
+    scheduler = is_made_first and nn.StepLR(optimizer, 1, 0.5)
+    nn.load(model, tmp_path / "model", optimizer)
+    scheduler = scheduler or nn.StepLR(optimizer, 1, 0.5)
+    with pytest.raises(ValueError, match="after step 3, so stepping it to catch up"):
+        for _ in range(3):
+            scheduler.step()
+    for train in step, *[ti.jit(step)] * 3:  # a loop may begin with the scheduler
+        nn.load(model, tmp_path / "model", optimizer)
+        for _ in range(2):
+            scheduler.step()
+            train(model, optimizer)
+        assert optimizer.lr == 0.1 * 0.5**5
+
+
+def test_ctrl_c_leaves_a_scheduler_in_step_with_the_epochs():
+    class Interrupted(nn.StepLR):
+        def step(self):
+            super().step()
+            if self.last_epoch == 2:
+                raise KeyboardInterrupt
+
+    optimizer = nn.SGD((model := nn.Linear(3, 1)).parameters(), 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, optimizer=optimizer, scheduler=(own := Interrupted(optimizer, 1, 0.5)), epochs=3)
+    assert (own.last_epoch, optimizer.epochs_done, optimizer.lr) == (1, 1, 0.05)
+
+
+def test_a_setting_that_every_group_overrides():
+    groups = [{"params": [nn.Parameter(1.0)], "momentum": x} for x in (0.5, 0.9)]
+    optimizer = nn.SGD(groups, 0.1)
+    with pytest.raises(ValueError, match="each group has its own momentum"):
+        optimizer.momentum = 0
+    optimizer.weight_decay = 0.5
+    assert [group["weight_decay"] for group in optimizer.param_groups] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("shape", "head"),
+    [
+        ((2, 2), lambda h, w: -((h[:, None] - w) ** 2).sum(-1)),
+        ((2,), lambda h, w: h @ w),
+        ((2,), lambda h, w: (h * w).sum(-1)),
+    ],
+)
+def test_models_on_one_backbone_keep_their_own_labels(shape, head):
+    class Model(nn.Module):
+        def __init__(self, backbone):
+            self.backbone, self.w = backbone, nn.Parameter(X[:2, :2][0 if len(shape) == 1 else ...])
+
+        def forward(self, x):
+            return head(self.backbone(x), self.w)
+
+    first, words = Model(nn.Linear(3, 2, rng=0)), WORDS.ravel()
+    loss = nn.cross_entropy if len(shape) == 2 else nn.binary_cross_entropy_with_logits
+    fit(first, X, words, loss, epochs=5)
+    fit(second := Model(first.backbone), X, 1 * (words == "yes"), loss, epochs=5)
+    assert {*nn.predict(first, X)} == {"no", "yes"} and {*nn.predict(second, X)} == {0, 1}
