@@ -304,3 +304,14 @@ def test_a_short_sum_of_negative_zeros_is_positive():
 def test_an_exponent_of_one_half_that_is_passed_in_takes_a_root():
     with np.errstate(invalid="ignore"):
         assert_same(lambda x, p: [x**p], np.array([-np.inf, -1, 0, 4, np.inf]), 0.5)
+
+
+@pytest.mark.parametrize("size", [40, 300])
+@pytest.mark.parametrize("f", [np.cos, np.arcsin, np.log10, np.cbrt, lambda x: np.arctan2(x, 0.3)])
+def test_a_function_of_one_number_has_one_value_in_a_program(f, size):
+    @ti.jit
+    def gaps(x):
+        return ti.scan(lambda _, i: (None, (f(x) - f(x[i]))[i]), None, np.arange(size))[1]
+
+    assert not gaps(np.linspace(0.1, 0.9, size)).any()
+    assert gaps.backend == "native"

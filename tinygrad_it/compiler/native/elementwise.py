@@ -2,11 +2,12 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..tracing.program import Op, Var
+from ..tracing.program import Op, Program, Var
 from . import instructions, layouts
 from .expressions import BOOL, DOUBLE, INDEX, Array, DType, Number, applied, cast, number, tested
 from .schedule import Schedule
@@ -16,6 +17,23 @@ _MULTIPLIED_UP_TO = 16  # an exponent. Each factor may cost half a unit in the l
 _LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _LOGIC["logical_not"] = "invert"
 _EXACT_IN_PYTHON = {"divide", *instructions.COMPARISONS}  # these do not round an int first
+
+
+def mean_sizes(program: Program) -> dict[str, float]:
+    """For each function of the C library, the elements in an average call.
+
+    That picks one way to compute all its calls. Two ways would round differently, and then
+    `np.cos(x) - np.cos(x[i])` would not be 0 at `i`.
+    """
+    calls, elements, waiting = Counter[str](), Counter[str](), [(program, 1)]
+    for part, turns in waiting:
+        for op in part.ops:
+            if "body" in op.settings:
+                waiting.append((op.settings["body"], turns * op.settings["length"]))
+            elif op.primitive.name in instructions.FROM_C:
+                calls[op.primitive.name] += turns
+                elements[op.primitive.name] += turns * math.prod(op.outputs[0].shape)
+    return {name: elements[name] / n for name, n in calls.items()}
 
 
 def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | None:
@@ -73,7 +91,7 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
         and (
             name in instructions.OF_FLOATS
             or name in instructions.SERIES
-            or (name in instructions.FROM_C and math.prod(out.shape) <= _FROM_C_UP_TO)
+            or (name in instructions.FROM_C and plan.mean_sizes[name] <= _FROM_C_UP_TO)
         )
     )
     if not is_native:
@@ -81,7 +99,8 @@ def lower_elementwise(plan: Schedule, op: Op, xs: Sequence[Array]) -> Array | No
     xs = operands()
     if name in instructions.SERIES and layouts.has_short_rows(applied(name, *xs)):
         return plan.stored(applied(name, *map(plan.stored, xs)))  # as one long row
-    result = applied(name, *xs)
+    is_single = f"single {name}" in instructions.SINGLY and plan.mean_sizes[name] == 1
+    result = applied(f"single {name}" if is_single else name, *xs)
     if out.weak and name == "power":  # Python raises, or goes complex
         result = plan.stored(result)
         plan.require(tested("isfinite", result))

@@ -18,8 +18,11 @@ FROM_C |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
 FROM_C |= {"power": "pow", "hypot": "hypot", "cbrt": "cbrt", "fmod": "fmod"}
+SINGLY = {
+    f"single {name}": FROM_C[name] for name in PARTIAL
+}  # quicker than a series for one number
 SERIES = frozenset({*POLYNOMIALS, *PARTIAL})
-COSTLY = frozenset({*FROM_C, *SERIES, "divide", "sqrt", "floor_divide", "remainder"})
+COSTLY = frozenset({*FROM_C, *SINGLY, *SERIES, "divide", "sqrt", "floor_divide", "remainder"})
 
 
 def _sign(x: Vector) -> Vector:
@@ -84,10 +87,10 @@ def compute(name: str, dtype: DType, *operands: Vector) -> Vector:
         return cast(operands[0], dtype)
     if name in POLYNOMIALS:
         return _series(name, *operands)
-    if name in PARTIAL and operands[0].lanes > 1:
+    if name in PARTIAL:
         return cast(_series(name, *[cast(x, DOUBLE) for x in operands]), dtype)
-    if name in FROM_C:
-        return _lane_by_lane(FROM_C[name] + "f" * (dtype.itemsize == 4), *operands)
+    if function := FROM_C.get(name) or SINGLY.get(name):
+        return _lane_by_lane(function + "f" * (dtype.itemsize == 4), *operands)
     return _ALL[name](*operands)
 
 

@@ -11,6 +11,7 @@ from ...core.table import TABLE
 from ..tracing.program import Program, Var
 from ..tracing.replay import run_op
 from ..tracing.stepping import uncollected
+from .elementwise import mean_sizes
 from .entry import built_in_function
 from .expressions import Array, Buffer, DType, Shape, laid_out
 from .hoping import without_masks
@@ -49,7 +50,7 @@ def compile_program(program: Program) -> Callable[..., Any] | None:
 
 def assembled(program: Program) -> tuple[Schedule, Module]:
     """The module's table starts with the inputs, the outputs, the constants and the scratch."""
-    plan = Schedule(needs_blas(program))
+    plan = Schedule(needs_blas(program), mean_sizes(program))
     inputs, outputs = list(map(_given, program.inputs)), list(map(_given, program.outputs))
     lower(plan, program, inputs, outputs, Overwrites(program))
     given = [x.expr.buffer for x in inputs + outputs]

@@ -36,8 +36,8 @@ _FEW = 32  # elements, which are not worth rearranging first
 class Schedule:
     """The steps so far: a list for the program, and one for each loop that is open."""
 
-    def __init__(self, uses_blas: bool) -> None:
-        self.uses_blas = uses_blas
+    def __init__(self, uses_blas: bool, mean_sizes: dict[str, float]) -> None:
+        self.uses_blas, self.mean_sizes = uses_blas, mean_sizes
         self.levels: list[list[Step]] = [[]]
         self._stored: dict[tuple[Array, Shape], Array] = {}
         self._required: set[Array] = set()
