@@ -223,3 +223,14 @@ def test_a_result_and_its_conversion_are_one_array():
     with pytest.warns(ti.compiler.EagerWarning, match="view"):
         a, b = ti.jit(lambda x: (y := x * 2, np.ascontiguousarray(y)), backend="numpy")(X)
     assert a is b
+
+
+def test_a_pullback_through_an_earlier_compiled_call_says_why_it_runs_eagerly():
+    model, x = nn.Linear(2, 1, rng=0), np.ones(2)
+    pullback = ti.vjp(ti.jit(model), x)[1]
+    with pytest.warns(ti.compiler.EagerWarning, match="Call vjp inside"):
+        (gradient,) = ti.jit(pullback)(np.ones(1))
+    assert np.allclose(gradient.data, model.weight.data[0])
+    both = ti.jit(lambda g: ti.vjp(ti.jit(model), x)[1](g))
+    assert np.allclose(both(np.ones(1))[0].data, model.weight.data[0])
+    assert both.backend

@@ -101,3 +101,20 @@ def test_a_scheduler_of_a_replaced_optimizer_is_refused(is_passed, is_inside, ha
     optimizer = nn.SGD(model.parameters(), lr=0.1)
     with pytest.raises(ValueError, match="has been replaced"):
         epoch()
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_scheduler_that_is_compiled_alone_is_refused_too(has_run):
+    model = nn.Linear(2, 1, rng=0)
+    optimizer = nn.SGD(model.parameters(), lr=0.1)
+    scheduler = nn.StepLR(optimizer, 1)
+    advance = ti.jit(lambda: scheduler.step())
+    for _ in range(2 * has_run):
+        train(model, optimizer)
+        advance()
+        assert advance.backend
+    optimizer = nn.SGD(model.parameters(), lr=0.1)
+    train(model, optimizer)
+    with pytest.raises(ValueError, match="has been replaced"):
+        advance()
+        advance()

@@ -68,6 +68,8 @@ KEEPS = (
     "it keeps a traced value or a new weight in {}. Return it, or write it to a Tensor from "
     "outside with `t.data = ...`. Make the optimizer outside, and the layers too."
 )
+# A scheduler's own test. It counts who holds the optimizer, and while tracing there are too many.
+_REFUSES = "_refuse_if_replaced"
 _FLAT = {*PLAIN, np.float64, np.float32}
 _ASKED_BY_NUMPY = {"shape", "ndim", "size", "real", "imag"}  # np.shape(x) tries x.shape
 
@@ -288,6 +290,9 @@ class Surroundings:
                 is_same = f"{now} is {named(then)} or " * is_fixed
                 yield f"({is_same}not {named(_has_become_state)}({now}))"
         yield from dict.fromkeys(self._unpatched(named))
+        for item in self.found.values() if _REFUSES in self._names_in_nn else ():
+            if is_nns(type(item)) and hasattr(item, _REFUSES):
+                yield f"not {named(item)}.{_REFUSES}()"
         for watch in self.watches.values():
             item = watch.holder
             if isinstance(watch, Namespace):

@@ -18,7 +18,7 @@ from ...tensors import Tensor, live_data
 from ...tensors.conversion import class_for
 from ...tensors.gradients import Marks, is_withheld, marks_of, set_gradient, withhold_gradient
 from ...tensors.twin import Twin
-from .bundles import pick
+from .bundles import Bundle, pick
 from .errors import EagerOnly, is_users, refusal
 from .nan_checks import leave_check, leave_mark
 from .places import Place, TensorGrad, TensorValue, entries
@@ -134,6 +134,12 @@ class Tracer(Observer):
 
     def follow(self, tensor: Tensor) -> StandInTensor:
         """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
+        if isinstance(tensor._value, Bundle):
+            raise refusal(
+                "it goes back through a compiled call that ran outside it. Call vjp inside the "
+                "function too.",
+                EagerOnly,
+            )
         number = len(self.tensors)
         self.tensors.append(tensor)
         value = self._read(TensorValue(number))
