@@ -1,17 +1,20 @@
-"""Tables among a model's arguments, with their columns in the order in which they were fitted."""
+"""A model's arguments: tables with their columns in the fitted order, and arrays in its dtype."""
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
+from tinygrad_it.core.table import StandIn
 from tinygrad_it.tensors import Tensor
+from tinygrad_it.trees import tree_map
 
 from .checks import unwatched
 from .columns import as_fitted, fitted_among, is_table
 from .state.homes import orders_around, orders_of
+from .state.members import is_parameter, search
 
 UNNAMED = frozenset({Tensor, np.ndarray})
 
@@ -68,3 +71,47 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
 def _order_inside(module: Any) -> list[list[str]]:
     """It may make an array for its parts. If they disagree, each has to be given the table."""
     return orders if len(orders := orders_of(module.modules())) == 1 else []
+
+
+def forward_in_own_dtype(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    args = tuple([_in_own_dtype(module, x) for x in args])
+    kwargs = {key: _in_own_dtype(module, x) for key, x in kwargs.items()}
+    result = module.forward(*args, **kwargs)
+    may_be_wide = type(result) is not Tensor or result.dtype == np.float64
+    if may_be_wide and any(map(_may_widen, (*args, *kwargs.values()))) and _narrow_dtype(module):
+        return tree_map(partial(_narrowed, module), result)
+    return result
+
+
+def _in_own_dtype(module: Any, x: Any) -> Any:
+    """Plain float64 data must not turn a float32 model into a float64 one."""
+    return _narrowed(module, x) if _is_plain_array(x) else x
+
+
+def _narrowed(module: Any, x: Any) -> Any:
+    is_wide = _is_array(x) and x.dtype == np.float64
+    return x.astype(narrow) if is_wide and (narrow := _narrow_dtype(module)) else x
+
+
+def _narrow_dtype(module: Any) -> Any:
+    """The dtype of the parameters, or None if any is float64."""
+    narrow = None
+    for _, member, _, _ in search(module):
+        if is_parameter(member):
+            if member.dtype == np.float64:
+                return None
+            narrow = member.dtype
+    return narrow
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | StandIn)
+
+
+def _is_plain_array(x: Any) -> bool:
+    return _is_array(x) and not isinstance(x, Tensor)
+
+
+def _may_widen(x: Any) -> bool:
+    """Lists and integers may be indices, so `forward` gets them as they are. Its result is cast."""
+    return isinstance(x, list | tuple) or (_is_plain_array(x) and x.dtype.kind in "iu")

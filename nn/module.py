@@ -7,43 +7,34 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tinygrad_it.core.graph import clock
-from tinygrad_it.core.table import StandIn
 from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import Tensor, value_of, viewed
-from tinygrad_it.tensors.stores import note_store, refuse_argument
-from tinygrad_it.trees import tree_map
+from tinygrad_it.tensors.stores import note_store
 
-from .arguments import UNNAMED, by_name, inside, taking_tables
+from .arguments import UNNAMED, by_name, forward_in_own_dtype, inside, taking_tables
 from .checks import all_or_none, unwatched
 from .hooks import Handle, Hook
 from .printing import summary
+from .state.assignments import assigned
 from .state.building import Built, noting
 from .state.copying import deep_copy
 from .state.homes import InForward, Past, note_home, orders_around, past_of
 from .state.losing import (
-    dropped_error,
-    is_orphan,
-    orphan_error,
     refuse_lost_weights,
     unnamed_layers,
 )
 from .state.members import (
     PARAMETER_NODES,
     attributes,
-    has_other_names,
     holds,
-    is_leaf,
     is_module,
     is_parameter,
-    is_result,
     is_view_of_weight,
     search,
 )
-from .state.mentions import Mentions
 from .state.writes import LENT, check_lent, guarded, lend
 
 if TYPE_CHECKING:
@@ -148,7 +139,7 @@ class Module:
             if self._casts_its_inputs:
                 result = self.forward(*args, **kwargs)
             else:
-                result = self._forward_in_own_dtype(args, kwargs)
+                result = forward_in_own_dtype(self, args, kwargs)
             for hook in self._hooks:
                 result = hook.after(self, args, kwargs, result)
         if next(clock) > since + 2:  # it took several steps, which pictures draw as a box
@@ -164,39 +155,7 @@ class Module:
         __call__ = _call
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
-        if "." in name and name in dict(self._members()):
-            raise AttributeError(
-                f"{name!r} is a path. Assign to it in its own list, dict or layer."
-            )
-        if name in self._lacks and not Mentions([self]).may_read(name):
-            usual = self._lacks[name]
-            if value is not usual and not (usual is not None and np.all(value == np.array(usual))):
-                raise TypeError(
-                    f"{type(self).__name__} has no option {name}, and works as PyTorch's does with "
-                    f"{name}={usual!r}. For anything else, write a forward() of your own."
-                )
-        if is_parameter(old):
-            is_weight = value is None or is_parameter(value) or isinstance(value, Module)
-            is_input = not getattr(old, "is_weight", False) and self._is_in_forward()
-            if not (is_weight or is_input or self._is_borrowed(name)):
-                refuse_argument(value, f"setting {type(self).__name__}.{name}")
-                raise dropped_error(self, name, value)
-            is_head = vars(self).get("_fit_classes") is not None and vars(self)[name].ndim > 1
-            if is_head and value is not old and not self._is_in_forward():
-                vars(self)["_fit_classes"] = np.empty(0)  # its rows may stand for anything
-        elif is_orphan(value, any_leaf=True) and not self._is_in_forward():
-            raise orphan_error(self, name)
-        is_new_flag = name == "requires_grad" and old is None and "_built" in vars(self)
-        if is_new_flag and any(x.requires_grad != value for x in self.parameters()):
-            raise TypeError(f"a layer has no requires_grad. Write .requires_grad_({value}).")
-        if is_leaf(old) and isinstance(value, Tensor) and not (is_leaf(value) or is_result(value)):
-            value = value.detach()  # as a leaf it can be written to, and `jit` can follow it
-        if value is not old and (is_module(value) or is_parameter(value)):
-            with suppress(AttributeError):  # a parent that is yet to be filled
-                note_home(self, search(value, name))
-            Past.changes += 1
-        super().__setattr__(name, value)
+        super().__setattr__(name, assigned(self, name, value))
 
     def __getstate__(self) -> Any:
         state: Any = super().__getstate__()
@@ -216,12 +175,6 @@ class Module:
                 vars(part).pop("_orders", None)  # it came with its model
 
     __deepcopy__ = deep_copy
-
-    def _is_borrowed(self, name: str) -> bool:
-        """Whether it is a variable that holds a weight for now, as after `self.h = self.h0`."""
-        is_variable = name in Mentions([self]).assigned
-        homes = (m for m in search(self) if m.owners and is_module(m.owners[-1]))  # not in lists
-        return is_variable and has_other_names(vars(self)[name], name, homes)
 
     def _is_in_forward(self) -> bool:
         """There, a Tensor that needs a gradient may be an input or a hidden state."""
@@ -248,33 +201,6 @@ class Module:
 
     def _set_hooks(self, hooks: list[Hook]) -> None:
         vars(self).update(_hooks=tuple(hooks), _is_direct=self._casts_its_inputs and not hooks)
-
-    def _forward_in_own_dtype(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        args = tuple(map(self._in_own_dtype, args))
-        kwargs = {key: self._in_own_dtype(value) for key, value in kwargs.items()}
-        result = self.forward(*args, **kwargs)
-        may_be_wide = type(result) is not Tensor or result.dtype == np.float64
-        if may_be_wide and any(map(_may_widen, (*args, *kwargs.values()))) and self._narrow_dtype():
-            return tree_map(self._narrowed, result)
-        return result
-
-    def _in_own_dtype(self, x: Any) -> Any:
-        """Plain float64 data must not turn a float32 model into a float64 one."""
-        return self._narrowed(x) if _is_plain_array(x) else x
-
-    def _narrowed(self, x: Any) -> Any:
-        is_wide = _is_array(x) and x.dtype == np.float64
-        return x.astype(narrow) if is_wide and (narrow := self._narrow_dtype()) else x
-
-    def _narrow_dtype(self) -> Any:
-        """The dtype of the parameters, or None if any is float64."""
-        narrow = None
-        for _, member, _, _ in search(self):
-            if is_parameter(member):
-                if member.dtype == np.float64:
-                    return None
-                narrow = member.dtype
-        return narrow
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside, by each path that leads to it."""
@@ -400,13 +326,9 @@ class Module:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """A copy of the parameters, and of all other Tensors and arrays, such as a running mean."""
-        from .state.contents import State, copies, plain_values  # on first use: it is slow to load
-        from .state.notes import bare_notes, noted
+        from .state.saving import taken_from  # on first use: it is slow to load
 
-        if values := plain_values(self):
-            arrays = dict(noted(copies(values), bare_notes(self)))
-        else:
-            arrays, values = (state := State(self)).copy(), state.values
+        arrays, values = taken_from(self)
         lend(self, arrays, values, sys._getframe(1))
         return guarded(arrays, sys._getframe(1))
 
@@ -435,16 +357,3 @@ def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
 def running() -> list[Module]:
     """The modules that are being called, innermost first."""
     return inside(Module._call)
-
-
-def _is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | StandIn)
-
-
-def _is_plain_array(x: Any) -> bool:
-    return _is_array(x) and not isinstance(x, Tensor)
-
-
-def _may_widen(x: Any) -> bool:
-    """Lists and integers may be indices, so `forward` gets them as they are. Its result is cast."""
-    return isinstance(x, list | tuple) or (_is_plain_array(x) and x.dtype.kind in "iu")

@@ -13,7 +13,16 @@ from .fixed import in_words
 from .homes import note_home
 from .layouts import arrays_in, is_data
 from .losing import is_orphan, orphan_error
-from .members import ATOMS, BOOKKEEPING, is_module, is_parameter, is_result, search
+from .members import (
+    ATOMS,
+    BOOKKEEPING,
+    Member,
+    attribute_of,
+    is_module,
+    is_parameter,
+    is_result,
+    search,
+)
 from .mentions import RANDOM, drawn_in, named_by
 
 
@@ -96,3 +105,8 @@ def sizes(x: Any) -> str:
     """The dtype and shape of each array of numbers, as in "float64 (3,); int64 ()"."""
     arrays = arrays_in(x) if type(x) not in ATOMS and is_data(x) else ()
     return "; ".join(f"{a.dtype.name} {a.shape}" for a in arrays if a.dtype.kind in "fiub")
+
+
+def built_of(member: Member) -> Built | None:
+    module, name = attribute_of(member)
+    return module._built.get(name)

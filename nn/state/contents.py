@@ -1,49 +1,38 @@
-"""A model's state, taken out. `loading.py` puts it back.
+"""What a model's state is. `saving.py` takes it out, and `loading.py` puts it back.
 
 Each thing that a model holds is an array, which is an item; or Python data, which has a layout; or
 it is fixed, and has words to be compared by.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Iterator
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tinygrad_it.tensors import Tensor, live_data, value_of
 
-from .building import Built, sizes
+from .building import Built, built_of, sizes
 from .fixed import (
     attached,
-    digest,
     in_words,
-    is_beyond_saving,
     name_of,
     other_library,
-    outside,
-    outside_weights,
-    taken_apart,
     wrapped_by,
 )
-from .homes import orders_around
-from .layouts import arrays_in, is_all_named, is_data, is_numeric, layout_of
-from .losing import outside_weight, refuse_lost_weights, unsaved_data
+from .layouts import arrays_in, is_data, is_numeric, layout_of
 from .members import (
-    ATOMS,
     BOOKKEEPING,
     LABELS,
     Member,
-    attribute_of,
     contents,
     has_other_names,
+    has_slots,
     has_weights,
     inherited,
-    is_container,
-    is_criterion,
     is_generator,
     is_leaf,
     is_loss,
@@ -51,35 +40,32 @@ from .members import (
     is_parameter,
     is_plain_object,
     is_result,
+    is_searched,
     is_view_of_weight,
     joined,
     not_saved,
     refers_back,
     search,
 )
-from .mentions import Mentions, captured, is_users, reached
-from .notes import Notes, as_item, bare_notes, identity, noted
+from .mentions import captured, is_users
+from .notes import Notes
+from .reading import Reading
 
 _INLINE_BYTES = 1 << 16
 _TRAINING_ONLY = ("p", "momentum", "track_running_stats")  # of the built-in layers' settings
-_PREDICTING = ("forward", "predict", "predict_proba")
-_WALKS = ("children", "named_children", "modules", "named_modules")
-_UPKEEP = {"state_dict", "load_state_dict", "save", "load", "fit", "plot"}
-_UPKEEP |= {"SGD", "Inertia", "Adam", "AdamW", "RMSprop"}
 
 
-class State:
+class State(Reading):
     """What `model` holds now. Nothing is copied."""
 
     def __init__(self, model: Any, is_whole: bool = False) -> None:
-        self.model = model
+        super().__init__(model)
         self.members: dict[str, Member] = {}  # without the insides of what has a layout
         self.values: dict[str, Any] = {}  # Tensors and arrays, by path
         self.notes = Notes(is_whole=is_whole)
         self.inherited: set[str] = set()  # the paths of class attributes
         self.borrowed: set[str] = set()  # those of the objects that are the caller's
         self._names: dict[int, str] = {}  # one array may be held in several places
-        self._all = list(search(model))
         tensors = [member.value for member in self._all if isinstance(member.value, Tensor)]
         self._live = {id(data) for data in map(live_data, tensors) if data is not None}
         self._paths = {member.path for member in self._all}
@@ -88,66 +74,6 @@ class State:
         while todo:
             todo += reversed(list(self._visit(todo.pop())))
         self.notes.shared = self._shared()
-
-    @cached_property
-    def _held(self) -> dict[int, str]:
-        """The path of each thing that a load sets in place, so that a function may hold it too."""
-        return {
-            id(x): path
-            for path, x, _, _ in reversed(self._all)
-            if isinstance(x, Tensor) or is_module(x) or is_plain_object(x) or is_numeric(x)
-        }
-
-    @cached_property
-    def _code(self) -> Mentions:
-        return Mentions(member.value for member in self._all)
-
-    @cached_property
-    def _forward(self) -> Mentions:
-        """What `forward` leads to, and `predict` or `predict_proba`, where a model has them."""
-        return reached([member.value for member in self._all], _PREDICTING)
-
-    @cached_property
-    def _computing(self) -> Mentions:
-        """What the modules' methods lead to, apart from those that train, store or plot it."""
-        objects = [member.value for member in self._all]
-        methods = [item for x in objects if is_module(x) for item in inherited(type(x))]
-        return reached(objects, [*_PREDICTING, *[x[0] for x in methods if not _is_upkeep(*x)]])
-
-    def reads(self, member: Member, code: Mentions | None = None) -> bool:
-        """Whether predicting may compute with it. A built-in layer does with all that it holds."""
-        (module, name), code = attribute_of(member), code or self._readers(member)
-        if is_criterion(name) and (member.value is None or callable(member.value)):
-            return False
-        if module is not self.model and not has_weights(module):  # a layer, or only a loss?
-            places = (m for m in self._all if len(m.owners) < len(member.owners))
-            if not any(self.reads(m, code) for m in places if m.value is module):
-                return False
-        built = module._built.get(name)
-        if (built and not built.source) or name not in vars(module):  # as in a Sequential
-            return True
-        if name in LABELS or name in _PREDICTING:  # `nn.predict` or the caller does
-            return True
-        if callable(member.value) and (
-            not is_users(type(module).__module__) or any(map(code.may_read, _WALKS))
-        ):
-            return not is_loss(member.value)
-        if isinstance(owner := member.owners[-1], dict) and owner is vars(module)[name]:
-            return code.may_read_item(name, member.key)
-        key, fields = member.key, getattr(owner, "_fields", ()) if isinstance(owner, tuple) else ()
-        if any(map(code.may_read, fields)) and f"{name}[{key}]" not in code.read:  # a namedtuple
-            return code.may_read(name) and code.may_read(fields[key])
-        return all(map(code.may_read, (name, key) if is_plain_object(owner) else (name,)))
-
-    def _readers(self, member: Member) -> Mentions:
-        """A count, a rate or a function of yours matters to predicting; data, to any method."""
-        x, built = member.value, built_of(member) or Built()
-        if callable(x) and not is_plain_object(x):
-            is_choice = not any(is_beyond_saving(y) for y, _ in taken_apart(x, self._held))
-        else:
-            is_count = type(x) in ATOMS - {float, str} or member.key in ("lr", "learning_rate")
-            is_choice = is_count and (built.is_given or not built.has_data)
-        return self._forward if is_choice else self._computing
 
     def _visit(self, member: Member) -> Iterator[Member]:
         """Take note of it, and give the parts that are yet to be visited."""
@@ -181,7 +107,7 @@ class State:
             self.notes.layouts[path] = ["enum", value.name]
         elif isinstance(value, Tensor) or is_numeric(value):
             self.values[path] = value
-        elif not _is_searched(value):
+        elif not is_searched(value):
             if not (is_generator(value) or _is_dtype(value)) and self._is_compared(member):
                 self.notes.fixed[path] = in_words(value, self._held)
         elif not refers_back(value, owners):
@@ -194,7 +120,7 @@ class State:
         _, x, _, key = member
         if (
             callable(x)
-            or not _is_searched(x)
+            or not is_searched(x)
             or not (built.is_given if built else is_plain_object(x))
         ):
             return False
@@ -229,10 +155,6 @@ class State:
                 or (is_view_of_weight(x) or id(x) in self._live)
             ):
                 yield part
-
-    @cached_property
-    def _has_users_code(self) -> bool:
-        return any(is_users(str(getattr(m.value, "__module__", "nn"))) for m in self._all)
 
     def _is_compared(self, member: Member) -> bool:
         """Our function or NumPy's in a Sequential is a layer, and a file has its label."""
@@ -297,113 +219,7 @@ class State:
         counts = Counter([*bases.values(), *map(id, held)])
         return [path for path, x in arrays.items() if counts[bases[id(x)]] > 1]
 
-    def copy(self) -> dict[str, NDArray[Any]]:
-        """The arrays, with the notes if there is anything to note."""
-        refuse_lost_weights(self._all)
-        notes = self.notes
-        arrays = copies(self.values)
-        if not (notes.layouts or notes.fixed or notes.is_whole or self._has_users_code):
-            return dict(noted(arrays, bare_notes(self.model)))
-        notes.outside = {name: digest(x) for name, x in self.outside().items()}
-        items = {path: ["fixed", x] for path, x in notes.fixed.items()} | notes.layouts
-        notes.items, notes.model = list(filter(self._needs_item, items)), identity(self.model)
-        changed = [x for x in notes.fixed if notes.source(x) is None and x not in notes.items]
-        notes.orders, notes.lost = orders_around(self.model), self._lost(changed)
-        return noted(arrays | {path: self._item(path, items[path]) for path in notes.items}, notes)
-
-    def _item(self, path: str, layout: Any) -> NDArray[Any]:
-        """A count is a float, for `ema[k] *= 0.9`, if a new model knows that it is a count."""
-        words = str((built_of(self.members[path]) or Built()).words)
-        is_count = isinstance(layout, int) and (words.isdigit() or words in ("True", "False"))
-        return as_item(float(layout) if is_count and abs(layout) < 2**53 else layout)
-
-    def _needs_item(self, path: str) -> bool:
-        """Whether it is read, and a new model may not have it. PyTorch expects no other name."""
-        member = self.members.get(path)
-        if not member or path in self.values or is_all_named(self.notes.layouts.get(path)):
-            return False
-        module, name = attribute_of(member)
-        is_function = name in module._built and callable(member.value)
-        if path in self.notes.fixed and not is_function:
-            return False
-        is_counter = isinstance(member.value, int | float) and member.key in self._code.assigned
-        is_empty = type(member.value) in (list, dict, set) and not member.value
-        will_change = is_counter or is_empty or self.notes.source(path) is None
-        if will_change and name in LABELS:
-            return True
-        return will_change and (code := self._computing).may_read(name) and self.reads(member, code)
-
-    def outside(self) -> dict[str, Any]:
-        return outside(self._all, self._forward)
-
-    def _lost(self, paths: Iterable[str]) -> str:
-        for member in filter(None, map(self.members.get, paths)):
-            parts = [] if _is_searched(member.value) else taken_apart(member.value, self._held)
-            if any(is_beyond_saving(x) for x, _ in parts):
-                return unsaved_data(member)
-        return ""
-
-    def refuse_what_is_lost(self) -> None:
-        """Raise if a file would lack something that the model needs, and no program can repeat."""
-        if lost := self._lost(self.notes.fixed):
-            raise TypeError(lost)
-        for name, _ in outside_weights(self._all, self._forward):
-            raise TypeError(outside_weight(self.model, name))
-
-
-def copies(values: dict[str, Any]) -> dict[str, NDArray[Any]]:
-    return {path: np.array(value_of(x), order="C") for path, x in values.items()}
-
-
-def plain_values(model: Any, path: str = "", around: tuple[int, ...] = ()) -> dict[str, Any] | None:
-    """`State(model).values`, quickly, for built-in layers as they were built. Otherwise None."""
-    if (
-        not type(model).__module__.startswith("nn.layers.")
-        or model.not_saved
-        or id(model) in around
-    ):
-        return None
-    arrays, built = {}, model._built
-    for key, x in model._children().items():
-        if is_leaf(x) and (x.is_weight or key in built):
-            arrays[f"{path}{key}"] = x
-        elif is_module(x):
-            if (inner := plain_values(x, f"{path}{key}.", (*around, id(model)))) is None:
-                return None
-            arrays |= inner
-        elif key in BOOKKEEPING or is_generator(x):
-            continue
-        elif key not in built or built[key].words != in_words(x):
-            return None
-    return arrays
-
-
-def generators(members: Iterable[Member]) -> dict[str, Any]:
-    found: dict[int, tuple[str, Any]] = {}
-    for path, x, _, _ in members:
-        if is_generator(x):
-            found.setdefault(id(x), (path, x))
-    return dict(found.values())
-
-
-def built_of(member: Member) -> Built | None:
-    module, name = attribute_of(member)
-    return module._built.get(name)
-
-
-def _is_searched(x: Any) -> bool:
-    return is_module(x) or is_plain_object(x) or is_container(x)
-
-
-def _is_upkeep(name: str, method: Any) -> bool:
-    names = {name, *getattr(getattr(method, "__code__", None), "co_names", ())}
-    return bool(names & _UPKEEP) or {"backward", "step"} <= names or "loss" in name
-
 
 def _is_dtype(x: Any) -> bool:
     """A model may be loaded in another precision."""
     return isinstance(x, np.dtype) or x is float or (type(x) is type and issubclass(x, np.floating))
-
-
-def has_slots(x: Any) -> bool:
-    return is_module(x) or is_plain_object(x) or isinstance(x, MutableMapping | MutableSequence)

@@ -21,7 +21,16 @@ from tinygrad_it.tensors import Tensor, live_data, viewed
 from tinygrad_it.tensors.gradients import gradient_of, marks_of, set_gradient
 
 from .losing import unnamed_layers
-from .members import ATOMS, contents, holds, is_module, is_parameter, is_plain_object, search
+from .members import (
+    ATOMS,
+    contents,
+    holds,
+    is_module,
+    is_parameter,
+    is_plain_object,
+    is_record,
+    search,
+)
 from .mentions import captured, taken_by
 
 _CACHED = type(lru_cache(abs))
@@ -51,7 +60,7 @@ def deep_copy(model: Any, memo: dict[Any, Any]) -> Any:
     empty = {id(model): model}
     for x in map(_target, bound):
         is_usual = getattr(type(x), "__deepcopy__", deep_copy) is deep_copy
-        if id(x) in held and id(x) not in memo and is_usual and _is_record(x):
+        if id(x) in held and id(x) not in memo and is_usual and is_record(x):
             empty[id(x)] = x
     recipes = {key: x.__reduce_ex__(4) for key, x in empty.items()}
     for key, x in empty.items():
@@ -76,7 +85,7 @@ def _users(model: Any, held: dict[int, Any], memo: dict[Any, Any]) -> dict[int, 
     found, holders = dict(held), defaultdict[int, list[Any]](list)
     todo = [x for x in held.values() if not isinstance(x, Tensor)]
     for x in todo:  # the list grows as we go
-        is_function = callable(x) and not _is_record(x)
+        is_function = callable(x) and not is_record(x)
         for y in _inside(x, held):
             if type(y) in ATOMS:
                 continue
@@ -89,7 +98,7 @@ def _users(model: Any, held: dict[int, Any], memo: dict[Any, Any]) -> dict[int, 
                 if id(y) not in memo and not (may_be_around and holds(y, model)):
                     todo.append(y)
     copied = [x for key, x in found.items() if key in held or key in memo]
-    users = [x for x in copied if id(x) in memo or _is_record(x) or not callable(x)]
+    users = [x for x in copied if id(x) in memo or is_record(x) or not callable(x)]
     seen = set(map(id, users))
     for x in users:
         new = {id(y): y for y in holders[id(x)] if id(y) not in seen}
@@ -110,13 +119,9 @@ def _inside(x: Any, held: Container[int]) -> list[Any]:
         return [*parts, *[hook.function for hook in x._hooks]]
     if isinstance(x, defaultdict):
         return [*parts, x.default_factory]
-    if callable(x) and not (_is_record(x) or isinstance(x, type)):  # a method, or a wrapper
+    if callable(x) and not (is_record(x) or isinstance(x, type)):  # a method, or a wrapper
         return [y for y in captured(x) if y is not None] or [*getattr(x, "__dict__", {}).values()]
     return parts
-
-
-def _is_record(x: Any) -> bool:
-    return is_module(x) or is_plain_object(x)
 
 
 def _target(x: Any) -> Any:

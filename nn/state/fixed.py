@@ -36,6 +36,7 @@ from .members import (
     is_module,
     is_parameter,
     is_plain_object,
+    is_record,
     is_view_of_weight,
     not_saved,
     search,
@@ -76,7 +77,7 @@ def taken_apart(x: Any, held: Held) -> list[tuple[Any, Any]]:
 
 
 def name_of(x: Any) -> str:
-    is_named = callable(x) and not (is_module(x) or is_plain_object(x))
+    is_named = callable(x) and not is_record(x)
     return str(getattr(x, "__name__", type(x).__name__)) if is_named else type(x).__name__
 
 
@@ -96,8 +97,7 @@ def _is_apart(x: Any, held: Held) -> bool:
     if not held:  # the weights of a layer are its own business
         has_modules = is_plain_object(x) and any(map(is_module, attributes(x).values()))
         return has_modules or is_module(x) or is_parameter(x)
-    is_record = is_module(x) or is_plain_object(x)
-    return is_record and any(held.get(id(member.value)) == "" for member in search(x))
+    return is_record(x) and any(held.get(id(member.value)) == "" for member in search(x))
 
 
 def _is_local(x: Any) -> bool:
@@ -132,7 +132,7 @@ def _inside(x: Any) -> Iterable[Any]:
         return [*filter(None, [other_library(x)]), *wrapped_by(x)]
     if type(x).__module__.startswith("numpy.random"):  # a seed
         return [repr(getattr(x, "state", ""))]
-    if is_container(x) or is_plain_object(x) or is_module(x):
+    if is_container(x) or is_record(x):
         own = BOOKKEEPING if is_module(x) else ()
         return [y for key, part in contents(x) if key not in own for y in (key, part)]
     if isinstance(x, partial | MethodType) or type(x).__module__.startswith(("nn.", "tinygrad_it")):

@@ -51,6 +51,10 @@ def past_of(weight: Tensor) -> Past:
     return past
 
 
+def living_weights() -> list[Tensor]:
+    return [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
+
+
 def note_home(module: Any, members: Iterable[Member]) -> None:
     for path, x, _, _ in members:
         if is_parameter(x):

@@ -14,12 +14,12 @@ from tinygrad_it.arraylike.arrays import as_data
 from tinygrad_it.tensors import Tensor, overwrite, value_of
 from tinygrad_it.tensors.stores import refuse_argument
 
-from .contents import built_of
+from .building import built_of
 from .fixed import in_words
 from .homes import orders_around, past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
-from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_plain_object
+from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_record
 from .notes import Notes, as_item, from_item, holder, identity, is_written_out, notes_of
 from .writes import settle
 
@@ -251,7 +251,7 @@ def _fill(target: Any, array: NDArray[Any]) -> None:
 
 
 def _put(owner: Any, key: Any, value: Any) -> None:
-    if is_module(owner) or is_plain_object(owner):
+    if is_record(owner):
         object.__setattr__(owner, key, value)
     else:
         owner[key] = value

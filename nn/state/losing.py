@@ -21,7 +21,7 @@ from .members import (
     is_container,
     is_module,
     is_parameter,
-    is_plain_object,
+    is_record,
     is_result,
     is_view_of_weight,
     joined,
@@ -160,8 +160,7 @@ def _unnamed(members: list[Member], skips: Callable[[Any], bool]) -> Iterator[tu
                 continue
             seen[id(x)] = x
             # A layer may use the model or the trainer that holds it, which then answers for both.
-            is_around = is_module(x) or is_plain_object(x)
-            if not (is_around and (refers_back(x, member.owners) or holds(x, model))):
+            if not (is_record(x) and (refers_back(x, member.owners) or holds(x, model))):
                 yield member, x
                 hidden += [*_hidden(x), *[child for _, child in contents(x)]]
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from tinygrad_it.tensors import Tensor, value_of
 
-from .building import Built, sizes
-from .contents import State, built_of, has_slots
+from .building import Built, built_of, sizes
+from .contents import State
 from .fixed import digest, digests_differ, is_applied, words_differ
 from .layouts import from_layout, is_data, is_numeric
 from .members import (
@@ -24,11 +24,12 @@ from .members import (
     Member,
     attribute_of,
     contents,
+    has_slots,
     is_container,
     is_leaf,
     is_module,
     is_parameter,
-    is_plain_object,
+    is_record,
     joined,
     not_saved,
 )
@@ -76,7 +77,7 @@ class Matching(State):
         """Whether the same code can run with and without it. If not, the class has changed."""
         parent = self.members[holder(path.rpartition(".")[0], self.members)]
         name = path.removeprefix(parent.path).lstrip(".").partition(".")[0]
-        if not (is_module(parent.value) or is_plain_object(parent.value)):
+        if not is_record(parent.value):
             return self.reads(parent)
         is_optional = hasattr(type(parent.value), name) or "hasattr" in self._computing.read
         return name.isdigit() or (is_optional and self._computing.may_read(name))
@@ -155,11 +156,12 @@ class Matching(State):
         owner = self.members[parent].value if parent in self.members else None
         if isinstance(owner, dict):
             return (owner, name) if all(type(key) is str for key in owner) else ()
-        is_record = is_module(owner) or is_plain_object(owner)
         is_free = not name.startswith("__") and name not in BOOKKEEPING
         old = inspect.getattr_static(owner, name, None)
         return (
-            (owner, name) if is_record and is_free and (name in FROM_FIT or _is_free(old)) else ()
+            (owner, name)
+            if is_record(owner) and is_free and (name in FROM_FIT or _is_free(old))
+            else ()
         )
 
     def _check_names(

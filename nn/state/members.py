@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, MutableMapping, MutableSequence
 from enum import Enum
 from inspect import isfunction
 from random import Random
@@ -40,6 +40,11 @@ class Member(NamedTuple):
 
 def is_module(x: Any) -> bool:
     return hasattr(type(x), "_children")
+
+
+def is_record(x: Any) -> bool:
+    """Whether its attributes are searched."""
+    return is_module(x) or is_plain_object(x)
 
 
 def is_leaf(x: Any) -> bool:
@@ -192,3 +197,19 @@ def attribute_of(member: Member) -> tuple[Any, str]:
     if i == len(member.owners) - 1:
         return chain[i], member.key
     return chain[i], next(key for key, x in contents(chain[i]) if x is chain[i + 1])
+
+
+def generators(members: Iterable[Member]) -> dict[str, Any]:
+    found: dict[int, tuple[str, Any]] = {}
+    for path, x, _, _ in members:
+        if is_generator(x):
+            found.setdefault(id(x), (path, x))
+    return dict(found.values())
+
+
+def is_searched(x: Any) -> bool:
+    return is_record(x) or is_container(x)
+
+
+def has_slots(x: Any) -> bool:
+    return is_record(x) or isinstance(x, MutableMapping | MutableSequence)

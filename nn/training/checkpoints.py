@@ -35,13 +35,15 @@ from ..layers.dropout import Dropout
 from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..layers.shapes import Identity
 from ..module import Module
-from ..state.contents import State, generators
+from ..state.contents import State
 from ..state.loading import Target
 from ..state.matching import Unmatched
-from ..state.members import LABELS, is_leaf, is_loss, is_plain_object, joined, search
+from ..state.members import LABELS, generators, is_leaf, is_loss, is_plain_object, joined, search
 from ..state.notes import Notes, identity, noted
+from ..state.saving import Source
 from ..state.writes import check_lent
 from .optimizer import Optimizer
+from .resuming import loader, plain
 from .schedulers import note_load
 from .snapshots import random_state, set_random_state
 
@@ -68,7 +70,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
 
     _check_arguments("save", model, optimizer)
     check_lent(model)
-    state = State(model, is_whole=True)
+    state = Source(model, is_whole=True)
     about, arrays = state.notes, state.copy()
     if type(model).state_dict is not Module.state_dict:
         arrays = model.state_dict()
@@ -150,7 +152,7 @@ def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
     if optimizer is not None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be like nn.SGD(params, lr), not {optimizer!r}.")
-        optimizer._plain(optimizer._settings())
+        plain(optimizer, optimizer._settings())
 
 
 def _layers(model: Module) -> dict[str, str]:
@@ -199,12 +201,12 @@ def _model_loader(
     elif metadata:
         notes = json.loads(metadata["layouts"]) | {"model": _SAVERS.get(metadata["checksum"], "")}
         weights = noted(weights, Notes.from_json(notes))
-    loader = state.loader(weights, strict, never_held)
+    put_in_place = state.loader(weights, strict, never_held)
     if strict:
         _check_layers(state, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:
         warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
-    return loader
+    return put_in_place
 
 
 def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
@@ -251,7 +253,7 @@ def _training_loaders(
         set_random_state(copy.deepcopy(source), training["random"][name])  # a trial
     shared = np.uint64(training.get("shared_random", random_state(shared_stream)))
     return [
-        optimizer._loader(training),
+        loader(optimizer, training),
         partial(set_random_state, shared_stream, shared),
         *[partial(set_random_state, x, training["random"][name]) for name, x in sources.items()],
         optimizer.zero_grad,  # those gradients belong to the weights that were replaced

@@ -14,7 +14,7 @@ from tinygrad_it.tensors.gradients import LOCK, due, overwrite_gradient
 from ..checks import all_or_none, in_range
 from ..state.members import is_result
 from .gradients import refuse_bypassed_views, refuse_infinite
-from .optimizer import distinct_tensors
+from .groups import distinct_tensors
 
 
 def clip_grad_norm(params: Iterable[Tensor], max_norm: float) -> Value:

@@ -34,7 +34,7 @@ from ..columns import (
 )
 from ..layers.losses import function_of, option_of
 from ..module import Module
-from ..state.homes import PASTS, models_of, orders_of
+from ..state.homes import living_weights, models_of, orders_of
 from .labels import NO_CLASSES, Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
@@ -74,8 +74,7 @@ def _refuse_moved_columns(names: list[str]) -> None:
     """A batch is an array, so the model that gets it can no longer put the columns in order."""
 
     def others() -> list[list[str]]:
-        weights = [x for past in [*PASTS.values()] if (x := past.weight()) is not None]
-        known = [x for x in orders_of(models_of(weights)) if are_same(x, names)]
+        known = [x for x in orders_of(models_of(living_weights())) if are_same(x, names)]
         return [] if names in known else known
 
     if others():

@@ -1,17 +1,18 @@
 """Groups of parameters, each with settings of its own."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Set
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tinygrad_it.core.table import StandIn
 from tinygrad_it.ops.checks import within
-from tinygrad_it.tensors import value_of
+from tinygrad_it.tensors import Tensor, value_of
 from tinygrad_it.tensors.stores import refuse_argument
 
 from ..checks import in_range
+from ..state.homes import past_of
 
 
 class Fixed(list[Any]):
@@ -123,3 +124,16 @@ def checked(name: str, value: Any) -> Any:
         return in_range(name, value, below=1)
     is_number = name in ("lr", "momentum", "inertia", "eps", "weight_decay")
     return in_range(name, value) if is_number else value
+
+
+def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:
+    """`params` as a list, in which a shared parameter appears once."""
+    if isinstance(params, Tensor) or hasattr(params, "parameters"):
+        raise TypeError(f"{caller} takes a list of tensors: pass model.parameters() or [tensor].")
+    listed = list(params.values() if isinstance(params, dict) else params)
+    for parameter in listed:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
+    if isinstance(params, Set):  # a saved state goes by position, which must be the same next time
+        listed.sort(key=lambda x: past_of(x).made_at if x.is_weight else x.made_at)
+    return list(dict.fromkeys(listed))

@@ -1,7 +1,7 @@
-"""`Optimizer`: what all the rules share. Groups of parameters, the step, and the saved state."""
+"""`Optimizer`: what all the rules share. Its parameters, its settings and the step."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,21 +12,25 @@ from tinygrad_it.kernels import limits
 from tinygrad_it.modes import Variables, current_tracer, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, is_held, marks_of
-from tinygrad_it.trees import flatten, tree_map, unflatten
+from tinygrad_it.trees import tree_map
 
 from ..checks import all_or_none, unwatched
 from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from ..state.copying import keep_exact
-from ..state.homes import models_of, past_of
+from ..state.homes import models_of
 from .gradients import refuse_bypassed_views, refuse_infinite, view_error
-from .groups import Fixed, Group, checked, plain_settings, rate_key
+from .groups import Fixed, Group, checked, distinct_tensors, plain_settings, rate_key
+from .resuming import loader, state_of
 from .strays import Lookout, Suspects
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Due: TypeAlias = tuple[int, Tensor, Value]  # a parameter's number, itself, and its gradient
 Move: TypeAlias = tuple[int, Tensor, Value, Any]  # with its new value and state instead
 _BUILT_IN = "nn.training.optimizers"
+_NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
+_NO_SETTINGS |= {"_group_of", "_overrides", "_has_groups", "_given", "_defaults", "_default_lr"}
+_NO_SETTINGS |= {"_schedulers", "_waiting", "_ended", "_resumes"}
 
 
 class Optimizer(User):
@@ -262,34 +266,7 @@ class Optimizer(User):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of what it remembers, of its settings, and of its schedulers' state."""
-        numbers = range(len(self.params))
-        groups = [
-            {"lr": group["lr"], "params": [i for i in numbers if self._group_of[i] == n]} | own
-            for n, (group, own) in enumerate(zip(self.param_groups, self._overrides, strict=True))
-        ]
-        for group, rate in zip(groups, self._variables.get("scheduled", ()), strict=False):
-            group |= {"scheduled_lr": rate} if rate != group["lr"] else {}
-        schedulers = [
-            [kind, self._variables[f"schedule{n}"]] for n, kind in enumerate(self._schedulers)
-        ] or [[label, x] for label, x in self._waiting]
-        return {
-            "optimizer": type(self).__name__,
-            "state": {i: [np.array(x) for x in flatten(self._variables[i])[0]] for i in numbers},
-            "param_groups": [self._plain(group) for group in groups],
-            "settings": self._plain(self._settings()),
-            "schedulers": tree_map(lambda x: x if isinstance(x, str) else float(x), schedulers),
-            "epochs_done": self.epochs_done,
-        }
-
-    def _plain(self, settings: dict[str, Any]) -> dict[str, Any]:
-        settings = tree_map(lambda x: x.item() if isinstance(x, np.generic) else x, settings)
-        for name, value in settings.items():
-            if not all(isinstance(part, int | float | str) for part in flatten(value)[0]):
-                raise TypeError(
-                    f"{type(self).__name__}.{name} cannot be saved. Keep only plain numbers in "
-                    "attributes, and return arrays from initial_state() and update()."
-                )
-        return settings
+        return state_of(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave. If anything does not fit, nothing is changed.
@@ -298,65 +275,7 @@ class Optimizer(User):
         """
         if missing := [key for key in self.state_dict() if key not in state]:
             raise ValueError(f"this is not an optimizer's state_dict(): it lacks {missing}.")
-        all_or_none(self._loader(state, resumes=False))
-
-    def _loader(self, state: Mapping[str, Any], resumes: bool = True) -> Callable[[], None]:
-        """Check that `state` fits, and return a function that puts it in place."""
-        own = self.state_dict()
-        # Earlier ones have ended. If only one side has any, there is nothing to disagree with.
-        count = len(self._schedulers) * resumes
-        schedulers = state["schedulers"][-count:] if count else []
-        if len(schedulers) == 1 == len(set(self._schedulers)):  # it was made anew for each run
-            schedulers = schedulers * len(self._schedulers)
-        labels = [label for label, _ in schedulers] or list(self._schedulers)
-        for what, saved, ours in (
-            ("optimizer", state["optimizer"], own["optimizer"]),
-            ("settings", sorted(state["settings"]), sorted(own["settings"])),
-            ("groups", *[[group["params"] for group in x["param_groups"]] for x in (state, own)]),
-            ("schedulers", labels, list(self._schedulers)),
-        ):
-            if saved != ours:
-                raise ValueError(
-                    f"it was saved with the {what} {saved}, not {ours}. Build the same again "
-                    "before loading, or load only the weights."
-                )
-        variables: dict[Any, Any] = {
-            f"schedule{n}": tuple(x) for n, (_, x) in enumerate(schedulers)
-        }
-        for i in range(len(self.params)):
-            (parts, structure), saved = flatten(self._variables[i]), state["state"][i]
-            if (shapes := list(map(np.shape, saved))) != list(map(np.shape, parts)):
-                raise ValueError(
-                    f"the state of parameter {i} has the shapes {list(map(np.shape, parts))}, but "
-                    f"was saved with {shapes}. Build the model with the sizes that it had."
-                )
-            variables[i] = unflatten(structure, map(_like, parts, saved))
-        groups = [self._tupled(group) for group in state["param_groups"]]
-        if self._schedulers or state["schedulers"]:
-            variables["scheduled"] = tuple(x.get("scheduled_lr", x["lr"]) for x in groups)
-        for n, group in enumerate(groups):
-            group.pop("scheduled_lr", None)
-            variables[rate_key(n)] = checked("lr", group.pop("lr"))
-            del group["params"]
-        settings = self._tupled(state["settings"])
-        settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
-        if not state["schedulers"]:
-            settings["_ended"] = len(self._schedulers)
-        waiting = [(label, tuple(x)) for label, x in state["schedulers"]]
-        if not self._schedulers and (waiting != [*self._waiting] or (resumes and waiting)):
-            settings |= {"_waiting": waiting, "_resumes": resumes and any(x[0] for _, x in waiting)}
-
-        def load() -> None:
-            self._variables.update(variables)
-            vars(self).update(settings)
-            self._note_groups()
-
-        return load
-
-    def _tupled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """JSON has only lists."""
-        was_tuple = {name for name, x in vars(self).items() if isinstance(x, tuple)}
-        return {name: tuple(x) if name in was_tuple else x for name, x in settings.items()}
+        all_or_none(loader(self, state, resumes=False))
 
     def _upgraded(self, state: Any) -> Any:
         """One parameter's state, from the form that it had in release 0.1.0."""
@@ -379,40 +298,5 @@ class Optimizer(User):
                 self._variables[i] = self._upgraded(self._variables[i])
 
 
-_NO_SETTINGS = {
-    "params",
-    "epochs_done",
-    "_variables",
-    "_mark",
-    "_compiled_steps",
-    "_lookout",
-    "_given",
-    "_ended",
-    "_resumes",
-    "_defaults",
-}
-_NO_SETTINGS |= {"_group_of", "_overrides", "_schedulers", "_waiting", "_has_groups", "_default_lr"}
-
-
 def _copied(state: Any) -> Any:
     return tree_map(lambda x: x if np.isscalar(x) else x.copy(), state)
-
-
-def _like(own: Any, saved: Any) -> Any:
-    """Floats take the precision of the model. What began as integers may have become floats."""
-    if not hasattr(own, "dtype"):
-        return np.asarray(saved).item()
-    return np.array(saved, own.dtype if own.dtype.kind == "f" else None)
-
-
-def distinct_tensors(caller: str, params: Iterable[Any]) -> list[Tensor]:
-    """`params` as a list, in which a shared parameter appears once."""
-    if isinstance(params, Tensor) or hasattr(params, "parameters"):
-        raise TypeError(f"{caller} takes a list of tensors: pass model.parameters() or [tensor].")
-    listed = list(params.values() if isinstance(params, dict) else params)
-    for parameter in listed:
-        if not isinstance(parameter, Tensor):
-            raise TypeError(f"{caller} can only update Tensors, not {type(parameter).__name__}.")
-    if isinstance(params, Set):  # a saved state goes by position, which must be the same next time
-        listed.sort(key=lambda x: past_of(x).made_at if x.is_weight else x.made_at)
-    return list(dict.fromkeys(listed))

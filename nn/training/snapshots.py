@@ -15,8 +15,15 @@ from tinygrad_it.tensors import set_value, value_of
 
 from ..checks import all_or_none
 from ..module import Module, set_modes
-from ..state.contents import generators
-from ..state.members import attributes, is_leaf, is_module, is_parameter, is_plain_object, search
+from ..state.members import (
+    attributes,
+    generators,
+    is_leaf,
+    is_module,
+    is_parameter,
+    is_record,
+    search,
+)
 from ..state.mentions import captured
 from .optimizer import Optimizer
 
@@ -94,7 +101,7 @@ class Snapshot:
 
 def _contents(x: Any) -> Any:
     """A shallow copy of what can change in `x`, or None."""
-    if is_module(x) or is_plain_object(x):
+    if is_record(x):
         # Sequential's list has no path of its own.
         layers = vars(x).get("layers") if is_module(x) else None
         return dict(attributes(x)), list(layers) if type(layers) is list else None

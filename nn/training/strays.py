@@ -18,7 +18,7 @@ from tinygrad_it.tensors import Tensor, local, value_of
 from tinygrad_it.tensors.gradients import User, gradient_of, in_use, last_pass, last_read, marks_of
 
 from ..state.fixed import in_hooks, outside
-from ..state.homes import PASTS, InForward, Past, models_of, past_of
+from ..state.homes import InForward, Past, living_weights, models_of, past_of
 from ..state.members import Member, attribute_of, is_parameter, search
 from ..state.mentions import Mentions, reached
 
@@ -239,7 +239,7 @@ def _put_off(suspicion: str) -> None:
 
 
 def _all_weights() -> list[Tensor]:
-    weights = [x for past in list(PASTS.values()) if (x := past.weight()) is not None]
+    weights = living_weights()
     if tracer := current_tracer():  # to ask for any other would make it part of the program
         return [x for x in weights if id(x) in tracer.met]  # type: ignore[attr-defined]
     return weights

@@ -247,8 +247,8 @@ def test_but_every_tensor_is_a_buffer(move):
     ],
 )
 def test_the_quick_state_of_built_in_layers_is_the_full_one(make):
-    from nn.state.contents import State
+    from nn.state.saving import Source
 
-    quick, full = (model := make()).state_dict(), State(model).copy()
+    quick, full = (model := make()).state_dict(), Source(model).copy()
     assert [*quick] == [*full]
     np.testing.assert_equal(quick, dict(full))
