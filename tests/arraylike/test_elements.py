@@ -511,3 +511,17 @@ def test_logical_ufuncs_do_not_return_an_element(first):
 def test_masked_arrays_get_no_objects(f):
     with pytest.raises(TypeError, match="lose its gradient"):
         f(ti.Tensor(X, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    "polynomial",
+    [
+        lambda c: np.poly1d([c[0], c[1]]),
+        lambda c: np.poly1d(np.polymul(np.array(c), [1, 2])),
+        lambda c: np.polynomial.Polynomial(c) + 1,
+    ],
+)
+def test_a_polynomial_does_not_drop_a_coefficient_that_is_zero(polynomial):
+    check_grads(lambda c: polynomial(c)(2.0), X, order=1)
+    with pytest.raises(TypeError, match=r"np\.polyval"):
+        ti.grad(lambda c: polynomial(c)(2.0))(np.zeros(3))

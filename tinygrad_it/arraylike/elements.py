@@ -48,6 +48,11 @@ _ABOUT_OBJECTS = (
     r"|'float' object has no attribute|an array element with a sequence|in _lerp"
 )
 STACK = "np.stack([a, b]), or np.block([[a, b], [c, d]]) for a matrix"
+_TRIMMED = (
+    "NumPy's polynomials drop a coefficient that is 0, which would lose its gradient. Write "
+    "np.polyval(np.stack(coefficients), x), and np.convolve for a product."
+)
+_HIDES_ERRORS = r"unsupported operand.*'(Polynomial|Chebyshev|Legendre|Laguerre|HermiteE?)'"
 _NESTS = (list, tuple, np.ndarray)
 _NUMBERS = frozenset({float, int, bool})
 _last_made = ContextVar("last_made", default=-1)
@@ -98,6 +103,15 @@ def refuse_odd_neighbours(x: Value, asker: FrameType) -> None:
         _last_made.set(next(clock))
         fault = "overlook a NaN in max or sort" if odd != odd else f"add as {odd.dtype}, not floats"
         raise TypeError(f"a list with Tensors holds {odd!r}. NumPy would {fault}. Write {STACK}.")
+
+
+def refuse_trimming(x: Any, other: object) -> None:
+    """For `==` and `!=`, with which NumPy's polynomials look for coefficients to drop."""
+    if type(other) in _NUMBERS and not other and getattr(x, "requires_grad", False):
+        asker = sys._getframe(2)
+        is_polynomial = str(asker.f_globals.get("__name__")).startswith("numpy.polynomial.")
+        if (is_polynomial or asker.f_code.co_name.endswith("trim_zeros")) and not (x.shape or x):
+            raise TypeError(_TRIMMED)
 
 
 def _needs_floats(name: str) -> bool:
@@ -171,6 +185,8 @@ def name_the_remedy(error: Exception, since: int) -> None:
     text = "".join(traceback.format_exception(error))
     if made_since(since) and STACK not in text and re.search(_ABOUT_OBJECTS, text):
         error.add_note(f"np.array([...]) of Tensors holds objects, not floats. Write {STACK}.")
+    elif made_since(since) and re.search(_HIDES_ERRORS, text):
+        error.add_note(_TRIMMED)
 
 
 def elements_of(x: Value) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from ..core import rules as p
 from ..core.operators import Operators
 from ..core.table import Value, ufunc
 from . import dispatch
+from .elements import refuse_trimming
 from .indexing import Index, TracedKey, getitem, join_index, split_index
 
 numpy: Any = np  # its type stubs do not know that `np.f(tensor)` is a Tensor
@@ -164,11 +165,13 @@ class Operand(Operators):
     def __eq__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
+        refuse_trimming(self, other)
         return self._apply(equal, (self, other))
 
     def __ne__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
+        refuse_trimming(self, other)
         return self._apply(not_equal, (self, other))
 
     __hash__ = object.__hash__
