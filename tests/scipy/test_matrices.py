@@ -82,3 +82,10 @@ def test_expm_of_a_large_chain_in_float32():
     rates -= np.diag(rates.sum(1))
     slopes = ti.grad(lambda a: linalg.expm(a)[0, 1])
     np.testing.assert_allclose(slopes(rates.astype(np.float32)), slopes(rates), 0, 1e-8)
+
+
+@pytest.mark.parametrize(("first", "corner"), [(1e7, 0.5), (1, 1e-5)])
+def test_a_root_sees_a_small_asymmetry(first, corner):
+    a = np.eye(50, dtype=np.float32)
+    a[0, 0], a[1, 2] = first, corner
+    assert np.isclose(linalg.sqrtm(ti.Tensor(a))[1, 2].item(), corner / 2, 1e-4, 0)

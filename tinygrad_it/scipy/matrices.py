@@ -148,7 +148,10 @@ def _rounding(a: Value) -> Value:
 
 
 def _is_symmetric(a: Value) -> bool:
-    return bool((abs(a - a.mT) <= _rounding(a)).all())
+    """But for rounding, by each element's own row and column: one large variance hides nothing."""
+    scales = np.sqrt(abs(a.diagonal(0, -2, -1)))
+    slack = 32 * np.finfo(a.dtype).eps * scales[..., None] * scales[..., None, :]
+    return bool((abs(a - a.mT) <= slack).all())
 
 
 def _sqrtm(a: Value) -> Value:
