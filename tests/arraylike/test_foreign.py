@@ -28,7 +28,8 @@ FOREIGN = [
 
 
 @pytest.mark.parametrize(
-    "code", ["t * x", "t @ x", "t < x", "np.maximum(t, x)", "np.clip(t, x, 9)"]
+    "code",
+    ["t * x", "t @ x", "t < x", "np.maximum(t, x)", "np.clip(t, x, 9)", "np.float_power(t, x)"],
 )
 @pytest.mark.parametrize(("x", "fix"), FOREIGN)
 def test_it_is_refused_as_an_operand(x, fix, code):

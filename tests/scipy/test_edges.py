@@ -169,3 +169,20 @@ def test_a_convolution_keeps_its_tails_where_scipys_does():
         return ti.grad(lambda power: np.log(convolve(bell**power, bell)[400:1000]).sum())(1.0)
 
     assert np.isclose(slope(signal.convolve), slope(np.convolve))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_gradient_of_a_convolution_keeps_its_tails_too(order):
+    steps = np.add.outer(np.arange(10), np.arange(10))
+
+    def total(rate, convolve=signal.convolve):
+        return np.log(convolve(*[np.exp(-3 * rate * steps), np.exp(-steps[:5, :5] / 5)][::order]))
+
+    ahead, behind = (total(1 + h, scipy.signal.convolve2d).sum() for h in (1e-5, -1e-5))
+    assert np.isclose(ti.grad(lambda rate: total(rate).sum())(1.0), (ahead - behind) / 2e-5)
+
+
+@pytest.mark.parametrize("add", [np.logaddexp, lambda x, y: special.logsumexp([x, y])])
+def test_a_mixture_with_a_chance_of_zero_gets_no_false_zero_in_forward_mode(add):
+    with pytest.raises(FloatingPointError):
+        ti.jvp(lambda p: add(stats.bernoulli.logpmf(1, p), 0.0), (0.0,), (1.0,))

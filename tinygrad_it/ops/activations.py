@@ -140,7 +140,7 @@ def _logsumexp_forward(x: Value, axis: p.Axes, keepdims: bool) -> Value:
 def _logsumexp_rule(g: Value, out: Value, x: Value, axis: p.Axes, keepdims: bool) -> Value:
     weights, _ = _weights_and_peak(x, axis)  # not exp(x - out): a large `out` has lost digits
     scale = p.unreduce(g, x, axis) / p.add_up(weights, axis=axis, keepdims=True)
-    return p.keep(scale * weights, x != -np.inf)
+    return scale * p.keep(weights, x != -np.inf)
 
 
 def _silu_rule(g: Value, out: Value, x: Value) -> Value:

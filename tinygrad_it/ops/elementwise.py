@@ -39,7 +39,7 @@ _exponent = elementwise("exponent", lambda x: np.frexp(x)[1])
 
 def _share_of_sum(g: Value, x: Value, ahead: Value) -> Value:
     """exp(x) / (exp(x) + exp(y)), from x - y. Equal infinities tie, and exp(-inf) gets nothing."""
-    return p.keep(g * p.sigmoid(ahead), x != -np.inf)
+    return g * p.keep(p.sigmoid(ahead), x != -np.inf)  # forwards, log(0)'s inf * 0 must stay NaN
 
 
 def lead(x: Value, y: Value) -> Value:
@@ -61,6 +61,8 @@ ufunc(
 
 @overloads(np.float_power)
 def float_power(x: Any, y: Any, /) -> Value:
+    for z in (x, y):
+        refuse_foreign(z)
     x, y = (as_array(z) for z in (x, y))
     dtype = np.result_type(x.dtype, y.dtype, np.float64)
     return p.power(cast(x, dtype), cast(y, dtype))

@@ -25,11 +25,25 @@ def _padded(a: Value, sizes: Iterable[int], mode: str) -> Value:
     return a if mode == "valid" else np.pad(a, margins)
 
 
+def _full(a: Value, b: Value, method: str) -> Value:
+    """The smaller slides over the larger, so that little of the work is on the padding."""
+    a, b = (b, a) if a.size < b.size else (a, b)
+    return _valid(_padded(a, b.shape, "full"), b, method=method)
+
+
+@functools.lru_cache(64)
+def _scipys_method(first: Sequence[int], second: Sequence[int], mode: str) -> str:
+    """Once for all. Padding, or a rule's shapes, could tip it to the FFT, which drowns tails."""
+    blanks = [np.broadcast_to(0.0, shape) for shape in (first, second)]
+    is_direct = scipys_own("signal", "choose_conv_method")(*blanks, mode) == "direct"
+    return "direct" if is_direct else "auto"
+
+
 # `b` stays within `a`. No array on the way back is much larger than these two.
 _valid: Primitive = row(
     "convolve_valid",
     lambda a, b, method: scipys_own("signal", "convolve")(a, b, "valid", method),
-    lambda g, out, a, b, method: _valid(_padded(g, b.shape, "full"), np.flip(b), method=method),
+    lambda g, out, a, b, method: _full(g, np.flip(b), method),
     lambda g, out, a, b, method: _valid(np.flip(a), g, method=method),
 )
 
@@ -61,12 +75,10 @@ def convolve(
         return a * b
     if mode == "valid" and np.less(a.shape, b.shape).any():
         a, b = b, a  # SciPy raises if neither holds the other
-    is_padded = mode != "valid" and b.size > 64 and not np.less(a.shape, b.shape).any()
-    if method == "auto" and is_padded:
-        # The padding would tip SciPy's choice to the FFT, whose noise drowns small results.
-        blanks = [np.broadcast_to(0.0, x.shape) for x in (a, b)]
-        if scipys_own("signal", "choose_conv_method")(*blanks, mode) == "direct":
-            method = "direct"
+    if method == "auto" and mode in ("full", "same", "valid"):
+        method = _scipys_method(a.shape, b.shape, mode)
+    if mode == "full":
+        return _full(a, b, method)
     return _valid(_padded(a, b.shape, mode), b, method=method)
 
 
