@@ -367,6 +367,11 @@ def log_multivariate_normal(make):
     return [make(rows), positive_definite(make, square)], {}
 
 
+def faint_cut(make):
+    (shape,) = input_shapes(make, Family.MATRIX, 1)
+    return [make(shape), make(shape), make(shape)], {"rcond": 1e-15}
+
+
 def sqrtm(make):
     (shape,) = input_shapes(make, Family.MATRIX, 1)
     return [positive_definite(make, shape) + make(shape) / 16 * make.draw(st.booleans())], {}
@@ -381,6 +386,6 @@ RECIPES = {
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
         within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
-        slope_of_power, dots,
+        slope_of_power, dots, faint_cut,
     )
 }  # fmt: skip

@@ -107,14 +107,36 @@ def test_a_fit_of_many_points_by_bumps_that_overlap(fit, bumps, width):
     assert_allclose(ti.jvp(error, (width,), (1.0,))[1], slope, 0.01, 1e-3)
 
 
-def test_a_fit_at_the_edge_of_numpys_rank():
+def test_a_fit_that_inverts_rounding_is_refused_until_more_is_cut_off():
     rng = np.random.default_rng(100)
     x = np.sort(rng.uniform(0, 1, 100))
     y = np.sin(9 * x) + 0.1 * rng.normal(size=100)
 
-    def error(width):
+    def error(width, y=y, rcond=None):
         a = np.exp(-0.5 * (x[:, None] - np.linspace(0, 1, 30)) ** 2 / width**2)
-        return ((a @ lstsq(a, y)[0] - y) ** 2).sum()
+        return ((a @ lstsq(a, y, rcond)[0] - y) ** 2).sum()
 
-    # At a condition number of 3e13, the error itself has few digits.
-    assert_allclose(ti.grad(error)(0.3), (error(0.303) - error(0.297)) / 0.006, 0.2)
+    for slope in ti.grad(error), lambda width: ti.jvp(error, (width,), (1.0,)):
+        with pytest.raises(FloatingPointError, match="rcond=1e-10"):
+            slope(0.3)  # at a condition number of 3e13
+    assert np.isfinite(ti.grad(error, 1)(0.3, y)).all()
+    slope = (error(0.3003, y, 1e-10) - error(0.2997, y, 1e-10)) / 0.0006
+    assert_allclose(ti.grad(error)(0.3, y, 1e-10), slope, 1e-2)
+
+
+def test_units_alone_do_not_make_a_matrix_too_nearly_singular():
+    a = np.diag([1, 1e-14])
+    assert_allclose(ti.grad(lambda a: np.trace(pinv(a)))(a), -np.diag([1, 1e28]))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ti.jit])
+def test_what_the_default_cutoff_of_many_rows_cuts_is_not_zero(wrap):
+    def small(c):  # 10,000 rows have a cutoff of 2.2e-12
+        return np.array([[1, 0, 0], [0, 3e-12, 0], [0, 0, 2e-12]]) + c * 1e-12 * np.diag([0, 1], 1)
+
+    def fit(c):
+        return lstsq(np.pad(small(c), [(0, 9997), (0, 0)]), np.ones(10_000))[0].sum()
+
+    slope = (fit(1e-3) - fit(-1e-3)) / 2e-3
+    assert_allclose(wrap(ti.grad(fit))(0.0), slope, 1e-3)
+    assert_allclose(ti.jvp(fit, (0.0,), (1.0,))[1], slope, 1e-3)

@@ -352,7 +352,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered = {*ELEMENTWISE, *OF_VECTORS, *OF_MATRICES, "unique_vectors", "overwritten"}
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
-    covered |= {"signed", "slope_of_power", "cosine", "damped"}  # parts of other rows' rules
+    covered |= {"signed", "slope_of_power", "cosine", "damped", "faint_cut"}  # parts of rules
     covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("upper_eigenvectors")  # it has the rule of `eigenvectors`
     covered |= {"lstm", "dots"}  # only products, sigmoid and tanh

@@ -32,6 +32,10 @@ _OVERFLOW = (
 )
 _PRODUCT = "A part of the product is too large for its dtype. Add up logarithms instead."
 _CLOSE = "Two values are too close for float32 to follow their vectors. Use a.astype(float)."
+_CUTOFF = (
+    "The matrix is too nearly singular for this derivative of pinv, lstsq or polyfit. Cut off more "
+    "of its singular values, as with rcond=1e-10, or 1e-4 in float32, or use fewer columns."
+)
 _TIP = "A norm has no second derivative at 0. For its square, write (x**2).sum()."
 _SELECT_FIRST = (
     "Or select first, as in X[rows] @ W rather than (X @ W)[rows]: the gradient of a product "
@@ -56,6 +60,9 @@ _REMEDIES = {
     "log1p": "Keep the operand above -1.",
     "log2": _LOG,
     "p_norm": "With ord below 1, a norm has no slope where an element is 0. Use abs(x) + 1e-12.",
+    "pinv": _CUTOFF,
+    "graded_basis": _CUTOFF,
+    "faint_cut": _CUTOFF,
     "prod": _PRODUCT,
     "reciprocal": _DIVISOR,
     "sqrt": (

@@ -42,10 +42,14 @@ def _largest(x: Value, axis: Any) -> Value:
     return np.maximum.reduce(abs(x), axis, keepdims=True, initial=0)
 
 
+def _rounding(x: Value) -> float:
+    """Of float32's few digits, ordinary spectra need nearly all."""
+    return 1e-13 if x.dtype.itemsize > 4 else 1e-6
+
+
 def is_rounding(gaps: Value, values: Value) -> Value:
-    """`values` are a row. Of float32's few digits, ordinary spectra need nearly all."""
-    tolerance = 1e-13 if values.dtype.itemsize > 4 else 1e-6
-    return abs(gaps) <= tolerance * _largest(values, -1)
+    """`values` are a row."""
+    return abs(gaps) <= _rounding(values) * _largest(values, -1)
 
 
 _is_repeated = matrix_row(
@@ -219,21 +223,34 @@ def _at_one_rank(g: Value, out: Value, a: Value) -> Value:
 
 
 @np.errstate(all="ignore")
+def _condition(a: Value, inverse: Value) -> Value:
+    """Roughly, of the worst in the stack."""
+    return _largest(abs(a).sum(-1), None) * _largest(abs(inverse).sum(-1), None)
+
+
+@np.errstate(all="ignore")
 def _basis_forward(a: Value, inverse: Value) -> Value:
     """The right singular vectors of a tall matrix, unless it is so tame that any basis will do."""
-    size, inverse_size = (_largest(abs(x).sum(-1), None) for x in (a, inverse))
-    if (size * inverse_size) ** 2 * np.finfo(a.dtype).eps < 1e-4:
+    if _condition(a, inverse) ** 2 * np.finfo(a.dtype).eps < 1e-4:
         return np.tile(np.eye(a.shape[-1], dtype=a.dtype), (*a.shape[:-2], 1, 1))
-    return _factors(a)[1].mT
+    return np.where(_inverts_rounding(a, inverse), np.nan, _factors(a)[1].mT)
+
+
+def _inverts_rounding(a: Value, inverse: Value) -> Value:
+    """By the condition number in the best units for its rows or columns, which cost no digits."""
+    size = _largest(a, (-2, -1)).astype(float)
+    squares, inverse_squares = (a / size) ** 2, (inverse.mT * size) ** 2
+    conditions = [np.sqrt(squares.sum(i) * inverse_squares.sum(i)).sum(-1) for i in (-1, -2)]
+    return np.minimum(*conditions)[..., None, None] * _rounding(a) > 1
 
 
 _graded_basis = matrix_row("graded_basis", _basis_forward)
 
 
 def _pseudoinverse_rule(g: Value, out: Value, a: Value, rcond: float) -> Value:
-    share = _at_one_rank(g, out, a)
-    cuts_only_zeros = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
-    return share if cuts_only_zeros else share + _across_the_cutoff(g, a, rcond)
+    is_faint = rcond <= max(1e-15, np.finfo(a.dtype).eps * max(a.shape[-2:]))
+    missed = _faint_cut(g, a, out, rcond=rcond) if is_faint else _across_the_cutoff(g, a, rcond)
+    return _at_one_rank(g, out, a) + missed
 
 
 def _across_the_cutoff(g: Value, a: Value, rcond: float) -> Value:
@@ -249,6 +266,28 @@ def _across_the_cutoff(g: Value, a: Value, rcond: float) -> Value:
         @ (((h + h.mT) / (kept - cut) - (h - h.mT) / (kept + cut)) * (cut / kept) / (2 * kept))
         @ v.mT
     )
+
+
+def _faint_cut_forward(g: Value, a: Value, inverse: Value, rcond: float) -> Value:
+    if _condition(a, inverse) * rcond > 1e-2:
+        return _across_the_cutoff(g, a, rcond)
+    return np.zeros(np.broadcast_shapes(g.mT.shape, a.shape), np.result_type(g, a))
+
+
+def _faint_cut_rule(
+    h: Value, out: Value, g: Value, a: Value, inverse: Value, rcond: float
+) -> Value:
+    return h * p.where(_largest(out, (-2, -1)) > 0, np.nan, 0).astype(h.dtype)
+
+
+# The same for a default cutoff. That mostly cuts zeros, far below the rest, and needs no vectors.
+_faint_cut: Primitive = matrix_row(
+    "faint_cut",
+    _faint_cut_forward,
+    lambda h, out, g, a, inverse, rcond: _faint_cut(h.mT, a, inverse, rcond=rcond).mT,
+    _faint_cut_rule,
+    lambda h, out, g, a, inverse, rcond: np.zeros(h.mT.shape, h.dtype),
+)
 
 
 def _pseudoinverse_forward(a: Value, **settings: Any) -> Value:
