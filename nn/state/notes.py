@@ -76,6 +76,8 @@ class Carrier(np.ndarray):
 
 
 class _Incomplete(Carrier):
+    _computes_as_numpy_does = True
+
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func in (np.savez, np.savez_compressed) and self.carried:
             raise TypeError(self.carried[1].lost)

@@ -126,5 +126,6 @@ def test_savez_refuses_to_drop_a_series_that_was_learnt(tmp_path):
     with pytest.raises(TypeError, match="inside a Series"):
         np.savez(tmp_path / "learnt", **(state := model.state_dict()))
     assert list(state) == ["layer.weight", "layer.bias"]
+    assert not (model.layer.weight - state["layer.weight"]).numpy().any()
     model.layer.weight.data = state["layer.weight"]
     model.load_state_dict(state)

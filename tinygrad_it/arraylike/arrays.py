@@ -15,7 +15,6 @@ from numpy.typing import DTypeLike
 from ..core.table import StandIn, Value
 from ..modes import is_recording
 from .elements import gathered
-from .watched import Watched
 
 _USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, bool)))
 _NUMBERS = frozenset({float, int, np.float64, np.float32})
@@ -52,7 +51,7 @@ def refuse_foreign(x: Any) -> None:
     kind = type(x)
     if (
         kind in _PLAIN
-        or kind is Watched
+        or hasattr(kind, "_computes_as_numpy_does")
         or isinstance(x, StandIn | numbers.Number | np.generic | np.memmap)
     ):
         return

@@ -11,6 +11,7 @@ from ..trees import flatten, tree_map
 class Watched(np.ndarray[Any, Any]):
     """A view of `whole` that calls `on_write`. Whatever is computed from it is a plain array."""
 
+    _computes_as_numpy_does = True
     whole: Any = None
     on_write: Callable[[], None] | None = None
 
