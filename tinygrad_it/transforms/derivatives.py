@@ -287,6 +287,8 @@ def _matching(tree: Any, structure: Structure, likes: Sequence[Any], what: str) 
         leaf = as_array(leaf)
         if leaf.shape != like.shape:
             raise ValueError(f"{what} must have shape {like.shape}, not {leaf.shape}.")
+        if type(leaf) is np.ndarray:  # the caller may refill it, and kernels know a g by identity
+            leaf = leaf.view()
         leaf = settle(leaf) if isinstance(leaf, Tensor) else leaf
         matched.append(leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype))
     return matched
