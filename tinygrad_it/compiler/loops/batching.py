@@ -16,8 +16,8 @@ from ..tracing.errors import EagerOnly, refusal
 from ..tracing.indices import block_position, spelled_out
 from ..tracing.nan_checks import check, mark
 from ..tracing.program import Op, Program
+from ..tracing.python_numbers import weaken
 from ..tracing.replay import only_flowing, replay, run_op
-from ..tracing.traced import weaken
 from ..tracing.underflows import watch
 from .rules import split
 from .scanning import pure_scan

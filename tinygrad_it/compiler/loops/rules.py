@@ -16,8 +16,8 @@ from ...tensors import value_of
 from ...trees import tree_map
 from ..tracing.bundles import Bundle, item_of, needs_gradient
 from ..tracing.program import Op, Program, Var
+from ..tracing.python_numbers import weaken
 from ..tracing.replay import pull_back, reach_back, reach_of, replay
-from ..tracing.traced import weaken
 from .reading import LoopReading, Read
 
 

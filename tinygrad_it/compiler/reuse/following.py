@@ -44,7 +44,7 @@ from ..tracing.stepping import Stepper, is_followed
 from ..tracing.traced import Traced
 from .guards import GENERATORS, MISSING, WRITABLE, Change, Contents
 from .hidden import PRINT_OPTIONS, SUSPECTS, UNSEEN, asks_who_has_used, obstacle_in
-from .kinds import REFLECTIVE, has_attributes, is_trusted
+from .kinds import REFLECTIVE, has_attributes, is_nns, is_trusted
 from .questions import (
     asks_for_attribute,
     asks_for_identity,
@@ -53,7 +53,7 @@ from .questions import (
     hands_over_type,
     tells_ints_from_floats,
 )
-from .surroundings import ANY, Surroundings, is_nns
+from .surroundings import ANY, Surroundings
 from .writes import Write, is_made, targets, with_parts, writes
 
 _ANY_NAME = {

@@ -22,6 +22,7 @@ from ...core.table import Primitive, StandIn
 from ...modes import Variables
 from ...tensors import Tensor
 from ...transforms.custom import UserPrimitive
+from ...trees import flatten
 from ..tracing.errors import Origin, is_native, origin_of
 from .guards import CACHE, CONTAINERS, GENERATORS, MISSING, PLAIN
 
@@ -149,3 +150,41 @@ def parts(item: Any) -> Iterable[Any] | None:
         own = getattr(item, "__dict__", MISSING) if kind.__dictoffset__ else MISSING
         held += [x for x in gc.get_referents(item) if x is not own]
     return held
+
+
+def is_nns(kind: type) -> bool:
+    """Whether it is a layer, an optimizer or their like."""
+    return Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
+
+
+def is_fixed(item: Any) -> bool:
+    return issubclass(type(item), type | types.ModuleType) and is_trusted(item)
+
+
+def is_the_engines(item: Any) -> bool:
+    return issubclass(type(item), Tensor) or origin_of(type(item)) is Origin.ENGINE
+
+
+def slots_of(kind: type) -> frozenset[str]:
+    """The attributes that are in no dict."""
+    bases = [base for base in kind.__mro__[:-1] if base not in (np.ndarray, types.ModuleType)]
+    pairs = [pair for base in bases for pair in vars(base).items()]
+    names = {
+        name
+        for name, x in pairs
+        if type(x) in (types.MemberDescriptorType, types.GetSetDescriptorType)
+    }
+    return frozenset(names - {"__dict__", "__weakref__", "__abstractmethods__"})
+
+
+def protocol_members(kind: type) -> set[str]:
+    """What a Protocol asks an object for."""
+    bases = [vars(x) for x in kind.__mro__ if vars(x).get("_is_protocol")]
+    names = {name for x in bases for name in (*x, *x.get("__annotations__", ())) if name[0] != "_"}
+    return names.union(*[x.get("__protocol_attrs__", ()) for x in bases])
+
+
+def may_be_state(value: Any) -> bool:
+    """Numbers are not, and nor is a history of them."""
+    leaves = flatten(value)[0]
+    return not leaves or any(type(x) not in PLAIN and not isinstance(x, np.generic) for x in leaves)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copyreg import dispatch_table
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...tensors import Tensor, value_of
 from ..tracing.layouts import axis_order
 from ..tracing.nan_checks import error_handling
 from ..tracing.program import Var
+from .conditions import conditions
 from .followed import Followed
 from .guards import Contents, Namespace, guard, is_plain, same
 
@@ -46,7 +48,7 @@ class Remembered:
     def keep(self, followed: Followed, f: Any, shared: Sequence[Any]) -> None:
         found = followed.surroundings
         self._f, self._shared, self._found = f, shared, found.found
-        self._holds: Callable[[], bool] = guard(found.conditions)
+        self._holds: Callable[[], bool] = guard(partial(conditions, found))
         self._outer = self._describe_outer()
         watches = found.watches.values()
         held: list[Any] = [x.kept.values() for x in watches if type(x) is Namespace]

@@ -28,6 +28,7 @@ from ..tracing.nan_checks import error_handling
 from ..tracing.places import TensorGrad, TensorValue, accessors
 from ..tracing.tape import calls_users_code
 from .aliases import Aliases
+from .conditions import conditions
 from .executable import Executable, compiled_call
 from .followed import Followed
 from .guards import Namer, guard, is_plain
@@ -47,7 +48,7 @@ def _conditions(
     followed: Followed, passed: int, reached: set[Tensor], named: Namer
 ) -> Iterator[str]:
     """When the program may be used again. The first few of the `tensors` were `passed` in."""
-    yield from followed.surroundings.conditions(named)
+    yield from conditions(followed.surroundings, named)
     tracer = followed.call.tracer
     for i, tensor in enumerate(tracer.tensors):
         if i >= passed:
@@ -137,7 +138,7 @@ class Specialization:
         if self._flows and any(calls_users_code(x) for body in loops for x in body.primitives()):
             read = [surroundings for _, surroundings in followed.forwards]
             holds = self._guards_hold
-            same = guard(lambda named: (test for x in read for test in x.conditions(named)))
+            same = guard(lambda named: (test for x in read for test in conditions(x, named)))
             self._guards_hold = lambda tensors: holds(tensors) and same()
             self.executable.finds_the_same = same
 

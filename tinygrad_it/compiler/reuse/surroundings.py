@@ -13,14 +13,12 @@ import logging
 import random
 import threading
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -33,8 +31,7 @@ from ...core.graph import clock
 from ...core.table import Primitive
 from ...modes import Variables
 from ...tensors import Tensor
-from ...trees import flatten
-from ..tracing.errors import Origin, is_native, origin_of
+from ..tracing.errors import Origin, origin_of
 from ..tracing.lines import fields_of
 from ..tracing.traced import Traced
 from .guards import (
@@ -45,17 +42,24 @@ from .guards import (
     WRITABLE,
     Change,
     Contents,
-    Namer,
     Namespace,
     Slot,
-    holds,
-    is_plain,
 )
-from .kinds import REFLECTIVE, has_attributes, is_trusted, parts
+from .kinds import (
+    REFLECTIVE,
+    has_attributes,
+    is_fixed,
+    is_nns,
+    is_the_engines,
+    is_trusted,
+    may_be_state,
+    parts,
+    protocol_members,
+    slots_of,
+)
 from .writes import is_writing_method, with_parts
 
 ANY = "*"  # among the names that are assigned to
-_OPERATORS = {name for name in dir(Tensor) if name[:2] == "__"} - vars(Tensor).keys()
 _MOST_WATCHED = 20_000  # items of containers. An object counts as ten
 # What could not be undone, or not while another thread is at work, and so is stopped beforehand.
 _FOR_GOOD = {
@@ -68,9 +72,6 @@ KEEPS = (
     "it keeps a traced value or a new weight in {}. Return it, or write it to a Tensor from "
     "outside with `t.data = ...`. Make the optimizer outside, and the layers too."
 )
-# A scheduler's own test. It counts who holds the optimizer, and while tracing there are too many.
-_REFUSES = "_refuse_if_replaced"
-_FLAT = {*PLAIN, np.float64, np.float32}
 _ASKED_BY_NUMPY = {"shape", "ndim", "size", "real", "imag"}  # np.shape(x) tries x.shape
 
 
@@ -93,9 +94,9 @@ class Surroundings:
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
         self._objects: dict[int, Namespace] = {}
         self._models: list[Namespace] = []  # those of them in which nn's code may look
-        self._names: set[str] = set()
-        self._names_in_nn: set[str] = set()
-        self._searched: dict[int, tuple[Namespace, int]] = {}
+        self.names: set[str] = set()
+        self.names_in_nn: set[str] = set()
+        self.searched: dict[int, tuple[Namespace, int]] = {}
         self._is_any_name, self._size = False, 0
         self._waiting: list[Any] = []
 
@@ -110,15 +111,15 @@ class Surroundings:
                     reason = self.mention(name) or reason
             if type(item) not in PLAIN and id(item) not in self.found:
                 reason = self._take(item) or reason
-            if not self._waiting and "base" in self._names:
+            if not self._waiting and "base" in self.names:
                 bases = [x.base for x in self.arrays() if x.base is not None and not reason]
                 self._waiting += [x for x in bases if id(x) not in self.found]
         return reason
 
     def mention(self, name: str) -> str | None:
         self.lines.setdefault(name, self.here)
-        if name not in self._names:
-            self._names.add(name)
+        if name not in self.names:
+            self.names.add(name)
             for space in self._objects.values():
                 self._read(space, {name})
         if name in _FOR_GOOD and any(issubclass(kind, _FOR_GOOD[name]) for kind in self.kinds):
@@ -127,16 +128,16 @@ class Surroundings:
 
     def mention_in_nn(self, names: set[str], stored: Iterable[str]) -> None:
         self.assigned.update(stored)
-        names = names - self._names_in_nn
-        self._names_in_nn |= names
+        names = names - self.names_in_nn
+        self.names_in_nn |= names
         for space in self._models if names else ():
             self._read_as_nn(space, names)
 
     def search(self, item: Any) -> None:
         """nn looks through all of an object's attributes, but only for layers and weights."""
-        if (space := self._objects.get(id(item))) and id(item) not in self._searched:
-            self._searched[id(item)] = space, len(space.entries)
-            names = {k for k, x in space.entries.items() if _may_be_state(x)}
+        if (space := self._objects.get(id(item))) and id(item) not in self.searched:
+            self.searched[id(item)] = space, len(space.entries)
+            names = {k for k, x in space.entries.items() if may_be_state(x)}
             slots = self._plain_slots(item) if origin_of(type(item)) is Origin.USER else ()
             self._read_as_nn(space, names.union(slots))
 
@@ -150,7 +151,7 @@ class Surroundings:
         if isinstance(item, type | ModuleType):
             if origin_of(item) in (Origin.USER, Origin.PACKAGE) or not isinstance(item, type):
                 self._read(self.namespace(item), {k for k in vars(item) if k[:2] != "__"})
-        elif (space := self._objects.get(id(item))) and not _is_the_engines(item):
+        elif (space := self._objects.get(id(item))) and not is_the_engines(item):
             self._waiting.append(space.entries)
             self._read(space, self._plain_slots(item))
 
@@ -177,7 +178,7 @@ class Surroundings:
             return _unknown(getattr(item, "__name__", 0) or f"a {kind.__name__}")
         if _made_at(item) > self.began_at:  # it was stored by a name that no line had mentioned
             return KEEPS.format("an object from outside")
-        if any(issubclass(kind, _FOR_GOOD[name]) for name in self._names & _FOR_GOOD.keys()):
+        if any(issubclass(kind, _FOR_GOOD[name]) for name in self.names & _FOR_GOOD.keys()):
             return _unknown(f"a {kind.__name__}")
         self._size += len(item) if kind in (tuple, frozenset) else 0  # as a container's items are
         if self._size > _MOST_WATCHED:
@@ -187,7 +188,7 @@ class Surroundings:
                 "out what it needs outside, and pass that in as arrays."
             )
         self.found[id(item)] = item
-        self.kinds[kind] = self.kinds[kind] if kind in self.kinds else _slots(kind)
+        self.kinds[kind] = self.kinds[kind] if kind in self.kinds else slots_of(kind)
         self._waiting += held
         if issubclass(kind, BaseException | defaultdict):  # their own code reads these
             self._waiting += [self.slot(item, name, name) for name in self._plain_slots(item)]
@@ -198,14 +199,14 @@ class Surroundings:
         elif kind is BuiltinMethodType and is_writing_method(item.__name__):
             self.to_be_written.append(item.__self__)
         elif kind is MethodType and isinstance(item.__self__, GENERATORS):  # as `random.seed` is
-            self._names.add(item.__name__)
+            self.names.add(item.__name__)
         elif issubclass(kind, logging.Logger):  # the function may ask what is enabled
             self.watches[id(item)] = Contents(functools.partial(_levels, item))
         elif kind is type(np.sum) and item.__name__ in _ASKED_BY_NUMPY:
             self.mention(item.__name__)
         elif issubclass(kind, abc.ABCMeta):  # what `isinstance` goes by
             self.watches.setdefault(abc, Contents(abc.get_cache_token))
-            for name in _members(item):
+            for name in protocol_members(item):
                 self.asked.add(name)
                 self.mention(name)
         elif item is threading.get_ident or (
@@ -237,7 +238,7 @@ class Surroundings:
 
     def _take_attributes(self, item: Any) -> None:
         space = self._objects[id(item)] = self.namespace(item)
-        kind, entries, names = type(item), space.entries.items(), set(self._names)
+        kind, entries, names = type(item), space.entries.items(), set(self.names)
         self._size += 0 if issubclass(kind, Tensor) else 10
         if issubclass(kind, type):  # Python calls special methods without a mention
             names |= {k for k, x in entries if k[:2] == "__" and hasattr(type(x), "__get__")}
@@ -255,7 +256,7 @@ class Surroundings:
         self._read(space, names)
         if issubclass(kind, type) or is_nns(kind):
             self._models.append(space)
-            self._read_as_nn(space, self._names_in_nn)
+            self._read_as_nn(space, self.names_in_nn)
         if self._is_any_name:
             self._open_unless_module(item)
 
@@ -280,59 +281,12 @@ class Surroundings:
 
     # What was found
 
-    def conditions(self, named: Namer) -> Iterator[str]:
-        """While all of these hold, the function would find just the same again."""
-        for space, size in self._searched.values():
-            yield f"len({(entries := named(space.entries))}) == {size}"
-            for name in [name for name in space.entries if name not in space.names]:
-                now, then = f"{entries}[{name!r}]", space.entries[name]  # it may become a weight
-                is_fixed = is_plain(then) or name == "_built"  # nn replaces that, but never edits
-                is_same = f"{now} is {named(then)} or " * is_fixed
-                yield f"({is_same}not {named(_has_become_state)}({now}))"
-        yield from dict.fromkeys(self._unpatched(named))
-        for item in self.found.values() if _REFUSES in self._names_in_nn else ():
-            if is_nns(type(item)) and hasattr(item, _REFUSES):
-                yield f"not {named(item)}.{_REFUSES}()"
-        for watch in self.watches.values():
-            item = watch.holder
-            if isinstance(watch, Namespace):
-                if isinstance(item, type) and not _is_fixed(item):  # it may gain a special method
-                    yield f"len({named(watch.entries)}) == {len(watch.entries)}"
-                    yield f"{named(item)}.__mro__ is {named(item.__mro__)}"
-                elif not isinstance(item, type | dict | ModuleType | FunctionType | Tensor):
-                    yield f"type({named(item)}) is {named(type(item))}"
-                is_sparse = _is_fixed(item) or type(item) is FunctionType or _is_the_engines(item)
-                yield from watch.conditions(
-                    named, self.asked | self.stored if is_sparse else watch.names
-                )
-            elif not isinstance(item, GENERATORS) or not self._names.isdisjoint(dir(item)):
-                yield from watch.conditions(named)
-
-    def _unpatched(self, named: Namer) -> Iterator[str]:
-        """The public methods that are used, of our classes and NumPy's, are still the same."""
-        classes = [*self.kinds, Tensor, *[x for x in self.found.values() if isinstance(x, type)]]
-        covered = set()  # a look-up in a class does for its bases too
-        for kind in dict.fromkeys(x for x in classes if not is_native(x)):
-            names = self._names | self.run_in_nn if is_nns(kind) else self._names
-            if issubclass(kind, Tensor):  # it inherits its operators, so a patch is a new entry
-                yield f"len({named(vars(kind))}) == {len(vars(kind))}"
-                names = names | (vars(kind).keys() & _OPERATORS)
-            for name in names:
-                owner = next((base for base in kind.__mro__ if name in vars(base)), object)
-                if is_native(owner) or not _is_fixed(owner) or (kind, name) in covered:
-                    continue
-                if type(method := vars(owner)[name]) is FunctionType:
-                    covered |= {(x, name) for x in kind.__mro__[: kind.__mro__.index(owner) + 1]}
-                    yield f"{named(kind)}.{name} is {named(method)}"
-                else:
-                    yield holds(f"{named(vars(owner))}[{name!r}]", method, named)
-
     def changes(self) -> list[Change]:
-        watches = [watch for watch in self.watches.values() if not _is_fixed(watch.holder)]
+        watches = [watch for watch in self.watches.values() if not is_fixed(watch.holder)]
         return [change for watch in watches for change in watch.changes()]
 
     def is_mentioned(self, name: str) -> bool:
-        return name in self._names
+        return name in self.names
 
     def cannot_have_made(self, change: Change) -> bool:
         """Whether no code that has run has a way to make it."""
@@ -341,13 +295,13 @@ class Surroundings:
         if (id(holder), name) in self.assigned or self.holds_part_of_a_trace([change.new], False):
             return False
         if name is None:  # a line that would write to a container is stopped beforehand
-            held = [x.entries.get(key) for x in self._models for key in self._names_in_nn]
+            held = [x.entries.get(key) for x in self._models for key in self.names_in_nn]
             return isinstance(holder, WRITABLE) and not any(x is holder for x in with_parts(held))
         return not (
             sets_any
             or name in self.assigned
             or (id(type(holder)), name) in self.assigned
-            or {"__setattr__", "__delattr__"} & self._names
+            or {"__setattr__", "__delattr__"} & self.names
             or origin_of(type(holder)) in (Origin.ENGINE, Origin.NUMPY)
             or (type(holder) is ModuleType and change.old is MISSING)  # by an import
         )
@@ -395,46 +349,3 @@ def _made_at(item: Any) -> int:
 
 def _levels(logger: logging.Logger) -> tuple[int, ...]:
     return logger.level, logger.getEffectiveLevel(), logger.disabled, logger.manager.disable
-
-
-def _members(kind: type) -> set[str]:
-    """What a Protocol asks an object for."""
-    bases = [vars(x) for x in kind.__mro__ if vars(x).get("_is_protocol")]
-    names = {name for x in bases for name in (*x, *x.get("__annotations__", ())) if name[0] != "_"}
-    return names.union(*[x.get("__protocol_attrs__", ()) for x in bases])
-
-
-def is_nns(kind: type) -> bool:
-    """Whether it is a layer, an optimizer or their like."""
-    return Origin.NN in map(origin_of, kind.__mro__) and not issubclass(kind, Tensor)
-
-
-def _is_fixed(item: Any) -> bool:
-    return issubclass(type(item), type | ModuleType) and is_trusted(item)
-
-
-def _is_the_engines(item: Any) -> bool:
-    return issubclass(type(item), Tensor) or origin_of(type(item)) is Origin.ENGINE
-
-
-def _slots(kind: type) -> frozenset[str]:
-    """The attributes that are in no dict."""
-    bases = [base for base in kind.__mro__[:-1] if base not in (np.ndarray, ModuleType)]
-    pairs = [pair for base in bases for pair in vars(base).items()]
-    names = {name for name, x in pairs if type(x) in (MemberDescriptorType, GetSetDescriptorType)}
-    return frozenset(names - {"__dict__", "__weakref__", "__abstractmethods__"})
-
-
-def _has_become_state(value: Any) -> bool:
-    """Of a list only the end counts: a history may be long, and grows there."""
-    if type(value) is list and value:
-        if _FLAT.issuperset(map(type, value[-32:])):
-            return False
-        value = value[-32:] if type(value[-1]) in _FLAT else value[-1:]
-    return _may_be_state(value)
-
-
-def _may_be_state(value: Any) -> bool:
-    """Numbers are not, and nor is a history of them."""
-    leaves = flatten(value)[0]
-    return not leaves or any(type(x) not in PLAIN and not isinstance(x, np.generic) for x in leaves)

@@ -1,6 +1,6 @@
 """From a function to a `Program`. In reading order:
 
-- program, unknown, traced, tape: a program, and the values that write one as they are used;
+- program, unknown, python_numbers, traced, tape: a program, and the values that write one;
 - numpy_calls, formulas, layouts, roots: what only NumPy itself can say of a call;
 - indices, bundles: masks as positions, and operations with several results;
 - observer, places, calls: how Tensors, `backward()` and optimizers take part;

@@ -8,7 +8,9 @@ import numpy as np
 from ...arraylike.indexing import ARRAY, Index, scattered
 from ...arraylike.operators import Operand
 from ...core.table import Settings, StandIn, Value
-from .errors import refusal, shape_depends_on_values
+from ...tensors import Tensor, value_of
+from .errors import EagerOnly, refusal, shape_depends_on_values
+from .unknown import Unknown
 
 
 def without_masks(
@@ -70,3 +72,26 @@ def block_position(index: Index, ndim: int) -> int:
     if picking[-1] - picking[0] >= len(picking):
         return 0
     return spelled_out(index, ndim).index(index[picking[0]])
+
+
+def as_index(x: Any) -> Any:
+    """An array takes a Tensor's numbers, and one without axes as an int, which gives a view."""
+    if not isinstance(x, Tensor):
+        return x
+    return value_of(x) if x.shape else value_of(x)[()]
+
+
+def refuse_crossing(whole: Unknown, key: Any, new: Unknown) -> None:
+    """In `M[:, i] = M[j]` NumPy makes no copy, and may read an element that it has written."""
+    source, parts = new._view(), key if type(key) is tuple else (key,)
+    if not source or source.whole is not whole or any(map(np.ndim, parts)):
+        return
+    steps = [_at_zero(x) if isinstance(x, tuple) else x for x in source.steps()]
+    target, taken = whole.example[_at_zero(parts)], source.take(whole.example, steps)
+    if target.ndim == 1 and 0 < target.strides[0] / (taken.strides[0] or -1) != 1:
+        raise refusal("it copies one line of an array across another. Add .copy().", EagerOnly)
+
+
+def _at_zero(key: Sequence[Any]) -> tuple[Any, ...]:
+    """An index that gives the same strides, whatever the positions turn out to be."""
+    return tuple([x if x is None or x is ... or type(x) is slice else 0 for x in key])

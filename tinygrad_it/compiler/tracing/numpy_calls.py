@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...arraylike.arrays import read_only
-from ...core.table import StandIn, Value
-from ...tensors import value_of
+from ...core.table import OVERLOADS, Family, StandIn, Value, row
+from ...ops.operands import one_axis
+from ...tensors import Tensor, leave_graph, value_of
 from ...trees import flatten, unflatten
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, line_of, refusal, shape_depends_on_values
@@ -21,6 +22,7 @@ _SHAPED_BY_VALUES = frozenset({
     "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
 })  # fmt: skip
+_order = row("order", np.argsort, family=Family.ALONG_AXIS)
 
 
 def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
@@ -86,6 +88,19 @@ def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         if np.may_share_memory(x.example, result.example):
             x.lend(result)  # a write to either then stops the trace
     return unflatten(layouts[0], results)
+
+
+def argsort(a: Value, axis: Any = -1, kind: Any = None, **options: Any) -> Value:
+    """A Tensor's is stable, but an array's leaves ties in an order of NumPy's own."""
+    if options.get("stable") or options.get("descending"):
+        return OVERLOADS[np.argsort](a, axis, kind, **options)
+    a, axis = one_axis(a, axis)
+    return _order(a, axis=axis, kind=kind)
+
+
+def as_option(x: Any) -> Any:
+    """An array takes the numbers of a Tensor that NumPy does not ask to handle the call."""
+    return leave_graph(x, "an array's function") if isinstance(x, Tensor) else x
 
 
 def refuse_masked(*values: Any) -> None:

@@ -15,72 +15,29 @@ from ...core import rules as p
 from ...core.table import (
     NO_SETTINGS,
     OVERLOADS,
-    Family,
     Primitive,
     Settings,
-    StandIn,
     Value,
-    elementwise,
-    row,
 )
 from ...modes import current_tracer
-from ...ops.operands import one_axis
-from ...tensors import Tensor, leave_graph, value_of
+from ...tensors import Tensor, leave_graph
 from ...trees import flatten, unflatten
 from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
 from .formulas import check_result, formula_holds, give_up_where
+from .indices import as_index, refuse_crossing
 from .layouts import laid_out_as
-from .numpy_calls import ARRAYS, as_one_operation, numpys_own, without_rule
+from .numpy_calls import ARRAYS, argsort, as_one_operation, as_option, numpys_own, without_rule
 from .program import PYTHON_NUMBERS, Var
+from .python_numbers import PythonOperators, is_python_number, unless_a_sequence, weaken
 from .stepping import unwatched
-from .unknown import Unknown, Writer, asks_for_user
+from .unknown import Writer, asks_for_user
 
 _OURS = Origin.ENGINE
 _ASKING_FOR_THE_USER = ("__instancecheck__", "isscalar")
 _READ_ONLY = {np.broadcast_to, np.diag, np.diagonal, np.linalg.diagonal, sliding_window_view}
 
-# A Python number again, for one that has been through NumPy.
-weaken = elementwise("weaken", lambda x: x.item())
 
-_order = row("order", np.argsort, family=Family.ALONG_AXIS)
-
-
-def _nonzero(x: Value) -> Value:
-    if not x:
-        raise ZeroDivisionError("division by zero")
-    return x
-
-
-# Where NumPy's // and % give 0 or NaN, Python's raise an error.
-_divisor = elementwise("divisor", _nonzero)
-
-
-def _as_python_does(function: Any, reflected: bool = False) -> Any:
-    """An operator that goes through NumPy, but turns Python numbers into a Python number."""
-
-    def operator(*operands: Value) -> Value:
-        operands = operands[:: -1 if reflected else 1]
-        if not all(map(_is_python_number, operands)):
-            return function(*operands)
-        if function is np.absolute and operands[0].dtype == bool:
-            return +operands[0]
-        if function in (np.remainder, np.floor_divide):
-            operands = operands[0], _divisor(operands[1])
-        return weaken(function(*operands))
-
-    return operator
-
-
-def _is_no_number(x: Any) -> bool:
-    """Whether comparing with it gives the same for any values."""
-    return x is None or isinstance(x, str)
-
-
-def _is_python_number(x: Value) -> bool:
-    return x.variable.weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
-
-
-class Traced(Unknown):
+class Traced(PythonOperators):
     """A variable of the program being written.
 
     It carries an example of its value, so NumPy itself works out every shape and dtype.
@@ -112,7 +69,7 @@ class Traced(Unknown):
         return type(self._value) if asks_for_user(frame) else Traced
 
     def __array_ufunc__(self, function: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        if all(map(_is_python_number, args)):  # unlike an operator, it gives a NumPy number
+        if all(map(is_python_number, args)):  # unlike an operator, it gives a NumPy number
             args = tuple([p.astype(x, dtype=x.dtype) if isinstance(x, Traced) else x for x in args])
         if function is np.power and method == "__call__" and not kwargs and _are_plain(args):
             # Our power is `**`, which is another function for numbers, bools and float16.
@@ -133,9 +90,9 @@ class Traced(Unknown):
         caller: Any = sys._getframe(1)
         is_method = caller.f_globals is vars(methods) and function is not np.clip  # a ufunc's
         if is_method or not (function is np.trapezoid or any(issubclass(x, Tensor) for x in types)):
-            args, kwargs = tuple(map(_as_option, args)), {k: _as_option(kwargs[k]) for k in kwargs}
+            args, kwargs = tuple(map(as_option, args)), {k: as_option(kwargs[k]) for k in kwargs}
         if function is np.argsort:
-            return _argsort(*args, **kwargs)
+            return argsort(*args, **kwargs)
         if not formula_holds(function, args, kwargs):
             return without_rule(function, args, kwargs)
         result = super().__array_function__(function, types, args, kwargs)
@@ -160,30 +117,10 @@ class Traced(Unknown):
     def __rpow__(self, other: Any) -> Any:
         return np.power(other, self) if _is_open(other) else super().__rpow__(other)
 
-    def __eq__(self, other: object) -> Any:
-        return self._value == other if _is_no_number(other) else super().__eq__(other)
-
-    def __ne__(self, other: object) -> Any:
-        return self._value != other if _is_no_number(other) else super().__ne__(other)
-
-    __abs__ = _as_python_does(np.absolute)
-    __mod__, __rmod__ = _as_python_does(np.remainder), _as_python_does(np.remainder, True)
-    __floordiv__ = _as_python_does(np.floor_divide)
-    __rfloordiv__ = _as_python_does(np.floor_divide, True)
-    __and__ = __rand__ = _as_python_does(np.bitwise_and)
-    __or__ = __ror__ = _as_python_does(np.bitwise_or)
-    __xor__ = __rxor__ = _as_python_does(np.bitwise_xor)
-
     def conj(self) -> Any:
         return self  # as for any real array
 
     conjugate = conj
-
-    def __pos__(self) -> Any:
-        return self * 1 if self.variable.weak else np.positive(self)
-
-    def __invert__(self) -> Any:
-        return -1 - self if self.variable.weak else super().__invert__()
 
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], settings: Settings = NO_SETTINGS
@@ -210,14 +147,10 @@ class Traced(Unknown):
         has_gaps = self.shape and not self._value.flags.forc
         return Traced(self.tape, self.variable, np.copy(self._value) if has_gaps else self._value)
 
-    def as_float(self) -> Any:
-        """What `float(x)` would give: a number that leaves a float32 array float32."""
-        return weaken(p.astype(self, dtype=np.dtype(float)))
-
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(x, Tensor) for x in parts):
-            key = tuple(map(_as_index, parts))
+            key = tuple(map(as_index, parts))
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, new: Any) -> None:
@@ -225,20 +158,10 @@ class Traced(Unknown):
             limits = np.iinfo(self.dtype)  # NumPy casts any array, but not any number
             give_up_where(~np.logical_and(new >= limits.min * 1.0, new < limits.max + 1.0))
         if isinstance(new, Traced) and new.ndim == 1:
-            self._refuse_crossing(key, new)
+            refuse_crossing(self, key, new)
         super().__setitem__(key, new)
         if key is ... and isinstance(new, Traced):
             self._filled_from = ref(new), self.variable
-
-    def _refuse_crossing(self, key: Any, new: "Traced") -> None:
-        """In `M[:, i] = M[j]` NumPy makes no copy, and may read an element that it has written."""
-        source, parts = new._view(), key if type(key) is tuple else (key,)
-        if not source or source.whole is not self or any(map(np.ndim, parts)):
-            return
-        steps = [_at_zero(x) if isinstance(x, tuple) else x for x in source.steps()]
-        target, taken = self.example[_at_zero(parts)], source.take(self.example, steps)
-        if target.ndim == 1 and 0 < target.strides[0] / (taken.strides[0] or -1) != 1:
-            raise refusal("it copies one line of an array across another. Add .copy().", EagerOnly)
 
     def _view(self) -> Any:
         if self._pending and getattr(self._pending.whole, "_is_read_only", False):
@@ -291,33 +214,8 @@ class Traced(Unknown):
         self.tape, self.variable, self._value = result.tape, result.variable, example
 
 
-def _at_zero(key: Sequence[Any]) -> tuple[Any, ...]:
-    """An index that gives the same strides, whatever the positions turn out to be."""
-    return tuple([x if x is None or x is ... or type(x) is slice else 0 for x in key])
-
-
-def _as_option(x: Any) -> Any:
-    """An array takes the numbers of a Tensor that NumPy does not ask to handle the call."""
-    return leave_graph(x, "an array's function") if isinstance(x, Tensor) else x
-
-
-def _as_index(x: Any) -> Any:
-    """An array takes a Tensor's numbers, and one without axes as an int, which gives a view."""
-    if not isinstance(x, Tensor):
-        return x
-    return value_of(x) if x.shape else value_of(x)[()]
-
-
 def _are_plain(operands: Sequence[Any]) -> bool:
     return all(isinstance(x, (*ARRAYS, Traced)) for x in operands)
-
-
-def _argsort(a: Value, axis: Any = -1, kind: Any = None, **options: Any) -> Value:
-    """A Tensor's is stable, but an array's leaves ties in an order of NumPy's own."""
-    if options.get("stable") or options.get("descending"):
-        return OVERLOADS[np.argsort](a, axis, kind, **options)
-    a, axis = one_axis(a, axis)
-    return _order(a, axis=axis, kind=kind)
 
 
 def _is_open(result: Any) -> bool:
@@ -349,19 +247,6 @@ def _as_numpy_gives(result: Any, function: Any, args: Any, kwargs: Any) -> Any:
     return unflatten(structure, leaves)
 
 
-def _unless_a_sequence(name: str) -> Any:
-    """`[0.1] * n` repeats a list, where an array would multiply it."""
-    inherited = getattr(Traced, name)
-
-    def operator(self: Traced, other: Any) -> Any:
-        is_special = self.variable.weak or ("mul" in name and self.dtype.kind in "iu")
-        if is_special and not isinstance(other, (*ARRAYS, StandIn)) and other is not None:
-            self._unknown(f"an operator on a {type(other).__name__}", "Make it an array", EagerOnly)
-        return inherited(self, other)
-
-    return operator
-
-
 class _Scalar(Traced):
     """Stands for one of NumPy's numbers, which is no container."""
 
@@ -379,7 +264,7 @@ for _name in (
     "add", "radd", "sub", "rsub", "mul", "rmul", "imul", "truediv", "rtruediv", "pow", "rpow",
     "eq", "ne", "lt", "le", "gt", "ge",
 ):  # fmt: skip
-    setattr(_Scalar, f"__{_name}__", _unless_a_sequence(f"__{_name}__"))
+    setattr(_Scalar, f"__{_name}__", unless_a_sequence(Traced, f"__{_name}__"))
 
 
 class _Number(_Scalar):
