@@ -134,12 +134,6 @@ class Tracer(Observer):
 
     def follow(self, tensor: Tensor) -> StandInTensor:
         """A stand-in whose value is read from `tensor`, and whose changes go back to it."""
-        if isinstance(tensor._value, Bundle):
-            raise refusal(
-                "it goes back through a compiled call that ran outside it. Call vjp inside the "
-                "function too.",
-                EagerOnly,
-            )
         number = len(self.tensors)
         self.tensors.append(tensor)
         value = self._read(TensorValue(number))
@@ -177,6 +171,12 @@ class Tracer(Observer):
     def _read(self, place: Place) -> Traced:
         with Switch(observer=self.outer):
             value = place.read(self.tensors)
+        if isinstance(value, Bundle):
+            raise refusal(
+                "it goes back through a compiled call that ran outside it. Call vjp inside the "
+                "function too.",
+                EagerOnly,
+            )
         traced = self.tape.new_input(value)
         traced.made_under = self
         self.reads[place] = traced.variable
