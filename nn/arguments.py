@@ -1,5 +1,6 @@
 """A model's arguments: tables with their columns in the fitted order, and arrays in its dtype."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from functools import partial, wraps
@@ -12,8 +13,8 @@ from tinygrad_it.tensors import Tensor
 from tinygrad_it.trees import tree_map
 
 from .checks import unwatched
-from .columns import as_fitted, fitted_among, is_table
-from .state.homes import orders_around, orders_of
+from .columns import are_same, as_fitted, fitted_among, is_table, names_of
+from .state.homes import living_weights, models_of, orders_around, orders_of
 from .state.members import is_parameter, search
 
 UNNAMED = frozenset({Tensor, np.ndarray})
@@ -71,6 +72,27 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
 def _order_inside(module: Any) -> list[list[str]]:
     """It may make an array for its parts. If they disagree, each has to be given the table."""
     return orders if len(orders := orders_of(module.modules())) == 1 else []
+
+
+def refuse_moved_columns(table: Any, taker: str, may_be_input: bool = False) -> None:
+    """For a taker that goes by position, and knows no model to put the columns in order."""
+
+    def others() -> list[list[str]]:
+        models = models_of(living_weights())
+        inputs = [x for x in orders_of(models) if may_be_input and are_same(x, names)]
+        targets = ([*map(str, vars(x).get("_fit_columns", ()))] for x in models)
+        known = inputs or [x for x in targets if are_same(x, names)]
+        return [] if names in known else known
+
+    if not (names := list(map(str, names_of(table)))):
+        return
+    if unwatched(others):
+        unwatched(gc.collect)  # a model that has been dropped does not count
+        if known := unwatched(others):
+            raise ValueError(
+                f"{taker} would have the columns {names}, but a model was fitted on {known[0]}. "
+                "Select the columns in that order, or for this one pass table.to_numpy()."
+            )
 
 
 def forward_in_own_dtype(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -8,20 +8,25 @@ import numpy as np
 
 import tinygrad_it as ti
 from tinygrad_it.randomness import Seed, generator
+from tinygrad_it.tensors import value_of, viewed
 from tinygrad_it.tensors.stores import refuse_argument
+
+from .state.members import is_parameter, is_result
 
 T = TypeVar("T", ti.Tensor, np.ndarray[Any, Any])  # an array, such as `weight.data`
 
 
 def constant_(tensor: T, val: Any) -> T:
     refuse_argument(val, "nn.init")
-    if _is_temporary(tensor):
+    is_part = isinstance(tensor, ti.Tensor) and is_parameter(viewed(tensor))
+    if _is_temporary(tensor) or (is_result(tensor) and not is_part):
         raise TypeError(
             "nn.init got a temporary copy, as .detach(), an element or a list of indices gives, so "
             "the write would be lost. Pass the weight or a slice, or write weight.data[i] = v."
         )
+    place: Any = tensor.data if is_part else tensor
     with ti.no_grad():
-        tensor[...] = val
+        place[...] = value_of(val)
     return tensor
 
 

@@ -18,8 +18,9 @@ from tinygrad_it.ops.operands import as_floats, cast, picked
 from tinygrad_it.ops.ranges import widened
 from tinygrad_it.tensors import value_of
 
+from .arguments import UNNAMED, refuse_moved_columns
 from .checks import broadcasts_to, in_class_order, in_dtype, unlabelled
-from .columns import refuse_other_order
+from .columns import is_table, refuse_other_order
 from .ops import losses
 
 _CLASSES_LAST = "The classes are the last axis."
@@ -241,6 +242,8 @@ def _broadcast(prediction: ti.Tensor, weight: Any, name: str) -> Value:
 
 
 def _as_tensor(prediction: Any, target: Any) -> ti.Tensor:
+    if type(target) not in UNNAMED and not is_table(prediction):
+        refuse_moved_columns(target, "a loss goes by position, and its target")
     if isinstance(prediction, ti.Tensor) and prediction.dtype.kind == "f":
         return prediction
     for axis in "index", "columns":

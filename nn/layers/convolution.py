@@ -15,7 +15,7 @@ from ..module import Parameter
 from ..ops import images
 from ..ops.windows import Window
 from .linear import starting_weight
-from .windowed import Size, Windowed, check_images, on_batch, pair
+from .windowed import Size, Windowed, both, check_images, on_batch, pair
 
 
 class _Convolution(Windowed):
@@ -71,7 +71,7 @@ class Conv2d(_Convolution):
         super().__init__(kernel_size, stride, 0 if padding in ("same", "valid") else padding)
         self.dilation, self.groups = pair("dilation", dilation), whole_number("groups", groups)
         if padding == "same":
-            height, width = self._reach()
+            height, width = self._reach(self.kernel_size)
             if self.stride != (1, 1) or not height % 2 or not width % 2:
                 raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
             self.padding = height // 2, width // 2
@@ -85,18 +85,18 @@ class Conv2d(_Convolution):
     in_channels = property(lambda self: self.weight.shape[1] * self.groups)
     out_channels = property(lambda self: len(self.weight))
 
-    def _reach(self) -> tuple[int, int]:
+    def _reach(self, kernel: tuple[int, ...]) -> tuple[int, int]:
         """The size of a window, with the gaps that dilation leaves in it."""
-        (height, width), (down, across) = self.kernel_size, self.dilation
+        (height, width), (down, across) = kernel, self.dilation
         return (height - 1) * down + 1, (width - 1) * across + 1
 
     def forward(self, x: Any) -> ti.Tensor:
         return self._convolve(self._images(x), self.weight)
 
     def _convolve(self, x: Value, weight: Value) -> ti.Tensor:
-        window = self._window_over(x, self._reach())
+        window = self._window_over(x, self._reach(weight.shape[2:]))  # it may have been replaced
         bias = np.zeros(len(weight), x.dtype) if self.bias is None else self.bias
-        if window.size != self.kernel_size:
+        if window.size != weight.shape[2:]:
             places = slice(None), slice(None), *[slice(None, None, n) for n in self.dilation]
             weight = scatter(weight, indices=(places,), shape=(*weight.shape[:2], *window.size))
         if self.groups == 1:
@@ -195,7 +195,7 @@ class ConvTranspose2d(_Convolution):
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Any) -> ti.Tensor:
-        x, window = self._images(x), Window(self.kernel_size, self.stride, self.padding)
+        x, window = self._images(x), Window(both(self.weight.shape[2:]), self.stride, self.padding)
         sides = zip(x.shape[-2:], *window, self.output_padding, strict=True)
         image = tuple((n - 1) * step + size - 2 * cut + more for n, size, step, cut, more in sides)
         if min(image) < 1:

@@ -118,6 +118,8 @@ class Matching(State):
     def _minds(self, member: Member, old: Any, saved: Notes) -> bool:
         """Whether it matters that it was `old`: if it is data, or if predicting reads it."""
         path, x, owners, key = member
+        if _is_renumbered(old, x):
+            return True
         is_config = isinstance(x, dict) and not self._computing.may_read(f"{key}[]")
         is_named = hasattr(x, "_fields") and getattr(old, "_fields", None) == x._fields
         if is_named or (is_config and isinstance(old, dict)):
@@ -244,6 +246,16 @@ def _is_close(a: Any, b: Any, with_tensors: bool = True) -> bool:
     eps = max(float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else 0 for x in (a, b))
     noise = 4 * eps * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if b.dtype.kind == "f" else 0
     return a.shape == b.shape and np.allclose(a, b, 4 * eps, min(noise, 4 * eps), equal_nan=True)
+
+
+def _is_renumbered(old: Any, new: Any) -> bool:
+    """Whether it has the same words in other places, as a vocabulary that is made from a set."""
+    if not (is_container(old) and is_container(new)):
+        return False
+    before, now = ([y for item in contents(x) for y in item] for x in (old, new))
+    if {*map(type, before + now)} != {int, str}:
+        return False
+    return Counter(before) == Counter(now) and dict(contents(old)) != dict(contents(new))
 
 
 def _is_free(x: Any) -> bool:

@@ -1,6 +1,5 @@
 """Data sets: their batches, their columns, and their labels."""
 
-import gc
 from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
@@ -13,13 +12,13 @@ from tinygrad_it.modes import current_tracer
 from tinygrad_it.randomness import generator
 
 from .. import losses
+from ..arguments import refuse_moved_columns
 from ..checks import (
     Seed,
     check_lengths,
     finite_examples,
     label_vector,
     number_classes,
-    unwatched,
     whole_number,
 )
 from ..columns import (
@@ -34,7 +33,7 @@ from ..columns import (
 )
 from ..layers.losses import function_of, option_of
 from ..module import Module
-from ..state.homes import living_weights, models_of, orders_of
+from ..state.homes import models_of, orders_of
 from .labels import NO_CLASSES, Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
@@ -55,35 +54,25 @@ def batches(
     size = whole_number("batch_size", batch_size)
     if shuffle and not isinstance(rng, int | np.integer) and current_tracer():
         raise TypeError("nn.batches shuffles anew at each call. Loop over it outside.")
-    data = [with_columns(names_of(x), x, "a table") for x in arrays]  # those in a list
-    data = [x if isinstance(x, ti.Tensor) else np.asanyarray(x) for x in data]
+    data = [_as_rows(with_columns(names_of(x), x, "a table")) for x in arrays]  # those in a list
     if len({x.shape[:1] for x in data}) != 1 or not data[0].ndim:
         raise ValueError(
             "batches needs arrays with one row for each example, and so of one length, not of "
             f"shapes {[x.shape for x in data]}."
         )
     refuse_other_order(*arrays)
-    for names in filter(None, map(names_of, arrays)):
-        unwatched(_refuse_moved_columns, list(map(str, names)))
+    for x in arrays:
+        refuse_moved_columns(x, "batches are arrays, and", may_be_input=True)
     n = len(data[0])
     order = generator(rng).permutation(n) if shuffle else np.arange(n)
     return _Once(tuple(x[order[i : i + size]] for x in data) for i in range(0, n, size))
 
 
-def _refuse_moved_columns(names: list[str]) -> None:
-    """A batch is an array, so the model that gets it can no longer put the columns in order."""
-
-    def others() -> list[list[str]]:
-        known = [x for x in orders_of(models_of(living_weights())) if are_same(x, names)]
-        return [] if names in known else known
-
-    if others():
-        gc.collect()  # a model that has been dropped does not count
-        for known in others():
-            raise ValueError(
-                f"batches are arrays, and would have the columns {names}, but a model was fitted "
-                f"on {known}. Pass X[model.feature_names_in_], or for this order X.to_numpy()."
-            )
+def _as_rows(x: Any) -> Any:
+    kinds = set(map(type, x)) if type(x) in (list, tuple) else ()
+    if any(issubclass(kind, np.ndarray) and hasattr(kind, "mask") for kind in kinds):
+        return np.ma.array(x)
+    return x if isinstance(x, ti.Tensor) else np.asanyarray(x)
 
 
 class _Once:
@@ -201,9 +190,13 @@ class Examples:
             return Head(self._start.model, np.array(self._first))
 
     def _are_amounts(self) -> bool:
-        """Whether `y` has a number for each output, and those do not single out a class."""
+        """Whether the model has several outputs, and `y` does not single out one as a class."""
         y = self.y[: 1 + (1 << 16) // self.y[0].size]
-        if y.shape[1:][-1:] in ((), (1,)) or (y.min() >= 0 and np.allclose(y.sum(-1), 1, 0.01)):
+        if y.shape[1:][-1:] in ((), (1,)):  # the outputs may be a mean and a variance, or quantiles
+            if is_built_in(self._loss) or y.dtype.kind != "f" or not (y % 1).any():
+                return False
+            return getattr(self._head.outputs, "size", 0) > y[0].size * len(self._first)
+        if y.min() >= 0 and np.allclose(y.sum(-1), 1, 0.01):
             return False
         if ((y == y.max()).sum(-1) == 1).all() and len(np.unique(y)) == 2:  # as with -1 and 1
             return False

@@ -82,6 +82,7 @@ def fit(
     data = Examples(Snapshot(model, optimizer), loss, X, y, validation, batch_size)
     steps = Steps(model, loss, optimizer, max_grad_norm, compile)
     history, resting = History(loss=[]), _resting(model, optimizer)
+    pinned = _pinned(model, optimizer) - resting
 
     with (
         _watching(model, optimizer, history) if watch else nullcontext(),
@@ -102,7 +103,7 @@ def fit(
                 if rng is not None:
                     _seed_streams(start.sources, numbers)
                 apart = copy_context().run  # Ctrl-C at the edge of a `with` can leave its mode on
-                with model._in_mode(training=True, spared=resting):
+                with model._in_mode(training=True, spared=resting | pinned):
                     results = {"loss": apart(_train, steps, start, data, order, batch_size, bar)}
                 if data.validation is not None:
                     its_mode = loss._in_mode(False) if isinstance(loss, Module) else nullcontext()
@@ -122,6 +123,7 @@ def fit(
                 # A `model.eval()` for its own measurements must not put a frozen part to rest.
                 awake = set() if model.training else frozen - resting
                 resting = _resting(model, optimizer) - awake
+                pinned = _pinned(model, optimizer) - resting if model.training else pinned
     return history
 
 
@@ -130,6 +132,16 @@ def _resting(model: Module, optimizer: Optimizer, in_any_mode: bool = False) -> 
     trained = {x for x in optimizer.params if x.requires_grad}
     parts = [(x, x.parameters()) for x in model._followers() if in_any_mode or not x.training]
     return {id(y) for x, own in parts if own and trained.isdisjoint(own) for y in x._followers()}
+
+
+def _pinned(model: Module, optimizer: Optimizer) -> set[int]:
+    """The ids of the BatchNorms in eval mode, unless an `eval()` of a trained part did that."""
+    trained = {x for x in optimizer.params if x.requires_grad}
+    idle = [x for x in model.modules() if not x.training]
+    norms = {id(x) for x in idle if x is not model and "running_mean" in vars(x)}
+    return (
+        norms if all(id(x) in norms or trained.isdisjoint(x.parameters()) for x in idle) else set()
+    )
 
 
 def _train(

@@ -6,6 +6,7 @@ and leave with a head that is replaced.
 """
 
 from contextvars import copy_context
+from itertools import permutations
 from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
@@ -118,6 +119,8 @@ class Head(Observer):
                 "the model's classes_ were for other outputs or weights than it has now. Set "
                 "model.classes_ to the label of each output, or to None for class numbers."
             )
+        if classes is getattr(self.layer, "_fit_classes", None):
+            _refuse_other_numbering(self.model, width)
         return classes
 
     def threshold(self) -> float | None:
@@ -125,9 +128,9 @@ class Head(Observer):
         threshold, *after = notes.get("_fit_thresholds") or notes.get("_fit_threshold") or [None]
         if threshold == NO_CLASSES:
             raise ValueError(
-                "the model was fitted to a number for each output, not to one class. For those "
-                "numbers, call model.eval() and model(X). For 0 or 1 from each, pass threshold=0 "
-                "if they are logits, or threshold=0.5 if they are probabilities."
+                "the model's outputs were fitted to amounts, not to one class. For those numbers, "
+                "call model.eval() and model(X). For 0 or 1 from each, pass threshold=0 if they "
+                "are logits, or threshold=0.5 if they are probabilities."
             )
         if threshold == 0 and [*after, "sigmoid"] == self._after:
             return 0.5
@@ -158,6 +161,19 @@ class Head(Observer):
             notes["_fit_thresholds" if is_item else "_fit_threshold"] = [threshold, *self._after]
         if columns:
             notes["_fit_columns"] = columns
+
+
+def _refuse_other_numbering(model: Module, width: int) -> None:
+    """A member of an ensemble whose examples lacked a class has given its output to the next."""
+    heads = [x for x in model.modules() if np.shape(getattr(x, "weight", ()))[:1] == (width,)]
+    known = [y.tolist() for x in heads if (y := vars(x).get("_fit_classes")) is not None]
+    for few, many in permutations(known, 2):
+        if {*few} < {*many} and few != many[: len(few)]:
+            raise ValueError(
+                f"parts of the model have the classes_ {few} and {many}, so their outputs do not "
+                "correspond. Set each part's classes_ to all the labels before you fit it, or if "
+                "you mean the difference, set model.classes_."
+            )
 
 
 def has_labels(model: Module) -> bool:

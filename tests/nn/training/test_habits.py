@@ -420,3 +420,103 @@ def test_models_on_one_backbone_keep_their_own_labels(shape, head):
     fit(first, X, words, loss, epochs=5)
     fit(second := Model(first.backbone), X, 1 * (words == "yes"), loss, epochs=5)
     assert {*nn.predict(first, X)} == {"no", "yes"} and {*nn.predict(second, X)} == {0, 1}
+
+
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("callback", [lambda model: None, nn.Module.eval])
+def test_fit_keeps_the_statistics_of_a_batch_norm_in_eval_mode(affine, callback):
+    norm = nn.BatchNorm1d(3, affine=affine).eval()
+    model = nn.Sequential(norm, nn.Linear(3, 1))
+    fit(model, epochs=2, callback=lambda *_: callback(model))
+    assert not norm.running_mean.any() and not (affine and (norm.weight == 1).any())
+
+
+def test_a_callback_may_stop_the_statistics_and_a_general_eval_does_not():
+    norm = nn.BatchNorm1d(3)
+    fit(model := nn.Sequential(norm, nn.Linear(3, 1)), epochs=3, callback=lambda *_: norm.eval())
+    assert norm.num_batches_tracked == 5
+    fit(nn.Sequential(*model.eval(), nn.Linear(1, 1)))
+    assert norm.num_batches_tracked == 10
+
+
+@pytest.mark.parametrize("take", [nn.mse_loss, lambda _, y: nn.batches(y, batch_size=8)])
+def test_a_target_with_moved_columns_is_refused(table, take):
+    y = table.add_suffix(" tomorrow")
+    fit(model := nn.Linear(3, 3), table, y)
+    take(model(table), y)
+    with pytest.raises(ValueError, match="was fitted on"):
+        take(model(table), y.iloc[:, ::-1])
+    assert nn.mse_loss(y.iloc[:, ::-1], y.iloc[:, ::-1]) == 0
+
+
+def test_batches_keep_the_masks_of_a_list():
+    ((x,),) = nn.batches(list(np.ma.masked_less(X, 0)), batch_size=40, shuffle=False)
+    assert (x.mask == (X < 0)).all()
+
+
+def test_predict_takes_no_argmax_of_a_mean_and_a_variance():
+    def loss(out, y):
+        return ((out[:, 0] - y) ** 2 * np.exp(-out[:, 1]) + out[:, 1]).mean()
+
+    fit(model := nn.Linear(3, 2), X, Y[:, 0], loss)
+    with pytest.raises(ValueError, match="fitted to amounts"):
+        nn.predict(model, X)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_ensemble_whose_member_has_missed_a_class(order):
+    class Ensemble(nn.Module):
+        def __init__(self, classes):
+            self.parts = [nn.Linear(3, 3), nn.Linear(3, 3)]
+            for part, seen in zip(self.parts[::order], ("abc", "bc"), strict=True):
+                if classes:
+                    part.classes_ = classes
+                fit(part, X, np.resize([*seen], 40), nn.cross_entropy)
+
+        def forward(self, x):
+            return sum(part(x) for part in self.parts)
+
+    with pytest.raises(ValueError, match="do not correspond"):
+        nn.predict(Ensemble(None), X)
+    assert {*nn.predict(Ensemble([*"abc"]), X)} <= {*"abc"}
+
+
+def test_init_writes_to_a_part_of_a_weight():
+    weight = nn.Parameter(np.zeros((4, 2)))
+    for value, gate in enumerate(weight.chunk(2)):
+        nn.init.constant_(gate, value + 1)
+    nn.init.zeros_(weight[3])
+    nn.init.constant_(weight.T[1, :1], 7)
+    assert weight.tolist() == [[1, 7], [1, 1], [2, 2], [0, 0]]
+    for lost in weight.flatten(), weight.contiguous(), weight.T.reshape(-1):
+        with pytest.raises(TypeError, match="temporary copy"):
+            nn.init.ones_(lost)
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+@pytest.mark.parametrize("size", [(3, 1), (2, 2)])
+def test_a_convolution_goes_by_the_shape_of_a_new_weight(kind, size):
+    layer, right, image = kind(1, 1, (1, 3)), kind(1, 1, size), X[None]
+    layer.weight = right.weight
+    assert layer(image).tolist() == right(image).tolist()
+
+
+class Words:
+    def __init__(self, words):
+        self.words = words
+
+
+@pytest.mark.parametrize("holder", [lambda x: x, Words])
+@pytest.mark.parametrize("kind", [list, lambda words: {x: i for i, x in enumerate(words)}])
+def test_a_vocabulary_that_only_the_caller_reads_is_compared(kind, holder):
+    class Text(nn.Module):
+        def __init__(self, vocabulary):
+            self.vocabulary, self.vectors = vocabulary, nn.Embedding(3, 2)
+
+        def forward(self, numbers):
+            return self.vectors(numbers)
+
+    state = Text(holder(kind("abc"))).state_dict()
+    Text(holder(kind("abc"))).load_state_dict(state)
+    with pytest.raises(ValueError, match="vocabulary"):
+        Text(holder(kind("bca"))).load_state_dict(state)
