@@ -140,3 +140,19 @@ def test_what_the_default_cutoff_of_many_rows_cuts_is_not_zero(wrap):
     slope = (fit(1e-3) - fit(-1e-3)) / 2e-3
     assert_allclose(wrap(ti.grad(fit))(0.0), slope, 1e-3)
     assert_allclose(ti.jvp(fit, (0.0,), (1.0,))[1], slope, 1e-3)
+
+
+def test_the_determinant_of_a_triangle_beside_a_singular_matrix():
+    a = np.eye(40) + np.triu(3 * np.random.default_rng(0).normal(size=(40, 40)), 1)
+    slopes = ti.grad(lambda stack: det(np.triu(stack)).sum())(np.stack([a, np.diag(np.r_[:40.0])]))
+    assert_allclose(slopes[0], np.eye(40), atol=1e-12)
+    assert_allclose(slopes[1, 0, 0], np.r_[1:40.0].prod())
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_characteristic_polynomial_of_a_lopsided_band(side):
+    def by_matrix(s):
+        return det(s * np.eye(40) - 9 * np.eye(40, k=side) - 0.03 * np.eye(40, k=-side))
+
+    roots = 2 * np.sqrt(0.27) * np.cos(np.arange(1, 41) * np.pi / 41)
+    assert_allclose(ti.grad(by_matrix)(1.5), np.prod(1.5 - roots) * np.sum(1 / (1.5 - roots)))

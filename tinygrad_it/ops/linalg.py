@@ -15,6 +15,7 @@ from .operands import as_floats, require_square, reshaped
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
+_SLACK = 1e-13  # of a singular value, relative to the largest
 _LOG_RANGE = 700  # of float64. A determinant may leave it though its cofactors do not
 matrix_row = functools.partial(row, family=Family.MATRIX)
 
@@ -59,21 +60,31 @@ def solve(a: Any, b: Any) -> Value:
 # Determinants. The gradient is the matrix of cofactors, which a singular matrix has too.
 
 
+@np.errstate(all="ignore")
 def _cofactors_forward(a: Value) -> Value:
-    wide = a.astype(float)
+    """det(a) inv(a).T keeps the small cofactors that an SVD would drown, as of a triangle.
+
+    But near a singular matrix, the two factors may have divided by different rounding errors.
+    """
+    wide, found = a.astype(float), np.array(np.nan)
     with contextlib.suppress(np.linalg.LinAlgError):
-        inv = np.linalg.inv(wide)
+        signs, logs = (x[..., None, None] for x in np.linalg.slogdet(wide))
+        in_range = abs(logs) < _LOG_RANGE
+        inv = np.linalg.inv(np.where(in_range, wide, np.eye(a.shape[-1])))
+        found = np.where(in_range, signs * np.exp(logs), np.nan) * inv.mT
         condition = abs(wide).sum(-1).max(-1, initial=0) * abs(inv).sum(-1).max(-1, initial=0)
-        signs, logs = np.linalg.slogdet(wide)
-        if ((condition < _WELL_CONDITIONED) & (abs(logs) < _LOG_RANGE)).all():
-            return ((signs * np.exp(logs))[..., None, None] * inv.mT).astype(a.dtype)
-    return _cofactors_without_inverse(wide).astype(a.dtype)
+        if in_range.all() and (condition < _WELL_CONDITIONED).all():
+            return found.astype(a.dtype)
+    rough, error = _cofactors_without_inverse(wide)
+    agrees = (abs(found - rough) < error).all((-2, -1), keepdims=True)
+    return np.where(agrees, found, rough).astype(a.dtype)
 
 
-def _cofactors_without_inverse(a: Value) -> Value:
+def _cofactors_without_inverse(a: Value) -> tuple[Value, Value]:
     """The cofactors of a product are the product of the cofactors, and a diagonal's are easy.
 
     Their sizes are multiplied as logarithms: in a large matrix, each alone may leave the range.
+    The second result bounds their error.
     """
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     a, logs = np.where(finite, a, 0), np.where(finite, 0, np.nan)
@@ -84,9 +95,10 @@ def _cofactors_without_inverse(a: Value) -> Value:
         logs = logs + np.where(is_other_zero, -np.inf, own.sum(across, keepdims=True) - own)
     u, s, vt = np.linalg.svd(a)
     signs, s = np.sign(np.linalg.det(u @ vt))[..., None, None], s[..., None, :]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        logs = logs + np.log(s[..., :-1]).sum(-1, keepdims=True)
-        return signs * np.exp(logs) * ((u * np.where(s, s[..., -1:] / s, 1)) @ vt)
+    # Each value may be off by the rounding of the largest, and all but the last are factors.
+    sizes = np.exp(logs + np.log(s[..., :-1]).sum(-1, keepdims=True))
+    most = np.exp(logs + np.log(s[..., :-1] + _SLACK * s[..., :1]).sum(-1, keepdims=True))
+    return signs * sizes * ((u * np.where(s, s[..., -1:] / s, 1)) @ vt), most - sizes
 
 
 def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
