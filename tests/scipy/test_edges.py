@@ -186,3 +186,16 @@ def test_the_gradient_of_a_convolution_keeps_its_tails_too(order):
 def test_a_mixture_with_a_chance_of_zero_gets_no_false_zero_in_forward_mode(add):
     with pytest.raises(FloatingPointError):
         ti.jvp(lambda p: add(stats.bernoulli.logpmf(1, p), 0.0), (0.0,), (1.0,))
+
+
+def test_a_frozen_normal_keeps_the_covariance_that_it_was_given():
+    mean, cov = [0, 0], np.eye(2)
+    ours, scipys = (module.multivariate_normal(mean, cov) for module in (stats, scipy.stats))
+    mean[0], cov[0, 0] = 5, 4
+    assert_allclose(ours.logpdf([1, 1]), scipys.logpdf([1, 1]))
+
+
+def test_a_float32_filter_adds_up_a_large_image():
+    image = np.full((700, 700), 0.7, np.float32)
+    slopes = ti.grad(lambda w: signal.convolve(image, w, "valid").mean())(np.eye(2, dtype="f"))
+    assert_allclose(slopes, 0.7, 1e-5)

@@ -11,7 +11,8 @@ from ..ops.operands import as_floats, reshaped
 from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import digamma, gammaln
 from ..tensors import value_of
-from .densities import Distribution, Power, flat_at_zero, is_nowhere, real, replaced
+from ..trees import tree_map
+from .densities import Distribution, Frozen, Power, flat_at_zero, is_nowhere, real, replaced
 from .matrices import SINGULAR_BELOW, log_normal_rows, null_projector
 
 
@@ -36,6 +37,11 @@ class MultivariateNormal(Distribution):
     """
 
     name = "multivariate_normal"
+
+    def __call__(self, mean: Any = None, cov: Any = 1, *args: Any, **kwds: Any) -> Frozen:
+        # SciPy's converts lists and factorises `cov` at once, so the caller may refill those.
+        cov = tree_map(lambda x: x.copy() if type(x) is np.ndarray else x, cov)
+        return super().__call__(tree_map(lambda x: x, mean), cov, *args, **kwds)
 
     def logpdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
         """The logarithm of the density."""

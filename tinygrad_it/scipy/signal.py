@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arraylike.arrays import as_array
 from ..core.table import Primitive, Value, row
+from ..ops.ranges import for_adding
 from .fallback import scipys_own
 
 __getattr__ = functools.partial(scipys_own, "signal")
@@ -44,7 +45,7 @@ _valid: Primitive = row(
     "convolve_valid",
     lambda a, b, method: scipys_own("signal", "convolve")(a, b, "valid", method),
     lambda g, out, a, b, method: _full(g, np.flip(b), method),
-    lambda g, out, a, b, method: _valid(np.flip(a), g, method=method),
+    lambda g, out, a, b, method: _valid(np.flip(a), for_adding(g, g.size), method=method),
 )
 
 
