@@ -317,3 +317,33 @@ def test_the_integers_of_a_tensor_that_became_a_variable_refuse_a_write():
     w.requires_grad = True
     with pytest.raises(ValueError, match="read-only"):
         old[0] = 5
+
+
+def test_a_view_that_was_read_while_its_whole_was_frozen():
+    w = leaf([1.0, 2.0, 3.0])
+    head = w[:2]
+    w.data += 1
+    w.requires_grad = False
+    assert head.sum().item() == 5
+    w.requires_grad = True
+    ((head * head).sum() + w.sum()).backward()
+    assert w.grad.tolist() == [5, 7, 1]
+
+
+def test_a_write_to_the_data_of_a_view_that_only_fortran_order_allows():
+    w = leaf(np.ones((2, 3)).T)
+    flat = w.T.ravel()
+    with pytest.raises(ValueError, match="read-only"):
+        flat.data -= 1
+
+
+def test_in_a_transform_a_write_through_asarray_is_not_lost():
+    def f(x):
+        scratch = np.asarray(x.detach())
+        scratch[0] = 5
+        weights = np.asarray(np.ones_like(x))
+        with pytest.raises(ValueError, match="read-only"):
+            weights[0] = 5
+        return scratch @ x
+
+    assert ti.grad(f)(np.ones(2)).tolist() == [5, 1]

@@ -202,3 +202,12 @@ def test_a_flag_among_the_numbers_stays_a_flag():
 
     assert ti.grad(f)({"w": 2.0, "cubes": True}) == {"w": 12, "cubes": 0}
     assert ti.grad(lambda mask: mask[0] * 2 + mask[1] * 3)([True, False]) == [2, 3]
+
+
+def test_a_square_jacobian_is_no_list_of_columns():
+    partials = ti.jacobian(lambda x: np.array([x[0] + 2 * x[1], 3 * x[0] * x[1]]))
+    with pytest.raises(TypeError, match="transpose"):
+        partials([1.0, 2.0])
+    assert_allclose(partials(np.array([1.0, 2.0])), [[1, 2], [6, 3]])
+    assert_allclose(partials({0: 1.0, 1: 2.0})[0], [1, 6])
+    assert_allclose(ti.jacobian(lambda a, b: np.stack([a, a * b]), (0, 1))(1.0, 2.0)[0], [1, 2])

@@ -152,7 +152,11 @@ class Convertible(KeepsGradient):
             _last_asked.set((_place(asker), next(clock), constants, is_kept))
         if copy is False:
             raise ValueError("a Tensor converts to an array only by copying. Use .data for a view.")
-        return np.array(value, dtype, order="C")
+        array = np.array(value, dtype, order="C")
+        if running.get() and not (copy or self._node.cut) and array.dtype == self.dtype:
+            # Code that was written for arrays expects a write to reach, say, its np.zeros_like(x).
+            array.flags.writeable = not (_is_users(asker) and what_it_does(asker) == "asarray")
+        return array
 
     def _be_stored(self, asker: FrameType) -> None:
         """From a list, NumPy takes a scalar itself, and an array would show its every change."""

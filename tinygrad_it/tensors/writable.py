@@ -13,7 +13,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, same_contents
+from ..arraylike.arrays import as_data, frozen, is_unshared, own_copy, read_only, same_contents
 from ..arraylike.in_place import InPlace, is_nameless
 from ..arraylike.indexing import Index, join_index
 from ..arraylike.views import View
@@ -90,6 +90,7 @@ class Writable(core.Tensor, InPlace):
         elif type(self._pending) is not LiveData:
             self._pending = None
         self._attach(Node(bool(wanted)))  # graphs already recorded keep the old node
+        self._writes += bool(wanted)  # views that were taken from a constant must be taken again
 
     @property
     def data(self) -> NDArray[Any]:
@@ -98,7 +99,9 @@ class Writable(core.Tensor, InPlace):
             self._refuse_lost_write()
         self = self._linked()
         if view := self._view():
-            return view.take(view.whole.data)
+            part = view.take(whole := view.whole.data)
+            is_copy = type(part) is np.ndarray and not np.may_share_memory(part, whole)
+            return read_only(part) if is_copy and part.size else part  # `whole` is in C order
         with _WRITING:
             if not self._value.shape and is_augmenting(sys._getframe(1)):
                 self._part_with_data()  # `w.data -= 1` rebinds, as it would for a float

@@ -106,6 +106,8 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     def partials(*args: Any, **kwargs: Any) -> Any:
         call = Linearization(*of_one(f, argnums, args, kwargs))
         n_in, n_out = _size(call.inputs), _size(call.outputs)
+        if n_in == n_out > 1 and not isinstance(argnums, Sequence):
+            _refuse_columns(call)
         blocks = forward.jacobians(call) if n_out > 1 and n_in <= 2 * n_out else None
         if blocks is None and n_out <= n_in:
             blocks = _blocks(call)
@@ -192,6 +194,17 @@ def _gradient(call: Linearization, has_aux: bool) -> Any:
         )
     one = np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
     return unflatten(call.in_structure, call.pull([one] + [None] * (len(call.outputs) - 1)))
+
+
+def _refuse_columns(call: Linearization) -> None:
+    """NumPy would take a list of columns for rows, and if it is square no shape would tell."""
+    kind, _, items = call.in_structure or (object, (), ())
+    is_vector = kind in (list, tuple) and not (any(items) or any(x.shape for _, x in call.inputs))
+    if is_vector and call.out_structure is None and call.outputs[0][1].ndim == 1:
+        raise TypeError(
+            f"the Jacobian in a {kind.__name__} of numbers is a {kind.__name__} of columns, which "
+            "NumPy would take for its transpose. Pass np.array(x), or for named columns a dict."
+        )
 
 
 def _transposed(call: Linearization) -> Linearization:
