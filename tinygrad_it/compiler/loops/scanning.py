@@ -12,15 +12,24 @@ from ...arraylike.arrays import as_array, own_copy, same_contents
 from ...arraylike.elements import gathered
 from ...core.graph import clock
 from ...core.table import StandIn, Value
-from ...tensors import Tensor, is_differentiated, is_view, local, value_of
-from ...tensors.gradients import last_pass, marks_of, withhold_gradient
+from ...tensors import (
+    Tensor,
+    current,
+    is_differentiated,
+    is_rebound,
+    is_view,
+    live_data,
+    local,
+    value_of,
+)
+from ...tensors.gradients import is_held, last_pass, marks_of, withhold_gradient
 from ...trees import Structure, flatten, leaves_like, unflatten
 from ..reuse.followed import Followed, roots_of
 from ..reuse.guards import Change
 from ..tracing.bundles import Bundled, needs_gradient
 from ..tracing.calls import Kind, Trace, dressed, is_tracing, trace
 from ..tracing.errors import EagerOnly, line_of
-from ..tracing.places import TensorGrad
+from ..tracing.places import TensorGrad, TensorValue
 from ..tracing.program import PYTHON_NUMBERS, Program, Var
 from ..tracing.traced import Traced
 from . import rules
@@ -220,6 +229,7 @@ def _write_loop(
 ) -> tuple[list[Value], list[Value]]:
     """Whatever state the step writes to is carried along too, and written back at the end."""
     step.refuse_half_gradients()
+    _part_with_arrays(step)
     program, tensors = step.program, step.tracer.tensors
     n, arguments, results = len(carry), len(carry) + len(columns), len(step.kinds)
     outer = dict(zip(program.inputs[arguments:], step.outer_values(tensors), strict=True))
@@ -244,6 +254,21 @@ def _write_loop(
     for x in [carry[i] for i in step.inner if i < n]:
         withhold_gradient(x)
     return carry, list(map(dressed, kinds[n:], ys))
+
+
+def _part_with_arrays(step: Trace) -> None:
+    """A loop carries a Tensor's numbers, and not the arrays that `.data` and `.grad` handed out."""
+    for place in step.writes:
+        if not isinstance(place, TensorValue | TensorGrad):
+            continue
+        tensor, is_value = current(step.tracer.tensors[place.number]), type(place) is TensorValue
+        if live_data(tensor) is not None if is_value else is_held(tensor):
+            raise EagerOnly(
+                "the function given to scan changes a Tensor whose .data or .grad is held outside "
+                f"it. Hold a .copy().{line_of(inspect.currentframe())}"
+            )
+        if is_value and is_rebound(step.tracer.stand_ins[place.number][0]):
+            tensor._part_with_data()  # for one that is held outside the compiled function
 
 
 def _run_loop(

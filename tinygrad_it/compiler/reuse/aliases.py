@@ -24,6 +24,7 @@ from ..tracing.traced import Traced
 from .surroundings import Surroundings
 
 _VIEW = "it returns a view of an argument, another result or an outer array. Return a .copy()."
+_BESIDES_ITEMS = "it returns a container with data in its keys or attributes. Make that an item."
 _CONTAINERS = (list, tuple, dict)
 
 
@@ -113,6 +114,10 @@ class Aliases:
             number = self._numbers[id(x)]
             return lambda call: call.computed[number]
         kind, keys, _ = cast(Any, flatten(x)[1])
+        for part in nodes((*keys, *getattr(keys, "attributes", {}).values())):
+            is_mutable = _can_change(part) or isinstance(part, Traced)
+            if is_mutable and id(part) not in self._outside:
+                raise EagerOnly(_BESIDES_ITEMS)
         items = list(map(self._place, x.values() if isinstance(x, dict) else x or ()))
         layout = kind, keys, (None,) * len(items)
         return lambda call: unflatten(layout, [call.made[i] for i in items])

@@ -9,10 +9,13 @@ import numpy as np
 
 from ...arraylike.elements import made_since
 from ...core.table import Primitive, Value
+from ...tensors import live_data
+from ...tensors.gradients import is_held
 from ...trees import Structure
 from ..tracing.calls import ELEMENTS, Trace, trace
 from ..tracing.errors import (
     EagerOnly,
+    NotYet,
     Origin,
     TracingError,
     line_at,
@@ -83,13 +86,21 @@ class Followed(Follower):
         """The innermost one that is being traced, or None."""
         return getattr(watch_forward.get(), "__self__", None)
 
+    def _on_line(self, frame: FrameType) -> None:
+        is_cached = id(frame.f_code) in self.surroundings.behind_caches
+        if is_cached and origin_of_code(frame) is Origin.USER and not self._outer:
+            self._stop(NotYet(f"it adds to a cache. Fill that outside.{line_of(frame)}"))
+        super()._on_line(frame)
+
     def _before_write(self, target: Any, frame: FrameType) -> list[Any]:
-        """Even one that is taken back counts: an argument may be the same object."""
+        """Even one that is taken back counts: an argument or a `.data` may be the same object."""
         if id(target) in self.copies:
             self._stop(EagerOnly(CHANGES_ARGUMENT + line_of(frame)))
         reached = super()._before_write(target, frame)
         if isinstance(target, np.ndarray):
-            may_be_passed = any(isinstance(x, np.ndarray) for x in self._again[1])
+            may_be_passed = any(isinstance(x, np.ndarray) for x in self._again[1]) or any(
+                live_data(x) is not None or is_held(x) for x in self.surroundings.tensors
+            )
         else:
             may_be_passed = bool(self.copies) and isinstance(target, list | dict)
         self._written |= {id(x): place_of(frame) for x in reached if may_be_passed}
@@ -123,7 +134,7 @@ class Followed(Follower):
         for written in self._written.keys() - {id(change.holder) for change in self.changes}:
             raise EagerOnly(
                 f"it writes to a {type(self.surroundings.found[written]).__name__} that may be an "
-                f"argument too. Change a copy.{line_at(self._written[written])}"
+                f"argument too, or a Tensor's. Change a copy.{line_at(self._written[written])}"
             )
         for name, read in self.forwards:
             for change in filter(_counts, read.changes()):

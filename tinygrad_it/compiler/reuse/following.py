@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ...kernels.cores import WORKER
+from ...tensors import Tensor
 from ...tensors.gradients import due, holdings
 from ...trees import flatten
 from ..tracing.errors import (
@@ -81,6 +82,7 @@ class Follower:
         self._has_company = sum(not x.name.startswith(WORKER) for x in threading.enumerate()) > 1
         self._outer: Any = None  # the trace around it, which sees the same lines
         self._writes: dict[Any, list[Write]] = {}  # of each line that is done
+        self._under_way: dict[int, list[Write]] = {}  # of each frame's line, by the frame's id
 
     @property
     def may_write(self) -> bool:
@@ -164,13 +166,22 @@ class Follower:
                 "the result in."
             )
         has_namespace = SimpleNamespace in found.kinds  # its == and str() read every attribute
-        key = id(code), frame.f_lineno, len(functions), has_namespace
+        key, known = (id(code), frame.f_lineno, len(functions), has_namespace), len(found.found)
         if (planned := self._writes.get(key)) is None:
             planned = writes(code, code.co_firstlineno).get(frame.f_lineno, [])
             planned = [write for write in planned if is_made(write, frame)]
             if self._take_in_line(frame, functions):
                 self._writes[key] = planned
-        for write in planned:
+        self._under_way[id(frame)] = planned
+        self._before_writes(frame)
+        # What is new may be a caller's target, as for `history().append(1)`.
+        while self._has_company and len(found.found) > known and frame.f_back:
+            if is_followed(frame := frame.f_back):
+                self._before_writes(frame)
+
+    def _before_writes(self, frame: FrameType) -> None:
+        found = self.surroundings
+        for write in self._under_way.get(id(frame), ()):
             if not write.attribute:
                 found.to_be_written += targets(write, frame, found.found.values())
             elif self._has_company or self._minds_holders:
@@ -311,6 +322,8 @@ class Follower:
         elif asked:
             (found.stored if callee is setattr else found.asked).add(asked)
             self._check(found.mention(asked), asked)
+        elif subject is np.random or (isinstance(subject, Tensor) and not is_pythons):
+            self._check("it uses an attribute by a name that it works out. Spell the name out.")
         elif not isinstance(subject, ModuleType) or not is_trusted(subject):
             for item in subject, *(subject if isinstance(subject, type) else type(subject)).__mro__:
                 found.open(item)

@@ -165,6 +165,13 @@ def is_the_engines(item: Any) -> bool:
     return issubclass(type(item), Tensor) or origin_of(type(item)) is Origin.ENGINE
 
 
+def patches_of(kind: type) -> list[Any]:
+    """The functions that the user has put into nn's classes, whose code may call them."""
+    bases = [base for base in kind.__mro__ if origin_of(base) is Origin.NN]
+    methods = [x for base in bases for x in vars(base).values() if type(x) is types.FunctionType]
+    return [x for x in methods if origin_of(x) is Origin.USER]
+
+
 def slots_of(kind: type) -> frozenset[str]:
     """The attributes that are in no dict."""
     bases = [base for base in kind.__mro__[:-1] if base not in (np.ndarray, types.ModuleType)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.table import Value
 from ...modes import is_recording
-from ...tensors import Tensor, current, inline, is_rebound, is_view, live_data, value_of
+from ...tensors import Tensor, current, inline, is_rebound, live_data, value_of, viewed
 from ...tensors.gradients import (
     LOCK,
     User,
@@ -114,8 +114,8 @@ class Specialization:
         self._unnamed = [i for i in self._passed if values[i] not in reached]
         self._may_alias = call.has_effects and bool(self._passed or call.changed)
         # Whoever holds the `.data` of a Tensor that is written to may pass it in, or read it.
-        written = [call.tracer.tensors[x.number] for x in call.writes if type(x) is TensorValue]
-        written = [] if self._may_alias else written
+        self._written = [x.number for x in call.writes if type(x) is TensorValue]
+        written = [] if self._may_alias else [call.tracer.tensors[i] for i in self._written]
         self._is_none_lent = guard(lambda named: (f"not {named(x)}._pending" for x in written))
         self._rebound = [twin.number for twin, _ in call.tracer.stand_ins if is_rebound(twin)]
         self._needs_c_order = call.tracer.needs_c_order
@@ -213,7 +213,7 @@ class Specialization:
         for i in self._rebound:  # a program would write into a `.data` that has to keep its numbers
             is_shared = is_shared or live_data(current(tensors[i])) is not None
         may_alias = self._may_alias or not self._is_none_lent()
-        if is_outdated or is_shared or (may_alias and self._aliased(values)):
+        if is_outdated or is_shared or (may_alias and self._aliased(values, tensors)):
             return self._eagerly(arguments)
         inputs += self._read(tensors)
 
@@ -253,7 +253,7 @@ class Specialization:
                 withhold_gradient(x)
         return result
 
-    def _aliased(self, values: Sequence[Value]) -> bool:
+    def _aliased(self, values: Sequence[Value], numbered: Sequence[Tensor]) -> bool:
         """Whether a write would reach two things that the program takes to be different."""
         tensors = [values[i] for i in self._unnamed] + self._tensors
         changed = [values[i] for i in self._call.changed]
@@ -262,8 +262,10 @@ class Specialization:
         pairs = [*itertools.combinations(written, 2), *itertools.product(written, read)]
         ordered = [x for x in values if isinstance(x, np.ndarray)] if self._needs_c_order else []
         apart = tensors + [x for x in read if self._copies and isinstance(x, np.ndarray)]
+        views = [x for x in tensors if viewed(x) is not None]
+        moved = {id(numbered[i]) for i in self._written}
         return (
-            any(is_view(tensor) for tensor in tensors)
+            any(changed or x.requires_grad or {id(x), id(viewed(x))} & moved for x in views)
             or len(set(map(id, apart))) < len(apart)
             or not all(x.flags.c_contiguous for x in changed + ordered)  # or a reshape may copy
             or not all(x.flags.writeable for x in changed)

@@ -35,6 +35,7 @@ from ..tracing.errors import Origin, origin_of
 from ..tracing.lines import fields_of
 from ..tracing.traced import Traced
 from .guards import (
+    CACHE,
     CONTAINERS,
     GENERATORS,
     MISSING,
@@ -54,6 +55,7 @@ from .kinds import (
     is_trusted,
     may_be_state,
     parts,
+    patches_of,
     protocol_members,
     slots_of,
 )
@@ -90,6 +92,7 @@ class Surroundings:
         self.run_in_nn = {"__call__"}  # the names of its public functions that have run
         self.to_be_written: list[Any] = []  # the owners of methods like `log.append`
         self.unknown: list[Any] = []
+        self.behind_caches: set[int] = set()  # the code whose new results could not be forgotten
         self.here: Any = None  # the line that is about to run
         self.lines: dict[Any, Any] = {}  # the line that brought each name, and each container
         self._objects: dict[int, Namespace] = {}
@@ -188,7 +191,9 @@ class Surroundings:
                 "out what it needs outside, and pass that in as arrays."
             )
         self.found[id(item)] = item
-        self.kinds[kind] = self.kinds[kind] if kind in self.kinds else slots_of(kind)
+        if kind not in self.kinds:
+            self.kinds[kind] = slots_of(kind)
+            self._waiting += patches_of(kind)
         self._waiting += held
         if issubclass(kind, BaseException | defaultdict):  # their own code reads these
             self._waiting += [self.slot(item, name, name) for name in self._plain_slots(item)]
@@ -216,6 +221,8 @@ class Surroundings:
             self.lines[id(item)] = self.here
             self._waiting.append(items := watch.items())
             held = items
+            if kind is CACHE and items and type(item.__wrapped__) is FunctionType:
+                self.behind_caches.add(id(item.__wrapped__.__code__))
         for x in held:  # `==` on what holds it reads it whole
             if type(x) is SimpleNamespace and kind is not MethodType:
                 self._waiting.append(vars(x))
@@ -294,6 +301,8 @@ class Surroundings:
         sets_any = ANY in self.assigned or id(setattr) in self.found or id(delattr) in self.found
         if (id(holder), name) in self.assigned or self.holds_part_of_a_trace([change.new], False):
             return False
+        if name is None and isinstance(holder, defaultdict) and len(change.new) > len(change.old):
+            return False  # to read is enough
         if name is None:  # a line that would write to a container is stopped beforehand
             held = [x.entries.get(key) for x in self._models for key in self.names_in_nn]
             return isinstance(holder, WRITABLE) and not any(x is holder for x in with_parts(held))

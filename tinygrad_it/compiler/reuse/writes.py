@@ -30,6 +30,7 @@ _writes_to_first_argument = re.compile(
     r"|setitem|delitem|i(add|sub|mul|concat|or)"
 ).fullmatch
 _FUNCTIONS = FunctionType, type(len), type(np.sum), np.ufunc
+_CLASSES = [(("global", name),) for name in ("list", "dict", "set")]
 _UNKNOWN: Any = object()
 # A variable, and then the way from there: ("attribute", name), ("item", link) or ("call", None).
 # One that the line itself assigns to is a ("part", paths) of whatever else the line mentions.
@@ -117,6 +118,8 @@ def is_made(write: Write, frame: FrameType) -> bool:
     functions = targets(Write(write.callee, "__call__"), frame, ())
     names = [str(write.callee[-1][1]), *[f.__name__ for f in functions if type(f) in _FUNCTIONS]]
     if not write.position:
+        if write.callee[:-1] in _CLASSES:  # as in `dict.__setitem__(self, key, x)`
+            return bool(is_writing_method(names[0]))
         return any(map(_writes_to_first_argument, names))
     return any(write.position >= getattr(vars(np).get(name), "nin", math.inf) for name in names)
 
@@ -176,7 +179,10 @@ def _follow(x: Any, link: Link, frame: FrameType) -> Iterator[Any]:
         if type(value) in (MemberDescriptorType, GetSetDescriptorType):
             value = getattr(x, what, None)
         if type(value) is not property:
-            yield value
+            is_computed = hasattr(type(value), "__get__") and not callable(value)
+            if value is None and type(ask := getattr(kind, "__getattr__", None)) is FunctionType:
+                is_computed = not is_trusted(ask)
+            yield _UNKNOWN if is_computed else value
         elif not (type(value.fget) is FunctionType and is_trusted(value.fget)):
             yield _UNKNOWN
     elif how == "item" and kind in (dict, list, tuple, deque):

@@ -110,7 +110,7 @@ def mentions(code: CodeType, first_line: int) -> dict[int, list[Mention]]:
             last.is_stored = words[0] in ("STORE", "DELETE")
         elif words == ["MATCH", "CLASS"]:
             lines[line].append(Mention(attributes=["__match_args__", *steps[i - 1].value]))
-        elif words == ["LOAD", "CONST"]:
+        elif words in (["LOAD", "CONST"], ["LOAD", "SMALL", "INT"]):
             begun[i] = Mention("constant", value)
             if type(value) is str and (fields := fields_of(value)):
                 lines[line].append(Mention(attributes=fields))
@@ -141,15 +141,25 @@ def _describe_call(steps: list[Step], begun: dict[int, Mention], end: int) -> No
         return
     callee, count = begun[first], steps[end].value
     callee.is_called = True
-    if subject := begun.get(first + 1):  # it is the whole argument if all the rest comes after it
-        rest = steps[first + 2 + len(subject.attributes) : end]
+
+    def argument(at: int) -> Mention | None:
+        """A mention is the whole argument if all the rest comes after it."""
+        if not (mention := begun.get(at)):
+            return None
+        rest = steps[at + 1 + len(mention.attributes) : end]
         rest = [x for x in rest if x.start > steps[first].start]  # a branch may repeat the call
-        callee.subject = subject if all(x.start > steps[first + 1].start for x in rest) else None
+        return mention if all(x.start > steps[at].start for x in rest) else None
+
+    callee.subject = argument(first + 1)
     later = range(end - count + 1, end)  # if each of the other arguments is one step
     if any(x.instruction.is_jump_target for x in steps[first + 1 : end + 1]):
         callee.asked = None
     elif later and all(i in begun for i in later):
         callee.asked = begun[later[0]]
+    elif later and callee.subject:
+        second = first + 2 + len(callee.subject.attributes)
+        has_position = steps[second].instruction is not steps[second - 1].instruction
+        callee.asked = argument(second) if has_position else None
     elif count == 1 and [x.words[0] for x in steps[end + 1 : end + 3]] == ["LOAD", "IS"]:
         callee.asked = Mention("constant", steps[end + 1].value)
 
