@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_it.core.table import StandIn
+from tinygrad_it.arraylike.in_place import InPlace
 from tinygrad_it.tensors import Tensor
 from tinygrad_it.trees import tree_map
 
@@ -127,7 +127,10 @@ def _narrow_dtype(module: Any) -> Any:
 
 
 def _is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | StandIn)
+    """A traced number is none."""
+    if isinstance(x, np.ndarray | Tensor):
+        return True
+    return isinstance(x, InPlace) and not x._is_immutable_scalar()
 
 
 def _is_plain_array(x: Any) -> bool:

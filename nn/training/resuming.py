@@ -11,21 +11,21 @@ from .groups import checked, rate_key
 
 
 def state_of(optimizer: Any) -> dict[str, Any]:
-    numbers = range(len(optimizer.params))
+    numbers, variables = range(len(optimizer.params)), optimizer._variables.local()
     groups = [
         {"lr": group["lr"], "params": [i for i in numbers if optimizer._group_of[i] == n]} | own
         for n, (group, own) in enumerate(
             zip(optimizer.param_groups, optimizer._overrides, strict=True)
         )
     ]
-    for group, rate in zip(groups, optimizer._variables.get("scheduled", ()), strict=False):
+    for group, rate in zip(groups, variables.get("scheduled", ()), strict=False):
         group |= {"scheduled_lr": rate} if rate != group["lr"] else {}
     schedulers = [
-        [kind, optimizer._variables[f"schedule{n}"]] for n, kind in enumerate(optimizer._schedulers)
+        [kind, variables[f"schedule{n}"]] for n, kind in enumerate(optimizer._schedulers)
     ] or [[label, x] for label, x in optimizer._waiting]
     return {
         "optimizer": type(optimizer).__name__,
-        "state": {i: [np.array(x) for x in flatten(optimizer._variables[i])[0]] for i in numbers},
+        "state": {i: [np.array(x) for x in flatten(variables[i])[0]] for i in numbers},
         "param_groups": [plain(optimizer, group) for group in groups],
         "settings": plain(optimizer, optimizer._settings()),
         "schedulers": tree_map(lambda x: x if isinstance(x, str) else float(x), schedulers),

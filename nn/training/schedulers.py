@@ -190,7 +190,7 @@ class LambdaLR(LRScheduler):
         self._set(self._rates(0.0), self._state)
 
     def _rates(self, epoch: Value) -> list[Value]:
-        epoch = int(epoch) if type(epoch) is float else epoch
+        epoch = epoch.as_int() if hasattr(epoch, "as_int") else int(epoch)
         functions = _for_each(self.lr_lambdas, self._groups, "lr_lambdas")
         return [rate * f(epoch) for rate, f in zip(self.base_lrs, functions, strict=True)]
 

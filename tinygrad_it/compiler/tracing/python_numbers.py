@@ -77,6 +77,10 @@ class PythonOperators(Unknown):
         """What `float(x)` would give: a number that leaves a float32 array float32."""
         return weaken(p.astype(self, dtype=np.dtype(float)))
 
+    def as_int(self) -> Any:
+        """What `int(x)` would give, for a count."""
+        return weaken(p.astype(self, dtype=np.dtype(int)))
+
 
 def unless_a_sequence(kind: type, name: str) -> Any:
     """`[0.1] * n` repeats a list, where an array would multiply it."""
