@@ -63,15 +63,10 @@ def _ordered(module: Any, x: Any, is_sure: bool) -> Any:
     if "feature_names_in_" in vars(module):
         is_sure &= type(x) is not tuple  # which may hold several inputs
         return as_fitted(module, x) if is_sure else fitted_among(orders_of([module]), x)
-    fitted = unwatched(orders_around, module) or unwatched(_order_inside, module)
+    fitted = unwatched(orders_around, module)
     if not fitted or any("feature_names_in_" in vars(y) for y in inside(type(module)._call)):
         return x  # a caller that has names has put them in order
     return fitted_among(fitted, x)
-
-
-def _order_inside(module: Any) -> list[list[str]]:
-    """It may make an array for its parts. If they disagree, each has to be given the table."""
-    return orders if len(orders := orders_of(module.modules())) == 1 else []
 
 
 def refuse_moved_columns(table: Any, taker: str, may_be_input: bool = False) -> None:

@@ -1,10 +1,13 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
+import dis
 import inspect
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
@@ -21,7 +24,7 @@ from .printing import summary
 from .state.assignments import assigned
 from .state.building import Built, noting
 from .state.copying import deep_copy
-from .state.homes import InForward, Past, note_home, orders_around, past_of
+from .state.homes import InForward, Past, leave_orders, note_home, orders_around, orders_of, past_of
 from .state.losing import (
     refuse_lost_weights,
     unnamed_layers,
@@ -35,6 +38,7 @@ from .state.members import (
     is_view_of_weight,
     search,
 )
+from .state.mentions import Mentions, reached
 from .state.writes import LENT, check_lent, guarded, lend
 
 if TYPE_CHECKING:
@@ -101,8 +105,9 @@ class Module:
     classes_: Any = _Classes()
     _casts_its_inputs = False
     _is_direct = False  # whether a call is just `forward`: nothing to cast, and no hooks
+    _went_along = False  # whether its last change to eval mode came from a module around it
     _met: frozenset[Any] = frozenset()  # the labels that `fit` has taken for class numbers
-    _orders: Sequence[list[str]] = ()  # the columns of the models that it was copied or saved from
+    _orders: Sequence[list[str]] = ()  # the columns of the models that it is or was a part of
     _hooks: tuple[Hook, ...] = ()
     _built: Mapping[str, Built] = {}
     _lacks: Mapping[str, Any] = {}  # the options of PyTorch's layer that are always as here
@@ -171,8 +176,8 @@ class Module:
             object.__setattr__(self, name, value)
         with suppress(AttributeError):  # in a cycle, a module inside may still be empty
             note_home(self, search(self))
-            for part in self.modules() if "feature_names_in_" in vars(self) else ():
-                vars(part).pop("_orders", None)  # it came with its model
+            if "feature_names_in_" in vars(self):
+                leave_orders(self, orders_of([self]))
 
     __deepcopy__ = deep_copy
 
@@ -292,6 +297,9 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         modules = self._followers()
+        for module in () if mode else modules:
+            if module._went_along != (module is not self) and (module.training or module is self):
+                vars(module)["_went_along"] = module is not self
         set_modes((module, mode) for module in modules)
         for module in filter(_has_own_train, reversed(modules)):  # the outer has the last word
             if module is not self and not (_has_own_train(self) and holds(module, self)):
@@ -303,6 +311,8 @@ class Module:
 
     @contextmanager
     def _in_mode(self, training: bool, spared: Collection[int] = ()) -> Iterator[None]:
+        if self.training and not training and type(self).eval is not Module.eval:
+            _refuse_own_switch(self)
         before = [(x, x.training) for x in self._followers()]
         try:
             (type(self) if _has_own_train(self) else Module).train(self, training)
@@ -343,15 +353,44 @@ class Module:
 
 
 def _has_own_train(module: Module) -> bool:
-    """Whether it overrides `train(mode)`. With other arguments, that is a loop of the user's."""
-    train = type(module).train
-    return train is not Module.train and [*inspect.signature(train).parameters][1:] == ["mode"]
+    """Whether it overrides `train(mode)`. Any other `train` is a loop of the user's."""
+    kind: Any = type(module)
+    return kind.train is not Module.train and _takes_mode(kind)
+
+
+@lru_cache(256)
+def _takes_mode(kind: type) -> bool:
+    """Whether its `train` has that argument, or passes its first one on to a `train` that has."""
+    bases: Iterable[Any] = (x for x in kind.__mro__ if "train" in vars(x))
+    for train in (inspect.unwrap(base.train) for base in bases):
+        if not (arguments := [*inspect.signature(train).parameters.values()][1:]):
+            break
+        if (first := arguments[0]).name == "mode":
+            return len(arguments) == 1 or type(first.default) is bool
+        steps = dis.get_instructions(train) if inspect.isfunction(train) else ()
+        words = [x.argval for x in steps if x.opname != "PUSH_NULL"]
+        if "super" not in words or ("train", first.name) not in pairwise(words):
+            break
+    return False
+
+
+def _refuse_own_switch(model: Module) -> None:
+    """An `eval()` that sets what `forward` reads. Nothing says how to undo it."""
+    if len(inspect.signature(type(model).eval).parameters) > 1:
+        return
+    flags = Mentions([type(model).eval]).assigned - {"training"}
+    flags -= Mentions([type(model).train] * _has_own_train(model)).assigned
+    if flags := flags & reached([model]).read:
+        raise TypeError(
+            f"{type(model).__name__}.eval() sets {sorted(flags)}, but fit and nn.predict switch "
+            "modes with train(mode). Read self.training in forward, or override train(self, mode)."
+        )
 
 
 def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
     for module, training in modes:
         if module.training != training:
-            module.training = training
+            object.__setattr__(module, "training", training)
 
 
 def running() -> list[Module]:

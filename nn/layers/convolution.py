@@ -14,6 +14,7 @@ from ..checks import Seed, in_dtype, whole_number
 from ..module import Parameter
 from ..ops import images
 from ..ops.windows import Window
+from .keywords import of_weight
 from .linear import starting_weight
 from .windowed import Size, Windowed, both, check_images, on_batch, pair
 
@@ -51,7 +52,9 @@ class Conv2d(_Convolution):
     With `padding="same"`, the result has the height and width of the input.
     """
 
-    dilation, groups = (1, 1), 1  # pickles of release 0.1.0 have neither
+    dilation: Any = (1, 1)  # pickles of release 0.1.0 have neither
+    groups = 1
+    _keeps_size = False  # whether it was given padding="same"
 
     def __init__(
         self,
@@ -68,13 +71,8 @@ class Conv2d(_Convolution):
         rng: Seed = None,
         dtype: DTypeLike = np.float64,
     ) -> None:
-        super().__init__(kernel_size, stride, 0 if padding in ("same", "valid") else padding)
-        self.dilation, self.groups = pair("dilation", dilation), whole_number("groups", groups)
-        if padding == "same":
-            height, width = self._reach(self.kernel_size)
-            if self.stride != (1, 1) or not height % 2 or not width % 2:
-                raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
-            self.padding = height // 2, width // 2
+        super().__init__(kernel_size, stride, padding)
+        self.dilation, self.groups = dilation, whole_number("groups", groups)
         n_in = whole_number("in_channels", in_channels)
         n_out = whole_number("out_channels", out_channels)
         if n_in % groups or n_out % groups:
@@ -82,12 +80,27 @@ class Conv2d(_Convolution):
         self.weight = starting_weight((n_out, n_in // groups, *self.kernel_size), gain, rng, dtype)
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
-    in_channels = property(lambda self: self.weight.shape[1] * self.groups)
-    out_channels = property(lambda self: len(self.weight))
+    in_channels = of_weight(lambda self: self.weight.shape[1] * self.groups)
+    out_channels = of_weight(lambda self: len(self.weight))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "padding":
+            vars(self)["_keeps_size"] = value == "same"
+            value = 0 if value in ("same", "valid") else value
+        super().__setattr__(name, value)
+        if (
+            self._keeps_size
+            and name in ("padding", "dilation", "weight")
+            and "weight" in vars(self)
+        ):
+            reach = self._reach((1, *self.weight.shape[2:])[-2:])
+            if max(self.stride) > 1 or not all(n % 2 for n in reach):
+                raise ValueError('padding="same" needs stride 1 and an odd kernel_size.')
+            super().__setattr__("padding", [n // 2 for n in reach][-self._axes :])
 
     def _reach(self, kernel: tuple[int, ...]) -> tuple[int, int]:
         """The size of a window, with the gaps that dilation leaves in it."""
-        (height, width), (down, across) = kernel, self.dilation
+        (height, width), (down, across) = kernel, self._pair("dilation")
         return (height - 1) * down + 1, (width - 1) * across + 1
 
     def forward(self, x: Any) -> ti.Tensor:
@@ -97,7 +110,7 @@ class Conv2d(_Convolution):
         window = self._window_over(x, self._reach(weight.shape[2:]))  # it may have been replaced
         bias = np.zeros(len(weight), x.dtype) if self.bias is None else self.bias
         if window.size != weight.shape[2:]:
-            places = slice(None), slice(None), *[slice(None, None, n) for n in self.dilation]
+            places = tuple(slice(None, None, n) for n in (None, None, *self._pair("dilation")))
             weight = scatter(weight, indices=(places,), shape=(*weight.shape[:2], *window.size))
         if self.groups == 1:
             return on_batch(images.conv2d, x, weight, bias, window=window)
@@ -108,28 +121,14 @@ class Conv2d(_Convolution):
         return np.concatenate(outputs, -3)  # type: ignore[return-value]
 
     def extra_repr(self) -> str:
-        dilation = f", {self._shown('dilation')}" * (self.dilation != (1, 1))
+        dilation = f", {self._shown('dilation')}" * (max(self.dilation) > 1)
         return super().extra_repr() + dilation + f", groups={self.groups}" * (self.groups != 1)
 
 
 class Conv1d(Conv2d):
     """`Conv2d` along one axis, for shape (examples, channels, length) or without the first."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: int,
-        stride: int = 1,
-        padding: int | Literal["same", "valid"] = 0,
-        dilation: int = 1,
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        sides = padding if isinstance(padding, str) else (0, padding)
-        row = (1, kernel_size), (1, stride), sides, (1, dilation)
-        super().__init__(in_channels, out_channels, *row, *args, **kwargs)
-        self.weight = Parameter(self.weight.numpy()[:, :, 0])
+    _axes = 1
 
     def forward(self, x: Any) -> ti.Tensor:
         x, n = in_dtype(x, self.weight.dtype), self.in_channels
@@ -139,9 +138,6 @@ class Conv1d(Conv2d):
                 "channels are last, pass x.mT."
             )
         return self._convolve(x[..., None, :], self.weight[:, :, None])[..., 0, :]
-
-    def _shown(self, name: str) -> str:
-        return f"{name}={getattr(self, name)[1]}"
 
 
 def conv2d(input: Any, weight: Any, bias: Any = None, stride: Size = 1, padding: Size = 0) -> Any:
@@ -186,7 +182,7 @@ class ConvTranspose2d(_Convolution):
         dtype: DTypeLike = np.float64,
     ) -> None:
         super().__init__(kernel_size, stride, padding)
-        self.output_padding = pair("output_padding", output_padding, least=0)
+        self.output_padding: Any = output_padding
         if any(np.greater_equal(self.output_padding, self.stride)):
             raise ValueError(f"output_padding={output_padding} must be less than stride={stride}.")
         self.in_channels = n_in = whole_number("in_channels", in_channels)

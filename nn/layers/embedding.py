@@ -16,7 +16,7 @@ from tinygrad_it.tensors import value_of
 from ..checks import Seed, whole_number
 from ..module import Module, Parameter
 from ..ops import losses
-from .keywords import formerly
+from .keywords import formerly, of_weight
 
 
 class Embedding(Module):
@@ -47,13 +47,8 @@ class Embedding(Module):
             vectors[padding_idx] = 0
         self.weight = Parameter(vectors, dtype=dtype)
 
-    @property
-    def num_embeddings(self) -> int:
-        return self.weight.shape[0]
-
-    @property
-    def embedding_dim(self) -> int:
-        return self.weight.shape[1]
+    num_embeddings = of_weight(lambda self: self.weight.shape[0])
+    embedding_dim = of_weight(lambda self: self.weight.shape[1])
 
     def forward(self, items: Any) -> ti.Tensor:
         items = _below(len(self.weight), items, self._label(), "make the layer larger")

@@ -1,4 +1,4 @@
-"""The keywords of release 0.1.0, which still work beside PyTorch's."""
+"""Keywords and attributes that are there for the code of release 0.1.0, or of PyTorch."""
 
 import functools
 from collections.abc import Callable
@@ -19,3 +19,16 @@ def formerly(**new_names: str) -> Callable[[F], F]:
         return cast(F, renamed)
 
     return decorate
+
+
+def of_weight(size: Callable[[Any], int]) -> Any:
+    """A size that is read from the weight. Code for PyTorch assigns it after replacing that."""
+
+    def confirm(layer: Any, value: int) -> None:
+        if value != size(layer):
+            raise AttributeError(
+                f"this size of {layer._label()} is its weight's. For {value}, first assign a "
+                "weight of that shape, or make a new layer."
+            )
+
+    return property(size, confirm)

@@ -15,7 +15,7 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed, in_dtype
 from ..module import Module, Parameter
 from ..ops.dense import affine
-from .keywords import formerly
+from .keywords import formerly, of_weight
 
 
 def starting_weight(shape: tuple[int, ...], gain: float, rng: Seed, dtype: DTypeLike) -> Parameter:
@@ -51,13 +51,8 @@ class Linear(Module):
         self.weight = starting_weight((n_out, n_in), gain, rng, dtype)
         self.bias = Parameter(np.zeros(n_out), dtype=dtype) if bias else None
 
-    @property
-    def in_features(self) -> int:
-        return self.weight.shape[1]
-
-    @property
-    def out_features(self) -> int:
-        return self.weight.shape[0]
+    in_features = of_weight(lambda self: self.weight.shape[1])
+    out_features = of_weight(lambda self: self.weight.shape[0])
 
     def forward(self, x: Any) -> ti.Tensor:
         x = x if type(x) is ti.Tensor else as_data(gathered(x))

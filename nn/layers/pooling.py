@@ -47,8 +47,12 @@ class AdaptiveAvgPool2d(Module):
     """Means over a grid of `output_size`, whatever the image's size. None keeps a side as it is."""
 
     def __init__(self, output_size: int | tuple[int | None, int | None] | None) -> None:
-        sides = both(output_size)
-        self.output_size = tuple(n if n is None else whole_number("output_size", n) for n in sides)
+        self.output_size: Any = output_size
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "output_size":
+            value = tuple(n if n is None else whole_number(name, n) for n in both(value))
+        super().__setattr__(name, value)
 
     def forward(self, x: Any) -> Any:
         x = as_floats(x)

@@ -10,20 +10,34 @@ from ..checks import whole_number
 from ..module import Module
 from ..ops.windows import Window
 
-Size = int | tuple[int, int]
+Size = int | tuple[int, ...]
+_LEAST = {"kernel_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 
 
 class Windowed(Module):
     """A layer that slides a window over an image."""
 
+    _axes = 2  # along which it slides
+
     def __init__(self, kernel_size: Size, stride: Size, padding: Any) -> None:
-        self.kernel_size = pair("kernel_size", kernel_size)
-        self.stride = pair("stride", stride)
-        self.padding = pair("padding", padding, least=0)
+        self.kernel_size: Any = kernel_size
+        self.stride: Any = stride
+        self.padding: Any = padding
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _LEAST and name not in self._lacks:
+            is_each = isinstance(value, tuple | list) and len(value) == self._axes
+            sizes = value if is_each else [value] * self._axes
+            value = tuple(whole_number(name, n, _LEAST[name]) for n in sizes)
+        super().__setattr__(name, value)
+
+    def _pair(self, name: str) -> Any:
+        """A setting for the height and the width. A sequence is an image of one row."""
+        return (_LEAST[name], *getattr(self, name))[-2:]
 
     def _window_over(self, x: Value, size: tuple[int, int] | None = None) -> Window:
         check_images(self, x)
-        window = Window(size or self.kernel_size, self.stride, self.padding)
+        window = Window(size or self.kernel_size, self._pair("stride"), self._pair("padding"))
         if min(window.grid(*x.shape[-2:])) < 1:
             raise ValueError(
                 f"the window of {self._label()} does not fit in an input of shape {x.shape}. Use a "
@@ -35,8 +49,8 @@ class Windowed(Module):
         return ", ".join(map(self._shown, ("kernel_size", "stride", "padding")))
 
     def _shown(self, name: str) -> str:
-        height, width = getattr(self, name)
-        return f"{name}={height if height == width else (height, width)}"
+        sizes = getattr(self, name)
+        return f"{name}={sizes[0] if sizes[0] == sizes[-1] else sizes}"
 
 
 def check_images(layer: Module, x: Value) -> None:

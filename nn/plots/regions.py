@@ -120,18 +120,25 @@ def _scores(
         return output.reshape(len(x), -1).astype(float), layers
 
     output, layers = run(places)
-    n_outputs = output.shape[1]
+    n_outputs, known = output.shape[1], getattr(model, "classes_", None)
+    known = [] if known is None else list(known)
+    present = [known.index(x) if x in known else -1 for x in classes]
     if n_outputs == 1:
         usual = points.threshold(run(points.X)[0])
         threshold = usual if threshold is None else threshold
-        return np.hstack([np.full_like(output, threshold), output]), layers, threshold
+        scores = np.hstack([np.full_like(output, threshold), output])
+        return scores[:, ::-1] if present == [1, 0] else scores, layers, threshold
     if threshold is not None:
         raise ValueError(f"threshold is for a model with one output, but this has {n_outputs}.")
-    if n_outputs == len(classes):
-        return output, layers, None
-    if not set(classes.tolist()) <= set(range(n_outputs)):
-        raise ValueError(f"the model has {n_outputs} outputs, but y has {len(classes)} classes.")
-    present = classes.astype(int)  # the classes that have no example here take the last colours
+    if not 0 <= min(present) <= max(present) < n_outputs:  # the model does not know these labels
+        if n_outputs == len(classes):
+            return output, layers, None
+        if not set(classes.tolist()) <= set(range(n_outputs)):
+            raise ValueError(
+                f"the model has {n_outputs} outputs, but y has {len(classes)} classes."
+            )
+        present = classes.astype(int).tolist()
+    # The classes that have no example here take the last colours.
     return output[:, [*present, *np.setdiff1d(range(n_outputs), present)]], layers, None
 
 

@@ -37,6 +37,8 @@ def assigned(module: Any, name: str, value: Any) -> Any:
             vars(module)["_fit_classes"] = np.empty(0)  # its rows may stand for anything
     elif is_orphan(value, any_leaf=True) and not module._is_in_forward():
         raise orphan_error(module, name)
+    if name == "training" and module._went_along:
+        vars(module)["_went_along"] = False
     is_new_flag = name == "requires_grad" and old is None and "_built" in vars(module)
     if is_new_flag and any(x.requires_grad != value for x in module.parameters()):
         raise TypeError(f"a layer has no requires_grad. Write .requires_grad_({value}).")

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from enum import Enum
 from functools import partial
+from inspect import ismethod, unwrap
 from types import FunctionType
 from typing import Any
 
@@ -158,6 +159,9 @@ class State(Reading):
 
     def _is_compared(self, member: Member) -> bool:
         """Our function or NumPy's in a Sequential is a layer, and a file has its label."""
+        if member.key == "forward" and callable(member.value):  # it may only have been compiled
+            method = getattr(unwrap(member.value, stop=ismethod), "__func__", None)
+            return method is not getattr(type(member.owners[-1]), "forward", ...)
         is_layer = is_module(member.owners[-1]) and member.key not in vars(member.owners[-1])
         if is_layer and isinstance(member.value, np.ufunc | FunctionType):
             module = str(getattr(member.value, "__module__", "nn"))

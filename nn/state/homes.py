@@ -8,7 +8,7 @@ from weakref import ref
 from tinygrad_it.core.graph import clock
 from tinygrad_it.tensors import Tensor
 
-from .members import Member, holds, is_parameter, search
+from .members import Member, holds, is_module, is_parameter, search
 
 
 class Home(NamedTuple):
@@ -81,4 +81,19 @@ def orders_around(module: Any) -> list[list[str]]:
     if "feature_names_in_" in vars(module):
         return []
     homes = models_of(islice((m.value for m in search(module) if is_parameter(m.value)), 1))
-    return orders_of(x for x in homes if orders_of([x]) and holds(x, module))
+    around = [x for x in homes if hasattr(x, "feature_names_in_") and holds(x, module)]
+    return orders_of(around) or orders_of([module]) or _order_inside(module)
+
+
+def _order_inside(module: Any) -> list[list[str]]:
+    """It may make an array for its parts. If they disagree, each has to be given the table."""
+    orders = orders_of(m.value for m in search(module) if is_module(m.value))
+    return orders if len(orders) == 1 else []
+
+
+def leave_orders(model: Any, orders: list[list[str]]) -> None:
+    """With each part that has weights, since it may outlive the model."""
+    weights = (m for m in search(model) if is_parameter(m.value))
+    for part in {id(x): x for m in weights for x in m.owners if is_module(x)}.values():
+        if part._orders != (own := () if "feature_names_in_" in vars(part) else orders or ()):
+            vars(part)["_orders"] = own

@@ -16,7 +16,7 @@ from tinygrad_it.tensors.stores import refuse_argument
 
 from .building import built_of
 from .fixed import in_words
-from .homes import orders_around, past_of
+from .homes import leave_orders, orders_of, past_of
 from .layouts import arrays_in, as_kind, from_layout
 from .matching import Matching, Unmatched, difference
 from .members import FROM_FIT, Member, inherited, is_leaf, is_module, is_record
@@ -62,12 +62,14 @@ class Target(Matching):
             if whole := holder(path, self.notes.layouts):
                 layouts.setdefault(whole, self.notes.layouts[whole])
         writes = [*self._writes(arrays, layouts, saved), *self._leftovers(state, notes)]
-        if notes and (strict or notes.orders) and notes.orders != orders_around(self.model):
-            writes.append(partial(_put, self.model, "_orders", notes.orders))
 
         def load() -> Unmatched:
             for write in writes:
                 write()
+            if hasattr(self.model, "feature_names_in_"):
+                leave_orders(self.model, orders_of([self.model]))
+            elif notes and (strict or notes.orders):
+                leave_orders(self.model, notes.orders)
             settle()
             return unmatched
 

@@ -80,7 +80,9 @@ class Matching(State):
         if not is_record(parent.value):
             return self.reads(parent)
         is_optional = hasattr(type(parent.value), name) or "hasattr" in self._computing.read
-        return name.isdigit() or (is_optional and self._computing.may_read(name))
+        return (
+            name.isdigit() or name == "forward" or (is_optional and self._computing.may_read(name))
+        )
 
     def _attribute(self, path: str) -> str:
         member = self.members.get(path)

@@ -23,7 +23,7 @@ from .mentions import is_users
 ATOMS = frozenset({type(None), bool, int, float, str})
 PARAMETER_NODES: WeakSet[Node] = WeakSet()  # tells what a leaf was, even after its Tensor has gone
 BOOKKEEPING: tuple[str, ...] = ("training", "not_saved", "_built", "_hooks", "_is_direct", "_met")
-BOOKKEEPING += ("_has_spares", "_orders")
+BOOKKEEPING += ("_has_spares", "_orders", "_keeps_size", "_went_along")
 LABELS = ("classes_", "feature_names_in_", "_fit_classes", "_fit_columns", "_fit_thresholds")
 FROM_FIT = (*LABELS, "_fit_threshold")
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)

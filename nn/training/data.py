@@ -33,7 +33,7 @@ from ..columns import (
 )
 from ..layers.losses import function_of, option_of
 from ..module import Module
-from ..state.homes import models_of, orders_of
+from ..state.homes import leave_orders, models_of, orders_of
 from .labels import NO_CLASSES, Array, Head, has_labels, outputs, scores_in
 from .snapshots import Snapshot
 
@@ -148,7 +148,6 @@ class Examples:
         self, start: Snapshot, loss: Any, X: Any, y: Any, validation: Any, batch_size: int
     ) -> None:
         self._start, self._loss = start, loss
-        self._copied_parts = [x for x in start.model.modules() if x._orders]
         model, function, given = start.model, function_of(loss), (X, y)
         features = set(map(str, getattr(model, "feature_names_in_", ())))
         columns = set(map(str, labels_of(X) if is_table(X) else ()))
@@ -209,12 +208,11 @@ class Examples:
             head.label(classes, threshold, self._y_columns, self.y[0])
         if self.classes is None and not self._met <= model._met:
             vars(model)["_met"] = model._met | self._met
-        for part in self._copied_parts:
-            vars(part).pop("_orders", None)
         if self._columns:
             vars(model)["feature_names_in_"] = self._columns
         elif "feature_names_in_" not in model._built:
             vars(model).pop("feature_names_in_", None)
+        leave_orders(model, orders_of([model] * hasattr(model, "feature_names_in_")))
 
     def _classes(self, y: Any) -> Array | None:
         """The label of each output, or None if `y` is fit to be given to the loss as it is."""

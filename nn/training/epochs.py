@@ -25,7 +25,7 @@ from .clipping import clip_grad_norm
 from .data import is_built_in
 from .gradients import refuse_infinite
 from .labels import Array
-from .optimizer import Optimizer
+from .optimizer import Optimizer, use_up_for_all
 from .snapshots import Snapshot
 from .strays import REMADE, name_of
 
@@ -171,10 +171,12 @@ class Steps:
         self._guests.extend(filter(None, [past]))
 
     def use_up_gradients(self) -> None:
-        """Those of the loss's weights, or they would join the next step of their own optimizer."""
-        for past in self._guests:
-            if (weight := past.weight()) is not None and gradient_of(weight) is not None:
+        """Or they would join the next step of another optimizer, such as a critic's."""
+        guests = [x for past in self._guests if (x := past.weight()) is not None]
+        for weight in guests:
+            if gradient_of(weight) is not None:
                 self.optimizer._use_up(weight)
+        use_up_for_all([*guests, *self.optimizer.params])
 
     def _eager(self, X: Array, y: Array, batches: Array, start: Snapshot) -> Array:
         losses, step = [], self._step

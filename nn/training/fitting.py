@@ -15,6 +15,7 @@ from tinygrad_it.tensors.gradients import clear_gradients
 from tinygrad_it.tensors.nans import GradientError
 
 from ..checks import Seed, whole_number
+from ..layers.normalization import LayerNorm
 from ..module import Module
 from ..state.writes import check_lent
 from .data import Examples, ignored_label
@@ -123,7 +124,7 @@ def fit(
                 # A `model.eval()` for its own measurements must not put a frozen part to rest.
                 awake = set() if model.training else frozen - resting
                 resting = _resting(model, optimizer) - awake
-                pinned = _pinned(model, optimizer) - resting if model.training else pinned
+                pinned = _pinned(model, optimizer) - resting
     return history
 
 
@@ -135,13 +136,12 @@ def _resting(model: Module, optimizer: Optimizer, in_any_mode: bool = False) -> 
 
 
 def _pinned(model: Module, optimizer: Optimizer) -> set[int]:
-    """The ids of the BatchNorms in eval mode, unless an `eval()` of a trained part did that."""
-    trained = {x for x in optimizer.params if x.requires_grad}
-    idle = [x for x in model.modules() if not x.training]
-    norms = {id(x) for x in idle if x is not model and "running_mean" in vars(x)}
-    return (
-        norms if all(id(x) in norms or trained.isdisjoint(x.parameters()) for x in idle) else set()
-    )
+    """The ids of the BatchNorms put in eval mode by themselves, unless every layer was."""
+    trained = {id(x) for x in optimizer.params if x.requires_grad}
+    idle = [x for x in model.modules() if not (x.training or x._went_along or x is model)]
+    norms = {id(x) for x in idle if "running_mean" in vars(x)}
+    others = (x for x in idle if id(x) not in norms and not isinstance(x, LayerNorm))
+    return set() if any(id(y) in trained for x in others for y in vars(x).values()) else norms
 
 
 def _train(

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Self, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _BUILT_IN = "nn.training.optimizers"
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_has_groups", "_given", "_defaults", "_default_lr"}
 _NO_SETTINGS |= {"_schedulers", "_waiting", "_ended", "_resumes"}
+_LIVING: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
 
 
 class Optimizer(User):
@@ -60,17 +62,25 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
+        unwatched(_LIVING.setdefault, id(self), self)
         self._lookout, self._default_lr = Lookout(), lr
         self.epochs_done = 0  # an attribute that came later would make `jit` compile again
         self._variables, self._group_of, self._overrides = Variables(), (), []
         for group in params if is_grouped else [{"params": distinct_tensors(name, params)}]:
             self._add(group, lr, is_grouped)
         unwatched(lambda: self._lookout.adopt(self.params))
+        unwatched(self._use_up_leftovers)
         if not any(parameter.requires_grad for parameter in self.params):
             raise ValueError(
                 f"{name} got no parameters that require a gradient. Pass model.parameters(), and "
                 "hold weights as nn.Parameter or as Tensors with requires_grad=True."
             )
+
+    def _use_up_leftovers(self) -> None:
+        """The gradients of an earlier optimizer's last step would join this one's first."""
+        fed = [x for x in self.params if marks_of(x) is not None]
+        for parameter in fed if all(any(marks_of(x) or ()) for x in fed) else ():
+            self._use_up(parameter)
 
     def _add(self, group: Any, lr: float, is_users: bool = True) -> None:
         if not isinstance(group, Mapping) or "params" not in group:
@@ -291,11 +301,20 @@ class Optimizer(User):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        _LIVING[id(self)] = self
         self._lookout = Lookout(state.get("_lookout", frozenset()))
         if "_overrides" not in state:  # a pickle of release 0.1.0
             self._overrides, self._group_of = [{}], (0,) * len(self.params)
             for i in range(len(self.params)):
                 self._variables[i] = self._upgraded(self._variables[i])
+
+
+def use_up_for_all(weights: list[Tensor]) -> None:
+    """No optimizer is to take their gradients for new ones."""
+    fed = {x for x in weights if marks_of(x) is not None}
+    for optimizer in filter(None, [held() for held in _LIVING.valuerefs()]):
+        for weight in fed.intersection(optimizer.params):
+            optimizer._use_up(weight)
 
 
 def _copied(state: Any) -> Any:

@@ -435,7 +435,7 @@ def test_a_callback_may_stop_the_statistics_and_a_general_eval_does_not():
     norm = nn.BatchNorm1d(3)
     fit(model := nn.Sequential(norm, nn.Linear(3, 1)), epochs=3, callback=lambda *_: norm.eval())
     assert norm.num_batches_tracked == 5
-    fit(nn.Sequential(*model.eval(), nn.Linear(1, 1)))
+    fit(nn.Sequential(*model.train().eval(), nn.Linear(1, 1)))
     assert norm.num_batches_tracked == 10
 
 
