@@ -1,5 +1,6 @@
 """Gradients of matrices that are singular, or nearly so."""
 
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.linalg import det, lstsq, pinv, qr, svd
@@ -156,3 +157,12 @@ def test_the_characteristic_polynomial_of_a_lopsided_band(side):
 
     roots = 2 * np.sqrt(0.27) * np.cos(np.arange(1, 41) * np.pi / 41)
     assert_allclose(ti.grad(by_matrix)(1.5), np.prod(1.5 - roots) * np.sum(1 / (1.5 - roots)))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("nodes", [np.linspace(1, 1000, 7), np.linspace(1, 20, 12)])
+def test_interpolation_through_a_vandermonde_matrix(nodes, dtype):
+    a = np.vander(nodes).astype(dtype)
+    with mp.workdps(60):
+        exact = np.array((mp.matrix(a.tolist()) ** -1).tolist(), float)
+    assert_allclose(ti.jacobian(lambda y: np.linalg.solve(a, y))(a[:, -1]), exact, 1e-5)

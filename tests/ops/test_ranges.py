@@ -353,6 +353,7 @@ def test_every_row_that_does_arithmetic_is_covered():
     covered |= {*OF_SCIPY, *BEHIND_THOSE, "expm", "valid"}  # the last two in tests/scipy
     covered |= {"multigammaln", "log_dirichlet", "log_multivariate_normal"}  # so are these
     covered |= {"signed", "slope_of_power", "cosine", "damped", "faint_cut"}  # parts of rules
+    covered.add("solve_transposed")  # the rule of `solve`
     covered.add("independent")  # `unique_vectors`, under the name that `qr` gives it
     covered.add("upper_eigenvectors")  # it has the rule of `eigenvectors`
     covered |= {"lstm", "dots"}  # only products, sigmoid and tanh
@@ -447,3 +448,12 @@ def test_the_deviation_of_long_float32_columns_that_skips_nans():
     x = np.tile(np.float32([[99.3, 99.3], [101.3, 101.3]]), (250_000, 1))
     slopes = ti.grad(lambda x: np.nanstd(x, 0).sum())(x)
     assert np.allclose(slopes[:2] * len(x), [[-1, -1], [1, 1]], 1e-4)
+
+
+@pytest.mark.parametrize("power", [1, -1])
+def test_a_running_product_that_rises_and_falls_through_the_whole_range(power):
+    def log_weight(rate):  # of a Poisson distribution, which pass 1e172 on the way to 1e-211
+        return np.log(np.cumprod((rate / np.arange(1, 1501)) ** power)[-1])
+
+    assert_allclose(ti.grad(log_weight)(400.0), power * 1500 / 400)
+    assert_allclose(ti.jvp(log_weight, (400.0,), (1.0,))[1], power * 1500 / 400)

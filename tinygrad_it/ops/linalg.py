@@ -10,12 +10,12 @@ import numpy as np
 from ..arraylike.dispatch import overloads
 from ..arraylike.indexing import getitem
 from ..core import rules as p
-from ..core.table import OVERLOADS, Family, Primitive, Value, row
+from ..core.table import OVERLOADS, Family, Primitive, StandIn, Value, row
 from .operands import as_floats, require_square, reshaped
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
-_SLACK = 1e-13  # of a singular value, relative to the largest
+_SLACK = 1e-13  # the rounding of a sum or a singular value, relative to the largest
 _LOG_RANGE = 700  # of float64. A determinant may leave it though its cofactors do not
 matrix_row = functools.partial(row, family=Family.MATRIX)
 
@@ -30,11 +30,40 @@ def square_matrices(a: Any, function: str) -> Value:
 
 
 def _solve_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
-    share = solve_matrices(a.mT, g)
+    share = _solve_transposed(a, g)
     return [-share @ out.mT, share]
 
 
+def _transposed_forward(a: Value, b: Value) -> Value:
+    """The pivots that suit `a` may be the only good ones, as in a Vandermonde matrix.
+
+    NumPy finds new ones for a transpose. Where they fail an equation, the inverse has the old.
+    """
+    if isinstance(a, StandIn) or isinstance(b, StandIn) or a.tobytes() == a.mT.tobytes():
+        return solve_matrices(a.mT, b)
+    dtype, a, b = np.result_type(a, b), a.astype(float, copy=False), b.astype(float, copy=False)
+    x = solve_matrices(a.mT, b)
+    with np.errstate(all="ignore"):
+        if (fails := abs(a.mT @ x - b) > _SLACK * (abs(a.mT) @ abs(x))).any():
+            better = (inv := inverse(a).mT) @ b
+            better = better + inv @ (b - a.mT @ better)
+            x = np.where((fails.any(-2) & np.isfinite(better).all(-2))[..., None, :], better, x)
+    return x.astype(dtype, copy=False)
+
+
+def _transposed_rule(g: Value, out: Value, a: Value, b: Value) -> list[Value]:
+    share = solve_matrices(a, g)
+    return [-out @ share.mT, share]
+
+
 solve_matrices: Primitive = matrix_row("solve", np.linalg.solve, joint_rule=_solve_rule)
+_solve_transposed: Primitive = matrix_row(
+    "solve_transposed",
+    _transposed_forward,
+    joint_rule=_transposed_rule,
+    traceable=True,
+    notation=lambda a, b: solve_matrices(a.mT, b),
+)
 inverse = matrix_row("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
 OVERLOADS[np.linalg.inv] = lambda a: inverse(square_matrices(a, "np.linalg.inv"))
 

@@ -10,7 +10,7 @@ from ..arraylike.arrays import as_array
 from ..arraylike.dispatch import overloads
 from ..arraylike.methods import Axis
 from ..core import rules as p
-from ..core.table import OVERLOADS, Family, Primitive, Value, row
+from ..core.table import OVERLOADS, Family, Primitive, Value, elementwise, row
 from .elementwise import maximum, minimum, ratio
 from .operands import (
     along,
@@ -63,14 +63,21 @@ def _product_before(x: Value, axis: int) -> Value:
     return _delayed(cumprod(x, axis=axis), axis, 1, 1)
 
 
+_excess = elementwise("excess", lambda x: np.maximum(abs(x) / 1e10, 1), traceable=True)
+
+
 def _cumprod_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
     # Solve later[i] = g[i] + x[i + 1] * later[i + 1], looking twice as far ahead at each turn.
     g, x = cast(g, float), cast(x, float)  # a part of a product may be far larger than the whole
-    later, factor = backwards(g, axis), _delayed(backwards(x, axis), axis, 1, 1)
+    running = out if out.dtype == x.dtype else cumprod(x, axis=axis)
+    # In these units, no part spans from a huge running product to a tiny one.
+    units = _excess(p.keep(running, np.isfinite(along(running, axis, slice(-1, None)))))
+    ahead = _delayed(backwards(x * (_delayed(units, axis, 1, 1) / units), axis), axis, 1, 1)
+    later = backwards(g * units, axis)
     for turn in range((x.shape[axis] - 1).bit_length()):
-        later = later + factor * _delayed(later, axis, 2**turn, 0)
-        factor = factor * _delayed(factor, axis, 2**turn, 0)
-    return _product_before(x, axis) * backwards(later, axis)
+        ahead = ahead * _delayed(ahead, axis, 2 ** (turn - 1), 0) if turn else ahead
+        later = later + ahead * _delayed(later, axis, 2**turn, 0)
+    return _delayed(running, axis, 1, 1) / units * backwards(later, axis)
 
 
 def _cumsum_rule(g: Value, out: Value, x: Value, axis: int) -> Value:
