@@ -44,3 +44,15 @@ def test_a_fixed_point_has_the_derivatives_of_its_equation():
 
 def test_a_search_stops_at_its_tolerance():
     assert root(9.0, tol=5.0) == 5.0
+
+
+def test_a_maker_reads_what_its_own_call_left_behind():
+    slopes = []
+
+    @ag.primitive
+    def sine(x):
+        slopes.append(np.cos(x))
+        return np.sin(x)
+
+    ag.defvjp(sine, lambda out, x: slopes[-1].__mul__)
+    assert_allclose(ag.grad(lambda x: sine(sine(x)))(1.0), np.cos(np.sin(1)) * np.cos(1))

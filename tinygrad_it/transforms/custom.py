@@ -9,6 +9,7 @@ import numpy as np
 from ..arraylike.arrays import as_array, frozen, read_only
 from ..arraylike.in_place import example_of
 from ..arraylike.operators import Operand
+from ..core.graph import Node
 from ..core.table import Family, Primitive, Rule, StandIn, Value
 from ..tensors import Tensor, value_of
 from ..tensors.conversion import call_as_on_arrays
@@ -62,6 +63,7 @@ def defvjp(operation: Primitive, *makers: Callable[..., Rule] | None) -> None:
     if operation.rules:  # graphs and compiled programs hold them
         raise ValueError(f"{operation.name} has its rules already. Define the primitive again.")
     _with_rules(operation, [maker and _as_rule(maker) for maker in makers])
+    operation.makers = makers
 
 
 def _as_rule(maker: Callable[..., Rule]) -> Rule:
@@ -77,6 +79,8 @@ def _with_rules(operation: Primitive, rules: Sequence[Rule | None]) -> Primitive
 class UserPrimitive(Primitive):
     """What `primitive` returns."""
 
+    makers: Sequence[Callable[..., Rule] | None] = ()
+
     def __call__(self, /, *operands: Value, **settings: Any) -> Value:
         if len(operands) != len(self.rules):
             raise TypeError(
@@ -85,7 +89,18 @@ class UserPrimitive(Primitive):
                 "by keyword."
             )
         operands = tuple([x if type(x) in (int, float) else as_array(x) for x in operands])
-        return super().__call__(*operands, **(settings and tree_map(self._setting, settings)))
+        out = super().__call__(*operands, **(settings and tree_map(self._setting, settings)))
+        is_recorded = self.makers and isinstance(out, Tensor) and out.requires_grad
+        if is_recorded and not isinstance(value_of(out), StandIn):
+            out.node.rules = [self._rule_now(out.node, i) for i in range(len(operands))]
+        return out
+
+    def _rule_now(self, node: Node, i: int) -> Rule:
+        """As in autograd, a maker may read what this very call has left behind."""
+        if not (node.parents[i].requires_grad and (maker := self.makers[i])):
+            return self.rules[i]
+        made = maker(*map(read_only, (node.value, *node.inputs)), **node.settings)
+        return _CheckedRule(lambda g, /, *_, **__: made(g), self.name, i)
 
     def _setting(self, value: Any) -> Any:
         if isinstance(value, StandIn):
