@@ -199,3 +199,37 @@ def test_a_float32_filter_adds_up_a_large_image():
     image = np.full((700, 700), 0.7, np.float32)
     slopes = ti.grad(lambda w: signal.convolve(image, w, "valid").mean())(np.eye(2, dtype="f"))
     assert_allclose(slopes, 0.7, 1e-5)
+
+
+def test_weights_that_are_all_zero_do_not_hide_their_slope():
+    def total(a, b):  # a step of a Markov chain, whose second state cannot be reached
+        return special.logsumexp(special.logsumexp(a[:, None], 0, b))
+
+    a, b = np.array([0, -INF]), np.eye(2)
+    assert_allclose(ti.grad(total)(a, b), [1, 0])
+    assert_allclose(ti.grad(lambda w: total(a, np.where(b, w, 0)))(b), [[1, 0], [0, 0]])
+    with pytest.raises(FloatingPointError, match="NaN"):
+        ti.grad(total, 1)(a, b)
+
+
+def test_a_frozen_normal_keeps_a_computed_covariance():
+    def log_density(v, module):
+        frozen = module.multivariate_normal([0, 0], cov := v * np.eye(2))
+        cov += np.eye(2)
+        return frozen.logpdf([1, 1])
+
+    assert_allclose(
+        ti.value_and_grad(log_density)(2.0, stats), [log_density(2, scipy.stats), -0.25]
+    )
+
+
+def test_no_write_to_a_distribution_is_lost():
+    ours, scipys = stats.norm(1, 2), scipy.stats.norm(1, 2)
+    ours.random_state = scipys.random_state = 3
+    assert [ours.rvs(), ours.rvs()] == [scipys.rvs(), scipys.rvs()]
+    frozen = stats.multivariate_normal([0, 0])
+    for target, name in (frozen, "mean"), (ours, "args"), (stats.norm, "random_state"):
+        with pytest.raises(AttributeError, match="Pass it"):
+            setattr(target, name, 1)
+    with pytest.raises(ValueError, match="read-only"):
+        frozen.mean[0] = 1

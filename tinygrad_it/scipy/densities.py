@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arraylike.arrays import as_array
+from ..arraylike.arrays import as_array, read_only
 from ..core import rules as p
 from ..core.table import Primitive, Rule, StandIn, Value, elementwise
 from ..ops.ranges import lies_between
@@ -134,6 +134,11 @@ class Distribution:
             raise AttributeError(name)
         return getattr(scipys_own("stats", self.name), name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "random_state":
+            raise AttributeError("this would not reach SciPy. Pass it as rvs(random_state=...).")
+        super().__setattr__(name, value)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, (f"{__package__}.stats:{self.name}",)
 
@@ -145,7 +150,13 @@ class Frozen:
     """A distribution with its parameters, as in `norm(loc, scale).logpdf(x)`."""
 
     def __init__(self, dist: Distribution, args: tuple[Any, ...], kwds: dict[str, Any]) -> None:
-        self.dist, self.args, self.kwds = dist, args, kwds
+        vars(self).update(dist=dist, args=args, kwds=kwds)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "random_state":
+            self._first.random_state = value
+        else:
+            raise AttributeError(f"a frozen distribution keeps its {name}. Pass it to a new one.")
 
     @functools.cached_property
     def _first(self) -> Any:
@@ -156,14 +167,14 @@ class Frozen:
         present = self._first
         if any(isinstance(x, StandIn) for x in flatten((self.args, self.kwds))[0]):
             present = scipys_own("stats", self.dist.name)(*self.args, **self.kwds)
-        present.random_state = vars(self).get("random_state", self._first.random_state)
+        present.random_state = self._first.random_state
         return present
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(type(self.dist), name):
-            return getattr(self._scipys(), name)
+            return read_only(getattr(self._scipys(), name))
         parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
 
         def method(x: Any) -> Any:

@@ -10,7 +10,8 @@ from ..ops.checks import within
 from ..ops.operands import as_floats, reshaped
 from ..ops.ranges import lies_between
 from ..ops.scipy_ufuncs import digamma, gammaln
-from ..tensors import value_of
+from ..tensors import Tensor, value_of
+from ..tensors.writable import is_view
 from ..trees import tree_map
 from .densities import Distribution, Frozen, Power, flat_at_zero, is_nowhere, real, replaced
 from .matrices import SINGULAR_BELOW, log_normal_rows, null_projector
@@ -24,6 +25,13 @@ def _between(x: Value, low: float, high: float, message: str) -> Value:
 
 def _above_zero(x: Value, what: str) -> Value:
     return _between(x, math.ulp(0), np.inf, f"{what} must be positive")
+
+
+def _is_scratch(x: Any) -> bool:
+    """Unlike a variable, whose updates a frozen distribution follows."""
+    return (
+        bool(x.node.primitive and not is_view(x)) if isinstance(x, Tensor) else hasattr(x, "copy")
+    )
 
 
 def _squeezed(x: Value) -> Value:
@@ -40,7 +48,7 @@ class MultivariateNormal(Distribution):
 
     def __call__(self, mean: Any = None, cov: Any = 1, *args: Any, **kwds: Any) -> Frozen:
         # SciPy's converts lists and factorises `cov` at once, so the caller may refill those.
-        cov = tree_map(lambda x: x.copy() if type(x) is np.ndarray else x, cov)
+        cov = tree_map(lambda x: x.copy() if _is_scratch(x) else x, cov)
         return super().__call__(tree_map(lambda x: x, mean), cov, *args, **kwds)
 
     def logpdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:

@@ -36,7 +36,11 @@ def logsumexp(
     below = p.where((b == 0) & ~(below < most), most, below)
     total = np.sum(b * np.exp(below), axis, keepdims=keepdims)
     size = abs(total) if return_sign else p.where(total < 0, np.nan, total)
-    result = p.where(size == 0, -np.inf, np.log(size + (size == 0))) + reshaped(peak, total.shape)
+    # An empty sum's logarithm is flat in `a`, but infinitely steep in a weight that could fill it.
+    unused = np.sum(p.keep(b, (b == 0) & (a != -np.inf)), axis, keepdims=keepdims)
+    unused = p.astype(unused, dtype=size.dtype)
+    log = p.where(size == 0, scipy_ufuncs.xlogy(1, unused), np.log(size + (size == 0)))
+    result = log + reshaped(peak, total.shape)
     return (result, np.sign(total)) if return_sign else result
 
 
