@@ -1,11 +1,13 @@
 """What a transform can be given: containers of any kind, and models."""
 
+import copy
 from collections import OrderedDict, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import nn
 import tinygrad_it as ti
@@ -211,3 +213,25 @@ def test_a_square_jacobian_is_no_list_of_columns():
     assert_allclose(partials(np.array([1.0, 2.0])), [[1, 2], [6, 3]])
     assert_allclose(partials({0: 1.0, 1: 2.0})[0], [1, 6])
     assert_allclose(ti.jacobian(lambda a, b: np.stack([a, a * b]), (0, 1))(1.0, 2.0)[0], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda out: ndimage.gaussian_filter(np.ones(2), 1, output=out),
+        lambda out: np.ascontiguousarray(out).fill(1),
+        lambda out: np.nditer(out, op_flags=["readwrite"]),
+    ],
+)
+def test_a_library_cannot_write_into_a_copy_of_a_buffer(write):
+    with pytest.raises((ValueError, RuntimeError), match=r"read-only|writ"):
+        ti.grad(lambda x: (write(np.zeros_like(x)), x.sum())[1])(np.ones(2))
+
+
+def test_a_deep_copy_parts_an_array_from_its_slice():
+    def f(x):
+        whole, part = copy.deepcopy([x, x[1:]])
+        part *= 3
+        return whole.sum()
+
+    assert_allclose(ti.value_and_grad(f)(np.ones(2))[0], f(np.ones(2)))

@@ -155,7 +155,7 @@ class Convertible(KeepsGradient):
         array = np.array(value, dtype, order="C")
         if running.get() and not (copy or self._node.cut) and array.dtype == self.dtype:
             # Code that was written for arrays expects a write to reach, say, its np.zeros_like(x).
-            array.flags.writeable = not (_is_users(asker) and what_it_does(asker) == "asarray")
+            array.flags.writeable = package_of(asker) in ("tinygrad_it", "nn")
         return array
 
     def _be_stored(self, asker: FrameType) -> None:

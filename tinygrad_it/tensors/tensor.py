@@ -186,7 +186,8 @@ class Tensor(TorchSpellings):
         return clone
 
     def __deepcopy__(self, memo: Any) -> Self:
-        if (view := self._view()) and id(view.whole) in memo:  # as with tied weights
+        view = self._view()  # it stays one, as with tied weights, unless it stands for an array
+        if view and id(view.whole) in memo and (view.whole.is_weight or not running.get()):
             with Switch(records=view.recording):
                 clone = memo[id(self)] = view.take(memo[id(view.whole)])
         else:
