@@ -166,3 +166,9 @@ def test_interpolation_through_a_vandermonde_matrix(nodes, dtype):
     with mp.workdps(60):
         exact = np.array((mp.matrix(a.tolist()) ** -1).tolist(), float)
     assert_allclose(ti.jacobian(lambda y: np.linalg.solve(a, y))(a[:, -1]), exact, 1e-5)
+
+
+@pytest.mark.parametrize("diagonal", [[1e20, 1e20, 1e-5], [1e-25, 1e-25, 1e15]])
+def test_a_cofactor_that_float32_cannot_hold(diagonal):
+    d = np.float32(diagonal)
+    assert_allclose(ti.grad(lambda d: np.log(det(np.diag(d))))(d), 1 / d, 1e-6)

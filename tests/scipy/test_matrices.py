@@ -89,3 +89,11 @@ def test_a_root_sees_a_small_asymmetry(first, corner):
     a = np.eye(50, dtype=np.float32)
     a[0, 0], a[1, 2] = first, corner
     assert np.isclose(linalg.sqrtm(ti.Tensor(a))[1, 2].item(), corner / 2, 1e-4, 0)
+
+
+def test_the_exponential_of_a_matrix_in_mixed_units():
+    b, units = np.random.default_rng(0).normal(size=(5, 5)), np.array([1e8, 1, 1e-8, 1e4, 1e-4])
+    ratios = units[:, None] / units
+    for g in np.eye(25).reshape(-1, 5, 5):
+        (found,) = ti.vjp(lambda b: linalg.expm(b * ratios) / ratios, b)[1](g)
+        assert_allclose(found, scipy.linalg.expm_frechet(b.T, g)[1], atol=1e-5)

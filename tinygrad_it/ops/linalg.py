@@ -11,7 +11,7 @@ from ..arraylike.dispatch import overloads
 from ..arraylike.indexing import getitem
 from ..core import rules as p
 from ..core.table import OVERLOADS, Family, Primitive, StandIn, Value, row
-from .operands import as_floats, require_square, reshaped
+from .operands import as_floats, cast, require_square, reshaped
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 _WELL_CONDITIONED = 1e5
@@ -138,8 +138,8 @@ def _cofactors_rule(g: Value, out: Value, a: Value) -> Value:
 
 
 _cofactors: Primitive = matrix_row("cofactors", _cofactors_forward, _cofactors_rule)
-_determinant = matrix_row(
-    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(a)
+_determinant = matrix_row(  # a cofactor may leave float32, though the share does not
+    "det", np.linalg.det, lambda g, out, a: g[..., None, None] * _cofactors(cast(a, float))
 )
 OVERLOADS[np.linalg.det] = lambda a: _determinant(square_matrices(a, "np.linalg.det"))
 

@@ -9,6 +9,7 @@ import scipy.linalg
 from ..core import rules as p
 from ..core.table import Primitive, Value, elementwise
 from ..ops.linalg import cholesky, matrix_row, onto_lower_triangle, solve_matrices
+from ..ops.operands import cast
 from ..ops.ranges import lies_between, widened
 from ..tensors import value_of
 
@@ -126,8 +127,9 @@ def _expm(a: Value) -> Value:
 
 def _expm_rule(g: Value, out: Value, a: Value) -> Value:
     """The exponential of [[aᵀ, g], [0, aᵀ]] has the share in its corner."""
-    n, a, rows = a.shape[-1], a.mT, a.ndim - 2
-    exponent = _exponent(g)  # the share is linear in g, and a large g would cost digits
+    n, a, g, rows = a.shape[-1], cast(a.mT, float), cast(g, float), a.ndim - 2
+    # The share is linear in g. A large g would cost digits, as would 1 where `a` has a tiny unit.
+    exponent = _exponent(g) + np.maximum(_exponent(a), 0)
     top = p.concatenate(a, np.ldexp(g, -exponent), axis=rows + 1)
     bottom = p.concatenate(np.zeros(a.shape, a.dtype), a, axis=rows + 1)
     return np.ldexp(expm(p.concatenate(top, bottom, axis=rows))[..., :n, n:], exponent)
