@@ -218,6 +218,10 @@ def convolve_valid(make):
     return [make(shape + make.rng.integers(0, 3, len(shape))), make(shape)], {"method": method}
 
 
+def convolve_full(make):
+    return convolve_valid(make)
+
+
 def correlate(make):
     return sorted(convolve(make)[0], key=len, reverse=True), {}
 
@@ -385,7 +389,8 @@ RECIPES = {
         where, reshape, transpose, broadcast_to, concatenate, matmul, getitem, setitem, scatter,
         windows, linear, conv2d, max_pool2d, avg_pool2d, cross_entropy, binary_cross_entropy,
         log_beta_density, log_dirichlet, log_multivariate_normal, sqrtm, partition_order,
-        within, conv_transpose2d, convolve, convolve_valid, correlate, extra_vectors,
+        within, conv_transpose2d, convolve, convolve_full, convolve_valid, correlate,
+        extra_vectors,
         slope_of_power, dots, faint_cut,
     )
 }  # fmt: skip

@@ -325,7 +325,8 @@ OF_MATRICES = {
         ),
         2,
     ),
-    "convolve_valid": (lambda a: ti.scipy.signal.convolve(a, a), 2),
+    "convolve_full": (lambda a: ti.scipy.signal.convolve(a, a), 2),
+    "convolve_valid": (lambda a: ti.scipy.signal.convolve(a, a, "valid"), 2),
     "conv_transpose2d": (
         lambda a: images.conv_transpose2d(
             a[None, None], a[None, None], image=(3, 3), window=Window((3, 3), (1, 1), (1, 1))

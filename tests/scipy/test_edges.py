@@ -233,3 +233,8 @@ def test_no_write_to_a_distribution_is_lost():
             setattr(target, name, 1)
     with pytest.raises(ValueError, match="read-only"):
         frozen.mean[0] = 1
+
+
+def test_a_full_convolution_multiplies_no_infinity_by_padding():
+    found = signal.convolve(ti.Tensor([1, np.inf]), [1.0, 2, 3])
+    assert found.tolist() == [1, np.inf, np.inf, np.inf]

@@ -26,12 +26,6 @@ def _padded(a: Value, sizes: Iterable[int], mode: str) -> Value:
     return a if mode == "valid" else np.pad(a, margins)
 
 
-def _full(a: Value, b: Value, method: str) -> Value:
-    """The smaller slides over the larger, so that little of the work is on the padding."""
-    a, b = (b, a) if a.size < b.size else (a, b)
-    return _valid(_padded(a, b.shape, "full"), b, method=method)
-
-
 @functools.lru_cache(64)
 def _scipys_method(first: Sequence[int], second: Sequence[int], mode: str) -> str:
     """Once for all. Padding, or a rule's shapes, could tip it to the FFT, which drowns tails."""
@@ -44,8 +38,14 @@ def _scipys_method(first: Sequence[int], second: Sequence[int], mode: str) -> st
 _valid: Primitive = row(
     "convolve_valid",
     lambda a, b, method: scipys_own("signal", "convolve")(a, b, "valid", method),
-    lambda g, out, a, b, method: _full(g, np.flip(b), method),
+    lambda g, out, a, b, method: _full(g, np.flip(b), method=method),
     lambda g, out, a, b, method: _valid(np.flip(a), for_adding(g, g.size), method=method),
+)
+_full: Primitive = row(
+    "convolve_full",
+    lambda a, b, method: scipys_own("signal", "convolve")(a, b, "full", method),
+    lambda g, out, a, b, method: _valid(for_adding(g, b.size), np.flip(b), method=method),
+    lambda g, out, a, b, method: _valid(for_adding(g, a.size), np.flip(a), method=method),
 )
 
 
@@ -79,7 +79,7 @@ def convolve(
     if method == "auto" and mode in ("full", "same", "valid"):
         method = _scipys_method(a.shape, b.shape, mode)
     if mode == "full":
-        return _full(a, b, method)
+        return _full(a, b, method=method)
     return _valid(_padded(a, b.shape, mode), b, method=method)
 
 
