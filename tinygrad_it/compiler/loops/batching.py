@@ -42,6 +42,8 @@ def replay_batched(
                 batched.add(var)
                 if np.shape(result) != (size, *var.shape):  # broadcasting could hide that later
                     raise refusal(f"{op.primitive.name} loses the axis of the batch.", EagerOnly)
+                if any(x.weak for x in op.inputs if x in batched) and result.dtype != var.dtype:
+                    raise refusal("it computes with a Python number of each example.", EagerOnly)
         return results
 
     return replay(program, inputs, step), [var in batched for var in program.outputs]

@@ -22,6 +22,7 @@ from ..tracing.errors import (
     line_of,
     origin_of_code,
     place_of,
+    refuse_caught,
 )
 from ..tracing.tape import watch_forward
 from .following import Follower
@@ -59,8 +60,13 @@ class Followed(Follower):
 
         def watched(*given: Value) -> Any:
             self._check(self.surroundings.add(*roots))
-            with (stepper := self._stepper()):
-                result = function(*given)
+            stepper = self._stepper()
+            try:
+                with stepper:
+                    result = function(*given)
+                refuse_caught(stepper.errors)
+            finally:
+                stepper.errors.clear()  # their frames hold the stepper
             if not stepper.saw_everything:
                 self._check("a debugger took over while it was traced.")
             return result

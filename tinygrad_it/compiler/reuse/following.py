@@ -101,9 +101,13 @@ class Follower:
         return own
 
     def undo(self) -> None:
-        for change in self.changes:  # among threads, some of a generator's draws may be another's
-            if not (self._has_company and isinstance(change.holder, GENERATORS)):
-                change.put(change.old)
+        """Two watches may overlap, as an array and its view do. The earlier has the last word."""
+        changes = self.changes
+        while changes := sorted(changes, key=lambda change: -change.since):
+            for change in changes:  # among threads, some of a generator's draws may be another's
+                if not (self._has_company and isinstance(change.holder, GENERATORS)):
+                    change.put(change.old)
+            changes = [x for x in self._own_changes() if x.since < changes[0].since]
 
     def _check(self, reason: str | None, name: Any = None) -> None:
         """Stop if there is a reason, and do so again wherever the `name` that led to it recurs."""

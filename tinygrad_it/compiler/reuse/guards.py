@@ -3,6 +3,7 @@
 import array
 import functools
 import gc
+import itertools
 import operator
 import pickle
 import random
@@ -26,6 +27,7 @@ _FILLED: tuple[Any, ...] = (OrderedDict, dict, list, deque, set, bytearray, arra
 WRITABLE = (*_FILLED, np.ndarray)
 CONTAINERS = (*WRITABLE, *GENERATORS, CACHE, ContextVar, weakref.ref)
 MISSING: Any = object()
+_now = itertools.count().__next__
 Namer = Callable[[Any], str]  # gives an object a name in the source of a guard
 
 
@@ -35,6 +37,7 @@ class Change(NamedTuple):
     put: Callable[[Any], None]
     old: Any
     new: Any
+    since: int  # when `old` was noted
 
     def __str__(self) -> str:
         return f"`{self.name}`" if self.name else f"a {type(self.holder).__name__}"
@@ -47,11 +50,13 @@ class Namespace:
         self.holder, self.entries = holder, entries
         self.names: set[str] = set()
         self.kept: dict[str, Any] = {}
+        self._since: dict[str, int] = {}
 
     def keep(self, names: Collection[str]) -> list[Any]:
         """Watch these too. Returns what they held at first, not what the function has put there."""
+        now = _now()
         for name in names:
-            if name in self.entries and name not in self.names:
+            if self._since.setdefault(name, now) == now and name in self.entries:
                 self.kept[name] = self.entries[name]
         self.names.update(names)
         return [self.kept[name] for name in names if name in self.kept]
@@ -70,7 +75,8 @@ class Namespace:
         for name in self.kept.keys() | self.names.intersection(self.entries):
             old, new = self.kept.get(name, MISSING), self.entries.get(name, MISSING)
             if not same(new, old):
-                yield Change(self.holder, name, functools.partial(self._put, name), old, new)
+                put = functools.partial(self._put, name)
+                yield Change(self.holder, name, put, old, new, self._since[name])
 
     def _put(self, name: str, value: Any) -> None:
         if isinstance(self.holder, type):
@@ -86,7 +92,7 @@ class Slot:
 
     def __init__(self, holder: Any, attribute: str, name: str) -> None:
         self.holder, self.attribute, self.name = holder, attribute, name
-        self.kept = _slot(holder, attribute)
+        self.kept, self._since = _slot(holder, attribute), _now()
 
     def conditions(self, named: Namer) -> Iterator[str]:
         holder = named(self.holder)
@@ -98,14 +104,14 @@ class Slot:
     def changes(self) -> Iterator[Change]:
         if not same(new := _slot(self.holder, self.attribute), self.kept):
             put = functools.partial(_assign, self.holder, self.attribute)
-            yield Change(self.holder, self.name, put, self.kept, new)
+            yield Change(self.holder, self.name, put, self.kept, new, self._since)
 
 
 class Contents:
     """All that is in one of the `CONTAINERS`, or what a function like `get_ident` gives."""
 
     def __init__(self, holder: Any) -> None:
-        self.holder, self.kept = holder, _contents(holder)
+        self.holder, self.kept, self._since = holder, _contents(holder), _now()
         if isinstance(self.kept, np.ndarray):
             self.kept = self.kept.copy()
         self._was_empty = isinstance(holder, CACHE) and not holder.cache_info().currsize
@@ -144,7 +150,9 @@ class Contents:
 
     def changes(self) -> Iterator[Change]:
         if not self.is_unchanged():
-            yield Change(self.holder, None, self._put, self.kept, _contents(self.holder))
+            yield Change(
+                self.holder, None, self._put, self.kept, _contents(self.holder), self._since
+            )
 
     def _put(self, items: Any) -> None:
         holder = self.holder

@@ -108,7 +108,10 @@ class Specialization:
         _passes[0] += any(not x for x in marks.values()) and not used
         # An optimizer looks for weights that it lacks whenever a pass has reached others.
         self._used, self._source = used[:1], _source([call.tracer.tensors[i] for i in used[:1]])
-        self._arrays = followed.surroundings.arrays()
+        read = [surroundings for _, surroundings in followed.forwards]
+        self._arrays = [
+            *{id(x): x for s in (followed.surroundings, *read) for x in s.arrays()}.values()
+        ]
         found = followed.surroundings.found.values()
         self._optimizers = [ref(x) for x in found if issubclass(type(x), User)]
         self._unnamed = [i for i in self._passed if values[i] not in reached]
@@ -136,7 +139,6 @@ class Specialization:
         self.executable = Executable(call.program, backend, goes_back=bool(self._flows))
         loops = [op.settings["body"] for op in call.program.ops if "body" in op.settings]
         if self._flows and any(calls_users_code(x) for body in loops for x in body.primitives()):
-            read = [surroundings for _, surroundings in followed.forwards]
             holds = self._guards_hold
             same = guard(lambda named: (test for x in read for test in conditions(x, named)))
             self._guards_hold = lambda tensors: holds(tensors) and same()

@@ -17,7 +17,7 @@ from ...tensors import Tensor, current, handle, is_differentiated, value_of
 from ...tensors.gradients import gradient_of, is_withheld, marks_of, set_gradient
 from ...tensors.halves import is_half
 from ...trees import Structure, flatten, unflatten
-from .errors import EagerOnly, Origin, TracingError, is_users, origin_of, refusal
+from .errors import EagerOnly, Origin, TracingError, origin_of, refusal, refuse_caught
 from .nan_checks import with_checks
 from .observer import SEALED, StandInTensor, Tracer
 from .places import Place, TensorGrad, TensorValue, entries
@@ -158,7 +158,7 @@ def trace(
             plain = {i: (x, x.variable) for i, x in enumerate(given) if isinstance(x, Traced)}
             results, structure = flatten(_unwrapping_refusals(function, given))
             results = list(map(_gathered, results))
-            _check_nothing_was_caught(tape.refusals)
+            refuse_caught(tape.refusals)  # perhaps by NumPy
             _check_elements(tape, results)
             changed = [i for i, (x, var) in plain.items() if x.variable is not var]
             written, cleared = _effects(tracer)
@@ -251,13 +251,6 @@ def _unwrapping_refusals(function: Callable[..., Any], arguments: Sequence[Value
             f"this puts a traced value into a plain array. Start from np.zeros_like(x), or use "
             f"np.stack.{line}"
         ) from None
-
-
-def _check_nothing_was_caught(refusals: Sequence[TracingError]) -> None:
-    """An `except` in the user's code would have taken a path that real numbers do not take."""
-    for error in refusals:
-        if error.__traceback__ and is_users(error.__traceback__.tb_frame):  # where it stopped
-            raise EagerOnly(str(error))
 
 
 def _check_elements(tape: Tape, results: Sequence[Any]) -> None:

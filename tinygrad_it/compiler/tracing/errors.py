@@ -4,10 +4,12 @@ import functools
 import inspect
 import linecache
 import os
+import re
 import site
 import sys
 import traceback
 import warnings
+from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
@@ -19,6 +21,8 @@ from ...tensors.nans import GradientError
 
 # What a program raises with nothing changed. After any other error, an eager run has the last word.
 CHECKED = IndexError, ValueError, GradientError
+# In an error of Python's own. But a number is no more iterable, nor an array hashable.
+_names_a_stand_in = re.compile(r"(?!.*(iterable|unhashable)).*\b(Traced|_Scalar|_Number)\b").match
 
 
 class TracingError(TypeError):
@@ -133,6 +137,20 @@ def obstacle(error: Exception) -> str | None:
     steps = traceback.walk_tb(error.__traceback__)
     lines = [line_at((at.f_code.co_filename, n)) for at, n in steps if _is_at_fault(at)]
     return f"{type(error).__name__}: {error}{''.join(lines[-1:])}"
+
+
+def refuse_caught(errors: Iterable[BaseException]) -> None:
+    """After an `except`, the trace is on a path that real numbers, or others, may not take."""
+    for error in errors:
+        origins = [origin_of_code(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not (last := error.__traceback__) or origins[0] is Origin.ENGINE:  # where it stopped
+            continue
+        if isinstance(cause := error.__cause__ or error, TracingError):
+            raise EagerOnly(str(cause))
+        is_ours = Origin.ENGINE in origins or (Origin.NN in origins and type(error) is not KeyError)
+        if is_ours or (isinstance(error, TypeError) and _names_a_stand_in(str(error))):
+            line = line_at((last.tb_frame.f_code.co_filename, last.tb_lineno))
+            raise EagerOnly(f"it catches {error!r}, which an eager call may not meet.{line}")
 
 
 def warn_eager(transform: str, reason: str) -> None:

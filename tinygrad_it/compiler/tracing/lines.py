@@ -169,7 +169,8 @@ def stored_attributes(code: CodeType) -> list[str]:
     """With its strings, if it may store by one of those."""
     names = [x.value for x in steps_of(code) if x.words in (["STORE", "ATTR"], ["DELETE", "ATTR"])]
     is_by_name = not {"setattr", "__setattr__", "vars", "__dict__"}.isdisjoint(code.co_names)
-    return names + [x for x in code.co_consts if is_by_name and type(x) is str]
+    constants = [y for x in code.co_consts for y in (x if type(x) is tuple else [x])]  # keywords
+    return names + [x for x in constants if is_by_name and type(x) is str]
 
 
 @functools.lru_cache(4096)

@@ -2,18 +2,19 @@
 
 import inspect
 import itertools
+import re
 from typing import Any
 
 import numpy as np
 
-from ...arraylike.arrays import read_only
+from ...arraylike.arrays import read_only, refuse_foreign
 from ...core.table import OVERLOADS, Family, StandIn, Value, row
 from ...ops.operands import one_axis
 from ...tensors import Tensor, leave_graph, value_of
 from ...trees import flatten, unflatten
 from .bundles import Bundle, Bundled
-from .errors import EagerOnly, line_of, refusal, shape_depends_on_values
-from .program import PYTHON_NUMBERS
+from .errors import EagerOnly, Origin, line_of, origin_of, refusal, shape_depends_on_values
+from .program import PYTHON_NUMBERS, Var
 from .unknown import Unknown
 
 ARRAYS = (np.ndarray, np.generic, *PYTHON_NUMBERS)
@@ -22,6 +23,7 @@ _SHAPED_BY_VALUES = frozenset({
     "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
 })  # fmt: skip
+_is_reflected = re.compile(r"__(r(add|sub|mul|matmul|truediv|pow)|array_priority)__").match
 _order = row("order", np.argsort, family=Family.ALONG_AXIS)
 
 
@@ -57,7 +59,9 @@ def without_rule(function: Any, args: Any, kwargs: Any) -> Any:
     return as_one_operation(name, function, args, kwargs)
 
 
-def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+def as_one_operation(
+    name: str, function: Any, args: Any, kwargs: Any, is_rule: bool = False
+) -> Any:
     """Trace a call as one operation, without looking inside."""
     leaves, structure = flatten((args, kwargs))
     refuse_masked(*leaves)
@@ -79,6 +83,8 @@ def as_one_operation(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         if any(map(np.iscomplexobj, results)):  # np.linalg.eigvals does for some values only
             raise EagerOnly(f"{name} gave complex numbers, which no program can hold.{line}")
         layouts[:] = [layout]
+        if is_rule:  # its `else 0` must not make integers of all gradients
+            results = [x if Var(x).dtype.kind == "f" else np.asarray(x, float) for x in results]
         return Bundle(results)
 
     if called := list(filter(_may_have_state, [function, *fixed])):
@@ -96,6 +102,18 @@ def argsort(a: Value, axis: Any = -1, kind: Any = None, **options: Any) -> Value
         return OVERLOADS[np.argsort](a, axis, kind, **options)
     a, axis = one_axis(a, axis)
     return _order(a, axis=axis, kind=kind)
+
+
+def as_constant(x: Any) -> Any:
+    """An operand as an array. An `__array__` has to run here, where what it reads is watched."""
+    if type(x) in PYTHON_NUMBERS or isinstance(x, np.ndarray | np.generic | StandIn):
+        return x
+    refuse_foreign(x)
+    foreign = [base for base in type(x).__mro__ if origin_of(base) in (Origin.USER, Origin.PACKAGE)]
+    if any(_is_reflected(name) for base in foreign for name in vars(base)):
+        reason = f"a {type(x).__name__} has operators of its own. Convert it with np.asarray."
+        raise refusal(reason, EagerOnly)
+    return np.asarray(x)
 
 
 def as_option(x: Any) -> Any:

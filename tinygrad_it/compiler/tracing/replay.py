@@ -1,10 +1,11 @@
 """Running a program one primitive at a time, on arrays, Tensors or traced values."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ...core.table import Value
+from ...core.table import StandIn, Value
 from ...tensors import value_of
 from ...transforms.custom import UserPrimitive
 from ...transforms.linearize import Linearization
@@ -28,7 +29,19 @@ def run_op(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
     for result, var in zip(results, op.outputs, strict=True):
         if np.shape(result) != var.shape:
             raise EagerOnly(shape_depends_on_values(f"{op.primitive.name}'s result"))
+        if _is_spoilt_by(var.dtype, result):
+            raise EagerOnly(
+                f"the result of {op.primitive.name} was {var.dtype} at first, and does not fit "
+                "that now. Give it one dtype, as by writing 0.0 for 0."
+            )
     return results
+
+
+def _is_spoilt_by(dtype: np.dtype[Any], x: Value) -> bool:
+    if isinstance(x, StandIn) or (x := np.asarray(x)).dtype == dtype:
+        return False
+    with np.errstate(all="ignore"):
+        return not np.array_equal(x.astype(dtype), x, equal_nan=True)
 
 
 def _has_outgrown(x: Value, var: Var) -> bool:

@@ -14,6 +14,7 @@ from .lines import block_ends
 
 _pause: ContextVar[object] = ContextVar("pause", default=None)  # for the steppers begun before it
 _ignored: dict[int, CodeType] = {}  # by id: the code for which `follows` has said None
+_ROUTINE = StopIteration, GeneratorExit, AttributeError  # which are no sign of a failure
 _TOGGLING_IS_CHEAP = sys.version_info < (3, 12)
 
 
@@ -36,6 +37,7 @@ class Stepper:
     ) -> None:
         self._follows, self._on_line = follows, on_line
         self._running: dict[FrameType, Any] = {}
+        self.errors: list[BaseException] = []  # that those frames have met
 
     def __enter__(self) -> None:
         self._theirs, pause = sys.gettrace(), _pause.get()
@@ -72,6 +74,8 @@ class Stepper:
             theirs[0] = theirs[0] and (self._relay(theirs[0], frame, event, arg) or theirs[0])
             if event == "line" and hook and frame.f_lasti not in block_ends(frame.f_code):
                 self._on_line(frame)
+            elif event == "exception" and hook and not isinstance(arg[1], _ROUTINE):
+                self.errors.append(arg[1])
         except BaseException:
             # Python now stops stepping and then drops `f_trace`, which is the moment to start
             # again: the `finally` and `except` blocks that are to come need watching too.

@@ -12,6 +12,7 @@ from ...arraylike.dispatch import shape_error
 from ...core import rules as p
 from ...core.graph import clock
 from ...core.table import Family, Primitive, Settings, Value
+from ...modes import current_tracer
 from .bundles import Bundle, Bundled
 from .errors import EagerOnly, TracingError, refusal
 from .indices import without_masks
@@ -70,6 +71,9 @@ class Tape:
             if isinstance(operand, Traced) and operand.current().tape.order > tape.order:
                 tape = operand.tape
         tape.check_open()
+        if calls_users_code(primitive) and (tracer := current_tracer()):
+            inner = vars(tracer)["tape"]  # a loop calls it at each step, whatever its inputs
+            tape = inner if inner.order > tape.order else tape
         if tape.taken_apart and len(tape.ops) > _MOST_OPS_ON_ELEMENTS:
             raise refusal(f"over {_MOST_OPS_ON_ELEMENTS:,} operations, too many to compile.")
         if calls_users_code(primitive) and (watch := watch_forward.get()):

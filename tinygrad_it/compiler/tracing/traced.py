@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -26,7 +27,15 @@ from .errors import EagerOnly, Origin, origin_of_code, origin_of_file, refusal
 from .formulas import check_result, formula_holds, give_up_where
 from .indices import as_index, refuse_crossing
 from .layouts import laid_out_as
-from .numpy_calls import ARRAYS, argsort, as_one_operation, as_option, numpys_own, without_rule
+from .numpy_calls import (
+    ARRAYS,
+    argsort,
+    as_constant,
+    as_one_operation,
+    as_option,
+    numpys_own,
+    without_rule,
+)
 from .program import PYTHON_NUMBERS, Var
 from .python_numbers import PythonOperators, is_python_number, unless_a_sequence, weaken
 from .stepping import unwatched
@@ -108,7 +117,7 @@ class Traced(PythonOperators):
     def _without_rule(self, function: Any, args: Any, kwargs: Any, _: str | None) -> Any:  # type: ignore[override]
         return without_rule(function, args, kwargs)
 
-    as_one_operation = staticmethod(as_one_operation)
+    as_one_operation = staticmethod(partial(as_one_operation, is_rule=True))
 
     def __pow__(self, other: Any) -> Any:
         is_plain = isinstance(other, (*ARRAYS, Traced))
@@ -134,6 +143,7 @@ class Traced(PythonOperators):
         for operand in operands:
             if getattr(operand, "rank", 0) > self.rank:
                 return operand._apply(primitive, operands, settings)
+        operands = list(map(as_constant, operands))
         return unwatched(self.tape.apply, primitive, operands, settings)
 
     def copy(self, order: str = "C") -> Any:
