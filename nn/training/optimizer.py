@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_it.arraylike.arrays import frozen, read_only
 from tinygrad_it.core.table import Value
 from tinygrad_it.kernels import limits
-from tinygrad_it.modes import Variables, current_tracer, mode
+from tinygrad_it.modes import Variables, mode
 from tinygrad_it.tensors import Tensor, set_value, value_of, viewed
 from tinygrad_it.tensors.gradients import LOCK, User, clear_gradients, due, is_held, marks_of
 from tinygrad_it.trees import tree_map
@@ -193,7 +193,7 @@ class Optimizer(User):
         if set_to_none:
             return clear_gradients(self.params)
         for parameter in self.params:
-            if is_held(parameter) and not current_tracer():  # its holder still has the gradient
+            if is_held(parameter._local()):  # its holder still has the gradient
                 parameter.grad[...] = 0
             elif parameter.grad is not None:
                 parameter.grad = 0

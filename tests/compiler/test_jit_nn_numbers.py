@@ -53,3 +53,21 @@ def test_an_optimizers_state_is_as_new_as_the_step():
 
     for velocity in 1, 1.5, 1.75:
         assert_allclose(step(X), velocity * X)
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_it.compiler.EagerWarning")
+@pytest.mark.parametrize("steps", [False, True])
+def test_zeroing_in_place_reaches_a_gradient_that_the_step_holds(steps):
+    optimizer = nn.SGD([w := nn.Parameter(X)], 0.1)
+
+    @ti.jit
+    def step(x):
+        (w * x).sum().backward()
+        held = w.grad
+        if steps:
+            optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+        return held + 1
+
+    for _ in range(3):
+        assert_allclose(step(X), [1, 1])

@@ -13,5 +13,6 @@ def test_the_introduction_runs_learns_xor_and_shows_its_pictures(tmp_path, monke
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     kinds = [kind for output in outputs for kind in output.get("data", ())]
-    assert "XOR: [0. 1. 1. 0.]\n" in [output.get("text") for output in outputs]
+    printed = "".join(output.get("text", "") for output in outputs)  # a line may come in parts
+    assert "XOR: [0. 1. 1. 0.]" in printed.splitlines()
     assert kinds.count("image/png") >= 6 and "image/svg+xml" in kinds
