@@ -303,7 +303,7 @@ class Module:
         set_modes((module, mode) for module in modules)
         for module in filter(_has_own_train, reversed(modules)):  # the outer has the last word
             if module is not self and not (_has_own_train(self) and holds(module, self)):
-                module.train(mode)
+                _pass_on(module, mode)
         return self
 
     def eval(self) -> Self:
@@ -321,7 +321,7 @@ class Module:
         finally:
             for module, was_training in before:
                 if _has_own_train(module):  # it may have more to undo than its mode
-                    module.train(was_training)
+                    _pass_on(module, was_training)
             set_modes(before)
 
     def extra_repr(self) -> str:
@@ -348,8 +348,18 @@ class Module:
         With `strict=False`, names that only one side has are returned, and settings may differ.
         """
         from .state.loading import Target
+        from .state.notes import notes_of
 
-        return all_or_none(Target(self).loader(state, strict))
+        is_whole = getattr(notes_of(state), "is_whole", False)  # from a file, through an override
+        return all_or_none(Target(self, is_whole).loader(state, strict))
+
+
+def _pass_on(module: Module, mode: bool) -> None:
+    """Call its own `train`, which must not count as the user's choice of a mode for it."""
+    went_along = module._went_along
+    module.train(mode)
+    if module._went_along != went_along:
+        vars(module)["_went_along"] = went_along
 
 
 def _has_own_train(module: Module) -> bool:

@@ -16,6 +16,7 @@ from .. import init
 from ..checks import Seed, broadcasts_to, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
+from ..state.uncalled import NO_RESET
 from .dropout import Dropout, dropped, rate_of
 from .linear import Linear
 
@@ -86,7 +87,8 @@ class MultiheadAttention(Module):
     `scaled_dot_product_attention`'s.
     """
 
-    dropout = rate_of("drop")
+    dropout = rate_of("_drop")
+    _reset_parameters = NO_RESET
     _lacks = {"add_zero_attn": False, "bias_k": None, "bias_v": None}  # noqa: RUF012
 
     def __init__(
@@ -109,7 +111,7 @@ class MultiheadAttention(Module):
         init.xavier_uniform_(self.in_proj_weight, rng=numbers)
         self.in_proj_bias = Parameter(np.zeros(3 * size), dtype=dtype) if bias else None
         self.out_proj = Linear(size, size, bias, gain=3**-0.5, rng=numbers, dtype=dtype)
-        self.drop = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
+        self._drop = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
 
     def forward(
         self,
@@ -125,7 +127,7 @@ class MultiheadAttention(Module):
         query, key, value = self._heads(query, key, value)
         bias = self._bias((*query.shape[:-1], key.shape[-2]), attn_mask, key_padding_mask)
         weights = _weights(query, key, bias, is_causal)
-        weights = self.drop(weights) if self.drop else weights
+        weights = self._drop(weights) if self._drop else weights
         mixed = permuted(weights @ value, np.argsort(self._order(query.ndim)).tolist())
         output = self.out_proj(reshaped(mixed, (*mixed.shape[:-2], self.embed_dim)))
         if not need_weights:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tinygrad_it as ti
+from tinygrad_it.modes import current_tracer
 from tinygrad_it.randomness import generator
 
 from ..checks import Seed
@@ -35,6 +36,7 @@ class _Listed(Module):
 
     layers: list[Layer]
     _layer_names: Sequence[str] = ()  # in place of the first numbers
+    _has_spares = False  # whether a layer in an attribute is yet to be checked
 
     def _children(self) -> Mapping[Any, Any]:
         others = {name: value for name, value in vars(self).items() if name != "layers"}
@@ -68,6 +70,8 @@ class _Listed(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (index := self._index(name)) is None:
+            if isinstance(value, Module):
+                vars(self)["_has_spares"] = True
             super().__setattr__(name, value)
         else:
             self[index] = value
@@ -76,45 +80,9 @@ class _Listed(Module):
         self.layers[index] = _checked(module, self)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.layers)
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-
-class Sequential(_Listed):
-    """Calls its layers in turn. A layer is a Module or any function. A dict gives them names."""
-
-    _has_spares = False  # whether a layer has been assigned to an attribute
-
-    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
-        if len(layers) == 1 and isinstance(named := layers[0], Mapping):
-            self._layer_names, layers = tuple(named), tuple(named.values())
-        self.layers = [_checked(layer, self) for layer in layers]
-
-    def forward(self, x: Any) -> Any:
         if self._has_spares:
             self._refuse_spares()
-        for layer in self.layers:
-            x = layer(x)
-        return x
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        is_spare = isinstance(value, Module) and self._index(name) is None
-        if is_spare and type(self).forward is Sequential.forward:
-            vars(self)["_has_spares"] = True
-        super().__setattr__(name, value)
-
-    def named_children(self) -> list[tuple[str, Module]]:
-        """Functions and activations come at each of their places, to make a new chain of."""
-        found, names = dict(super().named_children()), [*map(str, self._children())]
-        for name, layer in zip(names, self.layers, strict=False):
-            if not any(isinstance(member.value, Module) for member in search(layer)):
-                found[name] = Sequential(layer)
-            elif isinstance(layer, Module) and not has_weights(layer):
-                found[name] = layer
-        paths = (path for name in names for path in found if f"{path}.".startswith(f"{name}."))
-        return list({path: found[path] for path in paths}.items())
+        return iter(self.layers)
 
     def _refuse_spares(self) -> None:
         """A layer in an attribute, which PyTorch would add to the chain, and nothing here calls."""
@@ -129,9 +97,42 @@ class Sequential(_Listed):
                 continue
             if not (holds(x, self) or (self.layers and Mentions([self, *chain]).may_read(name))):
                 raise TypeError(
-                    f"a Sequential does not run an attribute such as {name!r}. Pass the layer to "
-                    "its constructor or to append(), write model[i] = layer, or define forward()."
+                    f"{type(self).__name__} does not run an attribute such as {name!r}, or have "
+                    "it among its layers. Pass the layer to its constructor or to append(), write "
+                    "model[i] = layer, or call it by name in a forward() of your own."
                 )
+        if not current_tracer():  # once is enough, but to `jit` this would be a side effect
+            vars(self)["_has_spares"] = False
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+
+class Sequential(_Listed):
+    """Calls its layers in turn. A layer is a Module or any function. A dict gives them names."""
+
+    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
+        if len(layers) == 1 and isinstance(named := layers[0], Mapping):
+            self._layer_names, layers = tuple(named), tuple(named.values())
+        self.layers = [_checked(layer, self) for layer in layers]
+
+    def forward(self, x: Any) -> Any:
+        if self._has_spares:
+            self._refuse_spares()
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def named_children(self) -> list[tuple[str, Module]]:
+        """Functions and activations come at each of their places, to make a new chain of."""
+        found, names = dict(super().named_children()), [*map(str, self._children())]
+        for name, layer in zip(names, self.layers, strict=False):
+            if not any(isinstance(member.value, Module) for member in search(layer)):
+                found[name] = Sequential(layer)
+            elif isinstance(layer, Module) and not has_weights(layer):
+                found[name] = layer
+        paths = (path for name in names for path in found if f"{path}.".startswith(f"{name}."))
+        return list({path: found[path] for path in paths}.items())
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):

@@ -14,6 +14,7 @@ from ..checks import Seed, in_dtype, whole_number
 from ..module import Parameter
 from ..ops import images
 from ..ops.windows import Window
+from ..state.uncalled import IN_FORWARD, NO_RESET
 from .keywords import of_weight
 from .linear import starting_weight
 from .windowed import Size, Windowed, both, check_images, on_batch, pair
@@ -24,6 +25,7 @@ class _Convolution(Windowed):
     bias: Parameter | None
     in_channels: Any
     out_channels: Any
+    reset_parameters, _conv_forward = NO_RESET, IN_FORWARD
     _lacks = {"padding_mode": "zeros"}  # noqa: RUF012
 
     def _images(self, x: Any) -> Value:

@@ -16,6 +16,7 @@ from tinygrad_it.tensors import value_of
 from ..checks import Seed, whole_number
 from ..module import Module, Parameter
 from ..ops import losses
+from ..state.uncalled import NO_RESET
 from .keywords import formerly, of_weight
 
 
@@ -26,6 +27,7 @@ class Embedding(Module):
     """
 
     padding_idx: int | None = None  # pickles of release 0.1.0 have none
+    reset_parameters = NO_RESET
     _lacks = {"max_norm": None, "scale_grad_by_freq": False}  # noqa: RUF012
 
     @formerly(n_items="num_embeddings", size="embedding_dim")

@@ -15,6 +15,7 @@ from tinygrad_it.randomness import generator
 from ..checks import Seed, in_dtype
 from ..module import Module, Parameter
 from ..ops.dense import affine
+from ..state.uncalled import NO_RESET
 from .keywords import formerly, of_weight
 
 
@@ -33,6 +34,8 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
 
 class Linear(Module):
     """`x @ weight.T + bias`. Weights start with standard deviation `gain / sqrt(in_features)`."""
+
+    reset_parameters = NO_RESET
 
     @formerly(n_in="in_features", n_out="out_features")
     def __init__(

@@ -16,6 +16,7 @@ from tinygrad_it.tensors.listeners import listeners
 from ..checks import Seed, in_dtype, in_range, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import batch_norm, inverse_root, moments, scale_and_shift, standardised
+from ..state.uncalled import NO_RESET, uncalled
 from .keywords import formerly
 
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
@@ -23,6 +24,8 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 class _Normalisation(Module):
     """Standardises, and then applies a learnt scale and shift if it has them."""
+
+    reset_parameters = NO_RESET
 
     def __init__(
         self, shape: Sequence[int], eps: float, scale: bool, shift: bool, dtype: DTypeLike
@@ -36,7 +39,7 @@ class _Normalisation(Module):
 
     def _scaled(self, x: Value) -> Value:
         if self.weight is None:
-            return x
+            return x if self.bias is None else x + self.bias
         return x * self.weight if self.bias is None else scale_and_shift(x, self.weight, self.bias)
 
 
@@ -88,6 +91,7 @@ class _BatchNorm(_Normalisation):
     running_mean: ti.Tensor
     running_var: ti.Tensor
     num_batches_tracked: ti.Tensor
+    reset_running_stats = uncalled("Assign running_mean, running_var and num_batches_tracked.")
 
     def __init__(
         self,
@@ -150,7 +154,7 @@ class _BatchNorm(_Normalisation):
     def _by_batch(self, rows: Value) -> Value:
         if self.track_running_stats and getattr(self, "running_mean", None) is not None:
             self._track(value_of(rows))
-        if self.bias is None or rows.dtype == np.float16:
+        if self.weight is None or self.bias is None or rows.dtype == np.float16:
             return self._scaled(standardised(rows, 0, self.eps))
         return batch_norm(rows, self.weight, self.bias, eps=self.eps)
 

@@ -14,6 +14,7 @@ from ..checks import Seed, in_dtype, whole_number
 from ..module import Module, Parameter
 from ..ops.dense import affine
 from ..ops.recurrent import lstm, lstm_step
+from ..state.uncalled import NO_RESET
 from .dropout import Dropout, rate_of
 
 State = tuple[Value, ...]  # the hidden state, and for an LSTM the cell too
@@ -30,7 +31,8 @@ class Recurrent(Module):
 
     gates = 1  # how many blocks of `hidden_size` rows each weight has
     states = 1
-    dropout = rate_of("between")
+    dropout = rate_of("_between")
+    reset_parameters = NO_RESET
     _lacks = {"proj_size": 0}  # noqa: RUF012
 
     def __init__(
@@ -59,7 +61,7 @@ class Recurrent(Module):
                 for name, shape in shapes.items():
                     weight = Parameter(numbers.uniform(-limit, limit, shape), dtype=dtype)
                     setattr(self, name + suffix, weight)
-        self.between = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
+        self._between = Dropout(dropout, rng=None if rng is None else numbers) if dropout else None
 
     def step(self, from_input: Value, from_hidden: Value, state: State) -> State:
         """The next state, given the affine maps of this step's input and of the hidden state."""
@@ -71,7 +73,7 @@ class Recurrent(Module):
         swapped = self.batch_first and x.ndim == 3
         x = x.swapaxes(0, 1) if swapped else x
         for layer in range(self.num_layers):
-            x = self.between(x) if layer and self.between else x
+            x = self._between(x) if layer and self._between else x
             outputs = []
             for suffix in self._directions(layer):
                 weights = [getattr(self, name + suffix, None) for name in _WEIGHTS]
@@ -185,6 +187,8 @@ class LSTM(Recurrent):
 
 class LSTMCell(Module):
     """One step of an LSTM, for a loop of your own: `h, c = cell(x, (h, c))`."""
+
+    reset_parameters = NO_RESET
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from tinygrad_it.randomness import generator
 
 from ..checks import Seed, in_dtype, whole_number
 from ..module import Module
+from ..state.uncalled import IN_FORWARD
 from .activations import as_activation
 from .attention import MultiheadAttention
 from .containers import ModuleList
@@ -20,6 +21,8 @@ from .normalization import LayerNorm
 
 class TransformerEncoderLayer(Module):
     """Self-attention, then a two-layer network. Each adds to its input, and has a LayerNorm."""
+
+    _sa_block = _ff_block = IN_FORWARD
 
     def __init__(
         self,
@@ -54,9 +57,8 @@ class TransformerEncoderLayer(Module):
         is_causal: bool = False,
     ) -> Any:
         def attend(x: Any) -> Any:
-            return self.self_attn(
-                x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal
-            )[0]
+            masks = {"attn_mask": src_mask, "key_padding_mask": src_key_padding_mask}
+            return self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
 
         def feed(x: Any) -> Any:
             return self.linear2(self.dropout(self.activation(self.linear1(x))))
@@ -78,6 +80,7 @@ class TransformerEncoder(Module):
     def forward(
         self, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False
     ) -> Any:
-        for layer in self.layers:
-            src = layer(src, mask, src_key_padding_mask, is_causal)
+        masks = {"src_mask": mask, "src_key_padding_mask": src_key_padding_mask}
+        for layer in self.layers:  # by keyword, as a layer that was written for PyTorch expects
+            src = layer(src, **masks, is_causal=is_causal)
         return src if self.norm is None else self.norm(src)

@@ -1,5 +1,6 @@
 """`Perceptron`: the rule, behind scikit-learn's interface."""
 
+import inspect
 import sys
 import warnings
 from typing import Any, Self
@@ -135,7 +136,10 @@ class Perceptron:
     # What scikit-learn's pipelines and searches ask for
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"max_passes": self.max_passes, "keep_path": self.keep_path}
+        arguments = inspect.signature(type(self)).parameters.values()  # a subclass may have more
+        names = [x.name for x in arguments if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        names += ["max_passes", "keep_path"] * (len(names) < len(arguments))
+        return {name: getattr(self, name) for name in names}
 
     def set_params(self, **params: Any) -> Self:
         if unknown := sorted(params.keys() - self.get_params().keys()):

@@ -24,6 +24,7 @@ from .members import (
     search,
 )
 from .mentions import RANDOM, drawn_in, named_by
+from .uncalled import refuse_overrides
 
 
 class Built(NamedTuple):
@@ -47,6 +48,7 @@ def noting(init: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(init)
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        refuse_overrides(type(self))
         arguments = _arguments(inner, self, *args, **kwargs) if is_users else []
         given = [*arguments, *_written_in(inner)] if is_users else []
         source, has_data = in_words(given) if is_users else "", any(map(_is_table, given))

@@ -36,6 +36,7 @@ from ..layers.pooling import AvgPool2d, MaxPool2d
 from ..layers.shapes import Identity
 from ..module import Module
 from ..state.contents import State
+from ..state.layouts import from_layout, layout_of
 from ..state.loading import Target
 from ..state.matching import Unmatched
 from ..state.members import LABELS, generators, is_leaf, is_loss, is_plain_object, joined, search
@@ -44,7 +45,7 @@ from ..state.saving import Source
 from ..state.writes import check_lent
 from .optimizer import Optimizer
 from .resuming import loader, plain
-from .schedulers import note_load
+from .schedulers import counters_of, note_load
 from .snapshots import random_state, set_random_state
 
 FORMAT_VERSION = 2
@@ -89,6 +90,10 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
         random = {name: random_state(x) for name, x in generators(search(model)).items()}
         notes["training"] = training | {"parameters": names, "random": random}
         notes["training"]["shared_random"] = random_state(shared_stream)
+        notes["training"]["counters"] = counters_of(optimizer)
+        notes["training"]["exact_settings"] = layout_of(
+            training["settings"]
+        )  # JSON's keys are text
     # safetensors ignores strides, and would save a transposed array in the wrong order.
     arrays = {name: np.asarray(as_data(array), order="C") for name, array in arrays.items()}
     metadata = {name: json.dumps(note, default=np.ndarray.tolist) for name, note in notes.items()}
@@ -206,7 +211,14 @@ def _model_loader(
         _check_layers(state, json.loads(metadata.get("layers", "{}")), "layouts" in metadata)
     if never_held:
         warnings.warn(f"format 1 did not hold {never_held}, which stay as they are.", stacklevel=3)
-    return put_in_place
+
+    def load() -> Unmatched:
+        unmatched = put_in_place()
+        if type(model).load_state_dict is not Module.load_state_dict:  # it may undo state_dict()
+            model.load_state_dict(weights, *[False] * bool(never_held or not strict))
+        return unmatched
+
+    return load
 
 
 def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
@@ -228,6 +240,8 @@ def _training_loaders(
         )
     training, names = json.loads(metadata["training"]), _parameter_names(model, optimizer)
     sources, saved_names = generators(search(model)), training["parameters"]
+    if "exact_settings" in training:
+        training["settings"] = from_layout(training["exact_settings"], lambda *_: None)
     training["state"] = {}
     for i, name in enumerate(saved_names):
         parts: list[NDArray[Any]] = training["state"].setdefault(i, [])
@@ -257,7 +271,7 @@ def _training_loaders(
         partial(set_random_state, shared_stream, shared),
         *[partial(set_random_state, x, training["random"][name]) for name, x in sources.items()],
         optimizer.zero_grad,  # those gradients belong to the weights that were replaced
-        partial(note_load, optimizer, training["schedulers"]),
+        partial(note_load, optimizer, training["schedulers"], training.get("counters")),
     ]
 
 

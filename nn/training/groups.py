@@ -86,9 +86,10 @@ class Group(MutableMapping[str, Any]):
 
     def _run(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Call a method of the optimizer, on a stand-in whose attributes are this group's."""
-        if not self._own:
+        if not (self._own or (self._number and not self._optimizer._is_built_in)):
             return method(self._optimizer, *arguments)
         stand_in, before = object.__new__(type(self._optimizer)), vars(self._optimizer) | self._own
+        before["_rate"] = rate_key(self._number)
         vars(stand_in).update(before)
         result = method(stand_in, *arguments)
         for key, value in vars(stand_in).items():  # a rule of the user's may count its steps

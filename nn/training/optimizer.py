@@ -20,6 +20,7 @@ from ..kernels.side_by_side import FEWEST, SMALL, side_by_side
 from ..kernels.updates import natively
 from ..state.copying import keep_exact
 from ..state.homes import models_of
+from ..state.mentions import Mentions
 from .gradients import refuse_bypassed_views, refuse_infinite, view_error
 from .groups import Fixed, Group, checked, distinct_tensors, plain_settings, rate_key
 from .resuming import loader, state_of
@@ -31,7 +32,7 @@ Move: TypeAlias = tuple[int, Tensor, Value, Any]  # with its new value and state
 _BUILT_IN = "nn.training.optimizers"
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_has_groups", "_given", "_defaults", "_default_lr"}
-_NO_SETTINGS |= {"_schedulers", "_waiting", "_ended", "_resumes"}
+_NO_SETTINGS |= {"_schedulers", "_waiting", "_ended", "_resumes", "_rate", "_counters", "_resumed"}
 _LIVING: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
 
 
@@ -48,6 +49,9 @@ class Optimizer(User):
     _ended = 0  # how many of them came before a load of a state that had none
     _waiting: Sequence[Any] = ()  # loaded schedules, for schedulers that come before the next step
     _resumes = False  # whether those go on from there, or take only the first rates
+    _counters: Mapping[str, Any] = {}  # by label, the attributes of each scheduler of the user's
+    _resumed: Mapping[str, Any] = {}  # and those that were loaded, for one that is `_waiting`
+    _rate = "lr"  # the key of `lr`. In `update`, it is the group's
     _added_settings: Mapping[str, Any] = {}  # those that release 0.1.0 did not have
     _given: tuple[Any, ...] = ()  # each group's number, the dict that it came as, and a copy
     _default_lr = 0.0  # for a group that comes later
@@ -56,6 +60,7 @@ class Optimizer(User):
 
     def __init__(self, params: Params, lr: float) -> None:
         name = type(self).__name__
+        unwatched(_refuse_base_rate, type(self))
         if type(self).__init__.__module__ == _BUILT_IN:
             vars(self).update({key: checked(key, x) for key, x in self._settings().items()})
         if not (isinstance(params, Tensor | dict | Set) or hasattr(params, "parameters")):
@@ -143,7 +148,7 @@ class Optimizer(User):
     @property
     def lr(self) -> float:
         """The learning rate, or that of the first group. It can be changed at any time."""
-        return self._variables.local()["lr"]
+        return self._variables.local()[self._rate]
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -297,6 +302,7 @@ class Optimizer(User):
 
     def __getstate__(self) -> dict[str, Any]:
         own = {k: x for k, x in vars(self).items() if k not in ("_compiled_steps", "_given")}
+        own.pop("_counters", None)  # a scheduler that is copied too enters its own
         return own | {"_lookout": self._lookout.places(self.params)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -315,6 +321,17 @@ def use_up_for_all(weights: list[Tensor]) -> None:
     for optimizer in filter(None, [held() for held in _LIVING.valuerefs()]):
         for weight in fed.intersection(optimizer.params):
             optimizer._use_up(weight)
+
+
+def _refuse_base_rate(kind: Any) -> None:
+    """In PyTorch `self.lr` is a spare attribute, which a warm-up multiplies at each step."""
+    if "lr" in Mentions([kind.__init__]).assigned and {"lr", "param_groups"} <= (
+        Mentions([kind]).read
+    ):
+        raise TypeError(
+            f'{kind.__name__} sets self.lr, which is the same number as param_groups[0]["lr"] and '
+            "changes with it. Keep a rate of your own under another name, such as self.base_lr."
+        )
 
 
 def _copied(state: Any) -> Any:

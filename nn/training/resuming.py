@@ -1,5 +1,6 @@
 """An optimizer's state, taken out and put back, with that of its schedulers."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -80,7 +81,7 @@ def loader(optimizer: Any, state: Mapping[str, Any], resumes: bool = True) -> Ca
         group.pop("scheduled_lr", None)
         variables[rate_key(n)] = checked("lr", group.pop("lr"))
         del group["params"]
-    settings = _tupled(optimizer, state["settings"])
+    settings = _tupled(optimizer, copy.deepcopy(state["settings"]))
     settings |= {"epochs_done": state["epochs_done"], "_overrides": groups}
     if not state["schedulers"]:
         settings["_ended"] = len(ours)

@@ -7,7 +7,9 @@ the same reason they choose with arithmetic, and not with `if`.
 import copy
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from operator import is_
 from typing import Any
 
@@ -18,7 +20,9 @@ from tinygrad_it.modes import current_tracer
 from tinygrad_it.tensors import value_of
 
 from ..checks import in_range, unwatched, whole_number
-from ..state.layouts import is_data
+from ..state.layouts import from_layout, is_data, layout_of
+from ..state.mentions import Mentions
+from ..state.uncalled import refuse_overrides, uncalled
 from .groups import Fixed, checked, rate_key
 from .optimizer import Optimizer
 
@@ -28,11 +32,29 @@ _MEANING = ("T_max", "mode")
 class LRScheduler:
     """Call `step()` after each epoch, or each batch."""
 
+    # Without it, the optimizer can hold the other attributes, for a checkpoint, and make no cycle.
+    __slots__ = ("__dict__", "__weakref__", "optimizer")
+    get_lr = uncalled("Give your rule to LambdaLR, and read the rates with get_last_lr().")
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ != __name__:
+            cls.__init__ = _with_counters(cls.__init__)  # type: ignore[method-assign]
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[0])
+        for name, value in state[1].items():
+            object.__setattr__(self, name, value)
+        self._share_counters()
+
+    def _share_counters(self) -> None:
+        if type(self).__module__ != __name__:
+            own = self._label, (type(self), vars(self))
+            self.optimizer._counters = dict([*self.optimizer._counters.items(), own])
+
     def __init__(self, optimizer: Optimizer, *more_state: float) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__} takes an optimizer first, not {optimizer!r}.")
-        if hasattr(self, "get_lr") and type(self).step is LRScheduler.step:
-            raise TypeError("a scheduler's get_lr() is never called. Give your rule to LambdaLR.")
+        refuse_overrides(type(self))
         self.optimizer, self._key = optimizer, f"schedule{len(optimizer._schedulers)}"
         # A later one starts from the same rates as the first, unless that only waits for plateaus.
         variables, count = optimizer._variables, len(optimizer._schedulers)
@@ -58,7 +80,7 @@ class LRScheduler:
         """Set the rates for the time before the first step."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "optimizer" and vars(self).get(name, value) is not value:
+        if name == "optimizer" and getattr(self, name, value) is not value:
             raise AttributeError("a scheduler keeps its optimizer. Create a new one for another.")
         is_new_label = name in _MEANING and name in vars(self) and "_key" in vars(self)
         super().__setattr__(name, value)
@@ -230,6 +252,7 @@ class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once `step(metric)` has seen no gain for `patience` steps."""
 
     best, num_bad_epochs, cooldown_counter = _in_state(-3), _in_state(-2), _in_state(-1)
+    is_better = _is_better = _reduce_lr = uncalled("Write a step() of your own.")
 
     def __init__(
         self,
@@ -280,7 +303,38 @@ class ReduceLROnPlateau(LRScheduler):
         self._set(rates, (epoch + 1, *base, best, bad, resting))
 
 
-def note_load(optimizer: Optimizer, saved: list[Any]) -> None:
+def _with_counters(init: Callable[..., None]) -> Any:
+    """A subclass's `__init__` sets its counters to 0, so those that were loaded come after it."""
+
+    @wraps(init)
+    def __init__(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if "_key" in vars(self):
+            self._share_counters()
+            if self.optimizer._waiting:
+                vars(self).update(copy.deepcopy(self.optimizer._resumed.get(self._label, {})))
+
+    return __init__
+
+
+def counters_of(optimizer: Optimizer) -> Any:
+    """As a layout, what the user's schedulers may change. Their settings are the program's."""
+    found = dict(optimizer._resumed) if optimizer._waiting else {}
+    for label, (kind, own) in optimizer._counters.items():
+        assigned = Mentions([kind]).assigned
+        found[label] = {
+            name: x
+            for name, x in own.items()
+            if is_data(x) and (name in assigned or isinstance(x, list | dict | deque))
+            if name != "min_lrs"
+        }
+    return layout_of(found)
+
+
+def note_load(optimizer: Optimizer, saved: list[Any], counters: Any) -> None:
+    optimizer._resumed = from_layout(counters, lambda *_: None) or {}
+    for label, (_, own) in optimizer._counters.items():
+        own.update(copy.deepcopy(optimizer._resumed.get(label, {})))
     places = {(label, state[0]) for label, state in saved if state[0]}
     optimizer._lookout.loaded = places and ([*map(value_of, optimizer.params)], places)
 

@@ -42,6 +42,7 @@ class Snapshot:
         self.tensors = list({*filter(is_leaf, parts), *optimizer.params})
         self.has_buffers = not all(map(is_parameter, self.tensors))
         self._contents = [(x, held) for x in parts if (held := _contents(x)) is not None]
+        self._settings = optimizer._settings()  # a subclass may count its steps
         self._start = self.tensors_now()
 
     def tensors_now(self) -> Any:
@@ -74,6 +75,7 @@ class Snapshot:
     def restore(self) -> None:
         for x, held in self._contents:
             _refill(x, held)
+        vars(self.optimizer).update(self._settings)
         self.put_back(self._start)
 
     @contextmanager
