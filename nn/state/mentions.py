@@ -15,6 +15,7 @@ _UNREAD = ("shape", "ndim", "size", "dtype", "append", "extend", "update", "setd
 _READS_ANY: tuple[str, ...] = ("getattr", "vars", "__dict__", "__getattribute__", "attrgetter")
 _READS_ANY += ("asdict", "astuple", "_asdict")
 _IDLE = {"__init__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__", "extra_repr"}
+_IDLE |= {"__annotate_func__"}  # Python 3.14 gives it all of the class
 _METHODS: tuple[type, ...] = (property, staticmethod, classmethod, functools.cached_property)
 _METHODS += (functools.partialmethod, functools.singledispatchmethod)
 _LARGEST_TABLE = 64
