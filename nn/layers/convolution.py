@@ -87,6 +87,7 @@ class Conv2d(_Convolution):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "padding":
+            value = tuple(value) if np.ndim(value) else value
             vars(self)["_keeps_size"] = value == "same"
             value = 0 if value in ("same", "valid") else value
         super().__setattr__(name, value)

@@ -25,7 +25,7 @@ def of_weight(size: Callable[[Any], int]) -> Any:
     """A size that is read from the weight. Code for PyTorch assigns it after replacing that."""
 
     def confirm(layer: Any, value: int) -> None:
-        if value != size(layer):
+        if hasattr(layer, "weight") and value != size(layer):  # a subclass may come first
             raise AttributeError(
                 f"this size of {layer._label()} is its weight's. For {value}, first assign a "
                 "weight of that shape, or make a new layer."

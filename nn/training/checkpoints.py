@@ -163,8 +163,8 @@ def _check_arguments(caller: str, model: Any, optimizer: Any) -> None:
 def _layers(model: Module) -> dict[str, str]:
     """The layers that could be swapped for others without changing any weight's shape."""
     labels = {}
-    for path, x, owners, _ in search(model):
-        if owners and is_loss(x):
+    for path, x, owners, key in search(model):
+        if owners and (is_loss(x) or key == "forward"):
             continue
         if type(x) in _TOLD_BY_LABEL:
             labels[path] = x._label()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nn
+import tinygrad_it as ti
 
 X = np.random.default_rng(0).normal(size=(6, 4))
 
@@ -215,3 +216,20 @@ def test_a_norm_with_its_own_train_is_not_pinned_by_the_models_eval():
     for batches in 6, 12:
         fit(model, nn.SGD(model.parameters(), 0.1))
         assert model[0].num_batches_tracked == batches
+
+
+def test_a_size_may_be_assigned_before_there_is_a_weight():
+    class Padded(nn.Conv2d):
+        def __init__(self, channels):
+            self.in_channels = channels
+            super().__init__(channels, 2, 3, padding=np.array([1, 1]))
+
+    assert Padded(1)(np.ones((1, 4, 4))).shape == (2, 4, 4)
+
+
+def test_a_compiled_forward_is_no_layer_of_a_chain(tmp_path):
+    saved, fresh = nn.MLP([4, 3]), nn.MLP([4, 3])
+    saved.forward = ti.jit(saved.forward)
+    nn.save(saved, tmp_path / "model")
+    nn.load(fresh, tmp_path / "model")
+    assert np.allclose(fresh(np.ones(4)).numpy(), saved(np.ones(4)).numpy())
