@@ -300,9 +300,12 @@ class Module:
         for module in () if mode else modules:
             if module._went_along != (module is not self) and (module.training or module is self):
                 vars(module)["_went_along"] = module is not self
-        set_modes((module, mode) for module in modules)
-        for module in filter(_has_own_train, reversed(modules)):  # the outer has the last word
-            if module is not self and not (_has_own_train(self) and holds(module, self)):
+        own = [x for x in modules if x is not self and _has_own_train(x)]
+        # Their own `train` decides for all that is inside them, and may leave it as it is.
+        theirs = {id(y) for x in own if not holds(x, self) for y in x._followers()}
+        set_modes((module, mode) for module in modules if id(module) not in theirs)
+        for module in reversed(own):  # the outer has the last word
+            if not (_has_own_train(self) and holds(module, self)):
                 _pass_on(module, mode)
         return self
 
@@ -365,6 +368,9 @@ def _pass_on(module: Module, mode: bool) -> None:
 def _has_own_train(module: Module) -> bool:
     """Whether it overrides `train(mode)`. Any other `train` is a loop of the user's."""
     kind: Any = type(module)
+    assigned = getattr(module.train, "__func__", module.train)
+    if inspect.isfunction(assigned) and assigned is not kind.train:
+        return "mode" in assigned.__code__.co_varnames[: assigned.__code__.co_argcount]
     return kind.train is not Module.train and _takes_mode(kind)
 
 

@@ -233,3 +233,17 @@ def test_a_compiled_forward_is_no_layer_of_a_chain(tmp_path):
     nn.save(saved, tmp_path / "model")
     nn.load(fresh, tmp_path / "model")
     assert np.allclose(fresh(np.ones(4)).numpy(), saved(np.ones(4)).numpy())
+
+
+@pytest.mark.parametrize("is_assigned", [False, True])
+def test_a_part_whose_train_does_nothing_keeps_its_mode(is_assigned):
+    class Teacher(nn.Sequential):
+        pass
+
+    teacher = Teacher(nn.BatchNorm1d(4)).eval()
+    if is_assigned:
+        teacher.train = lambda mode=True: teacher
+    else:
+        teacher.__class__ = type("Resting", (Teacher,), {"train": lambda self, mode=True: self})
+    model = nn.Sequential(teacher, nn.Dropout()).eval().train()
+    assert [x.training for x in (teacher, teacher[0], model[1])] == [False, False, True]
