@@ -39,12 +39,18 @@ def evaluate(model: Module, loss: Loss, X: Array, y: Array, batch_size: int) -> 
                 room -= sum(getattr(z, "size", 1) for z in flatten(prediction)[0])
                 if room < 0 and len(kept) > 1:  # more are kept only if that changes the result
                     room, whole = math.inf, _whole(loss, kept, results)
-                    may_join = whole is not None and not np.isclose(whole, _mean(results), 1e-6, 0)
+                    may_join = whole is not None and not _agree(whole, _mean(results), prediction)
         if may_join and (whole := _whole(loss, kept, results)) is not None:
             return {"val_loss": whole}
     if not any(_shares(results)):
         raise ValueError("the loss ignores every label of the validation data.")
     return {"val_loss": _mean(results)} | ({"val_accuracy": right / counted} if counted else {})
+
+
+def _agree(a: float, b: float, prediction: Any) -> bool:
+    """To rounding. With any more slack, the losses of a few batches would agree by chance."""
+    is_wide = all(getattr(z, "dtype", float) == np.float64 for z in flatten(prediction)[0])
+    return bool(np.isclose(a, b, 1e-12 if is_wide else 1e-6, 0))
 
 
 def _shares(results: list[Result]) -> list[float]:

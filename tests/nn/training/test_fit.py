@@ -541,7 +541,7 @@ def test_a_validation_loss_that_is_no_mean_keeps_all_the_predictions(monkeypatch
         return nn.mse_loss(prediction, target)
 
     monkeypatch.setattr("nn.training.validation._MOST_JOINED", 20)
-    model, sizes = nn.Linear(4, 1), []
+    model, sizes = nn.Linear(4, 1, rng=77), []  # its first batches have nearly the same loss
     for loss in rmse, mse:
         history = validated(model, loss)
         assert len(X) not in sizes

@@ -278,7 +278,7 @@ def test_a_callback_that_measures_in_eval_mode_changes_no_result():
 
 class Labelled(nn.Module):
     def __init__(self, name, labels):
-        self.layer = nn.Linear(3, 2)
+        self.layer = nn.Linear(3, 2, rng=0)
         setattr(self, name, labels)
 
     def forward(self, x):
