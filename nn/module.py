@@ -1,13 +1,9 @@
 """`Module` and `Parameter`: a model is an object whose attributes hold its weights."""
 
-import dis
-import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
@@ -38,7 +34,7 @@ from .state.members import (
     is_view_of_weight,
     search,
 )
-from .state.mentions import Mentions, reached
+from .state.switching import has_own_train, pass_on, refuse_own_switch, set_modes
 from .state.writes import LENT, check_lent, guarded, lend
 
 if TYPE_CHECKING:
@@ -300,13 +296,13 @@ class Module:
         for module in () if mode else modules:
             if module._went_along != (module is not self) and (module.training or module is self):
                 vars(module)["_went_along"] = module is not self
-        own = [x for x in modules if x is not self and _has_own_train(x)]
+        own = [x for x in modules if x is not self and has_own_train(x)]
         # Their own `train` decides for all that is inside them, and may leave it as it is.
         theirs = {id(y) for x in own if not holds(x, self) for y in x._followers()}
         set_modes((module, mode) for module in modules if id(module) not in theirs)
         for module in reversed(own):  # the outer has the last word
-            if not (_has_own_train(self) and holds(module, self)):
-                _pass_on(module, mode)
+            if not (has_own_train(self) and holds(module, self)):
+                pass_on(module, mode)
         return self
 
     def eval(self) -> Self:
@@ -315,16 +311,16 @@ class Module:
     @contextmanager
     def _in_mode(self, training: bool, spared: Collection[int] = ()) -> Iterator[None]:
         if self.training and not training and type(self).eval is not Module.eval:
-            _refuse_own_switch(self)
+            refuse_own_switch(self)
         before = [(x, x.training) for x in self._followers()]
         try:
-            (type(self) if _has_own_train(self) else Module).train(self, training)
+            (type(self) if has_own_train(self) else Module).train(self, training)
             set_modes(pair for pair in before if id(pair[0]) in spared)
             yield
         finally:
             for module, was_training in before:
-                if _has_own_train(module):  # it may have more to undo than its mode
-                    _pass_on(module, was_training)
+                if has_own_train(module):  # it may have more to undo than its mode
+                    pass_on(module, was_training)
             set_modes(before)
 
     def extra_repr(self) -> str:
@@ -355,58 +351,6 @@ class Module:
 
         is_whole = getattr(notes_of(state), "is_whole", False)  # from a file, through an override
         return all_or_none(Target(self, is_whole).loader(state, strict))
-
-
-def _pass_on(module: Module, mode: bool) -> None:
-    """Call its own `train`, which must not count as the user's choice of a mode for it."""
-    went_along = module._went_along
-    module.train(mode)
-    if module._went_along != went_along:
-        vars(module)["_went_along"] = went_along
-
-
-def _has_own_train(module: Module) -> bool:
-    """Whether it overrides `train(mode)`. Any other `train` is a loop of the user's."""
-    kind: Any = type(module)
-    assigned = getattr(module.train, "__func__", module.train)
-    if inspect.isfunction(assigned) and assigned is not kind.train:
-        return "mode" in assigned.__code__.co_varnames[: assigned.__code__.co_argcount]
-    return kind.train is not Module.train and _takes_mode(kind)
-
-
-@lru_cache(256)
-def _takes_mode(kind: type) -> bool:
-    """Whether its `train` has that argument, or passes its first one on to a `train` that has."""
-    bases: Iterable[Any] = (x for x in kind.__mro__ if "train" in vars(x))
-    for train in (inspect.unwrap(base.train) for base in bases):
-        if not (arguments := [*inspect.signature(train).parameters.values()][1:]):
-            break
-        if (first := arguments[0]).name == "mode":
-            return len(arguments) == 1 or type(first.default) is bool
-        steps = dis.get_instructions(train) if inspect.isfunction(train) else ()
-        words = [x.argval for x in steps if x.opname != "PUSH_NULL"]
-        if "super" not in words or ("train", first.name) not in pairwise(words):
-            break
-    return False
-
-
-def _refuse_own_switch(model: Module) -> None:
-    """An `eval()` that sets what `forward` reads. Nothing says how to undo it."""
-    if len(inspect.signature(type(model).eval).parameters) > 1:
-        return
-    flags = Mentions([type(model).eval]).assigned - {"training"}
-    flags -= Mentions([type(model).train] * _has_own_train(model)).assigned
-    if flags := flags & reached([model]).read:
-        raise TypeError(
-            f"{type(model).__name__}.eval() sets {sorted(flags)}, but fit and nn.predict switch "
-            "modes with train(mode). Read self.training in forward, or override train(self, mode)."
-        )
-
-
-def set_modes(modes: Iterable[tuple[Module, bool]]) -> None:
-    for module, training in modes:
-        if module.training != training:
-            object.__setattr__(module, "training", training)
 
 
 def running() -> list[Module]:

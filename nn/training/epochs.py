@@ -13,7 +13,7 @@ from tinygrad_it.core.graph import backpropagate, topological_order
 from tinygrad_it.modes import current_tracer
 from tinygrad_it.optional import obstacle_to_native_code
 from tinygrad_it.tensors import local
-from tinygrad_it.tensors.gradients import gradient_of, in_use
+from tinygrad_it.tensors.gradients import gradient_of, in_use, use_up_for_all
 from tinygrad_it.tensors.listeners import listeners
 from tinygrad_it.trees import flatten
 
@@ -25,7 +25,7 @@ from .clipping import clip_grad_norm
 from .data import is_built_in
 from .gradients import refuse_infinite
 from .labels import Array
-from .optimizer import Optimizer, use_up_for_all
+from .optimizer import Optimizer
 from .snapshots import Snapshot
 from .strays import REMADE, name_of
 

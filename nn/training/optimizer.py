@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Self, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -33,7 +32,6 @@ _BUILT_IN = "nn.training.optimizers"
 _NO_SETTINGS = {"params", "epochs_done", "_variables", "_mark", "_compiled_steps", "_lookout"}
 _NO_SETTINGS |= {"_group_of", "_overrides", "_has_groups", "_given", "_defaults", "_default_lr"}
 _NO_SETTINGS |= {"_schedulers", "_waiting", "_ended", "_resumes", "_rate", "_counters", "_resumed"}
-_LIVING: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
 
 
 class Optimizer(User):
@@ -67,7 +65,6 @@ class Optimizer(User):
             params = list(params)  # type: ignore[assignment]
         is_grouped = isinstance(params, list) and any(isinstance(x, Mapping) for x in params)
         super().__init__([])
-        unwatched(_LIVING.setdefault, id(self), self)
         self._lookout, self._default_lr = Lookout(), lr
         self.epochs_done = 0  # an attribute that came later would make `jit` compile again
         self._variables, self._group_of, self._overrides = Variables(), (), []
@@ -307,20 +304,11 @@ class Optimizer(User):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        _LIVING[id(self)] = self
         self._lookout = Lookout(state.get("_lookout", frozenset()))
         if "_overrides" not in state:  # a pickle of release 0.1.0
             self._overrides, self._group_of = [{}], (0,) * len(self.params)
             for i in range(len(self.params)):
                 self._variables[i] = self._upgraded(self._variables[i])
-
-
-def use_up_for_all(weights: list[Tensor]) -> None:
-    """No optimizer is to take their gradients for new ones."""
-    fed = {x for x in weights if marks_of(x) is not None}
-    for optimizer in filter(None, [held() for held in _LIVING.valuerefs()]):
-        for weight in fed.intersection(optimizer.params):
-            optimizer._use_up(weight)
 
 
 def _refuse_base_rate(kind: Any) -> None:

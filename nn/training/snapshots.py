@@ -14,7 +14,7 @@ from tinygrad_it.randomness import shared_stream
 from tinygrad_it.tensors import set_value, value_of
 
 from ..checks import all_or_none
-from ..module import Module, set_modes
+from ..module import Module
 from ..state.members import (
     attributes,
     generators,
@@ -25,6 +25,7 @@ from ..state.members import (
     search,
 )
 from ..state.mentions import captured
+from ..state.switching import set_modes
 from .optimizer import Optimizer
 
 

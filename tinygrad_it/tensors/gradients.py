@@ -236,6 +236,15 @@ def in_use() -> set[int]:
     return {id(tensor) for user in _living_users() for tensor in user.params}
 
 
+def use_up_for_all(tensors: Sequence[KeepsGradient]) -> None:
+    """No user is to take their gradients for new ones."""
+    fed = {id(x) for x in tensors if marks_of(x) is not None}
+    for user in _living_users():
+        for tensor in user.params:
+            if id(tensor) in fed:
+                user._use_up(tensor)
+
+
 def holdings() -> tuple[tuple[int, ...], ...]:
     """Each user's mark, and the ids of its tensors."""
     return tuple([(user._mark, *map(id, user.params)) for user in _living_users()])
